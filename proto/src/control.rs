@@ -1,0 +1,81 @@
+//! What a rank and its daemon tell each other on their control rings.
+//!
+//! Each direction keeps its order, and the daemons keep it too: whatever a rank submitted about an
+//! id before it reported the id freed reaches every member before the id is retired there.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use crate::{Id, Members, Proc, Span};
+
+/// From a rank to its daemon.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Submission {
+    /// Tell all members. Notices that are submitted together travel together.
+    Notices(Vec<Notice>),
+    /// This rank will never again use, or submit anything about, these objects.
+    Freed { ids: Span, members: Members },
+    /// This rank's value in an exchange whose members are on several nodes.
+    Post { key: ExchangeKey, members: Members, value: Value },
+    /// Serve other nodes' accesses to a window, until this rank reports it freed.
+    Expose(Exposure),
+    /// End the job with this exit code.
+    Abort { code: i32 },
+}
+
+/// From a daemon to one of its ranks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Completion {
+    /// About objects that this rank is a member of. It may not have made them yet.
+    Notice(Notice),
+    /// Every live member has freed these objects.
+    Retired(Span),
+    /// An exchange that this rank posted in has ended.
+    Exchanged { key: ExchangeKey, posts: Posts },
+    /// The process has died. Its daemon had read all that it submitted.
+    Died(Proc),
+}
+
+/// News that spreads to all members of some objects, however many of them start it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Notice {
+    pub kind: NoticeKind,
+    pub ids: Span,
+    pub members: Members,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum NoticeKind {
+    /// The objects are revoked.
+    Revoke,
+    /// A member has made these children of `parent`. One that can no longer make them revokes them.
+    Claim { parent: Id },
+    /// A member waits for the objects to be retired, so the others report their frees without delay.
+    Hurry,
+}
+
+/// Names one exchange: the `serial`th of one `sequence` on the object `id`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ExchangeKey {
+    pub id: Id,
+    pub sequence: u8,
+    pub serial: u64,
+}
+
+/// What one member posts. Only ranks look inside.
+pub type Value = SmallVec<[u8; 40]>;
+
+/// The outcome of an exchange: each distinct value, with those who posted it. A member that is in
+/// none of the sets was gone before it posted. Every member reads the same posts.
+pub type Posts = Vec<(Value, Members)>;
+
+/// The parts of a window that lie in its rank's pool, as offsets there.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Exposure {
+    pub id: Id,
+    pub lock: u64,
+    /// `None` where the window is on private memory, which only its rank touches.
+    pub memory: Option<Range<u64>>,
+}

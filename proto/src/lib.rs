@@ -1,0 +1,11 @@
+//! What two Outrigger processes must agree on: names, messages, shared-memory layouts, and the
+//! daemons' protocols as state machines with no socket, clock or thread.
+
+pub mod control;
+pub mod id;
+pub mod members;
+pub mod placement;
+
+pub use id::{Id, Node, Proc, Span};
+pub use members::Members;
+pub use placement::Placement;
