@@ -5,6 +5,7 @@ pub mod control;
 pub mod id;
 pub mod members;
 pub mod placement;
+pub mod protocol;
 
 pub use id::{Id, Node, Proc, Span};
 pub use members::Members;

@@ -1,0 +1,84 @@
+//! Which processes are gone. Each departure floods the whole tree, and is remembered for good.
+//!
+//! A departure crosses an edge no earlier than all that its process submitted. So once a side's
+//! members are known to be gone, that side has nothing more to say about their objects.
+
+use std::ops::Range;
+
+use rangemap::RangeSet;
+
+use super::frame::Outbox;
+use super::tree::{Edge, Peer, Tree};
+use crate::control::Completion;
+use crate::{Members, Proc};
+
+/// How a rank left the job. Either way it is absent from exchanges, and has freed everything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Departure {
+    /// Every live rank is told.
+    Died,
+    /// No rank is told.
+    Finished,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Departures {
+    gone: RangeSet<u32>,
+    /// Those learnt since the last flush, and from whom.
+    fresh: Vec<(Peer, Range<u32>, Departure)>,
+}
+
+impl Departures {
+    pub fn record(&mut self, from: Peer, procs: &Range<u32>, how: Departure) {
+        self.fresh.extend(self.gone.gaps(procs).map(|new| (from, new, how)));
+        self.gone.insert(procs.clone());
+    }
+
+    pub fn is_gone(&self, proc: Proc) -> bool {
+        self.gone.contains(&proc.0)
+    }
+
+    pub fn any_live(&self, members: &Members) -> bool {
+        members.runs().iter().any(|run| self.any_live_in(run))
+    }
+
+    pub fn any_live_beyond(&self, edge: &Edge, members: &Members) -> bool {
+        edge.beyond(members).any(|run| self.any_live_in(&run))
+    }
+
+    fn any_live_in(&self, run: &Range<u32>) -> bool {
+        self.gone.get(&run.start).is_none_or(|gone| gone.end < run.end)
+    }
+
+    /// The live members on this node, in order.
+    pub fn live_here<'a>(&'a self, tree: &Tree, members: &'a Members) -> impl Iterator<Item = Proc> + 'a {
+        members.within(tree.local()).filter(|&proc| !self.is_gone(proc))
+    }
+
+    /// Passes on the fresh departures, and says whether there were any.
+    pub fn spread(&mut self, tree: &Tree, out: &mut Outbox) -> bool {
+        if self.fresh.is_empty() {
+            return false;
+        }
+        for edge in tree.edges() {
+            let [died, finished] = [Departure::Died, Departure::Finished]
+                .map(|how| self.fresh_procs(how, Some(Peer::Node(edge.node))));
+            if !(died.is_empty() && finished.is_empty()) {
+                let frame = out.frame(edge.node);
+                (frame.died, frame.finished) = (died, finished);
+            }
+        }
+        for dead in self.fresh_procs(Departure::Died, None).iter() {
+            for rank in self.gone.gaps(&tree.local()).flatten() {
+                out.complete(Proc(rank), &Completion::Died(dead));
+            }
+        }
+        self.fresh.clear();
+        true
+    }
+
+    fn fresh_procs(&self, wanted: Departure, except: Option<Peer>) -> Members {
+        let fresh = self.fresh.iter().filter(|&&(from, _, how)| how == wanted && Some(from) != except);
+        Members::from_runs(fresh.map(|(_, procs, _)| procs.clone()))
+    }
+}

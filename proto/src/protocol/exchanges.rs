@@ -1,0 +1,157 @@
+//! Combines the posts of an exchange, by saturation of the tree pruned to its members.
+//!
+//! A node reports over an edge once it awaits no one else, and delivers once it awaits no one. A
+//! side with no posts sends no report: its members are all gone, and their departures say so. A side
+//! with posts reports no later than its last departure. So every node counts the same posts, and no
+//! report reaches a node that has ended the exchange.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use super::Violation;
+use super::departures::Departures;
+use super::frame::{Outbox, Report};
+use super::ledger::Ledger;
+use super::tree::{Peer, Tree};
+use crate::control::{Completion, ExchangeKey, Posts};
+use crate::{Id, Members, Node, Span};
+
+/// An [`ExchangeKey`], ordered by id first.
+type Key = (Id, u8, u64);
+
+#[derive(Debug, Default)]
+pub(super) struct Exchanges {
+    open: BTreeMap<Key, Exchange>,
+    /// Those that may have something to do.
+    ready: Vec<Key>,
+}
+
+#[derive(Debug)]
+struct Exchange {
+    members: Members,
+    /// The live ranks and sides that are yet to be heard.
+    awaited: Vec<Peer>,
+    heard: Vec<(Peer, Posts)>,
+    /// The neighbours that are yet to be told.
+    untold: Vec<Node>,
+}
+
+impl Exchanges {
+    pub fn record(
+        &mut self,
+        from: Peer,
+        ExchangeKey { id, sequence, serial }: ExchangeKey,
+        members: Members,
+        posts: Posts,
+        tree: &Tree,
+        departures: &Departures,
+    ) -> Result<(), Violation> {
+        let key = (id, sequence, serial);
+        let exchange = match self.open.entry(key) {
+            Entry::Occupied(open) if open.get().members != members => {
+                return Err(Violation::MembersDiffer(id));
+            }
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(vacant) => {
+                let exchange = Exchange::new(members, tree, departures);
+                if !exchange.awaited.contains(&from) {
+                    return Err(Violation::NotMember);
+                }
+                vacant.insert(exchange)
+            }
+        };
+        let place = exchange.awaited.iter().position(|&peer| peer == from);
+        exchange.awaited.swap_remove(place.ok_or(Violation::PostedTwice(id))?);
+        exchange.heard.push((from, posts));
+        if exchange.awaited.len() <= 1 {
+            self.ready.push(key);
+        }
+        Ok(())
+    }
+
+    /// Stops waiting for those who are gone.
+    pub fn excuse(&mut self, tree: &Tree, departures: &Departures) {
+        for (&key, Exchange { members, awaited, .. }) in &mut self.open {
+            awaited.retain(|&peer| match peer {
+                Peer::Rank(proc) => !departures.is_gone(proc),
+                Peer::Node(node) => {
+                    tree.edge_to(node).is_ok_and(|edge| departures.any_live_beyond(edge, members))
+                }
+            });
+            self.ready.push(key);
+        }
+    }
+
+    pub fn advance(&mut self, departures: &Departures, ledger: &Ledger, out: &mut Outbox) {
+        for (id, sequence, serial) in self.ready.drain(..) {
+            let Entry::Occupied(mut open) = self.open.entry((id, sequence, serial)) else { continue };
+            let key = ExchangeKey { id, sequence, serial };
+            open.get_mut().report(key, ledger, out);
+            if open.get().awaited.is_empty() {
+                open.remove().deliver(key, departures, out);
+            }
+        }
+    }
+
+    /// Drops the exchanges on these objects, which some member left without posting.
+    pub fn retire(&mut self, ids: Span) {
+        let keys = (ids.first(), 0, 0)..(Id::from_bits(ids.bits().end), 0, 0);
+        self.open.extract_if(keys, |_, _| true).for_each(drop);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+}
+
+impl Exchange {
+    fn new(members: Members, tree: &Tree, departures: &Departures) -> Exchange {
+        let mut awaited: Vec<_> = departures.live_here(tree, &members).map(Peer::Rank).collect();
+        let mut untold = Vec::new();
+        for edge in tree.edges_toward(&members) {
+            untold.push(edge.node);
+            if departures.any_live_beyond(edge, &members) {
+                awaited.push(Peer::Node(edge.node));
+            }
+        }
+        Exchange { members, heard: Vec::with_capacity(awaited.len()), awaited, untold }
+    }
+
+    /// Sides with no live member are told too: they may hold posts, which only this lets them drop.
+    fn report(&mut self, key: ExchangeKey, ledger: &Ledger, out: &mut Outbox) {
+        let Exchange { members, awaited, heard, untold } = self;
+        for node in untold.extract_if(.., |node| awaited.iter().all(|&peer| peer == Peer::Node(*node))) {
+            let posts = merge(heard.iter().filter(|(from, _)| *from != Peer::Node(node)));
+            if !posts.is_empty() {
+                let after_freed = ledger.has_told(node, key.id);
+                out.frame(node).reports.push(Report { key, members: members.clone(), posts, after_freed });
+            }
+        }
+    }
+
+    fn deliver(self, key: ExchangeKey, departures: &Departures, out: &mut Outbox) {
+        let mut completion = None;
+        for (from, _) in &self.heard {
+            if let Peer::Rank(proc) = *from
+                && !departures.is_gone(proc)
+            {
+                let exchanged = || Completion::Exchanged { key, posts: merge(self.heard.iter()) };
+                out.complete(proc, completion.get_or_insert_with(exchanged));
+            }
+        }
+    }
+}
+
+/// One entry for each value, in the order of the values: the same whatever order the parts came in.
+fn merge<'a>(parts: impl Iterator<Item = &'a (Peer, Posts)>) -> Posts {
+    let mut posts: Vec<_> = parts.flat_map(|(_, posts)| posts).collect();
+    // The parts are sorted already, which the stable sort makes use of.
+    posts.sort_by(|a, b| a.0.cmp(&b.0));
+    posts
+        .chunk_by(|a, b| a.0 == b.0)
+        .map(|same| {
+            let posters = same.iter().flat_map(|(_, posters)| posters.runs()).cloned();
+            (same[0].0.clone(), Members::from_runs(posters))
+        })
+        .collect()
+}

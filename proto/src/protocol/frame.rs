@@ -1,0 +1,57 @@
+//! What one flush tells one neighbour, and the outbox that gathers it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Output;
+use crate::control::{Completion, ExchangeKey, Notice, Posts};
+use crate::{Members, Node, Proc, Span};
+
+/// A batch for the control lane. It speaks for all processes on its sender's side of the edge.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Frame {
+    pub(super) notices: Vec<Notice>,
+    pub(super) reports: Vec<Report>,
+    /// Objects that every live member on this side has freed.
+    pub(super) freed: Vec<(Span, Members)>,
+    pub(super) died: Members,
+    pub(super) finished: Members,
+}
+
+/// All that one side of an edge posted in an exchange.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Report {
+    pub key: ExchangeKey,
+    pub members: Members,
+    pub posts: Posts,
+    /// An earlier frame had `key.id` as freed, so the receiver may have retired it. That happens when
+    /// a member frees the object without posting, and then departs.
+    pub after_freed: bool,
+}
+
+/// Passes completions on at once, and holds frames until the flush ends.
+pub(super) struct Outbox<'a> {
+    output: &'a mut dyn Output,
+    frames: BTreeMap<Node, Frame>,
+}
+
+impl<'a> Outbox<'a> {
+    pub fn new(output: &'a mut dyn Output) -> Outbox<'a> {
+        Outbox { output, frames: BTreeMap::new() }
+    }
+
+    pub fn frame(&mut self, to: Node) -> &mut Frame {
+        self.frames.entry(to).or_default()
+    }
+
+    pub fn complete(&mut self, to: Proc, completion: &Completion) {
+        self.output.complete(to, completion);
+    }
+
+    pub fn send_frames(&mut self) {
+        for (to, frame) in std::mem::take(&mut self.frames) {
+            self.output.send(to, frame);
+        }
+    }
+}

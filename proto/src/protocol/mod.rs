@@ -1,0 +1,173 @@
+//! The daemons' control protocols, as one state machine with no socket, clock or thread.
+//!
+//! Input is only checked and recorded; all that follows from it happens in [`Protocol::flush`], in
+//! the order notices, departures, exchanges, ledger. Edges and rings keep their order, so nothing
+//! that a rank submitted is overtaken by its own departure or by its freeing of the object.
+//! `docs/protocols.md` gives the rules.
+
+mod departures;
+mod exchanges;
+mod frame;
+mod ledger;
+mod notices;
+mod serials;
+mod tree;
+mod violation;
+
+pub use departures::Departure;
+pub use frame::Frame;
+pub use violation::Violation;
+
+use self::departures::Departures;
+use self::exchanges::Exchanges;
+use self::frame::Outbox;
+use self::ledger::Ledger;
+use self::notices::Notices;
+use self::tree::{Peer, Tree};
+use crate::control::{Completion, Submission};
+use crate::{Members, Node, Placement, Proc};
+
+/// The most children that a node has, unless [`Protocol::with_degree`] says otherwise.
+pub const DEFAULT_DEGREE: u32 = 16;
+
+/// Where a flush puts its results. Each destination must get them in order, and none may be lost.
+pub trait Output {
+    fn send(&mut self, to: Node, frame: Frame);
+    fn complete(&mut self, to: Proc, completion: &Completion);
+}
+
+/// One node's share of one job. It relays for other nodes, so it must outlive its own ranks.
+#[derive(Debug)]
+pub struct Protocol {
+    tree: Tree,
+    notices: Notices,
+    departures: Departures,
+    exchanges: Exchanges,
+    ledger: Ledger,
+    has_input: bool,
+}
+
+impl Protocol {
+    /// Panics if `node` is not one of the placement's.
+    pub fn new(node: Node, placement: Placement) -> Protocol {
+        Protocol::with_degree(node, placement, DEFAULT_DEGREE)
+    }
+
+    /// All nodes of a job must use the same degree, of at least 1.
+    pub fn with_degree(node: Node, placement: Placement, degree: u32) -> Protocol {
+        Protocol {
+            tree: Tree::new(node, &placement, degree),
+            notices: Notices::default(),
+            departures: Departures::default(),
+            exchanges: Exchanges::default(),
+            ledger: Ledger::default(),
+            has_input: false,
+        }
+    }
+
+    /// The only nodes that this one sends frames to, or takes them from.
+    pub fn neighbours(&self) -> impl Iterator<Item = Node> + '_ {
+        self.tree.edges().iter().map(|edge| edge.node)
+    }
+
+    /// Takes what a rank of this node submitted. A submission that is refused has no effect.
+    pub fn submit(&mut self, from: Proc, submission: Submission) -> Result<(), Violation> {
+        let Protocol { tree, notices, departures, exchanges, ledger, has_input } = self;
+        if !tree.local().contains(&from.0) || departures.is_gone(from) {
+            return Err(Violation::NotLive(from));
+        }
+        *has_input = true;
+        let peer = Peer::Rank(from);
+        match submission {
+            Submission::Notices(batch) => {
+                batch.iter().try_for_each(|notice| tree.admit(peer, &notice.members))?;
+                batch.into_iter().for_each(|notice| notices.record(peer, notice));
+                Ok(())
+            }
+            Submission::Freed { ids, members } => {
+                tree.admit(peer, &members)?;
+                ledger.record(peer, ids, members, tree, departures)
+            }
+            Submission::Post { key, members, value } => {
+                tree.admit(peer, &members)?;
+                let posts = vec![(value, Members::from_iter([from]))];
+                exchanges.record(peer, key, members, posts, tree, departures)
+            }
+            Submission::Expose(_) | Submission::Abort { .. } => Err(Violation::ForTheDaemon),
+        }
+    }
+
+    /// Takes a neighbour's frame. What follows a violation in it is dropped, so the job can't go on.
+    pub fn receive(&mut self, from: Node, frame: Frame) -> Result<(), Violation> {
+        let Protocol { tree, notices, departures, exchanges, ledger, has_input } = self;
+        let edge = tree.edge_to(from)?;
+        *has_input = true;
+        let peer = Peer::Node(from);
+        for notice in frame.notices {
+            tree.admit(peer, &notice.members)?;
+            notices.record(peer, notice);
+        }
+        for report in frame.reports {
+            tree.admit(peer, &report.members)?;
+            for (_, posters) in &report.posts {
+                edge.admit(posters)?;
+                if posters.is_empty() || !tree::includes(&report.members, posters) {
+                    return Err(Violation::NotMember);
+                }
+            }
+            // The ledger keeps a neighbour's frees just until they are retired.
+            let is_retired = report.after_freed && !ledger.has_heard(from, report.key.id);
+            if !is_retired {
+                exchanges.record(peer, report.key, report.members, report.posts, tree, departures)?;
+            }
+        }
+        for (ids, members) in frame.freed {
+            tree.admit(peer, &members)?;
+            ledger.record(peer, ids, members, tree, departures)?;
+        }
+        // Last, since nothing more is expected from a side whose members are gone.
+        for (procs, how) in [(frame.died, Departure::Died), (frame.finished, Departure::Finished)] {
+            edge.admit(&procs)?;
+            procs.runs().iter().for_each(|run| departures.record(peer, run, how));
+        }
+        Ok(())
+    }
+
+    /// A rank of this node is gone, and all that it submitted has been passed in. Only the first
+    /// call for a rank counts.
+    pub fn depart(&mut self, proc: Proc, how: Departure) {
+        if self.tree.local().contains(&proc.0) {
+            self.departures.record(Peer::Rank(proc), &(proc.0..proc.0 + 1), how);
+            self.has_input = true;
+        }
+    }
+
+    /// Acts on all input since the last call, with at most one frame for each neighbour.
+    #[inline]
+    pub fn flush(&mut self, out: &mut impl Output) {
+        if std::mem::take(&mut self.has_input) {
+            self.advance(&mut Outbox::new(out));
+        }
+    }
+
+    fn advance(&mut self, out: &mut Outbox) {
+        let Protocol { tree, notices, departures, exchanges, ledger, .. } = self;
+        notices.spread(tree, departures, out);
+        if departures.spread(tree, out) {
+            notices.excuse(departures);
+            exchanges.excuse(tree, departures);
+            ledger.excuse(tree, departures);
+        }
+        exchanges.advance(departures, ledger, out);
+        ledger.advance(out, |retired| {
+            notices.retire(retired);
+            exchanges.retire(retired);
+        });
+        out.send_frames();
+    }
+
+    /// Whether this node holds nothing about any object.
+    pub fn is_settled(&self) -> bool {
+        self.notices.is_empty() && self.exchanges.is_empty() && self.ledger.is_empty()
+    }
+}

@@ -1,0 +1,23 @@
+//! The ways in which a rank's submission or a neighbour's frame can break the protocols.
+
+use crate::{Id, Node, Proc};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Violation {
+    #[error("process {} is not a live rank of this node", .0.0)]
+    NotLive(Proc),
+    #[error("node {} is not a neighbour in the job's tree", .0.0)]
+    NotNeighbour(Node),
+    #[error("an object's members include process {}, which is not in the job", .0.0)]
+    OutsideJob(Proc),
+    #[error("a message about an object comes from, or goes to, none of its members")]
+    NotMember,
+    #[error("node {} speaks for a process that is not on its side of the tree", .0.0)]
+    WrongSide(Node),
+    #[error("two messages disagree on the members of object {0:?}")]
+    MembersDiffer(Id),
+    #[error("a member posts twice in one exchange on object {0:?}")]
+    PostedTwice(Id),
+    #[error("exposures and aborts are no part of the control protocols")]
+    ForTheDaemon,
+}
