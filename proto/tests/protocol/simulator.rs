@@ -1,0 +1,239 @@
+//! Random jobs: ranks send notices, post, free and depart in any order that their contract allows.
+//!
+//! `OUTRIGGER_SEEDS` picks the runs: one seed such as `17`, or a range such as `0..100000`.
+
+use std::ops::Range;
+
+use fastrand::Rng;
+use outrigger_proto::control::{ExchangeKey, NoticeKind, Submission};
+use outrigger_proto::protocol::Departure;
+use outrigger_proto::{Id, Members, Placement, Proc};
+
+use crate::network::Network;
+use crate::oracle::Oracle;
+use crate::{freed, id, notice, post, span};
+
+const STEP_LIMIT: u32 = 200_000;
+
+#[test]
+fn random_jobs_keep_every_promise() {
+    for seed in seeds() {
+        if std::panic::catch_unwind(|| Job::new(seed).run()).is_err() {
+            panic!(
+                "replay with: OUTRIGGER_SEEDS={seed} cargo test -p outrigger-proto --test protocol random_jobs"
+            );
+        }
+    }
+}
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("OUTRIGGER_SEEDS") else { return 0..600 };
+    let number = |text: &str| text.parse::<u64>().expect("OUTRIGGER_SEEDS is a number or FROM..TO");
+    text.split_once("..")
+        .map_or_else(|| number(&text)..number(&text) + 1, |(from, to)| number(from)..number(to))
+}
+
+/// Named by its place in [`Job::families`].
+struct Family {
+    members: Members,
+    count: u32,
+    parent: Option<Id>,
+}
+
+struct Exchange {
+    key: ExchangeKey,
+    members: Members,
+    /// A member that never posts, as after a revoke.
+    quitter: Option<Proc>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Task {
+    Post {
+        exchange: usize,
+    },
+    /// Holds the object until the exchange has ended.
+    Await {
+        exchange: usize,
+    },
+    Notify {
+        family: usize,
+    },
+    Free {
+        family: usize,
+        serial: u32,
+    },
+    Depart(Departure),
+}
+
+struct Job {
+    rng: Rng,
+    network: Network,
+    oracle: Oracle,
+    families: Vec<Family>,
+    exchanges: Vec<Exchange>,
+    /// What the live ranks have yet to do, in no order.
+    tasks: Vec<(Proc, Task)>,
+}
+
+impl Job {
+    fn new(seed: u64) -> Job {
+        let mut rng = Rng::with_seed(seed);
+        let nodes = rng.u32(1..=12);
+        let procs = rng.u32(nodes.div_ceil(2)..=3 * nodes);
+        let network = Network::new(Placement::even(procs, nodes), rng.u32(1..=4), rng.u64(..));
+        let oracle = Oracle::new(procs);
+        let mut job = Job { rng, network, oracle, families: vec![], exchanges: vec![], tasks: vec![] };
+        let world = crate::members(0..procs);
+        for _ in 0..job.rng.u32(1..=4) {
+            job.plan_family(&world);
+        }
+        for serial in 0..job.rng.u64(..=4) {
+            job.plan_exchange(serial, &world);
+        }
+        let mortality = [0.0, 0.1, 0.5, 0.8, 1.0][job.rng.usize(..5)];
+        for proc in world.iter() {
+            if job.rng.f64() < mortality {
+                let how = if job.rng.u8(..4) == 0 { Departure::Finished } else { Departure::Died };
+                job.tasks.push((proc, Task::Depart(how)));
+            }
+        }
+        job
+    }
+
+    fn subgroup(&mut self, of: &Members) -> Members {
+        let size = if self.rng.bool() { self.rng.usize(1..=of.len()) } else { self.rng.usize(2..=4) };
+        self.rng.choose_multiple(of.iter(), size).into_iter().collect()
+    }
+
+    fn any_object(&mut self) -> Option<(Id, Members)> {
+        let family = self.rng.choice(0..self.families.len())?;
+        let Family { members, count, .. } = &self.families[family];
+        Some((id(family as u64, self.rng.u32(..count)), members.clone()))
+    }
+
+    fn plan_family(&mut self, world: &Members) {
+        let (family, parent) = (self.families.len(), self.any_object().filter(|_| self.rng.bool()));
+        let members = self.subgroup(parent.as_ref().map_or(world, |(_, members)| members));
+        let count = self.rng.u32(1..=6);
+        for proc in members.iter() {
+            self.tasks.extend((0..count).map(|serial| (proc, Task::Free { family, serial })));
+            self.tasks.extend((0..self.rng.u8(..3)).map(|_| (proc, Task::Notify { family })));
+        }
+        self.families.push(Family { members, count, parent: parent.map(|(id, _)| id) });
+    }
+
+    fn plan_exchange(&mut self, serial: u64, world: &Members) {
+        let (id, members, quitter) = match self.any_object().filter(|_| self.rng.u8(..4) > 0) {
+            Some((id, members)) => {
+                let quitter = members.iter().nth(self.rng.usize(..2 * members.len()));
+                (id, members, quitter)
+            }
+            // A constructor with no parent: no one frees this id.
+            None => (Id::ROOT, self.subgroup(world), None),
+        };
+        let exchange = self.exchanges.len();
+        for proc in members.iter().filter(|&proc| Some(proc) != quitter) {
+            self.tasks.push((proc, Task::Post { exchange }));
+            if self.rng.bool() {
+                self.tasks.push((proc, Task::Await { exchange }));
+            }
+        }
+        let key = ExchangeKey { id, sequence: self.rng.u8(..2), serial };
+        self.exchanges.push(Exchange { key, members, quitter });
+    }
+
+    fn run(mut self) {
+        let network_share = [0.2, 0.5, 0.8, 0.95][self.rng.usize(..4)];
+        for _ in 0..STEP_LIMIT {
+            if !self.tasks.is_empty() && self.rng.f64() > network_share {
+                self.step_rank();
+            } else if let Some(completions) = self.network.step() {
+                completions.into_iter().for_each(|(to, completion)| self.oracle.delivered(to, completion));
+            } else if !self.tasks.is_empty() {
+                self.step_rank();
+            } else {
+                self.oracle.check_end();
+                return assert!(self.network.is_settled(), "a node still holds state");
+            }
+        }
+        panic!("the job does not end");
+    }
+
+    fn step_rank(&mut self) {
+        let place = self.rng.usize(..self.tasks.len());
+        let (proc, task) = self.tasks[place];
+        if !self.is_ready(proc, task) {
+            return;
+        }
+        self.tasks.swap_remove(place);
+        match task {
+            Task::Post { exchange } => {
+                let Exchange { key, members, .. } = &self.exchanges[exchange];
+                let post = post(*key, members, self.rng.u8(..3));
+                self.submit(proc, post);
+            }
+            Task::Await { .. } => {}
+            Task::Notify { family } => self.notify(proc, family),
+            Task::Free { family, serial } => self.free_from(proc, family, serial),
+            Task::Depart(how) => {
+                self.tasks.retain(|&(owner, _)| owner != proc);
+                self.oracle.departed(proc, how);
+                self.network.depart(proc, how);
+            }
+        }
+    }
+
+    fn is_ready(&self, proc: Proc, task: Task) -> bool {
+        match task {
+            Task::Await { exchange } => {
+                let Exchange { key, quitter, .. } = self.exchanges[exchange];
+                self.oracle.has_outcome(proc, key)
+                    || quitter.is_some_and(|quitter| self.oracle.is_live(quitter))
+            }
+            Task::Free { family, serial } => !self.tasks.iter().any(|&(owner, task)| {
+                matches!(task, Task::Post { exchange } | Task::Await { exchange }
+                    if owner == proc && self.exchanges[exchange].key.id == id(family as u64, serial))
+            }),
+            Task::Post { .. } | Task::Notify { .. } | Task::Depart(_) => true,
+        }
+    }
+
+    /// Submits a notice about a random part of the family, unless the rank has freed its subject.
+    fn notify(&mut self, proc: Proc, family: usize) {
+        let Family { members, count, parent } = &self.families[family];
+        let end = self.rng.u32(1..=*count);
+        let (kind, start) = match (self.rng.u8(..4), *parent) {
+            (0 | 1, Some(parent)) => (NoticeKind::Claim { parent }, 0),
+            (2, _) => (NoticeKind::Hurry, self.rng.u32(..end)),
+            _ => (NoticeKind::Revoke, self.rng.u32(..end)),
+        };
+        let ids = span(family as u64, start..end);
+        let is_too_late = match kind {
+            NoticeKind::Claim { parent } => self.oracle.has_freed(proc, parent),
+            _ => ids.ids().any(|id| self.oracle.has_freed(proc, id)),
+        };
+        if !is_too_late {
+            self.submit(proc, Submission::Notices(vec![notice(kind, ids, members)]));
+        }
+    }
+
+    /// Frees one object, and perhaps some that follow it.
+    fn free_from(&mut self, proc: Proc, family: usize, start: u32) {
+        let mut end = start + 1;
+        while self.rng.bool()
+            && let next = (Task::Free { family, serial: end })
+            && let Some(place) = self.tasks.iter().position(|&task| task == (proc, next))
+            && self.is_ready(proc, next)
+        {
+            self.tasks.swap_remove(place);
+            end += 1;
+        }
+        self.submit(proc, freed(span(family as u64, start..end), &self.families[family].members));
+    }
+
+    fn submit(&mut self, proc: Proc, submission: Submission) {
+        self.oracle.submitted(proc, &submission);
+        self.network.submit(proc, submission);
+    }
+}
