@@ -1,11 +1,15 @@
 //! What two Outrigger processes must agree on: names, messages, shared-memory layouts, and the
 //! daemons' protocols as state machines with no socket, clock or thread.
 
+pub mod attach;
 pub mod control;
 pub mod id;
 pub mod members;
 pub mod placement;
 pub mod protocol;
+pub mod record;
+pub mod route;
+pub mod shm;
 
 pub use id::{Id, Node, Proc, Span};
 pub use members::Members;

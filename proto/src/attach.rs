@@ -1,0 +1,99 @@
+//! How a rank attaches to its daemon: one [`Hello`] and one answer over a `SOCK_SEQPACKET` socket.
+//!
+//! The socket has an abstract name, so no file is left behind. It has no further use once the
+//! answer is sent.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::io::retry_on_intr;
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
+    SendFlags, recvmsg, sendmsg,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Placement, Proc};
+
+/// Of everything in this crate. Processes of different versions refuse each other.
+pub const VERSION: u32 = 1;
+/// Holds the abstract name of the daemon's socket.
+pub const DAEMON_VARIABLE: &str = "OUTRIGGER_DAEMON";
+/// Holds the process's number in the job.
+pub const RANK_VARIABLE: &str = "OUTRIGGER_RANK";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Hello {
+    /// First, in every version.
+    pub version: u32,
+    pub proc: Proc,
+}
+
+/// A welcome, which comes with the [`Files`], or the reason for a refusal.
+pub type Answer = Result<Welcome, String>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Welcome {
+    pub placement: Placement,
+    /// Whether the job outlives its dead ranks.
+    pub fault_tolerant: bool,
+    /// Whether more processes want to run than the machine has cores, so that none should spin.
+    pub crowded: bool,
+}
+
+/// The descriptors that come with a welcome, in this order.
+pub struct Files<T> {
+    pub segment: T,
+    pub pools: T,
+    /// The eventfd that wakes the daemon.
+    pub waker: T,
+    /// The reading end of a pipe of this rank's own. The daemon holds the other and never writes,
+    /// and the rank has the kernel kill it when that end closes: a rank does not outlive its daemon.
+    pub lifeline: T,
+}
+
+const FILES_SPACE: usize = rustix::cmsg_space!(ScmRights(4));
+
+pub fn send(
+    socket: impl AsFd,
+    message: &impl Serialize,
+    files: Option<Files<BorrowedFd<'_>>>,
+) -> io::Result<()> {
+    let bytes = postcard::to_stdvec(message).map_err(io::Error::other)?;
+    let files = files.map(|files| [files.segment, files.pools, files.waker, files.lifeline]);
+    let mut space = [MaybeUninit::uninit(); FILES_SPACE];
+    let mut ancillary = SendAncillaryBuffer::new(&mut space);
+    if let Some(files) = &files {
+        ancillary.push(SendAncillaryMessage::ScmRights(files));
+    }
+    retry_on_intr(|| sendmsg(&socket, &[IoSlice::new(&bytes)], &mut ancillary, SendFlags::NOSIGNAL))?;
+    Ok(())
+}
+
+/// One message of at most `limit` bytes, and the files if all came with it.
+pub fn receive<T: DeserializeOwned>(
+    socket: impl AsFd,
+    limit: usize,
+) -> io::Result<(T, Option<Files<OwnedFd>>)> {
+    let mut bytes = vec![0; limit];
+    let mut space = [MaybeUninit::uninit(); FILES_SPACE];
+    let mut ancillary = RecvAncillaryBuffer::new(&mut space);
+    let flags = RecvFlags::CMSG_CLOEXEC;
+    let len =
+        retry_on_intr(|| recvmsg(&socket, &mut [IoSliceMut::new(&mut bytes)], &mut ancillary, flags))?.bytes;
+    if len == 0 {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    let files = ancillary.drain().find_map(|message| {
+        let RecvAncillaryMessage::ScmRights(mut files) = message else { return None };
+        Some(Files {
+            segment: files.next()?,
+            pools: files.next()?,
+            waker: files.next()?,
+            lifeline: files.next()?,
+        })
+    });
+    Ok((postcard::from_bytes(&bytes[..len]).map_err(io::Error::other)?, files))
+}

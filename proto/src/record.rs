@@ -1,0 +1,98 @@
+//! The records that ranks send each other, on a node and between nodes alike.
+//!
+//! Each is one of the headers here, and then its payload. A small message is one `Eager` record. A
+//! large or synchronous one is an `Offer`, an `Accept` once it is matched, and then its data in
+//! `Fragment` or `Bulk` records.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
+
+use crate::Id;
+use crate::route::{SERVED, URGENT};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
+#[repr(u8)]
+pub enum Kind {
+    /// An [`Envelope`] and a whole message.
+    Eager = 1,
+    /// An [`Offer`].
+    Offer,
+    /// An [`Accept`].
+    Accept,
+    /// A [`Token`] of a receive, and the next bytes of its message.
+    Fragment,
+    /// A [`Loan`].
+    Bulk,
+    /// An [`Offer`] again: drop it unless it has been matched.
+    Withdraw,
+    /// The [`Token`] of a send whose offer was dropped.
+    Withdrawn,
+    /// An [`Id`] that the sender has revoked.
+    Revoke,
+    /// A `u64`: so many more bytes of the receiver's records have left the sender's inbound ring.
+    Credit,
+    /// The sender holds too much that is unmatched: offer it every message, until `Resume`.
+    Pause,
+    Resume,
+    /// An [`Id`] that the sender has messages for but does not know: has it been retired?
+    Check,
+    /// An [`Id`]: yes, it has.
+    Retired,
+    /// A [`crate::rma::Access`].
+    Access,
+    /// A [`crate::rma::Reply`].
+    Reply,
+}
+
+impl Kind {
+    /// The kind of a ring's record, less its flags.
+    #[inline(always)]
+    pub fn of(kind: u8) -> Option<Kind> {
+        Kind::try_read_from_bytes(&[kind & !(URGENT | SERVED)]).ok()
+    }
+
+    /// Whether records of this kind between nodes use up credit. One-sided ones have their own limit.
+    #[inline(always)]
+    pub fn needs_credit(self) -> bool {
+        !matches!(self, Kind::Credit | Kind::Access | Kind::Reply)
+    }
+}
+
+/// Names an operation in the rank that started it.
+pub type Token = u64;
+
+/// What a message is matched by. With a ring's own word it leaves 32 bytes of the first cache line.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Envelope {
+    pub id: Id,
+    /// The sender's rank in the communicator.
+    pub source: u32,
+    /// Negative for the library's own messages.
+    pub tag: i32,
+}
+
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Offer {
+    pub envelope: Envelope,
+    pub bytes: u64,
+    pub send: Token,
+}
+
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Accept {
+    pub send: Token,
+    pub receive: Token,
+    /// How much of the message the receiver has room for.
+    pub bytes: u64,
+}
+
+/// The next bytes of a message lie in one of the sender's bulk slots.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Loan {
+    pub receive: Token,
+    pub slot: u32,
+    pub bytes: u32,
+}

@@ -1,0 +1,194 @@
+//! One-sided accesses as records, and how a target serves them.
+//!
+//! A rank serves accesses to its private memory and to elements that the processor cannot update
+//! atomically. Its daemon serves the rest of what comes from other nodes, and their locks, so these
+//! never wait for the rank. Both go through [`Access::apply`].
+
+mod server;
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
+
+pub use self::server::{Server, ServerOutput};
+use crate::Id;
+use crate::record::Token;
+use crate::reduce::{self, Element, Operator};
+use crate::route::RECORD_LIMIT;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(u8)]
+pub enum Action {
+    Put,
+    Get,
+    Accumulate,
+    /// Accumulate, and reply with the old values.
+    Fetch,
+    /// The data is the value to compare with, and then the new one.
+    CompareAndSwap,
+    /// Only reply: all that came before is done.
+    Flush,
+    LockShared,
+    LockExclusive,
+    Unlock,
+}
+
+/// Followed by `runs` of [`Run`], and then the data for them.
+#[derive(Clone, Copy, Debug, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Access {
+    pub window: Id,
+    /// For the reply; 0 where none is wanted.
+    pub token: Token,
+    /// For the reply: where its data goes in the origin's buffer.
+    pub position: u64,
+    pub runs: u32,
+    pub action: Action,
+    pub operator: u8,
+    pub element: u8,
+    pub _aligned: u8,
+}
+
+/// Consecutive bytes of a window.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Run {
+    pub offset: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(u64)]
+pub enum Verdict {
+    Done,
+    /// The access is malformed or lies outside the window.
+    OutOfRange,
+    /// The lock's holder died.
+    Poisoned,
+    /// The target has freed the window.
+    Gone,
+}
+
+/// Followed by the data that was asked for.
+#[derive(Clone, Copy, Debug, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Reply {
+    pub token: Token,
+    pub position: u64,
+    pub verdict: Verdict,
+}
+
+impl Action {
+    /// Whether the reply carries the bytes of the runs.
+    pub fn reads(self) -> bool {
+        matches!(self, Action::Get | Action::Fetch | Action::CompareAndSwap)
+    }
+
+    /// How many bytes of data come with each byte of the runs.
+    pub fn operands(self, operator: Operator) -> usize {
+        match self {
+            Action::CompareAndSwap => 2,
+            Action::Put | Action::Accumulate => 1,
+            Action::Fetch => usize::from(operator != Operator::NoOp),
+            _ => 0,
+        }
+    }
+
+    /// Does this action to one run. `operand` and `old` are used as far as the action has them.
+    ///
+    /// # Safety
+    /// `target` and `old` have `bytes`, and `operand` has [`Action::operands`] times that. For an
+    /// atomic action, `bytes` is a multiple of the element's size and the operator suits the element.
+    #[inline]
+    pub unsafe fn perform(
+        self,
+        (operator, element): (Operator, Element),
+        target: *mut u8,
+        operand: *const u8,
+        old: *mut u8,
+        bytes: usize,
+    ) {
+        // SAFETY: the caller's.
+        unsafe {
+            match self {
+                Action::Put => target.copy_from(operand, bytes),
+                Action::Get => old.copy_from(target, bytes),
+                Action::Accumulate => reduce::accumulate(
+                    operator,
+                    element,
+                    target,
+                    operand,
+                    std::ptr::null_mut(),
+                    bytes / element.size(),
+                ),
+                Action::Fetch => {
+                    reduce::accumulate(operator, element, target, operand, old, bytes / element.size())
+                }
+                Action::CompareAndSwap => {
+                    reduce::compare_and_swap(element, target, operand, operand.add(element.size()), old)
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Access {
+    /// Starts `reply` afresh as the answer to this access.
+    pub fn answer(&self, verdict: Verdict, reply: &mut Vec<u8>) {
+        reply.clear();
+        reply.extend_from_slice(Reply { token: self.token, position: self.position, verdict }.as_bytes());
+    }
+
+    /// Checks the access and does it, and leaves its answer in `reply`. `rest` follows the header.
+    ///
+    /// # Safety
+    /// `locate` gives only addresses at which the run's bytes may be read and written.
+    pub unsafe fn apply(
+        &self,
+        rest: &[u8],
+        locate: impl Fn(Run) -> Option<*mut u8>,
+        reply: &mut Vec<u8>,
+    ) -> Verdict {
+        self.answer(Verdict::Done, reply);
+        let mut attempt = || {
+            let how @ (operator, element) =
+                (Operator::from_u8(self.operator)?, Element::from_u8(self.element)?);
+            let (runs, mut data) = rest.split_at_checked(self.runs as usize * size_of::<Run>())?;
+            for run in runs.chunks_exact(size_of::<Run>()) {
+                let run = Run::read_from_bytes(run).ok()?;
+                let bytes = usize::try_from(run.bytes).ok().filter(|&bytes| bytes <= RECORD_LIMIT)?;
+                let fits = match self.action {
+                    Action::Accumulate | Action::Fetch => {
+                        bytes.is_multiple_of(element.size()) && reduce::kernel(operator, element).is_some()
+                    }
+                    Action::CompareAndSwap => bytes == element.size(),
+                    _ => true,
+                };
+                let (operand, start) =
+                    (data.split_off(..bytes * self.action.operands(operator))?, reply.len());
+                if self.action.reads() {
+                    reply.resize(start + bytes, 0);
+                }
+                let target = locate(run).filter(|_| fits && reply.len() <= RECORD_LIMIT - 8)?;
+                // SAFETY: the lengths were checked or made above, and `locate` vouches for the target.
+                unsafe {
+                    self.action.perform(how, target, operand.as_ptr(), reply[start..].as_mut_ptr(), bytes)
+                };
+            }
+            Some(())
+        };
+        if attempt().is_some() {
+            return Verdict::Done;
+        }
+        self.answer(Verdict::OutOfRange, reply);
+        Verdict::OutOfRange
+    }
+}
+
+impl Run {
+    /// The run's address in a window of `size` bytes at `base`, if it lies inside.
+    #[inline]
+    pub fn inside(self, base: *mut u8, size: u64) -> Option<*mut u8> {
+        (self.offset <= size && self.bytes <= size - self.offset)
+            .then(|| base.wrapping_add(self.offset as usize))
+    }
+}

@@ -1,0 +1,32 @@
+//! The memory that a node's ranks and daemon share, and the lock-free structures in it.
+//!
+//! A daemon makes two sealed memfds for a job: the [`Segment`], with rings, bells and boards at
+//! fixed places, and the [`Pools`], from which ranks allocate. Zeroed memory is a valid state of
+//! every structure, and each has one writer or changes by single atomic steps, so a SIGKILL at any
+//! instruction leaves nothing half done. No bound is ever taken from memory that a peer can write.
+
+mod bell;
+mod board;
+mod lock;
+mod mailbox;
+mod pool;
+mod ring;
+mod segment;
+mod words;
+
+pub use bell::{Bell, NAP, Ticket};
+pub use board::{BoardReader, BoardWriter, Pin, PostKey};
+pub use lock::{Attempt, Holder, Lock, LockMode};
+pub use mailbox::{Inbox, Outbox};
+pub use pool::{Local, Pools};
+pub use ring::{Corrupt, Reader, Record, Writer};
+pub use segment::{BULK_BYTES, BULK_SLOTS, Block, Bulk, Segment};
+pub use words::Words;
+
+#[cfg(loom)]
+use loom::sync::atomic;
+#[cfg(not(loom))]
+use std::sync::atomic;
+
+#[cfg(all(test, loom))]
+mod models;

@@ -1,0 +1,134 @@
+//! The lock-free structures under `loom`, which tries every order of their steps and every stale
+//! value that the memory model allows: `RUSTFLAGS='--cfg loom' cargo test -p outrigger-proto --lib models`.
+
+use loom::cell::UnsafeCell;
+use loom::sync::Arc;
+use loom::sync::atomic::AtomicBool;
+use loom::sync::atomic::Ordering::Relaxed;
+use loom::thread;
+
+use super::ring::ring_words;
+use super::*;
+use crate::control::ExchangeKey;
+use crate::{Id, Proc};
+
+fn model(preemptions: usize, body: impl Fn() + Send + Sync + 'static) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = Some(preemptions);
+    builder.check(body);
+}
+
+fn until<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+    loop {
+        match attempt() {
+            Some(value) => return value,
+            None => thread::yield_now(),
+        }
+    }
+}
+
+/// The records wrap, need padding, and leave payload that is the stamp of a later record.
+#[test]
+fn a_ring_delivers_whole_records_in_order() {
+    const LENGTHS: [usize; 5] = [64, 8, 64, 8, 8];
+    let payload = |serial: usize| u64::from(!(5 + serial as u32)) << 32 | 0x801;
+    model(2, move || {
+        let words = Words::private(ring_words(256));
+        let (mut writer, mut reader, cells) =
+            (Writer::new(words.clone()), Reader::new(words.clone()), words.clone());
+        let sender = thread::spawn(move || {
+            for (serial, len) in LENGTHS.into_iter().enumerate() {
+                let body = until(|| writer.claim(len));
+                cells[body + len / 8 - 1].store(payload(serial), Relaxed);
+                writer.publish(2, len);
+            }
+        });
+        for (serial, expected) in LENGTHS.into_iter().enumerate() {
+            let (kind, body, len) = until(|| reader.front().unwrap());
+            assert_eq!((kind, len, words[body + len / 8 - 1].load(Relaxed)), (2, expected, payload(serial)));
+            reader.advance(len);
+        }
+        sender.join().unwrap();
+        assert!(reader.is_empty());
+    });
+}
+
+#[test]
+fn a_sleeper_sees_the_record_or_is_rung() {
+    model(3, || {
+        let (words, bell) = (Words::private(ring_words(128)), Bell::new(Words::private(1)));
+        let (mut writer, reader, rung) = (Writer::new(words.clone()), Reader::new(words), bell.clone());
+        let sender = thread::spawn(move || {
+            writer.claim(0).unwrap();
+            writer.publish(1, 0);
+            rung.disarm()
+        });
+        let ticket = bell.arm();
+        let sleeps = reader.is_empty();
+        let woke = sender.join().unwrap();
+        assert!(!sleeps || (woke && bell.has_rung(ticket)));
+    });
+}
+
+#[test]
+fn a_stalled_writer_finds_room_or_is_rung() {
+    model(3, || {
+        let (words, bell) = (Words::private(ring_words(128)), Bell::new(Words::private(1)));
+        let (mut writer, mut reader, rung) = (Writer::new(words.clone()), Reader::new(words), bell.clone());
+        for _ in 0..2 {
+            writer.claim(0).unwrap();
+            writer.publish(1, 0);
+        }
+        let receiver = thread::spawn(move || {
+            reader.advance(0);
+            reader.take_stalled() && rung.disarm()
+        });
+        // One look after arming, which raises the flag, and one after the nap.
+        bell.arm();
+        let sleeps = writer.claim(0).is_none() && {
+            bell::light_fence();
+            writer.claim(0).is_none()
+        };
+        assert!(receiver.join().unwrap() || !sleeps);
+    });
+}
+
+#[test]
+fn a_post_is_read_whole_or_not_at_all() {
+    model(3, || {
+        let key = |serial| PostKey::from(ExchangeKey { id: Id::ROOT, sequence: 0, serial });
+        let slot = Words::private(8);
+        key(0).write(&slot, 1, [1; 5]);
+        let posted = slot.clone();
+        let poster = thread::spawn(move || key(256).write(&posted, 2, [2; 5]));
+        assert!(key(256).read(&slot).is_none_or(|post| post == (2, [2; 5])));
+        poster.join().unwrap();
+        assert_eq!(key(256).read(&slot), Some((2, [2; 5])));
+    });
+}
+
+#[test]
+fn a_lock_keeps_a_writer_alone_and_wakes_whom_it_turned_away() {
+    for other in [Holder::Writer(Proc(1)), Holder::Reader(Local(1))] {
+        model(3, move || {
+            let words = Words::private(Lock::words(2));
+            let shared = Arc::new((UnsafeCell::new(0), AtomicBool::new(false)));
+            let contend = move |holder| {
+                let (words, shared) = (words.clone(), shared.clone());
+                thread::spawn(move || {
+                    let wake = || shared.1.store(true, Relaxed);
+                    let acquired = Lock(&words).acquire(holder, |_| false, wake) == Attempt::Acquired;
+                    if acquired {
+                        // SAFETY: loom fails the test if another thread can be here too.
+                        shared.0.with_mut(|count| unsafe { *count += 1 });
+                        Lock(&words).release(holder, wake);
+                    }
+                    (acquired, shared)
+                })
+            };
+            let [(first, _), (second, shared)] =
+                [Holder::Writer(Proc(0)), other].map(contend).map(|thread| thread.join().unwrap());
+            assert!((first && second) || shared.1.load(Relaxed));
+        });
+    }
+}

@@ -1,0 +1,302 @@
+//! A ring of records with one writer and one reader.
+//!
+//! A record starts on a cache line, with a word that holds its kind, its length and a stamp of its
+//! position. The reader polls that word, so a small record reaches it in one line and neither side
+//! reads the other's cursor on the way. The reader never writes a cell. Old payload could pass for
+//! a stamp, so before the writer publishes a record it spoils any such word in the cell that follows.
+
+use super::Words;
+use super::atomic::AtomicU64;
+use super::atomic::Ordering::{Acquire, Relaxed, Release};
+
+const CELL_WORDS: usize = 8;
+const CELL_BYTES: usize = 64;
+/// The reader's cursor and the writer's flag have a pair of lines to themselves.
+const CONTROL_WORDS: usize = 16;
+const CURSOR: usize = 0;
+const STALLED: usize = 1;
+/// The kind of the record that fills the end of the ring when the next one would not fit there.
+const PAD: u8 = 0;
+
+/// The peer has written something that no correct one would.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Corrupt(pub &'static str);
+
+#[inline(always)]
+fn stamp(position: u32) -> u64 {
+    u64::from(!position) << 32
+}
+
+#[inline(always)]
+fn has_stamp(word: u64, position: u32) -> bool {
+    (word >> 32) as u32 == !position
+}
+
+#[inline(always)]
+fn cells_for(len: usize) -> u32 {
+    (len + 8).div_ceil(CELL_BYTES) as u32
+}
+
+/// One side's view of a ring. Positions count cells, and wrap.
+struct Side {
+    words: Words,
+    cells: u32,
+    position: u32,
+}
+
+impl Side {
+    fn new(words: Words) -> Side {
+        let cells = (words.len() - CONTROL_WORDS) / CELL_WORDS;
+        assert!(cells.is_power_of_two() && (2..=1 << 17).contains(&cells));
+        Side { words, cells: cells as u32, position: 0 }
+    }
+
+    #[inline(always)]
+    fn index(&self, position: u32) -> usize {
+        CONTROL_WORDS + (position & (self.cells - 1)) as usize * CELL_WORDS
+    }
+
+    #[inline(always)]
+    fn first_word(&self, position: u32) -> &AtomicU64 {
+        // SAFETY: `index` masks the position, and `new` took `cells` from the length.
+        unsafe { self.words.get_unchecked(self.index(position)) }
+    }
+
+    #[inline(always)]
+    fn control(&self, word: usize) -> &AtomicU64 {
+        // SAFETY: `new` checked that the control words are there.
+        unsafe { self.words.get_unchecked(word % CONTROL_WORDS) }
+    }
+
+    #[inline(always)]
+    fn cells_to_end(&self) -> u32 {
+        self.cells - (self.position & (self.cells - 1))
+    }
+}
+
+pub(super) const fn ring_words(bytes: usize) -> usize {
+    CONTROL_WORDS + bytes / 8
+}
+
+pub struct Writer {
+    side: Side,
+    /// Cells that are known to be free and lie before the ring's end.
+    room: u32,
+}
+
+impl Writer {
+    pub fn new(words: Words) -> Writer {
+        Writer { side: Side::new(words), room: 0 }
+    }
+
+    /// The longest record; one of this length fits once the reader has caught up.
+    #[inline]
+    pub fn limit(&self) -> usize {
+        self.side.cells as usize / 2 * CELL_BYTES - 8
+    }
+
+    /// Writes a record of `len` bytes and any kind but 0, unless the ring is too full.
+    #[inline(always)]
+    pub fn push(&mut self, kind: u8, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        let Some(body) = self.claim(len) else { return false };
+        // SAFETY: `claim` found these bytes inside the ring, and the reader is done with them.
+        fill(unsafe { std::slice::from_raw_parts_mut(self.side.words.address(body), len) });
+        self.publish(kind, len);
+        true
+    }
+
+    /// Whether at least half of the ring is unread.
+    pub fn is_half_full(&self) -> bool {
+        self.unread() >= self.side.cells / 2
+    }
+
+    fn unread(&self) -> u32 {
+        // Acquire pairs with the release in `Reader::advance`: those cells have been read.
+        let read = self.side.control(CURSOR).load(Acquire) as u32;
+        self.side.position.wrapping_sub(read).min(self.side.cells)
+    }
+
+    /// The index of the word where a body of `len` bytes may be written.
+    #[inline(always)]
+    pub(super) fn claim(&mut self, len: usize) -> Option<usize> {
+        (len + 8 <= self.room as usize * CELL_BYTES || self.make_room(len))
+            .then(|| self.side.index(self.side.position) + 1)
+    }
+
+    #[cold]
+    fn make_room(&mut self, len: usize) -> bool {
+        assert!(len <= self.limit(), "a record of {len} bytes can never fit its ring");
+        let (cells, to_end) = (cells_for(len), self.side.cells_to_end());
+        let pad = if cells > to_end { to_end } else { 0 };
+        let free = self.side.cells - self.unread();
+        if free < pad + cells {
+            self.side.control(STALLED).store(1, Relaxed);
+            return false;
+        }
+        if pad > 0 {
+            self.room = pad;
+            self.publish(PAD, pad as usize * CELL_BYTES - 8);
+        }
+        self.room = (free - pad).min(self.side.cells_to_end());
+        true
+    }
+
+    #[inline(always)]
+    pub(super) fn publish(&mut self, kind: u8, len: usize) {
+        let (side, cells) = (&mut self.side, cells_for(len));
+        let next = side.position.wrapping_add(cells);
+        // If that cell is still unread it starts a record of the last lap, so it is left alone.
+        if has_stamp(side.first_word(next).load(Relaxed), next) {
+            side.first_word(next).store(!stamp(next), Relaxed);
+        }
+        let word = stamp(side.position) | (len as u64) << 8 | u64::from(kind);
+        side.first_word(side.position).store(word, Release);
+        side.position = next;
+        self.room -= cells;
+    }
+}
+
+/// A record that is still in its ring. A reader that distrusts the writer copies what it checks.
+pub struct Record<'a> {
+    pub kind: u8,
+    pub body: &'a [u8],
+}
+
+pub struct Reader {
+    side: Side,
+}
+
+impl Reader {
+    pub fn new(words: Words) -> Reader {
+        Reader { side: Side::new(words) }
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        !has_stamp(self.side.first_word(self.side.position).load(Relaxed), self.side.position)
+    }
+
+    /// Hands the next record, if there is one, to `read`, and then frees its room.
+    #[inline(always)]
+    pub fn pop<T>(&mut self, read: impl FnOnce(Record<'_>) -> T) -> Result<Option<T>, Corrupt> {
+        self.pop_if(|record| Some(read(record)))
+    }
+
+    /// As [`Reader::pop`], but the record stays where `read` returns `None`.
+    #[inline(always)]
+    pub fn pop_if<T>(&mut self, read: impl FnOnce(Record<'_>) -> Option<T>) -> Result<Option<T>, Corrupt> {
+        let Some((kind, body, len)) = self.front()? else { return Ok(None) };
+        // SAFETY: `front` found these bytes inside the ring; the writer leaves them until `advance`.
+        let body = unsafe { std::slice::from_raw_parts(self.side.words.address(body), len) };
+        let outcome = read(Record { kind, body });
+        if outcome.is_some() {
+            self.advance(len);
+        }
+        Ok(outcome)
+    }
+
+    /// Whether the writer has found the ring full since the last call. If so, ring its bells.
+    #[inline(always)]
+    pub fn take_stalled(&self) -> bool {
+        super::bell::light_fence();
+        let flag = self.side.control(STALLED);
+        flag.load(Relaxed) != 0 && flag.swap(0, Relaxed) != 0
+    }
+
+    /// The next record's kind, the index of its body's first word, and its length.
+    #[inline(always)]
+    pub(super) fn front(&mut self) -> Result<Option<(u8, usize, usize)>, Corrupt> {
+        loop {
+            // Acquire pairs with the release in `Writer::publish`.
+            let word = self.side.first_word(self.side.position).load(Acquire);
+            if !has_stamp(word, self.side.position) {
+                return Ok(None);
+            }
+            let (kind, len) = (word as u8, (word as u32 >> 8) as usize);
+            let to_end = self.side.cells_to_end();
+            if kind != PAD && cells_for(len) <= to_end {
+                return Ok(Some((kind, self.side.index(self.side.position) + 1, len)));
+            }
+            // Padding reaches the end and never starts at the start, so this loops at most once.
+            if kind != PAD || cells_for(len) != to_end || to_end == self.side.cells {
+                return Err(Corrupt("a record runs past the end of its ring"));
+            }
+            self.advance(len);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn advance(&mut self, len: usize) {
+        self.side.position = self.side.position.wrapping_add(cells_for(len));
+        self.side.control(CURSOR).store(self.side.position.into(), Release);
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use std::collections::VecDeque;
+
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn ring(bytes: usize) -> (Writer, Reader, Words) {
+        let words = Words::private(ring_words(bytes));
+        (Writer::new(words.clone()), Reader::new(words.clone()), words)
+    }
+
+    #[test]
+    fn payload_that_looks_like_a_later_stamp_is_not_read_as_a_record() {
+        let (mut writer, mut reader, _) = ring(256);
+        let forged = (stamp(5) | 1).to_ne_bytes();
+        assert!(writer.push(1, 100, |body| body[56..64].copy_from_slice(&forged)));
+        for _ in 0..3 {
+            assert_eq!(reader.pop(|record| record.kind), Ok(Some(1)));
+            assert!(writer.push(1, 0, |_| ()));
+        }
+        assert_eq!(reader.pop(|record| record.kind), Ok(Some(1)));
+        assert!(reader.is_empty());
+    }
+
+    #[test]
+    fn a_full_ring_tells_its_reader_once() {
+        let (mut writer, reader, _) = ring(128);
+        assert!(writer.push(1, 0, |_| ()) && writer.push(1, 0, |_| ()) && !reader.take_stalled());
+        assert!(!writer.push(1, 0, |_| ()));
+        assert!(reader.take_stalled() && !reader.take_stalled());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn is_a_queue(steps in prop::collection::vec(prop::option::of(0..=504usize), 0..300)) {
+            let (mut writer, mut reader, _) = ring(1024);
+            let mut model = VecDeque::new();
+            for (serial, step) in steps.into_iter().enumerate() {
+                match step {
+                    Some(len) if writer.push(7, len, |body| body.fill(serial as u8)) => {
+                        model.push_back(vec![serial as u8; len]);
+                    }
+                    Some(_) => prop_assert!(!model.is_empty()),
+                    None => prop_assert_eq!(reader.pop(|record| record.body.to_vec()), Ok(model.pop_front())),
+                }
+            }
+        }
+
+        #[test]
+        fn a_scribbling_peer_cannot_lead_either_side_out_of_the_ring(noise in any::<[u32; 20]>()) {
+            let (mut writer, mut reader, words) = ring(1024);
+            for (cell, word) in noise.into_iter().enumerate() {
+                let position = reader.side.position;
+                reader.side.first_word(position).store(stamp(position) | u64::from(word >> cell), Relaxed);
+                words[CURSOR].store(word.into(), Relaxed);
+                let inside = |body: &[u8]| body.as_ptr_range().end <= words.address(words.len()).cast_const();
+                prop_assert_ne!(reader.pop(|record| inside(record.body)), Ok(Some(false)));
+                writer.push(1, word as usize % 500, |body| assert!(inside(body)));
+            }
+        }
+    }
+}

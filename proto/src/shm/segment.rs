@@ -1,0 +1,243 @@
+//! Where everything lies in a node's segment. The layout follows from the number of ranks alone.
+//!
+//! The daemon's bell comes first, then a block for each rank: its bells, flags and board, its four
+//! rings to and from the daemon, its bulk slots, and a ring *from* each rank of the node. Pages that
+//! no one touches cost nothing, so the rings of pairs that never talk are free.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use super::atomic::AtomicU64;
+use super::atomic::Ordering::{Acquire, Relaxed, Release};
+use super::board::BOARD_WORDS;
+use super::ring::ring_words;
+use super::words::sealed_file;
+use super::{Bell, BoardReader, BoardWriter, Local, Words};
+
+pub const BULK_SLOTS: usize = 16;
+pub const BULK_BYTES: usize = 32 << 10;
+
+/// Words that different processes write lie this far apart: processors fetch lines in pairs.
+const APART: usize = 16;
+const PAGE: usize = 512;
+const CONTROL_RING_WORDS: usize = ring_words(64 << 10);
+
+const BELL: usize = 0;
+/// How many neighbours have sent to this rank. It is polled, and changes as rarely as the bell.
+const SENDERS: usize = 1;
+const PARKED_BELL: usize = APART;
+const OPEN: usize = 2 * APART;
+const BULK_FLAGS: usize = 3 * APART;
+const BOARD: usize = BULK_FLAGS + BULK_SLOTS * APART;
+const SENDER_BITS: usize = BOARD + BOARD_WORDS;
+
+/// Offsets within a block, in words.
+#[derive(Clone, Copy)]
+struct Layout {
+    ranks: usize,
+    control_rings: usize,
+    data_rings: usize,
+    data_ring_words: usize,
+    bulk: usize,
+    pair_rings: usize,
+    pair_ring_words: usize,
+    block_words: usize,
+}
+
+impl Layout {
+    fn new(ranks: usize) -> Layout {
+        // The rings into one rank share about 1 MiB.
+        let pair_ring_words = ring_words(((1 << 20) / ranks.next_power_of_two()).clamp(4 << 10, 64 << 10));
+        let data_ring_words = ring_words(if ranks <= 64 { 512 << 10 } else { 128 << 10 });
+        let control_rings = SENDER_BITS + ranks.div_ceil(64).next_multiple_of(APART);
+        let data_rings = control_rings + 2 * CONTROL_RING_WORDS;
+        let bulk = (data_rings + 2 * data_ring_words).next_multiple_of(PAGE);
+        let pair_rings = bulk + BULK_SLOTS * BULK_BYTES / 8;
+        let block_words = (pair_rings + ranks * pair_ring_words).next_multiple_of(PAGE);
+        Layout {
+            ranks,
+            control_rings,
+            data_rings,
+            data_ring_words,
+            bulk,
+            pair_rings,
+            pair_ring_words,
+            block_words,
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        (PAGE + self.ranks * self.block_words) * 8
+    }
+}
+
+pub struct Segment {
+    words: Words,
+    layout: Layout,
+}
+
+impl Segment {
+    /// A new segment, and the file by which ranks [`Segment::open`] it.
+    pub fn create(ranks: usize) -> io::Result<(Segment, OwnedFd)> {
+        let file = sealed_file("outrigger-rings", Layout::new(ranks).bytes() as u64)?;
+        Ok((Segment::open(&file, ranks)?, file))
+    }
+
+    pub fn open(file: impl AsFd, ranks: usize) -> io::Result<Segment> {
+        let layout = Layout::new(ranks);
+        Ok(Segment { words: Words::map(file, 0, layout.bytes(), false)?, layout })
+    }
+
+    pub fn ranks(&self) -> usize {
+        self.layout.ranks
+    }
+
+    /// The daemon arms this before it sleeps. Whoever disarms it writes to the daemon's eventfd.
+    pub fn daemon_bell(&self) -> Bell {
+        Bell::new(self.words.part(0, 1))
+    }
+
+    pub fn block(&self, owner: Local) -> Block {
+        let layout = self.layout;
+        Block {
+            words: self.words.part(PAGE + owner.0 * layout.block_words, layout.block_words),
+            layout,
+            owner,
+        }
+    }
+}
+
+/// One rank's part of a segment. Each ring is given as words for a `Writer` or a `Reader`.
+pub struct Block {
+    words: Words,
+    layout: Layout,
+    owner: Local,
+}
+
+impl Block {
+    /// Wakes the rank's threads that sleep in the library. Ring it after writing anything to the rank.
+    pub fn bell(&self) -> Bell {
+        Bell::new(self.words.part(BELL, 1))
+    }
+
+    /// Wakes the rank's parked thread. Ring it too for what cannot wait until the rank next calls.
+    pub fn parked_bell(&self) -> Bell {
+        Bell::new(self.words.part(PARKED_BELL, 1))
+    }
+
+    /// How many sessions, the world model counting as one, the rank has started and not ended.
+    pub fn open(&self) -> &AtomicU64 {
+        &self.words[OPEN]
+    }
+
+    /// Control messages to the daemon.
+    pub fn submit_ring(&self) -> Words {
+        self.words.part(self.layout.control_rings, CONTROL_RING_WORDS)
+    }
+
+    /// Control messages from the daemon.
+    pub fn completion_ring(&self) -> Words {
+        self.words.part(self.layout.control_rings + CONTROL_RING_WORDS, CONTROL_RING_WORDS)
+    }
+
+    /// Records for the ranks of other nodes.
+    pub fn outbound_ring(&self) -> Words {
+        self.words.part(self.layout.data_rings, self.layout.data_ring_words)
+    }
+
+    /// Records from the ranks of other nodes.
+    pub fn inbound_ring(&self) -> Words {
+        self.words.part(self.layout.data_rings + self.layout.data_ring_words, self.layout.data_ring_words)
+    }
+
+    /// Records from a rank of this node, which must [`Block::announce`] itself first.
+    pub fn ring_from(&self, sender: Local) -> Words {
+        let words = self.layout.pair_ring_words;
+        self.words.part(self.layout.pair_rings + sender.0 * words, words)
+    }
+
+    /// Makes the owner poll the ring from `sender`.
+    pub fn announce(&self, sender: Local) {
+        self.words[SENDER_BITS + sender.0 / 64].fetch_or(1 << (sender.0 % 64), Relaxed);
+        self.words[SENDERS].fetch_add(1, Release);
+    }
+
+    /// Changes when [`Block::senders`] has.
+    #[inline(always)]
+    pub fn announcements(&self) -> u64 {
+        // Acquire pairs with the release in `announce`.
+        self.words[SENDERS].load(Acquire)
+    }
+
+    pub fn senders(&self) -> impl Iterator<Item = Local> + '_ {
+        let has_sent =
+            |&rank: &usize| self.words[SENDER_BITS + rank / 64].load(Relaxed) >> (rank % 64) & 1 != 0;
+        (0..self.layout.ranks).filter(has_sent).map(Local)
+    }
+
+    pub fn board(&self) -> BoardReader {
+        BoardReader::new(self.words.part(BOARD, BOARD_WORDS), self.owner)
+    }
+
+    /// For the owner, once.
+    pub fn board_writer(&self) -> BoardWriter {
+        BoardWriter::new(self.board())
+    }
+
+    pub fn bulk(&self) -> Bulk {
+        Bulk {
+            flags: self.words.part(BULK_FLAGS, BULK_SLOTS * APART),
+            slots: self.words.part(self.layout.bulk, BULK_SLOTS * BULK_BYTES / 8),
+        }
+    }
+}
+
+/// The buffers through which a rank copies large messages to its neighbours. It fills one and lends
+/// it by a record in the pair's ring; the receiver empties it and gives it back.
+pub struct Bulk {
+    flags: Words,
+    slots: Words,
+}
+
+impl Bulk {
+    pub fn is_free(&self, slot: usize) -> bool {
+        // Acquire pairs with the release in `give_back`.
+        self.flags[slot * APART].load(Acquire) == 0
+    }
+
+    pub fn lend(&self, slot: usize) {
+        self.flags[slot * APART].store(1, Relaxed);
+    }
+
+    pub fn give_back(&self, slot: usize) {
+        self.flags[slot * APART].store(0, Release);
+    }
+
+    /// Where the slot's [`BULK_BYTES`] start.
+    pub fn address(&self, slot: usize) -> *mut u8 {
+        self.slots.address(slot % BULK_SLOTS * BULK_BYTES / 8)
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_parts_of_a_segment_overlap() {
+        for ranks in [1, 3, 65] {
+            let (segment, _) = Segment::create(ranks).unwrap();
+            let mut parts = Vec::new();
+            for block in (0..ranks).map(|rank| segment.block(Local(rank))) {
+                let Bulk { flags, slots } = block.bulk();
+                parts.extend([flags, slots, block.words.part(BOARD, BOARD_WORDS)]);
+                parts.extend([block.submit_ring(), block.completion_ring()]);
+                parts.extend([block.outbound_ring(), block.inbound_ring()]);
+                parts.extend((0..ranks).map(|sender| block.ring_from(Local(sender))));
+            }
+            parts.sort_by_key(|part| part.address(0));
+            assert!(parts.is_sorted_by(|part, next| part.address(part.len()) <= next.address(0)));
+            assert!(parts.iter().all(|part| part.address(0).addr() % (APART * 8) == 0));
+        }
+    }
+}
