@@ -1,0 +1,215 @@
+//! A mutex that costs the thread that first takes it no atomic operation.
+//!
+//! That thread, the owner, says with a plain store that it is inside, and checks that it is still
+//! the owner. Anyone else takes a real mutex, removes the owner, and has the kernel put a barrier
+//! into the owner's thread (`membarrier`), after which the owner's flag can be trusted. The library's
+//! own threads hand the bias back when they leave. A second thread of the program ends it for good,
+//! and from then on this is an ordinary mutex. So every program has `MPI_THREAD_MULTIPLE`, and only
+//! one that uses it pays.
+
+use std::cell::UnsafeCell;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, compiler_fence};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+
+use rustix::thread::{MembarrierCommand, membarrier};
+
+const UNCLAIMED: usize = 0;
+const SHARED: usize = 1;
+
+/// Where a sandbox refuses the call, no lock is biased.
+static CAN_BIAS: LazyLock<bool> =
+    LazyLock::new(|| membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok());
+
+#[inline(always)]
+fn this_thread() -> usize {
+    // SAFETY: it has no precondition.
+    unsafe { libc::pthread_self() as usize }
+}
+
+/// Locks a mutex whose data stays sound if a holder panics.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub struct Biased<T> {
+    owner: AtomicUsize,
+    inside: AtomicBool,
+    waiting: AtomicU32,
+    mutex: Mutex<()>,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: the value is reached only through a guard, and there is at most one.
+unsafe impl<T: Send> Sync for Biased<T> {}
+
+pub struct Guard<'a, T> {
+    lock: &'a Biased<T>,
+    /// `None` for the owner. For others, the mutex and what `owner` is to be afterwards.
+    shared: Option<(MutexGuard<'a, ()>, usize)>,
+}
+
+impl<T> Biased<T> {
+    pub const fn new(value: T) -> Biased<T> {
+        Biased {
+            owner: AtomicUsize::new(UNCLAIMED),
+            inside: AtomicBool::new(false),
+            waiting: AtomicU32::new(0),
+            mutex: Mutex::new(()),
+            value: UnsafeCell::new(value),
+        }
+    }
+
+    /// Like a mutex, it panics or waits for ever if this thread holds it already.
+    #[inline(always)]
+    pub fn lock(&self) -> Guard<'_, T> {
+        let me = this_thread();
+        if self.owner.load(Relaxed) == me && !self.inside.load(Relaxed) {
+            self.inside.store(true, Relaxed);
+            compiler_fence(SeqCst);
+            // Acquire pairs with the release by which a guest hands the bias back.
+            if self.owner.load(Acquire) == me {
+                return Guard { lock: self, shared: None };
+            }
+            self.inside.store(false, Release);
+        }
+        self.lock_slowly(me)
+    }
+
+    #[cold]
+    fn lock_slowly(&self, me: usize) -> Guard<'_, T> {
+        let mut guard = self.visit();
+        let Some((_, owner)) = &mut guard.shared else { unreachable!("a guest holds the mutex") };
+        if *owner == me || (*owner == UNCLAIMED && *CAN_BIAS) {
+            *owner = me;
+            self.inside.store(true, Relaxed);
+            drop(guard);
+            return Guard { lock: self, shared: None };
+        }
+        *owner = SHARED;
+        guard
+    }
+
+    /// Locks for a thread of the library, which leaves the bias as it found it.
+    pub(crate) fn visit(&self) -> Guard<'_, T> {
+        self.waiting.fetch_add(1, Relaxed);
+        let guard = self.displace_owner(lock(&self.mutex));
+        // Acquire pairs with the release in the owner's `drop`.
+        while self.inside.load(Acquire) {
+            let reentered = guard.shared.as_ref().is_some_and(|&(_, owner)| owner == this_thread());
+            assert!(!reentered, "MPI was called from a callback that may not call it");
+            std::thread::yield_now();
+        }
+        self.waiting.fetch_sub(1, Relaxed);
+        guard
+    }
+
+    /// As [`Biased::visit`], unless another thread is inside.
+    pub(crate) fn try_visit(&self) -> Option<Guard<'_, T>> {
+        if self.inside.load(Relaxed) {
+            return None;
+        }
+        let guard = self.displace_owner(match self.mutex.try_lock() {
+            Ok(mutex) => mutex,
+            Err(std::sync::TryLockError::Poisoned(poison)) => poison.into_inner(),
+            Err(std::sync::TryLockError::WouldBlock) => return None,
+        });
+        (!self.inside.load(Acquire)).then_some(guard)
+    }
+
+    /// After this the owner cannot enter, but it may still be inside.
+    fn displace_owner<'a>(&'a self, mutex: MutexGuard<'a, ()>) -> Guard<'a, T> {
+        let owner = self.owner.load(Relaxed);
+        if owner > SHARED {
+            self.owner.store(SHARED, SeqCst);
+            if owner != this_thread() {
+                membarrier(MembarrierCommand::PrivateExpedited)
+                    .expect("membarrier works once it is registered");
+            }
+        }
+        Guard { lock: self, shared: Some((mutex, owner)) }
+    }
+}
+
+impl<T> Guard<'_, T> {
+    /// Whether another thread waits for the lock.
+    #[inline]
+    pub(crate) fn is_wanted(&self) -> bool {
+        self.lock.waiting.load(Relaxed) != 0
+    }
+}
+
+impl<T> Drop for Guard<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        match self.shared {
+            None => self.lock.inside.store(false, Release),
+            Some((_, owner)) => self.lock.owner.store(owner, Release),
+        }
+    }
+}
+
+impl<T> Deref for Guard<'_, T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: a guard that was handed out is the only one.
+        unsafe { &*self.lock.value.get() }
+    }
+}
+
+impl<T> DerefMut for Guard<'_, T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: as for `deref`.
+        unsafe { &mut *self.lock.value.get() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::hint::black_box;
+
+    use super::*;
+
+    fn add_one(mut count: Guard<'_, u64>) {
+        *count = black_box(*count) + 1;
+    }
+
+    #[test]
+    fn excludes_guests_and_then_a_second_thread() {
+        let counter = Biased::new(0);
+        for is_guest in [true, false] {
+            add_one(counter.lock());
+            let rounds = std::thread::scope(|scope| {
+                let other = scope.spawn(|| {
+                    (0..2000).for_each(|_| add_one(if is_guest { counter.visit() } else { counter.lock() }));
+                });
+                (0..).take_while(|_| !other.is_finished()).map(|_| add_one(counter.lock())).count()
+            });
+            assert_eq!(std::mem::take(&mut *counter.lock()), 2001 + rounds as u64);
+            assert_eq!(counter.owner.load(Relaxed), if is_guest { this_thread() } else { SHARED });
+        }
+    }
+
+    #[test]
+    fn a_guest_does_not_wait_for_the_owner() {
+        let lock = Biased::new(());
+        let visits =
+            || std::thread::scope(|scope| scope.spawn(|| lock.try_visit().is_some()).join().unwrap());
+        let held = lock.lock();
+        assert!(!visits());
+        drop(held);
+        assert!(visits());
+    }
+
+    #[test]
+    #[should_panic = "may not call it"]
+    fn the_owner_cannot_enter_twice() {
+        let lock = Biased::new(());
+        let _held = lock.lock();
+        lock.lock();
+    }
+}
