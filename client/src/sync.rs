@@ -80,7 +80,7 @@ impl<T> Biased<T> {
     #[cold]
     fn lock_slowly(&self, me: usize) -> Guard<'_, T> {
         let mut guard = self.visit();
-        let Some((_, owner)) = &mut guard.shared else { unreachable!("a guest holds the mutex") };
+        let Some((_mutex, owner)) = &mut guard.shared else { unreachable!("a guest holds the mutex") };
         if *owner == me || (*owner == UNCLAIMED && *CAN_BIAS) {
             *owner = me;
             self.inside.store(true, Relaxed);
