@@ -10,6 +10,7 @@ pub mod protocol;
 pub mod record;
 pub mod route;
 pub mod shm;
+pub mod reduce;
 
 pub use id::{Id, Node, Proc, Span};
 pub use members::Members;
