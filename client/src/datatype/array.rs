@@ -1,0 +1,151 @@
+//! The constructors that select part of a multidimensional array. Their extent is the whole array's.
+
+use super::map::Map;
+use super::{Combiner, Datatype, Integer};
+use crate::{Class, Error, Result, ensure};
+
+/// How an array is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// The last index varies fastest.
+    C,
+    /// The first index varies fastest.
+    Fortran,
+}
+
+/// How one dimension of an array is dealt out to a row of processes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Distribution {
+    /// One block each.
+    Block,
+    /// Blocks in turn, until none is left.
+    Cyclic,
+    /// Not at all.
+    None,
+}
+
+/// The indices selected in a dimension of `size`: `length` of them from `start`, again every `period`.
+struct Selection {
+    size: usize,
+    start: usize,
+    length: usize,
+    period: usize,
+}
+
+impl Selection {
+    /// Applies this to a row of `inner`, whose copies are `step` bytes apart.
+    fn of(&self, inner: &Map, step: isize) -> Option<Map> {
+        let bytes = |index: usize| isize::try_from(index).ok()?.checked_mul(step);
+        let left = self.size.saturating_sub(self.start);
+        if left == 0 || self.length == 0 {
+            return inner.repeat(0, step);
+        }
+        let before_last = (left - 1) / self.period;
+        let last_length = self.length.min(left - before_last * self.period);
+        let whole = before_last + usize::from(last_length == self.length);
+        let period = if whole > 1 { bytes(self.period)? } else { 0 };
+        let mut parts = vec![inner.repeat(self.length.min(left), step)?.repeat(whole, period)];
+        if last_length < self.length {
+            parts.push(inner.repeat(last_length, step)?.shift(bytes(before_last * self.period)?));
+        }
+        Map::concat(parts)?.shift(bytes(self.start)?)
+    }
+}
+
+fn select(mut dimensions: Vec<Selection>, order: Order, old: &Datatype) -> Option<Map> {
+    if order == Order::C {
+        dimensions.reverse();
+    }
+    let (mut map, mut step) = (old.block(1)?, old.extent());
+    for dimension in dimensions {
+        map = dimension.of(&map, step)?;
+        step = step.checked_mul(dimension.size.try_into().ok()?)?;
+    }
+    map.resize(0, step)
+}
+
+fn count_dimensions(lengths: &[usize]) -> Result<usize> {
+    ensure!(
+        lengths.iter().all(|&length| length == lengths[0]),
+        Arg,
+        "the lists of dimensions differ in length"
+    );
+    ensure!((1..=64).contains(&lengths[0]), Dims, "an array has 1 to 64 dimensions, not {}", lengths[0]);
+    Ok(lengths[0])
+}
+
+fn value(count: usize) -> Integer {
+    Integer::Value(count as isize)
+}
+
+impl Datatype {
+    pub fn subarray(
+        sizes: &[usize],
+        subsizes: &[usize],
+        starts: &[usize],
+        order: Order,
+        old: &Datatype,
+    ) -> Result<Datatype> {
+        let count = count_dimensions(&[sizes.len(), subsizes.len(), starts.len()])?;
+        let dimensions = (0..count).map(|i| {
+            let (size, length, start) = (sizes[i], subsizes[i], starts[i]);
+            let fits = length <= size && start <= size - length;
+            ensure!(fits, Arg, "dimension {i} has {size} elements, too few for {length} from index {start}");
+            Ok(Selection { size, start, length, period: usize::MAX })
+        });
+        let map = select(dimensions.collect::<Result<_>>()?, order, old);
+        let mut recipe = old.recipe(Combiner::Subarray, &[sizes, subsizes, starts], &[]);
+        recipe.before = vec![value(count)];
+        recipe.after = vec![Integer::Order(order)];
+        Datatype::derive(map, recipe)
+    }
+
+    /// What `rank` holds of an array that is dealt out to `size` processes in a row-major `grid`.
+    ///
+    /// Each dimension has a distribution and a block length, or `None` for the default length.
+    pub fn darray(
+        size: usize,
+        rank: usize,
+        sizes: &[usize],
+        distributions: &[(Distribution, Option<usize>)],
+        grid: &[usize],
+        order: Order,
+        old: &Datatype,
+    ) -> Result<Datatype> {
+        let count = count_dimensions(&[sizes.len(), distributions.len(), grid.len()])?;
+        ensure!(rank < size, Rank, "rank {rank} is not among {size} processes");
+        let places = grid.iter().try_fold(1, |places: usize, &row| places.checked_mul(row));
+        ensure!(places == Some(size), Arg, "a grid of {grid:?} does not hold exactly {size} processes");
+        let mut below = size;
+        let dimensions = (0..count).map(|i| {
+            let (size, row) = (sizes[i], grid[i]);
+            below /= row;
+            let length = match distributions[i] {
+                (Distribution::None, _) => {
+                    ensure!(row == 1, Arg, "dimension {i} is not distributed, yet has {row} processes");
+                    size
+                }
+                (_, Some(0)) => return Err(Error::new(Class::Arg, "a block length is 0")),
+                (Distribution::Cyclic, length) => length.unwrap_or(1),
+                (Distribution::Block, length) => {
+                    let least = size.div_ceil(row);
+                    let length = length.unwrap_or(least);
+                    ensure!(length >= least, Arg, "{row} blocks of {length} do not cover dimension {i}");
+                    length
+                }
+            };
+            let start = length.saturating_mul(rank / below % row);
+            Ok(Selection { size, start, length, period: length.saturating_mul(row) })
+        });
+        let map = select(dimensions.collect::<Result<_>>()?, order, old);
+        let mut recipe = old.recipe(Combiner::Darray, &[sizes], &[]);
+        recipe.before = [size, rank, count].map(value).into();
+        recipe.after.extend(distributions.iter().map(|&(kind, _)| Integer::Distribution(kind)));
+        recipe
+            .after
+            .extend(distributions.iter().map(|(_, length)| length.map_or(Integer::DefaultBlock, value)));
+        recipe.after.extend(grid.iter().copied().map(value));
+        recipe.after.push(Integer::Order(order));
+        Datatype::derive(map, recipe)
+    }
+}

@@ -1,0 +1,323 @@
+//! Moving a datatype's bytes: to and from the packed stream, and between buffers.
+//!
+//! The packed stream of `count` items is their data with no gaps. Any stretch of it can be moved
+//! alone. A buffer's base may be null, for `MPI_BOTTOM`, so offsets from it wrap.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use super::Datatype;
+use super::layout::{Visitor, nth};
+use crate::{Class, Error, Result, ensure};
+
+impl Datatype {
+    /// Fills `out` with the packed stream of the `count` items at `base`, from `position` on.
+    ///
+    /// # Safety
+    /// The items must be readable and lie apart from `out`, and the stream must be long enough.
+    #[inline]
+    pub unsafe fn pack(&self, base: *const u8, count: usize, position: usize, out: &mut [u8]) {
+        // SAFETY: the caller's promise. Packing does not write through the base.
+        unsafe { self.stream::<true>(base.cast_mut(), count, position, out.as_mut_ptr(), out.len()) }
+    }
+
+    /// Stores `data` as the packed stream of the `count` items at `base`, from `position` on.
+    ///
+    /// # Safety
+    /// The items must be writable and lie apart from `data`, and the stream must be long enough.
+    #[inline]
+    pub unsafe fn unpack(&self, base: *mut u8, count: usize, position: usize, data: &[u8]) {
+        // SAFETY: the caller's promise. Unpacking does not write to the stream.
+        unsafe { self.stream::<false>(base, count, position, data.as_ptr().cast_mut(), data.len()) }
+    }
+
+    #[inline]
+    unsafe fn stream<const PACK: bool>(
+        &self,
+        base: *mut u8,
+        count: usize,
+        position: usize,
+        packed: *mut u8,
+        bytes: usize,
+    ) {
+        // SAFETY: the caller vouches for the items and for `bytes` bytes at `packed`.
+        unsafe { self.walk(count, position, bytes, &mut Stream::<PACK> { base, packed }) }
+    }
+
+    /// Calls `visit(offset, length)` on the runs of memory that hold `bytes` bytes of the packed
+    /// stream from `position`, in packed order. No run is empty or starts where the last one ended.
+    #[inline]
+    pub fn runs(&self, count: usize, position: usize, bytes: usize, visit: impl FnMut(isize, usize)) {
+        let mut merging = Merging { offset: 0, length: 0, visit };
+        // SAFETY: this visitor touches no memory.
+        unsafe { self.walk(count, position, bytes, &mut merging) };
+        merging.flush();
+    }
+
+    /// Calls `visit(offset, elements)` on the arrays of [`Datatype::basic`] that make up `count` items.
+    /// It visits nothing if there is no such type.
+    pub fn arrays(&self, count: usize, mut visit: impl FnMut(isize, usize)) {
+        let Some(basic) = self.basic() else { return };
+        let (size, dense) = (basic.size(), basic.extent() == basic.size() as isize);
+        // Runs skip the padding of a pair, so there each element is found by its first byte.
+        let mut next = 0;
+        self.runs(count, 0, self.size() * count, |offset, length| {
+            if dense {
+                return visit(offset, length / size);
+            }
+            while next < length {
+                visit(offset.wrapping_add_unsigned(next), 1);
+                next += size;
+            }
+            next -= length;
+        });
+    }
+
+    /// Copies `count` items to a buffer of the same layout, and leaves its gaps alone.
+    ///
+    /// # Safety
+    /// Both buffers must hold the items, and no byte of data may be in both.
+    #[inline]
+    pub unsafe fn copy(&self, from: *const u8, to: *mut u8, count: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { self.walk(count, 0, self.size() * count, &mut Mirror { from, to }) }
+    }
+
+    /// Moves the first `bytes` bytes of the stream at `from` into items of type `target` at `to`.
+    ///
+    /// # Safety
+    /// Both buffers must hold items for that many bytes, and no byte of data may be in both.
+    pub unsafe fn transfer(&self, from: *const u8, target: &Datatype, to: *mut u8, bytes: usize) {
+        const STAGE_BYTES: usize = 8 << 10;
+
+        if bytes == 0 {
+            return;
+        }
+        let (from, sent, received) =
+            (from.cast_mut(), bytes.div_ceil(self.size()), bytes.div_ceil(target.size()));
+        // SAFETY: the caller's promise. A contiguous buffer is its own packed stream, and only what
+        // was just written to the stage is read from it.
+        unsafe {
+            if let Some(offset) = target.contiguous_offset(received) {
+                self.stream::<true>(from, sent, 0, to.wrapping_offset(offset), bytes);
+            } else if let Some(offset) = self.contiguous_offset(sent) {
+                target.stream::<false>(to, received, 0, from.wrapping_offset(offset), bytes);
+            } else {
+                let mut stage = MaybeUninit::<[u8; STAGE_BYTES]>::uninit();
+                for position in (0..bytes).step_by(STAGE_BYTES) {
+                    let length = STAGE_BYTES.min(bytes - position);
+                    self.stream::<true>(from, sent, position, stage.as_mut_ptr().cast(), length);
+                    target.stream::<false>(to, received, position, stage.as_mut_ptr().cast(), length);
+                }
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn walk(&self, count: usize, position: usize, bytes: usize, visitor: &mut impl Visitor) {
+        debug_assert!(position + bytes <= self.size().saturating_mul(count), "the stream is too short");
+        // SAFETY: the caller vouches for the visitor.
+        unsafe {
+            match self.contiguous_offset(count) {
+                _ if bytes == 0 => {}
+                Some(offset) => visitor.run(offset.wrapping_add_unsigned(position), bytes),
+                None => self.inner().map.layout.walk(self.extent(), position, bytes, visitor),
+            }
+        }
+    }
+
+    /// `MPI_Pack_size`: the bytes of data in `count` items.
+    #[inline]
+    pub fn pack_size(&self, count: usize) -> Result<usize> {
+        self.total(self.size(), count)
+    }
+
+    /// `MPI_Pack`: appends `count` items to `out` at `position`, and advances that.
+    ///
+    /// # Safety
+    /// The items must be readable and lie apart from `out`.
+    pub unsafe fn pack_into(
+        &self,
+        base: *const u8,
+        count: usize,
+        out: &mut [u8],
+        position: &mut usize,
+    ) -> Result<()> {
+        let place = self.claim(self.pack_size(count)?, out.len(), position)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.pack(base, count, 0, &mut out[place]) };
+        Ok(())
+    }
+
+    /// `MPI_Unpack`: takes `count` items from `data` at `position`, and advances that.
+    ///
+    /// # Safety
+    /// The items must be writable and lie apart from `data`.
+    pub unsafe fn unpack_from(
+        &self,
+        base: *mut u8,
+        count: usize,
+        data: &[u8],
+        position: &mut usize,
+    ) -> Result<()> {
+        let place = self.claim(self.pack_size(count)?, data.len(), position)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.unpack(base, count, 0, &data[place]) };
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn total(&self, each: usize, count: usize) -> Result<usize> {
+        let total = each.checked_mul(count).filter(|&total| total <= isize::MAX as usize);
+        total.ok_or_else(|| {
+            Error::new(Class::Count, format!("{count} items of {self:?} do not fit in memory"))
+        })
+    }
+
+    /// Takes the next `bytes` bytes of a packed buffer.
+    pub(super) fn claim(&self, bytes: usize, capacity: usize, position: &mut usize) -> Result<Range<usize>> {
+        let start = *position;
+        ensure!(self.is_committed(), Type, "{self:?} is not committed");
+        ensure!(start <= capacity, Arg, "position {start} is outside a packed buffer of {capacity} bytes");
+        let left = capacity - start;
+        ensure!(
+            bytes <= left,
+            Truncate,
+            "the items take {bytes} bytes, but the packed buffer has {left} left"
+        );
+        *position += bytes;
+        Ok(start..*position)
+    }
+}
+
+/// Copies runs to the packed stream, or from it.
+struct Stream<const PACK: bool> {
+    base: *mut u8,
+    packed: *mut u8,
+}
+
+impl<const PACK: bool> Stream<PACK> {
+    #[inline(always)]
+    fn next(&mut self, offset: isize, length: usize) -> (*const u8, *mut u8) {
+        let (item, packed) = (self.base.wrapping_offset(offset), self.packed);
+        self.packed = packed.wrapping_add(length);
+        if PACK { (item, packed) } else { (packed, item) }
+    }
+}
+
+impl<const PACK: bool> Visitor for Stream<PACK> {
+    #[inline(always)]
+    unsafe fn run(&mut self, offset: isize, length: usize) {
+        let (from, to) = self.next(offset, length);
+        // SAFETY: the caller's promise.
+        unsafe { copy_run(from, to, length) }
+    }
+
+    unsafe fn strided(&mut self, offset: isize, length: usize, count: usize, stride: isize) {
+        let (from, to) = self.next(offset, length * count);
+        let (from_stride, to_stride) =
+            if PACK { (stride, length as isize) } else { (length as isize, stride) };
+        // SAFETY: the caller's promise.
+        unsafe { copy_strided(from, from_stride, to, to_stride, length, count) }
+    }
+}
+
+/// Copies runs to the same place in another buffer.
+struct Mirror {
+    from: *const u8,
+    to: *mut u8,
+}
+
+impl Visitor for Mirror {
+    #[inline(always)]
+    unsafe fn run(&mut self, offset: isize, length: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { copy_run(self.from.wrapping_offset(offset), self.to.wrapping_offset(offset), length) }
+    }
+
+    unsafe fn strided(&mut self, offset: isize, length: usize, count: usize, stride: isize) {
+        let (from, to) = (self.from.wrapping_offset(offset), self.to.wrapping_offset(offset));
+        // SAFETY: the caller's promise.
+        unsafe { copy_strided(from, stride, to, stride, length, count) }
+    }
+}
+
+/// Holds each run back until it is known not to touch the next.
+struct Merging<F> {
+    offset: isize,
+    length: usize,
+    visit: F,
+}
+
+impl<F: FnMut(isize, usize)> Merging<F> {
+    #[inline(always)]
+    fn flush(&mut self) {
+        if self.length > 0 {
+            (self.visit)(self.offset, self.length);
+        }
+    }
+}
+
+impl<F: FnMut(isize, usize)> Visitor for Merging<F> {
+    #[inline]
+    unsafe fn run(&mut self, offset: isize, length: usize) {
+        if self.offset.wrapping_add_unsigned(self.length) == offset {
+            self.length += length;
+        } else {
+            self.flush();
+            (self.offset, self.length) = (offset, length);
+        }
+    }
+}
+
+/// The common lengths get a loop in which each run is one load and one store.
+#[inline(always)]
+unsafe fn copy_strided(
+    from: *const u8,
+    from_stride: isize,
+    to: *mut u8,
+    to_stride: isize,
+    length: usize,
+    count: usize,
+) {
+    macro_rules! each {
+        ($copy:expr, $length:expr) => {
+            for i in 0..count {
+                let from = from.wrapping_offset(nth(0, i, from_stride));
+                // SAFETY: the caller vouches for each run.
+                unsafe { $copy(from, to.wrapping_offset(nth(0, i, to_stride)), $length) }
+            }
+        };
+    }
+    match length {
+        1 => each!(std::ptr::copy_nonoverlapping, 1),
+        2 => each!(std::ptr::copy_nonoverlapping, 2),
+        4 => each!(std::ptr::copy_nonoverlapping, 4),
+        8 => each!(std::ptr::copy_nonoverlapping, 8),
+        16 => each!(std::ptr::copy_nonoverlapping, 16),
+        _ => each!(copy_run, length),
+    }
+}
+
+/// Copies at least one byte. A short run is two moves that may overlap, which is cheaper than a call.
+#[inline(always)]
+unsafe fn copy_run(from: *const u8, to: *mut u8, length: usize) {
+    macro_rules! both_ends {
+        ($width:literal) => {{
+            from.copy_to_nonoverlapping(to, $width);
+            from.add(length - $width).copy_to_nonoverlapping(to.add(length - $width), $width);
+        }};
+    }
+    // SAFETY: the caller vouches for `length` bytes, and no width is larger than that.
+    unsafe {
+        match length {
+            65.. => from.copy_to_nonoverlapping(to, length),
+            33.. => both_ends!(32),
+            17.. => both_ends!(16),
+            8.. => both_ends!(8),
+            4.. => both_ends!(4),
+            2.. => both_ends!(2),
+            _ => from.copy_to_nonoverlapping(to, 1),
+        }
+    }
+}

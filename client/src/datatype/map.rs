@@ -1,0 +1,135 @@
+//! A summary of a type map, and the four ways to make one from others.
+//!
+//! Every constructor is some repeats, shifts, concatenations and resizes, so MPI's rules for bounds
+//! are stated only here. Each operation yields `None` when a size or an offset would overflow.
+
+use super::Named;
+use super::layout::{Builder, Layout};
+
+/// A range of offsets. Markers may have `high` below `low`, which makes a negative extent.
+#[derive(Clone, Copy)]
+pub(super) struct Reach {
+    pub low: isize,
+    pub high: isize,
+}
+
+impl Reach {
+    fn moved(reach: Option<Reach>, low_by: isize, high_by: isize) -> Option<Option<Reach>> {
+        let Some(Reach { low, high }) = reach else { return Some(None) };
+        Some(Some(Reach { low: low.checked_add(low_by)?, high: high.checked_add(high_by)? }))
+    }
+
+    fn hull(a: Option<Reach>, b: Option<Reach>) -> Option<Reach> {
+        a.into_iter().chain(b).reduce(|a, b| Reach { low: a.low.min(b.low), high: a.high.max(b.high) })
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Map {
+    pub layout: Layout,
+    /// From the lowest byte of data to the end of the highest.
+    pub data: Option<Reach>,
+    /// The outermost bounds that resizing has set. Where there are any, the data's own do not count.
+    pub markers: Option<Reach>,
+    /// The strictest alignment of a basic type in it.
+    pub align: usize,
+    /// How many basic elements it has.
+    pub elements: usize,
+    pub external_size: usize,
+    /// The predefined type from which all of it is built.
+    pub basic: Option<Named>,
+}
+
+/// The answers to a datatype's queries.
+#[derive(Clone, Copy)]
+pub(super) struct Bounds {
+    pub size: usize,
+    /// Up to this many items are one run of bytes.
+    pub contiguous_items: usize,
+    pub lb: isize,
+    pub extent: isize,
+    pub true_lb: isize,
+    pub true_extent: isize,
+}
+
+impl Map {
+    const EMPTY: Map = Map {
+        layout: Layout::run(0),
+        data: None,
+        markers: None,
+        align: 1,
+        elements: 0,
+        external_size: 0,
+        basic: None,
+    };
+
+    /// `count` copies, each `stride` bytes after the last.
+    pub fn repeat(&self, count: usize, stride: isize) -> Option<Map> {
+        if count == 0 {
+            return Some(Map { basic: self.basic, ..Map::EMPTY });
+        }
+        let last = isize::try_from(count - 1).ok()?.checked_mul(stride)?;
+        isize::try_from(self.layout.size().checked_mul(count)?).ok()?;
+        Some(Map {
+            layout: self.layout.repeat(count, stride),
+            data: Reach::moved(self.data, last.min(0), last.max(0))?,
+            markers: Reach::moved(self.markers, last.min(0), last.max(0))?,
+            // Neither of these is larger than the size.
+            elements: self.elements * count,
+            external_size: self.external_size * count,
+            ..*self
+        })
+    }
+
+    pub fn shift(self, by: isize) -> Option<Map> {
+        Some(Map {
+            data: Reach::moved(self.data, by, by)?,
+            markers: Reach::moved(self.markers, by, by)?,
+            layout: self.layout.shift(by),
+            ..self
+        })
+    }
+
+    pub fn resize(self, lb: isize, extent: isize) -> Option<Map> {
+        Some(Map { markers: Some(Reach { low: lb, high: lb.checked_add(extent)? }), ..self })
+    }
+
+    pub fn concat(parts: impl IntoIterator<Item = Option<Map>>) -> Option<Map> {
+        let mut whole = Map::EMPTY;
+        let mut layout = Builder::default();
+        for part in parts {
+            let part = part?;
+            isize::try_from(layout.size() + part.layout.size()).ok()?;
+            if whole.data.is_none() {
+                whole.basic = part.basic;
+            } else if part.data.is_some() && part.basic != whole.basic {
+                whole.basic = None;
+            }
+            whole.data = Reach::hull(whole.data, part.data);
+            whole.markers = Reach::hull(whole.markers, part.markers);
+            whole.align = whole.align.max(part.align);
+            whole.elements += part.elements;
+            whole.external_size += part.external_size;
+            layout.push(part.layout);
+        }
+        Some(Map { layout: layout.finish(), ..whole })
+    }
+
+    pub const fn bounds(&self) -> Option<Bounds> {
+        let data = if let Some(data) = self.data { data } else { Reach { low: 0, high: 0 } };
+        let Some(true_extent) = data.high.checked_sub(data.low) else { return None };
+        let (lb, extent) = match self.markers {
+            Some(markers) => (markers.low, markers.high.checked_sub(markers.low)),
+            // Padded, as a C struct is, so that the next item is aligned as this one.
+            None => (data.low, true_extent.checked_add(-true_extent & (self.align as isize - 1))),
+        };
+        let Some(extent) = extent else { return None };
+        let size = self.layout.size();
+        let contiguous_items = match self.layout.is_run() {
+            true if size == 0 || extent == size as isize => usize::MAX,
+            true => 1,
+            false => 0,
+        };
+        Some(Bounds { size, contiguous_items, lb, extent, true_lb: data.low, true_extent })
+    }
+}

@@ -1,0 +1,101 @@
+//! Finding the predefined datatype that has a size, a precision or a pair of members.
+
+use std::sync::{Mutex, PoisonError};
+
+use super::recipe::Recipe;
+use super::{Combiner, Datatype, Inner, Integer, Named};
+use crate::{Class, Error, Result, ensure};
+
+/// A family of Fortran's numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TypeClass {
+    Integer,
+    Real,
+    Complex,
+}
+
+/// Fortran's integers, with the decimal digits that each always holds.
+const INTEGERS: [(Named, i32); 5] = [
+    (Named::Integer1, 2),
+    (Named::Integer2, 4),
+    (Named::Integer4, 9),
+    (Named::Integer8, 18),
+    (Named::Integer16, 38),
+];
+
+/// Fortran's real and complex kinds, with their decimal precision and exponent range. On x86-64,
+/// `long double` is a kind of its own.
+const REALS: [([Named; 2], i32, i32); 4] = [
+    ([Named::Real4, Named::Complex8], 6, 37),
+    ([Named::Real8, Named::Complex16], 15, 307),
+    if cfg!(target_arch = "x86_64") {
+        ([Named::LongDouble, Named::CLongDoubleComplex], 18, 4931)
+    } else {
+        QUAD
+    },
+    QUAD,
+];
+const QUAD: ([Named; 2], i32, i32) = ([Named::Real16, Named::Complex32], 33, 4931);
+
+impl Datatype {
+    /// `MPI_Type_match_size`
+    pub fn match_size(class: TypeClass, size: usize) -> Result<&'static Datatype> {
+        use Named::*;
+        let family: &[Named] = match class {
+            TypeClass::Integer => &INTEGERS.map(|(named, _)| named),
+            TypeClass::Real => &[Real2, Real4, Real8, Real16],
+            TypeClass::Complex => &[Complex4, Complex8, Complex16, Complex32],
+        };
+        let found = family.iter().copied().map(Datatype::named).find(|datatype| datatype.size() == size);
+        found.ok_or_else(|| Error::new(Class::Arg, format!("no {class:?} datatype has {size} bytes")))
+    }
+
+    /// `MPI_Type_get_value_index`: the pair for `MINLOC` and `MAXLOC` that has these members, if any.
+    pub fn value_index(value: &Datatype, index: &Datatype) -> Option<&'static Datatype> {
+        let members = Some([value.as_named()?, index.as_named()?]);
+        Named::ALL.iter().copied().find(|named| named.pair() == members).map(Datatype::named)
+    }
+
+    /// The datatype of Fortran's `selected_int_kind(range)`.
+    pub fn f90_integer(range: i32) -> Result<Datatype> {
+        let kind = INTEGERS.iter().find(|&&(_, digits)| range <= digits).map(|&(named, _)| named);
+        f90(Combiner::F90Integer, &[Some(range)], kind)
+    }
+
+    /// The datatype of Fortran's `selected_real_kind(precision, range)`.
+    pub fn f90_real(precision: Option<i32>, range: Option<i32>) -> Result<Datatype> {
+        f90(Combiner::F90Real, &[precision, range], real_kind(precision, range).map(|[real, _]| real))
+    }
+
+    pub fn f90_complex(precision: Option<i32>, range: Option<i32>) -> Result<Datatype> {
+        f90(
+            Combiner::F90Complex,
+            &[precision, range],
+            real_kind(precision, range).map(|[_, complex]| complex),
+        )
+    }
+}
+
+fn real_kind(precision: Option<i32>, range: Option<i32>) -> Option<[Named; 2]> {
+    REALS.iter().find(|kind| precision <= Some(kind.1) && range <= Some(kind.2)).map(|kind| kind.0)
+}
+
+/// These datatypes cannot be freed, so each is made only once.
+fn f90(combiner: Combiner, arguments: &[Option<i32>], kind: Option<Named>) -> Result<Datatype> {
+    static MADE: Mutex<Vec<Datatype>> = Mutex::new(Vec::new());
+
+    ensure!(arguments.iter().any(Option::is_some), Arg, "a precision or a range is needed");
+    let kind = kind.ok_or_else(|| Error::new(Class::Arg, "no Fortran kind has that precision and range"))?;
+    let integer =
+        |argument: &Option<i32>| argument.map_or(Integer::Undefined, |n| Integer::Value(n as isize));
+    let before: Vec<_> = arguments.iter().map(integer).collect();
+
+    let mut made = MADE.lock().unwrap_or_else(PoisonError::into_inner);
+    let same = |recipe: &Recipe| recipe.combiner == combiner && recipe.before == before;
+    if let Some(datatype) = made.iter().find(|datatype| same(&datatype.inner().recipe)) {
+        return Ok(datatype.clone());
+    }
+    let Inner { map, bounds, .. } = Datatype::named(kind).inner();
+    let recipe = Recipe { before, ..Recipe::empty(combiner) };
+    Ok(made.push_mut(Datatype::from_inner(Inner::new(map.clone(), *bounds, recipe, None, false))).clone())
+}

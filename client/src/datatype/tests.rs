@@ -1,0 +1,1 @@
+//! What datatypes promise.
