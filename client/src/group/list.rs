@@ -1,0 +1,94 @@
+//! An ordered list of distinct processes.
+//!
+//! A list has exactly one form: a progression whenever it is one, and otherwise a table. So equal
+//! lists compare and hash alike without being expanded.
+
+use std::ops::Range;
+
+use outrigger_proto::{Id, Members, Proc};
+use smallvec::SmallVec;
+use zerocopy::IntoBytes;
+
+/// A table this short needs no allocation and no index.
+pub(super) const SHORT: usize = 16;
+
+#[derive(PartialEq, Eq)]
+pub(super) enum List {
+    /// `step` is 1 if there are fewer than two, and `first` is 0 if there is none.
+    Progression {
+        first: u32,
+        step: i64,
+        len: usize,
+    },
+    Table(SmallVec<[Proc; SHORT]>),
+}
+
+impl List {
+    pub fn progression(first: u32, step: i64, len: usize) -> List {
+        List::Progression {
+            first: if len == 0 { 0 } else { first },
+            step: if len < 2 { 1 } else { step },
+            len,
+        }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        match self {
+            List::Progression { len, .. } => *len,
+            List::Table(procs) => procs.len(),
+        }
+    }
+
+    #[inline]
+    pub fn get(&self, rank: usize) -> Proc {
+        match *self {
+            List::Progression { first, step, len } => {
+                assert!(rank < len, "a rank is outside its group");
+                Proc((i64::from(first) + step * rank as i64) as u32)
+            }
+            List::Table(ref procs) => procs[rank],
+        }
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Proc> + DoubleEndedIterator + Clone {
+        (0..self.len()).map(|rank| self.get(rank))
+    }
+
+    pub fn members(&self) -> Members {
+        let run = |low: u32, len: usize| -> Range<u32> { low..low + len as u32 };
+        match *self {
+            List::Progression { first, step: 1, len } => Members::from_runs([run(first, len)]),
+            List::Progression { step: -1, len, .. } => Members::from_runs([run(self.get(len - 1).0, len)]),
+            _ => self.iter().collect(),
+        }
+    }
+
+    pub fn digest(&self) -> Id {
+        match *self {
+            List::Progression { first, step, len } => Id::ROOT.mix_id(Id::from_bits(
+                u128::from(step as u64) << 64 | (len as u128) << 32 | u128::from(first),
+            )),
+            List::Table(ref procs) => Id::ROOT.mix_bytes(procs.as_bytes()),
+        }
+    }
+}
+
+impl FromIterator<Proc> for List {
+    #[inline]
+    fn from_iter<I: IntoIterator<Item = Proc>>(procs: I) -> List {
+        let mut procs = procs.into_iter();
+        let Some(Proc(first)) = procs.next() else { return List::progression(0, 1, 0) };
+        let (mut last, mut step, mut len) = (first, 1, 1);
+        while let Some(proc) = procs.next() {
+            let gap = i64::from(proc.0) - i64::from(last);
+            if gap == 0 || (len > 1 && gap != step) {
+                let mut table = SmallVec::with_capacity(len + 1 + procs.size_hint().0);
+                table.extend(List::progression(first, step, len).iter().chain([proc]).chain(procs));
+                return List::Table(table);
+            }
+            (last, step, len) = (proc.0, gap, len + 1);
+        }
+        List::progression(first, step, len)
+    }
+}

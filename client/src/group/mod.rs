@@ -1,0 +1,264 @@
+//! Groups: ordered sets of processes. A process's place in one is its rank.
+//!
+//! A group never changes. What is derived from its list is worked out on first use, and kept.
+
+mod list;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use outrigger_proto::{Id, Members, Proc};
+
+use self::list::{List, SHORT};
+use crate::{Result, ensure};
+
+/// An MPI group. Groups are equal if they have the same processes in the same order.
+#[derive(Clone)]
+pub struct Group {
+    shared: Arc<Shared>,
+    session: u32,
+}
+
+struct Shared {
+    list: List,
+    members: OnceLock<Members>,
+    digest: OnceLock<Id>,
+    /// For a long table, each process with its rank, sorted by process.
+    index: OnceLock<Box<[(Proc, u32)]>>,
+}
+
+/// How two groups relate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Comparison {
+    /// The same processes in the same order.
+    Identical,
+    /// The same processes in another order.
+    Similar,
+    Unequal,
+}
+
+impl Group {
+    #[inline]
+    fn new(list: List, session: u32) -> Group {
+        let shared =
+            Shared { list, members: OnceLock::new(), digest: OnceLock::new(), index: OnceLock::new() };
+        Group { shared: Arc::new(shared), session }
+    }
+
+    /// The group of these processes, which must be distinct, in this order.
+    #[inline]
+    pub fn from_procs(procs: impl IntoIterator<Item = Proc>) -> Group {
+        Group::new(procs.into_iter().collect(), 0)
+    }
+
+    pub fn range(procs: Range<u32>) -> Group {
+        Group::new(List::progression(procs.start, 1, procs.len()), 0)
+    }
+
+    pub fn empty() -> Group {
+        Group::range(0..0)
+    }
+
+    /// The session that it comes from, or 0 for the world model.
+    #[inline]
+    pub fn session(&self) -> u32 {
+        self.session
+    }
+
+    /// The same group, as one of `session`.
+    #[inline]
+    pub fn in_session(&self, session: u32) -> Group {
+        Group { shared: Arc::clone(&self.shared), session }
+    }
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.shared.list.len()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.size() == 0
+    }
+
+    /// # Panics
+    /// If `rank` is not below the size.
+    #[inline]
+    pub fn proc(&self, rank: usize) -> Proc {
+        self.shared.list.get(rank)
+    }
+
+    #[inline]
+    pub fn rank_of(&self, proc: Proc) -> Option<usize> {
+        match self.shared.list {
+            List::Progression { first, step, len } => {
+                let distance = i64::from(proc.0) - i64::from(first);
+                let rank =
+                    if step == 1 { distance } else { (distance % step == 0).then_some(distance / step)? };
+                usize::try_from(rank).ok().filter(|&rank| rank < len)
+            }
+            List::Table(ref procs) => self.rank_in_table(procs, proc),
+        }
+    }
+
+    fn rank_in_table(&self, procs: &[Proc], proc: Proc) -> Option<usize> {
+        if procs.len() <= SHORT {
+            return procs.iter().position(|&other| other == proc);
+        }
+        let index = self.shared.index.get_or_init(|| {
+            let mut index: Box<[_]> = procs.iter().copied().zip(0..).collect();
+            index.sort_unstable();
+            index
+        });
+        index.binary_search_by_key(&proc, |entry| entry.0).ok().map(|found| index[found].1 as usize)
+    }
+
+    #[inline]
+    pub fn contains(&self, proc: Proc) -> bool {
+        self.rank_of(proc).is_some()
+    }
+
+    /// The processes in the order of their ranks.
+    #[inline]
+    pub fn procs(&self) -> impl ExactSizeIterator<Item = Proc> + DoubleEndedIterator + Clone {
+        self.shared.list.iter()
+    }
+
+    /// The processes as a set.
+    #[inline]
+    pub fn members(&self) -> &Members {
+        self.shared.members.get_or_init(|| self.shared.list.members())
+    }
+
+    /// A hash of the ordered list, the same in every process.
+    #[inline]
+    pub fn digest(&self) -> Id {
+        *self.shared.digest.get_or_init(|| self.shared.list.digest())
+    }
+
+    pub fn compare(&self, other: &Group) -> Comparison {
+        if self == other {
+            Comparison::Identical
+        } else if self.size() == other.size() && self.members() == other.members() {
+            Comparison::Similar
+        } else {
+            Comparison::Unequal
+        }
+    }
+
+    /// The rank in `other` of this group's `rank`, if that process is in both.
+    pub fn translate(&self, rank: usize, other: &Group) -> Result<Option<usize>> {
+        self.check(rank)?;
+        Ok(other.rank_of(self.proc(rank)))
+    }
+
+    /// The processes with these ranks, in the order given.
+    pub fn incl(&self, ranks: &[usize]) -> Result<Group> {
+        self.including(ranks.iter().copied())
+    }
+
+    /// The processes with other ranks than these.
+    pub fn excl(&self, ranks: &[usize]) -> Result<Group> {
+        self.excluding(ranks.iter().copied())
+    }
+
+    /// As [`Group::incl`], of the ranks in each `(first, last, stride)`.
+    pub fn range_incl(&self, ranges: &[(isize, isize, isize)]) -> Result<Group> {
+        self.including(self.expand(ranges)?)
+    }
+
+    /// As [`Group::excl`], of the ranks in each `(first, last, stride)`.
+    pub fn range_excl(&self, ranges: &[(isize, isize, isize)]) -> Result<Group> {
+        self.excluding(self.expand(ranges)?)
+    }
+
+    /// This group's processes, and then those that only `other` has.
+    pub fn union(&self, other: &Group) -> Result<Group> {
+        let more = other.procs().filter(|&proc| !self.contains(proc));
+        Ok(Group::new(self.procs().chain(more).collect(), self.common_session(other)?))
+    }
+
+    /// This group's processes that `other` has too.
+    pub fn intersection(&self, other: &Group) -> Result<Group> {
+        Ok(Group::new(
+            self.procs().filter(|&proc| other.contains(proc)).collect(),
+            self.common_session(other)?,
+        ))
+    }
+
+    /// This group's processes that `other` lacks.
+    pub fn difference(&self, other: &Group) -> Result<Group> {
+        Ok(Group::new(
+            self.procs().filter(|&proc| !other.contains(proc)).collect(),
+            self.common_session(other)?,
+        ))
+    }
+
+    /// The empty group goes with every session.
+    fn common_session(&self, other: &Group) -> Result<u32> {
+        if self.is_empty() {
+            return Ok(other.session);
+        }
+        ensure!(
+            other.is_empty() || self.session == other.session,
+            Group,
+            "the groups are of different sessions"
+        );
+        Ok(self.session)
+    }
+
+    fn including(&self, ranks: impl Iterator<Item = usize> + Clone) -> Result<Group> {
+        self.mark(ranks.clone())?;
+        Ok(Group::new(ranks.map(|rank| self.proc(rank)).collect(), self.session))
+    }
+
+    fn excluding(&self, ranks: impl Iterator<Item = usize>) -> Result<Group> {
+        let marked = self.mark(ranks)?;
+        let kept = self.procs().zip(marked).filter(|&(_, marked)| !marked);
+        Ok(Group::new(kept.map(|(proc, _)| proc).collect(), self.session))
+    }
+
+    /// Which ranks are among `ranks`, all of which must be valid and distinct.
+    fn mark(&self, ranks: impl Iterator<Item = usize>) -> Result<Vec<bool>> {
+        let mut marked = vec![false; self.size()];
+        for rank in ranks {
+            self.check(rank)?;
+            ensure!(!std::mem::replace(&mut marked[rank], true), Rank, "rank {rank} is given twice");
+        }
+        Ok(marked)
+    }
+
+    fn check(&self, rank: usize) -> Result<()> {
+        ensure!(rank < self.size(), Rank, "rank {} is not in a group of {}", rank as isize, self.size());
+        Ok(())
+    }
+
+    /// `last` need not be a rank, as long as the stride steps over it.
+    fn expand(&self, ranges: &[(isize, isize, isize)]) -> Result<impl Iterator<Item = usize> + Clone> {
+        for &(first, last, stride) in ranges {
+            let leads = stride != 0 && (first == last || (first < last) == (stride > 0));
+            ensure!(leads, Arg, "a stride of {stride} does not lead from rank {first} to {last}");
+        }
+        Ok(ranges.iter().flat_map(|&(first, last, stride)| {
+            (0..=first.abs_diff(last) / stride.unsigned_abs())
+                .map(move |i| first.wrapping_add(stride.wrapping_mul(i as isize)) as usize)
+        }))
+    }
+}
+
+impl PartialEq for Group {
+    fn eq(&self, other: &Group) -> bool {
+        Arc::ptr_eq(&self.shared, &other.shared) || self.shared.list == other.shared.list
+    }
+}
+
+impl Eq for Group {}
+
+impl fmt::Debug for Group {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_list().entries(self.procs().map(|proc| proc.0)).finish()
+    }
+}

@@ -1,0 +1,148 @@
+//! Grids of ranks, numbered in row-major order. A grid of no dimensions has one rank.
+
+use super::check_rank;
+use crate::{Class, Error, Result, ensure};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cartesian {
+    dims: Vec<usize>,
+    periods: Vec<bool>,
+    size: usize,
+}
+
+impl Cartesian {
+    /// A grid of the first ranks of a communicator that has `available` ones.
+    pub fn new(dims: &[usize], periods: &[bool], available: usize) -> Result<Cartesian> {
+        ensure!(dims.len() == periods.len(), Dims, "{} periods for {} dimensions", periods.len(), dims.len());
+        ensure!(!dims.contains(&0), Dims, "a grid of {dims:?} has a dimension of 0");
+        let size = dims.iter().try_fold(1, |size: usize, &dim| size.checked_mul(dim));
+        let size = size.filter(|&size| size <= available).ok_or_else(|| {
+            Error::new(
+                Class::Arg,
+                format!("a grid of {dims:?} needs more than the {available} ranks there are"),
+            )
+        })?;
+        Ok(Cartesian { dims: dims.to_vec(), periods: periods.to_vec(), size })
+    }
+
+    pub fn dims(&self) -> &[usize] {
+        &self.dims
+    }
+
+    pub fn periods(&self) -> &[bool] {
+        &self.periods
+    }
+
+    /// How many ranks it has.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    pub fn coords(&self, rank: usize) -> Result<Vec<usize>> {
+        check_rank(rank, self.size)?;
+        Ok((0..self.dims.len()).map(|axis| rank / self.stride(axis) % self.dims[axis]).collect())
+    }
+
+    /// The rank at `coords`, which wrap around in periodic dimensions.
+    pub fn rank(&self, coords: &[isize]) -> Result<usize> {
+        let ndims = self.dims.len();
+        ensure!(coords.len() == ndims, Dims, "{} coordinates for {ndims} dimensions", coords.len());
+        coords.iter().enumerate().try_fold(0, |rank, (axis, &coord)| {
+            let dim = self.dims[axis];
+            let outside =
+                || Error::new(Class::Arg, format!("coordinate {coord} is outside a dimension of {dim}"));
+            Ok(rank * dim + self.place(axis, coord as i128).ok_or_else(outside)?)
+        })
+    }
+
+    /// The source and the destination of `rank` when all move `displacement` along `axis`.
+    pub fn shift(
+        &self,
+        rank: usize,
+        axis: usize,
+        displacement: isize,
+    ) -> Result<(Option<usize>, Option<usize>)> {
+        check_rank(rank, self.size)?;
+        let ndims = self.dims.len();
+        ensure!(axis < ndims, Dims, "direction {} is not one of {ndims} dimensions", axis as isize);
+        let stride = self.stride(axis);
+        let here = rank / stride % self.dims[axis];
+        let moved =
+            |by| self.place(axis, here as i128 + by).map(|there| rank - here * stride + there * stride);
+        Ok((moved(-(displacement as i128)), moved(displacement as i128)))
+    }
+
+    /// For each dimension in turn, the rank before and the rank after.
+    pub fn neighbours(&self, rank: usize) -> Result<Vec<Option<usize>>> {
+        let pairs = (0..self.dims.len()).map(|axis| self.shift(rank, axis, 1).map(<[_; 2]>::from));
+        Ok(pairs.collect::<Result<Vec<_>>>()?.into_flattened())
+    }
+
+    /// Cuts the grid into subgrids of the dimensions that `remain`. Returns the number of the one
+    /// that has `rank`, its rank there, and their shape.
+    pub fn sub(&self, rank: usize, remain: &[bool]) -> Result<(usize, usize, Cartesian)> {
+        let ndims = self.dims.len();
+        ensure!(remain.len() == ndims, Dims, "{} choices for {ndims} dimensions", remain.len());
+        let (mut colour, mut key) = (0, 0);
+        let mut sub = Cartesian { dims: Vec::new(), periods: Vec::new(), size: 1 };
+        for (axis, coord) in self.coords(rank)?.into_iter().enumerate() {
+            let dim = self.dims[axis];
+            if remain[axis] {
+                key = key * dim + coord;
+                sub.dims.push(dim);
+                sub.periods.push(self.periods[axis]);
+                sub.size *= dim;
+            } else {
+                colour = colour * dim + coord;
+            }
+        }
+        Ok((colour, key, sub))
+    }
+
+    /// How far apart in rank the neighbours along `axis` are.
+    fn stride(&self, axis: usize) -> usize {
+        self.dims[axis + 1..].iter().product()
+    }
+
+    fn place(&self, axis: usize, coord: i128) -> Option<usize> {
+        let dim = self.dims[axis] as i128;
+        (self.periods[axis] || (0..dim).contains(&coord)).then(|| coord.rem_euclid(dim) as usize)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn grid() -> Cartesian {
+        Cartesian::new(&[2, 3, 4], &[false, true, false], 30).unwrap()
+    }
+
+    #[test]
+    fn ranks_run_in_row_major_order_and_wrap_only_where_periodic() -> Result<()> {
+        assert_eq!(grid().coords(21)?, [1, 2, 1]);
+        assert_eq!(grid().rank(&[1, -4, 1])?, 21);
+        assert_eq!(grid().rank(&[2, 0, 0]).unwrap_err().class(), Class::Arg);
+        assert_eq!(grid().shift(21, 2, -2)?, (Some(23), None));
+        assert_eq!(grid().neighbours(21)?, [Some(9), None, Some(17), Some(13), Some(20), Some(22)]);
+        Ok(())
+    }
+
+    #[test]
+    fn a_subgrid_is_numbered_by_the_dimensions_that_it_drops() -> Result<()> {
+        let plane = Cartesian::new(&[2, 4], &[false, false], 8)?;
+        assert_eq!(grid().sub(21, &[true, false, true])?, (2, 5, plane));
+        let point = Cartesian::new(&[], &[], 1)?;
+        assert_eq!((point.size(), point.rank(&[])?), (1, 0));
+        assert_eq!(grid().sub(21, &[false; 3])?, (21, 0, point));
+        Ok(())
+    }
+
+    #[test]
+    fn what_is_outside_the_grid_is_refused() {
+        assert_eq!(Cartesian::new(&[2, 0], &[false; 2], 4).unwrap_err().class(), Class::Dims);
+        assert_eq!(Cartesian::new(&[1 << 40; 2], &[false; 2], 4).unwrap_err().class(), Class::Arg);
+        assert_eq!(grid().coords(24).unwrap_err().class(), Class::Rank);
+        assert_eq!(grid().shift(0, 3, 1).unwrap_err().class(), Class::Dims);
+    }
+}
