@@ -8,9 +8,10 @@ pub mod members;
 pub mod placement;
 pub mod protocol;
 pub mod record;
+pub mod reduce;
+pub mod rma;
 pub mod route;
 pub mod shm;
-pub mod reduce;
 
 pub use id::{Id, Node, Proc, Span};
 pub use members::Members;
