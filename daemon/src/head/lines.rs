@@ -1,0 +1,113 @@
+//! Merges many writers' bytes so that no line holds the text of two.
+//!
+//! Text is passed on at once, newline or not, and then its writer owns the open line: the others
+//! wait. A newline is added only to take the line from an owner that has ended or kept them waiting
+//! too long, and never after binary data, which has no lines.
+
+use std::collections::{HashSet, VecDeque};
+
+use outrigger_proto::Proc;
+
+/// A rank, or `None` for the head itself.
+pub type Writer = Option<Proc>;
+
+/// What to write next.
+pub struct Piece {
+    pub writer: Writer,
+    /// Another writer's open line has to be ended first.
+    pub newline_first: bool,
+    pub bytes: Vec<u8>,
+}
+
+#[derive(Default)]
+pub struct Lines {
+    /// In order of arrival. No bytes mark the end of a writer.
+    waiting: VecDeque<(Writer, Vec<u8>)>,
+    owner: Option<Writer>,
+    /// A line of text is open, though it may have lost its owner.
+    open: bool,
+    binary: HashSet<Writer>,
+}
+
+impl Lines {
+    pub fn push(&mut self, writer: Writer, bytes: Vec<u8>) {
+        if bytes.contains(&0) {
+            self.binary.insert(writer);
+        }
+        self.waiting.push_back((writer, bytes));
+    }
+
+    /// Whether anything is left after [`Lines::pop`] has found nothing to write.
+    pub fn is_held_up(&self) -> bool {
+        self.waiting.iter().any(|(_, bytes)| !bytes.is_empty())
+    }
+
+    /// Takes the open line from its owner.
+    pub fn evict(&mut self) {
+        self.owner = None;
+    }
+
+    pub fn pop(&mut self) -> Option<Piece> {
+        loop {
+            let at = self.waiting.iter().position(|(writer, _)| self.owner.is_none_or(|owner| owner == *writer))?;
+            let (writer, mut bytes) = self.waiting.remove(at)?;
+            if bytes.is_empty() {
+                self.evict();
+                continue;
+            }
+            // Whoever came earlier goes before this writer opens another line.
+            if at > 0
+                && let Some(last) = bytes.iter().rposition(|&byte| byte == b'\n')
+                && last + 1 < bytes.len()
+            {
+                self.waiting.insert(at, (writer, bytes.split_off(last + 1)));
+            }
+            let newline_first = self.open && self.owner.is_none();
+            self.owner = (!bytes.ends_with(b"\n")).then_some(writer);
+            self.open = self.owner.is_some() && !self.binary.contains(&writer);
+            return Some(Piece { writer, newline_first, bytes });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn feed(lines: &mut Lines, writes: &[(u32, &str)]) -> String {
+        let mut shown = String::new();
+        for (proc, text) in writes {
+            lines.push(Some(Proc(*proc)), text.as_bytes().to_vec());
+            while let Some(piece) = lines.pop() {
+                shown.extend(piece.newline_first.then_some('\n'));
+                shown += str::from_utf8(&piece.bytes).unwrap();
+            }
+        }
+        shown
+    }
+
+    #[test]
+    fn others_wait_for_the_open_line_and_no_longer() {
+        let writes = [(0, "a"), (1, "x\n"), (0, "b"), (0, "c\nd"), (0, "e\n")];
+        assert_eq!(feed(&mut Lines::default(), &writes), "abc\nx\nde\n");
+    }
+
+    #[test]
+    fn an_unfinished_line_is_ended_only_for_the_sake_of_other_text() {
+        assert_eq!(feed(&mut Lines::default(), &[(0, "a"), (1, "x"), (0, ""), (1, "")]), "a\nx");
+    }
+
+    #[test]
+    fn an_evicted_owner_goes_on_in_a_new_line() {
+        let mut lines = Lines::default();
+        assert_eq!(feed(&mut lines, &[(0, "name? "), (1, "x\n")]), "name? ");
+        assert!(lines.is_held_up());
+        lines.evict();
+        assert_eq!(feed(&mut lines, &[(0, "b\n")]), "\nx\nb\n");
+    }
+
+    #[test]
+    fn nothing_is_added_to_binary_data() {
+        assert_eq!(feed(&mut Lines::default(), &[(0, "\0a"), (1, "\0b"), (0, "")]), "\0a\0b");
+    }
+}

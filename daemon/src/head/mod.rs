@@ -1,0 +1,271 @@
+//! The head of a job, which the user knows as `mpiexec`.
+//!
+//! It starts the daemons, carries standard input and output, and alone decides when the job is over.
+//! Its loop never blocks on the user's descriptors. It returns only when the job's processes have all
+//! gone; if it is killed, the daemons see their links close and end the job themselves.
+
+mod binding;
+mod input;
+mod launch;
+mod lines;
+mod output;
+mod verdict;
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender};
+use mio::{Events, Poll, Token, Waker};
+use nix::sys::signal::Signal;
+use nix::sys::signalfd::SignalFd;
+use outrigger_proto::{Node, Placement, Proc};
+
+use self::launch::Daemon;
+use self::output::Output;
+use self::verdict::Verdict;
+use crate::cli::RunOptions;
+use crate::fabric::Address;
+use crate::job::{Exit, Order, Program, Report, Stream};
+use crate::os::{self, Inherited, children};
+
+const SIGNALS: Token = Token(usize::MAX);
+const NEWS: Token = Token(usize::MAX - 1);
+
+/// After a signal, how long we wait for a daemon that is stuck, and then for the reader of the output.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// Runs a job to its end, and returns its exit status.
+pub fn run(options: RunOptions) -> io::Result<u8> {
+    let inherited = Inherited::take_over()?;
+    children::adopt_orphans()?;
+    // A shell leaves us such children with `> >(tee log)`.
+    let strangers = children::list()?;
+    let outcome = Head::start(&options, inherited).and_then(|mut head| head.supervise().map(|()| head));
+    if !outcome.as_ref().is_ok_and(|head| head.daemons_cleaned_up) {
+        children::sweep(&strangers)?;
+    }
+    outcome?.finish()
+}
+
+/// From the threads that wait on the user's descriptors.
+enum News {
+    Input(io::Result<Vec<u8>>),
+    Written { proc: Proc, stream: Stream, bytes: usize },
+    Unwritable(Stream, io::Error),
+    Flushed,
+}
+
+#[derive(Clone)]
+struct Bell(Sender<News>, Arc<Waker>);
+
+impl Bell {
+    /// Fails only when the head no longer listens.
+    fn ring(&self, news: News) {
+        let _ = self.0.send(news);
+        let _ = self.1.wake();
+    }
+}
+
+struct Head {
+    poll: Poll,
+    signals: SignalFd,
+    bell: Bell,
+    news: Receiver<News>,
+    placement: Placement,
+    daemons: Vec<Daemon>,
+    addresses: BTreeMap<Node, Address>,
+    input: Option<Sender<()>>,
+    output: Output,
+    verdict: Verdict,
+    /// A broken lane is told last, and only if no daemon's death explains it.
+    broken_lane: Option<String>,
+    /// Why the user's input or output is incomplete.
+    lost_data: Option<String>,
+    stopping: bool,
+    daemons_cleaned_up: bool,
+    unflushed: usize,
+    /// Set by a signal.
+    deadline: Option<Instant>,
+}
+
+impl Head {
+    fn start(options: &RunOptions, inherited: Inherited) -> io::Result<Head> {
+        let poll = Poll::new()?;
+        let hangup = (!Inherited::ignores(Signal::SIGHUP)).then_some(Signal::SIGHUP);
+        let signals = os::catch([Signal::SIGINT, Signal::SIGTERM].into_iter().chain(hangup), poll.registry(), SIGNALS)?;
+        let (sender, news) = crossbeam_channel::unbounded();
+        let bell = Bell(sender, Arc::new(Waker::new(poll.registry(), NEWS)?));
+        let output = Output::new(bell.clone());
+        let placement = Placement::even(options.ranks.unwrap_or(options.nodes), options.nodes);
+        let program = Program {
+            path: options.command[0].clone(),
+            args: options.command[1..].to_vec(),
+            environment: std::env::vars_os().collect(),
+            inherited,
+            merged_output: output.is_merged(),
+        };
+        Ok(Head {
+            daemons: launch::start(options, &placement, &program, poll.registry())?,
+            verdict: Verdict::new(placement.clone(), os::host_name(), options.with_ft.is_some()),
+            poll,
+            signals,
+            bell,
+            news,
+            placement,
+            addresses: BTreeMap::new(),
+            input: None,
+            output,
+            broken_lane: None,
+            lost_data: None,
+            stopping: false,
+            daemons_cleaned_up: true,
+            unflushed: 0,
+            deadline: None,
+        })
+    }
+
+    /// Returns when all daemons have gone, or a signal's grace has run out.
+    fn supervise(&mut self) -> io::Result<()> {
+        self.run_while(|head| head.daemons.iter().any(|daemon| daemon.link.is_some()))?;
+        for daemon in &mut self.daemons {
+            self.daemons_cleaned_up &= daemon.link.take().is_none();
+        }
+        Ok(())
+    }
+
+    /// Waits for the last output to be written.
+    fn finish(mut self) -> io::Result<u8> {
+        if let Some(line) = self.broken_lane.take() {
+            self.output.say(&line)?;
+        }
+        self.unflushed = self.output.finish();
+        self.deadline = self.deadline.map(|_| Instant::now() + GRACE);
+        self.run_while(|head| head.unflushed > 0)?;
+        self.lost_data.iter().for_each(crate::complain);
+        let incomplete = self.lost_data.is_some() || self.unflushed > 0;
+        Ok(self.verdict.status().max(incomplete.into()))
+    }
+
+    fn run_while(&mut self, busy: impl Fn(&Head) -> bool) -> io::Result<()> {
+        let mut events = Events::with_capacity(64);
+        while busy(self) && self.deadline.is_none_or(|deadline| Instant::now() < deadline) {
+            let timeout = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            os::poll(&mut self.poll, &mut events, timeout)?;
+            for event in &events {
+                match event.token() {
+                    SIGNALS => self.take_signals()?,
+                    NEWS => self.take_news(),
+                    Token(node) => self.take_reports(Node(node as u32))?,
+                }
+            }
+            if self.verdict.is_over() && !std::mem::replace(&mut self.stopping, true) {
+                self.order_all(&Order::Stop);
+            }
+            self.verdict.take_lines().iter().try_for_each(|line| self.output.say(line))?;
+            for link in self.daemons.iter_mut().filter_map(|daemon| daemon.link.as_mut()) {
+                link.flush(self.poll.registry())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn take_signals(&mut self) -> io::Result<()> {
+        while let Some(caught) = self.signals.read_signal()? {
+            let signal = Signal::try_from(caught.ssi_signo as i32)?;
+            self.verdict.end(Exit::Signal(signal as i32).status(), Some(format!("got {signal}; ending the job")));
+            self.deadline.get_or_insert_with(|| Instant::now() + GRACE);
+        }
+        Ok(())
+    }
+
+    fn take_news(&mut self) {
+        while let Ok(news) = self.news.try_recv() {
+            match news {
+                News::Input(chunk) => {
+                    if let Err(error) = &chunk {
+                        self.lost_data = Some(format!("can't read standard input: {error}"));
+                    }
+                    self.order(Proc(0), &Order::Input(chunk.unwrap_or_default()));
+                }
+                News::Written { proc, stream, bytes } => self.order(proc, &Order::Written { proc, stream, bytes }),
+                News::Unwritable(stream, error) => {
+                    if error.kind() != ErrorKind::BrokenPipe {
+                        self.lost_data = Some(format!("can't write the job's output: {error}"));
+                    }
+                    self.order_all(&Order::Close(stream));
+                }
+                News::Flushed => self.unflushed -= 1,
+            }
+        }
+    }
+
+    fn take_reports(&mut self, node: Node) -> io::Result<()> {
+        while let Some(link) = &mut self.daemons[node.0 as usize].link {
+            match link.receive() {
+                Ok(Some(report)) => self.take_report(node, report)?,
+                Ok(None) => break,
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => self.bury(node)?,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    fn take_report(&mut self, from: Node, report: Report) -> io::Result<()> {
+        match report {
+            Report::Listening(address) => {
+                self.addresses.insert(from, address);
+                if self.addresses.len() == self.daemons.len() {
+                    self.order_all(&Order::Peers(self.addresses.values().cloned().collect()));
+                }
+            }
+            Report::InputWanted => {
+                let input = self.input.take().map_or_else(|| input::start(self.bell.clone()), Ok)?;
+                self.input.insert(input).send(()).map_err(io::Error::other)?;
+            }
+            Report::Output { proc, stream, bytes } => self.output.write(Some(proc), stream, bytes)?,
+            Report::Attached => self.verdict.attached(),
+            Report::Aborted { proc, code } => self.verdict.aborted(proc, code),
+            Report::Ended { proc, end } => self.verdict.ended(proc, end),
+            Report::Unreachable { node, cause } if !self.verdict.is_over() => {
+                let (from, to) = (self.verdict.place(from), self.verdict.place(node));
+                self.broken_lane = Some(format!("{from} lost its connection to {to}: {cause}; ending the job"));
+                self.verdict.end(1, None);
+            }
+            Report::Unreachable { .. } => {}
+            Report::Failed { status, cause } => {
+                self.verdict.end(status, Some(format!("on {}: {cause}", self.verdict.place(from))));
+            }
+        }
+        Ok(())
+    }
+
+    /// A daemon has closed its link, which it does by exiting.
+    fn bury(&mut self, node: Node) -> io::Result<()> {
+        let daemon = &mut self.daemons[node.0 as usize];
+        daemon.link = None;
+        let exit = children::reap(daemon.pid)?;
+        if exit != Exit::Code(0) || !self.verdict.is_over() {
+            self.daemons_cleaned_up = false;
+            let line = format!("the daemon on {} {exit}; ending the job", self.verdict.place(node));
+            match &mut self.broken_lane {
+                Some(symptom) => *symptom = line,
+                None => self.verdict.end(1, Some(line)),
+            }
+        }
+        Ok(())
+    }
+
+    /// To the daemon of `proc`.
+    fn order(&mut self, proc: Proc, order: &Order) {
+        if let Some(link) = &mut self.daemons[self.placement.node_of(proc).0 as usize].link {
+            link.send(order);
+        }
+    }
+
+    fn order_all(&mut self, order: &Order) {
+        self.daemons.iter_mut().filter_map(|daemon| daemon.link.as_mut()).for_each(|link| link.send(order));
+    }
+}

@@ -1,0 +1,173 @@
+//! How the job ends: ranks' ends in; lines, the moment to stop and the exit status out.
+//!
+//! Once the job is over, nothing changes the verdict. The ranks that we then kill have no say.
+
+use outrigger_proto::{Node, Placement, Proc};
+
+use crate::job::{End, Stage, abort_status};
+
+pub struct Verdict {
+    placement: Placement,
+    host: String,
+    fault_tolerant: bool,
+    running: u32,
+    attached: bool,
+    /// Ranks that exited 0 unattached. They turn out to have died if another rank attaches.
+    absent: Vec<(Proc, End)>,
+    /// The first non-zero status that counts, and `None` while no rank's status does.
+    status: Option<u8>,
+    first_death: Option<u8>,
+    over: bool,
+    lines: Vec<String>,
+}
+
+impl Verdict {
+    pub fn new(placement: Placement, host: String, fault_tolerant: bool) -> Verdict {
+        Verdict {
+            running: placement.procs(),
+            placement,
+            host,
+            fault_tolerant,
+            attached: false,
+            absent: Vec::new(),
+            status: None,
+            first_death: None,
+            over: false,
+            lines: Vec::new(),
+        }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.over || self.running == 0
+    }
+
+    pub fn status(&self) -> u8 {
+        self.status.or(self.first_death.filter(|_| self.absent.is_empty())).unwrap_or(0)
+    }
+
+    /// What the user has yet to be told.
+    pub fn take_lines(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.lines)
+    }
+
+    pub fn attached(&mut self) {
+        self.attached = true;
+        for (proc, end) in std::mem::take(&mut self.absent) {
+            self.died(proc, &end);
+        }
+    }
+
+    pub fn ended(&mut self, proc: Proc, end: End) {
+        if self.is_over() {
+            return;
+        }
+        if end.is_death() || end.stage == Stage::Unattached && self.attached {
+            self.died(proc, &end);
+        } else if end.stage == Stage::Unattached {
+            self.absent.push((proc, end));
+        } else {
+            self.count(end.exit.status());
+        }
+        self.running -= 1;
+    }
+
+    pub fn aborted(&mut self, proc: Proc, code: i32) {
+        let line = format!("{} aborted the job with code {code}", self.rank(proc));
+        self.end(abort_status(code), Some(line));
+    }
+
+    /// Ends the job, unless it is over already.
+    pub fn end(&mut self, status: u8, line: Option<String>) {
+        if !self.is_over() {
+            self.count(status);
+            self.lines.extend(line);
+            self.over = true;
+        }
+    }
+
+    /// Names the place where a node runs.
+    pub fn place(&self, node: Node) -> String {
+        match self.placement.nodes() {
+            1 => self.host.clone(),
+            _ => format!("{} (node {})", self.host, node.0),
+        }
+    }
+
+    fn rank(&self, proc: Proc) -> String {
+        format!("rank {} on {}", proc.0, self.place(self.placement.node_of(proc)))
+    }
+
+    fn died(&mut self, proc: Proc, end: &End) {
+        let (status, rank) = (end.exit.status().max(1), self.rank(proc));
+        if !self.fault_tolerant {
+            self.end(status, Some(format!("{rank} {end}; ending the job")));
+        } else if !self.is_over() {
+            self.first_death.get_or_insert(status);
+            let next = if self.running > 1 { "; the job goes on" } else { "" };
+            self.lines.push(format!("{rank} {end}{next}"));
+        }
+    }
+
+    fn count(&mut self, status: u8) {
+        self.status = self.status.filter(|&first| first != 0).or(Some(status));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::job::Exit::{self, Code, Signal};
+    use crate::job::Stage::{Finalized, Open, Unattached};
+
+    /// An MPI job of three ranks, of which the first ones have ended so.
+    fn after(fault_tolerant: bool, ends: &[(Exit, Stage)]) -> Verdict {
+        let mut verdict = Verdict::new(Placement::even(3, 1), "host".into(), fault_tolerant);
+        verdict.attached();
+        for (proc, (exit, stage)) in (0..).zip(ends.iter().cloned()) {
+            verdict.ended(Proc(proc), End { exit, stage });
+        }
+        verdict
+    }
+
+    fn outcome(mut verdict: Verdict) -> (bool, u8, usize) {
+        (verdict.is_over(), verdict.status(), verdict.take_lines().len())
+    }
+
+    #[test]
+    fn a_failure_after_finalizing_only_sets_the_status() {
+        assert_eq!(outcome(after(false, &[(Code(3), Finalized), (Code(4), Finalized)])), (false, 3, 0));
+        assert_eq!(outcome(after(false, &[(Code(3), Finalized), (Signal(9), Open)])), (true, 3, 1));
+    }
+
+    #[test]
+    fn leaving_mpi_open_is_a_death_and_later_ends_have_no_say() {
+        assert_eq!(outcome(after(false, &[(Code(0), Open), (Signal(9), Open)])), (true, 1, 1));
+    }
+
+    #[test]
+    fn a_rank_that_never_attached_has_died_once_another_attaches() {
+        let mut verdict = Verdict::new(Placement::even(2, 1), "host".into(), false);
+        verdict.ended(Proc(0), End { exit: Code(0), stage: Unattached });
+        assert!(!verdict.is_over());
+        verdict.attached();
+        assert_eq!(outcome(verdict), (true, 1, 1));
+        assert_eq!(outcome(after(false, &[(Code(0), Unattached)])), (true, 1, 1));
+    }
+
+    #[test]
+    fn survivors_give_the_status_or_else_the_first_death() {
+        let with_last = |last| outcome(after(true, &[(Signal(9), Open), (Code(2), Open), last]));
+        assert_eq!(with_last((Code(0), Finalized)), (true, 0, 2));
+        assert_eq!(with_last((Code(5), Finalized)), (true, 5, 2));
+        assert_eq!(with_last((Code(5), Open)), (true, 137, 3));
+    }
+
+    #[test]
+    fn an_abort_ends_a_fault_tolerant_job_and_succeeds_only_with_code_0() {
+        for (code, status) in [(0, 0), (7, 7), (256, 1), (-1, 255)] {
+            let mut verdict = after(true, &[(Signal(9), Open)]);
+            verdict.aborted(Proc(1), code);
+            assert_eq!(outcome(verdict), (true, status, 2));
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! What the head and a daemon tell each other on their link.
+//!
+//! Output and input move on credit, so both ends can always read the link, and a report never waits
+//! for whoever reads the job's output.
+
+use std::ffi::OsString;
+use std::fmt;
+
+use nix::sys::signal::Signal;
+use outrigger_proto::{Node, Placement, Proc};
+use serde::{Deserialize, Serialize};
+
+use crate::fabric::{Address, FabricKind, Key};
+use crate::os::Inherited;
+
+/// How many bytes of one stream of one running rank may be on their way to the user.
+pub const OUTPUT_CREDIT: usize = 128 << 10;
+
+/// The most input or output in one message.
+pub const CHUNK: usize = 64 << 10;
+
+/// Numbers of CPUs, as the kernel counts them. Empty means unbound.
+pub type Cpus = Vec<usize>;
+
+/// One node's part of a job: the first frame that its daemon reads.
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    pub node: Node,
+    pub placement: Placement,
+    pub key: Key,
+    pub fabric: FabricKind,
+    pub fault_tolerant: bool,
+    /// More processes want to run than there are cores.
+    pub crowded: bool,
+    pub daemon_cpus: Cpus,
+    /// For each of this node's ranks.
+    pub rank_cpus: Vec<Cpus>,
+    pub program: Program,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Program {
+    pub path: OsString,
+    pub args: Vec<OsString>,
+    pub environment: Vec<(OsString, OsString)>,
+    pub inherited: Inherited,
+    /// The user's standard output and error are one file, so a rank's are one pipe and keep their order.
+    pub merged_output: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+/// From the head to a daemon.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    /// Every node's address. A job of several nodes starts its ranks on this.
+    Peers(Vec<Address>),
+    /// Answers [`Report::InputWanted`]. Empty at the end of the input.
+    Input(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// So many bytes of a rank's output have reached the user.
+    Written { proc: Proc, stream: Stream, bytes: usize },
+    /// Nothing more can be written to this stream.
+    Close(Stream),
+    /// End what is left of the job, hand over its last output, and exit.
+    Stop,
+}
+
+/// From a daemon to the head.
+#[derive(Serialize, Deserialize)]
+pub enum Report {
+    Listening(Address),
+    InputWanted,
+    /// Empty at the end of the stream.
+    Output {
+        proc: Proc,
+        stream: Stream,
+        #[serde(with = "serde_bytes")]
+        bytes: Vec<u8>,
+    },
+    /// The first of the node's ranks has attached: this is an MPI job.
+    Attached,
+    Aborted {
+        proc: Proc,
+        code: i32,
+    },
+    /// Follows the rank's output and its abort. Never sent for a rank that [`Order::Stop`] ended.
+    Ended {
+        proc: Proc,
+        end: End,
+    },
+    Unreachable {
+        node: Node,
+        cause: String,
+    },
+    /// The daemon can't go on.
+    Failed {
+        status: u8,
+        cause: String,
+    },
+}
+
+/// How a process ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Exit {
+    Code(u8),
+    Signal(i32),
+    /// It ran under a wrapper, which alone could learn more.
+    Unknown,
+    /// Its daemon killed it for what it wrote to shared memory.
+    Corrupt(String),
+}
+
+/// How far a rank had come with MPI.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Stage {
+    Unattached,
+    Open,
+    Finalized,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct End {
+    pub exit: Exit,
+    pub stage: Stage,
+}
+
+impl Exit {
+    /// As a shell would report it.
+    pub fn status(&self) -> u8 {
+        match *self {
+            Exit::Code(code) => code,
+            Exit::Signal(signal) => 128 | signal as u8,
+            Exit::Unknown => 1,
+            Exit::Corrupt(_) => Exit::Signal(libc::SIGKILL).status(),
+        }
+    }
+}
+
+impl End {
+    /// Whether the rank failed, whatever the other ranks do.
+    pub fn is_death(&self) -> bool {
+        !matches!((&self.exit, self.stage), (Exit::Code(_), Stage::Finalized) | (Exit::Code(0), Stage::Unattached))
+    }
+}
+
+/// The exit status for the code of an `MPI_Abort`, which must not look like success by accident.
+pub fn abort_status(code: i32) -> u8 {
+    (code as u8).max(u8::from(code != 0))
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Exit::Code(code) => write!(out, "exited with status {code}"),
+            Exit::Signal(number) => match Signal::try_from(*number) {
+                Ok(name) => write!(out, "was killed by signal {number} ({name})"),
+                Err(_) => write!(out, "was killed by signal {number}"),
+            },
+            Exit::Unknown => write!(out, "ended under its wrapper"),
+            Exit::Corrupt(how) => write!(out, "was killed because it corrupted its shared memory ({how})"),
+        }
+    }
+}
+
+impl fmt::Display for End {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let when = match (&self.exit, self.stage) {
+            (Exit::Code(_) | Exit::Unknown, Stage::Open) => " without finalizing MPI",
+            (Exit::Code(0), Stage::Unattached) => " without initializing MPI, which other ranks did",
+            _ => "",
+        };
+        write!(out, "{}{when}", self.exit)
+    }
+}

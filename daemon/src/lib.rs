@@ -1,0 +1,47 @@
+//! Outrigger's launcher and node daemon.
+//!
+//! The [`head`] starts a daemon for each [`node`] and judges how the job ends. The daemons start the
+//! ranks, serve them through shared memory, and reach each other over a [`fabric`].
+
+pub mod cli;
+pub mod fabric;
+pub mod head;
+mod job;
+mod link;
+pub mod node;
+mod os;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+/// Writes one line of our own to standard error, in one piece. If that fails there is no one to tell.
+pub fn complain(what: impl Display) {
+    let _ = io::stderr().write_all(own_line(what).as_bytes());
+}
+
+fn own_line(what: impl Display) -> String {
+    format!("outrigger: {what}\n")
+}
+
+/// Adds to an error what was being done.
+trait Context<T> {
+    fn context(self, doing: impl Display) -> io::Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+    fn context(self, doing: impl Display) -> io::Result<T> {
+        self.map_err(|error| {
+            let error = error.into();
+            let hint = match error.raw_os_error() {
+                Some(libc::EMFILE) => "; raise the hard limit of `ulimit -n`",
+                _ => "",
+            };
+            io::Error::new(error.kind(), format!("{doing}: {error}{hint}"))
+        })
+    }
+}
+
+/// The error for what a peer had no right to send.
+fn invalid(what: impl Display) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, what.to_string())
+}

@@ -1,0 +1,239 @@
+//! The daemon's progress loop: one thread, one poll, and a duty cycle whose steps all have a budget.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use mio::event::Event;
+use mio::{Events, Interest, Poll, Registry};
+use nix::sys::signalfd::SignalFd;
+use outrigger_proto::attach::{Files, Welcome};
+use outrigger_proto::protocol::Departure;
+use outrigger_proto::{Node, Proc};
+use rustix::event::{EventfdFlags, eventfd};
+
+use super::attach::{Caller, Door};
+use super::idle::{Idle, Strategy};
+use super::rank::Rank;
+use super::source::Source;
+use super::traffic::{Incident, Traffic};
+use super::uplink::Uplink;
+use crate::fabric::Fabric;
+use crate::job::{End, Exit, Report};
+use crate::os::{self, children};
+use crate::{Context, complain};
+
+pub struct Daemon<'a> {
+    registry: &'a Registry,
+    /// A rank that was started alone has no head.
+    uplink: Option<&'a mut Uplink>,
+    pub door: Door,
+    /// Tells of the processes that ranks have left behind, which are ours to reap.
+    pub orphans: Option<SignalFd>,
+    welcome: Welcome,
+    first: u32,
+    ranks: Vec<Rank>,
+    /// Ranks whose wrappers we are waiting for.
+    overdue: Vec<Proc>,
+    traffic: Traffic,
+    waker: OwnedFd,
+    idle: Idle,
+    attached: bool,
+    /// After an abort no one learns of a death, so no rank's reaction can pre-empt the abort's code.
+    aborted: bool,
+    stopped: bool,
+}
+
+impl<'a> Daemon<'a> {
+    /// `ranks` are those of `node`, in order.
+    pub fn new(
+        registry: &'a Registry,
+        uplink: Option<&'a mut Uplink>,
+        node: Node,
+        welcome: Welcome,
+        ranks: Vec<Rank>,
+        fabric: Option<Box<dyn Fabric>>,
+    ) -> io::Result<Daemon<'a>> {
+        let strategy = match (&fabric, welcome.crowded) {
+            (None, _) => Strategy::Sleep,
+            (Some(_), false) => Strategy::Spin,
+            (Some(_), true) => Strategy::Yield,
+        };
+        let traffic = Traffic::new(node, welcome.placement.clone(), fabric).context("can't make shared memory")?;
+        // Each write raises an event, so it is never read.
+        let waker = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        os::watch(registry, &waker, Source::Waker.into(), Interest::READABLE)?;
+        Ok(Daemon {
+            registry,
+            uplink,
+            door: Door::default(),
+            orphans: None,
+            first: welcome.placement.procs_on(node).start,
+            welcome,
+            ranks,
+            overdue: Vec::new(),
+            idle: Idle::new(strategy, traffic.daemon_bell()),
+            traffic,
+            waker,
+            attached: false,
+            aborted: false,
+            stopped: false,
+        })
+    }
+
+    /// Serves the job until the head stops it or goes; without a head, until the rank ends.
+    pub fn run(&mut self, poll: &mut Poll) -> io::Result<()> {
+        let mut events = Events::with_capacity(256);
+        let mut work = 0;
+        while !self.stopped {
+            work += self.traffic.serve_ranks();
+            self.take_incidents();
+            self.check_overdue();
+            if let Some(uplink) = &mut self.uplink {
+                uplink.link.flush(self.registry)?;
+            }
+            os::poll(poll, &mut events, self.timeout(work))?;
+            events.iter().try_for_each(|event| self.dispatch(event))?;
+            work = self.traffic.serve_fabric();
+            self.idle.pause();
+        }
+        Ok(())
+    }
+
+    /// Kills and reaps the ranks that are left. They are not reported.
+    pub fn end_ranks(&mut self) -> io::Result<()> {
+        self.ranks.iter().for_each(Rank::kill);
+        self.ranks.iter_mut().try_for_each(|rank| rank.child_ended().map(drop))
+    }
+
+    fn timeout(&mut self, work: usize) -> Option<Duration> {
+        let idle = self.idle.timeout(work);
+        if self.traffic.take_unfinished() || self.stopped || idle == Some(Duration::ZERO) {
+            return Some(Duration::ZERO);
+        }
+        let wrapper = self.overdue.first().copied().and_then(|proc| self.rank(proc).deadline());
+        let wrapper = wrapper.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        [idle, wrapper, self.traffic.fabric().and_then(Fabric::arm)].into_iter().flatten().min()
+    }
+
+    fn dispatch(&mut self, event: &Event) -> io::Result<()> {
+        match (Source::of(event.token()), &mut self.uplink) {
+            (None, _) => self.traffic.fabric().into_iter().for_each(|fabric| fabric.notify(event)),
+            (Some(Source::Head), Some(uplink)) => self.stopped |= uplink.take_orders()?,
+            (Some(Source::Input), Some(uplink)) => uplink.feed_input(),
+            (Some(Source::Output(proc, stream)), Some(uplink)) => uplink.forward(proc, stream),
+            (Some(Source::Waker | Source::Head | Source::Input | Source::Output(..)), _) => {}
+            (Some(Source::Listener), _) => self.door.accept(self.registry).context("can't accept a rank")?,
+            (Some(Source::Caller(number)), _) => {
+                self.door.hear(number).into_iter().for_each(|caller| self.answer(caller));
+                if self.uplink.is_none() && !self.attached && !self.door.has_waiting() {
+                    self.stopped = true;
+                }
+            }
+            (Some(Source::Child(proc)), _) => {
+                let left = self.rank(proc).child_ended()?;
+                self.judge(proc, left);
+                self.reap_orphans()?;
+            }
+            (Some(Source::Guest(proc)), _) => {
+                let left = self.rank(proc).guest_ended();
+                self.judge(proc, left);
+            }
+            (Some(Source::Orphans), _) => {
+                while self.orphans.as_ref().is_some_and(|signals| matches!(signals.read_signal(), Ok(Some(_)))) {}
+                self.reap_orphans()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, caller: Caller) {
+        let proc = caller.proc;
+        let Some(rank) = self.ranks.get_mut(proc.0.wrapping_sub(self.first) as usize) else {
+            return caller.refuse(format!("rank {} does not run on this node", proc.0));
+        };
+        let lifeline = match rank.attach(caller.pid, self.registry) {
+            Ok(lifeline) => lifeline,
+            Err(reason) => return caller.refuse(reason),
+        };
+        self.traffic.attach(proc);
+        let (segment, pools) = self.traffic.files();
+        caller.welcome(&self.welcome, Files { segment, pools, waker: self.waker.as_fd(), lifeline: lifeline.as_fd() });
+        if !std::mem::replace(&mut self.attached, true) {
+            self.report(&Report::Attached);
+        }
+    }
+
+    /// One of a rank's processes has ended, and the rank has perhaps `left` MPI with it.
+    fn judge(&mut self, proc: Proc, left: bool) {
+        if left {
+            let stage = self.traffic.detach(proc);
+            self.take_incidents();
+            let died = self.rank(proc).leave(stage);
+            if !died {
+                self.traffic.depart(proc, Departure::Finished);
+            } else if self.welcome.fault_tolerant && !self.aborted {
+                self.traffic.depart(proc, Departure::Died);
+            }
+            if self.rank(proc).deadline().is_some() {
+                self.overdue.push(proc);
+            }
+        }
+        if let Some(end) = self.rank(proc).take_end() {
+            self.overdue.retain(|other| *other != proc);
+            self.report_end(proc, end);
+        }
+    }
+
+    fn check_overdue(&mut self) {
+        if let Some(&proc) = self.overdue.first() {
+            self.judge(proc, false);
+        }
+    }
+
+    fn report_end(&mut self, proc: Proc, end: End) {
+        match &mut self.uplink {
+            Some(uplink) => uplink.report_after_output(proc, &Report::Ended { proc, end }),
+            None => self.stopped = true,
+        }
+    }
+
+    fn take_incidents(&mut self) {
+        while let Some(incident) = self.traffic.take_incident() {
+            match incident {
+                Incident::Abort { proc, code } => {
+                    self.aborted = true;
+                    if let Some(uplink) = &mut self.uplink {
+                        uplink.report_after_output(proc, &Report::Aborted { proc, code });
+                    }
+                }
+                Incident::Corrupt { proc, how } => {
+                    if self.uplink.is_none() {
+                        complain(format_args!("the program {}", Exit::Corrupt(how.clone())));
+                    }
+                    self.rank(proc).condemn(how);
+                }
+                Incident::Unreachable { node, cause } => self.report(&Report::Unreachable { node, cause }),
+            }
+        }
+    }
+
+    /// A rank's own child is left to its pidfd, whose events come in the order of the deaths.
+    fn reap_orphans(&mut self) -> io::Result<()> {
+        let is_orphan = |pid: &_| self.ranks.iter().all(|rank| rank.child() != Some(*pid));
+        while let Some(orphan) = children::any_ended().filter(is_orphan) {
+            children::reap(orphan)?;
+        }
+        Ok(())
+    }
+
+    fn report(&mut self, report: &Report) {
+        if let Some(uplink) = &mut self.uplink {
+            uplink.link.send(report);
+        }
+    }
+
+    fn rank(&mut self, proc: Proc) -> &mut Rank {
+        &mut self.ranks[(proc.0 - self.first) as usize]
+    }
+}

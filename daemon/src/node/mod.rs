@@ -1,0 +1,129 @@
+//! The daemon of one node: how it starts, starts its ranks, and cleans up after them.
+//!
+//! However the job ends, the daemon exits only when all its descendants have gone.
+
+mod attach;
+mod daemon;
+mod idle;
+mod rank;
+mod source;
+mod traffic;
+mod uplink;
+
+use std::fs::File;
+use std::io::{self, ErrorKind, IsTerminal};
+use std::process::Command;
+
+use mio::{Poll, Registry};
+use nix::sys::signal::Signal;
+use outrigger_proto::attach::{DAEMON_VARIABLE, RANK_VARIABLE, Welcome};
+use outrigger_proto::{Node, Placement, Proc};
+use rustix::stdio::{dup2_stdin, dup2_stdout, stdin};
+
+use self::attach::Door;
+use self::daemon::Daemon;
+use self::rank::Rank;
+use self::source::Source;
+use self::uplink::Uplink;
+use crate::Context;
+use crate::fabric::{Fabric, Identity};
+use crate::job::{Job, Order, Program, Report};
+use crate::os::{self, Inherited, children};
+
+/// Why the daemon gives up, and the job's exit status then.
+struct Failure(u8, io::Error);
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Failure {
+        Failure(1, error)
+    }
+}
+
+/// Serves the head that is connected to standard input and output.
+pub fn serve_head() -> io::Result<()> {
+    const MISUSE: &str = "the daemon is started by mpiexec, and found none on its standard input";
+    if stdin().is_terminal() {
+        return Err(io::Error::other(MISUSE));
+    }
+    Inherited::take_over()?;
+    children::adopt_orphans()?;
+    let mut poll = Poll::new()?;
+    let registry = poll.registry().try_clone()?;
+    let mut uplink = Uplink::open(&registry).context(MISUSE)?;
+    let job = match uplink.link.receive_blocking() {
+        Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(()),
+        job => job.context(MISUSE)?,
+    };
+    if let Err(Failure(status, error)) = serve_job(&job, &mut uplink, &mut poll, &registry) {
+        uplink.link.send(&Report::Failed { status, cause: error.to_string() });
+        uplink.link.flush(&registry)?;
+    }
+    children::sweep(&[])?;
+    uplink.finish(&registry)
+}
+
+/// Serves the one rank that is connected to standard input, from a process of its own.
+pub fn serve_singleton() -> io::Result<()> {
+    rustix::net::sockopt::socket_type(stdin()).context("the daemon found no rank on its standard input")?;
+    children::detach()?;
+    let socket = stdin().try_clone_to_owned()?;
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    dup2_stdin(&null).and_then(|()| dup2_stdout(&null))?;
+    let mut poll = Poll::new()?;
+    let registry = poll.registry().try_clone()?;
+    let welcome = Welcome { placement: Placement::even(1, 1), fault_tolerant: false, crowded: false };
+    let ranks = vec![Rank::new(Proc(0), None, &registry)?];
+    let mut daemon = Daemon::new(&registry, None, Node(0), welcome, ranks, None)?;
+    daemon.door.let_in(socket, &registry)?;
+    if daemon.door.has_waiting() { daemon.run(&mut poll) } else { Ok(()) }
+}
+
+fn serve_job(job: &Job, uplink: &mut Uplink, poll: &mut Poll, registry: &Registry) -> Result<(), Failure> {
+    let mut fabric = None;
+    if job.placement.nodes() > 1 {
+        let Some(joined) = join_fabric(job, uplink, registry)? else { return Ok(()) };
+        fabric = Some(joined);
+    }
+    let mut door = Door::default();
+    let name = door.listen(registry).context("can't listen for ranks")?;
+    let orphans = os::catch([Signal::SIGCHLD], registry, Source::Orphans.into())?;
+    // The ranks load their programs while we make their shared memory.
+    let ranks = start_ranks(job, &name, uplink, registry)?;
+    if let Some(cpus) = os::cpu_set(&job.daemon_cpus) {
+        rustix::thread::sched_setaffinity(None, &cpus).context("can't bind the daemon")?;
+    }
+    let welcome = Welcome { placement: job.placement.clone(), fault_tolerant: job.fault_tolerant, crowded: job.crowded };
+    let mut daemon = Daemon::new(registry, Some(uplink), job.node, welcome, ranks, fabric)?;
+    (daemon.door, daemon.orphans) = (door, Some(orphans));
+    let outcome = daemon.run(poll);
+    Ok(outcome.and(daemon.end_ranks())?)
+}
+
+/// Trades addresses through the head. `None` if the job is stopped meanwhile.
+fn join_fabric(job: &Job, uplink: &mut Uplink, registry: &Registry) -> io::Result<Option<Box<dyn Fabric>>> {
+    let identity = Identity { node: job.node, nodes: job.placement.nodes(), key: job.key };
+    let mut fabric = job.fabric.open(identity, registry).context("can't open the fabric")?;
+    uplink.link.send(&Report::Listening(fabric.address()));
+    uplink.link.flush_blocking(registry)?;
+    let Order::Peers(addresses) = uplink.link.receive_blocking()? else { return Ok(None) };
+    fabric.introduce(&addresses)?;
+    Ok(Some(fabric))
+}
+
+fn start_ranks(job: &Job, socket: &str, uplink: &mut Uplink, registry: &Registry) -> Result<Vec<Rank>, Failure> {
+    let Program { path, args, environment, inherited, merged_output } = &job.program;
+    let start = |(local, (proc, cpus)): (usize, (u32, &Vec<usize>))| {
+        let mut command = Command::new(path);
+        command.args(args).env_clear().envs(environment.iter().map(|(name, value)| (name, value)));
+        command.env(DAEMON_VARIABLE, socket).env(RANK_VARIABLE, proc.to_string());
+        command.env("PMI_RANK", proc.to_string()).env("PMI_SIZE", job.placement.procs().to_string());
+        command.env("MPI_LOCALRANKID", local.to_string());
+        let doing = format_args!("can't start rank {proc}");
+        uplink.connect(Proc(proc), &mut command, *merged_output, registry).context(doing)?;
+        let pid = children::spawn_rank(command, *inherited, os::cpu_set(cpus))
+            .context(format_args!("can't run '{}'", path.display()))
+            .map_err(|error| Failure(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }, error))?;
+        Ok(Rank::new(Proc(proc), Some(pid), registry).context(doing)?)
+    };
+    job.placement.procs_on(job.node).zip(&job.rank_cpus).enumerate().map(start).collect()
+}

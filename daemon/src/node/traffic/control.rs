@@ -1,0 +1,97 @@
+//! Control traffic: the ranks' control rings, the protocols' state machine, and the control lane.
+//!
+//! A frame may be longer than a record of the fabric, so each record ends in a byte that tells whether
+//! it is its frame's last.
+
+use outrigger_proto::control::{Completion, Submission};
+use outrigger_proto::protocol::{Frame, Output, Protocol};
+use outrigger_proto::{Node, Proc};
+
+use super::port::Port;
+use super::{Incident, Traffic};
+use crate::fabric::{Fabric, Lane, MAX_RECORD};
+
+const MORE: u8 = 0;
+const LAST: u8 = 1;
+const MAX_FRAME: usize = 1 << 30;
+
+/// Where the protocols' results go.
+struct Outlets<'a> {
+    ports: &'a mut [Port],
+    first: u32,
+    fabric: &'a mut Option<Box<dyn Fabric>>,
+    deaths: Vec<Proc>,
+}
+
+impl Output for Outlets<'_> {
+    fn send(&mut self, to: Node, frame: Frame) {
+        let fabric = self.fabric.as_mut().expect("a node with neighbours has a fabric");
+        let bytes = postcard::to_stdvec(&frame).expect("a frame can be serialized");
+        let mut parts = bytes.chunks(MAX_RECORD - 1).peekable();
+        while let Some(part) = parts.next() {
+            fabric.send(to, Lane::Control, &[part, &[if parts.peek().is_some() { MORE } else { LAST }]]);
+        }
+    }
+
+    fn complete(&mut self, to: Proc, completion: &Completion) {
+        if let Completion::Died(proc) = completion {
+            self.deaths.push(*proc);
+        }
+        self.ports[(to.0 - self.first) as usize].complete(completion);
+    }
+}
+
+impl Traffic {
+    /// Returns how many submissions were read, or how the rank has broken the rules.
+    pub(super) fn take_submissions(&mut self, local: usize, budget: usize) -> Result<usize, String> {
+        let Port { proc, ref mut submissions, .. } = self.ports[local];
+        for work in 0..budget {
+            match submissions.receive().map_err(|how| how.to_string())? {
+                None => return Ok(work),
+                Some(Submission::Abort { code }) => self.incidents.push_back(Incident::Abort { proc, code }),
+                Some(Submission::Expose(exposure)) => self.server.expose(proc, exposure),
+                Some(submission) => {
+                    if let Submission::Freed { ids, .. } = submission {
+                        self.server.withdraw(proc, ids);
+                    }
+                    self.protocol.submit(proc, submission).map_err(|how| how.to_string())?;
+                }
+            }
+        }
+        self.unfinished = true;
+        Ok(budget)
+    }
+
+    pub(super) fn receive_frames(&mut self) -> usize {
+        let Some(fabric) = &mut self.fabric else { return 0 };
+        fabric.receive(Lane::Control, &mut |node, record| {
+            if let Err(cause) = take_part(&mut self.protocol, node, self.partial_frames.entry(node).or_default(), record) {
+                self.incidents.push_back(Incident::Unreachable { node, cause });
+            }
+        })
+    }
+
+    pub(super) fn advance_protocol(&mut self) {
+        let mut outlets =
+            Outlets { ports: &mut self.ports, first: self.procs.start, fabric: &mut self.fabric, deaths: Vec::new() };
+        self.protocol.flush(&mut outlets);
+        for proc in outlets.deaths {
+            if !self.dead.contains(proc) {
+                self.dead.insert(proc);
+                self.server.bury(&self.pools, proc, &mut self.replies);
+                // Requests for the locks that it held can now be answered.
+                self.unfinished = true;
+            }
+        }
+    }
+}
+
+fn take_part(protocol: &mut Protocol, from: Node, partial: &mut Vec<u8>, record: &[u8]) -> Result<(), String> {
+    let (&mark, part) = record.split_last().filter(|_| partial.len() < MAX_FRAME).ok_or("a malformed frame")?;
+    partial.extend_from_slice(part);
+    if mark == MORE {
+        return Ok(());
+    }
+    let frame = postcard::from_bytes(&std::mem::take(partial)).map_err(|error| format!("a malformed frame: {error}"))?;
+    protocol.receive(from, frame).map_err(|how| how.to_string())
+}

@@ -1,0 +1,117 @@
+//! Data traffic: records between the ranks' data rings and the data lane, and the accesses to windows
+//! that the daemon answers itself. A lane is always drained, whatever the receiving rank is doing.
+
+use std::ops::Range;
+
+use outrigger_proto::Proc;
+use outrigger_proto::record::Kind;
+use outrigger_proto::rma::{Access, ServerOutput};
+use outrigger_proto::route::{RECORD_LIMIT, Route, SERVED};
+use outrigger_proto::shm::{Corrupt, Record};
+use zerocopy::little_endian::U32;
+use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
+
+use super::port::{Port, Wake};
+use super::{Incident, Traffic};
+use crate::fabric::Lane;
+
+const BODY_LIMIT: usize = RECORD_LIMIT - size_of::<Route>();
+
+/// What precedes a record's body on the lane.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Label {
+    from: U32,
+    to: U32,
+    kind: u8,
+}
+
+impl Label {
+    fn new(from: Proc, to: Proc, kind: u8) -> Label {
+        Label { from: from.0.into(), to: to.0.into(), kind }
+    }
+}
+
+/// The window server's answers, held until the fabric has finished delivering.
+#[derive(Default)]
+pub struct Replies {
+    bodies: Vec<u8>,
+    labels: Vec<(Label, Range<usize>)>,
+    wake: bool,
+}
+
+impl ServerOutput for Replies {
+    fn reply(&mut self, target: Proc, origin: Proc, body: &[u8]) {
+        let start = self.bodies.len();
+        self.bodies.extend_from_slice(body);
+        self.labels.push((Label::new(target, origin, Kind::Reply as u8), start..self.bodies.len()));
+    }
+
+    fn wake(&mut self) {
+        self.wake = true;
+    }
+}
+
+impl Traffic {
+    /// Moves about `budget` bytes from a rank's outbound ring to the fabric. Returns how many records.
+    pub(super) fn send_data(&mut self, local: usize, budget: usize) -> Result<usize, Corrupt> {
+        let Some(fabric) = &mut self.fabric else { return Ok(0) };
+        let Port { proc, ref mut outbound, .. } = self.ports[local];
+        let mut forward = |Record { kind, body: record }: Record<'_>| {
+            let (Route { peer, .. }, body) = Route::read_from_prefix(record).map_err(|_| Corrupt("a record has no route"))?;
+            if peer.0 >= self.placement.procs() || self.procs.contains(&peer.0) {
+                return Err(Corrupt("a record is for no rank of another node"));
+            }
+            if body.len() > BODY_LIMIT || kind & SERVED != 0 && Access::try_read_from_prefix(body).is_err() {
+                return Err(Corrupt("a record is malformed"));
+            }
+            fabric.send(self.placement.node_of(peer), Lane::Data, &[Label::new(proc, peer, kind).as_bytes(), body]);
+            Ok(record.len())
+        };
+        let (mut records, mut bytes) = (0, 0);
+        while bytes < budget {
+            let Some(sent) = outbound.pop(&mut forward)? else { return Ok(records) };
+            bytes += sent?;
+            records += 1;
+        }
+        self.unfinished = true;
+        Ok(records)
+    }
+
+    pub(super) fn receive_data(&mut self) -> usize {
+        let Some(fabric) = &mut self.fabric else { return 0 };
+        let mut take = |senders: Range<u32>, record: &[u8]| {
+            let (label, body) = Label::read_from_prefix(record).map_err(|_| Corrupt("a record without a label"))?;
+            let (from, to, kind) = (Proc(label.from.get()), Proc(label.to.get()), label.kind);
+            if !senders.contains(&from.0) || !self.procs.contains(&to.0) || kind == 0 || body.len() > BODY_LIMIT {
+                return Err(Corrupt("a malformed record"));
+            }
+            if kind & SERVED == 0 {
+                self.ports[(to.0 - self.procs.start) as usize].deliver(kind, from, body);
+            } else if !self.dead.contains(from) {
+                // The news of a death can overtake a request for a lock, which no one would release.
+                self.server.serve(&self.pools, from, to, body, &mut self.replies)?;
+            }
+            Ok(())
+        };
+        fabric.receive(Lane::Data, &mut |node, record| {
+            if let Err(how) = take(self.placement.procs_on(node), record) {
+                self.incidents.push_back(Incident::Unreachable { node, cause: format!("it sent {how}") });
+            }
+        })
+    }
+
+    pub(super) fn send_replies(&mut self) {
+        let Replies { bodies, labels, wake } = &mut self.replies;
+        if let Some(fabric) = &mut self.fabric {
+            for (label, body) in labels.drain(..) {
+                fabric.send(self.placement.node_of(Proc(label.to.get())), Lane::Data, &[label.as_bytes(), &bodies[body]]);
+            }
+        }
+        bodies.clear();
+        if std::mem::take(wake) {
+            self.ports.iter_mut().for_each(|port| port.wake(Wake::Waiters));
+            self.unfinished = true;
+        }
+    }
+}

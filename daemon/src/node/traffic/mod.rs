@@ -1,0 +1,186 @@
+//! One job's traffic on this node, between the ranks' rings and the fabric.
+//!
+//! This part of the daemon knows nothing of processes or descriptors. Whatever it reads from a ring or
+//! a lane is copied and checked before it is used. What the rest of the daemon must act on comes out
+//! as an [`Incident`].
+
+mod control;
+mod data;
+mod port;
+
+use std::collections::VecDeque;
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use outrigger_proto::protocol::{Departure, Protocol};
+use outrigger_proto::rma::Server;
+use outrigger_proto::shm::{Bell, Local, Pools, Segment};
+use outrigger_proto::{Members, Node, Placement, Proc};
+use rustc_hash::FxHashMap;
+
+use self::data::Replies;
+use self::port::{Port, State, Wake};
+use crate::fabric::Fabric;
+use crate::job::Stage;
+
+/// How much of one rank's rings is read in one duty cycle.
+#[derive(Clone, Copy)]
+struct Budget {
+    submissions: usize,
+    bytes: usize,
+}
+
+const FAIR_SHARE: Budget = Budget { submissions: 1024, bytes: 256 << 10 };
+/// More than the rings hold, yet not endless: another process might still be writing them.
+const EVERYTHING: Budget = Budget { submissions: 1 << 16, bytes: 16 << 20 };
+
+pub enum Incident {
+    Abort { proc: Proc, code: i32 },
+    /// The rank has broken the rules of its rings, which are no longer read.
+    Corrupt { proc: Proc, how: String },
+    Unreachable { node: Node, cause: String },
+}
+
+pub struct Traffic {
+    placement: Placement,
+    /// The processes of this node.
+    procs: Range<u32>,
+    segment: Segment,
+    segment_file: OwnedFd,
+    pools: Pools,
+    ports: Vec<Port>,
+    /// A job of one node has none.
+    fabric: Option<Box<dyn Fabric>>,
+    protocol: Protocol,
+    /// Control frames of which only the first parts have come.
+    partial_frames: FxHashMap<Node, Vec<u8>>,
+    server: Server,
+    replies: Replies,
+    dead: Members,
+    incidents: VecDeque<Incident>,
+    /// Work is left that no bell or event will announce.
+    unfinished: bool,
+}
+
+impl Traffic {
+    pub fn new(node: Node, placement: Placement, fabric: Option<Box<dyn Fabric>>) -> io::Result<Traffic> {
+        let procs = placement.procs_on(node);
+        let (segment, segment_file) = Segment::create(procs.len())?;
+        let port = |(local, proc)| Port::new(Proc(proc), segment.block(Local(local)));
+        Ok(Traffic {
+            ports: procs.clone().enumerate().map(port).collect(),
+            pools: Pools::create(procs.len())?,
+            protocol: Protocol::new(node, placement.clone()),
+            server: Server::new(procs.clone()),
+            placement,
+            procs,
+            segment,
+            segment_file,
+            fabric,
+            partial_frames: FxHashMap::default(),
+            replies: Replies::default(),
+            dead: Members::default(),
+            incidents: VecDeque::new(),
+            unfinished: false,
+        })
+    }
+
+    pub fn daemon_bell(&self) -> Bell {
+        self.segment.daemon_bell()
+    }
+
+    /// The segment and the pools.
+    pub fn files(&self) -> (BorrowedFd<'_>, BorrowedFd<'_>) {
+        (self.segment_file.as_fd(), self.pools.file())
+    }
+
+    pub fn fabric(&mut self) -> Option<&mut (dyn Fabric + 'static)> {
+        self.fabric.as_deref_mut()
+    }
+
+    pub fn take_incident(&mut self) -> Option<Incident> {
+        self.incidents.pop_front()
+    }
+
+    /// Whether the daemon must run another cycle before it sleeps.
+    pub fn take_unfinished(&mut self) -> bool {
+        std::mem::take(&mut self.unfinished)
+    }
+
+    pub fn attach(&mut self, proc: Proc) {
+        let local = self.local(proc);
+        self.ports[local].state = State::Attached;
+    }
+
+    /// Reads all that an ended rank has left in its rings, and sends its data on.
+    pub fn detach(&mut self, proc: Proc) -> Stage {
+        let local = self.local(proc);
+        let stage = match self.ports[local].state {
+            State::Expected => Stage::Unattached,
+            State::Attached if !self.ports[local].has_mpi_open() => Stage::Finalized,
+            _ => Stage::Open,
+        };
+        self.serve_rank(local, EVERYTHING);
+        self.ports[local].close();
+        self.fabric().map(Fabric::flush);
+        stage
+    }
+
+    /// Lets the job know of a rank that has been detached.
+    pub fn depart(&mut self, proc: Proc, how: Departure) {
+        self.protocol.depart(proc, how);
+    }
+
+    /// The half of a duty cycle that starts from the ranks' rings. Returns the work done.
+    pub fn serve_ranks(&mut self) -> usize {
+        let read: usize = (0..self.ports.len()).map(|local| self.serve_rank(local, FAIR_SHARE)).sum();
+        let granted = self.server.retry(&self.pools, &mut self.replies);
+        read + usize::from(granted) + self.pass_on()
+    }
+
+    /// The half of a duty cycle that starts from the lanes. Returns the work done.
+    pub fn serve_fabric(&mut self) -> usize {
+        // Data first, so that a rank's last messages tend to arrive before the news of its death.
+        let work = self.receive_data() + self.receive_frames();
+        while let Some((node, error)) = self.fabric().and_then(Fabric::take_lost) {
+            self.incidents.push_back(Incident::Unreachable { node, cause: error.to_string() });
+        }
+        if work == 0 { 0 } else { work + self.pass_on() }
+    }
+
+    fn serve_rank(&mut self, local: usize, budget: Budget) -> usize {
+        if self.ports[local].state != State::Attached {
+            return 0;
+        }
+        let read = self
+            .take_submissions(local, budget.submissions)
+            .and_then(|work| Ok(work + self.send_data(local, budget.bytes).map_err(|how| how.to_string())?));
+        let port = &mut self.ports[local];
+        match read {
+            Ok(work) => {
+                if port.submissions.take_stalled() | (self.fabric.is_some() && port.outbound.take_stalled()) {
+                    port.wake(Wake::All);
+                }
+                work + port.catch_up()
+            }
+            Err(how) => {
+                port.close();
+                self.incidents.push_back(Incident::Corrupt { proc: port.proc, how });
+                1
+            }
+        }
+    }
+
+    /// Acts on all that has been read, and ends the batch.
+    fn pass_on(&mut self) -> usize {
+        self.advance_protocol();
+        self.send_replies();
+        self.ports.iter_mut().for_each(Port::ring);
+        self.fabric().map_or(0, Fabric::flush)
+    }
+
+    fn local(&self, proc: Proc) -> usize {
+        (proc.0 - self.procs.start) as usize
+    }
+}

@@ -1,0 +1,152 @@
+//! A daemon's dealings with its head: orders, reports, and the ranks' standard input and output.
+//!
+//! A pipe is read only while the head has given credit for it, so a slow reader fills the pipe and
+//! slows the rank, never the daemon.
+
+use std::io::{self, ErrorKind, PipeReader, PipeWriter, Write};
+use std::process::{Command, Stdio};
+
+use mio::{Interest, Registry};
+use outrigger_proto::Proc;
+use rustc_hash::FxHashMap;
+use rustix::buffer::spare_capacity;
+use rustix::io::{Errno, ioctl_fionbio, ioctl_fionread};
+use rustix::stdio::{stdin, stdout};
+
+use super::source::Source;
+use crate::job::{CHUNK, OUTPUT_CREDIT, Order, Report, Stream};
+use crate::link::Link;
+use crate::{invalid, os};
+
+struct Outlet {
+    pipe: PipeReader,
+    /// Bytes that the head has yet to write.
+    in_flight: usize,
+}
+
+pub struct Uplink {
+    pub link: Link,
+    outlets: FxHashMap<(Proc, Stream), Outlet>,
+    inlet: Option<PipeWriter>,
+    /// The rest of the last chunk of input.
+    unwritten: Vec<u8>,
+}
+
+impl Uplink {
+    /// The head is at the other end of our standard input and output.
+    pub fn open(registry: &Registry) -> io::Result<Uplink> {
+        let link = Link::new(stdin().try_clone_to_owned()?, stdout().try_clone_to_owned()?, registry, Source::Head.into())?;
+        Ok(Uplink { link, outlets: FxHashMap::default(), inlet: None, unwritten: Vec::new() })
+    }
+
+    /// Carries out the orders that have come. True if the job is to stop, as it is once the head has gone.
+    pub fn take_orders(&mut self) -> io::Result<bool> {
+        loop {
+            match self.link.receive() {
+                Ok(None) => return Ok(false),
+                Ok(Some(Order::Stop)) => return Ok(true),
+                Ok(Some(Order::Input(chunk))) => self.accept_input(chunk),
+                Ok(Some(Order::Written { proc, stream, bytes })) => self.repay(proc, stream, bytes),
+                // The ranks' next writes then fail, as they would with no daemon in between.
+                Ok(Some(Order::Close(stream))) => self.outlets.retain(|(_, other), _| *other != stream),
+                Ok(Some(Order::Peers(_))) => return Err(invalid("the head has sent the addresses twice")),
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(true),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Reports on a rank's end, after all that the rank has written.
+    pub fn report_after_output(&mut self, proc: Proc, report: &Report) {
+        self.drain(proc, Stream::Stdout);
+        self.drain(proc, Stream::Stderr);
+        self.link.send(report);
+    }
+
+    /// Hands over the last output, once no one is left to write any.
+    pub fn finish(mut self, registry: &Registry) -> io::Result<()> {
+        for (proc, stream) in self.outlets.keys().copied().collect::<Vec<_>>() {
+            self.drain(proc, stream);
+        }
+        self.link.flush_blocking(registry)
+    }
+
+    /// Gives a rank's command its three standard descriptors.
+    pub fn connect(&mut self, proc: Proc, command: &mut Command, merged: bool, registry: &Registry) -> io::Result<()> {
+        let mut outlet = |stream| -> io::Result<PipeWriter> {
+            let (pipe, theirs) = io::pipe()?;
+            ioctl_fionbio(&pipe, true)?;
+            os::watch(registry, &pipe, Source::Output(proc, stream).into(), Interest::READABLE)?;
+            self.outlets.insert((proc, stream), Outlet { pipe, in_flight: 0 });
+            Ok(theirs)
+        };
+        let stdout = outlet(Stream::Stdout)?;
+        command.stderr(if merged { stdout.try_clone()? } else { outlet(Stream::Stderr)? });
+        command.stdout(stdout).stdin(Stdio::null());
+        if proc == Proc(0) {
+            let (theirs, pipe) = io::pipe()?;
+            ioctl_fionbio(&pipe, true)?;
+            os::watch(registry, &pipe, Source::Input.into(), Interest::WRITABLE)?;
+            self.inlet = Some(pipe);
+            self.link.send(&Report::InputWanted);
+            command.stdin(theirs);
+        }
+        Ok(())
+    }
+
+    /// Takes the chunk that was asked for.
+    fn accept_input(&mut self, chunk: Vec<u8>) {
+        if chunk.is_empty() {
+            self.inlet = None;
+        }
+        self.unwritten = chunk;
+        self.feed_input();
+    }
+
+    /// Writes input on, and asks for more once the chunk has gone.
+    pub fn feed_input(&mut self) {
+        while let Some(pipe) = self.inlet.as_mut().filter(|_| !self.unwritten.is_empty()) {
+            match pipe.write(&self.unwritten) {
+                Ok(written) => drop(self.unwritten.drain(..written)),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return,
+                Err(_) => self.inlet = None,
+            }
+            if self.unwritten.is_empty() {
+                self.link.send(&Report::InputWanted);
+            }
+        }
+    }
+
+    /// Forwards output as far as the credit goes.
+    pub fn forward(&mut self, proc: Proc, stream: Stream) {
+        self.forward_until(OUTPUT_CREDIT, proc, stream);
+    }
+
+    fn repay(&mut self, proc: Proc, stream: Stream, bytes: usize) {
+        if let Some(outlet) = self.outlets.get_mut(&(proc, stream)) {
+            outlet.in_flight = outlet.in_flight.saturating_sub(bytes);
+            self.forward(proc, stream);
+        }
+    }
+
+    /// Forwards all that is in a pipe now, credit or not.
+    fn drain(&mut self, proc: Proc, stream: Stream) {
+        if let Some(outlet) = self.outlets.get(&(proc, stream)) {
+            let left = ioctl_fionread(&outlet.pipe).unwrap_or(0) as usize;
+            // One byte more, to see the end of the stream.
+            self.forward_until(outlet.in_flight + left + 1, proc, stream);
+        }
+    }
+
+    fn forward_until(&mut self, in_flight: usize, proc: Proc, stream: Stream) {
+        while let Some(outlet) = self.outlets.get_mut(&(proc, stream)).filter(|outlet| outlet.in_flight < in_flight) {
+            let mut bytes = Vec::with_capacity(CHUNK);
+            match rustix::io::read(&outlet.pipe, spare_capacity(&mut bytes)) {
+                Err(Errno::AGAIN) => return,
+                Ok(0) | Err(_) => drop(self.outlets.remove(&(proc, stream))),
+                Ok(read) => outlet.in_flight += read,
+            }
+            self.link.send(&Report::Output { proc, stream, bytes });
+        }
+    }
+}

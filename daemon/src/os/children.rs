@@ -1,0 +1,100 @@
+//! Starting, reaping and ending child processes.
+//!
+//! The head and the daemons are subreapers, so whatever a job leaves behind becomes a child of one of
+//! them. A signal goes only to a child that has not been reaped, whose id can't have been reused.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::io::{Errno, retry_on_intr};
+use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
+use rustix::thread::CpuSet;
+
+use super::Inherited;
+use crate::job::Exit;
+
+pub fn adopt_orphans() -> io::Result<()> {
+    Ok(process::set_child_subreaper(Some(process::getpid()))?)
+}
+
+/// Starts a process group of its own whose leader dies with this thread.
+pub fn spawn_rank(mut command: Command, inherited: Inherited, cpus: Option<CpuSet>) -> io::Result<Pid> {
+    let daemon = process::getpid();
+    let prepare = move || {
+        process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        if process::getppid() != Some(daemon) {
+            return Err(Errno::SRCH.into());
+        }
+        if let Some(cpus) = &cpus {
+            rustix::thread::sched_setaffinity(None, cpus)?;
+        }
+        inherited.restore()
+    };
+    // SAFETY: `prepare` only makes system calls; it neither allocates nor locks.
+    unsafe { command.pre_exec(prepare) };
+    Ok(Pid::from_child(&command.process_group(0).spawn()?))
+}
+
+/// Goes on in a new process, which our parent's `wait` never sees, outside our process group and
+/// with only the standard descriptors. Call it first, while there is one thread and no other file.
+pub fn detach() -> io::Result<()> {
+    // SAFETY: nothing in this process owns these descriptors; they are our parent's.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+    // SAFETY: there is no other thread whose locks the child could find taken.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()),
+        0 => Ok(process::setpgid(None, None)?),
+        _ => std::process::exit(0),
+    }
+}
+
+/// Kills a child that has not been reaped, with its process group.
+pub fn kill(child: Pid) {
+    // Either may find no one: the child may lead no group, or be dead already.
+    let _ = process::kill_process_group(child, Signal::KILL);
+    let _ = process::kill_process(child, Signal::KILL);
+}
+
+/// Blocks until the child has ended.
+pub fn reap(child: Pid) -> io::Result<Exit> {
+    let (_, status) = retry_on_intr(|| process::waitpid(Some(child), WaitOptions::empty()))?.ok_or(Errno::CHILD)?;
+    let code = || Exit::Code(status.exit_status().unwrap_or_default() as u8);
+    Ok(status.terminating_signal().map_or_else(code, Exit::Signal))
+}
+
+/// Some child that has ended. It is not reaped.
+pub fn any_ended() -> Option<Pid> {
+    let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
+    // SAFETY: `info` is valid when zeroed, and the call leaves its pid 0 unless a child has ended.
+    Pid::from_raw(unsafe {
+        libc::waitid(libc::P_ALL, 0, info.as_mut_ptr(), libc::WEXITED | libc::WNOHANG | libc::WNOWAIT);
+        info.assume_init().si_pid()
+    })
+}
+
+/// All children, running or not yet reaped.
+pub fn list() -> io::Result<Vec<Pid>> {
+    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    if process::waitid(WaitId::All, peek).is_err() {
+        return Ok(Vec::new());
+    }
+    let pids = std::fs::read_dir("/proc")?
+        .filter_map(|entry| Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?));
+    Ok(pids.filter(|&pid| process::waitid(WaitId::Pid(pid), peek).is_ok()).collect())
+}
+
+/// Kills and reaps all descendants, a generation at a time, except the children in `spared`.
+pub fn sweep(spared: &[Pid]) -> io::Result<()> {
+    loop {
+        let mut children = list()?;
+        // One that has changed its user can't be killed, and must not be waited for.
+        children.retain(|child| !spared.contains(child) && process::test_kill_process(*child).is_ok());
+        if children.is_empty() {
+            return Ok(());
+        }
+        children.iter().copied().for_each(kill);
+        children.into_iter().try_for_each(|child| reap(child).map(drop))?;
+    }
+}

@@ -1,0 +1,81 @@
+//! The process state that we change for our own sake, and give back to each rank as the user had it.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use nix::sys::signal::{SigHandler, SigSet, Signal};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde::{Deserialize, Serialize};
+
+static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+
+/// Rust's runtime ignores SIGPIPE before `main`, so the user's choice has to be noted earlier still.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static NOTE_SIGPIPE: extern "C" fn() = {
+    extern "C" fn note() {
+        SIGPIPE_WAS_IGNORED.store(Inherited::ignores(Signal::SIGPIPE), Ordering::Relaxed);
+    }
+    note
+};
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Inherited {
+    /// Bit `n - 1` stands for signal `n`.
+    blocked: u64,
+    ignores_sigpipe: bool,
+    ignores_sigchld: bool,
+    descriptors: Option<u64>,
+}
+
+impl Inherited {
+    /// Notes the state, then makes this process fit to have many children and to learn how they end.
+    pub fn take_over() -> io::Result<Inherited> {
+        let mask = SigSet::thread_get_mask()?;
+        // SAFETY: `mask` is an initialized set.
+        let is_blocked = |signal: &i32| unsafe { libc::sigismember(mask.as_ref(), *signal) } == 1;
+        let limit = getrlimit(Resource::Nofile);
+        let inherited = Inherited {
+            blocked: (1..=64).filter(is_blocked).map(|signal| 1 << (signal - 1)).sum(),
+            ignores_sigpipe: SIGPIPE_WAS_IGNORED.load(Ordering::Relaxed),
+            ignores_sigchld: Inherited::ignores(Signal::SIGCHLD),
+            descriptors: limit.current,
+        };
+        set_ignored(Signal::SIGCHLD, false)?;
+        setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
+        Ok(inherited)
+    }
+
+    /// Whether this process ignores `signal` now.
+    pub fn ignores(signal: Signal) -> bool {
+        let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+        // SAFETY: with no new action the call only fills in `action`, which is valid when zeroed too.
+        unsafe {
+            libc::sigaction(signal as i32, std::ptr::null(), action.as_mut_ptr());
+            action.assume_init().sa_sigaction == libc::SIG_IGN
+        }
+    }
+
+    /// Safe to call between fork and exec.
+    pub(super) fn restore(&self) -> io::Result<()> {
+        set_ignored(Signal::SIGPIPE, self.ignores_sigpipe)?;
+        set_ignored(Signal::SIGCHLD, self.ignores_sigchld)?;
+        let mut mask = *SigSet::empty().as_ref();
+        // SAFETY: `mask` is an initialized set. Going through libc keeps the real-time signals.
+        unsafe {
+            for signal in (1..=64).filter(|signal| self.blocked >> (signal - 1) & 1 == 1) {
+                libc::sigaddset(&mut mask, signal);
+            }
+            SigSet::from_sigset_t_unchecked(mask).thread_set_mask()?;
+        }
+        Ok(setrlimit(Resource::Nofile, Rlimit { current: self.descriptors, ..getrlimit(Resource::Nofile) })?)
+    }
+}
+
+fn set_ignored(signal: Signal, ignored: bool) -> io::Result<()> {
+    let handler = if ignored { SigHandler::SigIgn } else { SigHandler::SigDfl };
+    // SAFETY: neither choice runs any code of ours.
+    unsafe { nix::sys::signal::signal(signal, handler) }?;
+    Ok(())
+}

@@ -1,0 +1,61 @@
+//! What the head and the daemon need from Linux. All their `unsafe` process handling is below here.
+
+pub mod children;
+mod inherited;
+
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
+
+pub use inherited::Inherited;
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Registry, Token};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use rustix::event::{PollFd, PollFlags};
+use rustix::thread::CpuSet;
+
+pub fn watch(registry: &Registry, file: &impl AsFd, token: Token, interest: Interest) -> io::Result<()> {
+    registry.register(&mut SourceFd(&file.as_fd().as_raw_fd()), token, interest)
+}
+
+/// Polls once. Being stopped and continued just yields no events.
+pub fn poll(poll: &mut Poll, events: &mut Events, timeout: Option<Duration>) -> io::Result<()> {
+    match poll.poll(events, timeout) {
+        Err(error) if error.kind() == ErrorKind::Interrupted => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// Blocks until `file` is ready, or in error.
+pub fn wait_for(file: &impl AsFd, readiness: PollFlags) -> io::Result<()> {
+    rustix::io::retry_on_intr(|| rustix::event::poll(&mut [PollFd::new(file, readiness)], None))?;
+    Ok(())
+}
+
+/// Turns signals into events for `token`, in this thread and in those that it starts.
+pub fn catch(signals: impl IntoIterator<Item = Signal>, registry: &Registry, token: Token) -> io::Result<SignalFd> {
+    let signals = SigSet::from_iter(signals);
+    signals.thread_block()?;
+    let caught = SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
+    watch(registry, &caught, token, Interest::READABLE)?;
+    Ok(caught)
+}
+
+/// `None` for no CPUs, which stands for no binding.
+pub fn cpu_set(cpus: &[usize]) -> Option<CpuSet> {
+    let mut set = CpuSet::new();
+    cpus.iter().for_each(|&cpu| set.set(cpu));
+    (!cpus.is_empty()).then_some(set)
+}
+
+pub fn random<const N: usize>() -> io::Result<[u8; N]> {
+    const { assert!(N <= 256, "the kernel fills only this much in one piece") };
+    let mut bytes = [0; N];
+    rustix::io::retry_on_intr(|| rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()))?;
+    Ok(bytes)
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
