@@ -143,7 +143,10 @@ impl Exit {
 impl End {
     /// Whether the rank failed, whatever the other ranks do.
     pub fn is_death(&self) -> bool {
-        !matches!((&self.exit, self.stage), (Exit::Code(_), Stage::Finalized) | (Exit::Code(0), Stage::Unattached))
+        !matches!(
+            (&self.exit, self.stage),
+            (Exit::Code(_), Stage::Finalized) | (Exit::Code(0), Stage::Unattached)
+        )
     }
 }
 

@@ -53,7 +53,8 @@ fn deal(cores: &[Cpus], ranks: usize) -> Vec<Cpus> {
 fn physical_cores(cpus: impl Iterator<Item = usize>) -> Vec<Cpus> {
     let mut cores: Vec<(Option<Vec<u8>>, Cpus)> = Vec::new();
     for cpu in cpus {
-        let name = std::fs::read(format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")).ok();
+        let name =
+            std::fs::read(format!("/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")).ok();
         match cores.iter_mut().find(|(known, _)| name.is_some() && *known == name) {
             Some((_, siblings)) => siblings.push(cpu),
             None => cores.push((name, vec![cpu])),

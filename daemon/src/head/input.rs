@@ -23,7 +23,8 @@ const BACKGROUND_PAUSE: Duration = Duration::from_millis(100);
 /// Each message to the returned sender is answered by one [`News::Input`].
 pub fn start(bell: Bell) -> io::Result<Sender<()>> {
     let (sender, requests) = crossbeam_channel::unbounded();
-    std::thread::Builder::new().spawn(move || requests.iter().for_each(|()| bell.ring(News::Input(read_chunk()))))?;
+    std::thread::Builder::new()
+        .spawn(move || requests.iter().for_each(|()| bell.ring(News::Input(read_chunk()))))?;
     Ok(sender)
 }
 
@@ -36,7 +37,9 @@ fn read_chunk() -> io::Result<Vec<u8>> {
             // `nohup` leaves a descriptor that is not open for reading.
             Ok(_) | Err(Errno::BADF) => return Ok(chunk),
             Err(Errno::AGAIN | Errno::INTR) => {}
-            Err(Errno::IO) if rustix::termios::tcgetpgrp(stdin()).is_ok() => std::thread::sleep(BACKGROUND_PAUSE),
+            Err(Errno::IO) if rustix::termios::tcgetpgrp(stdin()).is_ok() => {
+                std::thread::sleep(BACKGROUND_PAUSE)
+            }
             Err(error) => return Err(error.into()),
         }
         os::wait_for(&stdin(), PollFlags::IN)?;

@@ -42,7 +42,10 @@ pub fn start(
             fault_tolerant: options.with_ft.is_some(),
             crowded: binding.crowded,
             daemon_cpus: binding.daemons[node as usize].clone(),
-            rank_cpus: placement.procs_on(Node(node)).map(|proc| binding.ranks[proc as usize].clone()).collect(),
+            rank_cpus: placement
+                .procs_on(Node(node))
+                .map(|proc| binding.ranks[proc as usize].clone())
+                .collect(),
             program: program.clone(),
         });
         link.flush(registry)?;

@@ -49,7 +49,10 @@ impl Lines {
 
     pub fn pop(&mut self) -> Option<Piece> {
         loop {
-            let at = self.waiting.iter().position(|(writer, _)| self.owner.is_none_or(|owner| owner == *writer))?;
+            let at = self
+                .waiting
+                .iter()
+                .position(|(writer, _)| self.owner.is_none_or(|owner| owner == *writer))?;
             let (writer, mut bytes) = self.waiting.remove(at)?;
             if bytes.is_empty() {
                 self.evict();

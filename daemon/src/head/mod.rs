@@ -94,7 +94,8 @@ impl Head {
     fn start(options: &RunOptions, inherited: Inherited) -> io::Result<Head> {
         let poll = Poll::new()?;
         let hangup = (!Inherited::ignores(Signal::SIGHUP)).then_some(Signal::SIGHUP);
-        let signals = os::catch([Signal::SIGINT, Signal::SIGTERM].into_iter().chain(hangup), poll.registry(), SIGNALS)?;
+        let signals =
+            os::catch([Signal::SIGINT, Signal::SIGTERM].into_iter().chain(hangup), poll.registry(), SIGNALS)?;
         let (sender, news) = crossbeam_channel::unbounded();
         let bell = Bell(sender, Arc::new(Waker::new(poll.registry(), NEWS)?));
         let output = Output::new(bell.clone());
@@ -174,7 +175,8 @@ impl Head {
     fn take_signals(&mut self) -> io::Result<()> {
         while let Some(caught) = self.signals.read_signal()? {
             let signal = Signal::try_from(caught.ssi_signo as i32)?;
-            self.verdict.end(Exit::Signal(signal as i32).status(), Some(format!("got {signal}; ending the job")));
+            self.verdict
+                .end(Exit::Signal(signal as i32).status(), Some(format!("got {signal}; ending the job")));
             self.deadline.get_or_insert_with(|| Instant::now() + GRACE);
         }
         Ok(())
@@ -189,7 +191,9 @@ impl Head {
                     }
                     self.order(Proc(0), &Order::Input(chunk.unwrap_or_default()));
                 }
-                News::Written { proc, stream, bytes } => self.order(proc, &Order::Written { proc, stream, bytes }),
+                News::Written { proc, stream, bytes } => {
+                    self.order(proc, &Order::Written { proc, stream, bytes })
+                }
                 News::Unwritable(stream, error) => {
                     if error.kind() != ErrorKind::BrokenPipe {
                         self.lost_data = Some(format!("can't write the job's output: {error}"));
@@ -231,7 +235,8 @@ impl Head {
             Report::Ended { proc, end } => self.verdict.ended(proc, end),
             Report::Unreachable { node, cause } if !self.verdict.is_over() => {
                 let (from, to) = (self.verdict.place(from), self.verdict.place(node));
-                self.broken_lane = Some(format!("{from} lost its connection to {to}: {cause}; ending the job"));
+                self.broken_lane =
+                    Some(format!("{from} lost its connection to {to}: {cause}; ending the job"));
                 self.verdict.end(1, None);
             }
             Report::Unreachable { .. } => {}

@@ -48,7 +48,8 @@ impl Output {
             self.sinks.insert(stream, sender);
         }
         if let Some(sink) = self.sinks.get(&stream) {
-            sink.send((writer, bytes)).map_err(|_| io::Error::other("the thread that writes output has gone"))?;
+            sink.send((writer, bytes))
+                .map_err(|_| io::Error::other("the thread that writes output has gone"))?;
         }
         Ok(())
     }

@@ -75,7 +75,9 @@ impl Door {
     pub fn let_in(&mut self, socket: OwnedFd, registry: &Registry) -> io::Result<()> {
         let peer = getsockopt(&socket, sockopt::PeerCredentials)?;
         match Pid::from_raw(peer.pid()) {
-            _ if peer.uid() != geteuid().as_raw() => refuse(&socket, "this daemon serves another user".into()),
+            _ if peer.uid() != geteuid().as_raw() => {
+                refuse(&socket, "this daemon serves another user".into())
+            }
             None => refuse(&socket, "the process lies outside this daemon's PID namespace".into()),
             Some(pid) => {
                 self.arrivals = self.arrivals.wrapping_add(1);
@@ -102,7 +104,9 @@ impl Door {
                      use the mpiexec that came with the library"
                 ),
             ),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => drop(self.waiting.insert(number, (socket, pid))),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                drop(self.waiting.insert(number, (socket, pid)))
+            }
             Err(error) => refuse(&socket, format!("the daemon can't read the library's hello: {error}")),
         }
         None

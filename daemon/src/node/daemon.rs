@@ -59,7 +59,8 @@ impl<'a> Daemon<'a> {
             (Some(_), false) => Strategy::Spin,
             (Some(_), true) => Strategy::Yield,
         };
-        let traffic = Traffic::new(node, welcome.placement.clone(), fabric).context("can't make shared memory")?;
+        let traffic =
+            Traffic::new(node, welcome.placement.clone(), fabric).context("can't make shared memory")?;
         // Each write raises an event, so it is never read.
         let waker = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         os::watch(registry, &waker, Source::Waker.into(), Interest::READABLE)?;
@@ -140,7 +141,11 @@ impl<'a> Daemon<'a> {
                 self.judge(proc, left);
             }
             (Some(Source::Orphans), _) => {
-                while self.orphans.as_ref().is_some_and(|signals| matches!(signals.read_signal(), Ok(Some(_)))) {}
+                while self
+                    .orphans
+                    .as_ref()
+                    .is_some_and(|signals| matches!(signals.read_signal(), Ok(Some(_))))
+                {}
                 self.reap_orphans()?;
             }
         }
@@ -158,7 +163,10 @@ impl<'a> Daemon<'a> {
         };
         self.traffic.attach(proc);
         let (segment, pools) = self.traffic.files();
-        caller.welcome(&self.welcome, Files { segment, pools, waker: self.waker.as_fd(), lifeline: lifeline.as_fd() });
+        caller.welcome(
+            &self.welcome,
+            Files { segment, pools, waker: self.waker.as_fd(), lifeline: lifeline.as_fd() },
+        );
         if !std::mem::replace(&mut self.attached, true) {
             self.report(&Report::Attached);
         }

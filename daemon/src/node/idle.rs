@@ -50,7 +50,8 @@ impl Idle {
         if work > 0 {
             self.last_work = now;
         }
-        self.lingering = self.strategy != Strategy::Sleep && now < self.last_work + LINGER && now >= self.no_yield_until;
+        self.lingering =
+            self.strategy != Strategy::Sleep && now < self.last_work + LINGER && now >= self.no_yield_until;
         if self.lingering {
             // Spares the ranks a system call.
             if self.armed.take().is_some() {

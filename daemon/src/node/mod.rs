@@ -92,7 +92,11 @@ fn serve_job(job: &Job, uplink: &mut Uplink, poll: &mut Poll, registry: &Registr
     if let Some(cpus) = os::cpu_set(&job.daemon_cpus) {
         rustix::thread::sched_setaffinity(None, &cpus).context("can't bind the daemon")?;
     }
-    let welcome = Welcome { placement: job.placement.clone(), fault_tolerant: job.fault_tolerant, crowded: job.crowded };
+    let welcome = Welcome {
+        placement: job.placement.clone(),
+        fault_tolerant: job.fault_tolerant,
+        crowded: job.crowded,
+    };
     let mut daemon = Daemon::new(registry, Some(uplink), job.node, welcome, ranks, fabric)?;
     (daemon.door, daemon.orphans) = (door, Some(orphans));
     let outcome = daemon.run(poll);
@@ -110,7 +114,12 @@ fn join_fabric(job: &Job, uplink: &mut Uplink, registry: &Registry) -> io::Resul
     Ok(Some(fabric))
 }
 
-fn start_ranks(job: &Job, socket: &str, uplink: &mut Uplink, registry: &Registry) -> Result<Vec<Rank>, Failure> {
+fn start_ranks(
+    job: &Job,
+    socket: &str,
+    uplink: &mut Uplink,
+    registry: &Registry,
+) -> Result<Vec<Rank>, Failure> {
     let Program { path, args, environment, inherited, merged_output } = &job.program;
     let start = |(local, (proc, cpus)): (usize, (u32, &Vec<usize>))| {
         let mut command = Command::new(path);

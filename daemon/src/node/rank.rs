@@ -42,8 +42,19 @@ fn watch(pid: Pid, source: Source, registry: &Registry) -> io::Result<OwnedFd> {
 impl Rank {
     /// `child` is `None` for a rank that we did not start.
     pub fn new(proc: Proc, child: Option<Pid>, registry: &Registry) -> io::Result<Rank> {
-        let child = child.map(|pid| watch(pid, Source::Child(proc), registry).map(|pidfd| (pid, pidfd))).transpose()?;
-        Ok(Rank { proc, child, guest: None, lifeline: None, exit: None, stage: None, deadline: None, reported: false })
+        let child = child
+            .map(|pid| watch(pid, Source::Child(proc), registry).map(|pidfd| (pid, pidfd)))
+            .transpose()?;
+        Ok(Rank {
+            proc,
+            child,
+            guest: None,
+            lifeline: None,
+            exit: None,
+            stage: None,
+            deadline: None,
+            reported: false,
+        })
     }
 
     pub fn child(&self) -> Option<Pid> {

@@ -35,7 +35,12 @@ pub struct Uplink {
 impl Uplink {
     /// The head is at the other end of our standard input and output.
     pub fn open(registry: &Registry) -> io::Result<Uplink> {
-        let link = Link::new(stdin().try_clone_to_owned()?, stdout().try_clone_to_owned()?, registry, Source::Head.into())?;
+        let link = Link::new(
+            stdin().try_clone_to_owned()?,
+            stdout().try_clone_to_owned()?,
+            registry,
+            Source::Head.into(),
+        )?;
         Ok(Uplink { link, outlets: FxHashMap::default(), inlet: None, unwritten: Vec::new() })
     }
 
@@ -72,7 +77,13 @@ impl Uplink {
     }
 
     /// Gives a rank's command its three standard descriptors.
-    pub fn connect(&mut self, proc: Proc, command: &mut Command, merged: bool, registry: &Registry) -> io::Result<()> {
+    pub fn connect(
+        &mut self,
+        proc: Proc,
+        command: &mut Command,
+        merged: bool,
+        registry: &Registry,
+    ) -> io::Result<()> {
         let mut outlet = |stream| -> io::Result<PipeWriter> {
             let (pipe, theirs) = io::pipe()?;
             ioctl_fionbio(&pipe, true)?;
@@ -139,7 +150,9 @@ impl Uplink {
     }
 
     fn forward_until(&mut self, in_flight: usize, proc: Proc, stream: Stream) {
-        while let Some(outlet) = self.outlets.get_mut(&(proc, stream)).filter(|outlet| outlet.in_flight < in_flight) {
+        while let Some(outlet) =
+            self.outlets.get_mut(&(proc, stream)).filter(|outlet| outlet.in_flight < in_flight)
+        {
             let mut bytes = Vec::with_capacity(CHUNK);
             match rustix::io::read(&outlet.pipe, spare_capacity(&mut bytes)) {
                 Err(Errno::AGAIN) => return,

@@ -59,7 +59,8 @@ pub fn kill(child: Pid) {
 
 /// Blocks until the child has ended.
 pub fn reap(child: Pid) -> io::Result<Exit> {
-    let (_, status) = retry_on_intr(|| process::waitpid(Some(child), WaitOptions::empty()))?.ok_or(Errno::CHILD)?;
+    let (_, status) =
+        retry_on_intr(|| process::waitpid(Some(child), WaitOptions::empty()))?.ok_or(Errno::CHILD)?;
     let code = || Exit::Code(status.exit_status().unwrap_or_default() as u8);
     Ok(status.terminating_signal().map_or_else(code, Exit::Signal))
 }

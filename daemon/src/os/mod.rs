@@ -34,7 +34,11 @@ pub fn wait_for(file: &impl AsFd, readiness: PollFlags) -> io::Result<()> {
 }
 
 /// Turns signals into events for `token`, in this thread and in those that it starts.
-pub fn catch(signals: impl IntoIterator<Item = Signal>, registry: &Registry, token: Token) -> io::Result<SignalFd> {
+pub fn catch(
+    signals: impl IntoIterator<Item = Signal>,
+    registry: &Registry,
+    token: Token,
+) -> io::Result<SignalFd> {
     let signals = SigSet::from_iter(signals);
     signals.thread_block()?;
     let caught = SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;

@@ -78,9 +78,19 @@ pub struct Handshake {
 
 impl Handshake {
     pub fn dial(socket: TcpStream, from: Node, to: Node, lane: Lane) -> io::Result<Handshake> {
-        let greeting =
-            Greeting { magic: MAGIC, from: from.0.into(), to: to.0.into(), lane: lane as u8, nonce: os::random()? };
-        Ok(Handshake { deadline: None, awaiting: Awaiting::Connection, greeting, ..Handshake::listen(socket) })
+        let greeting = Greeting {
+            magic: MAGIC,
+            from: from.0.into(),
+            to: to.0.into(),
+            lane: lane as u8,
+            nonce: os::random()?,
+        };
+        Ok(Handshake {
+            deadline: None,
+            awaiting: Awaiting::Connection,
+            greeting,
+            ..Handshake::listen(socket)
+        })
     }
 
     pub fn listen(socket: TcpStream) -> Handshake {
@@ -121,7 +131,12 @@ impl Handshake {
                 Awaiting::Greeting => {
                     self.greeting = self.read()?;
                     let Greeting { magic, from, to, lane, .. } = self.greeting;
-                    if magic != MAGIC || to != us.node.0 || from == to || from >= us.nodes || lane > Lane::Data as u8 {
+                    if magic != MAGIC
+                        || to != us.node.0
+                        || from == to
+                        || from >= us.nodes
+                        || lane > Lane::Data as u8
+                    {
                         return Err(invalid("the greeting is not for this daemon"));
                     }
                     self.listener_nonce = os::random()?;
@@ -159,7 +174,9 @@ impl Handshake {
 
     /// `blake3::Hash` compares in constant time.
     fn verify(&self, us: &Identity, role: Role, proof: &[u8]) -> io::Result<()> {
-        (self.proof(us, role) == *proof).then_some(()).ok_or_else(|| invalid("the peer does not hold the job's key"))
+        (self.proof(us, role) == *proof)
+            .then_some(())
+            .ok_or_else(|| invalid("the peer does not hold the job's key"))
     }
 
     fn read<T: FromBytes>(&mut self) -> io::Result<T> {

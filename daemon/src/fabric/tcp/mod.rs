@@ -178,7 +178,9 @@ impl Tcp {
         if let Err(error) = self.registry.reregister(&mut socket, route_token(index), BOTH_WAYS) {
             return self.lose(peer, lane, error);
         }
-        if let State::Dialing(ours) = std::mem::replace(&mut self.routes[index].state, State::Open(Stream::new(socket))) {
+        if let State::Dialing(ours) =
+            std::mem::replace(&mut self.routes[index].state, State::Open(Stream::new(socket)))
+        {
             self.handshakes.remove(&ours);
         }
         self.readable[lane as usize].push(peer);
@@ -201,7 +203,8 @@ impl Fabric for Tcp {
     }
 
     fn introduce(&mut self, addresses: &[Address]) -> io::Result<()> {
-        self.peers = addresses.iter().filter_map(|address| str::from_utf8(&address.0).ok()?.parse().ok()).collect();
+        self.peers =
+            addresses.iter().filter_map(|address| str::from_utf8(&address.0).ok()?.parse().ok()).collect();
         let complete = self.peers.len() == addresses.len() && addresses.len() == self.us.nodes as usize;
         complete.then_some(()).ok_or_else(|| invalid("not every node has a TCP address"))
     }
@@ -276,7 +279,8 @@ impl Fabric for Tcp {
         if self.knocking {
             work += self.accept();
         }
-        self.handshakes.retain(|_, handshake| handshake.deadline.is_none_or(|deadline| Instant::now() < deadline));
+        self.handshakes
+            .retain(|_, handshake| handshake.deadline.is_none_or(|deadline| Instant::now() < deadline));
         work
     }
 
@@ -285,10 +289,11 @@ impl Fabric for Tcp {
     }
 
     fn arm(&mut self) -> Option<Duration> {
-        let can_write = |&(peer, lane): &(Node, Lane)| {
-            matches!(&self.routes[route_index(peer, lane)].state, State::Open(stream) if stream.writable)
-        };
-        if self.readable.iter().any(|peers| !peers.is_empty()) || self.unflushed.iter().any(can_write) || !self.lost.is_empty() {
+        let can_write = |&(peer, lane): &(Node, Lane)| matches!(&self.routes[route_index(peer, lane)].state, State::Open(stream) if stream.writable);
+        if self.readable.iter().any(|peers| !peers.is_empty())
+            || self.unflushed.iter().any(can_write)
+            || !self.lost.is_empty()
+        {
             return Some(Duration::ZERO);
         }
         let expiry = self.handshakes.values().find_map(|handshake| handshake.deadline);

@@ -50,10 +50,15 @@ impl Queue {
     }
 
     /// Writes the queue and then `more` in one call. Returns how much of `more` was taken.
-    pub fn write<'a>(&mut self, stream: &mut Stream, more: impl Iterator<Item = &'a [u8]>) -> io::Result<usize> {
+    pub fn write<'a>(
+        &mut self,
+        stream: &mut Stream,
+        more: impl Iterator<Item = &'a [u8]>,
+    ) -> io::Result<usize> {
         let (front, back) = self.0.as_slices();
-        let mut slices: SmallVec<[_; 8]> = more.map(IoSlice::new).collect();
-        slices.insert_many(0, [front, back].into_iter().filter(|bytes| !bytes.is_empty()).map(IoSlice::new));
+        let mut slices: SmallVec<[_; 8]> =
+            [front, back].into_iter().filter(|bytes| !bytes.is_empty()).map(IoSlice::new).collect();
+        more.for_each(|part| slices.push(IoSlice::new(part)));
         let written = stream.write(&slices)?;
         drop(slices);
         let queued = written.min(self.0.len());
@@ -115,7 +120,12 @@ impl Stream {
         let outcome = match slices {
             _ if !self.writable => return Ok(0),
             [only] => rustix::net::send(&self.socket, only, SendFlags::NOSIGNAL),
-            _ => rustix::net::sendmsg(&self.socket, slices, &mut SendAncillaryBuffer::default(), SendFlags::NOSIGNAL),
+            _ => rustix::net::sendmsg(
+                &self.socket,
+                slices,
+                &mut SendAncillaryBuffer::default(),
+                SendFlags::NOSIGNAL,
+            ),
         };
         let written = if outcome == Err(Errno::AGAIN) { 0 } else { outcome? };
         self.writable = written == slices.iter().map(|slice| slice.len()).sum::<usize>();

@@ -65,15 +65,21 @@ impl Traffic {
     pub(super) fn receive_frames(&mut self) -> usize {
         let Some(fabric) = &mut self.fabric else { return 0 };
         fabric.receive(Lane::Control, &mut |node, record| {
-            if let Err(cause) = take_part(&mut self.protocol, node, self.partial_frames.entry(node).or_default(), record) {
+            if let Err(cause) =
+                take_part(&mut self.protocol, node, self.partial_frames.entry(node).or_default(), record)
+            {
                 self.incidents.push_back(Incident::Unreachable { node, cause });
             }
         })
     }
 
     pub(super) fn advance_protocol(&mut self) {
-        let mut outlets =
-            Outlets { ports: &mut self.ports, first: self.procs.start, fabric: &mut self.fabric, deaths: Vec::new() };
+        let mut outlets = Outlets {
+            ports: &mut self.ports,
+            first: self.procs.start,
+            fabric: &mut self.fabric,
+            deaths: Vec::new(),
+        };
         self.protocol.flush(&mut outlets);
         for proc in outlets.deaths {
             if !self.dead.contains(proc) {
@@ -86,12 +92,19 @@ impl Traffic {
     }
 }
 
-fn take_part(protocol: &mut Protocol, from: Node, partial: &mut Vec<u8>, record: &[u8]) -> Result<(), String> {
-    let (&mark, part) = record.split_last().filter(|_| partial.len() < MAX_FRAME).ok_or("a malformed frame")?;
+fn take_part(
+    protocol: &mut Protocol,
+    from: Node,
+    partial: &mut Vec<u8>,
+    record: &[u8],
+) -> Result<(), String> {
+    let (&mark, part) =
+        record.split_last().filter(|_| partial.len() < MAX_FRAME).ok_or("a malformed frame")?;
     partial.extend_from_slice(part);
     if mark == MORE {
         return Ok(());
     }
-    let frame = postcard::from_bytes(&std::mem::take(partial)).map_err(|error| format!("a malformed frame: {error}"))?;
+    let frame = postcard::from_bytes(&std::mem::take(partial))
+        .map_err(|error| format!("a malformed frame: {error}"))?;
     protocol.receive(from, frame).map_err(|how| how.to_string())
 }

@@ -58,14 +58,19 @@ impl Traffic {
         let Some(fabric) = &mut self.fabric else { return Ok(0) };
         let Port { proc, ref mut outbound, .. } = self.ports[local];
         let mut forward = |Record { kind, body: record }: Record<'_>| {
-            let (Route { peer, .. }, body) = Route::read_from_prefix(record).map_err(|_| Corrupt("a record has no route"))?;
+            let (Route { peer, .. }, body) =
+                Route::read_from_prefix(record).map_err(|_| Corrupt("a record has no route"))?;
             if peer.0 >= self.placement.procs() || self.procs.contains(&peer.0) {
                 return Err(Corrupt("a record is for no rank of another node"));
             }
             if body.len() > BODY_LIMIT || kind & SERVED != 0 && Access::try_read_from_prefix(body).is_err() {
                 return Err(Corrupt("a record is malformed"));
             }
-            fabric.send(self.placement.node_of(peer), Lane::Data, &[Label::new(proc, peer, kind).as_bytes(), body]);
+            fabric.send(
+                self.placement.node_of(peer),
+                Lane::Data,
+                &[Label::new(proc, peer, kind).as_bytes(), body],
+            );
             Ok(record.len())
         };
         let (mut records, mut bytes) = (0, 0);
@@ -81,9 +86,14 @@ impl Traffic {
     pub(super) fn receive_data(&mut self) -> usize {
         let Some(fabric) = &mut self.fabric else { return 0 };
         let mut take = |senders: Range<u32>, record: &[u8]| {
-            let (label, body) = Label::read_from_prefix(record).map_err(|_| Corrupt("a record without a label"))?;
+            let (label, body) =
+                Label::read_from_prefix(record).map_err(|_| Corrupt("a record without a label"))?;
             let (from, to, kind) = (Proc(label.from.get()), Proc(label.to.get()), label.kind);
-            if !senders.contains(&from.0) || !self.procs.contains(&to.0) || kind == 0 || body.len() > BODY_LIMIT {
+            if !senders.contains(&from.0)
+                || !self.procs.contains(&to.0)
+                || kind == 0
+                || body.len() > BODY_LIMIT
+            {
                 return Err(Corrupt("a malformed record"));
             }
             if kind & SERVED == 0 {
@@ -105,7 +115,11 @@ impl Traffic {
         let Replies { bodies, labels, wake } = &mut self.replies;
         if let Some(fabric) = &mut self.fabric {
             for (label, body) in labels.drain(..) {
-                fabric.send(self.placement.node_of(Proc(label.to.get())), Lane::Data, &[label.as_bytes(), &bodies[body]]);
+                fabric.send(
+                    self.placement.node_of(Proc(label.to.get())),
+                    Lane::Data,
+                    &[label.as_bytes(), &bodies[body]],
+                );
             }
         }
         bodies.clear();

@@ -36,10 +36,19 @@ const FAIR_SHARE: Budget = Budget { submissions: 1024, bytes: 256 << 10 };
 const EVERYTHING: Budget = Budget { submissions: 1 << 16, bytes: 16 << 20 };
 
 pub enum Incident {
-    Abort { proc: Proc, code: i32 },
+    Abort {
+        proc: Proc,
+        code: i32,
+    },
     /// The rank has broken the rules of its rings, which are no longer read.
-    Corrupt { proc: Proc, how: String },
-    Unreachable { node: Node, cause: String },
+    Corrupt {
+        proc: Proc,
+        how: String,
+    },
+    Unreachable {
+        node: Node,
+        cause: String,
+    },
 }
 
 pub struct Traffic {

@@ -96,7 +96,11 @@ impl Port {
     /// Writes on what did not fit before. Returns the work done.
     pub fn catch_up(&mut self) -> usize {
         let mut work = usize::from(self.completions.flush());
-        while self.overflow.pop_front_if(|(kind, from, body)| push(&mut self.inbound, *kind, *from, body)).is_some() {
+        while self
+            .overflow
+            .pop_front_if(|(kind, from, body)| push(&mut self.inbound, *kind, *from, body))
+            .is_some()
+        {
             work += 1;
         }
         if work > 0 {
