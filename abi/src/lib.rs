@@ -1,1 +1,25 @@
-//! The MPI 5.0 standard ABI.
+//! `libmpi_abi.so`: the MPI 5.0 standard ABI over the `outrigger` crate.
+//!
+//! `build.rs` writes an entry point for each call in `calls/`. It converts the arguments (`arg`,
+//! `handle`), runs the call's binding (`bind`), and turns an error into a code (`raise`, `codes`).
+
+mod arg;
+mod bind;
+mod c;
+mod codes;
+mod handle;
+mod object;
+mod raise;
+
+// A call that is not built ignores its arguments.
+#[allow(unused_variables, unused_unsafe, clippy::too_many_arguments, clippy::redundant_closure)]
+mod entries {
+    use std::ffi::{c_char, c_int, c_void};
+
+    use crate::arg::FromC;
+    use crate::handle::Handle;
+    use crate::raise::{Owner, enter, unbuilt};
+    use crate::{bind, c, object};
+
+    include!(concat!(env!("OUT_DIR"), "/entries.rs"));
+}

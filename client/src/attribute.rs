@@ -4,8 +4,7 @@
 //! An attribute stays readable during its delete callback, which runs once however many ask for it.
 
 use std::fmt;
-use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use once_cell::race::OnceBox;
 
@@ -19,7 +18,6 @@ pub struct Keyval<T>(Arc<Callbacks<T>>);
 struct Callbacks<T> {
     copy: Callback<T, Option<usize>>,
     delete: Callback<T, ()>,
-    foreign: AtomicUsize,
 }
 
 impl<T> Keyval<T> {
@@ -29,12 +27,20 @@ impl<T> Keyval<T> {
         copy: impl Fn(&T, &Keyval<T>, usize) -> Result<Option<usize>> + Send + Sync + 'static,
         delete: impl Fn(&T, &Keyval<T>, usize) -> Result<()> + Send + Sync + 'static,
     ) -> Keyval<T> {
-        Keyval(Arc::new(Callbacks { copy: Box::new(copy), delete: Box::new(delete), foreign: 0.into() }))
+        Keyval(Arc::new(Callbacks { copy: Box::new(copy), delete: Box::new(delete) }))
     }
 
-    /// Where a language binding keeps its number for the key. It starts as 0.
-    pub fn foreign(&self) -> &AtomicUsize {
-        &self.0.foreign
+    pub fn downgrade(&self) -> WeakKeyval<T> {
+        WeakKeyval(Arc::downgrade(&self.0))
+    }
+}
+
+/// Finds a key for as long as it lives, without keeping it alive.
+pub struct WeakKeyval<T>(Weak<Callbacks<T>>);
+
+impl<T> WeakKeyval<T> {
+    pub fn upgrade(&self) -> Option<Keyval<T>> {
+        self.0.upgrade().map(Keyval)
     }
 }
 

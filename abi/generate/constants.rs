@@ -1,0 +1,70 @@
+//! Reads an ABI's table of constants, and writes it in Rust.
+
+use std::path::Path;
+
+use super::prefixed;
+use super::types::HANDLES;
+
+/// Constants of one C type, in the table's order.
+pub struct Section {
+    pub ty: String,
+    /// Each one's C name, and its value as a literal that C and Rust read alike.
+    pub constants: Vec<(String, String)>,
+}
+
+pub fn read(path: &Path) -> Vec<Section> {
+    let mut sections: Vec<Section> = Vec::new();
+    for line in super::read(path).lines().filter(|line| !line.starts_with('#')) {
+        if let Some(ty) = line.strip_prefix('[') {
+            sections.push(Section { ty: ty.trim_end_matches(']').to_owned(), constants: Vec::new() });
+            continue;
+        }
+        for pair in line.split_whitespace() {
+            let (name, value) = pair.split_once('=').unwrap_or_else(|| panic!("`{pair}` has no value"));
+            let section = sections.last_mut().unwrap_or_else(|| panic!("`{pair}` has no type"));
+            section.constants.push((prefixed(name), value.to_owned()));
+        }
+    }
+    sections
+}
+
+/// The status; the constants, with pointers and handles as `usize`; a list of the
+/// predefined handles of each kind; and the code of each error class.
+pub fn rust(sections: &[Section]) -> String {
+    let mut out = String::new();
+    let mut classes = String::new();
+    for section in sections {
+        if let Some(name) = section.ty.strip_prefix("struct MPI_") {
+            let field = |(name, ints): &(String, String)| {
+                let ty = if ints == "1" { "c_int".to_owned() } else { format!("[c_int; {ints}]") };
+                format!("    pub {}: {ty},\n", name.trim_start_matches("MPI_").to_lowercase())
+            };
+            let fields: String = section.constants.iter().map(field).collect();
+            out += &format!("#[repr(C)]\npub struct {name} {{\n{fields}}}\n");
+            continue;
+        }
+        let ty = match section.ty.as_str() {
+            "MPI_Offset" => "i64",
+            ty if ty == "int" || ty.starts_with("enum ") => "c_int",
+            _ => "usize",
+        };
+        for (name, value) in &section.constants {
+            out += &format!("pub const {name}: {ty} = {value};\n");
+            let class = name.strip_prefix("MPI_ERR_").or(name.strip_prefix("MPIX_ERR_"));
+            if let Some(class) = class.filter(|class| *class != "LASTCODE") {
+                let class: String =
+                    class.split('_').map(|word| word[..1].to_owned() + &word[1..].to_lowercase()).collect();
+                classes += &format!("    (Class::{class}, {name}, \"{name}\"),\n");
+            }
+        }
+    }
+    for kind in HANDLES {
+        let of_kind = sections.iter().filter(|section| section.ty == prefixed(kind));
+        let rows: String = of_kind
+            .flat_map(|section| &section.constants)
+            .map(|(name, value)| format!("    ({value}, \"{name}\"),\n"))
+            .collect();
+        out += &format!("pub const {}_NAMES: &[(usize, &str)] = &[\n{rows}];\n", kind.to_uppercase());
+    }
+    out + &format!("pub const CLASSES: &[(Class, c_int, &str)] = &[\n{classes}];\n")
+}

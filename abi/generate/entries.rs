@@ -1,0 +1,103 @@
+//! Writes the entry points: each converts its arguments, runs its binding and returns a code.
+
+use super::calls::{Arg, Call, Chapter, Form, Param};
+use super::types::{Direction, Type};
+
+/// Each call's code under its `PMPI_` name, and an empty function under its `MPI_` name. Rust exports
+/// only what it defines, so the empty one is there for [`aliases`] to replace.
+pub fn rust(chapters: &[Chapter]) -> String {
+    let mut out = String::new();
+    for chapter in chapters {
+        for call in &chapter.calls {
+            let params = call.params().filter(|param| !param.ty.is_ellipsis());
+            let params = list(params.map(|param| format!("{}: {}", param.name, param.ty.rust())));
+            let returns = call.value.as_ref().map_or("c_int".to_owned(), |ty| ty.rust());
+            let (name, body) = (&call.name, body(call, &chapter.module));
+            out += &format!(
+                "#[unsafe(no_mangle)]\nextern \"C\" fn {name}() {{}}\n\
+                 #[unsafe(no_mangle)]\nunsafe extern \"C\" fn P{name}({params}) -> {returns} {{\n    {body}\n}}\n\n"
+            );
+        }
+    }
+    out
+}
+
+/// A linker script that gives each `MPI_` name the address of its `PMPI_` name.
+pub fn aliases(chapters: &[Chapter]) -> String {
+    chapters
+        .iter()
+        .flat_map(|chapter| &chapter.calls)
+        .map(|call| format!("{0} = P{0};\n", call.name))
+        .collect()
+}
+
+fn list(items: impl Iterator<Item = String>) -> String {
+    items.collect::<Vec<_>>().join(", ")
+}
+
+fn body(call: &Call, module: &str) -> String {
+    let work = match &call.binding {
+        Some(binding) if call.value.is_some() => {
+            return format!(
+                "bind::{module}::{binding}({})",
+                list(call.params().map(|param| param.name.clone()))
+            );
+        }
+        Some(binding) => format!("bind::{module}::{binding}({})", list(arguments(call).into_iter())),
+        None => "unbuilt()".to_owned(),
+    };
+    format!(
+        "// SAFETY: the program passes what MPI asks of it, which is all that conversions and bindings need.\n    \
+         unsafe {{ enter(c\"{}\", {}, #[inline(always)] move || {work}) }}",
+        call.name,
+        owner(call)
+    )
+}
+
+/// Whose error handler a call uses.
+fn owner(call: &Call) -> String {
+    match call.handler.as_deref() {
+        Some("errhandler") => "errhandler".to_owned(),
+        Some("files") => "Owner::Files".to_owned(),
+        Some("none") => "Owner::Nobody".to_owned(),
+        Some(other) => panic!("{} has the unknown handler @{other}", call.name),
+        None => {
+            let has_handler = |base: &str| ["Comm", "Win", "File", "Session"].contains(&base);
+            match call
+                .params()
+                .find(|param| has_handler(&param.ty.base) && param.ty.direction != Direction::Out)
+            {
+                Some(param) if param.ty.direction == Direction::Value => param.name.clone(),
+                Some(param) => format!("Handle::at({})", param.name),
+                None => "Owner::Process".to_owned(),
+            }
+        }
+    }
+}
+
+/// What the binding is given: an array stands for its length too.
+fn arguments(call: &Call) -> Vec<String> {
+    let is_length = |arg: &Arg| call.params().any(|param| param.ty.length.as_ref() == Some(&arg[0].name));
+    let given = call.args.iter().filter(|arg| !is_length(arg) && !arg[0].ty.is_ellipsis());
+    let form = call.form.as_ref().map(|(form, own)| {
+        let constructor = match form {
+            Form::Blocking if own.is_empty() => "blocking",
+            Form::Blocking => "with_status",
+            Form::Nonblocking => "nonblocking",
+            Form::Persistent => "persistent",
+        };
+        format!("Form::{constructor}({})", list(own.iter().map(|param| converted(&vec![param.clone()]))))
+    });
+    given.map(converted).chain(form).chain(call.large.map(|large| large.to_string())).collect()
+}
+
+fn converted(arg: &Arg) -> String {
+    let value = match &arg[..] {
+        [Param { name, ty: Type { length: Some(length), .. } }] => {
+            format!("({name}, usize::from_c({length}, \"{length}\")?)")
+        }
+        [only] => only.name.clone(),
+        bundle => format!("({})", list(bundle.iter().map(|param| param.name.clone()))),
+    };
+    format!("FromC::from_c({value}, \"{}\")?", arg[0].name)
+}

@@ -1,0 +1,132 @@
+//! Attribute keys with C callbacks, and the attributes of any kind of object.
+
+use std::any::Any;
+use std::ffi::{c_int, c_void};
+use std::mem::transmute;
+use std::sync::{Mutex, PoisonError};
+
+use outrigger::attribute::WeakKeyval;
+use outrigger::{Attributes, Class, Datatype, Error, Keyval, Result};
+
+use crate::arg::Out;
+use crate::c::{Callback, MPI_DUP_FN, MPI_KEYVAL_INVALID, MPI_NULL_COPY_FN, MPI_NULL_DELETE_FN};
+use crate::codes::returned;
+use crate::handle::{Handle, Predefined, Shared};
+
+type CopyFn<K> = unsafe extern "C" fn(Handle<K>, c_int, usize, usize, *mut usize, *mut c_int) -> c_int;
+type DeleteFn<K> = unsafe extern "C" fn(Handle<K>, c_int, usize, usize) -> c_int;
+
+/// A kind of object that has attributes.
+pub trait Holder: Predefined {
+    fn attributes(&self) -> &Attributes<Self>;
+
+    /// Runs a callback with the object's handle.
+    fn with_handle(&self, callback: impl FnOnce(Handle<Self>) -> c_int) -> Result<c_int>;
+
+    /// The value of an attribute that MPI defines, if `keyval` is one of those.
+    fn builtin(&self, _keyval: c_int) -> Option<Option<usize>> {
+        None
+    }
+}
+
+impl Holder for Datatype {
+    fn attributes(&self) -> &Attributes<Datatype> {
+        self.attributes()
+    }
+
+    fn with_handle(&self, callback: impl FnOnce(Handle<Datatype>) -> c_int) -> Result<c_int> {
+        self.lend(callback)
+    }
+}
+
+/// What a key's number names: an [`Entry`] for one kind of object.
+pub struct Key(Box<dyn Any + Send + Sync>);
+
+/// A freed key keeps its number while it has attributes, since the program may still delete those.
+struct Entry<K> {
+    keyval: WeakKeyval<K>,
+    until_freed: Mutex<Option<Keyval<K>>>,
+}
+
+/// Frees a key's number when its callbacks are dropped.
+struct Number(Handle<Key>);
+
+impl Drop for Number {
+    fn drop(&mut self) {
+        drop(self.0.remove());
+    }
+}
+
+fn entry<'a, K: Holder>(keyval: c_int) -> Result<&'a Entry<K>> {
+    let Key(entry) = Handle::new(keyval as usize).get()?;
+    entry.downcast_ref().ok_or_else(|| Error::new(Class::Keyval, "the key is for another kind of object"))
+}
+
+fn find<K: Holder>(keyval: c_int) -> Result<Keyval<K>> {
+    entry(keyval)?.keyval.upgrade().ok_or_else(|| Class::Keyval.into())
+}
+
+pub fn create_keyval<K: Holder>(
+    copy: Callback,
+    delete: Callback,
+    out: Out<c_int>,
+    state: *mut c_void,
+) -> Result<()> {
+    let (copy, delete, state) = (copy as usize, delete as usize, state as usize);
+    let reserved = Handle::<Key>::reserve()?;
+    let (number, lease) = (reserved.handle() as c_int, Number(Handle::new(reserved.handle())));
+    let keyval = Keyval::new(
+        move |object: &K, _, value| match copy {
+            MPI_NULL_COPY_FN => Ok(None),
+            MPI_DUP_FN => Ok(Some(value)),
+            _ => {
+                let (mut copied, mut flag) = (0, 0);
+                // SAFETY: the program gave a function of this type.
+                returned(object.with_handle(|handle| unsafe {
+                    transmute::<usize, CopyFn<K>>(copy)(handle, number, state, value, &mut copied, &mut flag)
+                })?)?;
+                Ok((flag != 0).then_some(copied))
+            }
+        },
+        move |object: &K, _, value| {
+            let _ = &lease;
+            if delete == MPI_NULL_DELETE_FN {
+                return Ok(());
+            }
+            // SAFETY: the program gave a function of this type.
+            returned(object.with_handle(|handle| unsafe {
+                transmute::<usize, DeleteFn<K>>(delete)(handle, number, value, state)
+            })?)
+        },
+    );
+    reserved.fill(Key(Box::new(Entry { keyval: keyval.downgrade(), until_freed: Mutex::new(Some(keyval)) })));
+    out.set(number)
+}
+
+pub fn free_keyval<K: Holder>(keyval: Out<c_int>) -> Result<()> {
+    let held = entry::<K>(keyval.get())?.until_freed.lock().unwrap_or_else(PoisonError::into_inner).take();
+    held.ok_or_else(|| Error::new(Class::Keyval, "the key has been freed"))?;
+    keyval.set(MPI_KEYVAL_INVALID)
+}
+
+pub fn set_attr<K: Holder>(object: &K, keyval: c_int, value: *mut c_void) -> Result<()> {
+    object.attributes().set(object, &find(keyval)?, value as usize)
+}
+
+pub fn get_attr<K: Holder>(
+    object: &K,
+    keyval: c_int,
+    value: Out<*mut c_void>,
+    flag: Out<c_int>,
+) -> Result<()> {
+    let found = match object.builtin(keyval) {
+        Some(found) => found,
+        None => object.attributes().get(&find(keyval)?),
+    };
+    flag.set(found.is_some())?;
+    found.map_or(Ok(()), |found| value.set(found as *mut c_void))
+}
+
+pub fn delete_attr<K: Holder>(object: &K, keyval: c_int) -> Result<()> {
+    object.attributes().delete(object, &find(keyval)?)
+}

@@ -1,0 +1,39 @@
+//! The library, the machine and its clock.
+
+use std::ffi::c_int;
+
+use outrigger::Result;
+use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
+
+use crate::arg::{Out, Text};
+use crate::c::{MPI_MAX_LIBRARY_VERSION_STRING, MPI_MAX_PROCESSOR_NAME, MPI_SUBVERSION, MPI_VERSION};
+
+pub fn get_version(version: Out<c_int>, subversion: Out<c_int>) -> Result<()> {
+    version.set(MPI_VERSION)?;
+    subversion.set(MPI_SUBVERSION)
+}
+
+pub fn get_library_version(text: Text<MPI_MAX_LIBRARY_VERSION_STRING>, length: Out<c_int>) -> Result<()> {
+    text.set_with_length(concat!("Outrigger ", env!("CARGO_PKG_VERSION")), length)
+}
+
+pub fn get_processor_name(name: Text<MPI_MAX_PROCESSOR_NAME>, length: Out<c_int>) -> Result<()> {
+    name.set_with_length(&rustix::system::uname().nodename().to_string_lossy(), length)
+}
+
+fn seconds(time: Timespec) -> f64 {
+    time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
+}
+
+pub fn wtime() -> f64 {
+    seconds(clock_gettime(ClockId::Monotonic))
+}
+
+pub fn wtick() -> f64 {
+    seconds(clock_getres(ClockId::Monotonic))
+}
+
+/// The call is there for a profiler to intercept.
+pub fn pcontrol(_level: c_int) -> Result<()> {
+    Ok(())
+}

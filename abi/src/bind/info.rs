@@ -1,0 +1,105 @@
+//! Info objects.
+
+use std::borrow::Cow;
+use std::env;
+use std::ffi::{c_char, c_int};
+
+use outrigger::{Result, ensure};
+
+use crate::arg::{Out, Text, write_text};
+use crate::c::MPI_MAX_INFO_KEY;
+use crate::handle::Handle;
+use crate::object::Info;
+
+type New = Out<Handle<Info>>;
+
+/// What `MPI_INFO_ENV` holds.
+pub fn environment() -> outrigger::Info {
+    let system = rustix::system::uname();
+    let mut words = env::args_os().map(|word| word.to_string_lossy().into_owned());
+    let facts = [
+        ("command", words.next()),
+        ("argv", words.reduce(|line, word| line + " " + &word)),
+        ("host", Some(system.nodename().to_string_lossy().into_owned())),
+        ("arch", Some(system.machine().to_string_lossy().into_owned())),
+        ("wdir", env::current_dir().ok().map(|path| path.display().to_string())),
+    ];
+    let mut info = outrigger::Info::new();
+    for (key, value) in facts {
+        // Every key is optional, so one whose value is too long is left out.
+        drop(value.map(|value| info.set(key, &value)));
+    }
+    info
+}
+
+pub fn info_create(new: New) -> Result<()> {
+    new.put(outrigger::Info::new())
+}
+
+/// The process's own arguments are known without the ones given.
+pub fn info_create_env(_argc: c_int, _argv: *mut *mut c_char, new: New) -> Result<()> {
+    new.put(environment())
+}
+
+pub fn info_dup(info: &Info, new: New) -> Result<()> {
+    let copy = info.lock().clone();
+    new.put(copy)
+}
+
+pub fn info_free(info: New) -> Result<()> {
+    info.take().map(drop)
+}
+
+pub fn info_set(info: &Info, key: Cow<str>, value: Cow<str>) -> Result<()> {
+    info.lock().set(&key, &value)
+}
+
+pub fn info_delete(info: &Info, key: Cow<str>) -> Result<()> {
+    info.lock().delete(&key)
+}
+
+/// Sets the flag, and shows `found` the value if there is one.
+fn look_up(info: &Info, key: &str, flag: Out<c_int>, found: impl FnOnce(&str) -> Result<()>) -> Result<()> {
+    outrigger::Info::check_key(key)?;
+    let info = info.lock();
+    flag.set(info.get(key).is_some())?;
+    info.get(key).map_or(Ok(()), found)
+}
+
+pub fn info_get_string(
+    info: &Info,
+    key: Cow<str>,
+    size: Out<c_int>,
+    room: *mut c_char,
+    flag: Out<c_int>,
+) -> Result<()> {
+    ensure!(size.get() >= 0, Arg, "buflen cannot be {}", size.get());
+    look_up(info, &key, flag, |value| {
+        // SAFETY: the program gives the size of its room.
+        unsafe { write_text(room, size.get() as usize, value) }?;
+        size.set_size(value.len() + 1)
+    })
+}
+
+pub fn info_get(
+    info: &Info,
+    key: Cow<str>,
+    length: usize,
+    room: *mut c_char,
+    flag: Out<c_int>,
+) -> Result<()> {
+    // SAFETY: the program gives the size of its room, less the terminator.
+    look_up(info, &key, flag, |value| unsafe { write_text(room, length + 1, value) }.map(drop))
+}
+
+pub fn info_get_valuelen(info: &Info, key: Cow<str>, length: Out<c_int>, flag: Out<c_int>) -> Result<()> {
+    look_up(info, &key, flag, |value| length.set_size(value.len()))
+}
+
+pub fn info_get_nkeys(info: &Info, keys: Out<c_int>) -> Result<()> {
+    keys.set_size(info.lock().len())
+}
+
+pub fn info_get_nthkey(info: &Info, index: usize, key: Text<MPI_MAX_INFO_KEY>) -> Result<()> {
+    key.set(info.lock().nth(index)?).map(drop)
+}

@@ -1,0 +1,45 @@
+//! Reduction operations.
+
+use std::ffi::{c_int, c_void};
+
+use outrigger::{Datatype, Op, Result, ensure};
+
+use crate::arg::{Out, check_items, null};
+use crate::c::UserFunction;
+use crate::handle::{Handle, Shared};
+
+pub fn op_create<N: From<c_int> + 'static>(
+    function: UserFunction<N>,
+    commutes: bool,
+    new: Out<Handle<Op>>,
+) -> Result<()> {
+    let function = function.ok_or_else(|| null("user_fn"))?;
+    new.put(Op::user(commutes, move |input, inout, count, datatype| {
+        // SAFETY: the function is the program's, and the client passes it `count` items in each buffer.
+        let call = |mut handle| unsafe { function(input, inout, &mut N::from(count as c_int), &mut handle) };
+        datatype.lend(call).expect("there is a handle left for the datatype");
+    }))
+}
+
+pub fn op_free(op: Out<Handle<Op>>) -> Result<()> {
+    op.take().map(drop)
+}
+
+pub fn op_commutative(op: &Op, commutes: Out<c_int>) -> Result<()> {
+    commutes.set(op.is_commutative())
+}
+
+pub fn reduce_local(
+    input: *const c_void,
+    inout: *mut c_void,
+    count: usize,
+    datatype: &Datatype,
+    op: &Op,
+) -> Result<()> {
+    check_items(input, count, datatype, "inbuf")?;
+    check_items(inout, count, datatype, "inoutbuf")?;
+    ensure!(datatype.span(count).is_some(), Count, "{count} items of {datatype:?} do not fit in memory");
+    // SAFETY: the program vouches for both buffers.
+    unsafe { op.bind(datatype)?.combine(input.cast(), inout.cast(), inout.cast(), count) };
+    Ok(())
+}

@@ -1,0 +1,76 @@
+//! Packing items into a buffer of bytes, as they are or as `external32`.
+
+use std::borrow::Cow;
+use std::ffi::c_void;
+
+use outrigger::{Datatype, Result, ensure};
+
+use crate::arg::{Data, OutNumber, Room, bytes};
+use crate::handle::Handle;
+use crate::object::Comm;
+
+/// Runs `work` on the position, and stores that back.
+fn advance(position: OutNumber, work: impl FnOnce(&mut usize) -> Result<()>) -> Result<()> {
+    ensure!(position.get() >= 0, Arg, "position cannot be {}", position.get());
+    let mut at = position.get() as usize;
+    work(&mut at)?;
+    position.set_size(at)
+}
+
+fn check_representation(name: &str) -> Result<()> {
+    ensure!(name == "external32", UnsupportedDatarep, "only \"external32\" can be packed, not {name:?}");
+    Ok(())
+}
+
+pub fn pack(data: Data, out: *mut c_void, size: usize, position: OutNumber, _: Handle<Comm>) -> Result<()> {
+    let out = bytes(out, size, "outbuf")?;
+    // SAFETY: the program vouches for both buffers.
+    advance(position, |at| unsafe { data.datatype.pack_into(data.base, data.count, &mut *out, at) })
+}
+
+pub fn unpack(
+    packed: *const c_void,
+    size: usize,
+    position: OutNumber,
+    room: Room,
+    _: Handle<Comm>,
+) -> Result<()> {
+    let packed = bytes(packed, size, "inbuf")?;
+    // SAFETY: the program vouches for both buffers.
+    advance(position, |at| unsafe { room.datatype.unpack_from(room.base, room.count, &*packed, at) })
+}
+
+pub fn pack_size(count: usize, datatype: &Datatype, _: Handle<Comm>, size: OutNumber) -> Result<()> {
+    size.set_or_undefined(Some(datatype.pack_size(count)?))
+}
+
+pub fn pack_external(
+    name: Cow<str>,
+    data: Data,
+    out: *mut c_void,
+    size: usize,
+    position: OutNumber,
+) -> Result<()> {
+    check_representation(&name)?;
+    let out = bytes(out, size, "outbuf")?;
+    // SAFETY: the program vouches for both buffers.
+    advance(position, |at| unsafe { data.datatype.pack_external32(data.base, data.count, &mut *out, at) })
+}
+
+pub fn unpack_external(
+    name: Cow<str>,
+    packed: *const c_void,
+    size: usize,
+    position: OutNumber,
+    room: Room,
+) -> Result<()> {
+    check_representation(&name)?;
+    let packed = bytes(packed, size, "inbuf")?;
+    // SAFETY: the program vouches for both buffers.
+    advance(position, |at| unsafe { room.datatype.unpack_external32(room.base, room.count, &*packed, at) })
+}
+
+pub fn pack_external_size(name: Cow<str>, count: usize, datatype: &Datatype, size: OutNumber) -> Result<()> {
+    check_representation(&name)?;
+    size.set_size(datatype.external32_size(count)?)
+}

@@ -1,0 +1,61 @@
+//! Reading and writing the fields of a status.
+
+use std::ffi::c_int;
+
+use outrigger::{Class, Datatype, Error, Result};
+
+use crate::arg::{Out, OutNumber};
+use crate::c::Status;
+
+#[inline]
+pub fn get_count(status: &Status, datatype: &Datatype, count: OutNumber) -> Result<()> {
+    let (bytes, size) = (status.bytes(), datatype.size());
+    count.set_or_undefined(if size == 0 { Some(0) } else { bytes.is_multiple_of(size).then(|| bytes / size) })
+}
+
+pub fn get_elements(status: &Status, datatype: &Datatype, count: OutNumber) -> Result<()> {
+    count.set_or_undefined(datatype.elements_in(status.bytes()))
+}
+
+pub fn test_cancelled(status: &Status, flag: Out<c_int>) -> Result<()> {
+    flag.set(status.is_cancelled())
+}
+
+pub fn status_get_source(status: &Status, source: Out<c_int>) -> Result<()> {
+    source.set(status.source)
+}
+
+pub fn status_get_tag(status: &Status, tag: Out<c_int>) -> Result<()> {
+    tag.set(status.tag)
+}
+
+pub fn status_get_error(status: &Status, error: Out<c_int>) -> Result<()> {
+    error.set(status.error)
+}
+
+pub fn status_set_source(status: &mut Status, source: c_int) -> Result<()> {
+    status.source = source;
+    Ok(())
+}
+
+pub fn status_set_tag(status: &mut Status, tag: c_int) -> Result<()> {
+    status.tag = tag;
+    Ok(())
+}
+
+pub fn status_set_error(status: &mut Status, error: c_int) -> Result<()> {
+    status.error = error;
+    Ok(())
+}
+
+pub fn status_set_elements(status: &mut Status, datatype: &Datatype, count: usize) -> Result<()> {
+    let bytes = datatype.bytes_in(count).filter(|&bytes| isize::try_from(bytes).is_ok());
+    let refused = || Error::new(Class::Count, format!("no message has {count} elements of {datatype:?}"));
+    status.set_outcome(bytes.ok_or_else(refused)?, status.is_cancelled());
+    Ok(())
+}
+
+pub fn status_set_cancelled(status: &mut Status, cancelled: bool) -> Result<()> {
+    status.set_outcome(status.bytes(), cancelled);
+    Ok(())
+}
