@@ -25,7 +25,7 @@ pub type Key = [u8; 32];
 
 /// How to reach a node. Only its fabric can read it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Address(Vec<u8>);
+pub struct Address(pub Vec<u8>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
@@ -70,11 +70,8 @@ pub trait Fabric {
     fn receive(&mut self, lane: Lane, deliver: &mut dyn FnMut(Node, &[u8])) -> usize;
 
     /// Queues one record for another node: `parts` end to end, at most [`MAX_RECORD`] bytes in all.
-    /// It is never refused, so the caller bounds the queue by [`Fabric::backlog`].
+    /// It is never refused: the ranks' credit bounds the queue.
     fn send(&mut self, to: Node, lane: Lane, parts: &[&[u8]]);
-
-    /// How many bytes are queued that the network has yet to take. None for a peer that is lost.
-    fn backlog(&self, to: Node, lane: Lane) -> usize;
 
     /// Passes what is queued to the network, packed together. Returns the work done.
     fn flush(&mut self) -> usize;

@@ -53,12 +53,8 @@ impl<'a> Daemon<'a> {
         welcome: Welcome,
         ranks: Vec<Rank>,
         fabric: Option<Box<dyn Fabric>>,
+        strategy: Strategy,
     ) -> io::Result<Daemon<'a>> {
-        let strategy = match (&fabric, welcome.crowded) {
-            (None, _) => Strategy::Sleep,
-            (Some(_), false) => Strategy::Spin,
-            (Some(_), true) => Strategy::Yield,
-        };
         let traffic =
             Traffic::new(node, welcome.placement.clone(), fabric).context("can't make shared memory")?;
         // Each write raises an event, so it is never read.
@@ -85,18 +81,18 @@ impl<'a> Daemon<'a> {
     /// Serves the job until the head stops it or goes; without a head, until the rank ends.
     pub fn run(&mut self, poll: &mut Poll) -> io::Result<()> {
         let mut events = Events::with_capacity(256);
-        let mut work = 0;
+        let mut received = 0;
         while !self.stopped {
-            work += self.traffic.serve_ranks();
+            let sent = self.traffic.serve_ranks();
             self.take_incidents();
             self.check_overdue();
             if let Some(uplink) = &mut self.uplink {
                 uplink.link.flush(self.registry)?;
             }
-            os::poll(poll, &mut events, self.timeout(work))?;
+            os::poll(poll, &mut events, self.timeout(received + sent))?;
             events.iter().try_for_each(|event| self.dispatch(event))?;
-            work = self.traffic.serve_fabric();
-            self.idle.pause();
+            received = self.traffic.serve_fabric();
+            self.idle.pause(sent + received, self.traffic.take_roused());
         }
         Ok(())
     }

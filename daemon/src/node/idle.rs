@@ -7,8 +7,13 @@ use std::time::{Duration, Instant};
 
 use outrigger_proto::shm::{Bell, NAP, Ticket};
 
+use crate::job::Job;
+
 /// How long to stay awake after the last work.
 const LINGER: Duration = Duration::from_micros(400);
+
+/// How long [`Strategy::TakeTurns`] waits for an answer before it yields: a round trip, and some more.
+const TURN: Duration = Duration::from_micros(40);
 
 /// A yield that takes this long has gone to a process that computes, for a whole time slice.
 const SLOW_YIELD: Duration = Duration::from_millis(1);
@@ -21,6 +26,20 @@ pub enum Strategy {
     Sleep,
     Spin,
     Yield,
+    /// We share a core with our one rank. Having yielded to us it most likely waits for what we are to
+    /// bring, and an answer that came while it had the core would wait for two more switches.
+    TakeTurns,
+}
+
+impl Strategy {
+    pub fn of(job: &Job) -> Strategy {
+        match &job.rank_cpus[..] {
+            _ if job.placement.nodes() == 1 => Strategy::Sleep,
+            _ if !job.crowded => Strategy::Spin,
+            [bound] if !bound.is_empty() => Strategy::TakeTurns,
+            _ => Strategy::Yield,
+        }
+    }
 }
 
 struct Armed {
@@ -36,12 +55,21 @@ pub struct Idle {
     last_work: Instant,
     lingering: bool,
     no_yield_until: Instant,
+    turn_ends: Instant,
 }
 
 impl Idle {
     pub fn new(strategy: Strategy, bell: Bell) -> Idle {
         let now = Instant::now();
-        Idle { strategy, bell, armed: None, last_work: now, lingering: false, no_yield_until: now }
+        Idle {
+            strategy,
+            bell,
+            armed: None,
+            last_work: now,
+            lingering: false,
+            no_yield_until: now,
+            turn_ends: now,
+        }
     }
 
     /// How long the next poll may block. The rings must have been read since the last call.
@@ -59,7 +87,8 @@ impl Idle {
             }
             return Some(Duration::ZERO);
         }
-        match self.armed.as_mut().filter(|armed| !self.bell.has_rung(armed.ticket)) {
+        // Work may have filled a ring, whose reader can miss that just as a writer can miss the bell.
+        match self.armed.as_mut().filter(|armed| work == 0 && !self.bell.has_rung(armed.ticket)) {
             Some(Armed { nap_ends, .. }) => {
                 let left = nap_ends.map(|end| end.saturating_duration_since(now));
                 nap_ends.take_if(|end| *end <= now);
@@ -72,10 +101,16 @@ impl Idle {
         }
     }
 
-    /// Ends a cycle. On a crowded machine, the ranks that it gave work get their turn.
-    pub fn pause(&mut self) {
-        if self.lingering && self.strategy == Strategy::Yield {
-            let before = Instant::now();
+    /// Ends a cycle, in which a rank may have been `roused`. On a crowded machine, the ranks get their turn.
+    pub fn pause(&mut self, work: usize, roused: bool) {
+        if !self.lingering || self.strategy == Strategy::Spin {
+            return;
+        }
+        let before = Instant::now();
+        if self.strategy == Strategy::TakeTurns && work > 0 {
+            self.turn_ends = if roused { before } else { before + TURN };
+        }
+        if before >= self.turn_ends {
             rustix::thread::sched_yield();
             let after = Instant::now();
             if after - before > SLOW_YIELD {

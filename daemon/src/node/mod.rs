@@ -15,13 +15,14 @@ use std::io::{self, ErrorKind, IsTerminal};
 use std::process::Command;
 
 use mio::{Poll, Registry};
-use nix::sys::signal::Signal;
+use nix::sys::signal::{SigSet, Signal};
 use outrigger_proto::attach::{DAEMON_VARIABLE, RANK_VARIABLE, Welcome};
 use outrigger_proto::{Node, Placement, Proc};
 use rustix::stdio::{dup2_stdin, dup2_stdout, stdin};
 
 use self::attach::Door;
 use self::daemon::Daemon;
+use self::idle::Strategy;
 use self::rank::Rank;
 use self::source::Source;
 use self::uplink::Uplink;
@@ -46,6 +47,8 @@ pub fn serve_head() -> io::Result<()> {
         return Err(io::Error::other(MISUSE));
     }
     Inherited::take_over()?;
+    // The head blocks the signals that it catches, and we have inherited that.
+    SigSet::empty().thread_set_mask()?;
     children::adopt_orphans()?;
     let mut poll = Poll::new()?;
     let registry = poll.registry().try_clone()?;
@@ -73,7 +76,7 @@ pub fn serve_singleton() -> io::Result<()> {
     let registry = poll.registry().try_clone()?;
     let welcome = Welcome { placement: Placement::even(1, 1), fault_tolerant: false, crowded: false };
     let ranks = vec![Rank::new(Proc(0), None, &registry)?];
-    let mut daemon = Daemon::new(&registry, None, Node(0), welcome, ranks, None)?;
+    let mut daemon = Daemon::new(&registry, None, Node(0), welcome, ranks, None, Strategy::Sleep)?;
     daemon.door.let_in(socket, &registry)?;
     if daemon.door.has_waiting() { daemon.run(&mut poll) } else { Ok(()) }
 }
@@ -97,7 +100,8 @@ fn serve_job(job: &Job, uplink: &mut Uplink, poll: &mut Poll, registry: &Registr
         fault_tolerant: job.fault_tolerant,
         crowded: job.crowded,
     };
-    let mut daemon = Daemon::new(registry, Some(uplink), job.node, welcome, ranks, fabric)?;
+    let mut daemon =
+        Daemon::new(registry, Some(uplink), job.node, welcome, ranks, fabric, Strategy::of(job))?;
     (daemon.door, daemon.orphans) = (door, Some(orphans));
     let outcome = daemon.run(poll);
     Ok(outcome.and(daemon.end_ranks())?)

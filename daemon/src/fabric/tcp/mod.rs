@@ -31,6 +31,9 @@ const SPARE_HANDSHAKES: usize = 64;
 /// A listener hangs up on a dialer that was stalled, or crowded out by strangers, so it gets more tries.
 const DIALS: u32 = 8;
 
+/// A queue of this size is written without waiting for the flush, while it is still in the cache.
+const BATCH: usize = 512 << 10;
+
 /// How soon to accept again after running out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
@@ -105,6 +108,8 @@ impl Tcp {
     fn begin(&mut self, mut handshake: Handshake) -> io::Result<Token> {
         self.last_token.0 += 1;
         handshake.socket.set_nodelay(true)?;
+        // Where the default is BBR, its pacing only slows a lane down. Any algorithm will do, though.
+        let _ = rustix::net::sockopt::set_tcp_congestion(&handshake.socket, "reno");
         self.registry.register(&mut handshake.socket, self.last_token, BOTH_WAYS)?;
         self.handshakes.insert(self.last_token, handshake);
         Ok(self.last_token)
@@ -241,24 +246,20 @@ impl Fabric for Tcp {
 
     fn send(&mut self, to: Node, lane: Lane, parts: &[&[u8]]) {
         let Route { state, queue, .. } = &mut self.routes[route_index(to, lane)];
-        let was_empty = queue.len() == 0;
-        let outcome = match state {
-            State::Broken => return,
-            State::Open(stream) => queue.push(parts, Some(stream)),
-            _ => queue.push(parts, None),
-        };
-        if was_empty && queue.len() > 0 && !self.unflushed.contains(&(to, lane)) {
+        if matches!(state, State::Broken) {
+            return;
+        }
+        if queue.len() == 0 && !self.unflushed.contains(&(to, lane)) {
             self.unflushed.push((to, lane));
         }
-        match outcome {
-            Err(error) => self.lose(to, lane, error),
-            Ok(()) if matches!(state, State::Unused) => self.dial(to, lane),
-            Ok(()) => {}
+        queue.push(parts);
+        match state {
+            State::Unused => self.dial(to, lane),
+            State::Open(stream) if queue.len() >= BATCH => {
+                queue.write(stream).unwrap_or_else(|error| self.lose(to, lane, error));
+            }
+            _ => {}
         }
-    }
-
-    fn backlog(&self, to: Node, lane: Lane) -> usize {
-        self.routes[route_index(to, lane)].queue.len()
     }
 
     fn flush(&mut self) -> usize {
@@ -271,7 +272,7 @@ impl Fabric for Tcp {
                 && queue.len() > 0
             {
                 work += 1;
-                broken.extend(queue.write(stream, std::iter::empty()).err().map(|error| (peer, lane, error)));
+                broken.extend(queue.write(stream).err().map(|error| (peer, lane, error)));
             }
             queue.len() > 0
         });
@@ -289,7 +290,10 @@ impl Fabric for Tcp {
     }
 
     fn arm(&mut self) -> Option<Duration> {
-        let can_write = |&(peer, lane): &(Node, Lane)| matches!(&self.routes[route_index(peer, lane)].state, State::Open(stream) if stream.writable);
+        let can_write = |&(peer, lane): &(Node, Lane)| match &self.routes[route_index(peer, lane)].state {
+            State::Open(stream) => stream.writable,
+            _ => false,
+        };
         if self.readable.iter().any(|peers| !peers.is_empty())
             || self.unflushed.iter().any(can_write)
             || !self.lost.is_empty()

@@ -4,26 +4,23 @@
 //! changes that raises a new event, so no call is made just to see it fail.
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, IoSlice, Read};
+use std::io::{self, ErrorKind, Read, Write};
 
 use mio::event::Event;
 use mio::net::TcpStream;
-use rustix::io::Errno;
-use rustix::net::{SendAncillaryBuffer, SendFlags};
-use smallvec::SmallVec;
 
 use crate::fabric::MAX_RECORD;
 use crate::invalid;
 
 const PREFIX: usize = size_of::<u32>();
 
-/// From this size on, a system call of a record's own costs less than copying it into the queue.
-const WRITE_THROUGH: usize = 24 << 10;
-
 /// The most that one call reads. It is small enough to stay in the cache until it is delivered.
 const READ_SIZE: usize = 256 << 10;
 
 /// Bytes that wait for the socket, or for there to be one.
+///
+/// Large records are copied here too. A call of its own for each costs more than the copy: it leaves
+/// packets part full, and a packet costs several times as much as copying its bytes.
 #[derive(Default)]
 pub struct Queue(VecDeque<u8>);
 
@@ -32,38 +29,20 @@ impl Queue {
         self.0.len()
     }
 
-    /// Adds a record. A large one goes straight to `stream`, as far as that takes it.
-    pub fn push(&mut self, parts: &[&[u8]], stream: Option<&mut Stream>) -> io::Result<()> {
+    pub fn push(&mut self, parts: &[&[u8]]) {
         let length: usize = parts.iter().map(|part| part.len()).sum();
         assert!(length <= MAX_RECORD, "a record of {length} bytes is too long for the fabric");
-        let prefix = (length as u32).to_le_bytes();
-        let parts = [&prefix[..]].into_iter().chain(parts.iter().copied());
-        let mut sent = match stream {
-            Some(stream) if length >= WRITE_THROUGH => self.write(stream, parts.clone())?,
-            _ => 0,
-        };
-        for part in parts {
-            self.0.extend(&part[sent.min(part.len())..]);
-            sent = sent.saturating_sub(part.len());
-        }
-        Ok(())
+        self.0.extend(&(length as u32).to_le_bytes());
+        parts.iter().for_each(|part| self.0.extend(*part));
     }
 
-    /// Writes the queue and then `more` in one call. Returns how much of `more` was taken.
-    pub fn write<'a>(
-        &mut self,
-        stream: &mut Stream,
-        more: impl Iterator<Item = &'a [u8]>,
-    ) -> io::Result<usize> {
-        let (front, back) = self.0.as_slices();
-        let mut slices: SmallVec<[_; 8]> =
-            [front, back].into_iter().filter(|bytes| !bytes.is_empty()).map(IoSlice::new).collect();
-        more.for_each(|part| slices.push(IoSlice::new(part)));
-        let written = stream.write(&slices)?;
-        drop(slices);
-        let queued = written.min(self.0.len());
-        self.0.drain(..queued);
-        Ok(written - queued)
+    /// Writes as much as `stream` takes.
+    pub fn write(&mut self, stream: &mut Stream) -> io::Result<()> {
+        while stream.writable && !self.0.is_empty() {
+            let written = stream.write(self.0.as_slices().0)?;
+            self.0.drain(..written);
+        }
+        Ok(())
     }
 }
 
@@ -97,10 +76,9 @@ impl Stream {
             self.incoming.copy_within(self.start..self.end, 0);
             (self.start, self.end) = (0, self.end - self.start);
         }
-        let read = match self.socket.read(&mut self.incoming[self.end..][..READ_SIZE]) {
-            Ok(0) => return Err(io::Error::new(ErrorKind::UnexpectedEof, "the peer closed it")),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
-            outcome => outcome?,
+        let read = match unless_blocked(self.socket.read(&mut self.incoming[self.end..][..READ_SIZE]))? {
+            Some(0) => return Err(io::Error::new(ErrorKind::UnexpectedEof, "the peer closed it")),
+            read => read.unwrap_or(0),
         };
         self.readable = read == READ_SIZE || self.closing;
         self.end += read;
@@ -116,19 +94,16 @@ impl Stream {
         Ok(())
     }
 
-    fn write(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        let outcome = match slices {
-            _ if !self.writable => return Ok(0),
-            [only] => rustix::net::send(&self.socket, only, SendFlags::NOSIGNAL),
-            _ => rustix::net::sendmsg(
-                &self.socket,
-                slices,
-                &mut SendAncillaryBuffer::default(),
-                SendFlags::NOSIGNAL,
-            ),
-        };
-        let written = if outcome == Err(Errno::AGAIN) { 0 } else { outcome? };
-        self.writable = written == slices.iter().map(|slice| slice.len()).sum::<usize>();
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = unless_blocked(self.socket.write(bytes))?.unwrap_or(0);
+        self.writable = written == bytes.len();
         Ok(written)
+    }
+}
+
+fn unless_blocked(outcome: io::Result<usize>) -> io::Result<Option<usize>> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
+        outcome => outcome.map(Some),
     }
 }

@@ -15,6 +15,11 @@ const MORE: u8 = 0;
 const LAST: u8 = 1;
 const MAX_FRAME: usize = 1 << 30;
 
+/// Sends an empty part of a frame, so that the first news of a fault need not wait for a connection.
+pub fn open_lanes(fabric: &mut dyn Fabric, peers: impl Iterator<Item = Node>) {
+    peers.for_each(|peer| fabric.send(peer, Lane::Control, &[&[MORE]]));
+}
+
 /// Where the protocols' results go.
 struct Outlets<'a> {
     ports: &'a mut [Port],

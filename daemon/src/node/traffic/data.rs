@@ -79,7 +79,7 @@ impl Traffic {
             bytes += sent?;
             records += 1;
         }
-        self.unfinished = true;
+        self.unfinished |= records > 0;
         Ok(records)
     }
 

@@ -31,7 +31,7 @@ struct Budget {
     bytes: usize,
 }
 
-const FAIR_SHARE: Budget = Budget { submissions: 1024, bytes: 256 << 10 };
+const FAIR_SHARE: Budget = Budget { submissions: 1024, bytes: 512 << 10 };
 /// More than the rings hold, yet not endless: another process might still be writing them.
 const EVERYTHING: Budget = Budget { submissions: 1 << 16, bytes: 16 << 20 };
 
@@ -70,17 +70,22 @@ pub struct Traffic {
     incidents: VecDeque<Incident>,
     /// Work is left that no bell or event will announce.
     unfinished: bool,
+    roused: bool,
 }
 
 impl Traffic {
-    pub fn new(node: Node, placement: Placement, fabric: Option<Box<dyn Fabric>>) -> io::Result<Traffic> {
+    pub fn new(node: Node, placement: Placement, mut fabric: Option<Box<dyn Fabric>>) -> io::Result<Traffic> {
+        let protocol = Protocol::new(node, placement.clone());
+        if let Some(fabric) = &mut fabric {
+            control::open_lanes(&mut **fabric, protocol.neighbours().filter(|&peer| peer > node));
+        }
         let procs = placement.procs_on(node);
         let (segment, segment_file) = Segment::create(procs.len())?;
         let port = |(local, proc)| Port::new(Proc(proc), segment.block(Local(local)));
         Ok(Traffic {
             ports: procs.clone().enumerate().map(port).collect(),
             pools: Pools::create(procs.len())?,
-            protocol: Protocol::new(node, placement.clone()),
+            protocol,
             server: Server::new(procs.clone()),
             placement,
             procs,
@@ -92,6 +97,7 @@ impl Traffic {
             dead: Members::default(),
             incidents: VecDeque::new(),
             unfinished: false,
+            roused: false,
         })
     }
 
@@ -115,6 +121,11 @@ impl Traffic {
     /// Whether the daemon must run another cycle before it sleeps.
     pub fn take_unfinished(&mut self) -> bool {
         std::mem::take(&mut self.unfinished)
+    }
+
+    /// Whether any rank has been given something to do since the last call.
+    pub fn take_roused(&mut self) -> bool {
+        std::mem::take(&mut self.roused)
     }
 
     pub fn attach(&mut self, proc: Proc) {
@@ -143,19 +154,26 @@ impl Traffic {
 
     /// The half of a duty cycle that starts from the ranks' rings. Returns the work done.
     pub fn serve_ranks(&mut self) -> usize {
-        let read: usize = (0..self.ports.len()).map(|local| self.serve_rank(local, FAIR_SHARE)).sum();
+        let read = self.serve_each(FAIR_SHARE);
         let granted = self.server.retry(&self.pools, &mut self.replies);
         read + usize::from(granted) + self.pass_on()
     }
 
     /// The half of a duty cycle that starts from the lanes. Returns the work done.
     pub fn serve_fabric(&mut self) -> usize {
+        // What comes now may answer a record that was read just after its sender's submissions. An
+        // exposure submitted in between must be known first.
+        let submitted = self.serve_each(Budget { bytes: 0, ..FAIR_SHARE });
         // Data first, so that a rank's last messages tend to arrive before the news of its death.
-        let work = self.receive_data() + self.receive_frames();
+        let work = submitted + self.receive_data() + self.receive_frames();
         while let Some((node, error)) = self.fabric().and_then(Fabric::take_lost) {
             self.incidents.push_back(Incident::Unreachable { node, cause: error.to_string() });
         }
-        if work == 0 { 0 } else { work + self.pass_on() }
+        work + self.pass_on()
+    }
+
+    fn serve_each(&mut self, budget: Budget) -> usize {
+        (0..self.ports.len()).map(|local| self.serve_rank(local, budget)).sum()
     }
 
     fn serve_rank(&mut self, local: usize, budget: Budget) -> usize {
@@ -181,12 +199,14 @@ impl Traffic {
         }
     }
 
-    /// Acts on all that has been read, and ends the batch.
+    /// Acts on all that has been read, and ends the batch. Returns the work done.
     fn pass_on(&mut self) -> usize {
         self.advance_protocol();
         self.send_replies();
-        self.ports.iter_mut().for_each(Port::ring);
-        self.fabric().map_or(0, Fabric::flush)
+        let written = self.fabric().map_or(0, Fabric::flush);
+        let rung: usize = self.ports.iter_mut().map(Port::ring).sum();
+        self.roused |= rung > 0;
+        written + rung
     }
 
     fn local(&self, proc: Proc) -> usize {

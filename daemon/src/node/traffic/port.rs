@@ -109,9 +109,11 @@ impl Port {
         work
     }
 
-    /// Ends a batch.
-    pub fn ring(&mut self) {
-        self.bells[..std::mem::replace(&mut self.due, Wake::NoOne) as usize].iter().for_each(Bell::ring);
+    /// Ends a batch. Returns the work done.
+    pub fn ring(&mut self) -> usize {
+        let bells = &self.bells[..std::mem::replace(&mut self.due, Wake::NoOne) as usize];
+        bells.iter().for_each(Bell::ring);
+        bells.len()
     }
 }
 
