@@ -8,6 +8,9 @@ use clap::{CommandFactory, Parser, ValueEnum, value_parser};
 
 use crate::fabric::FabricKind;
 
+/// The most ranks on one machine.
+const MAX_RANKS: i64 = 4096;
+
 /// An MPI runtime whose jobs outlive their dead ranks.
 #[derive(Debug, Parser)]
 #[command(name = "outrigger", version, propagate_version = true)]
@@ -26,11 +29,11 @@ pub enum Command {
 #[command(name = "outrigger", version, args_override_self = true)]
 pub struct RunOptions {
     /// Number of ranks, also spelled -np [default: one on each node]
-    #[arg(short = 'n', long = "np", value_name = "N", value_parser = value_parser!(u32).range(1..=1 << 24))]
+    #[arg(short = 'n', long = "np", value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_RANKS))]
     pub ranks: Option<u32>,
 
     /// Split the ranks among K daemons on this machine, which share no memory
-    #[arg(long, value_name = "K", default_value_t = 1, value_parser = value_parser!(u32).range(1..=1 << 16))]
+    #[arg(long, value_name = "K", default_value_t = 1, value_parser = value_parser!(u32).range(1..=MAX_RANKS))]
     pub nodes: u32,
 
     /// Let the job outlive its dead ranks

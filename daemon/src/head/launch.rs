@@ -1,9 +1,11 @@
 //! Starts a job's daemons and gives each its part of the job.
 
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 
 use mio::{Registry, Token};
@@ -20,6 +22,16 @@ pub struct Daemon {
     pub pid: Pid,
     /// `None` once the daemon has gone.
     pub link: Option<Link>,
+}
+
+/// As other launchers do, takes a bare name that is not on the `PATH` from the working directory.
+pub fn locate(program: &OsStr) -> OsString {
+    let is_in = |folder: &Path| folder.join(program).is_file();
+    let search = std::env::var_os("PATH").unwrap_or_default();
+    let here = !program.as_encoded_bytes().contains(&b'/')
+        && is_in(Path::new("."))
+        && !std::env::split_paths(&search).any(|folder| is_in(&folder));
+    if here { Path::new(".").join(program).into() } else { program.into() }
 }
 
 /// The token of each daemon's link is the number of its node.

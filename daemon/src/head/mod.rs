@@ -101,7 +101,7 @@ impl Head {
         let output = Output::new(bell.clone());
         let placement = Placement::even(options.ranks.unwrap_or(options.nodes), options.nodes);
         let program = Program {
-            path: options.command[0].clone(),
+            path: launch::locate(&options.command[0]),
             args: options.command[1..].to_vec(),
             environment: std::env::vars_os().collect(),
             inherited,
@@ -241,7 +241,7 @@ impl Head {
             }
             Report::Unreachable { .. } => {}
             Report::Failed { status, cause } => {
-                self.verdict.end(status, Some(format!("on {}: {cause}", self.verdict.place(from))));
+                self.daemon_failed(status, format!("on {}: {cause}", self.verdict.place(from)));
             }
         }
         Ok(())
@@ -254,13 +254,19 @@ impl Head {
         let exit = children::reap(daemon.pid)?;
         if exit != Exit::Code(0) || !self.verdict.is_over() {
             self.daemons_cleaned_up = false;
-            let line = format!("the daemon on {} {exit}; ending the job", self.verdict.place(node));
-            match &mut self.broken_lane {
-                Some(symptom) => *symptom = line,
-                None => self.verdict.end(1, Some(line)),
-            }
+            self.daemon_failed(
+                1,
+                format!("the daemon on {} {exit}; ending the job", self.verdict.place(node)),
+            );
         }
         Ok(())
+    }
+
+    fn daemon_failed(&mut self, status: u8, line: String) {
+        match &mut self.broken_lane {
+            Some(symptom) => *symptom = line,
+            None => self.verdict.end(status, Some(line)),
+        }
     }
 
     /// To the daemon of `proc`.
