@@ -1,0 +1,123 @@
+//! What every fabric promises. A back end joins with one line at the end of this file.
+
+use outrigger_daemon::fabric::{FabricKind, Lane, MAX_RECORD};
+use outrigger_proto::Node;
+
+use crate::cluster::{Cluster, KEY, LANES};
+
+fn records(seed: u64, count: usize) -> Vec<Vec<u8>> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut record = |serial| {
+        let most = MAX_RECORD >> random.u32(..12);
+        let mut bytes = vec![0; [0, MAX_RECORD].get(serial).copied().unwrap_or_else(|| random.usize(..most))];
+        random.fill(&mut bytes);
+        bytes
+    };
+    (0..count).map(&mut record).collect()
+}
+
+/// All start at once, so both ends of each lane try to make it. Later rounds find it open.
+fn records_arrive_whole_and_in_order(kind: FabricKind) {
+    const ROUNDS: usize = 3;
+    const BATCH: usize = 25;
+    let mut cluster = Cluster::new(kind, &[KEY; 3]);
+    let pairs = (0..3).flat_map(|from| (0..3).map(move |to| (from, to))).filter(|(from, to)| from != to);
+    let routes = pairs.flat_map(|pair| LANES.map(|lane| (pair, lane)));
+    let routes: Vec<_> =
+        routes.zip(0..).map(|(route, seed)| (route, records(seed, ROUNDS * BATCH))).collect();
+    for round in 0..ROUNDS {
+        for &(((from, to), lane), ref sent) in &routes {
+            sent[round * BATCH..][..BATCH].iter().for_each(|record| cluster.send(from, to, lane, record));
+        }
+        cluster.run_until(|cluster| {
+            (0..3).all(|node| cluster.node(node).received.len() >= 4 * BATCH * (round + 1))
+        });
+    }
+    for (((from, to), lane), sent) in routes {
+        assert!(cluster.node(to).records(from, lane) == sent);
+        assert_eq!(cluster.node(to).lost, []);
+    }
+}
+
+fn either_end_can_start_a_lane(kind: FabricKind) {
+    for (first, second) in [(0, 1), (1, 0)] {
+        let mut cluster = Cluster::new(kind, &[KEY; 2]);
+        for (from, to) in [(first, second), (second, first)] {
+            cluster.send(from, to, Lane::Data, b"hello");
+            cluster.run_until(|cluster| !cluster.node(to).received.is_empty());
+            assert_eq!(cluster.node(to).records(from, Lane::Data), [b"hello"]);
+        }
+    }
+}
+
+fn control_passes_a_blocked_data_lane_which_loses_nothing(kind: FabricKind) {
+    let mut cluster = Cluster::new(kind, &[KEY; 2]);
+    cluster.send(0, 1, Lane::Data, b"");
+    cluster.run_until(|cluster| cluster.node(1).received.pop().is_some());
+    cluster.node(1).reads = &[Lane::Control];
+    let sent: Vec<_> = (0..250).map(|serial| vec![serial; 60_000 + usize::from(serial) * 50]).collect();
+    sent.iter().for_each(|record| cluster.send(0, 1, Lane::Data, record));
+    cluster.send(0, 1, Lane::Control, b"revoke");
+    cluster.run_until(|cluster| !cluster.node(1).received.is_empty());
+    assert_eq!(cluster.node(1).records(0, Lane::Control), [b"revoke"]);
+    cluster.node(1).reads = &LANES;
+    cluster.run_until(|cluster| cluster.node(1).received.len() > sent.len());
+    assert!(cluster.node(1).records(0, Lane::Data) == sent);
+}
+
+fn a_peer_that_goes_is_reported_once_and_the_others_go_on(kind: FabricKind) {
+    for had_lanes in [false, true] {
+        let mut cluster = Cluster::new(kind, &[KEY; 3]);
+        if had_lanes {
+            LANES.into_iter().for_each(|lane| cluster.send(0, 1, lane, b"early"));
+            cluster.run_until(|cluster| cluster.node(1).received.len() == 2);
+        }
+        cluster.close(1);
+        for round in 1..=2 {
+            LANES.into_iter().for_each(|lane| cluster.send(0, 1, lane, b"late"));
+            cluster.send(0, 2, Lane::Data, b"still here");
+            cluster.run_until(|cluster| {
+                !cluster.node(0).lost.is_empty() && cluster.node(2).received.len() == round
+            });
+        }
+        assert_eq!(cluster.node(0).lost, [Node(1)]);
+    }
+}
+
+fn a_peer_with_another_key_is_not_heard(kind: FabricKind) {
+    let mut cluster = Cluster::new(kind, &[KEY, [8; 32], KEY]);
+    cluster.send(1, 0, Lane::Control, b"from outside");
+    cluster.send(2, 1, Lane::Data, b"not for outsiders");
+    cluster.send(2, 0, Lane::Data, b"genuine");
+    cluster.run_until(|cluster| {
+        [1, 2].iter().all(|&node| !cluster.node(node).lost.is_empty()) && !cluster.node(0).received.is_empty()
+    });
+    assert_eq!(cluster.node(0).received, [(Node(2), Lane::Data, b"genuine".to_vec())]);
+    assert!(cluster.node(1).received.is_empty() && cluster.node(0).lost.is_empty());
+}
+
+macro_rules! conforms {
+    ($name:ident, $kind:expr) => {
+        conforms!(
+            $name,
+            $kind,
+            records_arrive_whole_and_in_order,
+            either_end_can_start_a_lane,
+            control_passes_a_blocked_data_lane_which_loses_nothing,
+            a_peer_that_goes_is_reported_once_and_the_others_go_on,
+            a_peer_with_another_key_is_not_heard
+        );
+    };
+    ($name:ident, $kind:expr, $($case:ident),+) => {
+        mod $name {
+            use super::FabricKind;
+
+            $(#[test]
+            fn $case() {
+                super::$case($kind);
+            })+
+        }
+    };
+}
+
+conforms!(tcp, FabricKind::Tcp);

@@ -1,0 +1,153 @@
+//! A small rank that attaches through `proto`, with no MPI above it.
+//!
+//! It never polls: it sleeps on its bell, so a wake-up that the daemon forgets hangs the test.
+
+use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::Release;
+
+use outrigger_proto::attach::{self, Answer, DAEMON_VARIABLE, Files, Hello, RANK_VARIABLE, VERSION, Welcome};
+use outrigger_proto::control::{Completion, Submission};
+use outrigger_proto::route::Route;
+use outrigger_proto::shm::{Bell, Block, Inbox, Local, NAP, Outbox, Pools, Reader, Segment, Writer};
+use outrigger_proto::{Members, Proc};
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
+use zerocopy::{FromBytes, IntoBytes};
+
+/// This process's number, if mpiexec started it.
+pub fn number() -> Option<u32> {
+    Some(std::env::var(RANK_VARIABLE).ok()?.parse().unwrap())
+}
+
+/// A connection to the daemon that started this process.
+pub fn connect() -> OwnedFd {
+    let name = std::env::var(DAEMON_VARIABLE).unwrap();
+    let socket = net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None).unwrap();
+    net::connect(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes()).unwrap()).unwrap();
+    socket
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Message {
+    pub kind: u8,
+    pub from: u32,
+    pub body: Vec<u8>,
+}
+
+pub struct Rank {
+    pub number: u32,
+    pub local: Local,
+    pub welcome: Welcome,
+    pub block: Block,
+    pub pools: Pools,
+    _lifeline: OwnedFd,
+    pub outbound: Writer,
+    pub inbound: Reader,
+    submissions: Outbox,
+    completions: Inbox,
+    daemon_bell: Bell,
+    waker: OwnedFd,
+}
+
+impl Rank {
+    /// Attaches, and opens one session.
+    pub fn init() -> Rank {
+        Rank::greet(connect(), VERSION, number().unwrap()).unwrap()
+    }
+
+    pub fn greet(socket: OwnedFd, version: u32, number: u32) -> Result<Rank, String> {
+        attach::send(&socket, &Hello { version, proc: Proc(number) }, None).unwrap();
+        let (answer, files): (Answer, _) = attach::receive(&socket, 4096).unwrap();
+        let (welcome, Files { segment, pools, waker, lifeline }) = (answer?, files.unwrap());
+        let procs = welcome.placement.procs_on(welcome.placement.node_of(Proc(number)));
+        let segment = Segment::open(segment, procs.len()).unwrap();
+        let local = Local((number - procs.start) as usize);
+        let block = segment.block(local);
+        block.open().store(1, Release);
+        Ok(Rank {
+            number,
+            local,
+            welcome,
+            pools: Pools::open(pools, procs.len()),
+            _lifeline: lifeline,
+            outbound: Writer::new(block.outbound_ring()),
+            inbound: Reader::new(block.inbound_ring()),
+            submissions: Outbox::new(Writer::new(block.submit_ring())),
+            completions: Inbox::new(Reader::new(block.completion_ring())),
+            daemon_bell: segment.daemon_bell(),
+            waker,
+            block,
+        })
+    }
+
+    pub fn finalize(self) {
+        self.block.open().store(0, Release);
+    }
+
+    pub fn world(&self) -> Members {
+        (0..self.welcome.placement.procs()).map(Proc).collect()
+    }
+
+    pub fn wake_daemon(&self) {
+        if self.daemon_bell.disarm() {
+            rustix::io::write(&self.waker, &1u64.to_ne_bytes()).unwrap();
+        }
+    }
+
+    pub fn submit(&mut self, submission: Submission) {
+        self.submissions.send(&submission);
+        self.until(|rank| {
+            rank.submissions.flush();
+            rank.wake_daemon();
+            rank.submissions.is_flushed().then_some(())
+        });
+    }
+
+    pub fn completion(&mut self) -> Completion {
+        self.until(|rank| {
+            let completion = rank.completions.receive().unwrap();
+            if rank.completions.take_stalled() {
+                rank.wake_daemon();
+            }
+            completion
+        })
+    }
+
+    pub fn send(&mut self, to: u32, kind: u8, body: &[u8]) {
+        let record = [Route::new(Proc(to)).as_bytes(), body].concat();
+        self.until(|rank| {
+            rank.outbound.push(kind, record.len(), |room| room.copy_from_slice(&record)).then_some(())
+        });
+        self.wake_daemon();
+    }
+
+    pub fn receive(&mut self) -> Message {
+        self.until(|rank| {
+            let message = rank.inbound.pop(|record| {
+                let (route, body) = Route::read_from_prefix(record.body).unwrap();
+                Message { kind: record.kind, from: route.peer.0, body: body.into() }
+            });
+            if rank.inbound.take_stalled() {
+                rank.wake_daemon();
+            }
+            message.unwrap()
+        })
+    }
+
+    /// Waits to be killed.
+    pub fn hang(&mut self) {
+        self.until(|_| None)
+    }
+
+    fn until<T>(&mut self, mut attempt: impl FnMut(&mut Rank) -> Option<T>) -> T {
+        let bell = self.block.bell();
+        loop {
+            let ticket = bell.arm();
+            for limit in [Some(NAP), None] {
+                match attempt(self) {
+                    Some(outcome) => return outcome,
+                    None => bell.sleep(ticket, limit),
+                }
+            }
+        }
+    }
+}
