@@ -27,25 +27,30 @@ fn until<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
     }
 }
 
-/// The records wrap, need padding, and leave payload that is the stamp of a later record.
+/// In a ring of four cells the records start at positions 0, 2, 4 (after padding), 6, 8 and 9. The third
+/// leaves payload where the last will start, and all payload looks like the stamp of that position.
 #[test]
 fn a_ring_delivers_whole_records_in_order() {
-    const LENGTHS: [usize; 5] = [64, 8, 64, 8, 8];
-    let payload = |serial: usize| u64::from(!(5 + serial as u32)) << 32 | 0x801;
+    const LENGTHS: [usize; 6] = [64, 8, 64, 64, 8, 8];
+    let payload = |serial: usize| u64::from(!9u32) << 32 | 0x810 | serial as u64;
     model(2, move || {
         let words = Words::private(ring_words(256));
         let (mut writer, mut reader, cells) =
             (Writer::new(words.clone()), Reader::new(words.clone()), words.clone());
+        // Bodies are plain bytes outside the model. These stand for them, so that loom sees a race.
+        let bodies: Arc<Vec<_>> = Arc::new(words.iter().map(|_| UnsafeCell::new(())).collect());
+        let written = bodies.clone();
         let sender = thread::spawn(move || {
             for (serial, len) in LENGTHS.into_iter().enumerate() {
                 let body = until(|| writer.claim(len));
-                cells[body + len / 8 - 1].store(payload(serial), Relaxed);
+                written[body].with_mut(|_| cells[body + len / 8 - 1].store(payload(serial), Relaxed));
                 writer.publish(2, len);
             }
         });
         for (serial, expected) in LENGTHS.into_iter().enumerate() {
             let (kind, body, len) = until(|| reader.front().unwrap());
-            assert_eq!((kind, len, words[body + len / 8 - 1].load(Relaxed)), (2, expected, payload(serial)));
+            let last_word = bodies[body].with(|_| words[body + len / 8 - 1].load(Relaxed));
+            assert_eq!((kind, len, last_word), (2, expected, payload(serial)));
             reader.advance(len);
         }
         sender.join().unwrap();
