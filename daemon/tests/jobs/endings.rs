@@ -52,16 +52,17 @@ fn a_rank_that_never_attaches_does_not_hang_those_that_do() {
 
 #[test]
 fn a_failure_after_finalizing_sets_the_status_and_lets_the_others_finish() {
-    let mut command = ranks("-n 2 --nodes 2", |number| {
-        Rank::init().finalize();
+    let command = ranks("-n 2 --nodes 2", |number| {
+        let mut rank = Rank::init();
         if number == 1 {
+            rank.finalize();
             exit(5);
         }
-        eprint!("{}", std::io::read_to_string(std::io::stdin()).unwrap());
+        rank.barrier(0);
+        eprintln!("last words");
+        rank.finalize();
     });
-    let mut job = Job::start(command.stdin(Stdio::piped()));
-    job.feed(b"last words".into());
-    job.finish().expect(5, &[&["last words"]]);
+    Outcome::of(command).expect(5, &[&["last words"]]);
 }
 
 #[test]

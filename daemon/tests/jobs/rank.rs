@@ -6,10 +6,10 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Release;
 
 use outrigger_proto::attach::{self, Answer, DAEMON_VARIABLE, Files, Hello, RANK_VARIABLE, VERSION, Welcome};
-use outrigger_proto::control::{Completion, Submission};
+use outrigger_proto::control::{Completion, ExchangeKey, Submission, Value};
 use outrigger_proto::route::Route;
 use outrigger_proto::shm::{Bell, Block, Inbox, Local, NAP, Outbox, Pools, Reader, Segment, Writer};
-use outrigger_proto::{Members, Proc};
+use outrigger_proto::{Id, Members, Proc};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -24,6 +24,10 @@ pub fn connect() -> OwnedFd {
     let socket = net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None).unwrap();
     net::connect(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes()).unwrap()).unwrap();
     socket
+}
+
+pub fn key(serial: u64) -> ExchangeKey {
+    ExchangeKey { id: Id::ROOT, sequence: 0, serial }
 }
 
 #[derive(Debug, PartialEq)]
@@ -110,6 +114,12 @@ impl Rank {
             }
             completion
         })
+    }
+
+    /// Waits until every other rank has called this, or has gone.
+    pub fn barrier(&mut self, serial: u64) {
+        self.submit(Submission::Post { key: key(serial), members: self.world(), value: Value::new() });
+        assert!(matches!(self.completion(), Completion::Exchanged { .. }));
     }
 
     pub fn send(&mut self, to: u32, kind: u8, body: &[u8]) {

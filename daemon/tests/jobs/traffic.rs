@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use outrigger_proto::control::{Completion, ExchangeKey, Exposure, Notice, NoticeKind, Submission, Value};
+use outrigger_proto::control::{Completion, Exposure, Notice, NoticeKind, Submission, Value};
 use outrigger_proto::record::Kind;
 use outrigger_proto::rma::{Access, Action, Reply, Run, Verdict};
 use outrigger_proto::route::{RECORD_LIMIT, Route, SERVED, URGENT};
@@ -11,7 +11,7 @@ use outrigger_proto::{Id, Members, Proc, Span};
 use zerocopy::{IntoBytes, TryFromBytes};
 
 use crate::mpiexec::{LAYOUTS, Outcome, noise, ranks};
-use crate::rank::{Message, Rank};
+use crate::rank::{Message, Rank, key};
 
 const LONGEST: usize = RECORD_LIMIT - size_of::<Route>();
 
@@ -23,15 +23,6 @@ fn succeed(flags: &str, body: impl FnOnce(&mut Rank)) {
         rank.finalize();
     });
     Outcome::of(command).expect(0, &[]);
-}
-
-fn key(serial: u64) -> ExchangeKey {
-    ExchangeKey { id: Id::ROOT, sequence: 0, serial }
-}
-
-fn barrier(rank: &mut Rank, serial: u64) {
-    rank.submit(Submission::Post { key: key(serial), members: rank.world(), value: Value::new() });
-    assert!(matches!(rank.completion(), Completion::Exchanged { .. }));
 }
 
 #[test]
@@ -79,12 +70,12 @@ fn what_a_rank_sends_just_before_it_exits_arrives() {
 fn records_for_a_rank_that_is_gone_are_dropped() {
     succeed("-n 4 --nodes 2", |rank| match rank.number {
         0 => {
-            barrier(rank, 0);
+            rank.barrier(0);
             (0..50).for_each(|_| rank.send(2, 1, &[0; LONGEST]));
             rank.send(3, 1, b"after");
         }
         3 => {
-            barrier(rank, 0);
+            rank.barrier(0);
             assert_eq!(rank.receive().body, b"after");
         }
         _ => {}
@@ -168,7 +159,7 @@ fn expose(rank: &mut Rank) -> u64 {
         rank.pools.words(rank.local, word, 1).unwrap()[0].store(11, Relaxed);
         rank.submit(Submission::Expose(Exposure { id: WINDOW, lock, memory: Some(word..word + 8) }));
     }
-    barrier(rank, 0);
+    rank.barrier(0);
     word
 }
 
@@ -204,13 +195,13 @@ fn the_daemon_serves_a_window_until_it_is_freed() {
             assert_eq!(access(rank, Action::Put, 0, &22u64.to_ne_bytes()).0, Verdict::Done);
             assert_eq!(access(rank, Action::Get, 1, b"").0, Verdict::OutOfRange);
         }
-        barrier(rank, 1);
+        rank.barrier(1);
         if rank.number == 0 {
             assert_eq!(rank.pools.words(rank.local, word, 1).unwrap()[0].load(Relaxed), 22);
             assert!(rank.inbound.is_empty());
             rank.submit(Submission::Freed { ids: Span::one(WINDOW), members: rank.world() });
         }
-        barrier(rank, 2);
+        rank.barrier(2);
         if rank.number == 1 {
             assert_eq!(access(rank, Action::Get, 0, b"").0, Verdict::Gone);
         }
@@ -236,7 +227,7 @@ fn a_lock_that_waits_for_a_reader_is_granted_when_the_reader_dies() {
             assert_eq!(reply(&mut rank), (Verdict::Done, Vec::new()));
         }
         assert_eq!(rank.completion(), Completion::Died(Proc(1)));
-        barrier(&mut rank, 1);
+        rank.barrier(1);
         rank.finalize();
     });
     Outcome::of(command).expect(0, &[&["rank 1", "without finalizing"]]);
