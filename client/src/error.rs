@@ -3,6 +3,9 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use crate::Status;
+use crate::errhandler::Owner;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 macro_rules! classes {
@@ -97,24 +100,58 @@ classes! {
 }
 
 /// Why a call failed. It is one pointer wide, so that success costs nothing.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Error(Box<(Class, Cow<'static, str>)>);
+#[derive(Clone, Debug)]
+pub struct Error(Box<Inner>);
+
+#[derive(Clone, Debug)]
+struct Inner {
+    class: Class,
+    detail: Cow<'static, str>,
+    owner: Option<Owner>,
+    status: Status,
+}
 
 impl Error {
     #[cold]
     pub fn new(class: Class, detail: impl Into<Cow<'static, str>>) -> Error {
-        Error(Box::new((class, detail.into())))
+        Error(Box::new(Inner { class, detail: detail.into(), owner: None, status: Status::EMPTY }))
     }
 
     pub fn class(&self) -> Class {
-        self.0.0
+        self.0.class
     }
 
     /// The particulars, such as the value that was wrong. May be empty.
     pub fn detail(&self) -> &str {
-        &self.0.1
+        &self.0.detail
+    }
+
+    /// For the error of a request: the communicator, window or file whose handler is to hear of it.
+    pub fn owner(&self) -> Option<&Owner> {
+        self.0.owner.as_ref()
+    }
+
+    pub fn set_owner(&mut self, owner: Owner) {
+        self.0.owner = Some(owner);
+    }
+
+    /// What the operation had done when it failed, such as the source of a truncated message.
+    pub fn status(&self) -> Status {
+        self.0.status
+    }
+
+    pub(crate) fn set_status(&mut self, status: Status) {
+        self.0.status = status;
     }
 }
+
+impl PartialEq for Error {
+    fn eq(&self, other: &Error) -> bool {
+        (self.class(), self.detail()) == (other.class(), other.detail())
+    }
+}
+
+impl Eq for Error {}
 
 impl From<Class> for Error {
     #[cold]

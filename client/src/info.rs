@@ -16,6 +16,11 @@ impl Info {
         Info(Vec::new())
     }
 
+    /// Of the library's own hints, whose keys are distinct and within the limits.
+    pub(crate) fn of<'a>(hints: impl IntoIterator<Item = (&'a str, &'a str)>) -> Info {
+        Info(hints.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
+    }
+
     /// Tells whether `key` could be set. To [`Info::get`], one that could not is just absent.
     pub fn check_key(key: &str) -> Result<()> {
         let (length, most) = (key.len(), Info::MAX_KEY);

@@ -10,13 +10,14 @@
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, compiler_fence};
+use std::sync::atomic::{AtomicU32, AtomicUsize, compiler_fence};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use rustix::thread::{MembarrierCommand, membarrier};
 
 const UNCLAIMED: usize = 0;
 const SHARED: usize = 1;
+const NO_ONE: usize = 0;
 
 /// Where a sandbox refuses the call, no lock is biased.
 static CAN_BIAS: LazyLock<bool> =
@@ -35,7 +36,10 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 pub struct Biased<T> {
     owner: AtomicUsize,
-    inside: AtomicBool,
+    /// The owner, while it is inside.
+    inside: AtomicUsize,
+    /// The thread that holds the mutex.
+    guest: AtomicUsize,
     waiting: AtomicU32,
     mutex: Mutex<()>,
     value: UnsafeCell<T>,
@@ -54,25 +58,26 @@ impl<T> Biased<T> {
     pub const fn new(value: T) -> Biased<T> {
         Biased {
             owner: AtomicUsize::new(UNCLAIMED),
-            inside: AtomicBool::new(false),
+            inside: AtomicUsize::new(NO_ONE),
+            guest: AtomicUsize::new(NO_ONE),
             waiting: AtomicU32::new(0),
             mutex: Mutex::new(()),
             value: UnsafeCell::new(value),
         }
     }
 
-    /// Like a mutex, it panics or waits for ever if this thread holds it already.
+    /// It panics if this thread holds the lock already.
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
         let me = this_thread();
-        if self.owner.load(Relaxed) == me && !self.inside.load(Relaxed) {
-            self.inside.store(true, Relaxed);
+        if self.owner.load(Relaxed) == me && self.inside.load(Relaxed) == NO_ONE {
+            self.inside.store(me, Relaxed);
             compiler_fence(SeqCst);
             // Acquire pairs with the release by which a guest hands the bias back.
             if self.owner.load(Acquire) == me {
                 return Guard { lock: self, shared: None };
             }
-            self.inside.store(false, Release);
+            self.inside.store(NO_ONE, Release);
         }
         self.lock_slowly(me)
     }
@@ -83,7 +88,7 @@ impl<T> Biased<T> {
         let Some((_mutex, owner)) = &mut guard.shared else { unreachable!("a guest holds the mutex") };
         if *owner == me || (*owner == UNCLAIMED && *CAN_BIAS) {
             *owner = me;
-            self.inside.store(true, Relaxed);
+            self.inside.store(me, Relaxed);
             drop(guard);
             return Guard { lock: self, shared: None };
         }
@@ -93,12 +98,11 @@ impl<T> Biased<T> {
 
     /// Locks for a thread of the library, which leaves the bias as it found it.
     pub(crate) fn visit(&self) -> Guard<'_, T> {
+        assert!(self.held_here().is_none(), "MPI was called from a callback that may not call it");
         self.waiting.fetch_add(1, Relaxed);
         let guard = self.displace_owner(lock(&self.mutex));
         // Acquire pairs with the release in the owner's `drop`.
-        while self.inside.load(Acquire) {
-            let reentered = guard.shared.as_ref().is_some_and(|&(_, owner)| owner == this_thread());
-            assert!(!reentered, "MPI was called from a callback that may not call it");
+        while self.inside.load(Acquire) != NO_ONE {
             std::thread::yield_now();
         }
         self.waiting.fetch_sub(1, Relaxed);
@@ -107,7 +111,7 @@ impl<T> Biased<T> {
 
     /// As [`Biased::visit`], unless another thread is inside.
     pub(crate) fn try_visit(&self) -> Option<Guard<'_, T>> {
-        if self.inside.load(Relaxed) {
+        if self.inside.load(Relaxed) != NO_ONE {
             return None;
         }
         let guard = self.displace_owner(match self.mutex.try_lock() {
@@ -115,11 +119,20 @@ impl<T> Biased<T> {
             Err(std::sync::TryLockError::Poisoned(poison)) => poison.into_inner(),
             Err(std::sync::TryLockError::WouldBlock) => return None,
         });
-        (!self.inside.load(Acquire)).then_some(guard)
+        (self.inside.load(Acquire) == NO_ONE).then_some(guard)
+    }
+
+    /// The value, if this thread holds the lock.
+    #[inline]
+    pub(crate) fn held_here(&self) -> Option<*const T> {
+        let me = this_thread();
+        (self.inside.load(Relaxed) == me || self.guest.load(Relaxed) == me)
+            .then(|| self.value.get().cast_const())
     }
 
     /// After this the owner cannot enter, but it may still be inside.
     fn displace_owner<'a>(&'a self, mutex: MutexGuard<'a, ()>) -> Guard<'a, T> {
+        self.guest.store(this_thread(), Relaxed);
         let owner = self.owner.load(Relaxed);
         if owner > SHARED {
             self.owner.store(SHARED, SeqCst);
@@ -144,8 +157,11 @@ impl<T> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
         match self.shared {
-            None => self.lock.inside.store(false, Release),
-            Some((_, owner)) => self.lock.owner.store(owner, Release),
+            None => self.lock.inside.store(NO_ONE, Release),
+            Some((_, owner)) => {
+                self.lock.guest.store(NO_ONE, Relaxed);
+                self.lock.owner.store(owner, Release);
+            }
         }
     }
 }

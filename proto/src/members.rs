@@ -30,6 +30,11 @@ impl Members {
         Members(runs)
     }
 
+    #[inline]
+    pub fn one(proc: Proc) -> Members {
+        Members(Runs::from_buf_and_len([proc.0..proc.0 + 1, 0..0], 1))
+    }
+
     pub fn runs(&self) -> &[Range<u32>] {
         &self.0
     }
@@ -70,7 +75,7 @@ impl Members {
     }
 
     pub fn insert(&mut self, proc: Proc) {
-        *self = self.union(&Members::from_iter([proc]));
+        *self = self.union(&Members::one(proc));
     }
 }
 

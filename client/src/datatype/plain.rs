@@ -13,6 +13,13 @@ use super::{Datatype, Named};
 /// as its extent, and describe only bytes that are inside the type and not padding.
 pub unsafe trait Plain: Copy + Send + Sync + 'static {
     fn datatype() -> &'static Datatype;
+
+    /// The items that one value makes as a buffer. An array is its elements, as a slice is.
+    #[doc(hidden)]
+    #[inline]
+    fn elements() -> (&'static Datatype, usize) {
+        (Self::datatype(), 1)
+    }
 }
 
 macro_rules! plain {
@@ -47,6 +54,11 @@ plain! {
 
 // SAFETY: an array is its elements, one extent apart, and adds no padding.
 unsafe impl<T: Plain, const N: usize> Plain for [T; N] {
+    #[inline]
+    fn elements() -> (&'static Datatype, usize) {
+        (T::datatype(), N)
+    }
+
     fn datatype() -> &'static Datatype {
         // A static in a generic function is shared by all its instances, hence the map.
         static ARRAYS: RwLock<BTreeMap<TypeId, &'static Datatype>> = RwLock::new(BTreeMap::new());

@@ -78,25 +78,25 @@ impl Cartesian {
         Ok(pairs.collect::<Result<Vec<_>>>()?.into_flattened())
     }
 
-    /// Cuts the grid into subgrids of the dimensions that `remain`. Returns the number of the one
-    /// that has `rank`, its rank there, and their shape.
-    pub fn sub(&self, rank: usize, remain: &[bool]) -> Result<(usize, usize, Cartesian)> {
+    /// Cuts the grid into subgrids of the dimensions that `remain`. Returns the ranks of the one
+    /// that has `rank`, in its order, and its shape.
+    pub fn sub(&self, rank: usize, remain: &[bool]) -> Result<(Vec<usize>, Cartesian)> {
         let ndims = self.dims.len();
         ensure!(remain.len() == ndims, Dims, "{} choices for {ndims} dimensions", remain.len());
-        let (mut colour, mut key) = (0, 0);
+        let mut ranks = vec![0];
         let mut sub = Cartesian { dims: Vec::new(), periods: Vec::new(), size: 1 };
         for (axis, coord) in self.coords(rank)?.into_iter().enumerate() {
             let dim = self.dims[axis];
             if remain[axis] {
-                key = key * dim + coord;
                 sub.dims.push(dim);
                 sub.periods.push(self.periods[axis]);
                 sub.size *= dim;
-            } else {
-                colour = colour * dim + coord;
             }
+            let coords = if remain[axis] { 0..dim } else { coord..coord + 1 };
+            ranks =
+                ranks.into_iter().flat_map(|rank| coords.clone().map(move |at| rank * dim + at)).collect();
         }
-        Ok((colour, key, sub))
+        Ok((ranks, sub))
     }
 
     /// How far apart in rank the neighbours along `axis` are.
@@ -129,12 +129,12 @@ mod tests {
     }
 
     #[test]
-    fn a_subgrid_is_numbered_by_the_dimensions_that_it_drops() -> Result<()> {
+    fn a_subgrid_keeps_the_coordinates_of_the_dimensions_that_it_drops() -> Result<()> {
         let plane = Cartesian::new(&[2, 4], &[false, false], 8)?;
-        assert_eq!(grid().sub(21, &[true, false, true])?, (2, 5, plane));
+        assert_eq!(grid().sub(21, &[true, false, true])?, (vec![8, 9, 10, 11, 20, 21, 22, 23], plane));
         let point = Cartesian::new(&[], &[], 1)?;
         assert_eq!((point.size(), point.rank(&[])?), (1, 0));
-        assert_eq!(grid().sub(21, &[false; 3])?, (21, 0, point));
+        assert_eq!(grid().sub(21, &[false; 3])?, (vec![21], point));
         Ok(())
     }
 

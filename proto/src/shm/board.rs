@@ -19,6 +19,8 @@ const FIRST_SLOTS: usize = 256;
 const LEVELS: usize = 12;
 /// The pool offsets of the levels after the first, which follows them; 0 where there is none yet.
 const DIRECTORY_WORDS: usize = 16;
+/// Counts the posts. It lies in a line of the directory that readers of the first levels leave alone.
+const POSTS: usize = DIRECTORY_WORDS - 1;
 pub(super) const BOARD_WORDS: usize = DIRECTORY_WORDS + FIRST_SLOTS * SLOT_WORDS;
 /// A longer value lies in the pool, and the slot holds its offset.
 const INLINE_BYTES: usize = 40;
@@ -86,6 +88,12 @@ impl BoardReader {
         }
     }
 
+    /// Changes with every post, so that one who awaits many need not look for each.
+    pub fn posts(&self) -> u64 {
+        // Acquire pairs with the release in `BoardWriter::post`.
+        self.words[POSTS].load(Acquire)
+    }
+
     /// The value posted under `key`. The caller is one whom the poster keeps it for.
     #[inline]
     pub fn read(&self, pools: &Pools, key: PostKey) -> io::Result<Option<Value>> {
@@ -119,11 +127,12 @@ pub struct BoardWriter {
     board: BoardReader,
     /// For each level, a bit for each slot that is in use.
     pinned: Vec<Vec<u64>>,
+    posts: u64,
 }
 
 impl BoardWriter {
     pub(super) fn new(board: BoardReader) -> BoardWriter {
-        BoardWriter { board, pinned: vec![vec![0; FIRST_SLOTS / 64]] }
+        BoardWriter { board, pinned: vec![vec![0; FIRST_SLOTS / 64]], posts: 0 }
     }
 
     /// Posts `value`. `allocate` gives the offset of so many bytes of this rank's pool.
@@ -162,6 +171,8 @@ impl BoardWriter {
         }
         let slot = self.board.slot(pools, key, level)?.ok_or(io::ErrorKind::InvalidData)?;
         key.write(slot, value.len(), content);
+        self.posts += 1;
+        self.board.words[POSTS].store(self.posts, Release);
         let slot = key.slot(level);
         self.pinned[level][slot / 64] |= 1 << (slot % 64);
         Ok(Pin { level: level as u8, slot: slot as u32, spill })

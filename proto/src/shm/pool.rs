@@ -22,10 +22,12 @@ const POOL_BYTES: u64 = 1 << (FIRST + CHUNKS as u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Local(pub usize);
 
+type Pool = [OnceLock<Words>; CHUNKS];
+
 /// The pools of all ranks of a node.
 pub struct Pools {
     file: OwnedFd,
-    chunks: Box<[OnceLock<Box<[OnceLock<Words>; CHUNKS]>>]>,
+    chunks: Box<[OnceLock<Box<Pool>>]>,
 }
 
 impl Pools {

@@ -23,8 +23,8 @@ const PAGE: usize = 512;
 const CONTROL_RING_WORDS: usize = ring_words(64 << 10);
 
 const BELL: usize = 0;
-/// How many neighbours have sent to this rank. It is polled, and changes as rarely as the bell.
-const SENDERS: usize = 1;
+/// Counts new senders and revokes. Every call reads it, and it changes as rarely as the bell.
+const ALERTS: usize = 1;
 const PARKED_BELL: usize = APART;
 const OPEN: usize = 2 * APART;
 const BULK_FLAGS: usize = 3 * APART;
@@ -159,14 +159,19 @@ impl Block {
     /// Makes the owner poll the ring from `sender`.
     pub fn announce(&self, sender: Local) {
         self.words[SENDER_BITS + sender.0 / 64].fetch_or(1 << (sender.0 % 64), Relaxed);
-        self.words[SENDERS].fetch_add(1, Release);
+        self.alert();
     }
 
-    /// Changes when [`Block::senders`] has.
+    /// Makes the owner read its rings at its next call, even one that only sends.
+    pub fn alert(&self) {
+        self.words[ALERTS].fetch_add(1, Release);
+    }
+
+    /// Changes with each [`Block::alert`], and so when [`Block::senders`] has.
     #[inline(always)]
-    pub fn announcements(&self) -> u64 {
-        // Acquire pairs with the release in `announce`.
-        self.words[SENDERS].load(Acquire)
+    pub fn alerts(&self) -> u64 {
+        // Acquire pairs with the release in `alert`.
+        self.words[ALERTS].load(Acquire)
     }
 
     pub fn senders(&self) -> impl Iterator<Item = Local> + '_ {

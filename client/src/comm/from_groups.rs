@@ -1,0 +1,255 @@
+//! Communicators whose members have no parent in common.
+//!
+//! No claim can show that a member never made one of these, so each ends with an exchange on the new
+//! object, and a member whose constructor fails revokes it.
+
+use std::sync::{LazyLock, Mutex};
+
+use outrigger_proto::record::Envelope;
+use outrigger_proto::{Id, Proc};
+use rustc_hash::FxHashMap;
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use super::{Comm, HINTS};
+use crate::buffer::Buffer;
+use crate::collective::{Team, broadcast};
+use crate::engine::{Birth, Engine, Letter, Needs, Pattern, Round, Sequence, enter};
+use crate::errhandler::Errhandler;
+use crate::object::{Draft, Handle, Object, Shape};
+use crate::request::{Blocking, Form, Ready, Task};
+use crate::session::Home;
+use crate::sync::lock;
+use crate::{Class, Error, Group, Info, Result, ensure};
+
+/// Makes the next object that has this tag and these members.
+fn open_tagged(engine: &mut Engine, tag: Id, draft: Draft, info: &Info) -> Handle {
+    static COUNTS: LazyLock<Mutex<FxHashMap<Id, u64>>> = LazyLock::new(Mutex::default);
+
+    let lineage = tag.mix_id(draft.shape.digest());
+    let count = *lock(&COUNTS).entry(lineage).and_modify(|count| *count += 1).or_default();
+    let handle = engine.open(Birth::Other.id(lineage, count), draft);
+    handle.hints.present(&handle, info);
+    handle
+}
+
+/// Waits until every member has made `child`.
+async fn confirm(round: &Round, child: Handle) -> Result<Comm> {
+    round
+        .build(&child, async |round| round.exchange(Sequence::Collective, &[], Needs::Everyone).await)
+        .await?;
+    Ok(Comm::new(child))
+}
+
+/// What one side of an intercommunicator tells the other.
+#[derive(Default)]
+struct Side {
+    head: Head,
+    procs: Vec<Proc>,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Head {
+    /// Unique to this call of this side.
+    nonce: Id,
+    /// 0 if the side has failed.
+    size: u64,
+}
+
+impl Default for Head {
+    fn default() -> Head {
+        Head::new_zeroed()
+    }
+}
+
+impl Side {
+    fn of(nonce: Id, group: &Group) -> Side {
+        Side { head: Head { nonce, size: group.size() as u64 }, procs: group.procs().collect() }
+    }
+
+    /// Has `pass` send or receive the head, and then the processes.
+    async fn pass(&mut self, pass: impl AsyncFn(Buffer) -> Result<()>) -> Result<()> {
+        // SAFETY: both are borrowed until `pass` has ended, and any bytes are valid in them.
+        unsafe {
+            pass(Buffer::of_bytes(std::ptr::from_mut(self.head.as_mut_bytes()))).await?;
+            self.procs.resize(self.head.size as usize, Proc(0));
+            pass(Buffer::of_bytes(std::ptr::from_mut(self.procs.as_mut_bytes()))).await
+        }
+    }
+
+    /// Tells all of `team` what its leader has learned, and makes that the other side of its group.
+    async fn spread(&mut self, team: Team<'_>, leader: usize) -> Result<Shape> {
+        self.pass(async |buffer| broadcast(team, leader, &buffer).await).await?;
+        self.facing(team.group())
+    }
+
+    fn facing(&self, group: &Group) -> Result<Shape> {
+        ensure!(!self.procs.is_empty(), ProcFailed, "the leader did not get the remote group");
+        ensure!(!self.procs.iter().any(|&proc| group.contains(proc)), Group, "the two groups overlap");
+        Ok(Shape::between(group.clone(), Group::from_procs(self.procs.iter().copied())))
+    }
+}
+
+/// Where the leaders of two groups meet.
+struct Bridge {
+    peer: Handle,
+    remote_leader: Proc,
+    tag: i32,
+}
+
+impl Bridge {
+    /// No fault of the leader's own communicator stops this, or the other side would wait for ever.
+    async fn swap(&self, round: &Round, mut ours: Side) -> Result<Side> {
+        let (peer, to): (&Object, _) = (&self.peer, self.remote_leader);
+        let envelope = Envelope { id: peer.id, source: peer.home.process.proc.0, tag: self.tag };
+        let (letter, pattern) = (
+            Letter { to, envelope, synchronous: false, urgent: true },
+            Pattern { source: to.0, tag: self.tag },
+        );
+        // SAFETY: `ours` outlives the sends.
+        let parts = [ours.head.as_mut_bytes(), ours.procs.as_mut_bytes()]
+            .map(|part| unsafe { Buffer::of_bytes(std::ptr::from_mut(part)) });
+        let [head, procs] =
+            parts.map(|part| round.step(|engine| engine.send(peer, &letter, &part, Needs::Peer(to))));
+        let mut theirs = Side::default();
+        theirs
+            .pass(async |buffer| {
+                round.step(|engine| engine.receive(peer, pattern, &buffer, Needs::Peer(to)))?.await.map(drop)
+            })
+            .await?;
+        head?.await.and(procs?.await).map(|_| theirs)
+    }
+}
+
+async fn join(round: Round, draft: Draft, leader: usize, bridge: Option<Bridge>) -> Result<Comm> {
+    let (local, team) = (round.object(), round.team());
+    let nonce = local.id.mix(team.as_ref().map_or(0, |team| team.tag() as u64));
+    let open = |theirs: &Side, shape| {
+        let id = Birth::Other.id(Id::from_bits(nonce.bits().wrapping_add(theirs.head.nonce.bits())), 0);
+        round.engine().open(id, Draft { shape, ..draft })
+    };
+    let Some(bridge) = bridge else {
+        let mut theirs = Side::default();
+        let shape = theirs.spread(team?.urgent(), leader).await?;
+        return confirm(&round, open(&theirs, shape)).await;
+    };
+    let ours = if team.is_ok() { Side::of(nonce, local.group()) } else { Side::default() };
+    let (mut theirs, failure) = match bridge.swap(&round, ours).await {
+        Ok(theirs) => (theirs, None),
+        Err(error) => (Side::default(), Some(error)),
+    };
+    let team = team?.urgent();
+    // The other side may make the child whether or not this one learns of it, so the leader makes it first.
+    let child = theirs.facing(local.group()).map(|shape| open(&theirs, shape));
+    let spread = theirs.spread(team, leader).await;
+    let child = child.map_err(|error| failure.unwrap_or(error))?;
+    round.build(&child, async |_| spread).await?;
+    confirm(&round, child).await
+}
+
+impl Comm {
+    pub fn from_group(group: &Group, tag: &str, info: &Info) -> Result<Option<Comm>> {
+        Comm::ifrom_group(Blocking, group, tag, info, Errhandler::Return)
+    }
+
+    /// `MPI_Comm_create_from_group`. All members of `group` call it with the same tag. The empty
+    /// group gives no communicator.
+    pub fn ifrom_group<F: Form<'static>>(
+        form: F,
+        group: &Group,
+        tag: &str,
+        info: &Info,
+        errhandler: Errhandler,
+    ) -> Result<F::Output<Option<Comm>>> {
+        if group.is_empty() {
+            crate::process::Process::running()?;
+            return form.once(None, Ready(Ok(None)));
+        }
+        let draft = draft_of(group, errhandler)?;
+        let child = open_tagged(&mut enter().cx().engine(), Id::ROOT.mix_bytes(tag.as_bytes()), draft, info);
+        form.once(
+            Some(&child.share()),
+            Task::new(move |round| async move { confirm(&round, child).await.map(Some) }),
+        )
+    }
+
+    pub fn intercomm(&self, leader: usize, bridge: Option<(&Comm, usize)>, tag: i32) -> Result<Comm> {
+        self.iintercomm(Blocking, leader, bridge, tag)
+    }
+
+    /// `MPI_Intercomm_create`. Only the leader needs the `bridge`: a communicator, and the other
+    /// side's leader in it.
+    pub fn iintercomm<F: Form<'static>>(
+        &self,
+        form: F,
+        leader: usize,
+        bridge: Option<(&Comm, usize)>,
+        tag: i32,
+    ) -> Result<F::Output<Comm>> {
+        self.check_intra()?;
+        check_leader(leader, self.group())?;
+        let mut meeting = None;
+        if self.rank == leader {
+            ensure!(tag >= 0, Tag, "the tag {tag} is negative");
+            let (peer, remote_leader) =
+                bridge.ok_or_else(|| Error::new(Class::Comm, "the leader needs a peer communicator"))?;
+            check_leader(remote_leader, peer.shape.peers())?;
+            // Below the tags of all collectives.
+            let tag = Pattern::ANY_TAG + 1 + tag % ((1 << 30) - 1);
+            meeting = Some(Bridge {
+                peer: peer.handle.share(),
+                remote_leader: peer.shape.peers().proc(remote_leader),
+                tag,
+            });
+        }
+        let draft = self.draft(self.shape.clone(), HINTS);
+        form.once(Some(&self.handle), Task::new(move |round| join(round, draft, leader, meeting)))
+    }
+
+    /// `MPI_Intercomm_create_from_groups`. Only the leader needs the remote group.
+    pub fn iintercomm_from_groups<F: Form<'static>>(
+        form: F,
+        (group, leader): (&Group, usize),
+        remote: Option<&Group>,
+        tag: &str,
+        info: &Info,
+        errhandler: Errhandler,
+    ) -> Result<F::Output<Comm>> {
+        check_leader(leader, group)?;
+        let (tag, info, draft) =
+            (Id::ROOT.mix_bytes(tag.as_bytes()), info.clone(), draft_of(group, errhandler)?);
+        let mut theirs = Side::default();
+        if group.proc(leader) == draft.home.process.proc {
+            let remote = remote.filter(|remote| !remote.is_empty());
+            theirs = Side::of(
+                tag,
+                remote.ok_or_else(|| Error::new(Class::Group, "the leader needs the remote group"))?,
+            );
+        }
+        // The leader tells its side on a communicator that lives only for that.
+        let side = open_tagged(&mut enter().cx().engine(), tag.mix(0), draft, &Info::new());
+        let task = Task::new(move |round: Round| async move {
+            let shape = theirs.spread(round.team()?.urgent(), leader).await?;
+            let child = open_tagged(&mut round.engine(), tag, round.object().draft(shape, HINTS), &info);
+            confirm(&round, child).await
+        });
+        form.once(Some(&side), task)
+    }
+}
+
+fn draft_of(group: &Group, errhandler: Errhandler) -> Result<Draft> {
+    let home = Home::of(group)?;
+    ensure!(group.contains(home.process.proc), Group, "the calling process is not in the group");
+    Ok(Draft { shape: Shape::of(group.clone()), home, errhandler, hints: HINTS })
+}
+
+fn check_leader(leader: usize, group: &Group) -> Result<()> {
+    ensure!(
+        leader < group.size(),
+        Rank,
+        "the leader {} is not in a group of {}",
+        leader as isize,
+        group.size()
+    );
+    Ok(())
+}

@@ -1,0 +1,247 @@
+//! The exchange: each member posts a value, and all read the same posts.
+//!
+//! Members on one node read each other's boards; otherwise the daemons combine the posts. The
+//! exchanges of one sequence on one object end in order. Each post ends with its poster's *lag*, the
+//! number of earlier ones that it has not ended, and from the lags a rank learns which of its posts
+//! everyone has read. The rest stay on the board until the object is retired.
+
+use std::collections::VecDeque;
+
+use outrigger_proto::control::{ExchangeKey, Posts, Submission, Value};
+use outrigger_proto::shm::{BoardReader, BoardWriter, Local, Pin, PostKey};
+use outrigger_proto::{Members, Proc};
+
+use super::{Engine, Needs, Outcome, Slot, State, Token, broken};
+use crate::object::Object;
+use crate::process::Process;
+use crate::{Class, Error, Result};
+
+/// With more sequences pending than this, the boards are searched only when one of them has changed.
+const FEW: usize = 4;
+
+/// An object's exchanges are counted apart by purpose, since a fault stops some and not others.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sequence {
+    /// Constructors whose members depend on the posts.
+    Split,
+    /// `agree` and `shrink`.
+    Recovery,
+    Collective,
+    /// Freeing and finalizing.
+    Last,
+}
+
+const SEQUENCES: [Sequence; 4] = [Sequence::Split, Sequence::Recovery, Sequence::Collective, Sequence::Last];
+
+#[derive(Default)]
+pub(super) struct Sequences([Counts; SEQUENCES.len()]);
+
+#[derive(Default)]
+pub(super) struct Counts {
+    pub posted: u64,
+    /// How many have ended well here.
+    pub ended: u64,
+    /// How many have ended well in every member.
+    pub confirmed: u64,
+    /// The last ones that were posted and have not ended.
+    pending: VecDeque<Token>,
+    /// The last posts on the board.
+    pins: VecDeque<Pin>,
+}
+
+impl Sequences {
+    pub fn get(&mut self, sequence: Sequence) -> &mut Counts {
+        &mut self.0[sequence as usize]
+    }
+
+    pub fn has_split(&self) -> bool {
+        self.0[Sequence::Split as usize].ended > 0
+    }
+
+    pub fn has_pins(&self) -> bool {
+        self.0.iter().any(|counts| !counts.pins.is_empty())
+    }
+}
+
+pub(crate) struct Exchange {
+    key: PostKey,
+    posts: Posts,
+    /// How many members have been read, in the order of their ranks.
+    read: usize,
+}
+
+pub(super) struct Boards {
+    own: BoardWriter,
+    /// Of each rank of the node.
+    all: Box<[BoardReader]>,
+    /// The sequences with an exchange pending on this node.
+    awaited: Vec<(Slot, Sequence)>,
+    /// The sum of all boards' counts of posts when they were last searched in vain.
+    searched_at: Option<u64>,
+}
+
+impl Boards {
+    pub fn new(process: &Process) -> Boards {
+        let all =
+            (0..process.neighbours.len()).map(|rank| process.segment.block(Local(rank)).board()).collect();
+        Boards { own: process.block.board_writer(), all, awaited: Vec::new(), searched_at: None }
+    }
+}
+
+impl Engine {
+    /// Starts an exchange, whose value is the [`Posts`]. On one node they are in the order of the
+    /// members' ranks, one for each. An `urgent` one is read even by members outside the library.
+    pub fn exchange(
+        &mut self,
+        object: &Object,
+        sequence: Sequence,
+        mut value: Value,
+        needs: Needs,
+        urgent: bool,
+    ) -> Result<Token> {
+        self.check(object, needs)?;
+        let counts = self.contexts[object.slot].past().sequences.get(sequence);
+        let key = ExchangeKey { id: object.id, sequence: sequence as u8, serial: counts.posted };
+        value.push((counts.posted - counts.ended).try_into().unwrap_or(u8::MAX));
+        let (process, post_key, everyone) = (self.process, key.into(), object.shape.everyone());
+
+        if object.is_near {
+            let pin =
+                self.boards.own.post(&process.pools, post_key, &value, |bytes| self.heap.reserve(bytes));
+            counts.pins.push_back(pin.map_err(|cause| Error::new(Class::NoMem, cause.to_string()))?);
+            everyone
+                .procs()
+                .filter_map(|proc| process.local(proc))
+                .filter(|&local| local != process.me())
+                .for_each(|local| process.wake(local, urgent));
+        } else {
+            self.submit(&Submission::Post { key, members: everyone.members().clone(), value }, true);
+        }
+        let posts = if object.is_near { Posts::with_capacity(everyone.size()) } else { Posts::new() };
+        let token =
+            self.begin(object.slot, needs, State::Exchange(Exchange { key: post_key, posts, read: 0 }));
+        let counts = self.contexts[object.slot].past().sequences.get(sequence);
+        counts.posted += 1;
+        counts.pending.push_back(token);
+        if object.is_near && counts.pending.len() == 1 && !self.conclude(object.slot, sequence).1 {
+            self.boards.awaited.push((object.slot, sequence));
+        }
+        Ok(token)
+    }
+
+    /// Looks for the posts that are awaited. True if an exchange ended.
+    #[inline(always)]
+    pub(super) fn read_boards(&mut self) -> bool {
+        !self.boards.awaited.is_empty() && self.search_boards()
+    }
+
+    fn search_boards(&mut self) -> bool {
+        let posts =
+            (self.boards.awaited.len() > FEW).then(|| self.boards.all.iter().map(BoardReader::posts).sum());
+        if posts.is_some() && posts == self.boards.searched_at {
+            return false;
+        }
+        self.boards.searched_at = posts;
+        let (mut awaited, mut has_ended_any) = (std::mem::take(&mut self.boards.awaited), false);
+        awaited.retain(|&(slot, sequence)| {
+            let (some, all) = self.conclude(slot, sequence);
+            has_ended_any |= some;
+            !all
+        });
+        self.boards.awaited = awaited;
+        has_ended_any
+    }
+
+    /// After a fault, exchanges may end although no board has changed.
+    pub(super) fn search_boards_afresh(&mut self) {
+        self.boards.searched_at = None;
+        self.read_boards();
+    }
+
+    /// Takes the posts that the daemons have combined.
+    pub(super) fn exchanged(&mut self, key: ExchangeKey, posts: Posts) {
+        let (Some(slot), Some(&sequence)) =
+            (self.contexts.find(key.id), SEQUENCES.get(usize::from(key.sequence)))
+        else {
+            return;
+        };
+        let counts = self.contexts[slot].past().sequences.get(sequence);
+        let place = key.serial.checked_sub(counts.posted - counts.pending.len() as u64);
+        if let Some(&token) = place.and_then(|place| counts.pending.get(place as usize))
+            && let Some(State::Exchange(exchange)) = self.ops.state(token)
+        {
+            (exchange.posts, exchange.read) = (posts, usize::MAX);
+            self.conclude(slot, sequence);
+        }
+    }
+
+    /// Ends the exchanges at the front of a sequence that have all their posts. Tells whether some
+    /// have ended, and whether all.
+    fn conclude(&mut self, slot: Slot, sequence: Sequence) -> (bool, bool) {
+        let mut has_ended_some = false;
+        loop {
+            let context = &mut self.contexts[slot];
+            let (Some(object), Some(past)) = (&context.object, &mut context.past) else {
+                return (has_ended_some, true);
+            };
+            let counts = past.sequences.get(sequence);
+            let Some(&token) = counts.pending.front() else { return (has_ended_some, true) };
+            let Some(op) = self.ops.get(token) else {
+                counts.pending.pop_front();
+                continue;
+            };
+            let State::Exchange(exchange) = &mut op.state else {
+                counts.pending.pop_front();
+                continue;
+            };
+            let everyone = object.shape.everyone();
+            while exchange.read < everyone.size() {
+                let proc = everyone.proc(exchange.read);
+                let Some(local) = self.process.local(proc).filter(|_| object.is_near) else {
+                    return (has_ended_some, false);
+                };
+                match self.boards.all[local.0]
+                    .read(&self.process.pools, exchange.key)
+                    .unwrap_or_else(|how| broken(how))
+                {
+                    Some(value) => exchange.posts.push((value, Members::one(proc))),
+                    None if self.links.is_dead(proc) => {}
+                    None => return (has_ended_some, false),
+                }
+                exchange.read += 1;
+            }
+            counts.pending.pop_front();
+            has_ended_some = true;
+
+            let mut posts = std::mem::take(&mut exchange.posts);
+            if op.needs == Needs::Everyone
+                && posts.iter().map(|(_, posters)| posters.len()).sum::<usize>() < everyone.size()
+            {
+                let absent =
+                    everyone.procs().find(|&proc| posts.iter().all(|(_, posters)| !posters.contains(proc)));
+                let object = object.clone();
+                let error = self.blame(&object, absent.unwrap_or(Proc(0)), Class::ProcFailed);
+                self.complete(token, error.into());
+                continue;
+            }
+            let lag = posts.iter_mut().filter_map(|(value, _)| value.pop()).max().unwrap_or(0);
+            if lag < u8::MAX {
+                counts.confirmed = counts.confirmed.max(counts.ended.saturating_sub(lag.into()));
+            }
+            counts.ended += 1;
+            while counts.pins.len() as u64 > counts.posted - counts.confirmed
+                && let Some(pin) = counts.pins.pop_front()
+            {
+                self.boards.own.unpin(pin).into_iter().for_each(|spill| self.heap.free(spill));
+            }
+            self.complete(token, Outcome::from_result(Ok(posts)));
+        }
+    }
+
+    /// Takes an object's posts off the board, once no one can read them.
+    pub(super) fn unpin_all(&mut self, sequences: Sequences) {
+        for pin in sequences.0.into_iter().flat_map(|counts| counts.pins) {
+            self.boards.own.unpin(pin).into_iter().for_each(|spill| self.heap.free(spill));
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Allocation from this rank's pool, the memory that its neighbours and its daemon can reach.
+
+use std::io;
+
+use outrigger_proto::shm::Pools;
+use rangemap::RangeSet;
+use rustc_hash::FxHashMap;
+
+use crate::process::Process;
+use crate::{Class, Error, Result};
+
+/// Keeps apart what different processes write.
+const LINE_PAIR: u64 = 128;
+const PAGE: u64 = 4096;
+/// Below this offset freed memory keeps its pages, which spares the next user their faults.
+const KEPT_BYTES: u64 = 16 << 20;
+
+pub(crate) struct Heap {
+    process: &'static Process,
+    /// The free parts of each chunk.
+    chunks: Vec<RangeSet<u64>>,
+    sizes: FxHashMap<u64, u64>,
+}
+
+impl Heap {
+    pub(super) fn new(process: &'static Process) -> Heap {
+        Heap {
+            process,
+            chunks: Pools::chunks().map(|chunk| RangeSet::from_iter([chunk])).collect(),
+            sizes: FxHashMap::default(),
+        }
+    }
+
+    /// The offset and the address of so many bytes, whose content is arbitrary.
+    pub fn allocate(&mut self, bytes: usize) -> Result<(u64, *mut u8)> {
+        let refusal = |cause| {
+            Error::new(Class::NoMem, format!("can't allocate {bytes} bytes of shared memory: {cause}"))
+        };
+        let offset = self.reserve(bytes).map_err(refusal)?;
+        let address = self.process.pools.address(self.process.me(), offset..offset + bytes as u64);
+        Ok((offset, address.inspect_err(|_| self.free(offset)).map_err(refusal)?))
+    }
+
+    pub(super) fn reserve(&mut self, bytes: usize) -> io::Result<u64> {
+        let bytes = bytes.max(1) as u64;
+        // The pool is sparse, so only a touch would show that there is too little.
+        if bytes > KEPT_BYTES {
+            let memory = rustix::system::sysinfo();
+            if bytes > (memory.totalram + memory.totalswap) * u64::from(memory.mem_unit) {
+                return Err(io::Error::other("the machine has less"));
+            }
+        }
+        let align = if bytes >= PAGE { PAGE } else { LINE_PAIR };
+        let size = bytes.next_multiple_of(align);
+        for free in &mut self.chunks {
+            let fit = |part: &std::ops::Range<u64>| {
+                Some(part.start.next_multiple_of(align)).filter(|start| start + size <= part.end)
+            };
+            if let Some(start) = free.iter().find_map(fit) {
+                free.remove(start..start + size);
+                self.sizes.insert(start, size);
+                return Ok(start);
+            }
+        }
+        Err(io::Error::other("the rank's pool is full"))
+    }
+
+    pub fn is_allocated(&self, offset: u64) -> bool {
+        self.sizes.contains_key(&offset)
+    }
+
+    pub fn free(&mut self, offset: u64) {
+        let Some(size) = self.sizes.remove(&offset) else { return };
+        let chunk = Pools::chunks().position(|chunk| chunk.contains(&offset)).expect("it was allocated");
+        self.chunks[chunk].insert(offset..offset + size);
+        if offset + size > KEPT_BYTES && size >= PAGE {
+            // If the kernel refuses, the pages stay for the next allocation.
+            let _ = self.process.pools.release(self.process.me(), offset..offset + size);
+        }
+    }
+}

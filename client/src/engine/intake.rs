@@ -1,0 +1,302 @@
+//! Reads the rings that lead to this rank, and hands each record to the part of the engine that wants it.
+//!
+//! Before it acts on a death or a retirement it empties the rings from its neighbours, so whatever
+//! they sent earlier is seen earlier.
+
+use outrigger_proto::Proc;
+use outrigger_proto::control::{Completion, NoticeKind};
+use outrigger_proto::record::{Envelope, Kind, Loan};
+use outrigger_proto::route::Route;
+use outrigger_proto::shm::{BULK_BYTES, BULK_SLOTS, Bulk, Inbox, Local, Reader, Record};
+use zerocopy::FromBytes;
+
+use super::receive::deliver;
+use super::{Cx, Engine, Outcome, Pattern, Token, broken, parked};
+use crate::buffer::Buffer;
+use crate::object::{Object, flag};
+use crate::process::Process;
+use crate::window;
+
+/// So many records are read from one ring before the others have their turn.
+const TURN: usize = 64;
+/// A blocking receive watches its sender's ring alone for so many looks.
+const LOOKS: u32 = 1 << 9;
+
+struct Source {
+    ring: Reader,
+    local: Local,
+    bulk: Bulk,
+}
+
+pub(super) struct Intake {
+    process: &'static Process,
+    /// By place on the node.
+    sources: Box<[Option<Source>]>,
+    /// The places that have sent anything.
+    senders: Vec<Local>,
+    alerts: u64,
+    inbound: Option<Reader>,
+    inbox: Inbox,
+    /// Counts the calls that made no progress but their own.
+    shortcuts: u8,
+}
+
+impl Intake {
+    pub fn new(process: &'static Process) -> Intake {
+        Intake {
+            process,
+            sources: process.neighbours.clone().map(|_| None).collect(),
+            senders: Vec::new(),
+            alerts: 0,
+            inbound: (process.placement.nodes() > 1).then(|| Reader::new(process.block.inbound_ring())),
+            inbox: Inbox::new(Reader::new(process.block.completion_ring())),
+            shortcuts: 0,
+        }
+    }
+
+    #[inline(always)]
+    fn is_alerted(&self) -> bool {
+        self.alerts != self.process.block.alerts()
+    }
+
+    #[cold]
+    fn find_senders(&mut self) {
+        let Process { block, segment, .. } = self.process;
+        self.alerts = block.alerts();
+        for local in block.senders() {
+            self.sources[local.0].get_or_insert_with(|| {
+                self.senders.push(local);
+                Source { ring: Reader::new(block.ring_from(local)), local, bulk: segment.block(local).bulk() }
+            });
+        }
+    }
+
+    #[inline(always)]
+    fn read_neighbours(&mut self, engine: &mut Engine, mut turn: usize) -> bool {
+        if self.is_alerted() {
+            self.find_senders();
+            // The reason for the alert may lie behind any number of messages.
+            turn = usize::MAX;
+        }
+        let mut worked = false;
+        for local in &self.senders {
+            if let Some(source) = &mut self.sources[local.0]
+                && !source.ring.is_empty()
+            {
+                source.read(engine, turn);
+                worked = true;
+            }
+        }
+        worked
+    }
+
+    #[inline(always)]
+    fn read_inbound(&mut self, engine: &mut Engine, turn: usize) -> bool {
+        let Some(ring) = self.inbound.as_mut().filter(|ring| !ring.is_empty()) else { return false };
+        let mut take = |Record { kind, body }: Record<'_>| {
+            let (route, body) = header::<Route>(body);
+            if Kind::of(kind).is_some_and(Kind::needs_credit) {
+                engine.links.consumed(route.peer, body.len());
+            }
+            // The news of a death may have overtaken it.
+            if !engine.links.is_dead(route.peer) {
+                engine.take_record(route.peer, None, Record { kind, body });
+            }
+        };
+        for _ in 0..turn.min(1 << 13) {
+            let Some(()) = ring.pop(&mut take).unwrap_or_else(|how| broken(how)) else { break };
+        }
+        if ring.take_stalled() {
+            self.process.wake_daemon();
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn read_completions(&mut self, engine: &mut Engine) {
+        while let Some(completion) = self.inbox.receive().unwrap_or_else(|how| broken(how)) {
+            if !matches!(completion, Completion::Exchanged { .. }) {
+                self.read_neighbours(engine, usize::MAX);
+                self.read_inbound(engine, usize::MAX);
+                engine.read_boards();
+            }
+            match completion {
+                Completion::Notice(notice) => match notice.kind {
+                    NoticeKind::Revoke => notice.ids.ids().for_each(|id| engine.revoked(id)),
+                    NoticeKind::Claim { parent } => engine.claimed(parent, notice.ids, notice.members),
+                    NoticeKind::Hurry => engine.hurried(notice.ids),
+                },
+                Completion::Retired(ids) => engine.retired(ids),
+                Completion::Exchanged { key, posts } => engine.exchanged(key, posts),
+                Completion::Died(proc) => engine.died(proc),
+            }
+        }
+        if self.inbox.take_stalled() {
+            self.process.wake_daemon();
+        }
+    }
+}
+
+impl Source {
+    fn read(&mut self, engine: &mut Engine, turn: usize) {
+        let from = engine.process.proc_of(self.local);
+        // No ring holds more, so all that was there at the start is read, and a sender cannot keep it going.
+        for _ in 0..turn.min(1 << 10) {
+            let taken =
+                self.ring.pop(|record| engine.take_record(from, Some((&self.bulk, self.local)), record));
+            let Some(()) = taken.unwrap_or_else(|how| broken(how)) else { break };
+        }
+        self.relieve_sender(engine.process);
+    }
+
+    #[inline(always)]
+    fn relieve_sender(&self, process: &Process) {
+        if self.ring.take_stalled() {
+            process.wake(self.local, true);
+        }
+    }
+}
+
+#[inline(always)]
+fn header<T: FromBytes>(body: &[u8]) -> (T, &[u8]) {
+    T::read_from_prefix(body).unwrap_or_else(|_| broken("a record is shorter than its header"))
+}
+
+impl Engine {
+    #[inline(always)]
+    fn take_record(&mut self, from: Proc, neighbour: Option<(&Bulk, Local)>, record: Record<'_>) {
+        match Kind::of(record.kind) {
+            Some(Kind::Eager) => {
+                let (envelope, data) = header(record.body);
+                self.take_whole(from, &envelope, data);
+            }
+            Some(kind) => self.take_other(from, neighbour, kind, record.body),
+            None => broken("a record is of no known kind"),
+        }
+    }
+
+    #[inline(never)]
+    fn take_other(&mut self, from: Proc, neighbour: Option<(&Bulk, Local)>, kind: Kind, body: &[u8]) {
+        match kind {
+            Kind::Eager => unreachable!("the caller takes these"),
+            Kind::Offer => self.take_offer(from, header(body).0),
+            Kind::Accept => self.accepted(header(body).0),
+            Kind::Fragment => {
+                let (token, data) = header::<Token>(body);
+                self.take_part(token, data);
+            }
+            Kind::Bulk => {
+                let Loan { receive, slot, bytes } = header(body).0;
+                let (slot, bytes) = (slot as usize % BULK_SLOTS, BULK_BYTES.min(bytes as usize));
+                let Some((bulk, lender)) = neighbour else { broken("a loan came from another node") };
+                // SAFETY: the bytes lie in the slot, which its owner leaves alone until it is given back.
+                self.take_part(receive, unsafe { std::slice::from_raw_parts(bulk.address(slot), bytes) });
+                bulk.give_back(slot);
+                self.process.wake(lender, true);
+            }
+            Kind::Withdraw => self.take_withdrawal(from, header(body).0),
+            Kind::Withdrawn => self.withdrawn(header(body).0),
+            Kind::Revoke => self.revoked(header(body).0),
+            Kind::Credit => self.links.credit(from, header(body).0),
+            Kind::Pause | Kind::Resume => self.links.get(from).is_paused = kind == Kind::Pause,
+            Kind::Check => self.checked(from, header(body).0),
+            Kind::Retired => self.drop_placeholder(header(body).0),
+            Kind::Access => window::serve(self, from, body),
+            Kind::Reply => window::take_reply(self, body),
+        }
+    }
+
+    /// Makes a neighbour read its rings at its next call, whichever that is.
+    pub(super) fn alert(&self, proc: Proc) {
+        if let Some(local) = self.process.local(proc) {
+            self.process.segment.block(local).alert();
+        }
+    }
+
+    /// Whether there is nothing to do until a record comes.
+    #[inline(always)]
+    fn is_quiet(&self) -> bool {
+        !self.links.has_backlog()
+            && self.streams.is_empty()
+            && self.ready.is_empty()
+            && self.outbox.is_flushed()
+    }
+}
+
+impl Cx {
+    /// One round of all that can be done without waiting, on a thread of the program. True if anything was.
+    #[inline]
+    pub fn progress(self) -> bool {
+        let worked = self.advance(true);
+        if !worked {
+            parked::note_idle_round();
+        }
+        worked
+    }
+
+    #[inline(never)]
+    pub(super) fn advance(self, on_program_thread: bool) -> bool {
+        let (mut intake, mut engine) = (self.0.intake.borrow_mut(), self.engine());
+        let mut worked = intake.read_neighbours(&mut engine, TURN) | intake.read_inbound(&mut engine, TURN);
+        if !intake.inbox.is_empty() {
+            intake.read_completions(&mut engine);
+            worked = true;
+        }
+        worked |= engine.read_boards();
+        if !engine.is_quiet() {
+            worked |= engine.flush_backlogs() | engine.pump();
+            if engine.outbox.flush() {
+                engine.process.wake_daemon();
+                worked = true;
+            }
+        }
+        drop((intake, engine));
+        self.settle(worked, on_program_thread) | worked
+    }
+
+    /// Makes progress if a neighbour has asked for that, and now and then in any case. Calls that
+    /// could end without reading a ring start with this.
+    #[inline(always)]
+    pub fn heed(self) {
+        let mut intake = self.0.intake.borrow_mut();
+        intake.shortcuts = intake.shortcuts.wrapping_add(1);
+        if intake.is_alerted() || intake.shortcuts == 0 {
+            drop(intake);
+            self.progress();
+        }
+    }
+
+    /// A blocking receive from a neighbour, if its message is the next in the ring or soon will be.
+    /// That needs no operation and no queue.
+    #[inline(always)]
+    pub fn receive_directly(
+        self,
+        object: &Object,
+        from: Proc,
+        pattern: Pattern,
+        buffer: &Buffer,
+    ) -> Option<Outcome> {
+        let (mut intake, mut engine) = (self.0.intake.borrow_mut(), self.engine());
+        let (process, queue) = (intake.process, &mut engine.contexts[object.slot].queues[pattern.queue()]);
+        if queue.has_posted() || queue.find(pattern).is_some() || object.has(flag::TROUBLE) {
+            return None;
+        }
+        let source = intake.sources[process.local(from)?.0].as_mut()?;
+        if source.ring.is_empty() && !process.crowded && engine.is_quiet() {
+            for _ in 0..LOOKS {
+                std::hint::spin_loop();
+                if !source.ring.is_empty() {
+                    break;
+                }
+            }
+        }
+        let outcome = source.ring.pop_if(|record| {
+            let (envelope, data) = Envelope::read_from_prefix(record.body).ok()?;
+            let label = Pattern::of(&envelope);
+            (Kind::of(record.kind) == Some(Kind::Eager) && envelope.id == object.id && pattern.admits(label))
+                .then(|| deliver(object, label, data, buffer))
+        });
+        source.relieve_sender(process);
+        outcome.unwrap_or_else(|how| broken(how))
+    }
+}

@@ -1,0 +1,206 @@
+//! The ids of children, and the rule that none is left an orphan.
+//!
+//! A rank may make a child that another member never makes, because that one saw a fault first. So
+//! when a parent is revoked, loses a member or is freed, each rank *claims* the children that it made.
+//! A member that can no longer make one of them revokes it, and counts it as freed. That makes the
+//! others claim the orphan's own children, and so on down.
+
+use std::collections::VecDeque;
+
+use outrigger_proto::control::{Notice, NoticeKind, Submission};
+use outrigger_proto::{Id, Members, Span};
+use rustc_hash::FxHashMap;
+
+use super::context::Past;
+use super::{Engine, Needs, Sequence, Slot};
+use crate::object::{Draft, Handle, Object, flag};
+use crate::{Group, Result};
+
+/// How a child comes about. It is written into the top bits of its id, for the sake of claims.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Birth {
+    /// By a call of all the parent's members, with no communication.
+    Collective,
+    /// By a call of its own members alone, with no communication.
+    Group,
+    /// By an exchange of the parent's [`Sequence::Split`], whose serial it bears.
+    Split,
+    /// In a way that leaves no orphans, or sees to them itself.
+    Other,
+}
+
+impl Birth {
+    /// The `count`th id of a lineage.
+    #[inline]
+    pub fn id(self, lineage: Id, count: u64) -> Id {
+        Id::from_bits(lineage.nth(count).bits() & u128::MAX >> 2 | (self as u128) << 126)
+    }
+
+    fn gave(self, id: Id) -> bool {
+        id.bits() >> 126 == self as u128
+    }
+}
+
+/// Children of one parent with the same members, made without communication.
+struct Family {
+    everyone: Group,
+    made: u64,
+    claimed: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Offspring {
+    /// By their first ids.
+    families: FxHashMap<Id, Family>,
+    /// Children of splits that some member may not have ended.
+    unconfirmed: VecDeque<(u64, Id, Group)>,
+    /// Others' claims to children that this rank may still make.
+    claims: Vec<(Span, Members)>,
+}
+
+impl Offspring {
+    pub fn is_empty(&self) -> bool {
+        self.families.is_empty() && self.unconfirmed.is_empty() && self.claims.is_empty()
+    }
+}
+
+impl Past {
+    /// Those of `ids` that this rank has not made.
+    fn unmade(&mut self, ids: Span) -> Option<Span> {
+        let first = ids.first();
+        if Birth::Split.gave(first) {
+            let ahead = first.serial().wrapping_sub(self.sequences.get(Sequence::Split).ended as u32);
+            return (ahead as i32 >= 0).then_some(ids);
+        }
+        let made = self.offspring.families.get(&first.family()).map_or(0, |family| family.made);
+        Span::covering(first.bits().max(first.family().bits() + u128::from(made))..ids.bits().end).next()
+    }
+}
+
+impl Engine {
+    /// Makes a child without communication. Children that differ in `salt` are counted apart.
+    pub fn make_child(&mut self, parent: &Object, birth: Birth, salt: u64, draft: Draft) -> Result<Handle> {
+        let everyone = draft.shape.everyone();
+        if birth == Birth::Collective {
+            self.check(parent, Needs::Everyone)?;
+        } else {
+            self.check(parent, Needs::Object)?;
+            let dead = self.dead_among(everyone).next();
+            dead.map_or(Ok(()), |dead| self.check(parent, Needs::Peer(dead)))?;
+        }
+        let lineage = parent.id.mix_id(Id::from_bits(draft.shape.digest().bits().wrapping_add(salt.into())));
+        let families = &mut self.contexts[parent.slot].past().offspring.families;
+        for epoch in 0.. {
+            let first = birth.id(lineage, epoch << 32);
+            let family = families.entry(first).or_insert_with(|| Family {
+                everyone: everyone.clone(),
+                made: 0,
+                claimed: 0,
+            });
+            if family.made < 1 << 32 {
+                let id = Id::from_bits(first.bits() + u128::from(family.made));
+                family.made += 1;
+                return Ok(self.open(id, draft));
+            }
+        }
+        unreachable!("no rank makes 2^64 children")
+    }
+
+    /// The serial that the object's next exchange in `sequence` will have.
+    pub fn next_serial(&mut self, object: &Object, sequence: Sequence) -> u64 {
+        self.contexts[object.slot].past().sequences.get(sequence).posted
+    }
+
+    /// Makes the child of a split whose exchange, of this `serial`, has ended well.
+    pub fn make_split_child(&mut self, parent: &Object, serial: u64, draft: Draft) -> Handle {
+        let id = Birth::Split.id(parent.id.mix_id(draft.shape.digest()), serial);
+        let past = self.contexts[parent.slot].past();
+        let (confirmed, unconfirmed) =
+            (past.sequences.get(Sequence::Split).confirmed, &mut past.offspring.unconfirmed);
+        while unconfirmed.pop_front_if(|&mut (serial, ..)| serial < confirmed).is_some() {}
+        unconfirmed.push_back((serial, id, draft.shape.everyone().clone()));
+        if parent.has(flag::TROUBLE) {
+            self.faults.troubled.push(parent.slot);
+        }
+        self.open(id, draft)
+    }
+
+    /// Claims this rank's children of an object that is in trouble or `is_freed`, and answers the
+    /// others' claims to those that it can no longer make.
+    pub(super) fn close_lineage(&mut self, slot: Slot, is_freed: bool) {
+        let context = &mut self.contexts[slot];
+        let (Some(parent), Some(past)) = (&context.object, &mut context.past) else { return };
+        if past.offspring.is_empty() {
+            return;
+        }
+        let parent = parent.clone();
+        let kind = NoticeKind::Claim { parent: parent.id };
+        let claim = |ids, everyone: &Group| {
+            (everyone.size() > 1).then(|| Notice { kind, ids, members: everyone.members().clone() })
+        };
+        let Offspring { families, unconfirmed, claims } = &mut past.offspring;
+        let mut notices: Vec<_> =
+            unconfirmed.drain(..).filter_map(|(_, id, everyone)| claim(Span::one(id), &everyone)).collect();
+        for (first, family) in families {
+            let claimed = std::mem::replace(&mut family.claimed, family.made);
+            let unclaimed =
+                Span::covering(first.bits() + u128::from(claimed)..first.bits() + u128::from(family.made));
+            notices.extend(unclaimed.filter_map(|ids| claim(ids, &family.everyone)));
+        }
+        for (ids, members) in std::mem::take(claims) {
+            self.answer_claim(&parent, is_freed, ids, members);
+        }
+        if !notices.is_empty() {
+            // After a plain free no one can be waiting for an orphan, unless a fault follows.
+            self.submit(&Submission::Notices(notices), parent.has(flag::TROUBLE) || !parent.is_near);
+        }
+    }
+
+    /// Takes another member's claim.
+    pub(super) fn claimed(&mut self, parent: Id, ids: Span, members: Members) {
+        if let Some(slot) = self.contexts.find(parent).or_else(|| self.placeholder(parent)) {
+            self.contexts[slot].past().offspring.claims.push((ids, members));
+            if self.contexts[slot].object.as_ref().is_some_and(|parent| parent.has(flag::TROUBLE)) {
+                self.faults.troubled.push(slot);
+            }
+        } else if let Some(unmade) = self.graves.past(parent).map_or(Some(ids), |past| past.unmade(ids)) {
+            self.disown(unmade, members);
+        }
+    }
+
+    fn answer_claim(&mut self, parent: &Object, is_freed: bool, ids: Span, members: Members) {
+        let Some(unmade) = self.contexts[parent.slot].past().unmade(ids) else { return };
+        let is_frozen = is_freed
+            || parent.has(flag::REVOKED)
+            || !Birth::Group.gave(ids.first())
+            || members.iter().any(|member| self.links.is_dead(member));
+        if is_frozen {
+            self.disown(unmade, members);
+        } else {
+            self.contexts[parent.slot].past().offspring.claims.push((ids, members));
+        }
+    }
+
+    /// Revokes children that this rank will never make, and those of theirs that have been claimed.
+    fn disown(&mut self, ids: Span, members: Members) {
+        let mut orphans = vec![(ids, members)];
+        while let Some((ids, members)) = orphans.pop() {
+            for id in ids.ids() {
+                if let Some(slot) = self.contexts.find(id) {
+                    orphans.append(&mut self.contexts[slot].past().offspring.claims);
+                    self.drop_placeholder(id);
+                }
+            }
+            self.submit(
+                &Submission::Notices(vec![Notice {
+                    kind: NoticeKind::Revoke,
+                    ids,
+                    members: members.clone(),
+                }]),
+                false,
+            );
+            self.bury(ids, members);
+        }
+        self.process.wake_daemon();
+    }
+}

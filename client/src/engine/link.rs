@@ -1,0 +1,246 @@
+//! The way to each other process: its ring if it is on this node, else the ring to the daemon.
+//!
+//! What does not fit waits in the link's backlog. Between nodes a sender also needs credit, which the
+//! receiver returns as it empties its ring; that bounds what the daemons hold for a pair of ranks.
+
+use std::collections::VecDeque;
+
+use outrigger_proto::Proc;
+use outrigger_proto::record::{Envelope, Kind};
+use outrigger_proto::route::{RECORD_LIMIT, Route, URGENT};
+use outrigger_proto::shm::{Local, Writer};
+use zerocopy::IntoBytes;
+
+use super::{Engine, Token};
+use crate::process::Process;
+
+const CREDIT: isize = 1 << 20;
+/// What a record costs beyond its body.
+const OVERHEAD: usize = 64;
+
+pub(super) struct Link {
+    way: Way,
+    /// The longest message that is sent without being offered first.
+    pub eager_limit: usize,
+    /// Records that need credit, and those that do not. Each keeps its order.
+    backlog: [VecDeque<Waiting>; 2],
+    /// It wants every message offered.
+    pub is_paused: bool,
+    /// This rank has told it so.
+    pub is_told_to_pause: bool,
+}
+
+enum Way {
+    Near { ring: Writer, local: Local },
+    Far { credit: isize, owed: usize },
+    Dead,
+}
+
+pub(super) enum Waiting {
+    Record(u8, Box<[u8]>),
+    Send(Token),
+}
+
+impl Link {
+    #[inline(always)]
+    pub fn has_backlog(&self) -> bool {
+        !self.backlog[0].is_empty()
+    }
+}
+
+pub(crate) struct Links {
+    process: &'static Process,
+    table: Box<[Option<Box<Link>>]>,
+    outbound: Writer,
+    backlogged: Vec<Proc>,
+}
+
+fn lane(kind: u8) -> usize {
+    usize::from(!Kind::of(kind).is_some_and(Kind::needs_credit))
+}
+
+impl Links {
+    pub(super) fn new(process: &'static Process) -> Links {
+        Links {
+            process,
+            table: (0..process.placement.procs()).map(|_| None).collect(),
+            outbound: Writer::new(process.block.outbound_ring()),
+            backlogged: Vec::new(),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn get(&mut self, to: Proc) -> &mut Link {
+        self.table[to.0 as usize].get_or_insert_with(|| connect(self.process, to))
+    }
+
+    /// The longest body of a record for `to`.
+    pub fn limit(&mut self, to: Proc) -> usize {
+        match &self.get(to).way {
+            Way::Near { ring, .. } => ring.limit() / 2,
+            _ => RECORD_LIMIT - size_of::<Route>(),
+        }
+    }
+
+    /// Writes a record if there is room and credit for it, whatever waits in the backlog.
+    #[inline(always)]
+    pub(super) fn push(&mut self, to: Proc, kind: u8, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        let process = self.process;
+        match &mut self.table[to.0 as usize].get_or_insert_with(|| connect(process, to)).way {
+            Way::Near { ring, local } => {
+                let pushed = ring.push(kind, len, fill);
+                // A full ring cannot wait for the receiver's next call.
+                process.wake(*local, !pushed || kind & URGENT != 0);
+                pushed
+            }
+            Way::Far { credit, .. } => push_far(process, &mut self.outbound, credit, to, kind, len, fill),
+            Way::Dead => true,
+        }
+    }
+
+    /// Sends a record made of `parts`, now or later.
+    pub fn send(&mut self, to: Proc, kind: u8, parts: &[&[u8]]) {
+        self.send_with(to, kind, parts.iter().map(|part| part.len()).sum(), |mut body| {
+            for part in parts {
+                body.split_off_mut(..part.len())
+                    .expect("the body is as long as its parts")
+                    .copy_from_slice(part);
+            }
+        });
+    }
+
+    /// Sends a record that `fill` writes once, now or later.
+    pub fn send_with(&mut self, to: Proc, kind: u8, len: usize, fill: impl Fn(&mut [u8])) {
+        if !(self.get(to).backlog[lane(kind)].is_empty() && self.push(to, kind, len, &fill)) {
+            let mut body = vec![0; len];
+            fill(&mut body);
+            self.queue(to, lane(kind), Waiting::Record(kind, body.into()));
+        }
+    }
+
+    pub(super) fn queue(&mut self, to: Proc, lane: usize, waiting: Waiting) {
+        let backlog = &mut self.get(to).backlog;
+        let was_listed = backlog.iter().any(|lane| !lane.is_empty());
+        backlog[lane].push_back(waiting);
+        if !was_listed {
+            self.backlogged.push(to);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn has_backlog(&self) -> bool {
+        !self.backlogged.is_empty()
+    }
+
+    /// Whether a record is queued that its receiver waits for.
+    pub(super) fn owes_answers(&self) -> bool {
+        let links = self.backlogged.iter().filter_map(|to| self.table[to.0 as usize].as_ref());
+        links.flat_map(|link| link.backlog.iter().flatten()).any(|waiting| {
+            matches!(*waiting, Waiting::Record(kind, _)
+                if matches!(Kind::of(kind), Some(Kind::Accept | Kind::Withdrawn | Kind::Reply)))
+        })
+    }
+
+    /// Counts a record that came from another node, and returns credit now and then.
+    pub(super) fn consumed(&mut self, from: Proc, len: usize) {
+        let Way::Far { owed, .. } = &mut self.get(from).way else { return };
+        *owed += len + OVERHEAD;
+        if *owed >= CREDIT as usize / 4 {
+            let owed = std::mem::take(owed) as u64;
+            self.send(from, Kind::Credit as u8 | URGENT, &[owed.as_bytes()]);
+        }
+    }
+
+    pub(super) fn credit(&mut self, from: Proc, bytes: u64) {
+        if let Way::Far { credit, .. } = &mut self.get(from).way {
+            *credit += bytes as isize;
+        }
+    }
+
+    /// From now on, all that is sent to `proc` vanishes.
+    pub(super) fn cut(&mut self, proc: Proc) {
+        self.get(proc).way = Way::Dead;
+    }
+
+    #[inline]
+    pub fn is_dead(&self, proc: Proc) -> bool {
+        self.table[proc.0 as usize].as_ref().is_some_and(|link| matches!(link.way, Way::Dead))
+    }
+}
+
+#[cold]
+fn connect(process: &Process, to: Proc) -> Box<Link> {
+    let (way, eager_limit) = match process.local(to) {
+        Some(local) => {
+            let block = process.segment.block(local);
+            let ring = Writer::new(block.ring_from(process.me()));
+            block.announce(process.me());
+            let eager_limit = (ring.limit() + 8) / 2;
+            (Way::Near { ring, local }, eager_limit)
+        }
+        None => {
+            (Way::Far { credit: CREDIT, owed: 0 }, RECORD_LIMIT - size_of::<Route>() - size_of::<Envelope>())
+        }
+    };
+    Box::new(Link {
+        way,
+        eager_limit,
+        backlog: Default::default(),
+        is_paused: false,
+        is_told_to_pause: false,
+    })
+}
+
+#[inline(never)]
+fn push_far(
+    process: &Process,
+    outbound: &mut Writer,
+    credit: &mut isize,
+    to: Proc,
+    kind: u8,
+    len: usize,
+    fill: impl FnOnce(&mut [u8]),
+) -> bool {
+    let cost = if lane(kind) == 0 { (len + OVERHEAD) as isize } else { 0 };
+    if cost > 0 && *credit <= 0 {
+        return false;
+    }
+    // A receiver that is outside the library must return credit before this rank runs out.
+    let kind = if cost > 0 && *credit - cost < CREDIT / 2 { kind | URGENT } else { kind };
+    let pushed = outbound.push(kind, size_of::<Route>() + len, |record| {
+        let (route, body) = record.split_at_mut(size_of::<Route>());
+        route.copy_from_slice(Route::new(to).as_bytes());
+        fill(body);
+    });
+    *credit -= if pushed { cost } else { 0 };
+    process.wake_daemon();
+    pushed
+}
+
+impl Engine {
+    /// Sends what waits, as far as there is room. True if anything went.
+    pub(super) fn flush_backlogs(&mut self) -> bool {
+        let mut moved = false;
+        let mut backlogged = std::mem::take(&mut self.links.backlogged);
+        backlogged.retain(|&to| {
+            for lane in 0..2 {
+                while let Some(waiting) = self.links.get(to).backlog[lane].pop_front() {
+                    let went = match &waiting {
+                        Waiting::Record(kind, body) => {
+                            self.links.push(to, *kind, body.len(), |out| out.copy_from_slice(body))
+                        }
+                        Waiting::Send(token) => self.dispatch(*token),
+                    };
+                    if !went {
+                        self.links.get(to).backlog[lane].push_front(waiting);
+                        break;
+                    }
+                    moved = true;
+                }
+            }
+            self.links.get(to).backlog.iter().any(|lane| !lane.is_empty())
+        });
+        self.links.backlogged = backlogged;
+        moved
+    }
+}

@@ -1,0 +1,283 @@
+//! One object's posted receives and unexpected messages, each in the order of their coming.
+//!
+//! Both start as plain lists, in which the match is nearly always at the front. A search that would go
+//! deep moves its whole list into an index, so matching costs a logarithm at worst. All that is in an
+//! index is older than all that is in its list.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use outrigger_proto::Proc;
+use smallvec::SmallVec;
+
+use super::Token;
+
+const DEPTH: usize = 16;
+
+/// A source and a tag. Those of a receive may be wildcards.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
+pub(crate) struct Pattern {
+    pub source: u32,
+    pub tag: i32,
+}
+
+impl Pattern {
+    pub const ANY_SOURCE: u32 = u32::MAX;
+    pub const ANY_TAG: i32 = i32::MIN;
+
+    #[inline(always)]
+    pub fn admits(self, label: Pattern) -> bool {
+        (self.source == label.source || self.source == Pattern::ANY_SOURCE)
+            && (self.tag == label.tag || self.tag == Pattern::ANY_TAG && label.tag >= 0)
+    }
+
+    /// 0 for the program's messages, 1 for the library's.
+    #[inline(always)]
+    pub fn queue(self) -> usize {
+        usize::from(self.tag < 0 && self.tag != Pattern::ANY_TAG)
+    }
+
+    /// Every pattern that admits this label.
+    fn admitters(self) -> [Pattern; 4] {
+        let (sources, tags) = ([self.source, Pattern::ANY_SOURCE], [self.tag, Pattern::ANY_TAG]);
+        std::array::from_fn(|i| Pattern { source: sources[i / 2], tag: tags[i % 2] })
+    }
+
+    fn entries(self) -> std::ops::RangeInclusive<(Pattern, u64)> {
+        (self, 0)..=(self, u64::MAX)
+    }
+}
+
+/// A message that no receive has taken.
+pub(crate) struct Arrival {
+    pub label: Pattern,
+    pub from: Proc,
+    pub body: Body,
+}
+
+pub(crate) enum Body {
+    Whole(SmallVec<[u8; 32]>),
+    Offered { bytes: usize, send: Token },
+}
+
+impl Arrival {
+    pub fn bytes(&self) -> usize {
+        match self.body {
+            Body::Whole(ref data) => data.len(),
+            Body::Offered { bytes, .. } => bytes,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    posted: VecDeque<(Pattern, Token)>,
+    unexpected: VecDeque<Arrival>,
+    index: Option<Box<Index>>,
+}
+
+#[derive(Default)]
+struct Index {
+    serial: u64,
+    posted: BTreeMap<(Pattern, u64), Token>,
+    unexpected: BTreeMap<u64, Arrival>,
+    /// Each unexpected message, under each pattern that admits it.
+    admitted: BTreeSet<(Pattern, u64)>,
+}
+
+/// Where an unexpected message is.
+#[derive(Clone, Copy)]
+pub(super) enum Place {
+    Listed(usize),
+    Indexed(u64),
+}
+
+impl Queue {
+    #[inline(always)]
+    pub fn has_posted(&self) -> bool {
+        !self.posted.is_empty() || self.index.as_ref().is_some_and(|index| !index.posted.is_empty())
+    }
+
+    #[inline(always)]
+    pub fn post(&mut self, pattern: Pattern, receive: Token) {
+        self.posted.push_back((pattern, receive));
+    }
+
+    pub fn unpost(&mut self, pattern: Pattern, receive: Token) {
+        if let Some(at) = self.posted.iter().take(DEPTH).position(|&(_, token)| token == receive) {
+            self.posted.remove(at);
+        } else if self.has_posted() {
+            let posted = &mut self.index_posted().posted;
+            posted.extract_if(pattern.entries(), |_, token| *token == receive).next();
+        }
+    }
+
+    /// Removes the oldest receive that admits `label`.
+    #[inline(always)]
+    pub fn take_posted(&mut self, label: Pattern) -> Option<Token> {
+        if self.index.is_none() && self.posted.front()?.0.admits(label) {
+            return self.posted.pop_front().map(|(_, token)| token);
+        }
+        self.search_posted(label)
+    }
+
+    fn search_posted(&mut self, label: Pattern) -> Option<Token> {
+        if let Some(token) = self.index.as_mut().and_then(|index| index.take_posted(label)) {
+            return Some(token);
+        }
+        match self.posted.iter().take(DEPTH).position(|(pattern, _)| pattern.admits(label)) {
+            Some(at) => self.posted.remove(at).map(|(_, token)| token),
+            None if self.posted.len() > DEPTH => self.index_posted().take_posted(label),
+            None => None,
+        }
+    }
+
+    fn index_posted(&mut self) -> &mut Index {
+        let index = self.index.get_or_insert_default();
+        for (pattern, token) in self.posted.drain(..) {
+            index.serial += 1;
+            index.posted.insert((pattern, index.serial), token);
+        }
+        index
+    }
+
+    #[inline]
+    pub fn hold(&mut self, arrival: Arrival) {
+        self.unexpected.push_back(arrival);
+    }
+
+    /// The oldest unexpected message that `pattern` admits.
+    #[inline(always)]
+    pub fn find(&mut self, pattern: Pattern) -> Option<Place> {
+        if self.index.is_none() && pattern.admits(self.unexpected.front()?.label) {
+            return Some(Place::Listed(0));
+        }
+        self.search_unexpected(pattern)
+    }
+
+    fn search_unexpected(&mut self, pattern: Pattern) -> Option<Place> {
+        self.index.take_if(|index| index.posted.is_empty() && index.unexpected.is_empty());
+        if let Some(place) = self.index.as_ref().and_then(|index| index.find(pattern)) {
+            return Some(place);
+        }
+        match self.unexpected.iter().take(DEPTH).position(|arrival| pattern.admits(arrival.label)) {
+            Some(at) => Some(Place::Listed(at)),
+            None if self.unexpected.len() > DEPTH => self.index_unexpected().find(pattern),
+            None => None,
+        }
+    }
+
+    fn index_unexpected(&mut self) -> &mut Index {
+        let index = self.index.get_or_insert_default();
+        for arrival in self.unexpected.drain(..) {
+            index.serial += 1;
+            index.admitted.extend(arrival.label.admitters().map(|pattern| (pattern, index.serial)));
+            index.unexpected.insert(index.serial, arrival);
+        }
+        index
+    }
+
+    /// The offer that `from` made with this label and token.
+    pub fn find_offer(&mut self, label: Pattern, from: Proc, token: Token) -> Option<Place> {
+        let index = self.index_unexpected();
+        index.admitted.range(label.entries()).map(|&(_, serial)| serial).find_map(|serial| {
+            let arrival = &index.unexpected[&serial];
+            (arrival.from == from && matches!(arrival.body, Body::Offered { send, .. } if send == token))
+                .then_some(Place::Indexed(serial))
+        })
+    }
+
+    pub fn get(&self, place: Place) -> Option<&Arrival> {
+        match place {
+            Place::Listed(at) => self.unexpected.get(at),
+            Place::Indexed(serial) => self.index.as_ref()?.unexpected.get(&serial),
+        }
+    }
+
+    #[inline]
+    pub fn remove(&mut self, place: Place) -> Option<Arrival> {
+        match place {
+            Place::Listed(0) => self.unexpected.pop_front(),
+            Place::Listed(at) => self.unexpected.remove(at),
+            Place::Indexed(serial) => {
+                let index = self.index.as_mut()?;
+                let arrival = index.unexpected.remove(&serial)?;
+                for pattern in arrival.label.admitters() {
+                    index.admitted.remove(&(pattern, serial));
+                }
+                Some(arrival)
+            }
+        }
+    }
+
+    /// The sender of some unexpected message.
+    pub fn a_sender(&self) -> Option<Proc> {
+        self.unexpected.front().map(|arrival| arrival.from)
+    }
+
+    /// Empties both queues. Small lists keep their memory for the context's next object.
+    #[inline]
+    pub fn clear(&mut self, mut dropped: impl FnMut(&Arrival)) {
+        if let Some(index) = self.index.take() {
+            index.unexpected.values().for_each(&mut dropped);
+        }
+        self.unexpected.drain(..).for_each(|arrival| dropped(&arrival));
+        self.posted.clear();
+        if self.unexpected.capacity().max(self.posted.capacity()) > 4 {
+            *self = Queue::default();
+        }
+    }
+}
+
+impl Index {
+    fn take_posted(&mut self, label: Pattern) -> Option<Token> {
+        let first = |pattern: Pattern| self.posted.range(pattern.entries()).next().map(|(&key, _)| key);
+        let oldest = label.admitters().into_iter().filter_map(first).min_by_key(|&(_, serial)| serial)?;
+        self.posted.remove(&oldest)
+    }
+
+    fn find(&self, pattern: Pattern) -> Option<Place> {
+        self.admitted.range(pattern.entries()).next().map(|&(_, serial)| Place::Indexed(serial))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn matches_as_two_plain_lists_would(steps in prop::collection::vec((0..5u8, 0..12u32, 0..12i32), 0..500)) {
+            let mut queue = Queue::default();
+            let (mut posted, mut unexpected) = (Vec::<(Pattern, Token)>::new(), Vec::<(Pattern, Proc)>::new());
+            for (serial, (step, source, tag)) in (1u32..).zip(steps) {
+                let label = Pattern { source, tag };
+                if step < 2 {
+                    let found = posted.iter().position(|(pattern, _)| pattern.admits(label));
+                    prop_assert_eq!(queue.take_posted(label), found.map(|at| posted.remove(at).1));
+                    if found.is_none() {
+                        unexpected.push((label, Proc(serial)));
+                        queue.hold(Arrival { label, from: Proc(serial), body: Body::Whole(SmallVec::new()) });
+                    }
+                } else if step < 4 {
+                    let pattern = label.admitters()[usize::from(source == 0) * 2 + usize::from(tag == 0)];
+                    let found = unexpected.iter().position(|&(label, _)| pattern.admits(label));
+                    let taken = queue.find(pattern).and_then(|place| queue.remove(place));
+                    prop_assert_eq!(taken.map(|arrival| arrival.from), found.map(|at| unexpected.remove(at).1));
+                    if found.is_none() {
+                        posted.push((pattern, serial.into()));
+                        queue.post(pattern, serial.into());
+                    }
+                } else if source < 3 && !posted.is_empty() {
+                    let (pattern, token) = posted.remove(tag as usize * 7 % posted.len());
+                    queue.unpost(pattern, token);
+                }
+                prop_assert_eq!(queue.has_posted(), !posted.is_empty());
+            }
+        }
+    }
+}

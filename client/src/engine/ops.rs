@@ -1,0 +1,276 @@
+//! The table of operations, from their start until someone takes their outcome.
+//!
+//! A token names a place in the table and a generation, so a record or a queue that still holds the
+//! token of an operation that has ended finds nothing.
+
+use std::any::Any;
+
+use outrigger_proto::Proc;
+pub(crate) use outrigger_proto::record::Token;
+
+use super::exchange::Exchange;
+use super::receive::Receiving;
+use super::send::Sending;
+use super::task::Job;
+use super::{Engine, Slot};
+use crate::{Class, Error, Result, Status};
+
+pub(crate) type Garbage = Box<dyn Any + Send>;
+
+/// How an operation ended. A failed receive has a status too.
+pub struct Outcome {
+    pub status: Status,
+    pub error: Option<Error>,
+    pub(crate) value: Option<Garbage>,
+}
+
+impl Outcome {
+    pub const EMPTY: Outcome = Outcome::of(Status::EMPTY);
+
+    #[inline(always)]
+    pub const fn of(status: Status) -> Outcome {
+        Outcome { status, error: None, value: None }
+    }
+
+    #[inline]
+    pub(crate) fn from_result<T: Send + 'static>(result: Result<T>) -> Outcome {
+        match result {
+            Err(error) => error.into(),
+            Ok(value) => match (&value as &dyn Any).downcast_ref() {
+                Some(&status) => Outcome::of(status),
+                None if (&value as &dyn Any).is::<()>() => Outcome::EMPTY,
+                None => Outcome { value: Some(Box::new(value)), ..Outcome::EMPTY },
+            },
+        }
+    }
+
+    /// `T` is the type of the operation's result, or else `Status` or `()`.
+    #[inline]
+    pub(crate) fn into_result<T: 'static>(self) -> Result<T> {
+        fn cast<A: 'static, B: 'static>(value: A) -> Option<B> {
+            (&mut Some(value) as &mut dyn Any).downcast_mut::<Option<B>>()?.take()
+        }
+        if let Some(mut error) = self.error {
+            error.set_status(self.status);
+            return Err(error);
+        }
+        let value = cast(self.status).or_else(|| cast(())).or_else(|| Some(*self.value?.downcast().ok()?));
+        value.ok_or_else(|| Error::new(Class::Request, "the request has been completed already"))
+    }
+}
+
+impl From<Error> for Outcome {
+    #[cold]
+    fn from(error: Error) -> Outcome {
+        Outcome { status: error.status(), error: Some(error), value: None }
+    }
+}
+
+/// What must hold for an operation to go on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Needs {
+    /// No fault ends it.
+    Nothing,
+    /// Its object is not revoked.
+    Object,
+    /// Nor is this process dead.
+    Peer(Proc),
+    /// Nor is any member dead.
+    Everyone,
+}
+
+pub(crate) enum State {
+    Vacant,
+    Sending(Sending),
+    Receiving(Receiving),
+    Exchange(Exchange),
+    Task(Job),
+    /// Whoever made it completes it.
+    Manual,
+    Done(Outcome),
+}
+
+pub(crate) struct Op {
+    token: Token,
+    /// The context that it keeps alive.
+    pub slot: Slot,
+    pub needs: Needs,
+    /// A second object whose troubles end it: the parent of one that is being built.
+    pub parent: Slot,
+    /// The task that started it, or 0.
+    waiter: Token,
+    /// No one will take its outcome.
+    is_abandoned: bool,
+    /// The owner of its buffers, if it was abandoned with them.
+    keep: Option<Garbage>,
+    pub state: State,
+}
+
+#[derive(Default)]
+pub(crate) struct Ops {
+    table: Vec<Op>,
+    vacant: Vec<u32>,
+    /// Counts the operations that have ended, so that one who waits for many need not look at each.
+    pub ended: u64,
+    /// Counts those that failed, and the deaths.
+    pub alarms: u64,
+}
+
+impl Ops {
+    #[inline(always)]
+    pub fn get(&mut self, token: Token) -> Option<&mut Op> {
+        self.table.get_mut(token as u32 as usize).filter(|op| op.token == token)
+    }
+
+    #[inline(always)]
+    pub fn state(&mut self, token: Token) -> Option<&mut State> {
+        self.get(token).map(|op| &mut op.state)
+    }
+
+    #[inline(always)]
+    pub fn is_pending(&mut self, token: Token) -> bool {
+        self.state(token).is_some_and(|state| !matches!(state, State::Done(_) | State::Vacant))
+    }
+
+    pub fn pending(&self) -> impl Iterator<Item = (Token, &Op)> {
+        self.table
+            .iter()
+            .filter(|op| !matches!(op.state, State::Done(_) | State::Vacant))
+            .map(|op| (op.token, op))
+    }
+
+    #[inline(always)]
+    fn add(&mut self, slot: Slot, needs: Needs, waiter: Token, state: State) -> Token {
+        let index = self.vacant.pop().unwrap_or(self.table.len() as u32) as usize;
+        let token = self.table.get(index).map_or(1 << 32 | index as u64, |op| op.token);
+        let op = Op { token, slot, needs, parent: slot, waiter, is_abandoned: false, keep: None, state };
+        match self.table.get_mut(index) {
+            // A vacant place holds nothing to drop.
+            Some(place) => std::mem::forget(std::mem::replace(place, op)),
+            None => self.table.push(op),
+        }
+        token
+    }
+
+    /// The operation is in the table, and its `keep` has been taken.
+    #[inline(always)]
+    fn remove(&mut self, token: Token) -> State {
+        let op = &mut self.table[token as u32 as usize];
+        op.token = token.checked_add(1 << 32).unwrap_or(1 << 32 | u64::from(token as u32));
+        self.vacant.push(token as u32);
+        std::mem::replace(&mut op.state, State::Vacant)
+    }
+}
+
+impl Engine {
+    #[inline(always)]
+    pub fn begin(&mut self, slot: Slot, needs: Needs, state: State) -> Token {
+        self.contexts[slot].users += 1;
+        self.ops.add(slot, needs, self.current, state)
+    }
+
+    /// An operation that has ended already.
+    #[inline]
+    pub fn finished(&mut self, slot: Slot, mut outcome: Outcome) -> Token {
+        self.attribute(slot, &mut outcome);
+        self.ops.add(Slot::NONE, Needs::Nothing, 0, State::Done(outcome))
+    }
+
+    /// Ends an operation, unless it has ended.
+    #[inline]
+    pub fn complete(&mut self, token: Token, mut outcome: Outcome) {
+        if !self.ops.is_pending(token) {
+            return;
+        }
+        let op = &self.ops.table[token as u32 as usize];
+        let (slot, waiter, is_abandoned) = (op.slot, op.waiter, op.is_abandoned);
+        self.attribute(slot, &mut outcome);
+        self.ops.ended += 1;
+        self.ops.alarms += u64::from(outcome.error.is_some());
+        self.ops.table[token as u32 as usize].state = State::Done(outcome);
+        if is_abandoned {
+            self.discard(token);
+        }
+        if waiter != 0 && self.ready.back() != Some(&waiter) {
+            self.ready.push_back(waiter);
+        }
+        self.contexts.unuse(slot);
+        self.rouse();
+    }
+
+    #[inline(always)]
+    fn attribute(&self, slot: Slot, outcome: &mut Outcome) {
+        if let Some(error) = &mut outcome.error
+            && let Some(object) = &self.contexts[slot].object
+        {
+            error.set_owner(object.owner().clone());
+        }
+    }
+
+    /// The outcome of an operation that has ended, which then leaves the table. Token 0 is one that
+    /// ended as it started, with nothing to report.
+    #[inline(always)]
+    pub fn take(&mut self, token: Token) -> Option<Outcome> {
+        if token == 0 {
+            return Some(Outcome::EMPTY);
+        }
+        let State::Done(_) = self.ops.state(token)? else { return None };
+        let State::Done(outcome) = self.ops.remove(token) else { unreachable!("it was done") };
+        Some(outcome)
+    }
+
+    /// As [`Engine::take`], but it leaves the operation, and its value.
+    pub fn peek(&mut self, token: Token) -> Option<Outcome> {
+        match self.ops.state(token) {
+            Some(State::Done(outcome)) => {
+                Some(Outcome { error: outcome.error.clone(), ..Outcome::of(outcome.status) })
+            }
+            Some(_) => None,
+            None => Some(Outcome::EMPTY),
+        }
+    }
+
+    /// Whether an operation has ended in error, or is a receive that a death has stalled.
+    pub fn has_failed(&mut self, token: Token) -> bool {
+        matches!(self.ops.state(token), Some(State::Done(Outcome { error: Some(_), .. })))
+            || self.stall(token).is_some()
+    }
+
+    /// Lets an operation end by itself, and holds `keep` until then.
+    pub fn abandon(&mut self, token: Token, keep: Option<Garbage>) {
+        let Some(op) = self.ops.get(token) else { return self.garbage.extend(keep) };
+        (op.is_abandoned, op.keep) = (true, keep);
+        if matches!(op.state, State::Done(_)) {
+            self.discard(token);
+        }
+    }
+
+    /// For a request that is dropped: as [`Engine::abandon`], but a receive with no message ends now.
+    pub fn give_up(&mut self, token: Token, keep: Option<Garbage>) {
+        if self.unpost(token) {
+            self.complete(token, Outcome::EMPTY);
+        }
+        self.abandon(token, keep);
+    }
+
+    #[cold]
+    fn discard(&mut self, token: Token) {
+        self.garbage.extend(self.ops.table[token as u32 as usize].keep.take());
+        if let State::Done(Outcome { value: Some(value), .. }) = self.ops.remove(token) {
+            self.garbage.push(value);
+        }
+    }
+
+    /// Ends an operation that is not a task before its time. Nothing touches its buffer afterwards.
+    pub fn abort(&mut self, token: Token, outcome: Outcome) {
+        self.unpost(token);
+        self.complete(token, outcome);
+    }
+
+    /// `MPI_Cancel`: ends a send or receive that has not been matched.
+    pub fn cancel(&mut self, token: Token) {
+        if self.unpost(token) || self.withdraw(token) {
+            self.complete(token, Outcome::of(Status::CANCELLED));
+        }
+    }
+}

@@ -1,0 +1,290 @@
+//! The receiver's half of a message: posting, probing, and taking data in.
+//!
+//! What no receive wants yet is held. Past a limit, its senders are told to pause: they then offer
+//! every message, and the data waits with them.
+
+use outrigger_proto::record::{Accept, Envelope, Kind, Offer};
+use outrigger_proto::route::URGENT;
+use outrigger_proto::{Id, Proc};
+use smallvec::SmallVec;
+use zerocopy::IntoBytes;
+
+use super::matching::Body;
+use super::{Arrival, Engine, Needs, Outcome, Pattern, Slot, State, Token};
+use crate::buffer::Buffer;
+use crate::object::{Object, flag};
+use crate::{Class, Error, Peer, Result, Status};
+
+const UNMATCHED_LIMIT: usize = 64 << 20;
+/// There may be so many placeholders before their senders are asked whether they are stale.
+const FEW_PLACEHOLDERS: usize = 1024;
+
+pub(crate) struct Receiving {
+    buffer: Buffer,
+    /// Once it is matched, the label of its message.
+    pattern: Pattern,
+    /// Once it is matched, the length of its message and how much has come.
+    stream: Option<(usize, usize)>,
+}
+
+#[derive(Default)]
+pub(super) struct Unmatched {
+    bytes: usize,
+    paused: Vec<Proc>,
+    /// How many placeholders there were at the last inquiry.
+    inquired_at: usize,
+}
+
+fn cost(arrival: &Arrival) -> usize {
+    size_of::<Arrival>() + if let Body::Whole(data) = &arrival.body { data.len() } else { 0 }
+}
+
+impl Pattern {
+    #[inline(always)]
+    pub fn of(envelope: &Envelope) -> Pattern {
+        Pattern { source: envelope.source, tag: envelope.tag }
+    }
+
+    /// Of a message with this label.
+    #[inline(always)]
+    pub fn status(self, bytes: usize) -> Status {
+        Status { source: Peer::Rank(self.source as usize), tag: Some(self.tag), bytes, cancelled: false }
+    }
+}
+
+/// Of a message of `bytes` that was received into `room` bytes.
+#[inline(always)]
+fn outcome(object: &Object, label: Pattern, bytes: usize, room: usize) -> Outcome {
+    let mut outcome = Outcome::of(label.status(bytes.min(room)));
+    if bytes > room {
+        outcome.error = Some(misfit(Class::Truncate, bytes, room));
+    } else if bytes < room && object.has(flag::EXACT_LENGTH) && label.tag >= 0 {
+        outcome.error = Some(misfit(Class::Count, bytes, room));
+    }
+    outcome
+}
+
+#[cold]
+fn misfit(class: Class, bytes: usize, room: usize) -> Error {
+    let assertion = if class == Class::Count { ", despite mpi_assert_exact_length" } else { "" };
+    Error::new(class, format!("a message of {bytes} bytes came for a buffer of {room}{assertion}"))
+}
+
+/// Receives a whole message.
+#[inline(always)]
+pub(super) fn deliver(object: &Object, label: Pattern, data: &[u8], buffer: &Buffer) -> Outcome {
+    buffer.unpack(0, &data[..data.len().min(buffer.bytes())]);
+    outcome(object, label, data.len(), buffer.bytes())
+}
+
+impl Engine {
+    /// Starts a receive. A message that has come from a process may be received after its death.
+    #[inline]
+    pub fn receive(
+        &mut self,
+        object: &Object,
+        pattern: Pattern,
+        buffer: &Buffer,
+        needs: Needs,
+    ) -> Result<Token> {
+        if let Some(arrival) = self.claim(object, pattern) {
+            return self.receive_claimed(object, arrival, buffer, needs);
+        }
+        self.check(object, needs)?;
+        let receiving = Receiving { buffer: buffer.clone(), pattern, stream: None };
+        let token = self.begin(object.slot, needs, State::Receiving(receiving));
+        self.contexts[object.slot].queues[pattern.queue()].post(pattern, token);
+        Ok(token)
+    }
+
+    /// The status of the message that a receive would get.
+    pub fn probe(&mut self, object: &Object, pattern: Pattern) -> Option<Status> {
+        let queue = &mut self.contexts[object.slot].queues[pattern.queue()];
+        let place = queue.find(pattern)?;
+        queue.get(place).map(|arrival| arrival.label.status(arrival.bytes()))
+    }
+
+    /// Takes the message that a receive would get out of matching.
+    #[inline(always)]
+    pub fn claim(&mut self, object: &Object, pattern: Pattern) -> Option<Arrival> {
+        let queue = &mut self.contexts[object.slot].queues[pattern.queue()];
+        let place = queue.find(pattern)?;
+        let arrival = queue.remove(place)?;
+        self.relieve(cost(&arrival));
+        Some(arrival)
+    }
+
+    pub fn receive_claimed(
+        &mut self,
+        object: &Object,
+        arrival: Arrival,
+        buffer: &Buffer,
+        needs: Needs,
+    ) -> Result<Token> {
+        match arrival.body {
+            Body::Whole(data) => {
+                Ok(self.finished(object.slot, deliver(object, arrival.label, &data, buffer)))
+            }
+            Body::Offered { bytes, send } => {
+                self.check(object, Needs::Peer(arrival.from))?;
+                self.check(object, needs)?;
+                let receiving = Receiving { buffer: buffer.clone(), pattern: arrival.label, stream: None };
+                let token = self.begin(object.slot, needs, State::Receiving(receiving));
+                self.accept(token, arrival.from, arrival.label, bytes, send);
+                Ok(token)
+            }
+        }
+    }
+
+    fn accept(&mut self, token: Token, from: Proc, label: Pattern, bytes: usize, send: Token) {
+        let Some(op) = self.ops.get(token) else { return };
+        let State::Receiving(receiving) = &mut op.state else { return };
+        if op.needs == Needs::Object {
+            op.needs = Needs::Peer(from);
+        }
+        (receiving.pattern, receiving.stream) = (label, Some((bytes, 0)));
+        let accept = Accept { send, receive: token, bytes: bytes.min(receiving.buffer.bytes()) as u64 };
+        self.links.send(from, Kind::Accept as u8 | URGENT, &[accept.as_bytes()]);
+        self.take_part(token, &[]);
+    }
+
+    /// The context for a message that has come, unless the message is to be dropped.
+    #[inline(always)]
+    fn addressee(&mut self, id: Id) -> Option<Slot> {
+        let slot = self.contexts.find(id).or_else(|| self.placeholder(id))?;
+        (!self.contexts[slot].object.as_ref().is_some_and(|object| object.has(flag::REVOKED))).then_some(slot)
+    }
+
+    /// A message from another node may come after its object has been retired, when it looks like
+    /// one for an object that is yet to be made. Only its sender can tell which it is.
+    pub(super) fn placeholder(&mut self, id: Id) -> Option<Slot> {
+        if self.is_buried(id) {
+            return None;
+        }
+        self.unmatched.inquired_at = self.unmatched.inquired_at.min(self.contexts.placeholders);
+        if self.contexts.placeholders >= FEW_PLACEHOLDERS + 2 * self.unmatched.inquired_at {
+            self.unmatched.inquired_at = self.contexts.placeholders;
+            for (id, slot) in self.contexts.ids().filter(|&(_, slot)| self.contexts[slot].object.is_none()) {
+                let sender = self.contexts[slot].queues.iter().find_map(|queue| queue.a_sender());
+                if let Some(sender) = sender.filter(|&sender| self.process.local(sender).is_none()) {
+                    self.links.send(sender, Kind::Check as u8, &[id.as_bytes()]);
+                }
+            }
+        }
+        Some(self.contexts.find_or_add(id))
+    }
+
+    #[inline(always)]
+    pub(super) fn take_whole(&mut self, from: Proc, envelope: &Envelope, data: &[u8]) {
+        let Some(slot) = self.addressee(envelope.id) else { return };
+        let (label, context) = (Pattern::of(envelope), &mut self.contexts[slot]);
+        if let Some(token) = context.queues[label.queue()].take_posted(label)
+            && let Some(State::Receiving(receiving)) = self.ops.state(token)
+        {
+            let outcome = deliver(context.object(), label, data, &receiving.buffer);
+            return self.complete(token, outcome);
+        }
+        self.hold(slot, Arrival { label, from, body: Body::Whole(SmallVec::from_slice(data)) });
+    }
+
+    pub(super) fn take_offer(&mut self, from: Proc, offer: Offer) {
+        let Some(slot) = self.addressee(offer.envelope.id) else { return };
+        let (label, bytes, send) = (Pattern::of(&offer.envelope), offer.bytes as usize, offer.send);
+        match self.contexts[slot].queues[label.queue()].take_posted(label) {
+            Some(token) => self.accept(token, from, label, bytes, send),
+            None => self.hold(slot, Arrival { label, from, body: Body::Offered { bytes, send } }),
+        }
+    }
+
+    /// Takes the next bytes of an accepted message.
+    pub(super) fn take_part(&mut self, token: Token, data: &[u8]) {
+        let Some(op) = self.ops.get(token) else { return };
+        let State::Receiving(Receiving { buffer, pattern, stream: Some((bytes, received)) }) = &mut op.state
+        else {
+            return;
+        };
+        buffer.unpack(*received, data);
+        *received += data.len();
+        if *received == buffer.bytes().min(*bytes) {
+            let outcome = outcome(self.contexts[op.slot].object(), *pattern, *bytes, buffer.bytes());
+            self.complete(token, outcome);
+        }
+    }
+
+    /// Drops an offer that its sender has cancelled, unless it has been matched.
+    pub(super) fn take_withdrawal(&mut self, from: Proc, offer: Offer) {
+        if let Some(slot) = self.contexts.find(offer.envelope.id) {
+            let label = Pattern::of(&offer.envelope);
+            let queue = &mut self.contexts[slot].queues[label.queue()];
+            let Some(arrival) =
+                queue.find_offer(label, from, offer.send).and_then(|place| queue.remove(place))
+            else {
+                return;
+            };
+            self.relieve(cost(&arrival));
+        }
+        self.links.send(from, Kind::Withdrawn as u8, &[offer.send.as_bytes()]);
+    }
+
+    /// Takes a receive out of its queue. False if it is not in one.
+    pub fn unpost(&mut self, token: Token) -> bool {
+        let Some(op) = self.ops.get(token) else { return false };
+        let State::Receiving(Receiving { pattern, stream: None, .. }) = op.state else { return false };
+        self.contexts[op.slot].queues[pattern.queue()].unpost(pattern, token);
+        true
+    }
+
+    /// For a receive from any source that is not matched: the error of an unacknowledged death.
+    pub fn stall(&mut self, token: Token) -> Option<Error> {
+        if !self.faults.has_deaths() {
+            return None;
+        }
+        let op = self.ops.get(token).filter(|op| op.needs == Needs::Object)?;
+        let State::Receiving(_) = op.state else { return None };
+        let object = self.contexts[op.slot].object().clone();
+        let mut error = self.check_wildcard(&object, Class::ProcFailedPending).err()?;
+        error.set_owner(object.owner().clone());
+        Some(error)
+    }
+
+    /// For a call that leaves no request behind. Tells whether the operation is still pending.
+    #[inline]
+    pub(super) fn fail_if_stalled(&mut self, token: Token) -> bool {
+        if let Some(stall) = self.stall(token) {
+            self.abort(token, Error::new(Class::ProcFailed, stall.detail().to_owned()).into());
+        }
+        self.ops.is_pending(token)
+    }
+
+    fn hold(&mut self, slot: Slot, arrival: Arrival) {
+        self.unmatched.bytes += cost(&arrival);
+        let from = arrival.from;
+        self.contexts[slot].queues[arrival.label.queue()].hold(arrival);
+        if self.unmatched.bytes > UNMATCHED_LIMIT
+            && !std::mem::replace(&mut self.links.get(from).is_told_to_pause, true)
+        {
+            self.links.send(from, Kind::Pause as u8, &[]);
+            self.alert(from);
+            self.unmatched.paused.push(from);
+        }
+    }
+
+    #[inline(always)]
+    fn relieve(&mut self, bytes: usize) {
+        self.unmatched.bytes -= bytes;
+        if !self.unmatched.paused.is_empty() && self.unmatched.bytes < UNMATCHED_LIMIT / 2 {
+            for sender in std::mem::take(&mut self.unmatched.paused) {
+                self.links.get(sender).is_told_to_pause = false;
+                self.links.send(sender, Kind::Resume as u8, &[]);
+            }
+        }
+    }
+
+    /// Drops the unexpected messages of a context, and forgets its posted receives.
+    #[inline]
+    pub(super) fn clear_queues(&mut self, slot: Slot) {
+        let mut bytes = 0;
+        self.contexts[slot].queues.iter_mut().for_each(|queue| queue.clear(|arrival| bytes += cost(arrival)));
+        self.relieve(bytes);
+    }
+}

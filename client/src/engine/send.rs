@@ -1,0 +1,248 @@
+//! The sender's half of a message.
+//!
+//! A small message is written to the ring whole, and needs no operation if there is room. A large or
+//! synchronous one is offered; once accepted, it is streamed. On a node the stream goes through this
+//! rank's bulk slots, so that both ranks copy at once.
+
+use std::collections::VecDeque;
+
+use outrigger_proto::Proc;
+use outrigger_proto::record::{Accept, Envelope, Kind, Loan, Offer};
+use outrigger_proto::route::URGENT;
+use outrigger_proto::shm::{BULK_BYTES, BULK_SLOTS, Bulk};
+use zerocopy::IntoBytes;
+
+use super::link::{Links, Waiting};
+use super::{Engine, Needs, Outcome, State, Token};
+use crate::buffer::Buffer;
+use crate::object::{Object, flag};
+use crate::process::Process;
+use crate::{Result, Status};
+
+/// A message, less its data.
+#[derive(Clone, Copy)]
+pub(crate) struct Letter {
+    pub to: Proc,
+    pub envelope: Envelope,
+    /// It ends only once a receive has matched it.
+    pub synchronous: bool,
+    /// The receiver acts on it even while it is outside the library.
+    pub urgent: bool,
+}
+
+pub(crate) struct Sending {
+    letter: Letter,
+    buffer: Buffer,
+    phase: Phase,
+}
+
+enum Phase {
+    Queued,
+    Offered,
+    Streaming { receive: Token, sent: usize, wanted: usize },
+}
+
+pub(super) struct Streams {
+    active: VecDeque<Token>,
+    bulk: Bulk,
+    /// Who last borrowed each slot.
+    borrowers: [Proc; BULK_SLOTS],
+    next_slot: usize,
+}
+
+impl Streams {
+    pub fn new(process: &Process) -> Streams {
+        let (active, bulk) = (VecDeque::new(), process.block.bulk());
+        Streams { active, bulk, borrowers: [process.proc; BULK_SLOTS], next_slot: 0 }
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.active.is_empty()
+    }
+
+    pub fn reclaim_from(&mut self, dead: Proc) {
+        (0..BULK_SLOTS)
+            .filter(|&slot| self.borrowers[slot] == dead)
+            .for_each(|slot| self.bulk.give_back(slot));
+    }
+
+    /// Sends the next part of a message, and returns its length.
+    fn send_part(
+        &mut self,
+        links: &mut Links,
+        to: Proc,
+        near: bool,
+        receive: Token,
+        part: Part<'_>,
+    ) -> Option<usize> {
+        let Part { buffer, sent, left } = part;
+        if near {
+            let mut slots = (0..BULK_SLOTS).map(|offset| (self.next_slot + offset) % BULK_SLOTS);
+            if let Some(slot) = slots.find(|&slot| self.bulk.is_free(slot)) {
+                let bytes = left.min(BULK_BYTES);
+                let loan = Loan { receive, slot: slot as u32, bytes: bytes as u32 };
+                let pushed = links.push(to, Kind::Bulk as u8 | URGENT, size_of::<Loan>(), |body| {
+                    // SAFETY: the slot has `BULK_BYTES`, and no one reads it while it is free.
+                    buffer.pack(sent, unsafe {
+                        std::slice::from_raw_parts_mut(self.bulk.address(slot), bytes)
+                    });
+                    self.bulk.lend(slot);
+                    body.copy_from_slice(loan.as_bytes());
+                });
+                (self.borrowers[slot], self.next_slot) = (to, slot + 1);
+                return pushed.then_some(bytes);
+            }
+            // Otherwise others hold all the slots, and may be stopped: go on through the ring.
+            if self.borrowers.contains(&to) {
+                return None;
+            }
+        }
+        let bytes = left.min(links.limit(to) - size_of::<Token>());
+        let pushed = links.push(to, Kind::Fragment as u8 | URGENT, size_of::<Token>() + bytes, |body| {
+            let (head, data) = body.split_at_mut(size_of::<Token>());
+            head.copy_from_slice(receive.as_bytes());
+            buffer.pack(sent, data);
+        });
+        pushed.then_some(bytes)
+    }
+}
+
+struct Part<'a> {
+    buffer: &'a Buffer,
+    sent: usize,
+    left: usize,
+}
+
+impl Links {
+    #[inline(always)]
+    fn is_eager(&mut self, letter: &Letter, buffer: &Buffer) -> bool {
+        let link = self.get(letter.to);
+        buffer.bytes() <= link.eager_limit && !letter.synchronous && !link.is_paused
+    }
+
+    #[inline(always)]
+    fn push_whole(&mut self, letter: &Letter, buffer: &Buffer) -> bool {
+        let kind = Kind::Eager as u8 | if letter.urgent { URGENT } else { 0 };
+        self.push(letter.to, kind, size_of::<Envelope>() + buffer.bytes(), |body| {
+            let (envelope, data) = body.split_at_mut(size_of::<Envelope>());
+            envelope.copy_from_slice(letter.envelope.as_bytes());
+            buffer.pack(0, data);
+        })
+    }
+}
+
+impl Engine {
+    /// Starts a send. The token is 0 if it has ended already.
+    #[inline(always)]
+    pub fn send(&mut self, object: &Object, letter: &Letter, buffer: &Buffer, needs: Needs) -> Result<Token> {
+        self.check(object, needs)?;
+        if self.send_at_once(object, letter, buffer) {
+            return Ok(0);
+        }
+        Ok(self.send_later(object, letter, buffer, needs))
+    }
+
+    /// Sends a message if that takes just one step.
+    #[inline(always)]
+    pub fn send_at_once(&mut self, object: &Object, letter: &Letter, buffer: &Buffer) -> bool {
+        self.links.is_eager(letter, buffer)
+            && (!self.links.get(letter.to).has_backlog()
+                || object.has(flag::OVERTAKING) && letter.envelope.tag >= 0)
+            && self.links.push_whole(letter, buffer)
+    }
+
+    #[inline(never)]
+    fn send_later(&mut self, object: &Object, letter: &Letter, buffer: &Buffer, needs: Needs) -> Token {
+        let sending = Sending { letter: *letter, buffer: buffer.clone(), phase: Phase::Queued };
+        let token = self.begin(object.slot, needs, State::Sending(sending));
+        if self.links.get(letter.to).has_backlog() || !self.dispatch(token) {
+            self.links.queue(letter.to, 0, Waiting::Send(token));
+        }
+        token
+    }
+
+    /// Writes the first record of a send. False if there is no room for it.
+    pub(super) fn dispatch(&mut self, token: Token) -> bool {
+        let Some(State::Sending(Sending { letter, buffer, phase })) = self.ops.state(token) else {
+            return true;
+        };
+        if self.links.is_eager(letter, buffer) {
+            let pushed = self.links.push_whole(letter, buffer);
+            if pushed {
+                self.complete(token, Outcome::EMPTY);
+            }
+            return pushed;
+        }
+        let offer = Offer { envelope: letter.envelope, bytes: buffer.bytes() as u64, send: token };
+        let fill = |body: &mut [u8]| body.copy_from_slice(offer.as_bytes());
+        let pushed = self.links.push(letter.to, Kind::Offer as u8 | URGENT, size_of::<Offer>(), fill);
+        if pushed {
+            *phase = Phase::Offered;
+        }
+        pushed
+    }
+
+    pub(super) fn accepted(&mut self, accept: Accept) {
+        if let Some(State::Sending(Sending { phase: phase @ Phase::Offered, buffer, .. })) =
+            self.ops.state(accept.send)
+        {
+            let wanted = buffer.bytes().min(accept.bytes as usize);
+            *phase = Phase::Streaming { receive: accept.receive, sent: 0, wanted };
+            self.streams.active.push_back(accept.send);
+        }
+    }
+
+    /// Streams until every stream has ended or has to wait. True if anything went.
+    pub(super) fn pump(&mut self) -> bool {
+        let mut moved = false;
+        let mut stuck = smallvec::SmallVec::<[Proc; 8]>::new();
+        for _ in 0..self.streams.active.len() {
+            let Some(token) = self.streams.active.pop_front() else { break };
+            let Some(State::Sending(Sending {
+                letter,
+                buffer,
+                phase: Phase::Streaming { receive, sent, wanted },
+            })) = self.ops.state(token)
+            else {
+                continue;
+            };
+            let (to, near) = (letter.to, self.process.local(letter.to).is_some());
+            // A turn is bounded, so that a rank which also receives takes turns with itself.
+            let turn_ends = (*wanted).min(*sent + BULK_SLOTS * BULK_BYTES / 2);
+            while *sent < turn_ends && !stuck.contains(&to) {
+                let part = Part { buffer, sent: *sent, left: *wanted - *sent };
+                let Some(bytes) = self.streams.send_part(&mut self.links, to, near, *receive, part) else {
+                    break;
+                };
+                *sent += bytes;
+                moved = true;
+            }
+            if sent == wanted {
+                moved = true;
+                self.complete(token, Outcome::EMPTY);
+            } else {
+                // Messages to one rank end in turn, so that the first is not kept waiting by the rest.
+                if !stuck.contains(&to) {
+                    stuck.push(to);
+                }
+                self.streams.active.push_back(token);
+            }
+        }
+        moved
+    }
+
+    /// Tries to take a send back. True if it has not left yet; else the receiver has the last word.
+    pub(super) fn withdraw(&mut self, token: Token) -> bool {
+        let Some(State::Sending(Sending { letter, phase, .. })) = self.ops.state(token) else { return false };
+        if let Phase::Offered = phase {
+            let offer = Offer { envelope: letter.envelope, bytes: 0, send: token };
+            self.links.send(letter.to, Kind::Withdraw as u8 | URGENT, &[offer.as_bytes()]);
+        }
+        matches!(phase, Phase::Queued)
+    }
+
+    pub(super) fn withdrawn(&mut self, token: Token) {
+        self.complete(token, Outcome::of(Status::CANCELLED));
+    }
+}

@@ -1,0 +1,151 @@
+//! Entering the engine, and waiting there: spin, then yield, then sleep on the rank's bell.
+
+use std::time::{Duration, Instant};
+
+use outrigger_proto::shm::NAP;
+
+use super::{Core, Cx, Outcome, Token, core};
+use crate::sync::Guard;
+
+/// Idle rounds before the first yield, where each rank has a core.
+const SPINS: u32 = 512;
+/// A call that does not wait makes at most so many rounds of progress.
+const ROUNDS: u32 = 16;
+/// How long to go on yielding before sleeping. A yield costs a fraction of a wake-up.
+const PATIENCE: Duration = Duration::from_micros(400);
+
+/// A thread of the program inside the engine.
+pub(crate) struct Inside {
+    /// `None` only while the thread sleeps or lets another in.
+    guard: Option<Guard<'static, Core>>,
+    cx: Cx,
+}
+
+#[inline(always)]
+pub(crate) fn enter() -> Inside {
+    let guard = core().lock();
+    Inside { cx: Cx::of(&guard), guard: Some(guard) }
+}
+
+impl Cx {
+    #[inline(always)]
+    pub(super) fn of(guard: &Guard<'static, Core>) -> Cx {
+        // SAFETY: the core is in a static and is only ever shared. `Cx` says when it may be used.
+        Cx(unsafe { &*std::ptr::from_ref::<Core>(guard) })
+    }
+}
+
+impl Inside {
+    #[inline(always)]
+    pub fn cx(&self) -> Cx {
+        self.cx
+    }
+
+    /// Makes progress until `done` gives a value.
+    #[inline(always)]
+    pub fn wait<T>(&mut self, mut done: impl FnMut(Cx) -> Option<T>) -> T {
+        let mut idle = Idle::default();
+        loop {
+            if let Some(value) = done(self.cx) {
+                return value;
+            }
+            self.pause(&mut idle);
+        }
+    }
+
+    /// Waits for the one operation of a blocking call.
+    #[inline(never)]
+    pub fn wait_for(&mut self, token: Token) -> Outcome {
+        // A message that has come counts for more than a death that would stall its receive.
+        if self.cx.engine().ops.is_pending(token) {
+            self.cx.progress();
+        }
+        self.wait(|cx| {
+            let mut engine = cx.engine();
+            if engine.fail_if_stalled(token) { None } else { engine.take(token) }
+        })
+    }
+
+    /// For calls that do not wait: makes the progress that can be made now, unless `is_done` sooner. A
+    /// program may poll in a loop, so where cores are short a call that finds nothing yields.
+    #[inline]
+    pub fn try_for(&mut self, mut is_done: impl FnMut(Cx) -> bool) -> bool {
+        for round in 0..ROUNDS {
+            let has_worked = self.cx.progress();
+            if is_done(self.cx) {
+                return true;
+            }
+            if !has_worked {
+                if round == 0 && self.cx.engine().process.crowded {
+                    self.step_out(rustix::thread::sched_yield);
+                }
+                break;
+            }
+        }
+        false
+    }
+
+    /// Returns once it is worth looking again. The caller has looked since the last pause.
+    #[inline(never)]
+    fn pause(&mut self, idle: &mut Idle) {
+        let process = self.cx.engine().process;
+        if self.cx.progress() {
+            *idle = Idle::default();
+            if self.guard.as_ref().is_some_and(Guard::is_wanted) {
+                self.step_out(rustix::thread::sched_yield);
+            }
+        } else if idle.rounds < SPINS && !process.crowded {
+            idle.rounds += 1;
+            std::hint::spin_loop();
+        } else if idle.since.get_or_insert_with(Instant::now).elapsed() < PATIENCE {
+            if self.guard.as_ref().is_some_and(Guard::is_wanted) {
+                self.step_out(rustix::thread::sched_yield);
+            } else {
+                rustix::thread::sched_yield();
+            }
+            // What came meanwhile is read before the caller looks, so that it need look only once.
+            if self.cx.progress() {
+                *idle = Idle::default();
+            }
+        } else if let Some((ticket, has_napped)) =
+            idle.armed.filter(|&(ticket, _)| !process.bell().has_rung(ticket))
+        {
+            self.cx.engine().sleepers += 1;
+            self.step_out(|| process.bell().sleep(ticket, (!has_napped).then_some(NAP)));
+            self.cx.engine().sleepers -= 1;
+            idle.armed = Some((ticket, true));
+        } else {
+            idle.armed = Some((process.bell().arm(), false));
+        }
+    }
+
+    fn step_out(&mut self, meanwhile: impl FnOnce()) {
+        self.guard = None;
+        meanwhile();
+        self.guard = Some(core().lock());
+    }
+
+    #[cold]
+    fn leave_with_garbage(&mut self) {
+        let garbage = std::mem::take(&mut self.cx.engine().garbage);
+        self.guard = None;
+        drop(garbage);
+    }
+}
+
+#[derive(Default)]
+struct Idle {
+    rounds: u32,
+    since: Option<Instant>,
+    /// The bell's ticket, and whether the nap after arming it is over.
+    armed: Option<(outrigger_proto::shm::Ticket, bool)>,
+}
+
+impl Drop for Inside {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if !self.cx.engine().garbage.is_empty() {
+            self.leave_with_garbage();
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! What communicators, windows and files have in common: an id, members, a state and hints.
+//!
+//! An [`Object`] is what any thread may read without the engine's lock. A [`Handle`] keeps the
+//! engine's context for it alive; when the last one and the last pending operation are gone, this
+//! rank has freed the object.
+
+use std::ops::Deref;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+use outrigger_proto::{Id, Proc};
+
+use crate::engine::{self, Slot};
+use crate::errhandler::{Errhandler, Owner};
+use crate::hints::{Builtin, Hints, Subscriber};
+use crate::session::Home;
+use crate::sync::lock;
+use crate::{Group, Info, Result};
+
+/// Bits of an object's state. All but the first two are set by hints.
+pub(crate) mod flag {
+    pub const REVOKED: u32 = 1;
+    /// A member has died.
+    pub const BEREAVED: u32 = 1 << 1;
+    pub const TROUBLE: u32 = REVOKED | BEREAVED;
+
+    pub const RANGE_GROUP: u32 = 1 << 2;
+    pub const RANGE_SESSION: u32 = 1 << 3;
+    pub const RANGE_GLOBAL: u32 = 1 << 4;
+    pub const RANGE: u32 = RANGE_GROUP | RANGE_SESSION | RANGE_GLOBAL;
+    pub const SCOPE_SESSION: u32 = 1 << 5;
+
+    pub const NO_ANY_SOURCE: u32 = 1 << 6;
+    pub const NO_ANY_TAG: u32 = 1 << 7;
+    pub const EXACT_LENGTH: u32 = 1 << 8;
+    pub const OVERTAKING: u32 = 1 << 9;
+    pub const NO_LOCKS: u32 = 1 << 10;
+}
+
+/// Who is in an object.
+#[derive(Clone)]
+pub(crate) struct Shape {
+    pub group: Group,
+    /// For an intercommunicator: the other side, and both sides in an order that they share.
+    sides: Option<Box<(Group, Group)>>,
+}
+
+impl Shape {
+    #[inline]
+    pub fn of(group: Group) -> Shape {
+        Shape { group, sides: None }
+    }
+
+    /// The groups must be disjoint, and neither empty.
+    pub fn between(group: Group, remote: Group) -> Shape {
+        let (low, high) = if group.proc(0) < remote.proc(0) { (&group, &remote) } else { (&remote, &group) };
+        let everyone = Group::from_procs(low.procs().chain(high.procs())).in_session(group.session());
+        Shape { sides: Some(Box::new((remote.in_session(group.session()), everyone))), group }
+    }
+
+    #[inline(always)]
+    pub fn remote(&self) -> Option<&Group> {
+        self.sides.as_ref().map(|sides| &sides.0)
+    }
+
+    /// The group that the ranks of messages refer to.
+    #[inline(always)]
+    pub fn peers(&self) -> &Group {
+        self.remote().unwrap_or(&self.group)
+    }
+
+    #[inline(always)]
+    pub fn everyone(&self) -> &Group {
+        self.sides.as_ref().map_or(&self.group, |sides| &sides.1)
+    }
+
+    /// The same in every member.
+    #[inline]
+    pub fn digest(&self) -> Id {
+        match self.remote() {
+            None => self.group.digest(),
+            Some(remote) => Id::from_bits(self.group.digest().bits() ^ remote.digest().bits()),
+        }
+    }
+
+    /// What is left of each side.
+    pub fn retain(&self, keep: impl Fn(Proc) -> bool) -> Option<Shape> {
+        let rest = |side: &Group| {
+            Some(Group::from_procs(side.procs().filter(|&proc| keep(proc))).in_session(side.session()))
+                .filter(|rest| !rest.is_empty())
+        };
+        let group = rest(&self.group)?;
+        Some(match self.remote() {
+            None => Shape::of(group),
+            Some(remote) => Shape::between(group, rest(remote)?),
+        })
+    }
+}
+
+/// All that a new object needs but its id.
+pub(crate) struct Draft {
+    pub shape: Shape,
+    pub home: Arc<Home>,
+    pub errhandler: Errhandler,
+    /// The runtime's hints for this kind of object.
+    pub hints: &'static [Builtin],
+}
+
+pub struct Object {
+    pub(crate) id: Id,
+    pub(crate) slot: Slot,
+    pub(crate) shape: Shape,
+    pub(crate) rank: usize,
+    /// Whether all members are on this node.
+    pub(crate) is_near: bool,
+    pub(crate) home: Arc<Home>,
+    pub(crate) hints: Hints,
+    flags: AtomicU32,
+    owner: Owner,
+    name: Mutex<Box<str>>,
+}
+
+impl Object {
+    #[inline]
+    pub(crate) fn new(id: Id, slot: Slot, draft: Draft) -> Object {
+        let Draft { shape, home, errhandler, hints } = draft;
+        let object = Object {
+            id,
+            slot,
+            rank: shape.group.rank_of(home.process.proc).expect("a rank makes only objects that it is in"),
+            is_near: home.process.holds(shape.everyone().members()),
+            shape,
+            home,
+            hints: Hints::new(hints),
+            flags: AtomicU32::new(0),
+            owner: Owner::new(errhandler),
+            name: Mutex::default(),
+        };
+        object.hints.present(&object, &object.home.defaults);
+        object
+    }
+
+    /// For a child of this object.
+    #[inline]
+    pub(crate) fn draft(&self, shape: Shape, hints: &'static [Builtin]) -> Draft {
+        Draft { shape, home: self.home.clone(), errhandler: self.owner.errhandler(), hints }
+    }
+
+    /// Whether any of these [`flag`]s is set.
+    #[inline(always)]
+    pub(crate) fn has(&self, flags: u32) -> bool {
+        self.flags.load(Relaxed) & flags != 0
+    }
+
+    pub(crate) fn set(&self, flags: u32, on: bool) {
+        if on {
+            self.flags.fetch_or(flags, Relaxed)
+        } else {
+            self.flags.fetch_and(!flags, Relaxed)
+        };
+    }
+
+    /// This process's rank.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// The number of ranks; in an intercommunicator, of this side's.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.shape.group.size()
+    }
+
+    #[inline]
+    pub fn group(&self) -> &Group {
+        &self.shape.group
+    }
+
+    /// The holder of the error handler.
+    #[inline]
+    pub fn owner(&self) -> &Owner {
+        &self.owner
+    }
+
+    pub fn name(&self) -> String {
+        lock(&self.name).to_string()
+    }
+
+    pub fn set_name(&self, name: &str) {
+        *lock(&self.name) = name.into();
+    }
+
+    /// Ends all operations on the object, pending and future, in every member. It waits for no one.
+    pub fn revoke(&self) {
+        engine::change(|engine| engine.revoke(self));
+    }
+
+    pub fn is_revoked(&self) -> bool {
+        engine::enter().try_for(|_| self.has(flag::REVOKED))
+    }
+
+    /// The members that are known to have died, in the order in which that became known.
+    pub fn failed(&self) -> Group {
+        let inside = engine::enter();
+        inside.cx().progress();
+        let failed = Group::from_procs(inside.cx().engine().dead_among(self.shape.everyone()));
+        failed.in_session(self.home.number)
+    }
+
+    /// Every hint in effect, defaults included.
+    pub fn info(&self) -> Info {
+        self.hints.in_effect()
+    }
+
+    /// The hints as they were asked for.
+    pub fn info_requested(&self) -> Info {
+        self.hints.requested()
+    }
+
+    /// Asks for these hints. Others keep their values. No hint needs the other members, so it never waits.
+    pub fn set_info(&self, info: &Info) {
+        self.hints.request(self, info);
+    }
+
+    /// Gives `subscriber` a say in the hint `key`, which is `default` unless it has a value already.
+    pub fn subscribe(&self, key: &str, default: &str, subscriber: impl Subscriber + 'static) -> Result<()> {
+        self.hints.subscribe(self, key, default, Arc::new(subscriber))
+    }
+}
+
+pub struct Handle(Arc<Object>);
+
+impl Handle {
+    /// The engine has counted this handle among the context's users.
+    #[inline]
+    pub(crate) fn counted(object: Arc<Object>) -> Handle {
+        Handle(object)
+    }
+
+    pub(crate) fn object(&self) -> &Arc<Object> {
+        &self.0
+    }
+
+    /// Another handle. Inside the engine, use [`Engine::share`](engine::Engine::share).
+    pub(crate) fn share(&self) -> Handle {
+        engine::enter().cx().engine().share(self.slot)
+    }
+}
+
+impl Deref for Handle {
+    type Target = Object;
+
+    #[inline(always)]
+    fn deref(&self) -> &Object {
+        &self.0
+    }
+}
+
+impl Drop for Handle {
+    #[inline]
+    fn drop(&mut self) {
+        engine::let_go(self.slot);
+    }
+}

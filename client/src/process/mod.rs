@@ -1,0 +1,142 @@
+//! This process's place in its job. It attaches once, at its first session, and stays until it exits.
+
+mod attach;
+
+use std::fmt;
+use std::io::Write;
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::sync::{Mutex, OnceLock};
+
+use outrigger_proto::control::Submission;
+use outrigger_proto::shm::{Bell, Block, Local, Pools, Segment};
+use outrigger_proto::{Members, Placement, Proc};
+
+use crate::sync::lock;
+use crate::{Class, Error, Result, engine};
+
+pub(crate) struct Process {
+    pub proc: Proc,
+    pub placement: Placement,
+    /// The processes of this node.
+    pub neighbours: Range<u32>,
+    pub fault_tolerant: bool,
+    /// Whether more processes want to run than there are cores.
+    pub crowded: bool,
+    pub segment: Segment,
+    pub pools: Pools,
+    pub block: Block,
+    /// The bell and the parked thread's bell of each rank of the node.
+    bells: Box<[[Bell; 2]]>,
+    daemon_bell: Bell,
+    waker: OwnedFd,
+    /// Whether it was started without `mpiexec`.
+    is_alone: bool,
+}
+
+static PROCESS: OnceLock<Process> = OnceLock::new();
+
+impl Process {
+    /// Attaches and starts the engine, unless that has been done.
+    pub fn start() -> Result<&'static Process> {
+        static STARTING: Mutex<()> = Mutex::new(());
+
+        let _one_at_a_time = lock(&STARTING);
+        if let Some(process) = PROCESS.get() {
+            return Ok(process);
+        }
+        let cannot = |cause| Error::new(Class::Other, format!("can't join the job: {cause}"));
+        let attached = attach::attach().map_err(cannot)?;
+        let process = PROCESS.get_or_init(|| attached);
+        engine::start(process).map_err(cannot)?;
+        Ok(process)
+    }
+
+    /// For calls on no object.
+    pub fn running() -> Result<&'static Process> {
+        PROCESS.get().ok_or_else(|| Error::new(Class::Other, "MPI has not been initialized"))
+    }
+
+    #[inline(always)]
+    pub fn local(&self, proc: Proc) -> Option<Local> {
+        self.neighbours.contains(&proc.0).then(|| Local((proc.0 - self.neighbours.start) as usize))
+    }
+
+    #[inline(always)]
+    pub fn me(&self) -> Local {
+        Local((self.proc.0 - self.neighbours.start) as usize)
+    }
+
+    pub fn proc_of(&self, local: Local) -> Proc {
+        Proc(self.neighbours.start + local.0 as u32)
+    }
+
+    /// Whether all of `members` are on this node.
+    #[inline]
+    pub fn holds(&self, members: &Members) -> bool {
+        let hull = members.hull();
+        self.neighbours.start <= hull.start && hull.end <= self.neighbours.end
+    }
+
+    #[inline(always)]
+    pub fn bell(&self) -> &Bell {
+        &self.bells[self.me().0][0]
+    }
+
+    pub fn parked_bell(&self) -> &Bell {
+        &self.bells[self.me().0][1]
+    }
+
+    /// Wakes a neighbour that waits in the library, and if it is `urgent`, one that is outside too.
+    #[inline(always)]
+    pub fn wake(&self, neighbour: Local, urgent: bool) {
+        let [bell, parked] = &self.bells[neighbour.0];
+        bell.ring();
+        if urgent {
+            parked.ring();
+        }
+    }
+
+    #[inline]
+    pub fn wake_daemon(&self) {
+        if self.daemon_bell.disarm() {
+            // It fails only if the count is about to overflow, and then the daemon is awake.
+            let _ = rustix::io::write(&self.waker, &1u64.to_ne_bytes());
+        }
+    }
+}
+
+/// `MPI_Abort` on the world: ends every process of the job, which exits with `code`.
+pub fn abort(code: i32) -> ! {
+    flush_output();
+    if PROCESS.get().is_some_and(|process| !process.is_alone) {
+        engine::submit_last(&Submission::Abort { code });
+    }
+    exit(code)
+}
+
+/// Says why the job cannot go on, and ends it.
+pub(crate) fn fail(why: fmt::Arguments<'_>, code: i32) -> ! {
+    let who = PROCESS.get().map(|process| format!(" rank {}:", process.proc.0)).unwrap_or_default();
+    // One write, so that the line stays whole. There is no one to tell if it fails.
+    let _ = std::io::stderr().write_all(format!("outrigger:{who} {why}\n").as_bytes());
+    abort(code)
+}
+
+/// Ends this process alone, which the others see as its death.
+pub(crate) fn exit(code: i32) -> ! {
+    flush_output();
+    // SAFETY: it has no precondition. Exit handlers are skipped, as they may call MPI.
+    unsafe { libc::_exit(code) }
+}
+
+fn flush_output() {
+    let _ = std::io::stdout().flush();
+    // SAFETY: a null stream means all of them.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+}
+
+/// `MPI_Get_processor_name`
+pub fn processor_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}

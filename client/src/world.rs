@@ -1,0 +1,99 @@
+//! The world model: `MPI_Init`, the two predefined communicators, and `MPI_Finalize`.
+
+use std::ops::Deref;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use outrigger_proto::{Id, Proc};
+
+use crate::comm::{self, Comm, SendBuffer};
+use crate::engine::{Birth, Needs, Sequence, enter};
+use crate::errhandler::Errhandler;
+use crate::object::{Draft, Shape};
+use crate::process::Process;
+use crate::request::{Plan, Task};
+use crate::session::Home;
+use crate::{Group, Info, Result, ensure};
+
+static COMMS: OnceLock<[Comm; 2]> = OnceLock::new();
+
+/// The world model. It dereferences to `MPI_COMM_WORLD`.
+///
+/// Dropping it ends the model without waiting for anyone; [`World::finalize`] waits for all.
+pub struct World(&'static [Comm; 2]);
+
+/// `MPI_Init_thread` with `MPI_THREAD_MULTIPLE`. It can be called once.
+pub fn init() -> Result<World> {
+    static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+
+    let process = Process::start()?;
+    ensure!(!IS_TAKEN.swap(true, SeqCst), Other, "the world model can be initialized only once");
+    let home = Home::open(0, &Info::new())?;
+    let make = |name, procs| {
+        let shape = Shape::of(Group::range(procs));
+        let id = Birth::Other.id(Id::ROOT.mix_bytes(str::as_bytes(name)).mix_id(shape.digest()), 0);
+        let draft = Draft { shape, home: home.clone(), errhandler: Errhandler::Return, hints: comm::HINTS };
+        let comm = Comm::new(enter().cx().engine().open(id, draft));
+        comm.set_name(name);
+        comm
+    };
+    let Proc(me) = process.proc;
+    Ok(World(COMMS.get_or_init(|| {
+        [make("MPI_COMM_WORLD", 0..process.placement.procs()), make("MPI_COMM_SELF", me..me + 1)]
+    })))
+}
+
+impl World {
+    /// `MPI_COMM_WORLD`
+    pub fn comm(&self) -> &'static Comm {
+        &self.0[0]
+    }
+
+    /// `MPI_COMM_SELF`
+    pub fn self_comm(&self) -> &'static Comm {
+        &self.0[1]
+    }
+
+    /// Whether the job outlives its dead ranks.
+    pub fn is_fault_tolerant(&self) -> bool {
+        self.home.process.fault_tolerant
+    }
+
+    /// Deletes the attributes of the predefined communicators, and waits until every live rank has
+    /// come here. No fault makes it fail.
+    pub fn finalize(self) -> Result<()> {
+        let deleted =
+            [self.self_comm(), self.comm()].into_iter().try_for_each(|comm| comm.attributes().clear(comm));
+        SendBuffer::of_process().drain();
+        Task::new(|round| async move { round.exchange(Sequence::Last, &[], Needs::Nothing).await })
+            .run(Some(&self))?;
+        // What is still being sent now will never be received.
+        enter().wait(|cx| cx.engine().is_flushed().then_some(()));
+        deleted
+    }
+}
+
+impl Deref for World {
+    type Target = Comm;
+
+    fn deref(&self) -> &Comm {
+        self.comm()
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        self.home.close();
+    }
+}
+
+/// `MPI_Group_rank`: this process's rank in a group.
+pub fn rank_in(group: &Group) -> Option<usize> {
+    group.rank_of(Process::running().ok()?.proc)
+}
+
+/// The number of processes in the job, once a session has started.
+pub fn job_size() -> Option<usize> {
+    Some(Process::running().ok()?.placement.procs() as usize)
+}
