@@ -48,4 +48,5 @@ pub use process::{abort, processor_name};
 pub use request::{Blocking, Form, Immediate, Owned, Request, Standing, scope, wait_all, wait_any};
 pub use session::Session;
 pub use status::{ANY_TAG, MAX_TAG, Peer, Status};
+pub use window::Window;
 pub use world::{World, init, job_size, rank_in};

@@ -18,7 +18,7 @@ use crate::session::Home;
 use crate::sync::lock;
 use crate::{Group, Info, Result};
 
-/// Bits of an object's state. All but the first two are set by hints.
+/// Bits of an object's state. Most are set by hints.
 pub(crate) mod flag {
     pub const REVOKED: u32 = 1;
     /// A member has died.
@@ -36,6 +36,9 @@ pub(crate) mod flag {
     pub const EXACT_LENGTH: u32 = 1 << 8;
     pub const OVERTAKING: u32 = 1 << 9;
     pub const NO_LOCKS: u32 = 1 << 10;
+    pub const NONCONTIGUOUS: u32 = 1 << 11;
+    /// This rank holds a lock on the window.
+    pub const LOCKED: u32 = 1 << 12;
 }
 
 /// Who is in an object.
@@ -237,10 +240,6 @@ impl Handle {
     #[inline]
     pub(crate) fn counted(object: Arc<Object>) -> Handle {
         Handle(object)
-    }
-
-    pub(crate) fn object(&self) -> &Arc<Object> {
-        &self.0
     }
 
     /// Another handle. Inside the engine, use [`Engine::share`](engine::Engine::share).

@@ -189,8 +189,8 @@ impl Engine {
     }
 
     /// Has this rank serve others' accesses to a window, until it is freed.
-    pub fn expose(&mut self, slot: Slot, window: Option<Arc<Exposed>>) {
-        self.contexts[slot].window = window;
+    pub fn expose(&mut self, slot: Slot, window: Arc<Exposed>) {
+        self.contexts[slot].window = Some(window);
     }
 
     pub fn exposed(&mut self, id: Id) -> Option<&Arc<Exposed>> {

@@ -1,10 +1,10 @@
 //! Allocation from this rank's pool, the memory that its neighbours and its daemon can reach.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use outrigger_proto::shm::Pools;
 use rangemap::RangeSet;
-use rustc_hash::FxHashMap;
 
 use crate::process::Process;
 use crate::{Class, Error, Result};
@@ -19,7 +19,8 @@ pub(crate) struct Heap {
     process: &'static Process,
     /// The free parts of each chunk.
     chunks: Vec<RangeSet<u64>>,
-    sizes: FxHashMap<u64, u64>,
+    /// The size of each allocation, and how many hold it.
+    allocations: BTreeMap<u64, (u64, usize)>,
 }
 
 impl Heap {
@@ -27,7 +28,7 @@ impl Heap {
         Heap {
             process,
             chunks: Pools::chunks().map(|chunk| RangeSet::from_iter([chunk])).collect(),
-            sizes: FxHashMap::default(),
+            allocations: BTreeMap::new(),
         }
     }
 
@@ -58,7 +59,7 @@ impl Heap {
             };
             if let Some(start) = free.iter().find_map(fit) {
                 free.remove(start..start + size);
-                self.sizes.insert(start, size);
+                self.allocations.insert(start, (size, 1));
                 return Ok(start);
             }
         }
@@ -66,11 +67,24 @@ impl Heap {
     }
 
     pub fn is_allocated(&self, offset: u64) -> bool {
-        self.sizes.contains_key(&offset)
+        self.allocations.contains_key(&offset)
     }
 
+    /// Becomes another holder of the allocation that `inside` lies in, and returns its offset.
+    pub fn share(&mut self, inside: u64) -> Option<u64> {
+        let (&offset, (size, holders)) = self.allocations.range_mut(..=inside).next_back()?;
+        (inside < offset + *size).then(|| {
+            *holders += 1;
+            offset
+        })
+    }
+
+    /// Frees an allocation, unless it has another holder.
     pub fn free(&mut self, offset: u64) {
-        let Some(size) = self.sizes.remove(&offset) else { return };
+        let Some((size, holders)) = self.allocations.get_mut(&offset) else { return };
+        *holders -= 1;
+        let (size, 0) = (*size, *holders) else { return };
+        self.allocations.remove(&offset);
         let chunk = Pools::chunks().position(|chunk| chunk.contains(&offset)).expect("it was allocated");
         self.chunks[chunk].insert(offset..offset + size);
         if offset + size > KEPT_BYTES && size >= PAGE {

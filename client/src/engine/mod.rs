@@ -151,7 +151,7 @@ pub(crate) fn submit_last(submission: &Submission) {
 
 /// For what only a peer that scribbles over shared memory can cause.
 #[cold]
-fn broken(what: impl std::fmt::Display) -> ! {
+pub(crate) fn broken(what: impl std::fmt::Display) -> ! {
     process::fail(format_args!("shared memory is corrupt: {what}"), 1)
 }
 

@@ -13,6 +13,7 @@ use super::receive::Receiving;
 use super::send::Sending;
 use super::task::Job;
 use super::{Engine, Slot};
+use crate::window::Awaiting;
 use crate::{Class, Error, Result, Status};
 
 pub(crate) type Garbage = Box<dyn Any + Send>;
@@ -84,6 +85,7 @@ pub(crate) enum State {
     Sending(Sending),
     Receiving(Receiving),
     Exchange(Exchange),
+    Awaiting(Awaiting),
     Task(Job),
     /// Whoever made it completes it.
     Manual,

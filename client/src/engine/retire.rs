@@ -127,6 +127,11 @@ impl Engine {
         self.contexts[object.slot].past().held.push(offset);
     }
 
+    /// Frees those allocations now, as no member will touch them again.
+    pub fn release_held(&mut self, object: &Object) {
+        self.contexts[object.slot].past().held.drain(..).for_each(|offset| self.heap.free(offset));
+    }
+
     pub(super) fn hurried(&mut self, ids: Span) {
         self.graves.hurried.insert(ids.bits());
         self.report_frees(true);

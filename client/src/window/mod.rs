@@ -1,4 +1,227 @@
-use crate::engine::Engine;
-pub(crate) struct Exposed;
-pub(crate) fn serve(_: &mut Engine, _: outrigger_proto::Proc, _: &[u8]) {}
-pub(crate) fn take_reply(_: &mut Engine, _: &[u8]) {}
+//! Windows and one-sided communication.
+//!
+//! An access takes one of three routes. Pooled memory on this node is loaded and stored directly,
+//! without the engine's lock. Pooled memory on another node is served by its daemon. Private memory,
+//! and elements that the processor cannot update atomically, are served by the rank that owns them.
+
+mod access;
+mod active;
+mod construct;
+mod memory;
+mod passive;
+mod records;
+mod serve;
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex};
+
+use outrigger_proto::Proc;
+pub use outrigger_proto::shm::LockMode;
+
+pub use self::access::At;
+pub use self::memory::{alloc_mem, free_mem};
+pub(crate) use self::records::{Awaiting, take_reply};
+pub(crate) use self::serve::{Exposed, serve};
+use crate::engine::{Needs, Round, Sequence};
+use crate::hints::{Answer, Builtin, one_of};
+use crate::object::{Handle, Object, flag};
+use crate::request::{Blocking, Form, Task};
+use crate::{Attributes, Peer, Result, ensure};
+
+const HINTS: &[Builtin] = &[
+    Builtin {
+        consider: |window, value| {
+            if window.has(flag::LOCKED) { Answer::Reject } else { one_of(&["true", "false"], value) }
+        },
+        ..Builtin::switch::<{ flag::NO_LOCKS }>("no_locks")
+    },
+    Builtin { at_creation: true, ..Builtin::switch::<{ flag::NONCONTIGUOUS }>("alloc_shared_noncontig") },
+    Builtin::fixed("accumulate_ordering", "rar,raw,war,waw"),
+    Builtin::fixed("accumulate_ops", "same_op_no_op"),
+    Builtin::fixed("mpi_accumulate_granularity", "0"),
+    Builtin::fixed("same_size", "false"),
+    Builtin::fixed("same_disp_unit", "false"),
+    Builtin::MEMORY_KINDS,
+    Builtin::ERROR_RANGE,
+    Builtin::ERROR_SCOPE,
+];
+
+/// Which constructor made a window. Every window has MPI's unified memory model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flavor {
+    Create,
+    Allocate,
+    Shared,
+    Dynamic,
+}
+
+/// One rank's part of a window, as this process sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Part {
+    /// Null if the part is out of this process's reach.
+    pub base: *mut u8,
+    pub bytes: usize,
+    /// The bytes in one unit of displacement.
+    pub unit: usize,
+}
+
+/// The right to access one rank, or all of them.
+mod right {
+    pub const NONE: u8 = 0;
+    pub const FENCE: u8 = 1;
+    pub const STARTED: u8 = 2;
+    /// From here on, the right is that of a lock.
+    pub const UNCHECKED: u8 = 3;
+    pub const SHARED: u8 = 4;
+    pub const EXCLUSIVE: u8 = 5;
+}
+
+/// Who serves the records of an access.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Server {
+    Rank,
+    Daemon,
+}
+
+struct Target {
+    part: Part,
+    proc: Proc,
+    /// Where its part and its lock are in its pool. The first is 0 for private memory.
+    memory: u64,
+    lock: u64,
+    right: AtomicU8,
+    /// The next three change only under the engine's lock. For each [`Server`], the last record sent.
+    last: [AtomicU64; 2],
+    /// The bytes that have been sent or asked for since the last flush.
+    unflushed: AtomicUsize,
+    has_reads: AtomicBool,
+}
+
+/// A window. What it shares with communicators and files is on [`Object`].
+///
+/// Other ranks may write its memory at any time, so safe code reaches even its own part by
+/// [`Window::put`] and [`Window::get`]. Dropping it waits for no one; allocated memory then stays until
+/// every member has freed the window.
+pub struct Window {
+    handle: Handle,
+    flavor: Flavor,
+    targets: Box<[Target]>,
+    exposed: Arc<Exposed>,
+    /// The right to access every rank: that of a fence, or of `lock_all`.
+    right: AtomicU8,
+    /// How many locks are held, `lock_all` counting as one.
+    locks: Mutex<usize>,
+    /// Counts flushes, so that a loop of direct accesses still makes progress now and then.
+    ticks: AtomicU8,
+    active: Mutex<active::Epochs>,
+    attributes: Attributes<Window>,
+}
+
+// SAFETY: the pointers are to memory that any thread may access as any rank may.
+unsafe impl Send for Window {}
+// SAFETY: as above.
+unsafe impl Sync for Window {}
+
+impl Window {
+    pub fn flavor(&self) -> Flavor {
+        self.flavor
+    }
+
+    /// This rank's part. That of a dynamic window is empty.
+    pub fn local(&self) -> Part {
+        let part = self.targets[self.rank].part;
+        if self.flavor == Flavor::Dynamic { Part { bytes: 0, ..part } } else { part }
+    }
+
+    /// `MPI_Win_shared_query`. A part that is out of reach has no bytes. [`Peer::Null`] gives the first
+    /// part that has some.
+    pub fn shared_part(&self, rank: impl Into<Peer>) -> Result<Part> {
+        let reachable = |target: &Target| Part {
+            bytes: if target.part.base.is_null() { 0 } else { target.part.bytes },
+            ..target.part
+        };
+        Ok(match self.target(rank.into())? {
+            Some(target) => reachable(target),
+            None => self
+                .targets
+                .iter()
+                .map(reachable)
+                .find(|part| part.bytes > 0)
+                .unwrap_or(reachable(&self.targets[0])),
+        })
+    }
+
+    pub fn attributes(&self) -> &Attributes<Window> {
+        &self.attributes
+    }
+
+    /// `None` for [`Peer::Null`].
+    #[inline(always)]
+    fn target(&self, rank: Peer) -> Result<Option<&Target>> {
+        let rank = match rank {
+            Peer::Rank(rank) => rank,
+            Peer::Null => return Ok(None),
+            Peer::Any => usize::MAX,
+        };
+        ensure!(
+            rank < self.targets.len(),
+            Rank,
+            "rank {} is not in a window of {}",
+            rank as isize,
+            self.size()
+        );
+        Ok(Some(&self.targets[rank]))
+    }
+
+    /// The first step of freeing, which can fail and leave the window as it is: checks that no epoch is
+    /// open, and deletes the attributes.
+    pub fn prepare_to_free(&self) -> Result<()> {
+        let is_busy = self.has(flag::LOCKED) || self.is_in_active_epoch();
+        ensure!(!is_busy || self.has(flag::TROUBLE), RmaSync, "the window can't be freed during an epoch");
+        self.attributes.clear(self)
+    }
+
+    pub fn free(self) -> Result<()> {
+        self.ifree(Blocking)
+    }
+
+    /// The operation ends once every member has freed the window, or at once if it is revoked or has
+    /// a dead member. Then no other rank can touch this one's private memory any more.
+    pub fn ifree<F: Form<'static>>(self, form: F) -> Result<F::Output<()>> {
+        self.prepare_to_free()?;
+        let handle = self.handle.share();
+        let free = Task::new(move |round: Round| async move {
+            if round.exchange(Sequence::Last, &[], Needs::Everyone).await.is_ok() {
+                round.engine().release_held(round.object());
+            }
+            drop(self);
+            Ok(())
+        });
+        form.once(Some(&handle), free)
+    }
+}
+
+impl Deref for Window {
+    type Target = Object;
+
+    #[inline(always)]
+    fn deref(&self) -> &Object {
+        &self.handle
+    }
+}
+
+impl Drop for Window {
+    /// The handle is dropped next, and that waits for an access that the parked thread is serving.
+    fn drop(&mut self) {
+        self.exposed.is_open.store(false, Relaxed);
+    }
+}
+
+impl fmt::Debug for Window {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "Window({:?}, {:?}, rank {} of {})", self.id, self.flavor, self.rank(), self.size())
+    }
+}

@@ -1,0 +1,448 @@
+//! Put, get and the atomic accesses: their checks, the choice of a route, and the direct one.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use outrigger_proto::reduce::{Element, Operator, is_atomic, kernel};
+use outrigger_proto::rma::{Action, Run};
+use smallvec::SmallVec;
+
+use super::{Server, Target, Window, right};
+use crate::buffer::Buffer;
+use crate::engine::{Needs, Token, enter};
+use crate::object::{Object, flag};
+use crate::request::{AnyRequest, Blocking, Form, Plan};
+use crate::{Class, Data, Datatype, Error, Op, Peer, Result, Room, Status, ensure};
+
+/// The place of an access. A pair of a rank and a displacement converts to one.
+#[derive(Clone, Copy, Debug)]
+pub struct At<'a> {
+    pub rank: Peer,
+    /// In the units of that rank's part.
+    pub displacement: isize,
+    /// How many items of which datatype lie there. `None` if they lie as in the origin's buffer.
+    pub layout: Option<(usize, &'a Datatype)>,
+}
+
+impl<R: Into<Peer>> From<(R, usize)> for At<'_> {
+    #[inline(always)]
+    fn from((rank, displacement): (R, usize)) -> Self {
+        At { rank: rank.into(), displacement: displacement as isize, layout: None }
+    }
+}
+
+/// A buffer as an array of a target's elements. That is its packed form, unless elements have padding.
+#[derive(Clone)]
+pub(super) struct Elements {
+    buffer: Buffer,
+    padded: Option<&'static Datatype>,
+    bytes: usize,
+}
+
+impl Elements {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn store(&self, position: usize, data: &[u8]) {
+        let Some(basic) = self.padded else { return self.buffer.unpack(position, data) };
+        let stride = basic.extent() as usize;
+        // SAFETY: the data holds so many elements, which are only read.
+        let elements = unsafe { Buffer::new(data.as_ptr().cast_mut(), data.len() / stride, basic) };
+        self.buffer.unpack(position / stride * basic.size(), &elements.to_vec());
+    }
+}
+
+pub(super) struct Transfer {
+    pub action: Action,
+    pub how: (Operator, Element),
+    /// Its packed bytes are the elements to write or combine.
+    pub operand: Buffer,
+    pub result: Option<Elements>,
+}
+
+/// A place that has been checked.
+struct Place<'a> {
+    target: &'a Target,
+    /// In bytes, from the start of the target's part.
+    offset: isize,
+    count: usize,
+    datatype: &'a Datatype,
+}
+
+impl Place<'_> {
+    /// The items, if this process can reach them.
+    #[inline(always)]
+    fn direct(&self) -> Option<Buffer> {
+        let base = self.target.part.base;
+        // SAFETY: `Window::place` found the items inside the part, which lasts as long as the window.
+        (!base.is_null())
+            .then(|| unsafe { Buffer::new(base.wrapping_offset(self.offset), self.count, self.datatype) })
+    }
+
+    /// The memory of the first `bytes` packed bytes.
+    fn runs(&self, bytes: usize) -> SmallVec<[Run; 4]> {
+        let mut runs = SmallVec::new();
+        self.datatype.runs(self.count, 0, bytes, |at, bytes| {
+            runs.push(Run { offset: (self.offset + at) as u64, bytes: bytes as u64 })
+        });
+        runs
+    }
+
+    /// The memory of the first so many elements.
+    fn arrays(&self, element: Element, mut left: usize) -> SmallVec<[Run; 4]> {
+        let mut runs = SmallVec::new();
+        self.datatype.arrays(self.count, |at, length| {
+            let length = length.min(left);
+            left -= length;
+            runs.extend(
+                (length > 0).then(|| Run {
+                    offset: (self.offset + at) as u64,
+                    bytes: (length * element.size()) as u64,
+                }),
+            );
+        });
+        runs
+    }
+}
+
+/// An access that has been started.
+struct Sent(Result<Token>);
+
+impl Plan for Sent {
+    type Output = Status;
+
+    fn run(self, object: Option<&Object>) -> Result<Status> {
+        if matches!(self.0, Ok(0)) { Ok(Status::EMPTY) } else { self.begin(object).wait().into_result() }
+    }
+
+    fn begin(self, object: Option<&Object>) -> AnyRequest {
+        AnyRequest::new(
+            self.0.unwrap_or_else(|error| {
+                enter().cx().engine().or_failed(object.expect("it is on a window"), Err(error))
+            }),
+            false,
+        )
+    }
+}
+
+impl Window {
+    /// Checks an access of `bytes` packed bytes. `None` if there is nothing to do.
+    #[inline(always)]
+    fn place<'a>(&'a self, at: At<'a>, like: &'a Buffer, bytes: usize) -> Result<Option<Place<'a>>> {
+        let Some(target) = self.target(at.rank)? else { return Ok(None) };
+        if self.has(flag::TROUBLE)
+            || target.right.load(Relaxed) == right::NONE && self.right.load(Relaxed) != right::FENCE
+        {
+            self.admit(target)?;
+        }
+        let (count, datatype) = at.layout.unwrap_or((like.count(), like.datatype()));
+        ensure!(datatype.is_committed(), Type, "{datatype:?} is not committed");
+        let room = count.saturating_mul(datatype.size());
+        ensure!(bytes <= room, Truncate, "{bytes} bytes do not fit the target's {room}");
+        if bytes == 0 {
+            return Ok(None);
+        }
+        let offset = at.displacement.checked_mul(target.part.unit as isize);
+        let end = offset.zip(datatype.span(count)).and_then(|(offset, (first, span))| {
+            usize::try_from(offset.checked_add(first)?).ok()?.checked_add(span)
+        });
+        match offset.filter(|_| end.is_some_and(|end| end <= target.part.bytes)) {
+            Some(offset) => Ok(Some(Place { target, offset, count, datatype })),
+            None => Err(outside(at.displacement, room, target)),
+        }
+    }
+
+    /// The rare part of the checks: faults, and the lock that `lock_all` has put off.
+    #[cold]
+    fn admit(&self, target: &Target) -> Result<()> {
+        let mut inside = enter();
+        inside.cx().engine().check(self, Needs::Peer(target.proc))?;
+        let all = self.right.load(Relaxed);
+        if target.right.load(Relaxed) != right::NONE || all == right::FENCE {
+            return Ok(());
+        }
+        ensure!(all != right::NONE, RmaSync, "no epoch is open on the target");
+        self.acquire(&mut inside, target, all)
+    }
+
+    /// Writes `data` to a rank's part. The data is copied before the call returns, and is there once
+    /// the epoch is flushed or closed.
+    #[inline(always)]
+    pub fn put<'a, 'b>(&self, data: impl Into<Data<'a>>, at: impl Into<At<'b>>) -> Result<()> {
+        let data = data.into().0;
+        let Some(place) = self.place(at.into(), &data, data.bytes())? else { return Ok(()) };
+        match place.direct() {
+            Some(items) => data.copy_to(&items),
+            None => self.copy_by_records(&place, Action::Put, &data, data.bytes(), false).map(drop),
+        }
+    }
+
+    /// Reads from a rank's part, and waits for the data.
+    pub fn get<'a, 'b>(&self, room: impl Into<Room<'a>>, at: impl Into<At<'b>>) -> Result<()> {
+        self.iget(Blocking, room, at).map(drop)
+    }
+
+    /// `MPI_Rget`
+    pub fn iget<'a, 'b, F: Form<'a>>(
+        &self,
+        form: F,
+        room: impl Into<Room<'a>>,
+        at: impl Into<At<'b>>,
+    ) -> Result<F::Output<Status>> {
+        self.request(form, self.start_get(&room.into().0, at.into(), true))
+    }
+
+    /// `MPI_Get`: the data is there once the epoch is flushed or closed.
+    #[inline(always)]
+    pub fn get_later(&self, room: Room<'static>, at: At<'_>) -> Result<()> {
+        self.start_get(&room.0, at, false).map(drop)
+    }
+
+    #[inline(always)]
+    fn start_get(&self, room: &Buffer, at: At<'_>, has_request: bool) -> Result<Token> {
+        let bytes = at.layout.map_or(room.bytes(), |(count, datatype)| count.saturating_mul(datatype.size()));
+        let Some(place) = self.place(at, room, bytes)? else { return Ok(0) };
+        ensure!(bytes <= room.bytes(), Truncate, "{bytes} bytes do not fit a buffer of {}", room.bytes());
+        match place.direct() {
+            Some(items) => items.copy_to(room).map(|()| 0),
+            None => self.copy_by_records(&place, Action::Get, room, bytes, has_request),
+        }
+    }
+
+    #[inline(never)]
+    fn copy_by_records(
+        &self,
+        place: &Place<'_>,
+        action: Action,
+        buffer: &Buffer,
+        bytes: usize,
+        has_request: bool,
+    ) -> Result<Token> {
+        let (operand, result) = match action {
+            Action::Put => (buffer.clone(), None),
+            _ => (Buffer::empty(), Some(Elements { buffer: buffer.clone(), padded: None, bytes })),
+        };
+        let transfer = Transfer { action, how: (Operator::NoOp, Element::Byte), operand, result };
+        let server = if place.target.memory != 0 { Server::Daemon } else { Server::Rank };
+        self.send(&mut enter(), (place.target, server), &transfer, &place.runs(bytes), has_request)
+    }
+
+    /// Gives `MPI_Rput` or `MPI_Raccumulate` its request, from the result of the plain call: the data has
+    /// been copied, so it is complete.
+    pub fn written<F: Form<'static>>(&self, form: F, result: Result<()>) -> Result<F::Output<Status>> {
+        self.request(form, result.map(|()| 0))
+    }
+
+    /// A fault is for the request to report.
+    fn request<'a, F: Form<'a>>(&self, form: F, started: Result<Token>) -> Result<F::Output<Status>> {
+        match started {
+            Err(error) if !matches!(error.class(), Class::ProcFailed | Class::Revoked) => Err(error),
+            started => form.once(Some(&self.handle), Sent(started)),
+        }
+    }
+
+    /// Combines `data` into a rank's part, atomically for each element. It is copied as for [`Window::put`].
+    pub fn accumulate<'a, 'b>(
+        &self,
+        data: impl Into<Data<'a>>,
+        at: impl Into<At<'b>>,
+        op: &Op,
+    ) -> Result<()> {
+        self.combine(Action::Accumulate, &data.into().0, None, at.into(), op, false).map(drop)
+    }
+
+    /// As [`Window::accumulate`], and waits for the former values. [`Op::NO_OP`] ignores `data`.
+    pub fn fetch<'a, 'b>(
+        &self,
+        data: impl Into<Data<'a>>,
+        former: impl Into<Room<'a>>,
+        at: impl Into<At<'b>>,
+        op: &Op,
+    ) -> Result<()> {
+        self.ifetch(Blocking, data, former, at, op).map(drop)
+    }
+
+    /// `MPI_Rget_accumulate`
+    pub fn ifetch<'a, 'b, 'c, F: Form<'a>>(
+        &self,
+        form: F,
+        data: impl Into<Data<'c>>,
+        former: impl Into<Room<'a>>,
+        at: impl Into<At<'b>>,
+        op: &Op,
+    ) -> Result<F::Output<Status>> {
+        self.request(
+            form,
+            self.combine(Action::Fetch, &data.into().0, Some(&former.into().0), at.into(), op, true),
+        )
+    }
+
+    /// `MPI_Get_accumulate` and `MPI_Fetch_and_op`: the former values are there once the epoch is
+    /// flushed or closed.
+    pub fn fetch_later(&self, data: Data<'_>, former: Room<'static>, at: At<'_>, op: &Op) -> Result<()> {
+        self.combine(Action::Fetch, &data.0, Some(&former.0), at, op, false).map(drop)
+    }
+
+    /// Stores `new` if the element is `expected`, and returns its former value.
+    pub fn compare_and_swap<'b, T: crate::Plain>(
+        &self,
+        expected: T,
+        new: T,
+        at: impl Into<At<'b>>,
+    ) -> Result<T> {
+        let mut former = expected;
+        let started =
+            self.swap(Data::from(&expected), Data::from(&new), &Room::from(&mut former).0, at.into(), true);
+        self.request(Blocking, started).map(|_| former)
+    }
+
+    /// `MPI_Compare_and_swap`: the former value is there once the epoch is flushed or closed.
+    pub fn compare_and_swap_later(
+        &self,
+        expected: Data<'_>,
+        new: Data<'_>,
+        former: Room<'static>,
+        at: At<'_>,
+    ) -> Result<()> {
+        self.swap(expected, new, &former.0, at, false).map(drop)
+    }
+
+    fn swap(
+        &self,
+        expected: Data<'_>,
+        new: Data<'_>,
+        former: &Buffer,
+        at: At<'_>,
+        has_request: bool,
+    ) -> Result<Token> {
+        let datatype = former.datatype();
+        let element = datatype.as_named().and(datatype.element()).filter(|element| element.is_comparable());
+        let element = element
+            .ok_or_else(|| Error::new(Class::Type, format!("{datatype:?} can't be compared and swapped")))?;
+        let is_one = |buffer: &Buffer| buffer.bytes() == element.size();
+        ensure!(is_one(former) && is_one(&expected.0) && is_one(&new.0), Count, "a swap is of one element");
+        let Some(place) = self.place(At { layout: None, ..at }, former, element.size())? else {
+            return Ok(0);
+        };
+        let mut both = [0; 32];
+        let (first, second) = both[..2 * element.size()].split_at_mut(element.size());
+        expected.0.pack(0, first);
+        new.0.pack(0, second);
+        let result = Some(Elements { buffer: former.clone(), padded: None, bytes: element.size() });
+        // SAFETY: the operand is copied before `update` returns.
+        let operand = unsafe { Buffer::of_bytes(&raw const both[..2 * element.size()]) };
+        let transfer =
+            Transfer { action: Action::CompareAndSwap, how: (Operator::NoOp, element), operand, result };
+        self.update(&place, &transfer, 1, has_request)
+    }
+
+    fn combine(
+        &self,
+        action: Action,
+        data: &Buffer,
+        former: Option<&Buffer>,
+        at: At<'_>,
+        op: &Op,
+        has_request: bool,
+    ) -> Result<Token> {
+        let operator = op.operator().filter(|&operator| operator != Operator::NoOp || former.is_some());
+        let operator =
+            operator.ok_or_else(|| Error::new(Class::Op, format!("{op:?} can't be accumulated")))?;
+        let like = former.filter(|_| operator == Operator::NoOp).unwrap_or(data);
+        let bytes = match at.layout {
+            Some((count, datatype)) if operator == Operator::NoOp => count.saturating_mul(datatype.size()),
+            _ => like.bytes(),
+        };
+        let Some(place) = self.place(at, like, bytes)? else { return Ok(0) };
+        let (Some(basic), Some(element)) = (place.datatype.basic(), place.datatype.element()) else {
+            return Err(Error::new(
+                Class::Type,
+                format!("{:?} is not built from one predefined type", place.datatype),
+            ));
+        };
+        for buffer in [Some(like), former].into_iter().flatten() {
+            let datatype = buffer.datatype();
+            ensure!(datatype.element() == Some(element), Type, "{datatype:?} is not made of {basic:?}");
+            ensure!(
+                bytes <= buffer.bytes(),
+                Truncate,
+                "{bytes} bytes do not fit a buffer of {}",
+                buffer.bytes()
+            );
+        }
+        ensure!(kernel(operator, element).is_some(), Op, "{op:?} is not defined on {basic:?}");
+
+        let (count, padded) = (bytes / basic.size(), (basic.size() != element.size()).then_some(basic));
+        let mut spread = Vec::new();
+        let operand = match padded {
+            _ if operator == Operator::NoOp => Buffer::empty(),
+            None => data.clone(),
+            // SAFETY: the vector holds so many elements, and is copied before `update` returns.
+            Some(basic) => unsafe {
+                spread.resize(count * element.size(), 0);
+                data.copy_to(&Buffer::new(spread.as_mut_ptr(), count, basic))?;
+                Buffer::of_bytes(&raw const *spread)
+            },
+        };
+        let result =
+            former.map(|buffer| Elements { buffer: buffer.clone(), padded, bytes: count * element.size() });
+        self.update(
+            &place,
+            &Transfer { action, how: (operator, element), operand, result },
+            count,
+            has_request,
+        )
+    }
+
+    /// Does an atomic action on the first `count` elements of a place.
+    fn update(
+        &self,
+        place: &Place<'_>,
+        transfer: &Transfer,
+        count: usize,
+        has_request: bool,
+    ) -> Result<Token> {
+        let (target, element) = (place.target, transfer.how.1);
+        let runs = place.arrays(element, count);
+        // A pool is mapped on page boundaries, so an offset there is aligned as its address is.
+        let start = if target.part.base.is_null() { target.memory as usize } else { target.part.base.addr() };
+        let are_atomic = start != 0 && runs.iter().all(|run| is_atomic(element, start + run.offset as usize));
+        if !are_atomic || target.part.base.is_null() {
+            let server = if are_atomic { Server::Daemon } else { Server::Rank };
+            return self.send(&mut enter(), (target, server), transfer, &runs, has_request);
+        }
+
+        const STEP: usize = 512;
+        let (operands, mut position) = (transfer.action.operands(transfer.how.0), 0);
+        let (mut operand, mut former) = ([0; STEP], [0; STEP]);
+        for run in runs {
+            for done in (0..run.bytes as usize).step_by(STEP) {
+                let bytes = STEP.min(run.bytes as usize - done);
+                transfer.operand.pack(position * operands, &mut operand[..bytes * operands]);
+                // SAFETY: the run lies in the part, the arrays hold `bytes`, and the operator was checked.
+                unsafe {
+                    let address = target.part.base.add(run.offset as usize + done);
+                    transfer.action.perform(
+                        transfer.how,
+                        address,
+                        operand.as_ptr(),
+                        former.as_mut_ptr(),
+                        bytes,
+                    );
+                }
+                transfer.result.iter().for_each(|result| result.store(position, &former[..bytes]));
+                position += bytes;
+            }
+        }
+        Ok(0)
+    }
+}
+
+#[cold]
+fn outside(displacement: isize, bytes: usize, target: &Target) -> Error {
+    let size = target.part.bytes;
+    Error::new(
+        Class::RmaRange,
+        format!("{bytes} bytes at displacement {displacement} do not lie in a part of {size}"),
+    )
+}

@@ -1,0 +1,227 @@
+//! Passive-target epochs: locks and flushes. Neither needs the target to call the library.
+//!
+//! A rank takes a lock on its own node itself, and asks the daemon for one on another. `lock_all` puts
+//! those off until their first use.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+
+use outrigger_proto::rma::Action;
+use outrigger_proto::shm::{Attempt, Holder, Local, Lock, LockMode};
+
+use super::records::poisoned;
+use super::{Server, Target, Window, right};
+use crate::engine::{Inside, Needs, broken, enter};
+use crate::object::flag;
+use crate::process::Process;
+use crate::sync::lock;
+use crate::{Peer, Result, ensure};
+
+impl Process {
+    fn wake_all(&self) {
+        (0..self.neighbours.len()).for_each(|rank| self.wake(Local(rank), false));
+        if self.placement.nodes() > 1 {
+            self.wake_daemon();
+        }
+    }
+}
+
+impl Window {
+    /// The target's lock and this rank as its holder, if it is on this node.
+    fn near_lock(&self, target: &Target, right: u8) -> Option<(Lock<'static>, Holder)> {
+        let process = self.home.process;
+        let words = process.pools.words(
+            process.local(target.proc)?,
+            target.lock,
+            Lock::words(process.neighbours.len()),
+        );
+        let holder = if right == right::EXCLUSIVE {
+            Holder::Writer(process.proc)
+        } else {
+            Holder::Reader(process.me())
+        };
+        Some((Lock(words.unwrap_or_else(|how| broken(how))), holder))
+    }
+
+    pub(super) fn acquire(&self, inside: &mut Inside, target: &Target, right: u8) -> Result<()> {
+        let process = self.home.process;
+        match self.near_lock(target, right) {
+            _ if right == right::UNCHECKED => inside.cx().engine().check(self, Needs::Peer(target.proc))?,
+            None => self.ask_daemon(
+                inside,
+                target,
+                if right == right::SHARED { Action::LockShared } else { Action::LockExclusive },
+            )?,
+            Some((lock, holder)) => inside.wait(|cx| {
+                let mut engine = cx.engine();
+                if let Err(error) = engine.check(self, Needs::Peer(target.proc)) {
+                    return Some(Err(error));
+                }
+                let is_dead = |holder: Holder| {
+                    holder.proc(process.proc_of(Local(0))).is_some_and(|proc| engine.links.is_dead(proc))
+                };
+                match lock.acquire(holder, is_dead, || process.wake_all()) {
+                    Attempt::Acquired => Some(Ok(())),
+                    Attempt::Busy => None,
+                    Attempt::Poisoned => Some(Err(poisoned())),
+                }
+            })?,
+        }
+        target.right.store(right, Relaxed);
+        Ok(())
+    }
+
+    /// Completes the accesses to a target and gives up the right to it, even after a fault.
+    fn release(&self, inside: &mut Inside, target: &Target) -> Result<()> {
+        let right = target.right.swap(right::NONE, Relaxed);
+        let near = self.near_lock(target, right);
+        let asks_daemon = right > right::UNCHECKED && near.is_none();
+        // The daemon's answer to the unlock covers what it was sent before, but not what the rank was.
+        let needs_flush = !asks_daemon || target.last[Server::Rank as usize].load(Relaxed) != 0;
+        let mut outcome = self.flush_targets(inside, needs_flush.then_some(target).into_iter(), false);
+        if asks_daemon {
+            outcome = outcome.and(self.ask_daemon(inside, target, Action::Unlock));
+            outcome = outcome.and(self.flush_targets(inside, [target].into_iter(), false));
+        } else if let Some((lock, holder)) = near.filter(|_| right > right::UNCHECKED) {
+            lock.release(holder, || self.home.process.wake_all());
+        }
+        fence(SeqCst);
+        outcome.and_then(|()| inside.cx().engine().check(self, Needs::Peer(target.proc)))
+    }
+
+    /// Counts a lock that is about to be taken, or `lock_all`.
+    fn begin_lock(&self, is_all: bool) -> Result<()> {
+        let is_started = self.is_started();
+        let mut locks = lock(&self.locks);
+        ensure!(!self.has(flag::NO_LOCKS), RmaSync, "the hint no_locks is in effect");
+        let conflicts = is_started || self.right.load(Relaxed) >= right::UNCHECKED || is_all && *locks > 0;
+        ensure!(!conflicts, RmaSync, "another epoch is open");
+        // A fence opens an epoch only if accesses follow it.
+        self.right.store(right::NONE, Relaxed);
+        *locks += 1;
+        self.set(flag::LOCKED, true);
+        Ok(())
+    }
+
+    fn end_lock(&self) {
+        let mut locks = lock(&self.locks);
+        *locks -= 1;
+        self.set(flag::LOCKED, *locks > 0);
+    }
+
+    /// Opens an epoch on one rank. A `mode` of `None` is `MPI_MODE_NOCHECK`: no lock is taken.
+    pub fn lock(&self, rank: impl Into<Peer>, mode: impl Into<Option<LockMode>>) -> Result<()> {
+        let Some(target) = self.target(rank.into())? else { return Ok(()) };
+        ensure!(target.right.load(Relaxed) == right::NONE, RmaSync, "an epoch is open on the target already");
+        let right = match mode.into() {
+            None => right::UNCHECKED,
+            Some(LockMode::Shared) => right::SHARED,
+            Some(LockMode::Exclusive) => right::EXCLUSIVE,
+        };
+        self.begin_lock(false)?;
+        let mut inside = enter();
+        inside.cx().heed();
+        self.acquire(&mut inside, target, right).inspect_err(|_| self.end_lock())
+    }
+
+    pub fn unlock(&self, rank: impl Into<Peer>) -> Result<()> {
+        let Some(target) = self.target(rank.into())? else { return Ok(()) };
+        let is_locked =
+            target.right.load(Relaxed) >= right::UNCHECKED && self.right.load(Relaxed) == right::NONE;
+        ensure!(is_locked, RmaSync, "the target is not locked");
+        let released = self.release(&mut enter(), target);
+        self.end_lock();
+        self.tick();
+        released
+    }
+
+    /// Opens an epoch on every rank, with shared locks unless it is `unchecked`.
+    pub fn lock_all(&self, unchecked: bool) -> Result<()> {
+        self.begin_lock(true)?;
+        let (mut inside, right) = (enter(), if unchecked { right::UNCHECKED } else { right::SHARED });
+        inside.cx().heed();
+        self.right.store(right, Relaxed);
+        let mut outcome = inside.cx().engine().check(self, Needs::Object);
+        for target in self.targets.iter().filter(|target| self.home.process.local(target.proc).is_some()) {
+            // A dead rank's part is of concern only to an access.
+            if outcome.is_ok() && !inside.cx().engine().links.is_dead(target.proc) {
+                outcome = self.acquire(&mut inside, target, right);
+            }
+        }
+        drop(inside);
+        outcome.inspect_err(|_| drop(self.unlock_all()))
+    }
+
+    pub fn unlock_all(&self) -> Result<()> {
+        ensure!(self.right.load(Relaxed) >= right::UNCHECKED, RmaSync, "lock_all has not been called");
+        let mut inside = enter();
+        let mut outcome = self.flush_targets(&mut inside, self.targets.iter(), false);
+        for target in self.targets.iter().filter(|target| target.right.load(Relaxed) != right::NONE) {
+            outcome = outcome.and(self.release(&mut inside, target));
+        }
+        self.right.store(right::NONE, Relaxed);
+        self.end_lock();
+        outcome
+    }
+
+    /// Makes progress now and then, for the sake of a loop that only accesses memory directly.
+    #[inline(always)]
+    fn tick(&self) {
+        let ticks = self.ticks.load(Relaxed).wrapping_add(1);
+        self.ticks.store(ticks, Relaxed);
+        if ticks == 0 {
+            self.sync();
+        }
+    }
+
+    /// `MPI_Win_sync`: orders this process's loads and stores of the window with others' accesses.
+    #[inline(never)]
+    pub fn sync(&self) {
+        enter().try_for(|_| false);
+        fence(SeqCst);
+    }
+
+    /// Waits until all accesses to a rank are done there.
+    #[inline(always)]
+    pub fn flush(&self, rank: impl Into<Peer>) -> Result<()> {
+        let Some(target) = self.target(rank.into())? else { return Ok(()) };
+        if target.is_flushed() && target.right.load(Relaxed) >= right::UNCHECKED && !self.has(flag::TROUBLE) {
+            fence(SeqCst);
+            self.tick();
+            return Ok(());
+        }
+        self.flush_one(target, false)
+    }
+
+    /// Waits only until this process's buffers may be used again.
+    pub fn flush_local(&self, rank: impl Into<Peer>) -> Result<()> {
+        self.target(rank.into())?.map_or(Ok(()), |target| self.flush_one(target, true))
+    }
+
+    #[inline(never)]
+    fn flush_one(&self, target: &Target, is_local: bool) -> Result<()> {
+        let is_locked = target.right.load(Relaxed).max(self.right.load(Relaxed)) >= right::UNCHECKED;
+        self.flush_some(std::slice::from_ref(target), is_local, is_locked, Needs::Peer(target.proc))
+    }
+
+    pub fn flush_all(&self) -> Result<()> {
+        self.flush_some(&self.targets, false, self.has(flag::LOCKED), Needs::Object)
+    }
+
+    pub fn flush_local_all(&self) -> Result<()> {
+        self.flush_some(&self.targets, true, self.has(flag::LOCKED), Needs::Object)
+    }
+
+    fn flush_some(&self, targets: &[Target], is_local: bool, is_locked: bool, needs: Needs) -> Result<()> {
+        self.tick();
+        let mut inside = enter();
+        inside.cx().engine().check(self, needs)?;
+        ensure!(is_locked, RmaSync, "a flush needs a lock");
+        fence(SeqCst);
+        self.flush_targets(
+            &mut inside,
+            targets.iter().filter(|target| !is_local || target.has_reads.load(Relaxed)),
+            false,
+        )
+    }
+}
