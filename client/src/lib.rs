@@ -37,6 +37,7 @@ mod world;
 
 pub use attribute::{Attributes, Keyval};
 pub use buffer::{Data, Room};
+pub use collective::{Role, Root};
 pub use comm::{Comm, SendMode};
 pub use datatype::{Datatype, Named, Plain};
 pub use error::{Class, Error, Result};

@@ -96,3 +96,6 @@ pub struct Loan {
     pub slot: u32,
     pub bytes: u32,
 }
+
+/// Each part of a streamed message but the last is a multiple of this, so none splits a number.
+pub const PART_GRAIN: usize = 32;

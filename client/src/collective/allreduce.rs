@@ -1,91 +1,186 @@
-//! The reduction whose result all ranks get. Operands are always combined in the order of their ranks,
-//! so every rank gets the same bits, and operations need not commute.
+//! The reduction whose result all ranks get. They get the same bits: an item is either combined by one
+//! rank alone, or by all in the same order. That is the order of the ranks unless the operation commutes.
 
-use outrigger_proto::control::Value;
+use smallvec::SmallVec;
 
-use super::Team;
+use super::allgather::round_a_ring;
+use super::barrier::BOARD_BYTES;
+use super::blocks::Blocks;
+use super::reduce::{reduce, to_first};
+use super::reduce_scatter::pairwise;
+use super::reduction::{Reduction, segments};
 use super::scratch::Scratch;
+use super::{Team, broadcast};
 use crate::buffer::Buffer;
-use crate::engine::{Needs, Round, Sequence};
+use crate::engine::Round;
 use crate::request::{Blocking, Form, Task};
-use crate::{Comm, Data, Op, Reducer, Result, Room, ensure};
+use crate::{Comm, Data, Op, Result, Room, ensure};
 
-/// So much fits a board's slot.
-const BOARD_BYTES: usize = 32;
-
-impl Reducer {
-    /// `out = left op right`. All three are alike, and `out` is one of the others or apart from both.
-    #[inline(always)]
-    pub(super) fn apply(&self, left: &Buffer, right: &Buffer, out: &Buffer) {
-        assert!(left.count() == out.count() && right.count() == out.count());
-        // SAFETY: buffers are valid while they are in use, and these have the reducer's datatype.
-        unsafe { self.combine(left.base(), right.base(), out.base(), out.count()) }
-    }
-}
+/// Up to this length, steps cost more than combining the whole operand in each.
+const WHOLE_BYTES: usize = 8 << 10;
+/// A longer operand is reduced in segments with so much for each rank, which then stays in its cache
+/// between being combined and being sent back.
+const SHARE_BYTES: usize = 128 << 10;
 
 /// Each rank reads all operands from the boards, and combines them itself.
-async fn on_boards(round: &Round, data: &Buffer, result: &Buffer, reducer: &Reducer) -> Result<()> {
-    let mut value = Value::from_elem(0, data.bytes());
-    data.pack(0, &mut value);
-    let posts = round.exchange(Sequence::Collective, &value, Needs::Everyone).await?;
-    ensure!(posts.iter().all(|(other, _)| other.len() == value.len()), Truncate, "the ranks' counts differ");
+async fn on_boards(round: &Round, data: &Buffer, result: &Buffer, reduction: &Reduction) -> Result<()> {
+    let posts = round.share(data).await?;
+    ensure!(posts.iter().all(|(other, _)| other.len() == data.bytes()), Truncate, "the ranks' counts differ");
     let mut scratch = Scratch::default();
     // SAFETY: the scratch outlives it.
     let operand = unsafe { scratch.room(result.count(), result.datatype()) }?;
     result.unpack(0, &posts[0].0);
     for (value, _) in &posts[1..] {
         operand.unpack(0, value);
-        reducer.apply(result, &operand, result);
+        reduction.apply(result, &operand, result);
     }
     Ok(())
 }
 
-/// Recursive doubling. Where the size is no power of two, the first ranks pair up before and after.
+/// The ranks as the corners of a hypercube. Where their number is no power of two, the first ones pair
+/// up, and the odd rank of a pair stands for both.
+#[derive(Clone, Copy)]
+struct Cube {
+    rank: usize,
+    dimensions: u32,
+    pairs: usize,
+}
+
+impl Cube {
+    #[inline(always)]
+    fn of(team: Team<'_>) -> Cube {
+        let dimensions = team.size().ilog2();
+        Cube { rank: team.rank(), dimensions, pairs: team.size() - (1 << dimensions) }
+    }
+
+    /// The other rank of this one's pair.
+    #[inline(always)]
+    fn mate(self) -> Option<usize> {
+        (self.rank < 2 * self.pairs).then_some(self.rank ^ 1)
+    }
+
+    /// The rank across each dimension, the nearest first.
+    #[inline(always)]
+    fn partners(self) -> impl Iterator<Item = usize> {
+        let corner = if self.rank < 2 * self.pairs { self.rank / 2 } else { self.rank - self.pairs };
+        (0..self.dimensions)
+            .map(move |dimension| corner ^ 1 << dimension)
+            .map(move |other| if other < self.pairs { 2 * other + 1 } else { other + self.pairs })
+    }
+}
+
+/// Recursive doubling: partners swap all that they have, and both combine it.
 #[inline(always)]
-async fn by_doubling(team: Team<'_>, data: &Buffer, result: &Buffer, reducer: &Reducer) -> Result<()> {
-    let (rank, size) = (team.rank(), team.size());
-    if size == 1 {
+async fn by_doubling(team: Team<'_>, data: &Buffer, result: &Buffer, reduction: &Reduction) -> Result<()> {
+    if team.size() == 1 {
         return data.copy_to(result);
     }
-    let pairs = size - (1 << size.ilog2());
-    let is_paired = rank < 2 * pairs;
-    if is_paired && rank % 2 == 0 {
-        team.send(rank + 1, data)?.await?;
-        return team.receive(rank + 1, result).await;
-    }
-    let mut scratch = Scratch::default();
+    let (cube, mut scratch, mut ours) = (Cube::of(team), Scratch::default(), data);
     // SAFETY: the scratch outlives it.
     let theirs = unsafe { scratch.room(result.count(), result.datatype()) }?;
-    let mut ours = data;
-    if is_paired {
-        team.receive(rank - 1, &theirs).await?;
-        reducer.apply(&theirs, data, result);
+    if let Some(mate) = cube.mate() {
+        if mate > team.rank() {
+            team.send(mate, data)?.await?;
+            return team.receive(mate, result).await;
+        }
+        team.receive(mate, &theirs).await?;
+        reduction.apply(&theirs, data, result);
         ours = result;
     }
-    let place = if is_paired { rank / 2 } else { rank - pairs };
-    for level in 0..size.ilog2() {
-        let other = place ^ 1 << level;
-        let partner = if other < pairs { 2 * other + 1 } else { other + pairs };
+    for partner in cube.partners() {
         team.swap(partner, ours, partner, &theirs).await?;
-        let (left, right) = if other < place { (&theirs, ours) } else { (ours, &theirs) };
-        reducer.apply(left, right, result);
+        let (left, right) = if partner < team.rank() { (&theirs, ours) } else { (ours, &theirs) };
+        reduction.apply(left, right, result);
         ours = result;
     }
-    if is_paired {
-        team.send(rank - 1, result)?.await?;
+    if let Some(mate) = cube.mate() {
+        team.send(mate, result)?.await?;
     }
     Ok(())
 }
 
-#[inline(always)]
-async fn allreduce(round: Round, data: Buffer, result: Buffer, reducer: Reducer) -> Result<()> {
-    if data.bytes() <= BOARD_BYTES && round.suits_boards() {
-        return on_boards(&round, &data, &result, &reducer).await;
+/// Recursive halving: partners combine half each of what they have, and later swap the halves back.
+async fn by_halving(team: Team<'_>, data: &Buffer, result: &Buffer, reduction: &Reduction) -> Result<()> {
+    let (cube, mut ours) = (Cube::of(team), data);
+    if let Some(mate) = cube.mate() {
+        if mate > team.rank() {
+            team.send(mate, data)?.await?;
+            return team.receive(mate, result).await;
+        }
+        reduction.absorb(team, mate, data, result).await?;
+        ours = result;
     }
-    by_doubling(round.team()?, &data, &result, &reducer).await
+    let (mut first, mut count, mut cuts) = (0, data.count(), SmallVec::<[_; 8]>::new());
+    for partner in cube.partners() {
+        let (low, high) = ((first, count / 2), (first + count / 2, count - count / 2));
+        let given;
+        ((first, count), given) = if partner < team.rank() { (high, low) } else { (low, high) };
+        let (send, kept) = (team.send(partner, &ours.part(given.0, given.1))?, result.part(first, count));
+        reduction.absorb(team, partner, &ours.part(first, count), &kept).await?;
+        send.await?;
+        cuts.push((partner, kept, result.part(given.0, given.1)));
+        ours = result;
+    }
+    for (partner, kept, given) in cuts.iter().rev() {
+        team.swap(*partner, kept, *partner, given).await?;
+    }
+    if let Some(mate) = cube.mate() {
+        team.send(mate, result)?.await?;
+    }
+    Ok(())
+}
+
+async fn in_one_tier(team: Team<'_>, data: &Buffer, result: &Buffer, reduction: &Reduction) -> Result<()> {
+    let size = team.size();
+    if data.bytes() <= WHOLE_BYTES || size == 1 {
+        return by_doubling(team, data, result, reduction).await;
+    }
+    for (first, count) in segments(data, size * SHARE_BYTES) {
+        let (data, result) = (data.part(first, count), result.part(first, count));
+        // Pairing up would double the work of some ranks, which outweighs the steps that it saves.
+        if !size.is_power_of_two() && reduction.commutes && data.bytes() >= size * SHARE_BYTES / 2 {
+            let shares = Blocks::cut(result, size);
+            pairwise(team, &Blocks::cut(data, size), &shares.get(team.rank()), reduction).await?;
+            round_a_ring(team, &shares).await?;
+        } else {
+            by_halving(team, &data, &result, reduction).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn in_general(team: Team<'_>, data: &Buffer, result: &Buffer, reduction: &Reduction) -> Result<()> {
+    if team.is_inter() {
+        if let Some(ours) = to_first(team, data, reduction).await? {
+            team.peers().swap(0, &ours, 0, result).await?;
+        }
+        return broadcast(team, 0, result).await;
+    }
+    let Some(tiers) = team.tiers().filter(|tiers| tiers.keeps_order || reduction.commutes) else {
+        return in_one_tier(team, data, result, reduction).await;
+    };
+    let node = tiers.node(team);
+    reduce(node, 0, data, Some(result), reduction).await?;
+    if let Some(leaders) = tiers.leaders(team) {
+        in_one_tier(leaders, result, result, reduction).await?;
+    }
+    broadcast(node, 0, result).await
+}
+
+#[inline(always)]
+async fn allreduce(round: Round, data: Buffer, result: Buffer, reduction: Reduction) -> Result<()> {
+    let object = round.object();
+    if !object.is_near || object.shape.remote().is_some() || data.bytes() > WHOLE_BYTES {
+        return Box::pin(in_general(round.team()?, &data, &result, &reduction)).await;
+    }
+    if data.bytes() <= BOARD_BYTES && round.suits_boards() {
+        return on_boards(&round, &data, &result, &reduction).await;
+    }
+    by_doubling(round.team()?, &data, &result, &reduction).await
 }
 
 impl Comm {
+    /// `result` gets the combination of all ranks' `data`.
     #[inline]
     pub fn allreduce<'a>(
         &self,
@@ -105,14 +200,10 @@ impl Comm {
         result: impl Into<Room<'a>>,
         op: &Op,
     ) -> Result<F::Output<()>> {
-        self.check_intra()?;
-        let result = result.into().0;
-        let data = data.map_or_else(|| result.clone(), |data| data.0);
-        ensure!(data.datatype() == result.datatype(), Type, "the operand and the result differ in datatype");
-        ensure!(data.count() == result.count(), Count, "the operand and the result differ in length");
-        let reducer = op.bind(result.datatype())?;
-        let runs_program_code = reducer.is_user();
-        let task = Task::new(move |round| allreduce(round, data, result, reducer));
+        let (data, result) = self.operands(data, result.into())?;
+        let reduction = Reduction::new(op, &result)?;
+        let runs_program_code = reduction.is_user();
+        let task = Task::new(move |round| allreduce(round, data, result, reduction));
         form.start(&self.handle, task.running_program_code(runs_program_code))
     }
 }

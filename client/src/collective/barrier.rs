@@ -1,6 +1,11 @@
-//! The barrier.
+//! The barrier, and the use of boards by small collectives.
 
-use super::Team;
+use outrigger_proto::control::{Posts, Value};
+
+use super::blocks::Blocks;
+use super::broadcast::down_a_tree;
+use super::gather::up_a_tree;
+use super::{Team, Tiers};
 use crate::buffer::Buffer;
 use crate::engine::{Needs, Round, Sequence};
 use crate::request::{Blocking, Form, Task};
@@ -8,6 +13,8 @@ use crate::{Comm, Result};
 
 /// On one node, up to so many ranks are quicker to read each other's boards than to pass messages.
 const BOARD_RANKS: usize = 64;
+/// So much fits a board's slot.
+pub(super) const BOARD_BYTES: usize = 32;
 
 impl Round {
     /// Whether a small collective should be one exchange. It takes each rank one turn on a core, where
@@ -20,6 +27,14 @@ impl Round {
             && self.kept_tag.is_none()
     }
 
+    /// Every member's packed `data`, by rank, where boards suit. Call it before the future first waits.
+    #[inline]
+    pub(super) async fn share(&self, data: &Buffer) -> Result<Posts> {
+        let mut value = Value::from_elem(0, data.bytes());
+        data.pack(0, &mut value);
+        self.exchange(Sequence::Collective, &value, Needs::Everyone).await
+    }
+
     /// A barrier among all members of the object. Call it before the future first waits.
     #[inline(always)]
     pub async fn barrier(&self) -> Result<()> {
@@ -27,19 +42,29 @@ impl Round {
             return self.exchange(Sequence::Collective, &[], Needs::Everyone).await.map(drop);
         }
         let team = self.team()?;
-        disseminate(self.object().shape.remote().map_or(team, |_| team.among(self.object().shape.everyone())))
-            .await
+        let team = if team.is_inter() { team.among(self.object().shape.everyone()) } else { team };
+        match team.tiers() {
+            Some(tiers) => Box::pin(through_leaders(team, tiers)).await,
+            None => disseminate(team).await,
+        }
     }
+}
+
+async fn through_leaders(team: Team<'_>, tiers: &Tiers) -> Result<()> {
+    let (node, nothing) = (tiers.node(team), Buffer::empty());
+    up_a_tree(node, 0, &nothing, &Blocks::cut(Buffer::empty(), node.size())).await?;
+    if let Some(leaders) = tiers.leaders(team) {
+        disseminate(leaders).await?;
+    }
+    down_a_tree(node, 0, &nothing).await
 }
 
 /// A barrier by messages, which may also come in the middle of a collective.
 #[inline(always)]
 pub(crate) async fn disseminate(team: Team<'_>) -> Result<()> {
-    let (rank, size, nothing) = (team.rank(), team.size(), Buffer::empty());
-    let wrap = |rank: usize| if rank >= size { rank - size } else { rank };
-    let mut distance = 1;
-    while distance < size {
-        team.swap(wrap(rank + distance), &nothing, wrap(rank + size - distance), &nothing).await?;
+    let (mut distance, nothing) = (1, Buffer::empty());
+    while distance < team.size() {
+        team.swap(team.ahead(distance), &nothing, team.behind(distance), &nothing).await?;
         distance *= 2;
     }
     Ok(())

@@ -1,15 +1,18 @@
 //! Temporary buffers for collectives.
 
 use std::mem::MaybeUninit;
+use std::ops::Deref;
 
 use smallvec::SmallVec;
 
 use crate::buffer::Buffer;
 use crate::{Class, Datatype, Error, Result};
 
+const INLINE_WORDS: usize = 8;
+
 /// Memory that is aligned for any element. A little of it lies in the future itself.
 #[derive(Default)]
-pub(crate) struct Scratch(SmallVec<[MaybeUninit<u128>; 8]>);
+pub(crate) struct Scratch(SmallVec<[MaybeUninit<u128>; INLINE_WORDS]>);
 
 impl Scratch {
     /// Room for `count` items, with arbitrary content.
@@ -27,5 +30,37 @@ impl Scratch {
         Ok(unsafe {
             Buffer::new(self.0.as_mut_ptr().cast::<u8>().wrapping_offset(padding - first), count, datatype)
         })
+    }
+}
+
+/// A buffer that owns its memory. The steps that use it must end, or be dropped, before it is.
+pub(super) struct Spare {
+    buffer: Buffer,
+    _memory: Scratch,
+}
+
+impl Spare {
+    /// Room for `count` items, with arbitrary content.
+    pub fn new(count: usize, datatype: &Datatype) -> Result<Spare> {
+        let mut memory = Scratch(SmallVec::with_capacity(INLINE_WORDS + 1));
+        // SAFETY: the memory is on the heap, so it stays put for as long as the spare lives.
+        Ok(Spare { buffer: unsafe { memory.room(count, datatype) }?, _memory: memory })
+    }
+
+    pub fn like(buffer: &Buffer) -> Result<Spare> {
+        Spare::new(buffer.count(), buffer.datatype())
+    }
+
+    /// Room for packed data.
+    pub fn bytes(bytes: usize) -> Result<Spare> {
+        Spare::new(bytes, Datatype::byte())
+    }
+}
+
+impl Deref for Spare {
+    type Target = Buffer;
+
+    fn deref(&self) -> &Buffer {
+        &self.buffer
     }
 }

@@ -5,6 +5,7 @@
 //! between two ranks match in order. Any member's death, or a revoke, fails every step.
 
 use outrigger_proto::record::Envelope;
+use smallvec::SmallVec;
 
 use crate::buffer::Buffer;
 use crate::engine::{Letter, Needs, Pattern, Round, Step};
@@ -56,6 +57,51 @@ impl<'a> Team<'a> {
         self.group.size()
     }
 
+    /// The same collective with the ranks that the program's messages go to: the other side, if any.
+    #[inline]
+    pub(super) fn peers(self) -> Team<'a> {
+        self.round.object().shape.remote().map_or(self, |remote| self.among(remote))
+    }
+
+    /// Whether the object has two sides.
+    #[inline(always)]
+    pub(super) fn is_inter(&self) -> bool {
+        self.round.object().shape.remote().is_some()
+    }
+
+    #[inline(always)]
+    pub(super) fn round(&self) -> &'a Round {
+        self.round
+    }
+
+    /// A number below twice the size, as a rank of the ring.
+    #[inline(always)]
+    pub(super) fn wrap(&self, rank: usize) -> usize {
+        if rank >= self.size() { rank - self.size() } else { rank }
+    }
+
+    #[inline(always)]
+    pub(super) fn ahead(&self, distance: usize) -> usize {
+        self.wrap(self.rank + distance)
+    }
+
+    #[inline(always)]
+    pub(super) fn behind(&self, distance: usize) -> usize {
+        self.wrap(self.rank + self.size() - distance)
+    }
+
+    /// The other ranks, from the next one round the ring.
+    pub(super) fn others(self) -> impl DoubleEndedIterator<Item = usize> {
+        (1..self.size()).map(move |distance| self.ahead(distance))
+    }
+
+    /// The powers of two below the size.
+    #[inline]
+    pub(super) fn doublings(&self) -> impl Iterator<Item = usize> + use<> {
+        (0..self.size().next_power_of_two().ilog2()).map(|level| 1 << level)
+    }
+
+    #[inline(always)]
     pub fn group(&self) -> &'a Group {
         self.group
     }
@@ -96,5 +142,32 @@ impl<'a> Team<'a> {
         let send = self.send(to, data)?;
         self.receive(from, room).await?;
         send.await.map(drop)
+    }
+
+    /// Starts any number of sends and receives, each with its rank. Their memory must outlive the steps.
+    #[inline]
+    pub fn trade(
+        &self,
+        sends: impl IntoIterator<Item = (usize, Buffer)>,
+        receives: impl IntoIterator<Item = (usize, Buffer)>,
+    ) -> Result<Steps> {
+        let sends = sends.into_iter().map(|(to, data)| self.send(to, &data));
+        let receives = receives.into_iter().map(|(from, room)| self.post(from, &room));
+        sends.chain(receives).collect::<Result<_>>().map(Steps)
+    }
+}
+
+#[must_use]
+pub(crate) struct Steps(SmallVec<[Step; 8]>);
+
+impl Steps {
+    /// Waits for all, so that one message which does not fit leaves no other rank waiting.
+    #[inline]
+    pub async fn finish(mut self) -> Result<()> {
+        let mut outcome = Ok(());
+        for step in &mut self.0 {
+            outcome = outcome.and(step.await.map(drop));
+        }
+        outcome
     }
 }

@@ -25,7 +25,14 @@ pub(crate) struct Receiving {
     pattern: Pattern,
     /// Once it is matched, the length of its message and how much has come.
     stream: Option<(usize, usize)>,
+    sink: Option<Sink>,
 }
+
+/// Takes the parts of a streamed message, each with its position, in place of the buffer.
+pub(super) struct Sink(pub *const dyn Fn(usize, &[u8]));
+
+// SAFETY: it belongs to a future, and like that is only touched under the engine's lock.
+unsafe impl Send for Sink {}
 
 #[derive(Default)]
 pub(super) struct Unmatched {
@@ -91,7 +98,7 @@ impl Engine {
             return self.receive_claimed(object, arrival, buffer, needs);
         }
         self.check(object, needs)?;
-        let receiving = Receiving { buffer: buffer.clone(), pattern, stream: None };
+        let receiving = Receiving { buffer: buffer.clone(), pattern, stream: None, sink: None };
         let token = self.begin(object.slot, needs, State::Receiving(receiving));
         self.contexts[object.slot].queues[pattern.queue()].post(pattern, token);
         Ok(token)
@@ -128,7 +135,8 @@ impl Engine {
             Body::Offered { bytes, send } => {
                 self.check(object, Needs::Peer(arrival.from))?;
                 self.check(object, needs)?;
-                let receiving = Receiving { buffer: buffer.clone(), pattern: arrival.label, stream: None };
+                let receiving =
+                    Receiving { buffer: buffer.clone(), pattern: arrival.label, stream: None, sink: None };
                 let token = self.begin(object.slot, needs, State::Receiving(receiving));
                 self.accept(token, arrival.from, arrival.label, bytes, send);
                 Ok(token)
@@ -196,14 +204,26 @@ impl Engine {
         }
     }
 
+    /// Gives a sink to a receive that has only just been started.
+    pub(super) fn divert(&mut self, token: Token, sink: Sink) {
+        if let Some(State::Receiving(receiving)) = self.ops.state(token) {
+            receiving.sink = Some(sink);
+        }
+    }
+
     /// Takes the next bytes of an accepted message.
     pub(super) fn take_part(&mut self, token: Token, data: &[u8]) {
         let Some(op) = self.ops.get(token) else { return };
-        let State::Receiving(Receiving { buffer, pattern, stream: Some((bytes, received)) }) = &mut op.state
+        let State::Receiving(Receiving { buffer, pattern, stream: Some((bytes, received)), sink }) =
+            &mut op.state
         else {
             return;
         };
-        buffer.unpack(*received, data);
+        match sink {
+            // SAFETY: a sink outlives its receive.
+            Some(sink) if !data.is_empty() => unsafe { (*sink.0)(*received, data) },
+            _ => buffer.unpack(*received, data),
+        }
         *received += data.len();
         if *received == buffer.bytes().min(*bytes) {
             let outcome = outcome(self.contexts[op.slot].object(), *pattern, *bytes, buffer.bytes());

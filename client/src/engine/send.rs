@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 
 use outrigger_proto::Proc;
-use outrigger_proto::record::{Accept, Envelope, Kind, Loan, Offer};
+use outrigger_proto::record::{Accept, Envelope, Kind, Loan, Offer, PART_GRAIN};
 use outrigger_proto::route::URGENT;
 use outrigger_proto::shm::{BULK_BYTES, BULK_SLOTS, Bulk};
 use zerocopy::IntoBytes;
@@ -98,7 +98,7 @@ impl Streams {
                 return None;
             }
         }
-        let bytes = left.min(links.limit(to) - size_of::<Token>());
+        let bytes = left.min((links.limit(to) - size_of::<Token>()) / PART_GRAIN * PART_GRAIN);
         let pushed = links.push(to, Kind::Fragment as u8 | URGENT, size_of::<Token>() + bytes, |body| {
             let (head, data) = body.split_at_mut(size_of::<Token>());
             head.copy_from_slice(receive.as_bytes());

@@ -11,6 +11,7 @@ use std::task::{Context, Poll, Waker};
 use outrigger_proto::Proc;
 use outrigger_proto::control::{Posts, Value};
 
+use super::receive::Sink;
 use super::{Cx, Engine, Inside, Needs, Outcome, Pattern, Sequence, Slot, State, Token};
 use crate::buffer::Buffer;
 use crate::object::{Object, flag};
@@ -142,6 +143,18 @@ impl Step {
     /// Waits for a step whose result is no status.
     pub async fn value<T: 'static>(mut self) -> Result<T> {
         poll_fn(|_| self.poll_outcome()).await.into_result()
+    }
+
+    /// If the message of this new receive comes in parts, `sink` gets each with its position, and the
+    /// buffer gets none. Positions are multiples of `PART_GRAIN`.
+    ///
+    /// # Safety
+    /// The sink must outlive the step, and must not call the engine.
+    pub unsafe fn divert(&self, sink: &dyn Fn(usize, &[u8])) {
+        // SAFETY: only the lifetime changes, and the caller vouches for that.
+        let sink =
+            unsafe { std::mem::transmute::<&dyn Fn(usize, &[u8]), &'static dyn Fn(usize, &[u8])>(sink) };
+        self.cx.engine().divert(self.token, Sink(sink));
     }
 
     /// Waits for a receive from any source, which here fails where a request would stall.

@@ -13,6 +13,7 @@ use std::sync::{Arc, OnceLock};
 use outrigger_proto::{Id, Members, Proc};
 
 use self::list::{List, SHORT};
+use crate::collective::Tiers;
 use crate::{Result, ensure};
 
 /// An MPI group. Groups are equal if they have the same processes in the same order.
@@ -28,6 +29,7 @@ struct Shared {
     digest: OnceLock<Id>,
     /// For a long table, each process with its rank, sorted by process.
     index: OnceLock<Box<[(Proc, u32)]>>,
+    tiers: OnceLock<Option<Box<Tiers>>>,
 }
 
 /// How two groups relate.
@@ -43,8 +45,13 @@ pub enum Comparison {
 impl Group {
     #[inline]
     fn new(list: List, session: u32) -> Group {
-        let shared =
-            Shared { list, members: OnceLock::new(), digest: OnceLock::new(), index: OnceLock::new() };
+        let shared = Shared {
+            list,
+            members: OnceLock::new(),
+            digest: OnceLock::new(),
+            index: OnceLock::new(),
+            tiers: OnceLock::new(),
+        };
         Group { shared: Arc::new(shared), session }
     }
 
@@ -137,6 +144,11 @@ impl Group {
     #[inline]
     pub fn digest(&self) -> Id {
         *self.shared.digest.get_or_init(|| self.shared.list.digest())
+    }
+
+    /// Where collectives keep how the processes lie on the nodes.
+    pub(crate) fn tiers(&self) -> &OnceLock<Option<Box<Tiers>>> {
+        &self.shared.tiers
     }
 
     pub fn compare(&self, other: &Group) -> Comparison {

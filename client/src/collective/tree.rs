@@ -1,0 +1,59 @@
+//! The binomial tree. Counted round from the root, each subtree is a run of consecutive ranks.
+
+use std::ops::Range;
+
+use super::Team;
+
+/// A tree passes blocks through other ranks, which pays with more ranks than this,
+const FLAT_RANKS: usize = 8;
+/// and with blocks up to this length.
+const RELAYED_BYTES: usize = 1 << 10;
+
+/// A tree as one rank sees it.
+pub(super) struct Tree {
+    root: usize,
+    size: usize,
+    /// How far this rank is past the root.
+    place: usize,
+    /// The size of its subtree, if no rank were missing.
+    reach: usize,
+}
+
+impl Tree {
+    #[inline]
+    pub fn new(team: Team<'_>, root: usize) -> Tree {
+        let (size, place) = (team.size(), team.wrap(team.rank() + team.size() - root));
+        let reach = if place == 0 { size.next_power_of_two() } else { 1 << place.trailing_zeros() };
+        Tree { root, size, place, reach }
+    }
+
+    /// Whether equal blocks of so many bytes should go to or from the root along a tree.
+    pub fn suits(team: Team<'_>, bytes: usize) -> bool {
+        team.size() > FLAT_RANKS && bytes <= RELAYED_BYTES
+    }
+
+    /// The rank at a place.
+    #[inline]
+    pub fn rank(&self, place: usize) -> usize {
+        (place + self.root) % self.size
+    }
+
+    #[inline]
+    pub fn parent(&self) -> Option<usize> {
+        (self.place != 0).then(|| self.rank(self.place - self.reach))
+    }
+
+    /// The number of ranks in this rank's subtree.
+    pub fn len(&self) -> usize {
+        self.reach.min(self.size - self.place)
+    }
+
+    /// Each child, with the part of this rank's subtree that is the child's. The farthest is first.
+    #[inline]
+    pub fn children(&self) -> impl Iterator<Item = (usize, Range<usize>)> {
+        let distances = (0..self.reach.trailing_zeros()).rev().map(|level| 1 << level);
+        distances
+            .filter(|&distance| distance < self.len())
+            .map(|distance| (self.rank(self.place + distance), distance..self.len().min(2 * distance)))
+    }
+}
