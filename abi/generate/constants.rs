@@ -40,7 +40,7 @@ pub fn rust(sections: &[Section]) -> String {
                 format!("    pub {}: {ty},\n", name.trim_start_matches("MPI_").to_lowercase())
             };
             let fields: String = section.constants.iter().map(field).collect();
-            out += &format!("#[repr(C)]\npub struct {name} {{\n{fields}}}\n");
+            out += &format!("#[derive(Default)]\n#[repr(C)]\npub struct {name} {{\n{fields}}}\n");
             continue;
         }
         let ty = match section.ty.as_str() {

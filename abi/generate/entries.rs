@@ -57,9 +57,9 @@ fn body(call: &Call, module: &str) -> String {
 /// Whose error handler a call uses.
 fn owner(call: &Call) -> String {
     match call.handler.as_deref() {
-        Some("errhandler") => "errhandler".to_owned(),
-        Some("files") => "Owner::Files".to_owned(),
-        Some("none") => "Owner::Nobody".to_owned(),
+        Some("errhandler") => "Given(errhandler)".to_owned(),
+        Some("files") => "Handle::<object::File>::NULL".to_owned(),
+        Some("none") => "Nobody".to_owned(),
         Some(other) => panic!("{} has the unknown handler @{other}", call.name),
         None => {
             let has_handler = |base: &str| ["Comm", "Win", "File", "Session"].contains(&base);
@@ -69,7 +69,7 @@ fn owner(call: &Call) -> String {
             {
                 Some(param) if param.ty.direction == Direction::Value => param.name.clone(),
                 Some(param) => format!("Handle::at({})", param.name),
-                None => "Owner::Process".to_owned(),
+                None => "NoObject".to_owned(),
             }
         }
     }
@@ -84,7 +84,8 @@ fn arguments(call: &Call) -> Vec<String> {
             Form::Blocking if own.is_empty() => "blocking",
             Form::Blocking => "with_status",
             Form::Nonblocking => "nonblocking",
-            Form::Persistent => "persistent",
+            Form::Persistent if own.len() == 1 => "persistent",
+            Form::Persistent => "persistent_with_hints",
         };
         format!("Form::{constructor}({})", list(own.iter().map(|param| converted(&vec![param.clone()]))))
     });

@@ -16,9 +16,9 @@ mod raise;
 mod entries {
     use std::ffi::{c_char, c_int, c_void};
 
-    use crate::arg::FromC;
+    use crate::arg::{Form, FromC};
     use crate::handle::Handle;
-    use crate::raise::{Owner, enter, unbuilt};
+    use crate::raise::{Given, NoObject, Nobody, enter, unbuilt};
     use crate::{bind, c, object};
 
     include!(concat!(env!("OUT_DIR"), "/entries.rs"));

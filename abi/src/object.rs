@@ -3,12 +3,16 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
+pub use outrigger::comm::Message;
+pub use outrigger::errhandler::Errhandler;
+use outrigger::errhandler::Owner;
+pub use outrigger::request::AnyRequest as Request;
 use outrigger::{Class, Named};
-pub use outrigger::{Datatype, Group, Op};
+pub use outrigger::{Comm, Datatype, Group, Op, Session};
 
 use crate::bind::attributes::Key;
 use crate::c::*;
-use crate::handle::{Kind, Predefined, Shared, Table};
+use crate::handle::{Handled, Kind, Shared, Table};
 
 macro_rules! kinds {
     ($($number:literal $kind:ident $class:ident $names:expr,)*) => {$(
@@ -41,18 +45,39 @@ kinds! {
     12 Key Keyval &[(MPI_KEYVAL_INVALID as usize, "MPI_KEYVAL_INVALID")],
 }
 
-macro_rules! unbuilt {
-    ($($kind:ident)*) => {$(
-        /// No call makes one of these.
-        pub enum $kind {}
+/// No call makes one.
+pub enum Win {}
 
-        impl Predefined for $kind {}
-    )*};
+impl Handled for Win {}
+
+/// No call makes one.
+pub enum File {}
+
+impl Handled for File {
+    fn null_holder() -> Option<&'static Owner> {
+        static DEFAULT: LazyLock<Owner> = LazyLock::new(|| Owner::new(Errhandler::Return));
+        Some(&DEFAULT)
+    }
 }
 
-unbuilt!(Comm Errhandler File Message Request Session Win);
+impl Handled for Key {}
 
-impl Predefined for Key {}
+impl Handled for Request {}
+
+impl Handled for Message {}
+
+impl Handled for Comm {
+    #[inline(always)]
+    fn holder(&self) -> Option<&Owner> {
+        Some(self.owner())
+    }
+}
+
+impl Handled for Session {
+    fn holder(&self) -> Option<&Owner> {
+        Some(self.owner())
+    }
+}
 
 /// The handle of each named datatype, in the order of [`Named::ALL`].
 static NAMED: LazyLock<Vec<usize>> = LazyLock::new(|| {
@@ -60,7 +85,7 @@ static NAMED: LazyLock<Vec<usize>> = LazyLock::new(|| {
     Named::ALL.iter().map(|named| handle(named).expect("the ABI has every named datatype").0).collect()
 });
 
-impl Predefined for Datatype {
+impl Handled for Datatype {
     fn predefined(handle: usize) -> Option<Datatype> {
         NAMED
             .iter()
@@ -79,13 +104,13 @@ impl Shared for Datatype {
     }
 }
 
-impl Predefined for Group {
+impl Handled for Group {
     fn predefined(handle: usize) -> Option<Group> {
         (handle == MPI_GROUP_EMPTY).then(Group::empty)
     }
 }
 
-impl Predefined for Op {
+impl Handled for Op {
     fn predefined(handle: usize) -> Option<Op> {
         Some(match handle {
             MPI_SUM => Op::SUM,
@@ -122,7 +147,7 @@ impl From<outrigger::Info> for Info {
     }
 }
 
-impl Predefined for Info {
+impl Handled for Info {
     fn predefined(handle: usize) -> Option<Info> {
         (handle == MPI_INFO_ENV).then(|| crate::bind::info::environment().into())
     }

@@ -55,6 +55,12 @@ impl World {
         &self.0[1]
     }
 
+    /// `MPI_COMM_WORLD` and `MPI_COMM_SELF`, for a language binding that owns its communicators. These
+    /// have attributes and send buffers of their own.
+    pub fn owned_comms(&self) -> [Comm; 2] {
+        self.0.each_ref().map(|comm| Comm::new(comm.handle.share()))
+    }
+
     /// Whether the job outlives its dead ranks.
     pub fn is_fault_tolerant(&self) -> bool {
         self.home.process.fault_tolerant

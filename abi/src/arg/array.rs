@@ -10,7 +10,12 @@ use super::{FromC, convert, present};
 /// An array for results.
 pub struct Outs<'a, T>(&'a mut [MaybeUninit<T>], &'static str);
 
+/// An array whose length is not an argument, or that a call may ignore.
+pub struct Array<C>(*mut C, &'static str);
+
 convert! {
+    [C] (first: *const C, name) -> Array<C> { Ok(Array(first.cast_mut(), name)) }
+    [C] (first: *mut C, name) -> Array<C> { Ok(Array(first, name)) }
     [T] ((first, length): (*const T, usize), name) -> &[T] {
         Ok(if length == 0 { &[] } else { slice::from_raw_parts(present(first.cast_mut(), name)?.as_ptr(), length) })
     }
@@ -29,10 +34,19 @@ convert! {
 }
 
 impl<T> Outs<'_, T> {
+    pub fn capacity(&self) -> usize {
+        self.0.len()
+    }
+
     /// Refuses an array that is too short for `length` results.
     pub fn check(&self, length: usize) -> Result<()> {
         ensure!(length <= self.0.len(), Arg, "{} has room for {} of {length} values", self.1, self.0.len());
         Ok(())
+    }
+
+    #[inline(always)]
+    pub fn set(&mut self, index: usize, value: T) {
+        self.0[index].write(value);
     }
 
     /// Stores as many values as fit.
@@ -40,5 +54,24 @@ impl<T> Outs<'_, T> {
         for (place, value) in self.0.iter_mut().zip(values) {
             place.write(value);
         }
+    }
+}
+
+impl<C: Copy> Array<C> {
+    /// Whether it is one of the ABI's constant pointers.
+    pub fn is(&self, constant: usize) -> bool {
+        self.0.addr() == constant
+    }
+
+    /// Its elements, converted. `length` is what MPI says it has.
+    pub fn read<T: FromC<C>>(&self, length: usize) -> Result<Vec<T>> {
+        // SAFETY: the conversion's promise.
+        unsafe { Vec::from_c((self.0, length), self.1) }
+    }
+
+    /// An output as room for results. `length` is what MPI says it has.
+    pub fn outs(&self, length: usize) -> Result<Outs<'_, C>> {
+        // SAFETY: the conversion's promise.
+        unsafe { Outs::from_c((self.0, length), self.1) }
     }
 }

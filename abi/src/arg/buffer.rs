@@ -1,64 +1,89 @@
 //! Buffers: an address, a count and a datatype.
+//!
+//! A binding takes the client's `Data` or `Room`, or else a [`Buffer`] if it may have to ignore it.
 
 use std::ffi::{c_int, c_void};
 
-use outrigger::{Class, Datatype, Error, Result, ensure};
+use outrigger::{Class, Data, Datatype, Error, Result, Room, ensure};
 
 use super::convert;
+use super::number::negative;
 use crate::c::{Count, MPI_IN_PLACE};
 use crate::handle::Handle;
 
-/// Items that a call reads.
-pub struct Data<'a> {
-    pub base: *const u8,
-    pub count: usize,
-    pub datatype: &'a Datatype,
-}
-
-/// Items that a call writes.
-pub struct Room<'a> {
-    pub base: *mut u8,
-    pub count: usize,
-    pub datatype: &'a Datatype,
+/// A buffer that has not been checked.
+#[derive(Clone, Copy)]
+pub struct Buffer {
+    base: *mut u8,
+    count: Count,
+    datatype: Handle<Datatype>,
 }
 
 macro_rules! buffers {
-    ($($buffer:ident $pointer:ty, $count:ty;)*) => {$(
+    ($($count:ty)*) => {$(
         convert! {
-            ((base, count, datatype): ($pointer, $count, Handle<Datatype>), name) -> $buffer<'_> {
-                let (count, datatype) = (usize::from_c(count, "count")?, datatype.get()?);
-                check_items(base, count, datatype, name)?;
-                Ok($buffer { base: base.cast(), count, datatype })
+            ((base, count, datatype): (*const c_void, $count, Handle<Datatype>), _) -> Buffer {
+                Ok(Buffer { base: base.cast_mut().cast(), count: count.into(), datatype })
+            }
+            ((base, count, datatype): (*mut c_void, $count, Handle<Datatype>), name) -> Buffer {
+                Buffer::from_c((base.cast_const(), count, datatype), name)
+            }
+            (parts: (*const c_void, $count, Handle<Datatype>), name) -> Data<'static> {
+                Buffer::from_c(parts, name)?.data()
+            }
+            (parts: (*mut c_void, $count, Handle<Datatype>), name) -> Room<'static> {
+                Buffer::from_c(parts, name)?.room()
             }
         }
     )*};
 }
 
-buffers! {
-    Data *const c_void, c_int;
-    Data *const c_void, Count;
-    Room *mut c_void, c_int;
-    Room *mut c_void, Count;
-}
+buffers!(c_int Count);
 
-/// Refuses a datatype that is not committed, and an address at which the items cannot be.
-#[inline(always)]
-pub fn check_items(base: *const c_void, count: usize, datatype: &Datatype, name: &str) -> Result<()> {
-    if base.addr() > MPI_IN_PLACE && datatype.is_committed() {
-        Ok(())
-    } else {
-        check_closely(base, count, datatype, name)
+impl Buffer {
+    /// From a call's separate arguments.
+    #[inline(always)]
+    pub fn new(base: *const c_void, count: usize, datatype: Handle<Datatype>) -> Buffer {
+        Buffer { base: base.cast_mut().cast(), count: count as Count, datatype }
     }
-}
 
-#[cold]
-fn check_closely(base: *const c_void, count: usize, datatype: &Datatype, name: &str) -> Result<()> {
-    ensure!(datatype.is_committed(), Type, "{datatype:?} is not committed");
-    let is_empty = count == 0 || datatype.size() == 0;
-    ensure!(is_empty || base.is_null(), Buffer, "{name} cannot be MPI_IN_PLACE here");
-    // With `MPI_BOTTOM` the datatype holds the addresses.
-    ensure!(is_empty || datatype.true_lb() != 0, Buffer, "{name} is a null pointer");
-    Ok(())
+    #[inline(always)]
+    pub fn is_in_place(self) -> bool {
+        self.base.addr() == MPI_IN_PLACE
+    }
+
+    #[inline(always)]
+    fn items<'a>(self) -> Result<(usize, &'a Datatype)> {
+        let count = usize::try_from(self.count).map_err(|_| negative(self.count, "count"))?;
+        ensure!(!self.is_in_place() || count == 0, Buffer, "MPI_IN_PLACE cannot be used here");
+        Ok((count, self.datatype.get()?))
+    }
+
+    #[inline(always)]
+    pub fn data(self) -> Result<Data<'static>> {
+        let (count, datatype) = self.items()?;
+        // SAFETY: the program lends the items until the operation has ended.
+        unsafe { Data::from_raw(self.base, count, datatype) }
+    }
+
+    /// `None` for `MPI_IN_PLACE`.
+    #[inline(always)]
+    pub fn data_unless_in_place(self) -> Result<Option<Data<'static>>> {
+        if self.is_in_place() { Ok(None) } else { self.data().map(Some) }
+    }
+
+    #[inline(always)]
+    pub fn room(self) -> Result<Room<'static>> {
+        let (count, datatype) = self.items()?;
+        // SAFETY: as for `data`.
+        unsafe { Room::from_raw(self.base, count, datatype) }
+    }
+
+    /// The address, count and datatype, once they have been checked.
+    pub fn parts<'a>(self) -> Result<(*mut u8, usize, &'a Datatype)> {
+        self.data()?;
+        self.items().map(|(count, datatype)| (self.base, count, datatype))
+    }
 }
 
 /// A buffer of plain bytes, at an address that a slice may have.

@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 
+use outrigger::comm::SplitType;
 use outrigger::datatype::{Combiner, Distribution, Order, TypeClass};
 use outrigger::group::Comparison;
 use outrigger::{Class, Error};
@@ -48,6 +49,12 @@ choices! {
         Integer MPI_TYPECLASS_INTEGER,
         Real MPI_TYPECLASS_REAL,
         Complex MPI_TYPECLASS_COMPLEX,
+    }
+    SplitType or Arg {
+        Shared MPI_COMM_TYPE_SHARED,
+        HardwareGuided MPI_COMM_TYPE_HW_GUIDED,
+        HardwareUnguided MPI_COMM_TYPE_HW_UNGUIDED,
+        ResourceGuided MPI_COMM_TYPE_RESOURCE_GUIDED,
     }
     Comparison or Arg {
         Identical MPI_IDENT,

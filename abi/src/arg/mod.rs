@@ -7,20 +7,25 @@
 mod array;
 mod buffer;
 mod choice;
+mod form;
 mod number;
 mod output;
+mod status;
 mod text;
 
 use std::ptr::NonNull;
 
 use outrigger::{Class, Error, Result};
 
-pub use self::array::Outs;
-pub use self::buffer::{Data, Room, bytes, check_items};
+pub use self::array::{Array, Outs};
+pub use self::buffer::{Buffer, bytes};
 pub use self::choice::Choice;
+pub use self::form::Form;
+pub use self::number::{OrUndefined, Tag};
 pub use self::output::{Out, OutNumber};
+pub use self::status::{Statuses, rank_of};
 pub use self::text::{Text, write_text};
-use crate::handle::{Handle, Predefined};
+use crate::handle::{Handle, Handled};
 use crate::{c, object};
 
 pub trait FromC<C>: Sized {
@@ -50,9 +55,10 @@ convert! {
     [T] (pointer: *const T, _) -> *const T { Ok(pointer) }
     [T] (pointer: *mut T, _) -> *mut T { Ok(pointer) }
     [K] (handle: Handle<K>, _) -> Handle<K> { Ok(handle) }
-    [K: Predefined] (handle: Handle<K>, _) -> &K { handle.get() }
+    [K: Handled] (handle: Handle<K>, _) -> &K { handle.get() }
     [N] (function: c::UserFunction<N>, _) -> c::UserFunction<N> { Ok(function) }
     (handle: Handle<object::Datatype>, _) -> object::Datatype { handle.get().cloned() }
+    (handle: Handle<object::Errhandler>, _) -> object::Errhandler { handle.get().cloned() }
     (status: *const c::Status, name) -> &c::Status { Ok(present(status.cast_mut(), name)?.as_ref()) }
     (status: *mut c::Status, name) -> &mut c::Status { Ok(present(status, name)?.as_mut()) }
 

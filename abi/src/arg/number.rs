@@ -2,10 +2,10 @@
 
 use std::ffi::c_int;
 
-use outrigger::{Class, Error};
+use outrigger::{Class, Error, Peer};
 
 use super::convert;
-use crate::c::{Aint, Count, MPI_UNDEFINED};
+use crate::c::{Aint, Count, MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_PROC_NULL, MPI_UNDEFINED};
 
 macro_rules! integers {
     ($($c:ty)*) => {$(
@@ -18,10 +18,28 @@ macro_rules! integers {
 
 integers!(c_int Aint Count);
 
+/// A value, or `None` for `MPI_UNDEFINED`.
+pub struct OrUndefined<T>(pub Option<T>);
+
+/// The tag of a receive, or `None` for any.
+pub struct Tag(pub Option<c_int>);
+
 convert! {
+    (tag: c_int, _) -> Tag { Ok(Tag((tag != MPI_ANY_TAG).then_some(tag))) }
+    (rank: c_int, name) -> Peer {
+        match rank {
+            0.. => Ok(Peer::Rank(rank as usize)),
+            MPI_ANY_SOURCE => Ok(Peer::Any),
+            MPI_PROC_NULL => Ok(Peer::Null),
+            _ => Err(negative(rank.into(), name)),
+        }
+    }
+    (value: c_int, name) -> u32 { u32::try_from(value).map_err(|_| negative(value.into(), name)) }
     (value: c_int, _) -> c_int { Ok(value) }
     (value: c_int, _) -> bool { Ok(value != 0) }
-    (value: c_int, _) -> Option<c_int> { Ok((value != MPI_UNDEFINED).then_some(value)) }
+    [T: super::FromC<c_int>] (value: c_int, name) -> OrUndefined<T> {
+        (value != MPI_UNDEFINED).then(|| T::from_c(value, name)).transpose().map(OrUndefined)
+    }
     ([first, last, stride]: [c_int; 3], _) -> (isize, isize, isize) {
         Ok((first as isize, last as isize, stride as isize))
     }

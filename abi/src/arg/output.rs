@@ -7,10 +7,14 @@ use outrigger::{Class, Error, Group, Result};
 
 use super::{convert, present};
 use crate::c::{Aint, Count, MPI_GROUP_EMPTY, MPI_UNDEFINED};
-use crate::handle::{Handle, Predefined};
+use crate::handle::{Handle, Handled};
 
 /// A variable of the program. Its setters return `Ok`, so that a binding can end in one.
+#[derive(Clone, Copy)]
 pub struct Out<T>(NonNull<T>);
+
+// SAFETY: the program keeps the variable for the library until the request completes, on any thread.
+unsafe impl<T> Send for Out<T> {}
 
 /// An integer variable whose width depends on which twin was called.
 pub enum OutNumber {
@@ -54,7 +58,7 @@ impl Out<c_int> {
     }
 }
 
-impl<K: Predefined> Out<Handle<K>> {
+impl<K: Handled> Out<Handle<K>> {
     /// Stores a new handle for an object.
     #[inline(always)]
     pub fn put(&self, object: impl Into<K>) -> Result<()> {

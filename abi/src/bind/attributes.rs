@@ -3,28 +3,28 @@
 use std::any::Any;
 use std::ffi::{c_int, c_void};
 use std::mem::transmute;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use outrigger::attribute::WeakKeyval;
-use outrigger::{Attributes, Class, Datatype, Error, Keyval, Result};
+use outrigger::{Attributes, Class, Comm, Datatype, Error, Keyval, Result};
 
 use crate::arg::Out;
-use crate::c::{Callback, MPI_DUP_FN, MPI_KEYVAL_INVALID, MPI_NULL_COPY_FN, MPI_NULL_DELETE_FN};
-use crate::codes::returned;
-use crate::handle::{Handle, Predefined, Shared};
+use crate::c::*;
+use crate::codes::{LAST_USED, returned};
+use crate::handle::{Handle, Handled, Shared};
 
 type CopyFn<K> = unsafe extern "C" fn(Handle<K>, c_int, usize, usize, *mut usize, *mut c_int) -> c_int;
 type DeleteFn<K> = unsafe extern "C" fn(Handle<K>, c_int, usize, usize) -> c_int;
 
 /// A kind of object that has attributes.
-pub trait Holder: Predefined {
+pub trait Holder: Handled {
     fn attributes(&self) -> &Attributes<Self>;
 
     /// Runs a callback with the object's handle.
     fn with_handle(&self, callback: impl FnOnce(Handle<Self>) -> c_int) -> Result<c_int>;
 
     /// The value of an attribute that MPI defines, if `keyval` is one of those.
-    fn builtin(&self, _keyval: c_int) -> Option<Option<usize>> {
+    fn builtin(&self, _keyval: c_int) -> Option<usize> {
         None
     }
 }
@@ -36,6 +36,31 @@ impl Holder for Datatype {
 
     fn with_handle(&self, callback: impl FnOnce(Handle<Datatype>) -> c_int) -> Result<c_int> {
         self.lend(callback)
+    }
+}
+
+impl Holder for Comm {
+    fn attributes(&self) -> &Attributes<Comm> {
+        self.attributes()
+    }
+
+    fn with_handle(&self, callback: impl FnOnce(Handle<Comm>) -> c_int) -> Result<c_int> {
+        Ok(callback(Handle::of(self.owner())))
+    }
+
+    /// Each value is the address of an int.
+    fn builtin(&self, keyval: c_int) -> Option<usize> {
+        static JOB_SIZE: LazyLock<c_int> = LazyLock::new(|| outrigger::job_size().unwrap_or(1) as c_int);
+        let value: *const c_int = match keyval {
+            MPI_TAG_UB => &outrigger::MAX_TAG,
+            MPI_HOST => &MPI_PROC_NULL,
+            MPI_IO => &MPI_ANY_SOURCE,
+            MPI_WTIME_IS_GLOBAL | MPI_APPNUM => &0,
+            MPI_UNIVERSE_SIZE => &*JOB_SIZE,
+            MPI_LASTUSEDCODE => LAST_USED.as_ptr(),
+            _ => return None,
+        };
+        Some(value as usize)
     }
 }
 
@@ -120,8 +145,8 @@ pub fn get_attr<K: Holder>(
     flag: Out<c_int>,
 ) -> Result<()> {
     let found = match object.builtin(keyval) {
-        Some(found) => found,
         None => object.attributes().get(&find(keyval)?),
+        builtin => builtin,
     };
     flag.set(found.is_some())?;
     found.map_or(Ok(()), |found| value.set(found as *mut c_void))

@@ -6,7 +6,7 @@ use std::ffi::{c_int, c_void};
 use outrigger::datatype::{Contents, Distribution, Envelope, Integer, Order, TypeClass};
 use outrigger::{Datatype, Result, ensure};
 
-use crate::arg::{Choice, Out, OutNumber, Outs, Text};
+use crate::arg::{Choice, OrUndefined, Out, OutNumber, Outs, Text};
 use crate::c::{Aint, Count, MPI_DISTRIBUTE_DFLT_DARG, MPI_MAX_OBJECT_NAME, MPI_UNDEFINED};
 use crate::handle::{Handle, Shared};
 
@@ -157,12 +157,20 @@ pub fn type_create_f90_integer(range: c_int, new: New) -> Result<()> {
     new.set(Datatype::f90_integer(range)?.hold()?)
 }
 
-pub fn type_create_f90_real(precision: Option<c_int>, range: Option<c_int>, new: New) -> Result<()> {
-    new.set(Datatype::f90_real(precision, range)?.hold()?)
+pub fn type_create_f90_real(
+    precision: OrUndefined<c_int>,
+    range: OrUndefined<c_int>,
+    new: New,
+) -> Result<()> {
+    new.set(Datatype::f90_real(precision.0, range.0)?.hold()?)
 }
 
-pub fn type_create_f90_complex(precision: Option<c_int>, range: Option<c_int>, new: New) -> Result<()> {
-    new.set(Datatype::f90_complex(precision, range)?.hold()?)
+pub fn type_create_f90_complex(
+    precision: OrUndefined<c_int>,
+    range: OrUndefined<c_int>,
+    new: New,
+) -> Result<()> {
+    new.set(Datatype::f90_complex(precision.0, range.0)?.hold()?)
 }
 
 pub fn type_size(datatype: &Datatype, size: OutNumber) -> Result<()> {
@@ -184,8 +192,12 @@ pub fn type_set_name(datatype: &Datatype, name: Cow<str>) -> Result<()> {
     Ok(())
 }
 
-pub fn type_get_name(datatype: &Datatype, name: Text<MPI_MAX_OBJECT_NAME>, length: Out<c_int>) -> Result<()> {
-    name.set_with_length(&datatype.name(), length)
+pub fn type_get_name(
+    datatype: Handle<Datatype>,
+    name: Text<MPI_MAX_OBJECT_NAME>,
+    length: Out<c_int>,
+) -> Result<()> {
+    name.set_with_length(&datatype.name_by(Datatype::name)?, length)
 }
 
 /// The envelope of a datatype that the calls without large counts can decode.

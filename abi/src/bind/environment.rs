@@ -7,6 +7,8 @@ use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 
 use crate::arg::{Out, Text};
 use crate::c::{MPI_MAX_LIBRARY_VERSION_STRING, MPI_MAX_PROCESSOR_NAME, MPI_SUBVERSION, MPI_VERSION};
+use crate::handle::Handle;
+use crate::object::Info;
 
 pub fn get_version(version: Out<c_int>, subversion: Out<c_int>) -> Result<()> {
     version.set(MPI_VERSION)?;
@@ -18,7 +20,12 @@ pub fn get_library_version(text: Text<MPI_MAX_LIBRARY_VERSION_STRING>, length: O
 }
 
 pub fn get_processor_name(name: Text<MPI_MAX_PROCESSOR_NAME>, length: Out<c_int>) -> Result<()> {
-    name.set_with_length(&rustix::system::uname().nodename().to_string_lossy(), length)
+    name.set_with_length(&outrigger::processor_name(), length)
+}
+
+/// Ranks are not told which parts of a node they are bound to, so there is no key.
+pub fn get_hw_resource_info(info: Out<Handle<Info>>) -> Result<()> {
+    info.put(outrigger::Info::new())
 }
 
 fn seconds(time: Timespec) -> f64 {

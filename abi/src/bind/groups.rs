@@ -14,6 +14,10 @@ pub fn group_size(group: &Group, size: Out<c_int>) -> Result<()> {
     size.set_size(group.size())
 }
 
+pub fn group_rank(group: &Group, rank: Out<c_int>) -> Result<()> {
+    rank.set_or_undefined(outrigger::rank_in(group))
+}
+
 pub fn group_translate_ranks(from: &Group, ranks: Vec<c_int>, to: &Group, out: Outs<c_int>) -> Result<()> {
     let translate = |rank| match rank {
         MPI_PROC_NULL => Ok(rank),

@@ -20,7 +20,8 @@ pub fn environment() -> outrigger::Info {
     let facts = [
         ("command", words.next()),
         ("argv", words.reduce(|line, word| line + " " + &word)),
-        ("host", Some(system.nodename().to_string_lossy().into_owned())),
+        ("maxprocs", outrigger::job_size().map(|size| size.to_string())),
+        ("host", Some(outrigger::processor_name())),
         ("arch", Some(system.machine().to_string_lossy().into_owned())),
         ("wdir", env::current_dir().ok().map(|path| path.display().to_string())),
     ];

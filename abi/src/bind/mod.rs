@@ -4,13 +4,24 @@
 #![allow(clippy::too_many_arguments)]
 
 pub mod attributes;
+pub mod buffers;
+pub mod collectives;
+pub mod communicators;
 pub mod datatypes;
 pub mod environment;
 pub mod errors;
+pub mod faults;
+pub mod generalized;
 pub mod groups;
+pub mod handlers;
 pub mod info;
 pub mod languages;
 pub mod operations;
 pub mod packing;
+pub mod point_to_point;
+pub mod processes;
+pub mod requests;
+pub mod sessions;
 pub mod statuses;
 pub mod topologies;
+pub mod world;

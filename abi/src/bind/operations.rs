@@ -2,9 +2,9 @@
 
 use std::ffi::{c_int, c_void};
 
-use outrigger::{Datatype, Op, Result, ensure};
+use outrigger::{Datatype, Op, Result};
 
-use crate::arg::{Out, check_items, null};
+use crate::arg::{Buffer, Out, null};
 use crate::c::UserFunction;
 use crate::handle::{Handle, Shared};
 
@@ -33,13 +33,12 @@ pub fn reduce_local(
     input: *const c_void,
     inout: *mut c_void,
     count: usize,
-    datatype: &Datatype,
+    datatype: Handle<Datatype>,
     op: &Op,
 ) -> Result<()> {
-    check_items(input, count, datatype, "inbuf")?;
-    check_items(inout, count, datatype, "inoutbuf")?;
-    ensure!(datatype.span(count).is_some(), Count, "{count} items of {datatype:?} do not fit in memory");
+    let (input, ..) = Buffer::new(input, count, datatype).parts()?;
+    let (inout, count, datatype) = Buffer::new(inout, count, datatype).parts()?;
     // SAFETY: the program vouches for both buffers.
-    unsafe { op.bind(datatype)?.combine(input.cast(), inout.cast(), inout.cast(), count) };
+    unsafe { op.bind(datatype)?.combine(input, inout, inout, count) };
     Ok(())
 }

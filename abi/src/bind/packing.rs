@@ -3,11 +3,9 @@
 use std::borrow::Cow;
 use std::ffi::c_void;
 
-use outrigger::{Datatype, Result, ensure};
+use outrigger::{Comm, Datatype, Result, ensure};
 
-use crate::arg::{Data, OutNumber, Room, bytes};
-use crate::handle::Handle;
-use crate::object::Comm;
+use crate::arg::{Buffer, OutNumber, bytes};
 
 /// Runs `work` on the position, and stores that back.
 fn advance(position: OutNumber, work: impl FnOnce(&mut usize) -> Result<()>) -> Result<()> {
@@ -22,39 +20,33 @@ fn check_representation(name: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn pack(data: Data, out: *mut c_void, size: usize, position: OutNumber, _: Handle<Comm>) -> Result<()> {
-    let out = bytes(out, size, "outbuf")?;
+pub fn pack(data: Buffer, out: *mut c_void, size: usize, position: OutNumber, _: &Comm) -> Result<()> {
+    let ((base, count, datatype), out) = (data.parts()?, bytes(out, size, "outbuf")?);
     // SAFETY: the program vouches for both buffers.
-    advance(position, |at| unsafe { data.datatype.pack_into(data.base, data.count, &mut *out, at) })
+    advance(position, |at| unsafe { datatype.pack_into(base, count, &mut *out, at) })
 }
 
-pub fn unpack(
-    packed: *const c_void,
-    size: usize,
-    position: OutNumber,
-    room: Room,
-    _: Handle<Comm>,
-) -> Result<()> {
-    let packed = bytes(packed, size, "inbuf")?;
+pub fn unpack(packed: *const c_void, size: usize, position: OutNumber, room: Buffer, _: &Comm) -> Result<()> {
+    let ((base, count, datatype), packed) = (room.parts()?, bytes(packed, size, "inbuf")?);
     // SAFETY: the program vouches for both buffers.
-    advance(position, |at| unsafe { room.datatype.unpack_from(room.base, room.count, &*packed, at) })
+    advance(position, |at| unsafe { datatype.unpack_from(base, count, &*packed, at) })
 }
 
-pub fn pack_size(count: usize, datatype: &Datatype, _: Handle<Comm>, size: OutNumber) -> Result<()> {
+pub fn pack_size(count: usize, datatype: &Datatype, _: &Comm, size: OutNumber) -> Result<()> {
     size.set_or_undefined(Some(datatype.pack_size(count)?))
 }
 
 pub fn pack_external(
     name: Cow<str>,
-    data: Data,
+    data: Buffer,
     out: *mut c_void,
     size: usize,
     position: OutNumber,
 ) -> Result<()> {
     check_representation(&name)?;
-    let out = bytes(out, size, "outbuf")?;
+    let ((base, count, datatype), out) = (data.parts()?, bytes(out, size, "outbuf")?);
     // SAFETY: the program vouches for both buffers.
-    advance(position, |at| unsafe { data.datatype.pack_external32(data.base, data.count, &mut *out, at) })
+    advance(position, |at| unsafe { datatype.pack_external32(base, count, &mut *out, at) })
 }
 
 pub fn unpack_external(
@@ -62,12 +54,12 @@ pub fn unpack_external(
     packed: *const c_void,
     size: usize,
     position: OutNumber,
-    room: Room,
+    room: Buffer,
 ) -> Result<()> {
     check_representation(&name)?;
-    let packed = bytes(packed, size, "inbuf")?;
+    let ((base, count, datatype), packed) = (room.parts()?, bytes(packed, size, "inbuf")?);
     // SAFETY: the program vouches for both buffers.
-    advance(position, |at| unsafe { room.datatype.unpack_external32(room.base, room.count, &*packed, at) })
+    advance(position, |at| unsafe { datatype.unpack_external32(base, count, &*packed, at) })
 }
 
 pub fn pack_external_size(name: Cow<str>, count: usize, datatype: &Datatype, size: OutNumber) -> Result<()> {

@@ -3,13 +3,17 @@
 //! A lookup takes no lock. It yields a reference that lasts until the handle is freed, which MPI
 //! forbids a program to do while one of its calls is still reading the handle.
 
+mod pending;
 mod shared;
 mod table;
 
 use std::marker::PhantomData;
+use std::sync::atomic::Ordering::Relaxed;
 
+use outrigger::errhandler::Owner;
 use outrigger::{Class, Error, Result};
 
+pub use self::pending::Pending;
 pub use self::shared::Shared;
 use self::table::{CAPACITY, PREDEFINED};
 pub use self::table::{Reserved, Table};
@@ -26,9 +30,21 @@ pub trait Kind: Sized + 'static {
     fn table() -> &'static Table<Self>;
 }
 
-/// Objects that some of the ABI's constants name. Each enters its table on first use.
-pub trait Predefined: Kind {
+/// What handles need to know of the objects themselves.
+pub trait Handled: Kind {
+    /// The object that one of the ABI's constants names. It enters the table on first use.
     fn predefined(_handle: usize) -> Option<Self> {
+        None
+    }
+
+    /// The holder of its error handler, if it has one of its own. The holder is told the handle.
+    #[inline(always)]
+    fn holder(&self) -> Option<&Owner> {
+        None
+    }
+
+    /// The holder of the error handler of the null handle, if that has one.
+    fn null_holder() -> Option<&'static Owner> {
         None
     }
 }
@@ -46,7 +62,7 @@ impl<K> Handle<K> {
     }
 }
 
-impl<K: Predefined> Handle<K> {
+impl<K: Handled> Handle<K> {
     pub const NULL: Self = Handle::new(K::NAMES[0].0);
 
     /// The handle that a pointer argument holds, or the null one.
@@ -79,8 +95,26 @@ impl<K: Predefined> Handle<K> {
     pub fn insert(object: K) -> Result<Self> {
         let reserved = Self::reserve()?;
         let handle = Handle::new(reserved.handle());
-        reserved.fill(object);
+        reserved.fill(handle.introduce(object));
         Ok(handle)
+    }
+
+    /// Gives one of the ABI's constants its object.
+    pub fn define(self, object: K) {
+        K::table().define(self.0, self.introduce(object));
+    }
+
+    #[inline(always)]
+    fn introduce(self, object: K) -> K {
+        if let Some(owner) = object.holder() {
+            owner.foreign().store(self.0, Relaxed);
+        }
+        object
+    }
+
+    /// The handle of an error handler's holder, or the null one if the program has not been given any.
+    pub fn of(owner: &Owner) -> Self {
+        Some(owner.foreign().load(Relaxed)).filter(|&value| value != 0).map_or(Self::NULL, Handle::new)
     }
 
     /// The object. The reference must not be used once the handle has been freed.
@@ -89,14 +123,21 @@ impl<K: Predefined> Handle<K> {
         match K::table().find(self.0) {
             // SAFETY: slots never move, and this one keeps its object until the program frees the handle.
             Some(object) => Ok(unsafe { object.as_ref() }),
-            None => self.define(),
+            None => self.get_predefined(),
         }
     }
 
+    /// As [`Handle::get`], for a request: MPI lets only one call at a time change it.
+    #[inline(always)]
+    pub fn get_mut<'a>(self) -> Option<&'a mut K> {
+        // SAFETY: as for `get`, and no other call is using the object.
+        K::table().find(self.0).map(|mut object| unsafe { object.as_mut() })
+    }
+
     #[cold]
-    fn define<'a>(self) -> Result<&'a K> {
+    fn get_predefined<'a>(self) -> Result<&'a K> {
         let object = self.is_predefined().then(|| K::predefined(self.0)).flatten();
-        K::table().define(self.0, object.ok_or_else(|| self.invalid())?);
+        self.define(object.ok_or_else(|| self.invalid())?);
         self.get()
     }
 
@@ -107,10 +148,18 @@ impl<K: Predefined> Handle<K> {
         object.ok_or_else(|| self.invalid())
     }
 
+    /// The object's name. MPI gives the null handle the name of its constant.
+    pub fn name_by(self, name: impl FnOnce(&K) -> String) -> Result<String> {
+        if self.is_null() { Ok(K::NAMES[0].1.to_owned()) } else { self.get().map(name) }
+    }
+
     /// The error for a handle that a call cannot use.
     #[cold]
     pub fn invalid(self) -> Error {
         let detail = match K::NAMES.iter().find(|(value, _)| *value == self.0) {
+            Some((_, name @ ("MPI_COMM_WORLD" | "MPI_COMM_SELF"))) if K::table().find(self.0).is_none() => {
+                format!("{name} exists only between MPI_Init and MPI_Finalize")
+            }
             Some((_, name)) => format!("{name} cannot be used here"),
             None => format!("handle {:#x} has been freed, is still being made, or never was one", self.0),
         };

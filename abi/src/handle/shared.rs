@@ -8,11 +8,11 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use outrigger::Result;
 
-use super::{Handle, Predefined};
+use super::{Handle, Handled};
 
 const HOLD: usize = 1 << 32;
 
-pub trait Shared: Predefined + Clone {
+pub trait Shared: Handled + Clone {
     fn word(&self) -> &AtomicUsize;
 
     /// Its handle, if that is one of the ABI's constants.

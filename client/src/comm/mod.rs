@@ -24,9 +24,9 @@ use crate::engine::enter;
 use crate::group::Comparison;
 use crate::hints::Builtin;
 use crate::object::{Handle, Object, flag};
-use crate::request::{Begun, Blocking, Form};
+use crate::request::{Begun, Blocking, Form, Ready};
 use crate::topology::Topology;
-use crate::{Attributes, Group, Result, ensure, process};
+use crate::{Attributes, Group, Info, Result, ensure, process};
 
 pub(crate) const HINTS: &[Builtin] = &[
     Builtin::switch::<{ flag::NO_ANY_TAG }>("mpi_assert_no_any_tag"),
@@ -88,6 +88,12 @@ impl Comm {
     #[inline]
     pub fn attributes(&self) -> &Attributes<Comm> {
         &self.attributes
+    }
+
+    /// [`Object::set_info`], as an operation that has ended when it starts.
+    pub fn iset_info<F: Form<'static>>(&self, form: F, info: &Info) -> Result<F::Output<()>> {
+        self.set_info(info);
+        form.once(Some(&self.handle), Ready(Ok(())))
     }
 
     /// Deletes the attributes, and frees the communicator without waiting for anyone.

@@ -158,7 +158,8 @@ pub fn complete(requests: &mut impl Requests, quorum: Quorum, manner: Manner) ->
             requests.report(index, outcome);
         }
         tally.is_met = if quorum == Quorum::All { entries.is_empty() && stalls == 0 } else { count > stalls };
-        if quorum != Quorum::All || manner != Manner::Wait || !tally.failures.is_empty() {
+        // Nothing is found only for a request that is in the array twice.
+        if quorum != Quorum::All || manner != Manner::Wait || !tally.failures.is_empty() || count == 0 {
             break;
         }
     }

@@ -1,0 +1,52 @@
+//! Revoking, agreeing, shrinking, and learning who has died.
+
+use std::ffi::c_int;
+
+use outrigger::{Comm, Group, Result, Session};
+
+use super::communicators::New;
+use crate::arg::{Form, Out};
+use crate::handle::Handle;
+
+pub fn comm_revoke(comm: &Comm) -> Result<()> {
+    comm.revoke();
+    Ok(())
+}
+
+pub fn comm_is_revoked(comm: &Comm, flag: Out<c_int>) -> Result<()> {
+    flag.set(comm.is_revoked())
+}
+
+pub fn comm_shrink(comm: &Comm, new: New, form: Form) -> Result<()> {
+    form.construct(new, comm.ishrink(form.chosen()))
+}
+
+#[inline(always)]
+pub fn comm_agree(comm: &Comm, flag: Out<c_int>, form: Form) -> Result<()> {
+    form.deliver(comm.iagree(form.chosen(), flag.get()), move |agreement| {
+        let agreement = agreement?;
+        flag.set(agreement.flag).and(agreement.into_result().map(drop))
+    })
+}
+
+pub fn comm_get_failed(comm: &Comm, failed: Out<Handle<Group>>) -> Result<()> {
+    failed.put_group(comm.failed())
+}
+
+pub fn comm_ack_failed(comm: &Comm, count: usize, acknowledged: Out<c_int>) -> Result<()> {
+    acknowledged.set_size(comm.ack_failed(count))
+}
+
+pub fn comm_failure_ack(comm: &Comm) -> Result<()> {
+    comm.ack_failed(usize::MAX);
+    Ok(())
+}
+
+pub fn comm_failure_get_acked(comm: &Comm, acknowledged: Out<Handle<Group>>) -> Result<()> {
+    acknowledged.put_group(comm.acked())
+}
+
+pub fn session_revoke_all(session: &Session) -> Result<()> {
+    session.revoke_all();
+    Ok(())
+}
