@@ -1,0 +1,120 @@
+//! Runs a test's body as the ranks of a job.
+//!
+//! The test starts the launcher on its own program, with its own name as the filter. So each rank runs
+//! the test anew, and at the call that started the job it runs the body and exits. A test therefore
+//! starts one job, which runs once for each layout.
+
+use std::error::Error;
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+use std::{env, panic, thread};
+
+use outrigger::World;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+
+/// Names a folder that lives as long as the job. Only ranks have it.
+const FOLDER_VARIABLE: &str = "OUTRIGGER_TEST_FOLDER";
+/// What a rank prints when it has passed. In a job that outlives its ranks, the exit status is not enough.
+const PASSED: &str = "this rank has passed";
+/// A job that takes this long hangs.
+const HANG: Duration = Duration::from_secs(60);
+
+pub type Verdict = Result<(), Box<dyn Error>>;
+
+pub struct Job {
+    ranks: usize,
+    layouts: &'static [usize],
+    deaths: usize,
+}
+
+/// A job that runs on one node, and then on two.
+pub fn ranks(ranks: usize) -> Job {
+    Job { ranks, layouts: if ranks == 1 { &[1] } else { &[1, 2] }, deaths: 0 }
+}
+
+/// A folder that the job's ranks share.
+pub fn folder() -> PathBuf {
+    env::var_os(FOLDER_VARIABLE).expect("only a rank has a folder").into()
+}
+
+/// The caller's rank in the job, without the library's help.
+pub fn own_rank() -> usize {
+    env::var("OUTRIGGER_RANK").unwrap().parse().unwrap()
+}
+
+impl Job {
+    /// Runs it once on each of these numbers of nodes.
+    pub fn on_nodes(self, layouts: &'static [usize]) -> Job {
+        Job { layouts, ..self }
+    }
+
+    /// Runs it with `--with-ft ulfm`, and expects just so many ranks to die.
+    pub fn losing(self, deaths: usize) -> Job {
+        Job { deaths, ..self }
+    }
+
+    /// Each rank runs `body` between `init` and `finalize`.
+    pub fn run(self, body: impl FnOnce(&World) -> Verdict) {
+        self.run_bare(|| {
+            let world = outrigger::init()?;
+            body(&world)?;
+            Ok(world.finalize()?)
+        });
+    }
+
+    /// Each rank runs `body`, and nothing else.
+    pub fn run_bare(self, body: impl FnOnce() -> Verdict) {
+        if env::var_os(FOLDER_VARIABLE).is_some() {
+            be_a_rank(body);
+        }
+        self.layouts.iter().for_each(|&nodes| self.launch(nodes));
+    }
+
+    fn launch(&self, nodes: usize) {
+        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let log_path = folder.path().join("log");
+        let log = File::options().create(true).append(true).open(&log_path).unwrap();
+        let mut launcher = Command::new(env!("CARGO_BIN_EXE_test-launcher"))
+            .args(["run", "--bind-to", "none", "-n", &self.ranks.to_string(), "--nodes", &nodes.to_string()])
+            .args(if self.deaths > 0 { &["--with-ft", "ulfm"][..] } else { &[] })
+            .arg(env::current_exe().unwrap())
+            .args(["--exact", "--nocapture", "--quiet", thread::current().name().unwrap()])
+            .env(FOLDER_VARIABLE, folder.path())
+            .stdin(Stdio::null())
+            .stdout(log.try_clone().unwrap())
+            .stderr(log)
+            .spawn()
+            .unwrap();
+        let hangs = !ends_in_time(&launcher);
+        if hangs {
+            launcher.kill().unwrap();
+        }
+        let (status, log) = (launcher.wait().unwrap(), fs::read_to_string(log_path).unwrap());
+        assert!(!hangs, "on {nodes} node(s) the job hangs:\n{log}");
+        assert!(status.success(), "on {nodes} node(s) the job ends with {status}:\n{log}");
+        assert_eq!(log.matches(PASSED).count(), self.ranks - self.deaths, "on {nodes} node(s):\n{log}");
+    }
+}
+
+fn ends_in_time(child: &Child) -> bool {
+    let process = pidfd_open(Pid::from_child(child), PidfdFlags::empty()).unwrap();
+    let limit = HANG.try_into().unwrap();
+    rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&limit))).unwrap()
+        == 1
+}
+
+/// A panic on any thread ends the whole job, so that no other rank waits for this one.
+fn be_a_rank(body: impl FnOnce() -> Verdict) -> ! {
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        eprint!("rank {}:", own_rank());
+        report(panic);
+        outrigger::abort(101);
+    }));
+    body().unwrap_or_else(|error| panic!("{error}"));
+    println!("{PASSED}");
+    std::process::exit(0)
+}

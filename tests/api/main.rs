@@ -1,0 +1,20 @@
+//! What a Rust program sees of Outrigger. Each test is a job of real processes; `job` says how.
+
+mod job;
+mod support;
+
+mod constructors;
+mod faults;
+mod floods;
+mod futures;
+mod generalized;
+mod hints;
+mod intercomms;
+mod matching;
+mod messages;
+mod orphans;
+mod progress;
+mod requests;
+mod sessions;
+mod threads;
+mod topologies;
