@@ -58,19 +58,28 @@ impl Datatype {
     ) -> Result<()> {
         let mut data = &data[self.claim(self.external32_size(count)?, data.len(), position)?];
         self.in_stages(count, |position, items, stage| {
-            self.numbers(items, stage, |named, native, size| {
-                let external = data.split_off(..size).expect("the whole size was claimed");
-                native.fill(if named == Named::Long && external[0] >= 0x80 { 0xff } else { 0 });
-                native[..size].copy_from_slice(external);
-                native[..size].reverse();
-                if is_x87(named) {
-                    rewrite(native, quad_to_x87);
-                }
-            });
+            self.decode_external32(items, &mut data, stage);
             // SAFETY: the caller's promise.
             unsafe { self.unpack(base, count, position, stage) };
         });
         Ok(())
+    }
+
+    /// Turns the front of `data` into the packed stream of some items, as far as it holds whole numbers.
+    /// Gives the length of what it has filled.
+    pub(crate) fn decode_external32(&self, items: usize, data: &mut &[u8], packed: &mut [u8]) -> usize {
+        let mut filled = 0;
+        self.numbers(items, packed, |named, native, size| {
+            let Some(external) = data.split_off(..size) else { return *data = &[] };
+            native.fill(if named == Named::Long && external[0] >= 0x80 { 0xff } else { 0 });
+            native[..size].copy_from_slice(external);
+            native[..size].reverse();
+            if is_x87(named) {
+                rewrite(native, quad_to_x87);
+            }
+            filled += native.len();
+        });
+        filled
     }
 
     /// Calls `convert(position, items, stage)` on consecutive stretches of whole items.

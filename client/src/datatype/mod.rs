@@ -13,6 +13,7 @@ mod map;
 mod matching;
 mod named;
 mod plain;
+mod portable;
 mod recipe;
 mod signature;
 #[cfg(test)]

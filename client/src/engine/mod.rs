@@ -6,6 +6,7 @@
 //! through `fault` and `intake`. Operations of many steps are futures, which `task` runs.
 
 mod context;
+mod errand;
 mod exchange;
 mod fault;
 mod heap;

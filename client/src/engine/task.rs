@@ -43,7 +43,7 @@ pub(crate) struct Round {
 impl Round {
     /// The round must not outlive the object.
     #[inline(always)]
-    fn new(cx: Cx, object: Option<&Object>, is_blocking: bool, kept_tag: Option<i32>) -> Round {
+    pub(super) fn new(cx: Cx, object: Option<&Object>, is_blocking: bool, kept_tag: Option<i32>) -> Round {
         // SAFETY: a blocking caller borrows the object, and a task's operation keeps its context alive.
         let object = object.map(|object| unsafe { &*std::ptr::from_ref(object) });
         Round { cx, object, parent: None, is_blocking, kept_tag }
@@ -195,7 +195,7 @@ impl Drop for Step {
 }
 
 #[inline(always)]
-fn poll_once<F: Future + ?Sized>(future: Pin<&mut F>) -> Option<F::Output> {
+pub(super) fn poll_once<F: Future + ?Sized>(future: Pin<&mut F>) -> Option<F::Output> {
     match future.poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(value) => Some(value),
         Poll::Pending => None,

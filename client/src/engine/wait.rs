@@ -119,7 +119,7 @@ impl Inside {
         }
     }
 
-    fn step_out(&mut self, meanwhile: impl FnOnce()) {
+    pub(super) fn step_out(&mut self, meanwhile: impl FnOnce()) {
         self.guard = None;
         meanwhile();
         self.guard = Some(core().lock());

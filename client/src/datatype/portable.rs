@@ -1,0 +1,55 @@
+//! Where a datatype's bytes lie in a file whose representation is external32.
+//!
+//! The datatype is built again from basic types of their external sizes, with no alignment. So what
+//! counts extents is scaled, and what counts bytes is not, as the standard has it.
+
+use super::{Combiner, Datatype, Integer};
+use crate::Result;
+
+impl Datatype {
+    /// A datatype of bytes that has this one's size, bounds and holes in external32.
+    pub(crate) fn in_external32(&self) -> Result<Datatype> {
+        let recipe = &self.inner().recipe;
+        let olds = recipe.datatypes.iter().map(Datatype::in_external32).collect::<Result<Vec<_>>>()?;
+        let (signed, addresses) = (&recipe.counts[..], &recipe.addresses[..]);
+        let counts: Vec<_> = signed.iter().map(|&count| count as usize).collect();
+        let Some(old) = olds.first() else {
+            return Datatype::contiguous(self.inner().map.external_size, Datatype::byte());
+        };
+        let order = || match recipe.after.last() {
+            Some(&Integer::Order(order)) => order,
+            _ => unreachable!("an array's last argument is its order"),
+        };
+        match recipe.combiner {
+            Combiner::Contiguous => Datatype::contiguous(counts[0], old),
+            Combiner::Vector => Datatype::vector(counts[0], counts[1], signed[2], old),
+            Combiner::Hvector => Datatype::hvector(counts[0], counts[1], addresses[0], old),
+            Combiner::Indexed => Datatype::indexed(&counts[1..][..counts[0]], &signed[1 + counts[0]..], old),
+            Combiner::Hindexed => Datatype::hindexed(&counts[1..], addresses, old),
+            Combiner::IndexedBlock => Datatype::indexed_block(counts[1], &signed[2..], old),
+            Combiner::HindexedBlock => Datatype::hindexed_block(counts[1], addresses, old),
+            Combiner::Struct => Datatype::structure(&counts[1..], addresses, &olds),
+            Combiner::Resized => Datatype::resized(addresses[0], addresses[1], old),
+            Combiner::Subarray => {
+                let lists: Vec<_> = counts.chunks(counts.len() / 3).collect();
+                Datatype::subarray(lists[0], lists[1], lists[2], order(), old)
+            }
+            Combiner::Darray => {
+                let lists: Vec<_> = recipe.after.chunks(counts.len()).collect();
+                let dealt = |(kind, length): (&Integer, &Integer)| match *kind {
+                    Integer::Distribution(kind) => Some((kind, number(length))),
+                    _ => None,
+                };
+                let distributions: Vec<_> = lists[0].iter().zip(lists[1]).filter_map(dealt).collect();
+                let [job, grid] = [&recipe.before[..], lists[2]]
+                    .map(|list| list.iter().filter_map(number).collect::<Vec<_>>());
+                Datatype::darray(job[0], job[1], &counts, &distributions, &grid, order(), old)
+            }
+            _ => Ok(old.clone()),
+        }
+    }
+}
+
+fn number(integer: &Integer) -> Option<usize> {
+    if let Integer::Value(value) = *integer { Some(value as usize) } else { None }
+}

@@ -1,0 +1,284 @@
+//! Views: which bytes of a file a rank sees, and how data is represented there.
+//!
+//! The bytes that a view shows, in order, are its *stream*. The filetype, as it lies in the file, is the
+//! *tile*, so finding a stretch of the stream is a walk over a datatype.
+
+use std::ops::Range;
+use std::str::FromStr;
+use std::sync::{Arc, OnceLock};
+
+use super::vote::agree;
+use super::{Cursor, File, Mode};
+use crate::request::{Blocking, Form};
+use crate::sync::lock;
+use crate::{Class, Datatype, Error, Info, Result, ensure};
+
+/// No offset or position is larger.
+pub(super) const LIMIT: u64 = i64::MAX as u64;
+
+fn beyond_limit() -> Error {
+    Error::new(Class::Arg, "the offset is beyond the largest that a file can have")
+}
+
+pub(super) fn advanced(position: u64, by: u64) -> Result<u64> {
+    position.checked_add(by).filter(|&sum| sum <= LIMIT).ok_or_else(beyond_limit)
+}
+
+/// How data is stored in a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Representation {
+    /// As in memory.
+    Native,
+    /// The same as `Native`, since all nodes of a job are alike.
+    Internal,
+    /// MPI's portable format.
+    External32,
+}
+
+impl Representation {
+    pub fn name(self) -> &'static str {
+        match self {
+            Representation::Native => "native",
+            Representation::Internal => "internal",
+            Representation::External32 => "external32",
+        }
+    }
+
+    /// A datatype that has the size, bounds and holes of this one in a file.
+    fn lay_out(self, datatype: &Datatype) -> Result<Datatype> {
+        if self == Representation::External32 { datatype.in_external32() } else { Ok(datatype.clone()) }
+    }
+}
+
+impl FromStr for Representation {
+    type Err = Error;
+
+    /// The name may be in any letter case.
+    fn from_str(name: &str) -> Result<Representation> {
+        let all = [Representation::Native, Representation::Internal, Representation::External32];
+        all.into_iter().find(|known| known.name().eq_ignore_ascii_case(name)).ok_or_else(|| {
+            Error::new(Class::UnsupportedDatarep, format!("{name:?} is not native, internal or external32"))
+        })
+    }
+}
+
+/// What a rank sees of a file.
+pub struct View {
+    /// One that is to be the shared pointer's place is known only once the members have voted.
+    displacement: OnceLock<u64>,
+    etype: Datatype,
+    filetype: Datatype,
+    representation: Representation,
+    /// The size of an etype in the file.
+    unit: u64,
+    tile: Datatype,
+}
+
+impl View {
+    /// All of the file, as bytes.
+    pub(super) fn whole() -> View {
+        let [etype, filetype, tile] = std::array::from_fn(|_| Datatype::byte().clone());
+        View {
+            displacement: 0.into(),
+            etype,
+            filetype,
+            representation: Representation::Native,
+            unit: 1,
+            tile,
+        }
+    }
+
+    fn new(
+        mode: Mode,
+        displacement: Option<u64>,
+        [etype, filetype]: [&Datatype; 2],
+        representation: Representation,
+    ) -> Result<View> {
+        ensure!(
+            displacement.is_none() == mode.has(Mode::SEQUENTIAL),
+            Arg,
+            "a sequential file, and no other, takes the current displacement"
+        );
+        for datatype in [etype, filetype] {
+            ensure!(datatype.is_committed(), Type, "{datatype:?} is not committed");
+        }
+        let (unit, tile) = (representation.lay_out(etype)?.size(), representation.lay_out(filetype)?);
+        ensure!(unit > 0, Type, "the etype is empty");
+        ensure!(tile.size().is_multiple_of(unit), Type, "the filetype is not made of whole etypes");
+        ensure!(tile.size() == 0 || tile.extent() > 0, Type, "the filetype's extent is not positive");
+
+        let (mut least, mut is_ordered) = (0, true);
+        tile.runs(1, 0, tile.size(), |offset, length| {
+            is_ordered &= offset >= least;
+            least = if mode.has(Mode::RDONLY) { offset } else { offset + length as isize };
+        });
+        ensure!(is_ordered, Type, "the filetype has displacements that are negative, decrease or overlap");
+        let displacement = displacement.map_or_else(OnceLock::new, OnceLock::from);
+        let (etype, filetype) = (etype.clone(), filetype.clone());
+        Ok(View { displacement, etype, filetype, representation, unit: unit as u64, tile })
+    }
+
+    /// The byte at which the first filetype lies.
+    pub fn displacement(&self) -> Result<u64> {
+        self.displacement
+            .get()
+            .copied()
+            .ok_or_else(|| Error::new(Class::File, "the view has not been set yet"))
+    }
+
+    pub fn etype(&self) -> &Datatype {
+        &self.etype
+    }
+
+    pub fn filetype(&self) -> &Datatype {
+        &self.filetype
+    }
+
+    pub fn representation(&self) -> Representation {
+        self.representation
+    }
+
+    /// `MPI_File_get_type_extent`
+    pub fn extent_of(&self, datatype: &Datatype) -> Result<isize> {
+        Ok(self.representation.lay_out(datatype)?.extent())
+    }
+
+    /// `MPI_File_get_byte_offset`: where in the file the etype at `position` starts.
+    pub fn byte_offset(&self, position: u64) -> Result<u64> {
+        if self.is_empty() { self.displacement() } else { Ok(self.stretch(position, 1)?.offset_of(0)) }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.tile.size() == 0
+    }
+
+    pub(super) fn has_holes(&self) -> bool {
+        self.tile.contiguous_offset(usize::MAX).is_none()
+    }
+
+    /// How many etypes make so many bytes of the stream.
+    pub(super) fn etypes_in(&self, bytes: usize) -> Result<u64> {
+        let (bytes, unit) = (bytes as u64, self.unit);
+        ensure!(bytes.is_multiple_of(unit), Type, "{bytes} bytes are not whole etypes of {unit}");
+        Ok(bytes / unit)
+    }
+
+    /// The position of the first etype that starts at or after `offset`.
+    pub(super) fn position_at(&self, offset: u64) -> u64 {
+        let count = if self.is_empty() { 0 } else { LIMIT };
+        partition_point(count, |position| self.byte_offset(position).is_ok_and(|start| start < offset))
+    }
+
+    /// So many bytes of the stream, from the etype at `position`. The view is not empty.
+    pub(super) fn stretch(&self, position: u64, bytes: usize) -> Result<Stretch> {
+        let (tile, origin) = (self.tile.clone(), self.displacement()?);
+        let start = position.checked_mul(self.unit).ok_or_else(beyond_limit)?;
+        let tiles = advanced(start, bytes as u64)?.div_ceil(tile.size() as u64);
+        let (lowest, length) = tile.span(tiles as usize).ok_or_else(beyond_limit)?;
+        advanced(advanced(origin, lowest as u64)?, length as u64)?;
+        Ok(Stretch { tile, origin, start: start as usize, bytes })
+    }
+}
+
+/// The first of `0..count` of which `is_before` does not hold, if it holds of a prefix.
+fn partition_point(count: u64, is_before: impl Fn(u64) -> bool) -> u64 {
+    let (mut low, mut high) = (0, count);
+    while low < high {
+        let middle = low.midpoint(high);
+        (low, high) = if is_before(middle) { (middle + 1, high) } else { (low, middle) };
+    }
+    low
+}
+
+/// Part of a stream. All its offsets in the file are within the limit.
+pub(super) struct Stretch {
+    tile: Datatype,
+    origin: u64,
+    start: usize,
+    pub bytes: usize,
+}
+
+impl Stretch {
+    /// Calls `visit(offset, length)` on the runs of the file that hold some of its bytes, until one fails.
+    pub fn runs(&self, part: Range<usize>, mut visit: impl FnMut(u64, usize) -> Result<()>) -> Result<()> {
+        let mut result = Ok(());
+        self.tile.runs(usize::MAX, self.start + part.start, part.len(), |offset, length| {
+            if result.is_ok() {
+                result = visit(self.origin + offset as u64, length);
+            }
+        });
+        result
+    }
+
+    /// Where one of its bytes is in the file.
+    pub fn offset_of(&self, byte: usize) -> u64 {
+        let mut found = 0;
+        self.tile.runs(usize::MAX, self.start + byte, 1, |offset, _| found = offset);
+        self.origin + found as u64
+    }
+
+    /// From its lowest byte in the file to the end of its highest. It is not empty.
+    pub fn hull(&self) -> Result<Range<u64>> {
+        let (mut low, mut high) = (u64::MAX, 0);
+        // Tiles may interleave, but no byte lies below its like in the tile before.
+        let edge = self.bytes.min(self.tile.size());
+        for part in [0..edge, self.bytes - edge..self.bytes] {
+            self.runs(part, |offset, length| {
+                (low, high) = (low.min(offset), high.max(offset + length as u64));
+                Ok(())
+            })?;
+        }
+        Ok(low..high)
+    }
+}
+
+impl File {
+    pub fn set_view(
+        &self,
+        displacement: Option<u64>,
+        etype: &Datatype,
+        filetype: &Datatype,
+        representation: Representation,
+    ) -> Result<()> {
+        self.iset_view(Blocking, displacement, etype, filetype, representation, &Info::new())
+    }
+
+    /// Collective. It sets all pointers to 0. A sequential file takes no `displacement`: its view starts
+    /// at the shared pointer. Later calls use the new view at once; if any member fails, the old one returns.
+    pub fn iset_view<F: Form<'static>>(
+        &self,
+        form: F,
+        displacement: Option<u64>,
+        etype: &Datatype,
+        filetype: &Datatype,
+        representation: Representation,
+        info: &Info,
+    ) -> Result<F::Output<()>> {
+        self.set_info(info);
+        let views = View::new(self.mode(), displacement, [etype, filetype], representation).map(|view| {
+            let new = Cursor { view: Arc::new(view), position: 0 };
+            (std::mem::replace(&mut *lock(&self.open.cursor), new.clone()), new.view)
+        });
+        self.together(form, async move |turn| {
+            let seen = turn.storage().pointer.seen;
+            let own = views.as_ref().map(|(_, new)| [representation as u64, new.unit, seen]);
+            let votes = agree(&turn.round, own.map_err(Error::clone)).await;
+            let Ok((old, new)) = views else { return votes.map(drop) };
+            let settled = votes.and_then(|votes| {
+                votes.same(0, "the data representation")?;
+                votes.same(1, "the size of the etype")?;
+                turn.storage().pointer.start_epoch(0);
+                if displacement.is_none() {
+                    let current = old.view.byte_offset(votes.max(2))?;
+                    new.displacement.get_or_init(|| current);
+                }
+                Ok(())
+            });
+            let mut cursor = lock(&turn.open.cursor);
+            if settled.is_err() && Arc::ptr_eq(&cursor.view, &new) {
+                *cursor = old;
+            }
+            settled
+        })
+    }
+}
