@@ -8,7 +8,7 @@ use outrigger::{Class, Data, Datatype, Error, Result, Room, ensure};
 
 use super::convert;
 use super::number::negative;
-use crate::c::{Count, MPI_IN_PLACE};
+use crate::c::{Count, MPI_BYTE, MPI_IN_PLACE};
 use crate::handle::Handle;
 
 /// A buffer that has not been checked.
@@ -47,6 +47,26 @@ impl Buffer {
         Buffer { base: base.cast_mut().cast(), count: count as Count, datatype }
     }
 
+    pub fn nothing() -> Buffer {
+        Buffer::new(std::ptr::null(), 0, Handle::new(MPI_BYTE))
+    }
+
+    /// Nothing, unless this rank needs it.
+    #[inline]
+    pub fn only_if(self, is_needed: bool) -> Buffer {
+        if is_needed { self } else { Buffer::nothing() }
+    }
+
+    /// So many blocks, one after another, of which this is the first.
+    #[inline]
+    pub fn times(self, blocks: usize) -> Result<Buffer> {
+        ensure!(self.count >= 0 || blocks == 0, Count, "count cannot be {}", self.count);
+        let too_many =
+            || Error::new(Class::Count, format!("{blocks} blocks of {} are too many items", self.count));
+        let count = self.count.checked_mul(blocks as Count).ok_or_else(too_many)?;
+        Ok(Buffer { count, ..self }.only_if(blocks > 0))
+    }
+
     #[inline(always)]
     pub fn is_in_place(self) -> bool {
         self.base.addr() == MPI_IN_PLACE
@@ -77,6 +97,11 @@ impl Buffer {
         let (count, datatype) = self.items()?;
         // SAFETY: as for `data`.
         unsafe { Room::from_raw(self.base, count, datatype) }
+    }
+
+    /// `None` for `MPI_IN_PLACE`.
+    pub fn room_unless_in_place(self) -> Result<Option<Room<'static>>> {
+        if self.is_in_place() { Ok(None) } else { self.room().map(Some) }
     }
 
     /// The address, count and datatype, once they have been checked.

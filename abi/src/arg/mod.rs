@@ -5,6 +5,7 @@
 //! output of a nonblocking call, until its request completes.
 
 mod array;
+mod blocks;
 mod buffer;
 mod choice;
 mod form;
@@ -18,6 +19,7 @@ use std::ptr::NonNull;
 use outrigger::{Class, Error, Result};
 
 pub use self::array::{Array, Outs};
+pub use self::blocks::{Blocks, Integers};
 pub use self::buffer::{Buffer, bytes};
 pub use self::choice::Choice;
 pub use self::form::Form;

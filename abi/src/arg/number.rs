@@ -2,10 +2,10 @@
 
 use std::ffi::c_int;
 
-use outrigger::{Class, Error, Peer};
+use outrigger::{Class, Error, Peer, Root};
 
 use super::convert;
-use crate::c::{Aint, Count, MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_PROC_NULL, MPI_UNDEFINED};
+use crate::c::{Aint, Count, MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_PROC_NULL, MPI_ROOT, MPI_UNDEFINED};
 
 macro_rules! integers {
     ($($c:ty)*) => {$(
@@ -32,6 +32,13 @@ convert! {
             MPI_ANY_SOURCE => Ok(Peer::Any),
             MPI_PROC_NULL => Ok(Peer::Null),
             _ => Err(negative(rank.into(), name)),
+        }
+    }
+    (root: c_int, name) -> Root {
+        match root {
+            MPI_ROOT => Ok(Root::Here),
+            MPI_PROC_NULL => Ok(Root::Beside),
+            _ => usize::from_c(root, name).map(Root::Rank),
         }
     }
     (value: c_int, name) -> u32 { u32::try_from(value).map_err(|_| negative(value.into(), name)) }
