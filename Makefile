@@ -1,5 +1,8 @@
 # make                      builds the program and the library
 # make install PREFIX=DIR   lays out a prefix that can be moved afterwards; DESTDIR stages it
+# make demo                 runs a solver that loses a rank and recovers
+# make test                 runs the Rust tests, the C cases and the examples
+# make lint                 checks the form of all code
 #
 # PROFILE is a cargo profile: release, quick (optimised, but fast to rebuild) or dev.
 
@@ -14,7 +17,8 @@ built = $(CARGO_TARGET_DIR)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 # PREFIX=~/dir alone.
 export destination = $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(subst ~/,$(HOME)/,$(PREFIX)),$(PREFIX))
 
-.PHONY: all install clean
+.PHONY: all install clean compiler prefix examples demo
+.PHONY: test test-rust test-cases-1 test-cases-2 test-examples lint lint-rust lint-shell lint-python
 
 all:
 	$(CARGO) build --locked --profile $(PROFILE) --package outrigger-daemon --package outrigger-abi
@@ -29,6 +33,56 @@ install: all
 	umask 022 && "$(built)/mpi-headers" "$$destination/include"
 	install -m 755 "$(built)/libmpi_abi.so" "$$destination/lib/libmpi_abi.so.1"
 	ln -sf libmpi_abi.so.1 "$$destination/lib/libmpi_abi.so"
+
+# The targets from here on install the tools that they lack.
+compiler:
+	@tests/need cc:gcc /usr/include/stdio.h:libc6-dev
+
+prefix: compiler
+	$(MAKE) install DESTDIR= PREFIX="$(CARGO_TARGET_DIR)/prefix"
+
+examples: compiler
+	$(CARGO) build --locked --profile $(PROFILE) --package outrigger-daemon --package outrigger-examples
+
+demo: examples
+	@examples/demo "$(built)"
+
+test: test-rust test-cases-1 test-cases-2 test-examples
+
+test-rust: compiler
+	@tests/need c++:g++
+	$(CARGO) test --locked --workspace --no-fail-fast
+
+test-cases-1 test-cases-2: test-cases-%: prefix
+	@tests/need python3:python3 ip:iproute2 unshare:util-linux
+	tests/cases/run "$(CARGO_TARGET_DIR)/prefix" --nodes $*
+
+test-examples: prefix examples
+	examples/check "$(CARGO_TARGET_DIR)/prefix" "$(built)"
+
+# The files whose first line or name ends in an interpreter's name or in an extension.
+scripts = $(shell git ls-files | xargs awk 'FNR == 1 && (/^#!.*$(1)$$/ || FILENAME ~ /\.$(2)$$/) { print FILENAME }')
+linters = $(CARGO_TARGET_DIR)/linters/bin
+
+lint: lint-rust lint-shell lint-python
+
+lint-rust: compiler
+	@{ $(CARGO) fmt --version && $(CARGO) clippy --version; } >/dev/null || rustup component add rustfmt clippy
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+
+lint-shell:
+	@tests/need shellcheck:shellcheck
+	shellcheck $(call scripts,sh,sh)
+
+lint-python: $(linters)/mypy
+	"$(linters)/ruff" check --no-cache $(call scripts,python3,py)
+	"$(linters)/mypy" --strict --scripts-are-modules --cache-dir /dev/null $(call scripts,python3,py)
+
+$(linters)/mypy:
+	@python3 -c 'import ensurepip' 2>/dev/null || tests/need '/usr/lib/python3*/ensurepip:python3-venv'
+	python3 -m venv "$(CARGO_TARGET_DIR)/linters"
+	"$(linters)/pip" install --quiet 'ruff==0.17.*' 'mypy==2.5.*'
 
 clean:
 	$(CARGO) clean
