@@ -7,6 +7,7 @@ pub use outrigger::comm::Message;
 pub use outrigger::errhandler::Errhandler;
 use outrigger::errhandler::Owner;
 pub use outrigger::request::AnyRequest as Request;
+pub use outrigger::window::Window as Win;
 use outrigger::{Class, Named};
 pub use outrigger::{Comm, Datatype, Group, Op, Session};
 
@@ -45,10 +46,11 @@ kinds! {
     12 Key Keyval &[(MPI_KEYVAL_INVALID as usize, "MPI_KEYVAL_INVALID")],
 }
 
-/// No call makes one.
-pub enum Win {}
-
-impl Handled for Win {}
+impl Handled for Win {
+    fn holder(&self) -> Option<&Owner> {
+        Some(self.owner())
+    }
+}
 
 /// No call makes one.
 pub enum File {}

@@ -4,11 +4,12 @@
 
 use std::ffi::{c_int, c_void};
 
-use outrigger::{Class, Data, Datatype, Error, Result, Room, ensure};
+use outrigger::window::At;
+use outrigger::{Class, Data, Datatype, Error, Peer, Result, Room, ensure};
 
 use super::convert;
 use super::number::negative;
-use crate::c::{Count, MPI_BYTE, MPI_IN_PLACE};
+use crate::c::{Aint, Count, MPI_BYTE, MPI_IN_PLACE};
 use crate::handle::Handle;
 
 /// A buffer that has not been checked.
@@ -33,6 +34,10 @@ macro_rules! buffers {
             }
             (parts: (*mut c_void, $count, Handle<Datatype>), name) -> Room<'static> {
                 Buffer::from_c(parts, name)?.room()
+            }
+            ((rank, displacement, count, datatype): (c_int, Aint, $count, Handle<Datatype>), name) -> At<'_> {
+                let layout = Some((usize::from_c(count, "target_count")?, datatype.get()?));
+                Ok(At { rank: Peer::from_c(rank, name)?, displacement, layout })
             }
         }
     )*};

@@ -5,6 +5,7 @@ use std::ffi::c_int;
 use outrigger::comm::SplitType;
 use outrigger::datatype::{Combiner, Distribution, Order, TypeClass};
 use outrigger::group::Comparison;
+use outrigger::window::LockMode;
 use outrigger::{Class, Error};
 
 use super::convert;
@@ -55,6 +56,10 @@ choices! {
         HardwareGuided MPI_COMM_TYPE_HW_GUIDED,
         HardwareUnguided MPI_COMM_TYPE_HW_UNGUIDED,
         ResourceGuided MPI_COMM_TYPE_RESOURCE_GUIDED,
+    }
+    LockMode or Locktype {
+        Shared MPI_LOCK_SHARED,
+        Exclusive MPI_LOCK_EXCLUSIVE,
     }
     Comparison or Arg {
         Identical MPI_IDENT,

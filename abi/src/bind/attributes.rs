@@ -3,9 +3,11 @@
 use std::any::Any;
 use std::ffi::{c_int, c_void};
 use std::mem::transmute;
+use std::ptr;
 use std::sync::{LazyLock, Mutex, PoisonError};
 
 use outrigger::attribute::WeakKeyval;
+use outrigger::window::{Flavor, Window};
 use outrigger::{Attributes, Class, Comm, Datatype, Error, Keyval, Result};
 
 use crate::arg::Out;
@@ -58,6 +60,33 @@ impl Holder for Comm {
             MPI_WTIME_IS_GLOBAL | MPI_APPNUM => &0,
             MPI_UNIVERSE_SIZE => &*JOB_SIZE,
             MPI_LASTUSEDCODE => LAST_USED.as_ptr(),
+            _ => return None,
+        };
+        Some(value as usize)
+    }
+}
+
+impl Holder for Window {
+    fn attributes(&self) -> &Attributes<Window> {
+        self.attributes()
+    }
+
+    fn with_handle(&self, callback: impl FnOnce(Handle<Window>) -> c_int) -> Result<c_int> {
+        Ok(callback(Handle::of(self.owner())))
+    }
+
+    /// Each value but the base is the address of an integer. An int is the low half of a `usize`.
+    fn builtin(&self, keyval: c_int) -> Option<usize> {
+        let value: *const c_int = match (keyval, self.flavor()) {
+            (MPI_WIN_BASE, _) => self.local().base.cast(),
+            (MPI_WIN_SIZE, Flavor::Dynamic) => ptr::from_ref::<Aint>(&0).cast(),
+            (MPI_WIN_SIZE, _) => ptr::from_ref(&self.own_part().bytes).cast(),
+            (MPI_WIN_DISP_UNIT, _) => ptr::from_ref(&self.own_part().unit).cast(),
+            (MPI_WIN_CREATE_FLAVOR, Flavor::Create) => &MPI_WIN_FLAVOR_CREATE,
+            (MPI_WIN_CREATE_FLAVOR, Flavor::Allocate) => &MPI_WIN_FLAVOR_ALLOCATE,
+            (MPI_WIN_CREATE_FLAVOR, Flavor::Shared) => &MPI_WIN_FLAVOR_SHARED,
+            (MPI_WIN_CREATE_FLAVOR, Flavor::Dynamic) => &MPI_WIN_FLAVOR_DYNAMIC,
+            (MPI_WIN_MODEL, _) => &MPI_WIN_UNIFIED,
             _ => return None,
         };
         Some(value as usize)

@@ -1,8 +1,8 @@
-//! The library, the machine and its clock.
+//! The library, the machine, its clock and its memory.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 
-use outrigger::Result;
+use outrigger::{Result, window};
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 
 use crate::arg::{Out, Text};
@@ -43,4 +43,13 @@ pub fn wtick() -> f64 {
 /// The call is there for a profiler to intercept.
 pub fn pcontrol(_level: c_int) -> Result<()> {
     Ok(())
+}
+
+pub fn alloc_mem(size: usize, _: outrigger::Info, base: Out<*mut c_void>) -> Result<()> {
+    base.set(window::alloc_mem(size)?.as_ptr().cast())
+}
+
+pub fn free_mem(base: *mut c_void) -> Result<()> {
+    // SAFETY: the program has done with the memory.
+    if base.is_null() { Ok(()) } else { unsafe { window::free_mem(base.cast()) } }
 }

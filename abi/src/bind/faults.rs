@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 
+use outrigger::window::Window;
 use outrigger::{Comm, Group, Result, Session};
 
 use super::communicators::New;
@@ -44,6 +45,19 @@ pub fn comm_failure_ack(comm: &Comm) -> Result<()> {
 
 pub fn comm_failure_get_acked(comm: &Comm, acknowledged: Out<Handle<Group>>) -> Result<()> {
     acknowledged.put_group(comm.acked())
+}
+
+pub fn win_revoke(window: &Window) -> Result<()> {
+    window.revoke();
+    Ok(())
+}
+
+pub fn win_is_revoked(window: &Window, flag: Out<c_int>) -> Result<()> {
+    flag.set(window.is_revoked())
+}
+
+pub fn win_get_failed(window: &Window, failed: Out<Handle<Group>>) -> Result<()> {
+    failed.put_group(window.failed())
 }
 
 pub fn session_revoke_all(session: &Session) -> Result<()> {

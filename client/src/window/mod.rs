@@ -28,8 +28,8 @@ pub(crate) use self::serve::{Exposed, serve};
 use crate::engine::{Needs, Round, Sequence};
 use crate::hints::{Answer, Builtin, one_of};
 use crate::object::{Handle, Object, flag};
-use crate::request::{Blocking, Form, Task};
-use crate::{Attributes, Peer, Result, ensure};
+use crate::request::{Blocking, Form, Ready, Task};
+use crate::{Attributes, Info, Peer, Result, ensure};
 
 const HINTS: &[Builtin] = &[
     Builtin {
@@ -130,9 +130,21 @@ impl Window {
         self.flavor
     }
 
+    /// For language bindings that hand out its address, which lasts as long as the window. That of a
+    /// dynamic window spans all memory.
+    pub fn own_part(&self) -> &Part {
+        &self.targets[self.rank].part
+    }
+
+    /// [`Object::set_info`], as an operation that has ended when it starts.
+    pub fn iset_info<F: Form<'static>>(&self, form: F, info: &Info) -> Result<F::Output<()>> {
+        self.set_info(info);
+        form.once(Some(&self.handle), Ready(Ok(())))
+    }
+
     /// This rank's part. That of a dynamic window is empty.
     pub fn local(&self) -> Part {
-        let part = self.targets[self.rank].part;
+        let part = *self.own_part();
         if self.flavor == Flavor::Dynamic { Part { bytes: 0, ..part } } else { part }
     }
 
