@@ -3,10 +3,34 @@
 use futures_executor::block_on;
 use futures_util::future::try_join_all;
 use futures_util::{join, poll};
-use outrigger::{Class, Immediate, Owned, Result};
+use outrigger::file::Mode;
+use outrigger::{Class, File, Immediate, Info, Owned, Result, Window};
 
-use crate::job::ranks;
+use crate::job::{folder, ranks};
 use crate::support::{LARGE, await_cue, failure, give_cue, members, noise, receive};
+
+#[test]
+fn a_split_a_window_and_a_file_are_joined() {
+    ranks(4).run(|world| {
+        let (rank, next, hints) = (world.rank(), (world.rank() + 1) % 4, Info::new());
+        let split = world.isplit(Immediate, Some(rank as u32 % 2), 0)?;
+        let window = Window::iallocate(Immediate, world, 8, 8, &hints)?;
+        let file = File::iopen(Immediate, world, folder().join("ranks"), Mode::CREATE | Mode::RDWR, &hints)?;
+        let (half, window, file) = block_on(async { join!(split, window, file) });
+        let (half, window, file) = (half?.unwrap(), window?, file?);
+
+        assert_eq!(members(&half)?, [rank % 2, rank % 2 + 2]);
+        let mut previous = 0usize;
+        window.fence(false).and(window.put(&rank, (next, 0))).and(window.fence(false))?;
+        window.get(&mut previous, (rank, 0)).and(window.fence(true))?;
+        file.write_all(rank as u64, &(previous as u8))?;
+
+        let ends = [half.ifree(Immediate)?, window.ifree(Immediate)?, file.iclose(Immediate)?];
+        block_on(try_join_all(ends))?;
+        assert_eq!(std::fs::read(folder().join("ranks"))?, [3, 0, 1, 2]);
+        Ok(())
+    });
+}
 
 #[test]
 fn a_split_a_barrier_and_messages_are_joined() {

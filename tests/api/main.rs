@@ -18,3 +18,4 @@ mod requests;
 mod sessions;
 mod threads;
 mod topologies;
+mod windows;

@@ -1,9 +1,10 @@
 //! Sessions, and revoking one by a call or by a hint.
 
 use outrigger::errhandler::Errhandler;
-use outrigger::{Class, Comm, Immediate, Info, Result, Session};
+use outrigger::file::Mode;
+use outrigger::{Class, Comm, File, Immediate, Info, Result, Session, Window};
 
-use crate::job::{own_rank, ranks};
+use crate::job::{folder, own_rank, ranks};
 use crate::support::{await_cue, await_revoke, die, failure, give_cue, info, kill, members, receive};
 
 /// A communicator of these ranks of the job, if the caller is one of them.
@@ -63,6 +64,22 @@ fn revoking_a_session_ends_all_derived_from_it_and_nothing_else() {
         derived.iter().chain([&root]).for_each(|comm| await_revoke(comm));
         assert_eq!([members(world)?, members(&bystander)?, members(&everyone(&session)?)?], [[0, 1, 2]; 3]);
         Ok(())
+    });
+}
+
+#[test]
+fn revoking_a_session_ends_its_windows_and_files() {
+    ranks(3).run(|world| {
+        let session = Session::new(&Info::new())?;
+        let comm = everyone(&session)?;
+        let window = Window::allocate(&comm, 8, 1, &Info::new())?;
+        let file = File::open(&comm, folder().join("data"), Mode::CREATE | Mode::RDWR, &Info::new())?;
+        comm.free().and(world.barrier())?;
+        if world.rank() == 1 {
+            session.revoke_all();
+        }
+        assert_eq!([failure(window.fence(false)), failure(file.sync())], [Some(Class::Revoked); 2]);
+        Ok(window.free().and(file.close())?)
     });
 }
 
