@@ -100,10 +100,10 @@ classes! {
 }
 
 /// Why a call failed. It is one pointer wide, so that success costs nothing.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Error(Box<Inner>);
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 struct Inner {
     class: Class,
     detail: Cow<'static, str>,
@@ -166,6 +166,13 @@ impl fmt::Display for Error {
             "" => out.write_str(self.class().text()),
             detail => write!(out, "{}: {detail}", self.class().text()),
         }
+    }
+}
+
+/// This is what the user reads when `main` returns an error.
+impl fmt::Debug for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{self} ({:?})", self.class())
     }
 }
 

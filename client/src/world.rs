@@ -20,7 +20,8 @@ static COMMS: OnceLock<[Comm; 2]> = OnceLock::new();
 
 /// The world model. It dereferences to `MPI_COMM_WORLD`.
 ///
-/// Dropping it ends the model without waiting for anyone; [`World::finalize`] waits for all.
+/// Only [`World::finalize`] ends it. A rank that exits without that, as after a `?` in `main`, has died,
+/// so no other waits for it.
 pub struct World(&'static [Comm; 2]);
 
 /// `MPI_Init_thread` with `MPI_THREAD_MULTIPLE`. It can be called once.
@@ -76,6 +77,7 @@ impl World {
             .run(Some(&self))?;
         // What is still being sent now will never be received.
         enter().wait(|cx| cx.engine().is_flushed().then_some(()));
+        self.home.close();
         deleted
     }
 }
@@ -85,12 +87,6 @@ impl Deref for World {
 
     fn deref(&self) -> &Comm {
         self.comm()
-    }
-}
-
-impl Drop for World {
-    fn drop(&mut self) {
-        self.home.close();
     }
 }
 

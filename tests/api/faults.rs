@@ -69,6 +69,22 @@ fn a_revoke_outlives_the_rank_that_started_it() {
 }
 
 #[test]
+fn a_rank_that_gives_up_without_finalizing_has_died() {
+    ranks(2).losing(1).run_bare(|| {
+        let world = outrigger::init()?;
+        if world.rank() == 0 {
+            assert_eq!(failure(receive(&world, 1, 0)), DEAD);
+            return Ok(world.finalize()?);
+        }
+        std::process::exit(give_up(world))
+    });
+
+    fn give_up(_: outrigger::World) -> i32 {
+        1
+    }
+}
+
+#[test]
 fn a_death_fails_only_what_needs_the_dead_rank() {
     ranks(3).losing(1).run(|world| {
         let (message, mut room) = (vec![0u8; LARGE], 0);
