@@ -3,6 +3,7 @@
 mod job;
 mod support;
 
+mod chaos;
 mod constructors;
 mod faults;
 mod floods;
