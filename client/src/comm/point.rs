@@ -55,10 +55,16 @@ pub(super) fn on(object: Option<&Object>) -> &Object {
     object.expect("a message is on a communicator")
 }
 
+/// The result of an operation with [`Peer::Null`]. A revoke ends even that.
+#[inline]
+pub(super) fn without_peer(object: &Object) -> Result<Status> {
+    if object.has(flag::REVOKED) { Err(Class::Revoked.into()) } else { Ok(Status::NULL) }
+}
+
 impl Sending {
     #[inline(always)]
     fn start(&self, cx: crate::engine::Cx, object: &Object) -> Result<crate::engine::Token> {
-        let Some(letter) = &self.letter else { return Ok(0) };
+        let Some(letter) = &self.letter else { return without_peer(object).map(|_| 0) };
         cx.heed();
         match &self.reserve {
             None => cx.engine().send(object, letter, &self.buffer, Needs::Peer(letter.to)),
@@ -92,7 +98,7 @@ impl Plan for Receiving {
 
     #[inline(always)]
     fn run(self, object: Option<&Object>) -> Result<Status> {
-        let Some(wanted) = self.wanted else { return Ok(Status::NULL) };
+        let Some(wanted) = self.wanted else { return without_peer(on(object)) };
         let (mut inside, object) = (enter(), on(object));
         inside.cx().heed();
         if let Some(outcome) = wanted
@@ -111,7 +117,7 @@ impl Plan for Receiving {
         let mut engine = inside.cx().engine();
         let started = match self.wanted {
             Some(wanted) => engine.receive(object, wanted.pattern, &self.buffer, wanted.needs()),
-            None => Ok(engine.finished(object.slot, Outcome::of(Status::NULL))),
+            None => without_peer(object).map(|status| engine.finished(object.slot, Outcome::of(status))),
         };
         AnyRequest::new(engine.or_failed(object, started), false)
     }
@@ -129,7 +135,7 @@ async fn send_and_receive(
         letter.map_or(Ok(0), |letter| engine.send(object, &letter, data, Needs::Peer(letter.to)))
     });
     let received = match receiving.wanted {
-        None => Ok(Status::NULL),
+        None => without_peer(object),
         Some(Wanted { pattern, from: Some(from) }) => {
             round.receive(from, pattern, &receiving.buffer, Needs::Peer(from)).await
         }

@@ -1,7 +1,7 @@
 //! Probes, and receives of the messages that they have matched.
 
 use super::Comm;
-use super::point::{Wanted, on};
+use super::point::{Wanted, on, without_peer};
 use crate::buffer::Buffer;
 use crate::engine::{Arrival, Engine, Needs, Pattern, enter};
 use crate::errhandler::Owner;
@@ -53,20 +53,20 @@ impl Message {
 impl Comm {
     /// Waits for a message, and tells of it without receiving it.
     pub fn probe(&self, from: impl Into<Peer>, tag: impl Into<Option<i32>>) -> Result<Status> {
-        let Some(wanted) = self.wanted(from.into(), tag.into())? else { return Ok(Status::NULL) };
+        let Some(wanted) = self.wanted(from.into(), tag.into())? else { return without_peer(self) };
         self.await_message(wanted, Engine::probe)
     }
 
     /// `MPI_Iprobe`
     pub fn try_probe(&self, from: impl Into<Peer>, tag: impl Into<Option<i32>>) -> Result<Option<Status>> {
-        let Some(wanted) = self.wanted(from.into(), tag.into())? else { return Ok(Some(Status::NULL)) };
+        let Some(wanted) = self.wanted(from.into(), tag.into())? else { return without_peer(self).map(Some) };
         self.look_for_message(wanted, Engine::probe)
     }
 
     /// `MPI_Mprobe`
     pub fn claim(&self, from: impl Into<Peer>, tag: impl Into<Option<i32>>) -> Result<(Message, Status)> {
         let Some(wanted) = self.wanted(from.into(), tag.into())? else {
-            return Ok((Message::NULL, Status::NULL));
+            return Ok((Message::NULL, without_peer(self)?));
         };
         self.await_message(wanted, set_aside)
     }
@@ -78,7 +78,7 @@ impl Comm {
         tag: impl Into<Option<i32>>,
     ) -> Result<Option<(Message, Status)>> {
         let Some(wanted) = self.wanted(from.into(), tag.into())? else {
-            return Ok(Some((Message::NULL, Status::NULL)));
+            return Ok(Some((Message::NULL, without_peer(self)?)));
         };
         self.look_for_message(wanted, set_aside)
     }
