@@ -59,6 +59,7 @@ fn owner(call: &Call) -> String {
     match call.handler.as_deref() {
         Some("errhandler") => "Given(errhandler)".to_owned(),
         Some("files") => "Handle::<object::File>::NULL".to_owned(),
+        Some("named") => "NoObject".to_owned(),
         Some("none") => "Nobody".to_owned(),
         Some(other) => panic!("{} has the unknown handler @{other}", call.name),
         None => {

@@ -12,6 +12,7 @@ use outrigger::{Class, Named};
 pub use outrigger::{Comm, Datatype, Group, Op, Session};
 
 use crate::bind::attributes::Key;
+pub use crate::bind::files::File;
 use crate::c::*;
 use crate::handle::{Handled, Kind, Shared, Table};
 
@@ -49,16 +50,6 @@ kinds! {
 impl Handled for Win {
     fn holder(&self) -> Option<&Owner> {
         Some(self.owner())
-    }
-}
-
-/// No call makes one.
-pub enum File {}
-
-impl Handled for File {
-    fn null_holder() -> Option<&'static Owner> {
-        static DEFAULT: LazyLock<Owner> = LazyLock::new(|| Owner::new(Errhandler::Return));
-        Some(&DEFAULT)
     }
 }
 

@@ -1,7 +1,9 @@
-//! Strings. Bytes that are not UTF-8 are replaced on the way in.
+//! Strings. Bytes that are not UTF-8 are replaced on the way in, except in paths.
 
 use std::borrow::Cow;
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, OsStr, c_char, c_int};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::ptr::NonNull;
 
 use outrigger::Result;
@@ -14,6 +16,9 @@ pub struct Text<const CAPACITY: c_int>(NonNull<c_char>);
 convert! {
     (text: *const c_char, name) -> Cow<'_, str> {
         Ok(CStr::from_ptr(present(text.cast_mut(), name)?.as_ptr()).to_string_lossy())
+    }
+    (path: *const c_char, name) -> &Path {
+        Ok(OsStr::from_bytes(CStr::from_ptr(present(path.cast_mut(), name)?.as_ptr()).to_bytes()).as_ref())
     }
     [const CAPACITY: c_int] (room: *mut c_char, name) -> Text<CAPACITY> { present(room, name).map(Text) }
 }

@@ -11,6 +11,7 @@ pub mod datatypes;
 pub mod environment;
 pub mod errors;
 pub mod faults;
+pub mod files;
 pub mod generalized;
 pub mod groups;
 pub mod handlers;

@@ -9,7 +9,7 @@ use super::transfer::{Direction, Transfer};
 use super::turn::Turn;
 use super::view::{LIMIT, advanced};
 use super::vote::{agree, cast};
-use super::{File, SIEVE_BYTES, number_in_effect};
+use super::{File, SIEVE_BYTES, number_in_effect, pool};
 use crate::buffer::Buffer;
 use crate::engine::Needs;
 use crate::request::{Blocking, Form};
@@ -166,9 +166,15 @@ impl File {
                 let etypes = prepared.as_ref().map(|(transfer, _)| transfer.etypes);
                 shared = line_up(&turn, etypes.map_err(Error::clone)).await?;
             }
+            let placed = prepared.map(|(transfer, position)| (transfer, position.unwrap_or(shared)));
+            // Pooling keeps the turn while it waits for others, which a nonblocking call must not.
+            let may_pool =
+                direction == Direction::Write && turn.round.is_blocking && turn.storage().suits_pooling;
+            if may_pool && let Some(bytes) = pool::write(&turn, &placed).await? {
+                return Ok(moved(bytes));
+            }
             let done = turn.on_disk(move |storage| {
-                let (transfer, position) = prepared?;
-                transfer.run(&mut storage.data, position.unwrap_or(shared))
+                placed.and_then(|(transfer, position)| transfer.run(&mut storage.data, position))
             });
             let done = done.await;
             let ballot = cast(&turn.round, done.clone().map(|_| []))?;

@@ -52,7 +52,7 @@ async fn open_together(round: &Round, path: Result<PathBuf>, mode: Mode) -> Resu
     Ok(agreed.and(opened).and_then(|(_, data)| {
         let position = if mode.has(Mode::APPEND) { votes.max(1) } else { 0 };
         let nonce = (object.size() > 1).then(|| votes.max(2));
-        Ok(Storage { data, pointer: SharedPointer::new(&path?, nonce, position) })
+        Ok(Storage { data, pointer: SharedPointer::new(&path?, nonce, position), suits_pooling: false })
     }))
 }
 
@@ -67,7 +67,7 @@ async fn close(turn: Turn) -> Result<()> {
     let (stored, is_whole) = vote(stored.await).await;
     // Rank 0 may be the one that is dead.
     let is_deleter = deletes && (round.object().rank() == 0 || !is_whole);
-    let cleared = turn.on_disk(move |Storage { data, pointer }| {
+    let cleared = turn.on_disk(move |Storage { data, pointer, .. }| {
         let deleted = if is_deleter { data.delete() } else { Ok(()) };
         data.close();
         pointer.discard().and(deleted)

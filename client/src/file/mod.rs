@@ -3,12 +3,13 @@
 //! A call reads the view and moves the rank's own pointer as it is made. The rest of it waits for its
 //! `turn`, so one rank's operations on a file keep their order. `view` maps data to places in the file,
 //! `transfer` moves it, `posix` makes the system calls, and a collective call ends in a `vote`, which
-//! gives all members the same error.
+//! gives all members the same error. Collective writes that interleave finely meet in a `pool` first.
 
 mod access;
 mod lifecycle;
 mod mode;
 mod pointer;
+mod pool;
 mod posix;
 mod transfer;
 mod turn;
@@ -46,19 +47,30 @@ const PERMISSIONS: Builtin = Builtin {
     adopt: |_, _| (),
 };
 
-const SIEVE_BYTES: Builtin = size_hint("ind_rd_buffer_size", "1048576");
+const SIEVE_BYTES: Builtin = number_hint("ind_rd_buffer_size", "1048576");
+const POOLING: Builtin = Builtin { default: "true", ..Builtin::switch::<0>("collective_buffering") };
+const POOL_BYTES: Builtin = number_hint("cb_buffer_size", "1048576");
+const POOLS: Builtin = number_hint("cb_nodes", "16");
 
 /// The first is only for a file that is opened with [`Mode::CREATE`].
-const HINTS: &[Builtin] =
-    &[PERMISSIONS, SIEVE_BYTES, Builtin::MEMORY_KINDS, Builtin::ERROR_RANGE, Builtin::ERROR_SCOPE];
+const HINTS: &[Builtin] = &[
+    PERMISSIONS,
+    SIEVE_BYTES,
+    POOLING,
+    POOL_BYTES,
+    POOLS,
+    Builtin::MEMORY_KINDS,
+    Builtin::ERROR_RANGE,
+    Builtin::ERROR_SCOPE,
+];
 
-/// A hint that is the size of a buffer.
-const fn size_hint(key: &'static str, default: &'static str) -> Builtin {
+/// A hint that is a number from 1 to 2^30.
+const fn number_hint(key: &'static str, default: &'static str) -> Builtin {
     let consider = |_: &Object, value: &str| {
         value
             .trim()
             .parse()
-            .map_or(Answer::Reject, |bytes: usize| Answer::Change(bytes.min(1 << 30).to_string()))
+            .map_or(Answer::Reject, |number: usize| Answer::Change(number.clamp(1, 1 << 30).to_string()))
     };
     Builtin { key, default, at_creation: false, consider, adopt: |_, _| () }
 }
@@ -109,6 +121,8 @@ struct Cursor {
 struct Storage {
     data: Descriptor,
     pointer: SharedPointer,
+    /// Whether the members' views are such that collective writes may gain from pooling.
+    suits_pooling: bool,
 }
 
 impl File {

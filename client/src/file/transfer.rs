@@ -66,7 +66,7 @@ impl Transfer {
         }
     }
 
-    fn converts(&self) -> bool {
+    pub fn converts(&self) -> bool {
         self.view.representation() == Representation::External32
     }
 

@@ -16,6 +16,9 @@ use crate::{Class, Datatype, Error, Info, Result, ensure};
 /// No offset or position is larger.
 pub(super) const LIMIT: u64 = i64::MAX as u64;
 
+/// Shorter runs are quicker to send to another rank than to write one by one.
+const FINE_BYTES: usize = 4 << 10;
+
 fn beyond_limit() -> Error {
     Error::new(Class::Arg, "the offset is beyond the largest that a file can have")
 }
@@ -72,6 +75,10 @@ pub struct View {
     /// The size of an etype in the file.
     unit: u64,
     tile: Datatype,
+    /// Whether it has holes, and short runs between them.
+    is_fine: bool,
+    /// Whether tiles interleave, so that the stream does not ascend through the file.
+    is_tangled: bool,
 }
 
 impl View {
@@ -85,6 +92,8 @@ impl View {
             representation: Representation::Native,
             unit: 1,
             tile,
+            is_fine: false,
+            is_tangled: false,
         }
     }
 
@@ -107,15 +116,27 @@ impl View {
         ensure!(tile.size().is_multiple_of(unit), Type, "the filetype is not made of whole etypes");
         ensure!(tile.size() == 0 || tile.extent() > 0, Type, "the filetype's extent is not positive");
 
-        let (mut least, mut is_ordered) = (0, true);
+        let (mut least, mut is_ordered, mut runs) = (0, true, 0);
         tile.runs(1, 0, tile.size(), |offset, length| {
             is_ordered &= offset >= least;
+            runs += 1;
             least = if mode.has(Mode::RDONLY) { offset } else { offset + length as isize };
         });
         ensure!(is_ordered, Type, "the filetype has displacements that are negative, decrease or overlap");
+        let is_fine = tile.contiguous_offset(usize::MAX).is_none() && tile.size() < runs * FINE_BYTES;
+        let is_tangled = runs > 0 && tile.extent() < tile.true_extent();
         let displacement = displacement.map_or_else(OnceLock::new, OnceLock::from);
         let (etype, filetype) = (etype.clone(), filetype.clone());
-        Ok(View { displacement, etype, filetype, representation, unit: unit as u64, tile })
+        Ok(View {
+            displacement,
+            etype,
+            filetype,
+            representation,
+            unit: unit as u64,
+            tile,
+            is_fine,
+            is_tangled,
+        })
     }
 
     /// The byte at which the first filetype lies.
@@ -217,6 +238,11 @@ impl Stretch {
         self.origin + found as u64
     }
 
+    /// How many of its bytes lie before `offset`, if it ascends.
+    pub fn bytes_before(&self, offset: u64) -> usize {
+        partition_point(self.bytes as u64, |byte| self.offset_of(byte as usize) < offset) as usize
+    }
+
     /// From its lowest byte in the file to the end of its highest. It is not empty.
     pub fn hull(&self) -> Result<Range<u64>> {
         let (mut low, mut high) = (u64::MAX, 0);
@@ -261,13 +287,17 @@ impl File {
         });
         self.together(form, async move |turn| {
             let seen = turn.storage().pointer.seen;
-            let own = views.as_ref().map(|(_, new)| [representation as u64, new.unit, seen]);
+            let own = views.as_ref().map(|(_, new)| {
+                [representation as u64, new.unit, seen, new.is_fine.into(), new.is_tangled.into()]
+            });
             let votes = agree(&turn.round, own.map_err(Error::clone)).await;
             let Ok((old, new)) = views else { return votes.map(drop) };
             let settled = votes.and_then(|votes| {
                 votes.same(0, "the data representation")?;
                 votes.same(1, "the size of the etype")?;
-                turn.storage().pointer.start_epoch(0);
+                let mut storage = turn.storage();
+                storage.pointer.start_epoch(0);
+                storage.suits_pooling = votes.max(3) > votes.max(4) && turn.round.object().size() > 1;
                 if displacement.is_none() {
                     let current = old.view.byte_offset(votes.max(2))?;
                     new.displacement.get_or_init(|| current);

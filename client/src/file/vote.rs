@@ -95,6 +95,10 @@ impl<const N: usize> Votes<N> {
         self.posts.iter().map(|(numbers, _)| numbers[place]).max().unwrap_or(0)
     }
 
+    pub fn min(&self, place: usize) -> u64 {
+        self.posts.iter().map(|(numbers, _)| numbers[place]).min().unwrap_or(0)
+    }
+
     /// The number that all must have posted in one place.
     pub fn same(&self, place: usize, what: &str) -> Result<u64> {
         let number = self.max(place);

@@ -1,0 +1,152 @@
+//! Collective writes whose runs interleave finely, in two phases.
+//!
+//! The file is taken in rounds, each starting at the lowest byte that is still to be written. A round
+//! has one window for each of a few ranks. All send that rank their runs in its window, and it writes
+//! those that touch as one. Bytes that no member writes are left alone.
+
+use std::ops::Range;
+
+use zerocopy::IntoBytes;
+
+use super::posix::Descriptor;
+use super::transfer::Transfer;
+use super::turn::Turn;
+use super::view::Stretch;
+use super::vote::agree;
+use super::{POOL_BYTES, POOLING, POOLS, number_in_effect};
+use crate::Result;
+use crate::buffer::Buffer;
+use crate::collective::Team;
+
+/// Where a rank goes on that has nothing more to write.
+const NOWHERE: u64 = u64::MAX;
+
+/// One rank's data in one window.
+#[derive(Default)]
+struct Parcel {
+    /// The start and the end of each run, in the window.
+    runs: Vec<[u32; 2]>,
+    data: Vec<u8>,
+}
+
+impl Parcel {
+    fn of(buffer: &Buffer, stretch: &Stretch, part: Range<usize>, window: u64) -> Result<Parcel> {
+        let mut parcel = Parcel { runs: Vec::new(), data: vec![0; part.len()] };
+        buffer.pack(part.start, &mut parcel.data);
+        stretch.runs(part, |offset, length| {
+            let start = (offset - window) as u32;
+            parcel.runs.push([start, start + length as u32]);
+            Ok(())
+        })?;
+        Ok(parcel)
+    }
+
+    fn parts(&mut self) -> impl Iterator<Item = &mut [u8]> {
+        [self.runs.as_mut_bytes(), &mut self.data].into_iter().filter(|part| !part.is_empty())
+    }
+}
+
+/// Sends each parcel to its rank. If this rank `is_writer`, it gives the parcel from each member.
+async fn deliver(team: Team<'_>, mut outgoing: Vec<(usize, Parcel)>, is_writer: bool) -> Result<Vec<Parcel>> {
+    // SAFETY: every part outlives its step and is left alone meanwhile, and any bytes are valid in it.
+    let lend = |part: &mut [u8]| unsafe { Buffer::of_bytes(std::ptr::from_mut(part)) };
+
+    let mut sent: Vec<_> = outgoing.iter().map(|(to, it)| (*to, [it.runs.len(), it.data.len()])).collect();
+    let mut heard = vec![[0usize; 2]; if is_writer { team.size() } else { 0 }];
+    let sends = sent.iter_mut().map(|(to, lengths)| (*to, lend(lengths.as_mut_bytes())));
+    let receives = heard.iter_mut().map(|lengths| lend(lengths.as_mut_bytes())).enumerate();
+    team.trade(sends, receives)?.finish().await?;
+
+    let mut incoming: Vec<_> = heard
+        .iter()
+        .map(|&[runs, bytes]| Parcel { runs: vec![[0; 2]; runs], data: vec![0; bytes] })
+        .collect();
+    let sends = outgoing.iter_mut().flat_map(|(to, parcel)| parcel.parts().map(|part| (*to, lend(part))));
+    let receives = incoming
+        .iter_mut()
+        .enumerate()
+        .flat_map(|(from, parcel)| parcel.parts().map(move |part| (from, lend(part))));
+    team.trade(sends, receives)?.finish().await?;
+    Ok(incoming)
+}
+
+/// Writes the parcels of the window that starts at `window`.
+fn store(file: &mut Descriptor, window: u64, parcels: Vec<Parcel>) -> Result<()> {
+    let length = parcels.iter().filter_map(|parcel| parcel.runs.last()).map(|run| run[1]).max();
+    let (mut image, mut runs) = (vec![0; length.unwrap_or(0) as usize], Vec::new());
+    for parcel in parcels {
+        let mut data = &parcel.data[..];
+        for &[start, end] in &parcel.runs {
+            let run = data.split_off(..(end - start) as usize).expect("a parcel's runs add up to its data");
+            image[start as usize..end as usize].copy_from_slice(run);
+        }
+        runs.extend(parcel.runs);
+    }
+    // Each parcel's runs are in order already, so this sort only merges them.
+    runs.sort_by_key(|run| run[0]);
+    runs.dedup_by(|next, last| {
+        let touches = next[0] <= last[1];
+        if touches {
+            last[1] = last[1].max(next[1]);
+        }
+        touches
+    });
+    runs.into_iter().try_for_each(|[start, end]| {
+        file.write(window + u64::from(start), &image[start as usize..end as usize])
+    })
+}
+
+/// Does a collective write and gives its length, or finds with all members that each should do its own.
+pub(super) async fn write(turn: &Turn, placed: &Result<(Transfer, u64)>) -> Result<Option<usize>> {
+    let (round, object) = (&turn.round, turn.round.object());
+    let share = placed.as_ref().map_err(Clone::clone).and_then(|(transfer, position)| {
+        let stretch =
+            (transfer.bytes > 0).then(|| transfer.view.stretch(*position, transfer.bytes)).transpose()?;
+        let hull = stretch.as_ref().map(Stretch::hull).transpose()?;
+        Ok((transfer, stretch, hull.map_or([NOWHERE, 0], |hull| [hull.start, hull.end])))
+    });
+    let own = share.as_ref().map_err(Clone::clone).map(|&(transfer, _, [low, high])| {
+        let is_asked = object.hints.get(POOLING.key).is_some_and(|value| value == "true");
+        let is_willing = is_asked && !transfer.is_atomic && !transfer.converts();
+        let [bytes, writers] = [&POOL_BYTES, &POOLS].map(|hint| number_in_effect(object, hint, 10) as u64);
+        [low, high, high.saturating_sub(low), bytes, if is_willing { writers } else { 0 }]
+    });
+    let votes = agree(round, own).await?;
+    let (transfer, stretch, _) = share?;
+    let (mut start, reach) = (votes.min(0), votes.max(1).saturating_sub(votes.min(0)));
+    let writers = object.size().min(votes.min(4) as usize);
+    let interleaves = votes.sum(2, object.size()) > reach;
+    if writers == 0 || !interleaves {
+        return Ok(None);
+    }
+
+    let (team, width) = (round.team()?, votes.min(3).min(reach.div_ceil(writers as u64)));
+    let mut done = 0;
+    while start != NOWHERE {
+        let (mut outgoing, mut own_window) = (Vec::new(), None);
+        for index in 0..writers {
+            let (writer, window) = (index * object.size() / writers, start + index as u64 * width);
+            let mut parcel = Parcel::default();
+            if let Some(stretch) = &stretch {
+                parcel = Parcel::of(
+                    &transfer.buffer,
+                    stretch,
+                    done..stretch.bytes_before(window + width),
+                    window,
+                )?;
+                done += parcel.data.len();
+            }
+            outgoing.push((writer, parcel));
+            own_window = own_window.or((writer == object.rank()).then_some(window));
+        }
+        let parcels = deliver(team, outgoing, own_window.is_some()).await?;
+        let stored = match own_window {
+            Some(window) => turn.on_disk(move |storage| store(&mut storage.data, window, parcels)).await,
+            None => Ok(()),
+        };
+        let rest = stretch.as_ref().filter(|stretch| done < stretch.bytes);
+        let next = rest.map_or(NOWHERE, |stretch| stretch.offset_of(done));
+        start = agree(round, stored.map(|()| [next])).await?.min(0);
+    }
+    Ok(Some(done))
+}
