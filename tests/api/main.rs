@@ -6,6 +6,7 @@ mod support;
 mod chaos;
 mod constructors;
 mod faults;
+mod files;
 mod floods;
 mod futures;
 mod generalized;

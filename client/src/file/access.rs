@@ -180,7 +180,7 @@ impl File {
             let ballot = cast(&turn.round, done.clone().map(|_| []))?;
             // The rank's later independent calls must not wait for the other members.
             drop(turn);
-            ballot.count().await?.and(done).map(moved)
+            ballot.count().await.and(done).map(moved)
         })
     }
 

@@ -12,7 +12,7 @@ use super::pointer::SharedPointer;
 use super::posix::{self, Descriptor};
 use super::turn::{Chore, Turn};
 use super::view::{LIMIT, View};
-use super::vote::{agree, cast};
+use super::vote::{self, agree};
 use super::{Cursor, File, HINTS, Mode, Open, PERMISSIONS, Storage, number_in_effect};
 use crate::engine::{Birth, Needs, Round, enter};
 use crate::object::Draft;
@@ -23,45 +23,42 @@ use crate::{Comm, Error, Info, Result, ensure};
 /// Files are counted apart from a communicator's other children.
 const SALT: u64 = 2;
 
-/// Opens the file in all members. The outer error is a fault. The inner one all members have, so it
-/// must not revoke the new object: that could reach one of them first.
-async fn open_together(round: &Round, path: Result<PathBuf>, mode: Mode) -> Result<Result<Storage>> {
+/// Opens the file in all members. None touches it before all have called, as one may yet delete it.
+async fn open_together(round: &Round, path: Result<PathBuf>, mode: Mode) -> Result<Storage> {
     let object = round.object();
-    let permissions = (object.rank() == 0).then(|| number_in_effect(object, &PERMISSIONS, 8) as u32);
-    let open = async || {
-        let path = path.clone()?;
-        round
-            .errand(move || {
-                Descriptor::open(path, mode, permissions).and_then(|data| Ok((data.len()?, data)))
-            })
-            .await
+    let creates = object.rank() == 0 && mode.has(Mode::CREATE);
+    let nonce = if object.rank() == 0 { RandomState::new().hash_one(object.id) } else { 0 };
+    let votes = agree(round, path.clone().map(|_| [mode.0.into(), nonce])).await?;
+    votes.same(0, "the access mode")?;
+
+    let (path, permissions) = (path?, creates.then(|| number_in_effect(object, &PERMISSIONS, 8) as u32));
+    let open = || {
+        let path = path.clone();
+        round.errand(move || {
+            let data = Descriptor::open(path, mode, permissions)?;
+            Ok((if mode.has(Mode::APPEND) { data.len()? } else { 0 }, data))
+        })
     };
-    let mut opened = if object.rank() == 0 { Some(open().await) } else { None };
-    let own = match &opened {
-        Some(Ok((bytes, _))) => Ok([mode.0.into(), *bytes, RandomState::new().hash_one(object.id)]),
-        Some(Err(error)) => Err(error.clone()),
-        None => path.clone().map(|_| [mode.0.into(), 0, 0]),
-    };
-    let votes = cast(round, own)?.count().await?;
-    let votes = match votes.and_then(|votes| votes.same(0, "the access mode").map(|_| votes)) {
-        Ok(votes) => votes,
-        Err(error) => return Ok(Err(error)),
-    };
-    let opened = if let Some(opened) = opened.take() { opened } else { open().await };
-    let agreed = cast(round, opened.as_ref().map(|_| []).map_err(Error::clone))?.count().await?;
-    Ok(agreed.and(opened).and_then(|(_, data)| {
-        let position = if mode.has(Mode::APPEND) { votes.max(1) } else { 0 };
-        let nonce = (object.size() > 1).then(|| votes.max(2));
-        Ok(Storage { data, pointer: SharedPointer::new(&path?, nonce, position), suits_pooling: false })
-    }))
+    let created = if creates { Some(open().await) } else { None };
+    if mode.has(Mode::CREATE) {
+        agree(
+            round,
+            created.iter().try_for_each(|it| it.as_ref().map(drop)).map(|()| []).map_err(Error::clone),
+        )
+        .await?;
+    }
+    let opened = if let Some(created) = created { created } else { open().await };
+    let position = agree(round, opened.as_ref().map(|&(end, _)| [end]).map_err(Error::clone)).await?.max(0);
+    let pointer = SharedPointer::new(&path, (object.size() > 1).then(|| votes.max(1)), position);
+    Ok(Storage { data: opened?.1, pointer, suits_pooling: false })
 }
 
 async fn close(turn: Turn) -> Result<()> {
     let (round, deletes) = (&turn.round, turn.open.mode.has(Mode::DELETE_ON_CLOSE));
     // After a fault there is no one to agree with, and a rank has only its own error.
-    let vote = async |own: Result<()>| match cast(round, own.clone().map(|()| [])) {
-        Ok(ballot) => ballot.count().await.map_or((own, false), |votes| (votes.map(drop), true)),
-        Err(_) => (own, false),
+    let vote = async |own: Result<()>| match agree(round, own.clone().map(|()| [])).await {
+        Err(error) if !vote::is_agreed(&error) => (own, false),
+        agreed => (agreed.map(drop), true),
     };
     let stored = turn.on_disk(move |storage| if deletes { Ok(()) } else { storage.data.sync() });
     let (stored, is_whole) = vote(stored.await).await;
@@ -102,8 +99,12 @@ impl File {
         };
         let start = move |round: Round| async move {
             let handle = made?;
-            let storage =
-                round.build(&handle, async |round| open_together(round, path, mode).await).await??;
+            // An error that all have agreed on must not revoke the object: that could reach a member first.
+            let build = async |round: &Round| match open_together(round, path, mode).await {
+                Err(error) if !vote::is_agreed(&error) => Err(error),
+                opened => Ok(opened),
+            };
+            let storage = round.build(&handle, build).await??;
             let open = Open {
                 name,
                 mode,

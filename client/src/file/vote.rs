@@ -10,7 +10,7 @@ use crate::engine::{Needs, Round, Sequence, Step};
 use crate::{Class, Error, Group, Result, ensure};
 
 /// A post ends with the place of its class here. Any that is not listed travels as the first.
-const CLASSES: [Class; 19] = [
+const CLASSES: [Class; 18] = [
     Class::Io,
     Class::Access,
     Class::Amode,
@@ -21,7 +21,6 @@ const CLASSES: [Class; 19] = [
     Class::FileExists,
     Class::FileInUse,
     Class::Intern,
-    Class::NoMem,
     Class::NoSpace,
     Class::NoSuchFile,
     Class::NotSame,
@@ -63,12 +62,16 @@ pub(super) fn cast<const N: usize>(round: &Round, own: Result<[u64; N]>) -> Resu
 
 /// Casts a vote and counts it.
 pub(super) async fn agree<const N: usize>(round: &Round, own: Result<[u64; N]>) -> Result<Votes<N>> {
-    cast(round, own)?.count().await?
+    cast(round, own)?.count().await
+}
+
+/// Whether all members have this error of a vote. Otherwise the vote itself has failed, as by a fault.
+pub(super) fn is_agreed(error: &Error) -> bool {
+    CLASSES.contains(&error.class())
 }
 
 impl<const N: usize> Ballot<N> {
-    /// The outer error is a fault, which only some members may see. The inner one all have.
-    pub async fn count(self) -> Result<Result<Votes<N>>> {
+    pub async fn count(self) -> Result<Votes<N>> {
         let (mut posts, mut failures) = (Vec::new(), Vec::new());
         for (mut value, posters) in self.step.value::<Posts>().await? {
             let class = value.pop().and_then(|class| CLASSES.get(usize::from(class)).copied());
@@ -79,13 +82,13 @@ impl<const N: usize> Ballot<N> {
             let rank = posters.iter().filter_map(|proc| self.group.rank_of(proc)).min().unwrap_or(0);
             failures.push((rank, class, value));
         }
-        Ok(match failures.into_iter().min_by_key(|&(rank, ..)| rank) {
+        match failures.into_iter().min_by_key(|&(rank, ..)| rank) {
             None => Ok(Votes { posts, group: self.group }),
             Some((rank, Some(class), words)) => {
                 Err(Error::new(class, format!("in rank {rank}, {}", String::from_utf8_lossy(&words))))
             }
             Some(_) => Err(Error::new(Class::NotSame, "the members are in different collective calls")),
-        })
+        }
     }
 }
 
