@@ -13,6 +13,7 @@ use outrigger::{
     Blocking, Class, Comm, Data, Datatype, Error, Group, Immediate, Info, Request, Result, Room, ensure,
 };
 
+use super::representations;
 use crate::arg::{Form, Out, OutNumber, Statuses, Text};
 use crate::c::*;
 use crate::handle::{Handle, Handled, Shared};
@@ -169,7 +170,8 @@ pub fn file_set_view(
     form: Form,
 ) -> Result<()> {
     let disp = (disp as Offset != MPI_DISPLACEMENT_CURRENT).then(|| unsigned(disp, "disp")).transpose()?;
-    form.finish(file.inner.iset_view(form.chosen(), disp, etype, filetype, datarep.parse()?, &hints))
+    let representation = representations::find(&datarep, [etype, filetype])?;
+    form.finish(file.inner.iset_view(form.chosen(), disp, etype, filetype, representation, &hints))
 }
 
 pub fn file_get_view(

@@ -22,6 +22,7 @@ pub mod operations;
 pub mod packing;
 pub mod point_to_point;
 pub mod processes;
+pub mod representations;
 pub mod requests;
 pub mod sessions;
 pub mod statuses;

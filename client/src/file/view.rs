@@ -7,6 +7,8 @@ use std::ops::Range;
 use std::str::FromStr;
 use std::sync::{Arc, OnceLock};
 
+use outrigger_proto::Id;
+
 use super::vote::agree;
 use super::{Cursor, File, Mode};
 use crate::request::{Blocking, Form};
@@ -36,6 +38,8 @@ pub enum Representation {
     Internal,
     /// MPI's portable format.
     External32,
+    /// The same as `Native`, under a name that the program has chosen.
+    Alias(&'static str),
 }
 
 impl Representation {
@@ -44,6 +48,7 @@ impl Representation {
             Representation::Native => "native",
             Representation::Internal => "internal",
             Representation::External32 => "external32",
+            Representation::Alias(name) => name,
         }
     }
 
@@ -286,10 +291,11 @@ impl File {
             (std::mem::replace(&mut *lock(&self.open.cursor), new.clone()), new.view)
         });
         self.together(form, async move |turn| {
+            let name = Id::ROOT.mix_bytes(representation.name().as_bytes()).bits() as u64;
             let seen = turn.storage().pointer.seen;
-            let own = views.as_ref().map(|(_, new)| {
-                [representation as u64, new.unit, seen, new.is_fine.into(), new.is_tangled.into()]
-            });
+            let own = views
+                .as_ref()
+                .map(|(_, new)| [name, new.unit, seen, new.is_fine.into(), new.is_tangled.into()]);
             let votes = agree(&turn.round, own.map_err(Error::clone)).await;
             let Ok((old, new)) = views else { return votes.map(drop) };
             let settled = votes.and_then(|votes| {
