@@ -87,12 +87,25 @@ impl Datatype {
     ///
     /// # Safety
     /// Both buffers must hold items for that many bytes, and no byte of data may be in both.
+    #[inline(always)]
     pub unsafe fn transfer(&self, from: *const u8, target: &Datatype, to: *mut u8, bytes: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (self.contiguous_offset(usize::MAX), target.contiguous_offset(usize::MAX)) {
+                _ if bytes == 0 => {}
+                (Some(ours), Some(theirs)) => {
+                    copy_run(from.wrapping_offset(ours), to.wrapping_offset(theirs), bytes)
+                }
+                _ => self.transfer_with_gaps(from, target, to, bytes),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Datatype::transfer`], of at least one byte.
+    unsafe fn transfer_with_gaps(&self, from: *const u8, target: &Datatype, to: *mut u8, bytes: usize) {
         const STAGE_BYTES: usize = 8 << 10;
 
-        if bytes == 0 {
-            return;
-        }
         let (from, sent, received) =
             (from.cast_mut(), bytes.div_ceil(self.size()), bytes.div_ceil(target.size()));
         // SAFETY: the caller's promise. A contiguous buffer is its own packed stream, and only what
