@@ -16,7 +16,7 @@ use crate::errhandler::{Errhandler, Owner};
 use crate::hints::{Builtin, Hints, Subscriber};
 use crate::session::Home;
 use crate::sync::lock;
-use crate::{Group, Info, Result};
+use crate::{Group, Info, Result, ensure};
 
 /// Bits of an object's state. Most are set by hints.
 pub(crate) mod flag {
@@ -39,6 +39,8 @@ pub(crate) mod flag {
     pub const NONCONTIGUOUS: u32 = 1 << 11;
     /// This rank holds a lock on the window.
     pub const LOCKED: u32 = 1 << 12;
+    /// The program has freed it and waits for that to finish, so its persistent requests are void.
+    pub const LEAVING: u32 = 1 << 13;
 }
 
 /// Who is in an object.
@@ -102,6 +104,7 @@ impl Shape {
 }
 
 /// All that a new object needs but its id.
+#[derive(Clone)]
 pub(crate) struct Draft {
     pub shape: Shape,
     pub home: Arc<Home>,
@@ -261,5 +264,27 @@ impl Drop for Handle {
     #[inline]
     fn drop(&mut self) {
         engine::let_go(self.slot);
+    }
+}
+
+/// A persistent request's hold on its object. It is a [`Handle`], but one that an `ifree` does not wait for.
+pub(crate) struct Standby(Arc<Object>);
+
+impl Standby {
+    pub fn new(handle: &Handle) -> Standby {
+        engine::enter().cx().engine().stand_by(handle.slot);
+        Standby(handle.0.clone())
+    }
+
+    pub fn handle(&self) -> Result<Handle> {
+        let inside = engine::enter();
+        ensure!(!self.0.has(flag::LEAVING), Comm, "the request's communicator has been disconnected");
+        Ok(inside.cx().engine().share(self.0.slot))
+    }
+}
+
+impl Drop for Standby {
+    fn drop(&mut self) {
+        engine::change(|engine| engine.stand_down(&self.0));
     }
 }

@@ -58,6 +58,8 @@ impl Home {
     pub fn close(&self) {
         if lock(&OPEN).remove(&self.number).is_some() && !std::thread::panicking() {
             self.process.block.open().fetch_sub(1, SeqCst);
+            // One may be waiting to hand this process an answer.
+            self.process.wake_neighbours();
         }
     }
 }

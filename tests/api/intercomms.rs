@@ -59,7 +59,7 @@ fn two_groups_meet_without_a_parent() {
         let (ours, theirs) = (side(world.rank() % 2)?, side(1 - world.rank() % 2)?);
         let (info, handler) = (Info::new(), Errhandler::Return);
         let inter =
-            Comm::iintercomm_from_groups(Blocking, (&ours, 1), Some(&theirs), "pair", &info, handler)?;
+            Comm::iintercomm_from_groups(Blocking, (&ours, 1), Some((&theirs, 1)), "pair", &info, handler)?;
         assert_eq!(inter.remote_group()?, &theirs);
         assert_eq!(members(&inter.merge(world.rank() % 2 == 1)?)?, [0, 2, 1, 3]);
         Ok(())

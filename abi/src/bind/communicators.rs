@@ -143,7 +143,7 @@ pub fn intercomm_create_from_groups(
     group: &Group,
     leader: usize,
     remote: Handle<Group>,
-    _remote_leader: c_int,
+    remote_leader: c_int,
     tag: Cow<str>,
     hints: Info,
     handler: Errhandler,
@@ -151,7 +151,8 @@ pub fn intercomm_create_from_groups(
     form: Form,
 ) -> Result<()> {
     check_tag(&tag)?;
-    let (remote, handler) = (remote.get().ok(), fitting::<Comm>(handler)?);
+    let (remote, handler) =
+        (remote.get().ok().map(|remote| (remote, remote_leader as usize)), fitting::<Comm>(handler)?);
     form.construct(
         new,
         Comm::iintercomm_from_groups(form.chosen(), (group, leader), remote, &tag, &hints, handler),

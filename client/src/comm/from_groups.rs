@@ -50,7 +50,7 @@ struct Side {
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Head {
-    /// Unique to this call of this side.
+    /// Unique to this call of this side, or else the id of the child.
     nonce: Id,
     /// 0 if the side has failed.
     size: u64,
@@ -67,19 +67,14 @@ impl Side {
         Side { head: Head { nonce, size: group.size() as u64 }, procs: group.procs().collect() }
     }
 
-    /// Has `pass` send or receive the head, and then the processes.
-    async fn pass(&mut self, pass: impl AsyncFn(Buffer) -> Result<()>) -> Result<()> {
-        // SAFETY: both are borrowed until `pass` has ended, and any bytes are valid in them.
-        unsafe {
-            pass(Buffer::of_bytes(std::ptr::from_mut(self.head.as_mut_bytes()))).await?;
-            self.procs.resize(self.head.size as usize, Proc(0));
-            pass(Buffer::of_bytes(std::ptr::from_mut(self.procs.as_mut_bytes()))).await
-        }
-    }
-
     /// Tells all of `team` what its leader has learned, and makes that the other side of its group.
     async fn spread(&mut self, team: Team<'_>, leader: usize) -> Result<Shape> {
-        self.pass(async |buffer| broadcast(team, leader, &buffer).await).await?;
+        // SAFETY: each is borrowed until its broadcast has ended, and any bytes are valid in it.
+        unsafe {
+            broadcast(team, leader, &Buffer::of_bytes(std::ptr::from_mut(self.head.as_mut_bytes()))).await?;
+            self.procs.resize(self.head.size as usize, Proc(0));
+            broadcast(team, leader, &Buffer::of_bytes(std::ptr::from_mut(self.procs.as_mut_bytes()))).await?;
+        }
         self.facing(team.group())
     }
 
@@ -99,25 +94,26 @@ struct Bridge {
 
 impl Bridge {
     /// No fault of the leader's own communicator stops this, or the other side would wait for ever.
-    async fn swap(&self, round: &Round, mut ours: Side) -> Result<Side> {
+    async fn swap(&self, round: &Round, ours: Side) -> Result<Side> {
         let (peer, to): (&Object, _) = (&self.peer, self.remote_leader);
         let envelope = Envelope { id: peer.id, source: peer.home.process.proc.0, tag: self.tag };
         let (letter, pattern) = (
             Letter { to, envelope, synchronous: false, urgent: true },
             Pattern { source: to.0, tag: self.tag },
         );
-        // SAFETY: `ours` outlives the sends.
-        let parts = [ours.head.as_mut_bytes(), ours.procs.as_mut_bytes()]
-            .map(|part| unsafe { Buffer::of_bytes(std::ptr::from_mut(part)) });
-        let [head, procs] =
-            parts.map(|part| round.step(|engine| engine.send(peer, &letter, &part, Needs::Peer(to))));
-        let mut theirs = Side::default();
-        theirs
-            .pass(async |buffer| {
-                round.step(|engine| engine.receive(peer, pattern, &buffer, Needs::Peer(to)))?.await.map(drop)
-            })
-            .await?;
-        head?.await.and(procs?.await).map(|_| theirs)
+        // One message each way, so that calls which share a tag match in order.
+        let ours = [ours.head.as_bytes(), ours.procs.as_bytes()].concat();
+        let mut theirs =
+            vec![0; size_of::<Head>() + peer.home.process.placement.procs() as usize * size_of::<Proc>()];
+        // SAFETY: both outlive their steps.
+        let (data, room) =
+            unsafe { (Buffer::of_bytes(&raw const *ours), Buffer::of_bytes(&raw mut *theirs)) };
+        let send = round.step(|engine| engine.send(peer, &letter, &data, Needs::Peer(to)))?;
+        let status = round.step(|engine| engine.receive(peer, pattern, &room, Needs::Peer(to)))?.await?;
+        send.await?;
+        let (head, procs) = Head::read_from_prefix(&theirs[..status.bytes]).unwrap_or_default();
+        let procs = procs.chunks_exact(size_of::<Proc>()).filter_map(|proc| Proc::read_from_bytes(proc).ok());
+        Ok(Side { head, procs: procs.collect() })
     }
 }
 
@@ -206,11 +202,11 @@ impl Comm {
         form.once(Some(&self.handle), Task::new(move |round| join(round, draft, leader, meeting)))
     }
 
-    /// `MPI_Intercomm_create_from_groups`. Only the leader needs the remote group.
+    /// `MPI_Intercomm_create_from_groups`. Only the leader needs the remote group and its leader.
     pub fn iintercomm_from_groups<F: Form<'static>>(
         form: F,
         (group, leader): (&Group, usize),
-        remote: Option<&Group>,
+        remote: Option<(&Group, usize)>,
         tag: &str,
         info: &Info,
         errhandler: Errhandler,
@@ -218,19 +214,32 @@ impl Comm {
         check_leader(leader, group)?;
         let (tag, info, draft) =
             (Id::ROOT.mix_bytes(tag.as_bytes()), info.clone(), draft_of(group, errhandler)?);
-        let mut theirs = Side::default();
+        let (mut theirs, mut child) = (Side::default(), None);
         if group.proc(leader) == draft.home.process.proc {
-            let remote = remote.filter(|remote| !remote.is_empty());
-            theirs = Side::of(
-                tag,
-                remote.ok_or_else(|| Error::new(Class::Group, "the leader needs the remote group"))?,
-            );
+            let (remote, remote_leader) =
+                remote.ok_or_else(|| Error::new(Class::Group, "the leader needs the remote group"))?;
+            check_leader(remote_leader, remote)?;
+            theirs = Side::of(tag, remote);
+            // The leaders count and make the child at once, so that either can revoke it if its side fails.
+            let leaders = u64::from(group.proc(leader).0 ^ remote.proc(remote_leader).0);
+            let tag =
+                tag.mix(leaders << 32 | u64::from(group.proc(leader).min(remote.proc(remote_leader)).0));
+            let draft = Draft { shape: theirs.facing(group)?, ..draft.clone() };
+            let made = open_tagged(&mut enter().cx().engine(), tag, draft, &info);
+            (theirs.head.nonce, child) = (made.id, Some(made));
         }
         // The leader tells its side on a communicator that lives only for that.
-        let side = open_tagged(&mut enter().cx().engine(), tag.mix(0), draft, &Info::new());
+        let side = open_tagged(&mut enter().cx().engine(), tag.mix_id(Id::ROOT), draft, &Info::new());
         let task = Task::new(move |round: Round| async move {
-            let shape = theirs.spread(round.team()?.urgent(), leader).await?;
-            let child = open_tagged(&mut round.engine(), tag, round.object().draft(shape, HINTS), &info);
+            let shape = async { theirs.spread(round.team()?.urgent(), leader).await }.await;
+            let child = match child {
+                Some(child) => round.build(&child, async |_| shape).await.map(|_| child)?,
+                None => {
+                    let child = round.engine().open(theirs.head.nonce, round.object().draft(shape?, HINTS));
+                    child.hints.present(&child, &info);
+                    child
+                }
+            };
             confirm(&round, child).await
         });
         form.once(Some(&side), task)

@@ -14,7 +14,7 @@ use super::exchange::Sequences;
 use super::lineage::Offspring;
 use super::matching::Queue;
 use super::{Cx, Engine};
-use crate::object::{Draft, Handle, Object};
+use crate::object::{Draft, Handle, Object, flag};
 use crate::window::Exposed;
 
 /// A place in the table of contexts.
@@ -31,6 +31,8 @@ pub(super) struct Context {
     pub object: Option<Arc<Object>>,
     /// Handles and pending operations.
     pub users: u32,
+    /// How many of them are persistent requests.
+    standing: u32,
     /// Counts the collectives that have drawn a tag.
     pub collectives: u32,
     /// How many of its dead members the program has acknowledged.
@@ -178,6 +180,25 @@ impl Engine {
     pub fn share(&mut self, slot: Slot) -> Handle {
         self.contexts[slot].users += 1;
         Handle::counted(self.contexts[slot].object().clone())
+    }
+
+    pub fn stand_by(&mut self, slot: Slot) {
+        self.contexts[slot].users += 1;
+        self.contexts[slot].standing += 1;
+    }
+
+    pub fn stand_down(&mut self, object: &Object) {
+        if !object.has(flag::LEAVING) {
+            self.contexts[object.slot].standing -= 1;
+            self.contexts.unuse(object.slot);
+        }
+    }
+
+    /// Lets the object be freed although it has persistent requests. The caller has a handle.
+    pub(super) fn dismiss_standing(&mut self, object: &Object) {
+        object.set(flag::LEAVING, true);
+        let context = &mut self.contexts[object.slot];
+        context.users -= std::mem::take(&mut context.standing);
     }
 
     /// The tag of the object's next collective. Persistent ones have tags of their own, which they keep.

@@ -33,11 +33,6 @@ pub(super) struct Faults {
 
 impl Faults {
     #[inline(always)]
-    pub fn has_deaths(&self) -> bool {
-        !self.deaths.is_empty()
-    }
-
-    #[inline(always)]
     pub fn is_due(&self) -> bool {
         !self.troubled.is_empty() || !self.doomed_sessions.is_empty()
     }
@@ -48,6 +43,11 @@ impl Faults {
 }
 
 impl Engine {
+    #[inline(always)]
+    pub fn has_deaths(&self) -> bool {
+        !self.faults.deaths.is_empty()
+    }
+
     /// Whether an operation on `object` may go on.
     #[inline(always)]
     pub fn check(&mut self, object: &Object, needs: Needs) -> Result<()> {
@@ -109,7 +109,7 @@ impl Engine {
     /// Marks a new object with the faults that came before it.
     #[inline]
     pub(super) fn inherit_troubles(&mut self, object: &Object) {
-        if self.faults.has_deaths() && self.dead_among(object.shape.everyone()).next().is_some() {
+        if self.has_deaths() && self.dead_among(object.shape.everyone()).next().is_some() {
             object.set(flag::BEREAVED, true);
             self.faults.troubled.push(object.slot);
             if object.has(flag::RANGE) {

@@ -80,12 +80,13 @@ impl Intake {
         }
         let mut worked = false;
         for local in &self.senders {
-            if let Some(source) = &mut self.sources[local.0]
-                && !source.ring.is_empty()
-            {
+            let Some(source) = &mut self.sources[local.0] else { continue };
+            if !source.ring.is_empty() {
                 source.read(engine, turn);
                 worked = true;
             }
+            // Even if the ring is empty: its writer may have found it full just before.
+            source.relieve_sender(self.process);
         }
         worked
     }
@@ -105,9 +106,6 @@ impl Intake {
         };
         for _ in 0..turn.min(1 << 13) {
             let Some(()) = ring.pop(&mut take).unwrap_or_else(|how| broken(how)) else { break };
-        }
-        if ring.take_stalled() {
-            self.process.wake_daemon();
         }
         true
     }
@@ -131,9 +129,6 @@ impl Intake {
                 Completion::Died(proc) => engine.died(proc),
             }
         }
-        if self.inbox.take_stalled() {
-            self.process.wake_daemon();
-        }
     }
 }
 
@@ -146,7 +141,6 @@ impl Source {
                 self.ring.pop(|record| engine.take_record(from, Some((&self.bulk, self.local)), record));
             let Some(()) = taken.unwrap_or_else(|how| broken(how)) else { break };
         }
-        self.relieve_sender(engine.process);
     }
 
     #[inline(always)]
@@ -241,6 +235,9 @@ impl Cx {
         if !intake.inbox.is_empty() {
             intake.read_completions(&mut engine);
             worked = true;
+        }
+        if intake.inbox.take_stalled() | intake.inbound.as_ref().is_some_and(Reader::take_stalled) {
+            engine.process.wake_daemon();
         }
         worked |= engine.read_boards();
         if !engine.is_quiet() {

@@ -100,7 +100,7 @@ impl Engine {
             if family.made < 1 << 32 {
                 let id = Id::from_bits(first.bits() + u128::from(family.made));
                 family.made += 1;
-                return Ok(self.open(id, draft));
+                return Ok(self.open_child(parent, id, draft));
             }
         }
         unreachable!("no rank makes 2^64 children")
@@ -119,6 +119,12 @@ impl Engine {
             (past.sequences.get(Sequence::Split).confirmed, &mut past.offspring.unconfirmed);
         while unconfirmed.pop_front_if(|&mut (serial, ..)| serial < confirmed).is_some() {}
         unconfirmed.push_back((serial, id, draft.shape.everyone().clone()));
+        self.open_child(parent, id, draft)
+    }
+
+    /// The child of a parent that is in trouble already is claimed at the next sweep.
+    #[inline]
+    fn open_child(&mut self, parent: &Object, id: Id, draft: Draft) -> Handle {
         if parent.has(flag::TROUBLE) {
             self.faults.troubled.push(parent.slot);
         }

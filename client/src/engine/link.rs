@@ -4,6 +4,7 @@
 //! receiver returns as it empties its ring; that bounds what the daemons hold for a pair of ranks.
 
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering::SeqCst;
 
 use outrigger_proto::Proc;
 use outrigger_proto::record::{Envelope, Kind};
@@ -134,7 +135,10 @@ impl Links {
 
     /// Whether a record is queued that its receiver waits for.
     pub(super) fn owes_answers(&self) -> bool {
-        let links = self.backlogged.iter().filter_map(|to| self.table[to.0 as usize].as_ref());
+        let process = self.process;
+        let has_finished = |local| process.segment.block(local).open().load(SeqCst) == 0;
+        let listening = self.backlogged.iter().filter(|&&to| !process.local(to).is_some_and(has_finished));
+        let links = listening.filter_map(|to| self.table[to.0 as usize].as_ref());
         links.flat_map(|link| link.backlog.iter().flatten()).any(|waiting| {
             matches!(*waiting, Waiting::Record(kind, _)
                 if matches!(Kind::of(kind), Some(Kind::Accept | Kind::Withdrawn | Kind::Reply)))

@@ -175,6 +175,7 @@ impl Engine {
     #[inline]
     pub fn finished(&mut self, slot: Slot, mut outcome: Outcome) -> Token {
         self.attribute(slot, &mut outcome);
+        self.ops.alarms += u64::from(outcome.error.is_some());
         self.ops.add(Slot::NONE, Needs::Nothing, 0, State::Done(outcome))
     }
 
@@ -267,6 +268,13 @@ impl Engine {
     pub fn abort(&mut self, token: Token, outcome: Outcome) {
         self.unpost(token);
         self.complete(token, outcome);
+    }
+
+    /// Aborts an operation whose outcome no one wants.
+    #[cold]
+    pub fn scrap(&mut self, token: Token) {
+        self.abort(token, Outcome::EMPTY);
+        self.abandon(token, None);
     }
 
     /// `MPI_Cancel`: ends a send or receive that has not been matched.

@@ -256,7 +256,7 @@ impl Engine {
 
     /// For a receive from any source that is not matched: the error of an unacknowledged death.
     pub fn stall(&mut self, token: Token) -> Option<Error> {
-        if !self.faults.has_deaths() {
+        if !self.has_deaths() {
             return None;
         }
         let op = self.ops.get(token).filter(|op| op.needs == Needs::Object)?;

@@ -71,6 +71,14 @@ impl Engine {
         let (id, everyone) = (object.id, object.shape.everyone());
         let graves = &mut self.graves;
         let mut pressing = graves.hurried.contains(&id.bits());
+        if pressing {
+            // A member that is outside the library may have yet to see that its last operation has ended.
+            let neighbours = everyone.members().within(self.process.neighbours.clone());
+            let others = neighbours
+                .filter(|&proc| proc != self.process.proc)
+                .filter_map(|proc| self.process.local(proc));
+            others.for_each(|local| self.process.wake(local, true));
+        }
         if let Some(past) = past.filter(|past| past.matters()) {
             pressing |= !past.held.is_empty();
             graves.pasts.insert(id, past);
@@ -112,6 +120,7 @@ impl Engine {
     /// has freed it. A revoke or a death spares it the second wait.
     pub fn await_retirement(&mut self, object: &Object) -> Token {
         let (ids, everyone) = (Span::one(object.id), object.shape.everyone());
+        self.dismiss_standing(object);
         let token = self.begin(Slot::NONE, Needs::Nothing, State::Manual);
         self.graves.waiters.insert(object.id, (token, everyone.clone()));
         if everyone.size() > 1 && !self.graves.hurried.contains(&object.id.bits()) {

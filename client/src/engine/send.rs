@@ -243,6 +243,8 @@ impl Engine {
     }
 
     pub(super) fn withdrawn(&mut self, token: Token) {
-        self.complete(token, Outcome::of(Status::CANCELLED));
+        if let Some(State::Sending(Sending { phase: Phase::Offered, .. })) = self.ops.state(token) {
+            self.complete(token, Outcome::of(Status::CANCELLED));
+        }
     }
 }

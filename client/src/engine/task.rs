@@ -5,6 +5,7 @@
 //! happens within the call, so what a future does before it first waits is done in the order of calls.
 
 use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
 
@@ -15,7 +16,7 @@ use super::receive::Sink;
 use super::{Cx, Engine, Inside, Needs, Outcome, Pattern, Sequence, Slot, State, Token};
 use crate::buffer::Buffer;
 use crate::object::{Object, flag};
-use crate::{Class, Result, Status};
+use crate::{Class, Error, Result, Status};
 
 pub(crate) struct Job {
     /// `None` while it is being polled.
@@ -187,9 +188,7 @@ impl Drop for Step {
     #[inline(always)]
     fn drop(&mut self) {
         if self.token != 0 {
-            let mut engine = self.cx.engine();
-            engine.abort(self.token, Outcome::EMPTY);
-            engine.abandon(self.token, None);
+            self.cx.engine().scrap(self.token);
         }
     }
 }
@@ -246,13 +245,20 @@ impl Cx {
         let outer = std::mem::replace(&mut engine.current, token);
         drop(engine);
 
-        if let Some(outcome) = poll_once(future.as_mut()) {
+        let (outcome, panic) = match catch_unwind(AssertUnwindSafe(|| poll_once(future.as_mut()))) {
+            Ok(outcome) => (outcome, None),
+            Err(panic) => (Some(Error::new(Class::Other, "the operation panicked").into()), Some(panic)),
+        };
+        if let Some(outcome) = outcome {
             drop(future);
             self.engine().complete(token, outcome);
         } else if let Some(State::Task(job)) = self.engine().ops.state(token) {
             job.future = Some(future);
         }
         self.engine().current = outer;
+        if let Some(panic) = panic {
+            resume_unwind(panic);
+        }
     }
 
     /// Does what the last steps have left to do. True if there was anything.

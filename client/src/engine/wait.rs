@@ -1,5 +1,6 @@
 //! Entering the engine, and waiting there: spin, then yield, then sleep on the rank's bell.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::{Duration, Instant};
 
 use outrigger_proto::shm::NAP;
@@ -89,7 +90,11 @@ impl Inside {
     #[inline(never)]
     fn pause(&mut self, idle: &mut Idle) {
         let process = self.cx.engine().process;
-        if self.cx.progress() {
+        if !self.cx.engine().garbage.is_empty() {
+            // It may hold the very handle whose release is awaited.
+            let garbage = std::mem::take(&mut self.cx.engine().garbage);
+            self.step_out(|| drop(garbage));
+        } else if self.cx.progress() {
             *idle = Idle::default();
             if self.guard.as_ref().is_some_and(Guard::is_wanted) {
                 self.step_out(rustix::thread::sched_yield);
@@ -121,8 +126,10 @@ impl Inside {
 
     pub(super) fn step_out(&mut self, meanwhile: impl FnOnce()) {
         self.guard = None;
-        meanwhile();
+        // The caller's future is dropped under the lock, even if a destructor of the program panics.
+        let outcome = catch_unwind(AssertUnwindSafe(meanwhile));
         self.guard = Some(core().lock());
+        outcome.unwrap_or_else(|panic| resume_unwind(panic));
     }
 
     #[cold]

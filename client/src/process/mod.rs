@@ -97,6 +97,10 @@ impl Process {
         }
     }
 
+    pub fn wake_neighbours(&self) {
+        self.bells.iter().for_each(|[bell, _]| bell.ring());
+    }
+
     #[inline]
     pub fn wake_daemon(&self) {
         if self.daemon_bell.disarm() {

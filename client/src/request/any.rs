@@ -25,7 +25,7 @@ enum Phase {
 
 enum Extra {
     Then(Box<dyn FnOnce(Outcome) -> Outcome + Send>),
-    Persistent(Box<dyn FnMut() -> AnyRequest + Send>),
+    Persistent(Box<dyn FnMut() -> Result<AnyRequest> + Send>),
     Generalized(Arc<General>),
 }
 
@@ -50,7 +50,7 @@ impl AnyRequest {
         AnyRequest { token, phase: Phase::Active, is_fixed, extra: None }
     }
 
-    pub(super) fn persistent(start: impl FnMut() -> AnyRequest + Send + 'static) -> AnyRequest {
+    pub(super) fn persistent(start: impl FnMut() -> Result<AnyRequest> + Send + 'static) -> AnyRequest {
         let extra = Some(Box::new(Extra::Persistent(Box::new(start))));
         AnyRequest { token: 0, phase: Phase::Inactive, is_fixed: false, extra }
     }
@@ -85,6 +85,11 @@ impl AnyRequest {
         self.phase == Phase::Spent
     }
 
+    #[inline(always)]
+    pub(super) fn has_last_step(&self) -> bool {
+        matches!(self.extra.as_deref(), Some(Extra::Then(_) | Extra::Generalized(_)))
+    }
+
     pub(super) fn is_generalized(&self) -> bool {
         matches!(self.extra.as_deref(), Some(Extra::Generalized(_)))
     }
@@ -93,7 +98,7 @@ impl AnyRequest {
     pub fn start(&mut self) -> Result<()> {
         ensure!(self.phase == Phase::Inactive, Request, "only an inactive persistent request can be started");
         if let Some(Extra::Persistent(start)) = self.extra.as_deref_mut() {
-            let mut started = start();
+            let mut started = start()?;
             (self.token, self.is_fixed) = (std::mem::take(&mut started.token), started.is_fixed);
             self.phase = Phase::Active;
         }

@@ -4,7 +4,7 @@
 //! request. That is what makes calls with borrowed buffers safe.
 
 use super::{AnyRequest, Plan, Request};
-use crate::object::Handle;
+use crate::object::{Handle, Standby};
 use crate::{Class, Error, Result};
 
 pub trait Form<'a>: Sized {
@@ -66,9 +66,9 @@ impl Form<'static> for Persistent {
     }
 
     fn start<P: Plan + Clone + Send + 'static>(self, on: &Handle, mut plan: P) -> Result<AnyRequest> {
-        let on = on.share();
-        plan.make_persistent(&on);
-        Ok(AnyRequest::persistent(move || plan.clone().begin(Some(&on))))
+        plan.make_persistent(on);
+        let on = Standby::new(on);
+        Ok(AnyRequest::persistent(move || Ok(plan.clone().begin(Some(&*on.handle()?)))))
     }
 }
 

@@ -77,8 +77,9 @@ struct Entry {
 /// Decides when there is enough to report, and looks at each request as seldom as it can.
 struct Watch<'a> {
     entries: &'a [Entry],
-    /// The generalized requests. Only completing one shows whether it has failed.
-    unknown: &'a [Token],
+    /// Requests that may prove to have failed only when they are completed: generalized ones, and after a
+    /// death those with a last step, such as an agreement.
+    unknown: &'a [Vec<Token>; 2],
     quorum: Quorum,
     /// So many of the first entries have ended.
     ended: usize,
@@ -103,7 +104,10 @@ impl Watch<'_> {
         self.ended == self.entries.len()
             || before.map_or(0, |(_, alarms)| alarms) != now.1
                 && entries.any(|entry| engine.has_failed(entry.token))
-            || self.unknown.iter().any(|&token| !engine.ops.is_pending(token))
+            || self.unknown[..1 + usize::from(engine.has_deaths())]
+                .iter()
+                .flatten()
+                .any(|&token| !engine.ops.is_pending(token))
     }
 }
 
@@ -111,13 +115,13 @@ impl Watch<'_> {
 #[inline]
 pub fn complete(requests: &mut impl Requests, quorum: Quorum, manner: Manner) -> Tally {
     let (mut entries, mut idle) = (SmallVec::<[Entry; 64]>::new(), SmallVec::<[usize; 8]>::new());
-    let mut unknown = Vec::new();
+    let mut unknown = [Vec::new(), Vec::new()];
     for index in 0..requests.count() {
         match requests.get(index).filter(|request| request.is_active()) {
             Some(request) => {
                 entries.push(Entry { index, token: request.token });
-                if request.is_generalized() && (quorum, manner) == (Quorum::All, Manner::Wait) {
-                    unknown.push(request.token);
+                if request.has_last_step() && (quorum, manner) == (Quorum::All, Manner::Wait) {
+                    unknown[usize::from(!request.is_generalized())].push(request.token);
                 }
             }
             None if quorum == Quorum::All => idle.push(index),
@@ -142,7 +146,7 @@ pub fn complete(requests: &mut impl Requests, quorum: Quorum, manner: Manner) ->
             let look = if has_its_one { None } else { engine.find(entry.token, manner != Manner::Peek) };
             look.map(|look| found.push((entry.index, look))).is_none()
         });
-        unknown.retain(|&token| engine.ops.is_pending(token));
+        unknown.iter_mut().for_each(|tokens| tokens.retain(|&token| engine.ops.is_pending(token)));
         drop(engine);
         drop(inside);
 

@@ -26,10 +26,21 @@ impl<B: ?Sized> Drop for Lent<B> {
     }
 }
 
-/// The [`Form`] of the one operation that an [`Owned`] or a [`Standing`] is made for.
+/// The [`Form`] of the one operation that an [`Owned`] or a [`Standing`] is made for. It does not do for
+/// other buffers:
+///
+/// ```compile_fail,E0597
+/// # let world = outrigger::init().unwrap();
+/// outrigger::Owned::<(), ()>::start((), |form, _| {
+///     let mut local = [0u8; 8];
+///     world.irecv(form, &mut local, 0, 0)?;
+///     Err(outrigger::Class::Other.into())
+/// });
+/// ```
 pub struct Lease<'a> {
     request: &'a mut Option<AnyRequest>,
     is_persistent: bool,
+    invariant: PhantomData<&'a mut &'a ()>,
 }
 
 /// Shows that a [`Lease`] has been used for an operation that yields a `T`.
@@ -72,7 +83,9 @@ impl<B: Send + ?Sized> Tenancy<B> {
         let mut memory = NonNull::from_mut(Box::leak(buffers));
         let mut tenancy = Tenancy { request: None, buffers: Some(Lent(memory)) };
         // SAFETY: the box is alive, and nothing else reaches it until the operation has ended.
-        start(Lease { request: &mut tenancy.request, is_persistent }, unsafe { memory.as_mut() })?;
+        start(Lease { request: &mut tenancy.request, is_persistent, invariant: PhantomData }, unsafe {
+            memory.as_mut()
+        })?;
         Ok(tenancy)
     }
 

@@ -105,7 +105,7 @@ impl Place<'_> {
     }
 }
 
-/// An access that has been started.
+/// An access that has been started. If its form refuses it, it must not touch its buffer later.
 struct Sent(Result<Token>);
 
 impl Plan for Sent {
@@ -115,13 +115,17 @@ impl Plan for Sent {
         if matches!(self.0, Ok(0)) { Ok(Status::EMPTY) } else { self.begin(object).wait().into_result() }
     }
 
-    fn begin(self, object: Option<&Object>) -> AnyRequest {
-        AnyRequest::new(
-            self.0.unwrap_or_else(|error| {
-                enter().cx().engine().or_failed(object.expect("it is on a window"), Err(error))
-            }),
-            false,
-        )
+    fn begin(mut self, object: Option<&Object>) -> AnyRequest {
+        let failed = |error| enter().cx().engine().or_failed(object.expect("it is on a window"), Err(error));
+        AnyRequest::new(std::mem::replace(&mut self.0, Ok(0)).unwrap_or_else(failed), false)
+    }
+}
+
+impl Drop for Sent {
+    fn drop(&mut self) {
+        if let Ok(token @ 1..) = self.0 {
+            enter().cx().engine().scrap(token);
+        }
     }
 }
 

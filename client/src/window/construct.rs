@@ -180,6 +180,7 @@ impl Window {
                 ticks: Default::default(),
                 active: Default::default(),
                 attributes: Attributes::new(),
+                is_freed: false,
             })
         });
         form.once(Some(&comm.handle), task)

@@ -28,7 +28,7 @@ pub(crate) use self::serve::{Exposed, serve};
 use crate::engine::{Needs, Round, Sequence};
 use crate::hints::{Answer, Builtin, one_of};
 use crate::object::{Handle, Object, flag};
-use crate::request::{Blocking, Form, Ready, Task};
+use crate::request::{Blocking, Form, Immediate, Ready, Task};
 use crate::{Attributes, Info, Peer, Result, ensure};
 
 const HINTS: &[Builtin] = &[
@@ -118,6 +118,7 @@ pub struct Window {
     ticks: AtomicU8,
     active: Mutex<active::Epochs>,
     attributes: Attributes<Window>,
+    is_freed: bool,
 }
 
 // SAFETY: the pointers are to memory that any thread may access as any rank may.
@@ -202,17 +203,22 @@ impl Window {
 
     /// The operation ends once every member has freed the window, or at once if it is revoked or has
     /// a dead member. Then no other rank can touch this one's private memory any more.
-    pub fn ifree<F: Form<'static>>(self, form: F) -> Result<F::Output<()>> {
+    pub fn ifree<F: Form<'static>>(mut self, form: F) -> Result<F::Output<()>> {
         self.prepare_to_free()?;
-        let handle = self.handle.share();
+        self.start_freeing(form)
+    }
+
+    fn start_freeing<F: Form<'static>>(&mut self, form: F) -> Result<F::Output<()>> {
+        self.is_freed = true;
+        let exposed = self.exposed.clone();
         let free = Task::new(move |round: Round| async move {
             if round.exchange(Sequence::Last, &[], Needs::Everyone).await.is_ok() {
                 round.engine().release_held(round.object());
             }
-            drop(self);
+            exposed.is_open.store(false, Relaxed);
             Ok(())
         });
-        form.once(Some(&handle), free)
+        form.once(Some(&self.handle), free)
     }
 }
 
@@ -226,9 +232,12 @@ impl Deref for Window {
 }
 
 impl Drop for Window {
-    /// The handle is dropped next, and that waits for an access that the parked thread is serving.
     fn drop(&mut self) {
-        self.exposed.is_open.store(false, Relaxed);
+        if !self.is_freed {
+            // The program may free private memory next. Entering the engine waits for an access in progress.
+            self.exposed.is_open.store(self.targets[self.rank].memory != 0, Relaxed);
+            drop(self.start_freeing(Immediate));
+        }
     }
 }
 

@@ -19,7 +19,7 @@ use crate::{Peer, Result, ensure};
 
 impl Process {
     fn wake_all(&self) {
-        (0..self.neighbours.len()).for_each(|rank| self.wake(Local(rank), false));
+        self.wake_neighbours();
         if self.placement.nodes() > 1 {
             self.wake_daemon();
         }

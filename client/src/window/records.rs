@@ -176,6 +176,8 @@ impl Window {
             target.last[server as usize].store(if is_answered { token } else { UNANSWERED }, Relaxed);
             drop(engine);
             if target.unflushed.fetch_add(front + bytes, Relaxed) > UNFLUSHED_LIMIT {
+                // What went before may not have been urgent.
+                target.last[server as usize].store(UNANSWERED, Relaxed);
                 self.start_flush(&mut cx.engine(), target, false);
                 // A fault is for the epoch's end to report, or the request.
                 let _ = self.await_flush(inside, target);
