@@ -4,6 +4,7 @@ mod job;
 mod support;
 
 mod chaos;
+mod collectives;
 mod constructors;
 mod faults;
 mod files;
