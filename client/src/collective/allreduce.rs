@@ -10,7 +10,7 @@ use super::reduce::{reduce, to_first};
 use super::reduce_scatter::pairwise;
 use super::reduction::{Reduction, segments};
 use super::scratch::Scratch;
-use super::{Team, broadcast};
+use super::{Team, broadcast, stage};
 use crate::buffer::Buffer;
 use crate::engine::Round;
 use crate::request::{Blocking, Form, Task};
@@ -155,6 +155,9 @@ async fn in_general(team: Team<'_>, data: &Buffer, result: &Buffer, reduction: &
             team.peers().swap(0, &ours, 0, result).await?;
         }
         return broadcast(team, 0, result).await;
+    }
+    if stage::suits(team, data, reduction) {
+        return stage::allreduce(team, data, result, reduction).await;
     }
     let Some(tiers) = team.tiers().filter(|tiers| tiers.keeps_order || reduction.commutes) else {
         return in_one_tier(team, data, result, reduction).await;

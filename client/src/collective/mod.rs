@@ -19,6 +19,7 @@ mod root;
 mod scan;
 mod scatter;
 mod scratch;
+mod stage;
 mod team;
 mod tiers;
 mod tree;

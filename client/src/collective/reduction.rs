@@ -27,6 +27,13 @@ impl Reduction {
         self.reducer.is_user()
     }
 
+    /// Whether it is built in, and so commutes, and `operand` is a plain array that parts do not split.
+    pub fn is_of_numbers(&self, operand: &Buffer) -> bool {
+        let datatype = operand.datatype();
+        let is_array = datatype.as_named().is_some() && datatype.extent() == datatype.size() as isize;
+        is_array && PART_GRAIN.is_multiple_of(datatype.size()) && !self.is_user()
+    }
+
     /// `out = left op right`. All three are alike, and `out` is one of the others or apart from both.
     #[inline(always)]
     pub fn apply(&self, left: &Buffer, right: &Buffer, out: &Buffer) {
@@ -59,8 +66,7 @@ impl Reduction {
             is_merged.set(true);
         };
         let receive = team.post(from, &theirs)?;
-        let is_array = datatype.as_named().is_some() && datatype.extent() == datatype.size() as isize;
-        if is_array && PART_GRAIN.is_multiple_of(datatype.size()) && !self.is_user() {
+        if self.is_of_numbers(out) {
             // SAFETY: the sink outlives the step, and calls neither the engine nor the program.
             unsafe { receive.divert(&sink) };
         }
