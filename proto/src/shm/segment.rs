@@ -51,7 +51,8 @@ impl Layout {
         let data_ring_words = ring_words(if ranks <= 64 { 512 << 10 } else { 128 << 10 });
         let control_rings = SENDER_BITS + ranks.div_ceil(64).next_multiple_of(APART);
         let data_rings = control_rings + 2 * CONTROL_RING_WORDS;
-        let bulk = (data_rings + 2 * data_ring_words).next_multiple_of(PAGE);
+        // Large buffers start near the start of a page. Copying is slow between like places in two pages.
+        let bulk = (data_rings + 2 * data_ring_words).next_multiple_of(PAGE) + PAGE / 2;
         let pair_rings = bulk + BULK_SLOTS * BULK_BYTES / 8;
         let block_words = (pair_rings + ranks * pair_ring_words).next_multiple_of(PAGE);
         Layout {
