@@ -8,7 +8,7 @@ use crate::support::failure;
 #[test]
 fn equal_blocks_are_cut_from_one_buffer() {
     ranks(3).run(|world| {
-        let (rank, mut all, mut turned, mut one) = (world.rank(), [0; 3], [0; 3], 0);
+        let (rank, mut all, mut turned, mut one) = (world.rank(), [0usize; 3], [0usize; 3], 0usize);
         world.gather(&rank, &mut all, 2)?;
         world.broadcast(&mut all, 2)?;
         assert_eq!(all, [0, 1, 2]);
@@ -25,7 +25,7 @@ fn equal_blocks_are_cut_from_one_buffer() {
 fn unequal_blocks_are_a_slice_each() {
     ranks(3).run(|world| {
         let rank = world.rank();
-        let mut all: Vec<_> = (0..3).map(|from| vec![0; from]).collect();
+        let mut all: Vec<_> = (0..3).map(|from| vec![0usize; from]).collect();
         world.allgatherv(&vec![rank; rank], &mut all)?;
         assert_eq!(all, [vec![], vec![1], vec![2, 2]]);
         let mut rooms = vec![vec![0usize; rank]; 3];
