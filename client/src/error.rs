@@ -117,6 +117,14 @@ impl Error {
         Error(Box::new(Inner { class, detail: detail.into(), owner: None, status: Status::EMPTY }))
     }
 
+    /// Keeps the work of formatting out of the callers' good paths.
+    #[doc(hidden)]
+    #[cold]
+    #[inline(never)]
+    pub fn formatted(class: Class, detail: fmt::Arguments<'_>) -> Error {
+        Error::new(class, detail.as_str().map_or_else(|| Cow::Owned(detail.to_string()), Cow::Borrowed))
+    }
+
     pub fn class(&self) -> Class {
         self.0.class
     }
@@ -184,7 +192,7 @@ impl std::error::Error for Error {}
 macro_rules! ensure {
     ($holds:expr, $class:ident, $($detail:tt)+) => {
         if !$holds {
-            return Err($crate::Error::new($crate::Class::$class, format!($($detail)+)));
+            return Err($crate::Error::formatted($crate::Class::$class, format_args!($($detail)+)));
         }
     };
 }

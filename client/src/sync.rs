@@ -23,6 +23,19 @@ const NO_ONE: usize = 0;
 static CAN_BIAS: LazyLock<bool> =
     LazyLock::new(|| membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok());
 
+/// An address that is this thread's own. A call to the C library would spill the caller's registers.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn this_thread() -> usize {
+    let thread;
+    // SAFETY: the x86-64 ABI has the first word of a thread's control block point to itself.
+    unsafe {
+        std::arch::asm!("mov {}, fs:0", out(reg) thread, options(nostack, pure, nomem, preserves_flags))
+    };
+    thread
+}
+
+#[cfg(not(target_arch = "x86_64"))]
 #[inline(always)]
 fn this_thread() -> usize {
     // SAFETY: it has no precondition.

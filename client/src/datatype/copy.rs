@@ -314,7 +314,7 @@ unsafe fn copy_strided(
 
 /// Copies at least one byte. A short run is two moves that may overlap, which is cheaper than a call.
 #[inline(always)]
-unsafe fn copy_run(from: *const u8, to: *mut u8, length: usize) {
+pub(crate) unsafe fn copy_run(from: *const u8, to: *mut u8, length: usize) {
     macro_rules! both_ends {
         ($width:literal) => {{
             from.copy_to_nonoverlapping(to, $width);

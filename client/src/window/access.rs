@@ -6,8 +6,9 @@ use outrigger_proto::reduce::{Element, Operator, is_atomic, kernel};
 use outrigger_proto::rma::{Action, Run};
 use smallvec::SmallVec;
 
-use super::{Server, Target, Window, right};
+use super::{Part, Server, Target, Window, right};
 use crate::buffer::Buffer;
+use crate::datatype::copy_run;
 use crate::engine::{Needs, Token, enter};
 use crate::object::{Object, flag};
 use crate::request::{AnyRequest, Blocking, Form, Plan};
@@ -131,12 +132,9 @@ impl Drop for Sent {
 
 impl Window {
     /// Checks an access of `bytes` packed bytes. `None` if there is nothing to do.
-    #[inline(always)]
     fn place<'a>(&'a self, at: At<'a>, like: &'a Buffer, bytes: usize) -> Result<Option<Place<'a>>> {
         let Some(target) = self.target(at.rank)? else { return Ok(None) };
-        if self.has(flag::TROUBLE)
-            || target.right.load(Relaxed) == right::NONE && self.right.load(Relaxed) != right::FENCE
-        {
+        if !self.is_open_to(target) {
             self.admit(target)?;
         }
         let (count, datatype) = at.layout.unwrap_or((like.count(), like.datatype()));
@@ -173,12 +171,54 @@ impl Window {
     /// the epoch is flushed or closed.
     #[inline(always)]
     pub fn put<'a, 'b>(&self, data: impl Into<Data<'a>>, at: impl Into<At<'b>>) -> Result<()> {
-        let data = data.into().0;
-        let Some(place) = self.place(at.into(), &data, data.bytes())? else { return Ok(()) };
+        let (data, at) = (data.into().0, at.into());
+        match self.dense(at, &data) {
+            // SAFETY: both are so many bytes with no gap.
+            Some((ours, theirs)) => unsafe { copy_run(ours, theirs, data.bytes()) },
+            None => return self.put_anyhow(data, at.rank, at.displacement, at.layout),
+        }
+        Ok(())
+    }
+
+    /// It takes the place in parts, so that the common case need not store it.
+    #[inline(never)]
+    fn put_anyhow(
+        &self,
+        data: Buffer,
+        rank: Peer,
+        displacement: isize,
+        layout: Option<(usize, &Datatype)>,
+    ) -> Result<()> {
+        let Some(place) = self.place(At { rank, displacement, layout }, &data, data.bytes())? else {
+            return Ok(());
+        };
         match place.direct() {
             Some(items) => data.copy_to(&items),
             None => self.copy_by_records(&place, Action::Put, &data, data.bytes(), false).map(drop),
         }
+    }
+
+    /// The addresses of the buffer and of the place, in the common case: the access is allowed, both lie
+    /// alike and without gaps, and the place is within reach.
+    #[inline(always)]
+    fn dense(&self, at: At<'_>, buffer: &Buffer) -> Option<(*mut u8, *mut u8)> {
+        let Peer::Rank(rank) = at.rank else { return None };
+        let (target, datatype) = (self.targets.get(rank)?, buffer.datatype());
+        let Part { base, bytes, unit } = target.part;
+        let first = datatype.contiguous_offset(buffer.count())?;
+        let start = usize::try_from(at.displacement.checked_mul(unit as isize)?.checked_add(first)?).ok()?;
+        let is_common = at.layout.is_none_or(|layout| layout == (buffer.count(), datatype))
+            && buffer.bytes() > 0
+            && start + buffer.bytes() <= bytes
+            && !base.is_null()
+            && self.is_open_to(target);
+        is_common.then(|| (buffer.base().wrapping_offset(first), base.wrapping_add(start)))
+    }
+
+    #[inline(always)]
+    fn is_open_to(&self, target: &Target) -> bool {
+        !self.has(flag::TROUBLE)
+            && (target.right.load(Relaxed) != right::NONE || self.right.load(Relaxed) == right::FENCE)
     }
 
     /// Reads from a rank's part, and waits for the data.
@@ -204,6 +244,16 @@ impl Window {
 
     #[inline(always)]
     fn start_get(&self, room: &Buffer, at: At<'_>, has_request: bool) -> Result<Token> {
+        let Some((ours, theirs)) = self.dense(at, room) else {
+            return self.get_anyhow(room, at, has_request);
+        };
+        // SAFETY: both are so many bytes with no gap.
+        unsafe { copy_run(theirs, ours, room.bytes()) };
+        Ok(0)
+    }
+
+    #[inline(never)]
+    fn get_anyhow(&self, room: &Buffer, at: At<'_>, has_request: bool) -> Result<Token> {
         let bytes = at.layout.map_or(room.bytes(), |(count, datatype)| count.saturating_mul(datatype.size()));
         let Some(place) = self.place(at, room, bytes)? else { return Ok(0) };
         ensure!(bytes <= room.bytes(), Truncate, "{bytes} bytes do not fit a buffer of {}", room.bytes());
