@@ -54,9 +54,9 @@ impl Home {
         });
     }
 
-    /// A process that exits with no session open has finished, not died. So one that panics ends none.
+    /// A process that exits with no session open has finished, not died.
     pub fn close(&self) {
-        if lock(&OPEN).remove(&self.number).is_some() && !std::thread::panicking() {
+        if lock(&OPEN).remove(&self.number).is_some() {
             self.process.block.open().fetch_sub(1, SeqCst);
             // One may be waiting to hand this process an answer.
             self.process.wake_neighbours();
@@ -67,6 +67,7 @@ impl Home {
 /// An MPI session. Any number may be open, beside the world model or without it.
 ///
 /// Dropping one ends it without waiting for buffered or abandoned sends; [`Session::finalize`] waits.
+/// If the process then exits with an error, it has died, so that no other rank waits for it.
 pub struct Session {
     home: Arc<Home>,
     owner: Owner,
@@ -126,12 +127,16 @@ impl Session {
     /// Waits until all that this process has sent in the session has left it. It is not collective.
     pub fn finalize(self) {
         self.home.flush();
+        self.home.close();
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.home.close();
+        if lock(&OPEN).contains_key(&self.home.number) {
+            self.home.process.block.dropped().fetch_add(1, SeqCst);
+            self.home.close();
+        }
     }
 }
 

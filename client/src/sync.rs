@@ -8,6 +8,7 @@
 //! one that uses it pays.
 
 use std::cell::UnsafeCell;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicUsize, compiler_fence};
@@ -64,7 +65,7 @@ unsafe impl<T: Send> Sync for Biased<T> {}
 pub struct Guard<'a, T> {
     lock: &'a Biased<T>,
     /// `None` for the owner. For others, the mutex and what `owner` is to be afterwards.
-    shared: Option<(MutexGuard<'a, ()>, usize)>,
+    shared: ManuallyDrop<Option<(MutexGuard<'a, ()>, usize)>>,
 }
 
 impl<T> Biased<T> {
@@ -88,7 +89,7 @@ impl<T> Biased<T> {
             compiler_fence(SeqCst);
             // Acquire pairs with the release by which a guest hands the bias back.
             if self.owner.load(Acquire) == me {
-                return Guard { lock: self, shared: None };
+                return Guard { lock: self, shared: ManuallyDrop::new(None) };
             }
             self.inside.store(NO_ONE, Release);
         }
@@ -98,12 +99,12 @@ impl<T> Biased<T> {
     #[cold]
     fn lock_slowly(&self, me: usize) -> Guard<'_, T> {
         let mut guard = self.visit();
-        let Some((_mutex, owner)) = &mut guard.shared else { unreachable!("a guest holds the mutex") };
+        let Some((_mutex, owner)) = &mut *guard.shared else { unreachable!("a guest holds the mutex") };
         if *owner == me || (*owner == UNCLAIMED && *CAN_BIAS) {
             *owner = me;
             self.inside.store(me, Relaxed);
             drop(guard);
-            return Guard { lock: self, shared: None };
+            return Guard { lock: self, shared: ManuallyDrop::new(None) };
         }
         *owner = SHARED;
         guard
@@ -143,6 +144,13 @@ impl<T> Biased<T> {
             .then(|| self.value.get().cast_const())
     }
 
+    #[cold]
+    #[inline(never)]
+    fn leave_slowly(&self, _mutex: MutexGuard<'_, ()>, owner: usize) {
+        self.guest.store(NO_ONE, Relaxed);
+        self.owner.store(owner, Release);
+    }
+
     /// After this the owner cannot enter, but it may still be inside.
     fn displace_owner<'a>(&'a self, mutex: MutexGuard<'a, ()>) -> Guard<'a, T> {
         self.guest.store(this_thread(), Relaxed);
@@ -154,7 +162,7 @@ impl<T> Biased<T> {
                     .expect("membarrier works once it is registered");
             }
         }
-        Guard { lock: self, shared: Some((mutex, owner)) }
+        Guard { lock: self, shared: ManuallyDrop::new(Some((mutex, owner))) }
     }
 }
 
@@ -169,12 +177,9 @@ impl<T> Guard<'_, T> {
 impl<T> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        match self.shared {
+        match self.shared.take() {
             None => self.lock.inside.store(NO_ONE, Release),
-            Some((_, owner)) => {
-                self.lock.guest.store(NO_ONE, Relaxed);
-                self.lock.owner.store(owner, Release);
-            }
+            Some((mutex, owner)) => self.lock.leave_slowly(mutex, owner),
         }
     }
 }

@@ -85,6 +85,23 @@ fn a_rank_that_gives_up_without_finalizing_has_died() {
 }
 
 #[test]
+fn a_rank_that_drops_its_session_and_exits_with_an_error_has_died() {
+    ranks(2).losing(1).run_bare(|| {
+        let session = outrigger::Session::new(&outrigger::Info::new())?;
+        let comm =
+            outrigger::Comm::from_group(&session.group("mpi://WORLD")?, "both", &outrigger::Info::new())?
+                .unwrap();
+        comm.barrier()?;
+        if comm.rank() == 0 {
+            assert_eq!(failure(receive(&comm, 1, 0)), DEAD);
+            return Ok(());
+        }
+        drop(session);
+        std::process::exit(1)
+    });
+}
+
+#[test]
 fn a_death_fails_only_what_needs_the_dead_rank() {
     ranks(3).losing(1).run(|world| {
         let (message, mut room) = (vec![0u8; LARGE], 0);

@@ -29,7 +29,9 @@ fn empty(statuses: Statuses, index: usize) {
 /// Frees the handle of a request that is spent, and tells whether it was.
 #[inline(always)]
 fn retire(handle: Slot) -> bool {
-    handle.get_mut().is_some_and(|request| request.is_spent()) && handle.remove().is_ok()
+    // A spent request holds nothing to drop.
+    handle.get_mut().is_some_and(|request| request.is_spent())
+        && handle.remove().map(std::mem::forget).is_ok()
 }
 
 /// Looks at one request, and tells whether it has ended.
@@ -84,6 +86,8 @@ pub fn request_get_status(request: Slot, flag: Out<c_int>, status: Statuses) -> 
 struct Batch<'a, F> {
     handles: &'a mut [Slot],
     report: F,
+    /// A handle that was good at the start has been freed through another place.
+    has_twins: bool,
 }
 
 impl<F: FnMut(usize, Outcome)> Requests for Batch<'_, F> {
@@ -94,7 +98,9 @@ impl<F: FnMut(usize, Outcome)> Requests for Batch<'_, F> {
 
     #[inline(always)]
     fn get(&mut self, index: usize) -> Option<&mut Request> {
-        self.handles[index].get_mut()
+        let request = self.handles[index].get_mut();
+        self.has_twins |= request.is_none() && !self.handles[index].is_null();
+        request
     }
 
     #[inline(always)]
@@ -114,7 +120,11 @@ fn run(
     report: impl FnMut(usize, Outcome),
 ) -> Result<Tally> {
     handles.iter().filter(|handle| !handle.is_null()).try_for_each(|&handle| find(handle).map(drop))?;
-    Ok(complete(&mut Batch { handles, report }, quorum, manner))
+    let mut batch = Batch { handles, report, has_twins: false };
+    let tally = complete(&mut batch, quorum, manner);
+    let has_twins = batch.has_twins || !tally.pending.is_empty() && tally.failures.is_empty();
+    ensure!(!has_twins, Request, "a request is in the array twice");
+    Ok(tally)
 }
 
 fn any(handles: &mut [Slot], manner: Manner, index: Out<c_int>, status: Statuses) -> Result<Completed> {
@@ -131,15 +141,16 @@ fn any(handles: &mut [Slot], manner: Manner, index: Out<c_int>, status: Statuses
 
 #[inline(always)]
 fn all(handles: &mut [Slot], manner: Manner, statuses: Statuses) -> Result<Completed> {
-    let tally = run(handles, Quorum::All, manner, |index, outcome| {
-        statuses.set_at(index, outcome.status);
-        statuses.set_error(index, outcome.error.map_or(MPI_SUCCESS, |error| code(error.class())));
-    })?;
-    ensure!(
-        tally.pending.is_empty() || !tally.failures.is_empty(),
-        Request,
-        "a request is in the array twice"
-    );
+    let tally = run(
+        handles,
+        Quorum::All,
+        manner,
+        #[inline(always)]
+        |index, outcome| {
+            statuses.set_at(index, outcome.status);
+            statuses.set_error(index, outcome.error.map_or(MPI_SUCCESS, |error| code(error.class())));
+        },
+    )?;
     tally.pending.iter().for_each(|&index| statuses.set_error(index, MPI_ERR_PENDING));
     Ok(Completed { tally, in_status: true })
 }

@@ -4,6 +4,9 @@
 //! sender by process. So any part of the object's members can form a team with the same tag. Messages
 //! between two ranks match in order. Any member's death, or a revoke, fails every step.
 
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
 use outrigger_proto::record::Envelope;
 use smallvec::SmallVec;
 
@@ -116,32 +119,44 @@ impl<'a> Team<'a> {
         let object = self.round.object();
         let envelope = Envelope { id: object.id, source: object.home.process.proc.0, tag: self.tag };
         let letter = Letter { to: self.group.proc(to), envelope, synchronous: false, urgent: self.is_urgent };
-        self.round.step(|engine| engine.send(object, &letter, buffer, Needs::Everyone))
+        self.round.step(
+            #[inline(always)]
+            |engine| engine.send(object, &letter, buffer, Needs::Everyone),
+        )
     }
 
     /// Starts a receive. The buffer's memory must outlive the step.
-    #[inline]
+    #[inline(never)]
     pub fn post(&self, from: usize, buffer: &Buffer) -> Result<Step> {
         let pattern = Pattern { source: self.group.proc(from).0, tag: self.tag };
         self.round.step(|engine| engine.receive(self.round.object(), pattern, buffer, Needs::Everyone))
     }
 
-    /// Receives. It is quicker than [`Team::post`] and a wait.
+    /// Receives. It is quicker than [`Team::post`] and a wait, but must be awaited at once.
     #[inline(always)]
-    pub async fn receive(&self, from: usize, buffer: &Buffer) -> Result<()> {
-        let from = self.group.proc(from);
-        self.round
-            .receive(from, Pattern { source: from.0, tag: self.tag }, buffer, Needs::Everyone)
-            .await
-            .map(drop)
+    pub fn receive(&self, from: usize, buffer: &Buffer) -> Pair {
+        self.receive_after(self.round.done(), from, buffer)
     }
 
-    /// Sends and receives at once.
+    /// Sends and receives at once. It must be awaited at once.
     #[inline(always)]
-    pub async fn swap(&self, to: usize, data: &Buffer, from: usize, room: &Buffer) -> Result<()> {
-        let send = self.send(to, data)?;
-        self.receive(from, room).await?;
-        send.await.map(drop)
+    pub fn swap(&self, to: usize, data: &Buffer, from: usize, room: &Buffer) -> Pair {
+        match self.send(to, data) {
+            Ok(send) => self.receive_after(send, from, room),
+            Err(error) => Pair(Err(error)),
+        }
+    }
+
+    #[inline(always)]
+    fn receive_after(&self, send: Step, from: usize, buffer: &Buffer) -> Pair {
+        let proc = self.group.proc(from);
+        let is_received =
+            self.round.receive_directly(proc, Pattern { source: proc.0, tag: self.tag }, buffer).is_some();
+        if is_received && send.is_done() {
+            return Pair(Ok(None));
+        }
+        let receive = if is_received { Ok(self.round.done()) } else { self.post(from, buffer) };
+        Pair(receive.map(|receive| Some([receive, send])))
     }
 
     /// Starts any number of sends and receives, each with its rank. Their memory must outlive the steps.
@@ -154,6 +169,29 @@ impl<'a> Team<'a> {
         let sends = sends.into_iter().map(|(to, data)| self.send(to, &data));
         let receives = receives.into_iter().map(|(from, room)| self.post(from, &room));
         sends.chain(receives).collect::<Result<_>>().map(Steps)
+    }
+}
+
+/// A receive and a send, unless both have ended. It is written out so that it inlines, as `async` code does not.
+#[must_use]
+pub(crate) struct Pair(Result<Option<[Step; 2]>>);
+
+impl Future for Pair {
+    type Output = Result<()>;
+
+    #[inline(always)]
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
+        if matches!(self.0, Ok(None)) { Poll::Ready(Ok(())) } else { self.poll_steps(context) }
+    }
+}
+
+impl Pair {
+    #[inline(never)]
+    fn poll_steps(&mut self, context: &mut Context<'_>) -> Poll<Result<()>> {
+        for step in self.0.as_mut().map_err(|error| error.clone())?.iter_mut().flatten() {
+            ready!(Pin::new(step).poll(context))?;
+        }
+        Poll::Ready(Ok(()))
     }
 }
 

@@ -5,7 +5,7 @@ use outrigger_proto::record::Envelope;
 
 use super::Comm;
 use crate::buffer::Buffer;
-use crate::engine::{Letter, Needs, Outcome, Pattern, Round, enter};
+use crate::engine::{Cx, Engine, Inside, Letter, Needs, Outcome, Pattern, Round, Token, enter};
 use crate::object::{Object, flag};
 use crate::request::{AnyRequest, Blocking, Form, Plan, Task};
 use crate::{Class, Data, Error, Peer, Result, Room, Status, ensure};
@@ -63,7 +63,7 @@ pub(super) fn without_peer(object: &Object) -> Result<Status> {
 
 impl Sending {
     #[inline(always)]
-    fn start(&self, cx: crate::engine::Cx, object: &Object) -> Result<crate::engine::Token> {
+    fn start(&self, cx: Cx, object: &Object) -> Result<Token> {
         let Some(letter) = &self.letter else { return without_peer(object).map(|_| 0) };
         cx.heed();
         match &self.reserve {
@@ -93,6 +93,12 @@ impl Plan for Sending {
     }
 }
 
+#[inline(never)]
+fn receive_and_wait(inside: &mut Inside, object: &Object, wanted: Wanted, buffer: &Buffer) -> Result<Status> {
+    let token = inside.cx().engine().receive(object, wanted.pattern, buffer, wanted.needs())?;
+    inside.wait_for(token).into_result()
+}
+
 impl Plan for Receiving {
     type Output = Status;
 
@@ -101,14 +107,12 @@ impl Plan for Receiving {
         let Some(wanted) = self.wanted else { return without_peer(on(object)) };
         let (mut inside, object) = (enter(), on(object));
         inside.cx().heed();
-        if let Some(outcome) = wanted
-            .from
-            .and_then(|from| inside.cx().receive_directly(object, from, wanted.pattern, &self.buffer))
+        if let Some(from) = wanted.from
+            && let Some(brief) = inside.cx().receive_directly(object, from, wanted.pattern, &self.buffer)
         {
-            return outcome.into_result();
+            return Ok(brief.status());
         }
-        let token = inside.cx().engine().receive(object, wanted.pattern, &self.buffer, wanted.needs())?;
-        inside.wait_for(token).into_result()
+        receive_and_wait(&mut inside, object, wanted, &self.buffer)
     }
 
     #[inline(always)]
@@ -137,7 +141,15 @@ async fn send_and_receive(
     let received = match receiving.wanted {
         None => without_peer(object),
         Some(Wanted { pattern, from: Some(from) }) => {
-            round.receive(from, pattern, &receiving.buffer, Needs::Peer(from)).await
+            match round.receive_directly(from, pattern, &receiving.buffer) {
+                Some(brief) => Ok(brief.status()),
+                None => {
+                    let receive = |engine: &mut Engine| {
+                        engine.receive(object, pattern, &receiving.buffer, Needs::Peer(from))
+                    };
+                    async { round.step(receive)?.await }.await
+                }
+            }
         }
         Some(Wanted { pattern, from: None }) => {
             match round.step(|engine| engine.receive(object, pattern, &receiving.buffer, Needs::Object)) {

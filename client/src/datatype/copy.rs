@@ -15,7 +15,7 @@ impl Datatype {
     ///
     /// # Safety
     /// The items must be readable and lie apart from `out`, and the stream must be long enough.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn pack(&self, base: *const u8, count: usize, position: usize, out: &mut [u8]) {
         // SAFETY: the caller's promise. Packing does not write through the base.
         unsafe { self.stream::<true>(base.cast_mut(), count, position, out.as_mut_ptr(), out.len()) }
@@ -25,13 +25,13 @@ impl Datatype {
     ///
     /// # Safety
     /// The items must be writable and lie apart from `data`, and the stream must be long enough.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn unpack(&self, base: *mut u8, count: usize, position: usize, data: &[u8]) {
         // SAFETY: the caller's promise. Unpacking does not write to the stream.
         unsafe { self.stream::<false>(base, count, position, data.as_ptr().cast_mut(), data.len()) }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn stream<const PACK: bool>(
         &self,
         base: *mut u8,
@@ -41,7 +41,29 @@ impl Datatype {
         bytes: usize,
     ) {
         // SAFETY: the caller vouches for the items and for `bytes` bytes at `packed`.
-        unsafe { self.walk(count, position, bytes, &mut Stream::<PACK> { base, packed }) }
+        unsafe {
+            match self.contiguous_offset(count) {
+                _ if bytes == 0 => {}
+                Some(offset) => {
+                    Stream::<PACK> { base, packed }.run(offset.wrapping_add_unsigned(position), bytes)
+                }
+                None => self.stream_with_gaps::<PACK>(base, position, packed, bytes),
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn stream_with_gaps<const PACK: bool>(
+        &self,
+        base: *mut u8,
+        position: usize,
+        packed: *mut u8,
+        bytes: usize,
+    ) {
+        // SAFETY: as for `stream`.
+        unsafe {
+            self.inner().map.layout.walk(self.extent(), position, bytes, &mut Stream::<PACK> { base, packed })
+        }
     }
 
     /// Calls `visit(offset, length)` on the runs of memory that hold `bytes` bytes of the packed

@@ -6,12 +6,12 @@
 use outrigger_proto::Proc;
 use outrigger_proto::control::{Completion, NoticeKind};
 use outrigger_proto::record::{Envelope, Kind, Loan};
-use outrigger_proto::route::Route;
+use outrigger_proto::route::{Route, URGENT};
 use outrigger_proto::shm::{BULK_BYTES, BULK_SLOTS, Bulk, Inbox, Local, Reader, Record};
 use zerocopy::FromBytes;
 
-use super::receive::deliver;
-use super::{Cx, Engine, Outcome, Pattern, Token, broken, parked};
+use super::receive::deliver_well;
+use super::{Brief, Cx, Engine, Pattern, Token, broken, parked};
 use crate::buffer::Buffer;
 use crate::object::{Object, flag};
 use crate::process::Process;
@@ -137,8 +137,10 @@ impl Source {
         let from = engine.process.proc_of(self.local);
         // No ring holds more, so all that was there at the start is read, and a sender cannot keep it going.
         for _ in 0..turn.min(1 << 10) {
-            let taken =
-                self.ring.pop(|record| engine.take_record(from, Some((&self.bulk, self.local)), record));
+            let taken = self.ring.pop(
+                #[inline(always)]
+                |record| engine.take_record(from, Some((&self.bulk, self.local)), record),
+            );
             let Some(()) = taken.unwrap_or_else(|how| broken(how)) else { break };
         }
     }
@@ -264,7 +266,7 @@ impl Cx {
     }
 
     /// A blocking receive from a neighbour, if its message is the next in the ring or soon will be.
-    /// That needs no operation and no queue.
+    /// That needs no operation and no queue. It leaves one that does not fit to the general way.
     #[inline(always)]
     pub fn receive_directly(
         self,
@@ -272,7 +274,7 @@ impl Cx {
         from: Proc,
         pattern: Pattern,
         buffer: &Buffer,
-    ) -> Option<Outcome> {
+    ) -> Option<Brief> {
         let (mut intake, mut engine) = (self.0.intake.borrow_mut(), self.engine());
         let (process, queue) = (intake.process, &mut engine.contexts[object.slot].queues[pattern.queue()]);
         if queue.has_posted() || queue.find(pattern).is_some() || object.has(flag::TROUBLE) {
@@ -287,12 +289,16 @@ impl Cx {
                 }
             }
         }
-        let outcome = source.ring.pop_if(|record| {
-            let (envelope, data) = Envelope::read_from_prefix(record.body).ok()?;
-            let label = Pattern::of(&envelope);
-            (Kind::of(record.kind) == Some(Kind::Eager) && envelope.id == object.id && pattern.admits(label))
-                .then(|| deliver(object, label, data, buffer))
-        });
+        let outcome = source.ring.pop_if(
+            #[inline(always)]
+            |record| {
+                let (envelope, data) = Envelope::read_from_prefix(record.body).ok()?;
+                let is_wanted = record.kind & !URGENT == Kind::Eager as u8
+                    && envelope.id == object.id
+                    && pattern.admits(Pattern::of(&envelope));
+                if is_wanted { deliver_well(object, Pattern::of(&envelope), data, buffer) } else { None }
+            },
+        );
         source.relieve_sender(process);
         outcome.unwrap_or_else(|how| broken(how))
     }

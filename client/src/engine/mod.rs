@@ -35,7 +35,7 @@ pub(crate) use self::exchange::Sequence;
 pub(crate) use self::lineage::Birth;
 pub(crate) use self::matching::{Arrival, Pattern};
 pub use self::ops::Outcome;
-pub(crate) use self::ops::{Garbage, Needs, State, Token};
+pub(crate) use self::ops::{Brief, Garbage, Needs, State, Token};
 pub(crate) use self::parked::{intervene, spawn_without_signals};
 pub(crate) use self::send::Letter;
 pub(crate) use self::task::{Round, Step};

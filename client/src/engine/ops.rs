@@ -12,9 +12,9 @@ use super::exchange::Exchange;
 use super::receive::Receiving;
 use super::send::Sending;
 use super::task::Job;
-use super::{Engine, Slot};
+use super::{Engine, Pattern, Slot};
 use crate::window::Awaiting;
-use crate::{Class, Error, Result, Status};
+use crate::{Class, Error, Peer, Result, Status};
 
 pub(crate) type Garbage = Box<dyn Any + Send>;
 
@@ -46,7 +46,7 @@ impl Outcome {
     }
 
     /// `T` is the type of the operation's result, or else `Status` or `()`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn into_result<T: 'static>(self) -> Result<T> {
         fn cast<A: 'static, B: 'static>(value: A) -> Option<B> {
             (&mut Some(value) as &mut dyn Any).downcast_mut::<Option<B>>()?.take()
@@ -90,6 +90,45 @@ pub(crate) enum State {
     /// Whoever made it completes it.
     Manual,
     Done(Outcome),
+    /// Done, with an outcome that fits two registers.
+    Succeeded(Brief),
+}
+
+impl State {
+    #[inline(always)]
+    fn is_pending(&self) -> bool {
+        !matches!(self, State::Done(_) | State::Succeeded(_) | State::Vacant)
+    }
+
+    fn ended(outcome: Outcome) -> State {
+        match outcome {
+            Outcome { status: Status::EMPTY, error: None, value: None } => State::Succeeded(Brief::EMPTY),
+            Outcome {
+                status: Status { source: Peer::Rank(source), tag: Some(tag), bytes, cancelled: false },
+                error: None,
+                value: None,
+            } => State::Succeeded(Brief { label: Pattern { source: source as u32, tag }, bytes }),
+            _ => State::Done(outcome),
+        }
+    }
+}
+
+/// The status of a send or receive that ended well. Copying a whole [`Outcome`] costs a small message
+/// more than matching it does.
+#[derive(Clone, Copy)]
+pub(crate) struct Brief {
+    pub label: Pattern,
+    pub bytes: usize,
+}
+
+impl Brief {
+    pub const EMPTY: Brief =
+        Brief { label: Pattern { source: Pattern::ANY_SOURCE, tag: Pattern::ANY_TAG }, bytes: 0 };
+
+    #[inline(always)]
+    pub fn status(self) -> Status {
+        if self.label == Brief::EMPTY.label { Status::EMPTY } else { self.label.status(self.bytes) }
+    }
 }
 
 pub(crate) struct Op {
@@ -131,27 +170,38 @@ impl Ops {
 
     #[inline(always)]
     pub fn is_pending(&mut self, token: Token) -> bool {
-        self.state(token).is_some_and(|state| !matches!(state, State::Done(_) | State::Vacant))
+        self.state(token).is_some_and(|state| state.is_pending())
     }
 
     pub fn pending(&self) -> impl Iterator<Item = (Token, &Op)> {
-        self.table
-            .iter()
-            .filter(|op| !matches!(op.state, State::Done(_) | State::Vacant))
-            .map(|op| (op.token, op))
+        self.table.iter().filter(|op| op.state.is_pending()).map(|op| (op.token, op))
     }
 
     #[inline(always)]
     fn add(&mut self, slot: Slot, needs: Needs, waiter: Token, state: State) -> Token {
-        let index = self.vacant.pop().unwrap_or(self.table.len() as u32) as usize;
-        let token = self.table.get(index).map_or(1 << 32 | index as u64, |op| op.token);
-        let op = Op { token, slot, needs, parent: slot, waiter, is_abandoned: false, keep: None, state };
-        match self.table.get_mut(index) {
-            // A vacant place holds nothing to drop.
-            Some(place) => std::mem::forget(std::mem::replace(place, op)),
-            None => self.table.push(op),
-        }
-        token
+        let index = self.vacant.pop().unwrap_or_else(|| self.grow());
+        let op = &mut self.table[index as usize];
+        (op.slot, op.needs, op.parent, op.waiter, op.is_abandoned) = (slot, needs, slot, waiter, false);
+        // A vacant place holds nothing to drop.
+        std::mem::forget(std::mem::replace(&mut op.state, state));
+        op.token
+    }
+
+    #[cold]
+    fn grow(&mut self) -> u32 {
+        let (index, slot) = (self.table.len() as u32, Slot::NONE);
+        let (token, needs, state) = (1 << 32 | u64::from(index), Needs::Nothing, State::Vacant);
+        self.table.push(Op {
+            token,
+            slot,
+            needs,
+            parent: slot,
+            waiter: 0,
+            is_abandoned: false,
+            keep: None,
+            state,
+        });
+        index
     }
 
     /// The operation is in the table, and its `keep` has been taken.
@@ -176,21 +226,29 @@ impl Engine {
     pub fn finished(&mut self, slot: Slot, mut outcome: Outcome) -> Token {
         self.attribute(slot, &mut outcome);
         self.ops.alarms += u64::from(outcome.error.is_some());
-        self.ops.add(Slot::NONE, Needs::Nothing, 0, State::Done(outcome))
+        self.ops.add(Slot::NONE, Needs::Nothing, 0, State::ended(outcome))
+    }
+
+    #[inline(always)]
+    pub(super) fn succeeded(&mut self, brief: Brief) -> Token {
+        self.ops.add(Slot::NONE, Needs::Nothing, 0, State::Succeeded(brief))
     }
 
     /// Ends an operation, unless it has ended.
-    #[inline]
     pub fn complete(&mut self, token: Token, mut outcome: Outcome) {
-        if !self.ops.is_pending(token) {
-            return;
-        }
-        let op = &self.ops.table[token as u32 as usize];
-        let (slot, waiter, is_abandoned) = (op.slot, op.waiter, op.is_abandoned);
+        let Some(op) = self.ops.get(token).filter(|op| op.state.is_pending()) else { return };
+        let slot = op.slot;
         self.attribute(slot, &mut outcome);
-        self.ops.ended += 1;
         self.ops.alarms += u64::from(outcome.error.is_some());
-        self.ops.table[token as u32 as usize].state = State::Done(outcome);
+        self.ops.table[token as u32 as usize].state = State::ended(outcome);
+        self.announce_end(token);
+    }
+
+    /// Does what follows from an operation's end.
+    #[inline(always)]
+    pub(super) fn announce_end(&mut self, token: Token) {
+        let Op { slot, waiter, is_abandoned, .. } = self.ops.table[token as u32 as usize];
+        self.ops.ended += 1;
         if is_abandoned {
             self.discard(token);
         }
@@ -214,12 +272,21 @@ impl Engine {
     /// ended as it started, with nothing to report.
     #[inline(always)]
     pub fn take(&mut self, token: Token) -> Option<Outcome> {
-        if token == 0 {
-            return Some(Outcome::EMPTY);
+        if let Some(brief) = if token == 0 { Some(Brief::EMPTY) } else { self.take_brief(token) } {
+            return Some(Outcome::of(brief.status()));
         }
         let State::Done(_) = self.ops.state(token)? else { return None };
         let State::Done(outcome) = self.ops.remove(token) else { unreachable!("it was done") };
         Some(outcome)
+    }
+
+    /// As [`Engine::take`], but only of an operation that has ended with nothing but a status.
+    #[inline(always)]
+    pub fn take_brief(&mut self, token: Token) -> Option<Brief> {
+        let &mut State::Succeeded(brief) = self.ops.state(token)? else { return None };
+        // It holds nothing to drop.
+        std::mem::forget(self.ops.remove(token));
+        Some(brief)
     }
 
     /// As [`Engine::take`], but it leaves the operation, and its value.
@@ -228,6 +295,7 @@ impl Engine {
             Some(State::Done(outcome)) => {
                 Some(Outcome { error: outcome.error.clone(), ..Outcome::of(outcome.status) })
             }
+            Some(State::Succeeded(brief)) => Some(Outcome::of(brief.status())),
             Some(_) => None,
             None => Some(Outcome::EMPTY),
         }
@@ -243,7 +311,7 @@ impl Engine {
     pub fn abandon(&mut self, token: Token, keep: Option<Garbage>) {
         let Some(op) = self.ops.get(token) else { return self.garbage.extend(keep) };
         (op.is_abandoned, op.keep) = (true, keep);
-        if matches!(op.state, State::Done(_)) {
+        if !op.state.is_pending() {
             self.discard(token);
         }
     }

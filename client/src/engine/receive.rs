@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use zerocopy::IntoBytes;
 
 use super::matching::Body;
-use super::{Arrival, Engine, Needs, Outcome, Pattern, Slot, State, Token};
+use super::{Arrival, Brief, Engine, Needs, Outcome, Pattern, Slot, State, Token};
 use crate::buffer::Buffer;
 use crate::object::{Object, flag};
 use crate::{Class, Error, Peer, Result, Status};
@@ -77,16 +77,26 @@ fn misfit(class: Class, bytes: usize, room: usize) -> Error {
     Error::new(class, format!("a message of {bytes} bytes came for a buffer of {room}{assertion}"))
 }
 
-/// Receives a whole message.
+/// Receives a whole message, if that gives no error.
 #[inline(always)]
-pub(super) fn deliver(object: &Object, label: Pattern, data: &[u8], buffer: &Buffer) -> Outcome {
+pub(super) fn deliver_well(object: &Object, label: Pattern, data: &[u8], buffer: &Buffer) -> Option<Brief> {
+    if data.len() != buffer.bytes() && (data.len() > buffer.bytes() || object.has(flag::EXACT_LENGTH)) {
+        return None;
+    }
+    buffer.unpack(0, data);
+    Some(Brief { label, bytes: data.len() })
+}
+
+/// Receives a whole message.
+#[cold]
+fn deliver(object: &Object, label: Pattern, data: &[u8], buffer: &Buffer) -> Outcome {
     buffer.unpack(0, &data[..data.len().min(buffer.bytes())]);
     outcome(object, label, data.len(), buffer.bytes())
 }
 
 impl Engine {
     /// Starts a receive. A message that has come from a process may be received after its death.
-    #[inline]
+    #[inline(always)]
     pub fn receive(
         &mut self,
         object: &Object,
@@ -129,9 +139,10 @@ impl Engine {
         needs: Needs,
     ) -> Result<Token> {
         match arrival.body {
-            Body::Whole(data) => {
-                Ok(self.finished(object.slot, deliver(object, arrival.label, &data, buffer)))
-            }
+            Body::Whole(data) => Ok(match deliver_well(object, arrival.label, &data, buffer) {
+                Some(brief) => self.succeeded(brief),
+                None => self.finished(object.slot, deliver(object, arrival.label, &data, buffer)),
+            }),
             Body::Offered { bytes, send } => {
                 self.check(object, Needs::Peer(arrival.from))?;
                 self.check(object, needs)?;
@@ -187,10 +198,18 @@ impl Engine {
         let Some(slot) = self.addressee(envelope.id) else { return };
         let (label, context) = (Pattern::of(envelope), &mut self.contexts[slot]);
         if let Some(token) = context.queues[label.queue()].take_posted(label)
-            && let Some(State::Receiving(receiving)) = self.ops.state(token)
+            && let Some(state) = self.ops.state(token)
+            && let State::Receiving(Receiving { buffer, .. }) = state
         {
-            let outcome = deliver(context.object(), label, data, &receiving.buffer);
-            return self.complete(token, outcome);
+            let Some(brief) = deliver_well(context.object(), label, data, buffer) else {
+                let outcome = deliver(context.object(), label, data, buffer);
+                return self.complete(token, outcome);
+            };
+            // Taking the receive out by its own type spares a call to the destructor of any state.
+            if let State::Receiving(receiving) = std::mem::replace(state, State::Succeeded(brief)) {
+                drop(receiving);
+            }
+            return self.announce_end(token);
         }
         self.hold(slot, Arrival { label, from, body: Body::Whole(SmallVec::from_slice(data)) });
     }
@@ -276,6 +295,7 @@ impl Engine {
         self.ops.is_pending(token)
     }
 
+    #[inline]
     fn hold(&mut self, slot: Slot, arrival: Arrival) {
         self.unmatched.bytes += cost(&arrival);
         let from = arrival.from;

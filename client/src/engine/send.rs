@@ -124,11 +124,17 @@ impl Links {
     #[inline(always)]
     fn push_whole(&mut self, letter: &Letter, buffer: &Buffer) -> bool {
         let kind = Kind::Eager as u8 | if letter.urgent { URGENT } else { 0 };
-        self.push(letter.to, kind, size_of::<Envelope>() + buffer.bytes(), |body| {
-            let (envelope, data) = body.split_at_mut(size_of::<Envelope>());
-            envelope.copy_from_slice(letter.envelope.as_bytes());
-            buffer.pack(0, data);
-        })
+        self.push(
+            letter.to,
+            kind,
+            size_of::<Envelope>() + buffer.bytes(),
+            #[inline(always)]
+            |body| {
+                let (envelope, data) = body.split_at_mut(size_of::<Envelope>());
+                envelope.copy_from_slice(letter.envelope.as_bytes());
+                buffer.pack(0, data);
+            },
+        )
     }
 }
 

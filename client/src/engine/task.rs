@@ -13,7 +13,7 @@ use outrigger_proto::Proc;
 use outrigger_proto::control::{Posts, Value};
 
 use super::receive::Sink;
-use super::{Cx, Engine, Inside, Needs, Outcome, Pattern, Sequence, Slot, State, Token};
+use super::{Brief, Cx, Engine, Inside, Needs, Outcome, Pattern, Sequence, Slot, State, Token};
 use crate::buffer::Buffer;
 use crate::object::{Object, flag};
 use crate::{Class, Error, Result, Status};
@@ -102,21 +102,16 @@ impl Round {
         self.step(|engine| engine.exchange(self.object(), sequence, value, needs, false))?.value().await
     }
 
-    /// Receives from one process.
+    /// For a receive that would be awaited at once: see [`Cx::receive_directly`].
     #[inline(always)]
-    pub async fn receive(
-        &self,
-        from: Proc,
-        pattern: Pattern,
-        buffer: &Buffer,
-        needs: Needs,
-    ) -> Result<Status> {
-        if self.is_blocking
-            && let Some(outcome) = self.cx.receive_directly(self.object(), from, pattern, buffer)
-        {
-            return outcome.into_result();
-        }
-        self.step(|engine| engine.receive(self.object(), pattern, buffer, needs))?.await
+    pub fn receive_directly(&self, from: Proc, pattern: Pattern, buffer: &Buffer) -> Option<Brief> {
+        if self.is_blocking { self.cx.receive_directly(self.object(), from, pattern, buffer) } else { None }
+    }
+
+    /// A step that has ended well.
+    #[inline(always)]
+    pub fn done(&self) -> Step {
+        Step { cx: self.cx, token: 0 }
     }
 
     /// Waits until `holds` gives a value. It is asked again after anything has happened.
@@ -141,6 +136,11 @@ pub(crate) struct Step {
 }
 
 impl Step {
+    #[inline(always)]
+    pub fn is_done(&self) -> bool {
+        self.token == 0
+    }
+
     /// Waits for a step whose result is no status.
     pub async fn value<T: 'static>(mut self) -> Result<T> {
         poll_fn(|_| self.poll_outcome()).await.into_result()
@@ -206,7 +206,10 @@ impl Inside {
     #[inline(always)]
     pub fn run<F: Future>(&mut self, object: Option<&Object>, start: impl FnOnce(Round) -> F) -> F::Output {
         let mut future = pin!(start(Round::new(self.cx(), object, true, None)));
-        let output = self.wait(|_| poll_once(future.as_mut()));
+        let output = self.wait(
+            #[inline(always)]
+            |_| poll_once(future.as_mut()),
+        );
         self.cx().tidy();
         output
     }

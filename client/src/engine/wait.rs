@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use outrigger_proto::shm::NAP;
 
-use super::{Core, Cx, Outcome, Token, core};
+use super::{Brief, Core, Cx, Outcome, Token, core};
 use crate::sync::Guard;
 
 /// Idle rounds before the first yield, where each rank has a core.
@@ -65,6 +65,27 @@ impl Inside {
             let mut engine = cx.engine();
             if engine.fail_if_stalled(token) { None } else { engine.take(token) }
         })
+    }
+
+    /// Takes the status of an operation that ends with nothing else, now or within a short spin.
+    #[inline(always)]
+    pub fn brief_soon(&mut self, token: Token) -> Option<Brief> {
+        let mut rounds = 0;
+        loop {
+            if let Some(brief) = self.cx.engine().take_brief(token) {
+                return Some(brief);
+            }
+            if rounds == SPINS || !self.cx.engine().ops.is_pending(token) {
+                return None;
+            }
+            rounds += 1;
+            if !self.cx.progress() {
+                if self.cx.engine().process.crowded {
+                    return None;
+                }
+                std::hint::spin_loop();
+            }
+        }
     }
 
     /// For calls that do not wait: makes the progress that can be made now, unless `is_done` sooner. A
@@ -131,13 +152,13 @@ impl Inside {
         self.guard = Some(core().lock());
         outcome.unwrap_or_else(|panic| resume_unwind(panic));
     }
+}
 
-    #[cold]
-    fn leave_with_garbage(&mut self) {
-        let garbage = std::mem::take(&mut self.cx.engine().garbage);
-        self.guard = None;
-        drop(garbage);
-    }
+#[cold]
+fn leave_with_garbage(guard: Option<Guard<'static, Core>>, cx: Cx) {
+    let garbage = std::mem::take(&mut cx.engine().garbage);
+    drop(guard);
+    drop(garbage);
 }
 
 #[derive(Default)]
@@ -152,7 +173,7 @@ impl Drop for Inside {
     #[inline(always)]
     fn drop(&mut self) {
         if !self.cx.engine().garbage.is_empty() {
-            self.leave_with_garbage();
+            leave_with_garbage(self.guard.take(), self.cx);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::generalized::General;
-use crate::engine::{self, Engine, Outcome, Token, enter};
+use crate::engine::{self, Brief, Engine, Outcome, Token, enter};
 use crate::{Error, Result, ensure};
 
 pub struct AnyRequest {
@@ -106,11 +106,26 @@ impl AnyRequest {
     }
 
     /// `MPI_Wait`
-    #[inline]
+    #[inline(always)]
     pub fn wait(&mut self) -> Outcome {
-        let token = self.token;
-        let found = if token == 0 { Found::Ended(Outcome::EMPTY) } else { wait_for(token) };
+        self.succeed_soon().map_or_else(|| self.wait_long(), |brief| Outcome::of(brief.status()))
+    }
+
+    #[inline(never)]
+    fn wait_long(&mut self) -> Outcome {
+        let found = if self.token == 0 { Found::Ended(Outcome::EMPTY) } else { wait_for(self.token) };
         self.conclude(found)
+    }
+
+    /// Completes the request if it has no last step and ends well, now or within a moment.
+    #[inline(always)]
+    pub(super) fn succeed_soon(&mut self) -> Option<Brief> {
+        if self.has_last_step() {
+            return None;
+        }
+        let brief = if self.token == 0 { Brief::EMPTY } else { enter().brief_soon(self.token)? };
+        (self.token, self.phase) = (0, if self.extra.is_some() { Phase::Inactive } else { Phase::Spent });
+        Some(brief)
     }
 
     /// `MPI_Test`

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::any::Found;
 use super::{AnyRequest, Outcome, Request};
-use crate::engine::{Engine, Token, enter};
+use crate::engine::{Brief, Engine, Token, enter};
 use crate::errhandler::Owner;
 use crate::{Class, Error, Result};
 
@@ -114,9 +114,31 @@ impl Watch<'_> {
 /// `MPI_Waitall`, `MPI_Testany`, `MPI_Request_get_status_some` and the rest of the nine.
 #[inline]
 pub fn complete(requests: &mut impl Requests, quorum: Quorum, manner: Manner) -> Tally {
+    let (mut first, mut active) = (0, 0);
+    // Requests mostly end well and in order, and then each is completed while the next is on its way.
+    while (quorum, manner) == (Quorum::All, Manner::Wait) && first < requests.count() {
+        let mut brief = Brief::EMPTY;
+        if let Some(request) = requests.get(first).filter(|request| request.is_active()) {
+            let Some(success) = request.succeed_soon() else { break };
+            (brief, active) = (success, active + 1);
+        }
+        requests.report(first, Outcome::of(brief.status()));
+        first += 1;
+    }
+    let mut tally = if first < requests.count() {
+        complete_from(first, requests, quorum, manner)
+    } else {
+        Tally { is_met: true, ..Tally::default() }
+    };
+    tally.active += active;
+    tally
+}
+
+#[inline(never)]
+fn complete_from(first: usize, requests: &mut impl Requests, quorum: Quorum, manner: Manner) -> Tally {
     let (mut entries, mut idle) = (SmallVec::<[Entry; 64]>::new(), SmallVec::<[usize; 8]>::new());
     let mut unknown = [Vec::new(), Vec::new()];
-    for index in 0..requests.count() {
+    for index in first..requests.count() {
         match requests.get(index).filter(|request| request.is_active()) {
             Some(request) => {
                 entries.push(Entry { index, token: request.token });

@@ -171,7 +171,8 @@ impl<'a> Daemon<'a> {
     /// One of a rank's processes has ended, and the rank has perhaps `left` MPI with it.
     fn judge(&mut self, proc: Proc, left: bool) {
         if left {
-            let stage = self.traffic.detach(proc);
+            let has_failed = self.rank(proc).has_failed();
+            let stage = self.traffic.detach(proc, has_failed);
             self.take_incidents();
             let died = self.rank(proc).leave(stage);
             if !died {

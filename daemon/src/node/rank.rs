@@ -93,6 +93,10 @@ impl Rank {
         self.guest.take().is_some()
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.exit.as_ref().is_some_and(|exit| *exit != Exit::Code(0))
+    }
+
     /// Notes how far the rank had come. True if the other ranks must take it for dead.
     pub fn leave(&mut self, stage: Stage) -> bool {
         self.stage = Some(stage);

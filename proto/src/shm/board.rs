@@ -11,6 +11,7 @@ use zerocopy::IntoBytes;
 
 use super::atomic::AtomicU64;
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
+use super::ring::prepare_to_write;
 use super::{Local, Pools, Words};
 use crate::control::{ExchangeKey, Value};
 
@@ -171,6 +172,8 @@ impl BoardWriter {
         }
         let slot = self.board.slot(pools, key, level)?.ok_or(io::ErrorKind::InvalidData)?;
         key.write(slot, value.len(), content);
+        // The sequence's next post most likely goes to the next slot.
+        prepare_to_write(&self.board.words[DIRECTORY_WORDS + (key.slot(0) + 1) % FIRST_SLOTS * SLOT_WORDS]);
         self.posts += 1;
         self.board.words[POSTS].store(self.posts, Release);
         let slot = key.slot(level);

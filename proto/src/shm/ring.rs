@@ -15,6 +15,8 @@ const CELL_BYTES: usize = 64;
 const CONTROL_WORDS: usize = 16;
 const CURSOR: usize = 0;
 const STALLED: usize = 1;
+/// A stream of small records needs its cells this far in advance.
+const AHEAD: u32 = 6;
 /// The kind of the record that fills the end of the ring when the next one would not fit there.
 const PAD: u8 = 0;
 
@@ -83,11 +85,13 @@ pub struct Writer {
     side: Side,
     /// Cells that are known to be free and lie before the ring's end.
     room: u32,
+    /// For so many more cells, one may start with old payload.
+    suspect: u32,
 }
 
 impl Writer {
     pub fn new(words: Words) -> Writer {
-        Writer { side: Side::new(words), room: 0 }
+        Writer { side: Side::new(words), room: 0, suspect: 0 }
     }
 
     /// The longest record; one of this length fits once the reader has caught up.
@@ -147,13 +151,26 @@ impl Writer {
         let (side, cells) = (&mut self.side, cells_for(len));
         let next = side.position.wrapping_add(cells);
         // If that cell is still unread it starts a record of the last lap, so it is left alone.
-        if has_stamp(side.first_word(next).load(Relaxed), next) {
+        if self.suspect > 0 && has_stamp(side.first_word(next).load(Relaxed), next) {
             side.first_word(next).store(!stamp(next), Relaxed);
         }
+        self.suspect = if cells > 1 { side.cells } else { self.suspect.saturating_sub(1) };
         let word = stamp(side.position) | (len as u64) << 8 | u64::from(kind);
         side.first_word(side.position).store(word, Release);
         side.position = next;
         self.room -= cells;
+        prepare_to_write(side.first_word(next));
+        prepare_to_write(side.first_word(next.wrapping_add(AHEAD)));
+    }
+}
+
+/// Starts to take a cache line from its reader, so that a later store need not wait for that.
+#[inline(always)]
+pub(super) fn prepare_to_write(_word: &AtomicU64) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: it is only a hint, and processors that lack it ignore it.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) _word, options(nostack, readonly, preserves_flags));
     }
 }
 
@@ -180,7 +197,10 @@ impl Reader {
     /// Hands the next record, if there is one, to `read`, and then frees its room.
     #[inline(always)]
     pub fn pop<T>(&mut self, read: impl FnOnce(Record<'_>) -> T) -> Result<Option<T>, Corrupt> {
-        self.pop_if(|record| Some(read(record)))
+        self.pop_if(
+            #[inline(always)]
+            |record| Some(read(record)),
+        )
     }
 
     /// As [`Reader::pop`], but the record stays where `read` returns `None`.

@@ -27,6 +27,7 @@ const BELL: usize = 0;
 const ALERTS: usize = 1;
 const PARKED_BELL: usize = APART;
 const OPEN: usize = 2 * APART;
+const DROPPED: usize = OPEN + 1;
 const BULK_FLAGS: usize = 3 * APART;
 const BOARD: usize = BULK_FLAGS + BULK_SLOTS * APART;
 const SENDER_BITS: usize = BOARD + BOARD_WORDS;
@@ -129,6 +130,11 @@ impl Block {
     /// How many sessions, the world model counting as one, the rank has started and not ended.
     pub fn open(&self) -> &AtomicU64 {
         &self.words[OPEN]
+    }
+
+    /// How many of the ended ones it dropped without finalizing, as a Rust program does on an error.
+    pub fn dropped(&self) -> &AtomicU64 {
+        &self.words[DROPPED]
     }
 
     /// Control messages to the daemon.

@@ -133,11 +133,13 @@ impl Traffic {
         self.ports[local].state = State::Attached;
     }
 
-    /// Reads all that an ended rank has left in its rings, and sends its data on.
-    pub fn detach(&mut self, proc: Proc) -> Stage {
+    /// Reads all that an ended rank has left in its rings, and sends its data on. If it `has_failed`,
+    /// a session that it dropped on the way out does not count as finalized.
+    pub fn detach(&mut self, proc: Proc, has_failed: bool) -> Stage {
         let local = self.local(proc);
         let stage = match self.ports[local].state {
             State::Expected => Stage::Unattached,
+            State::Attached if has_failed && self.ports[local].has_dropped_a_session() => Stage::Open,
             State::Attached if !self.ports[local].has_mpi_open() => Stage::Finalized,
             _ => Stage::Open,
         };

@@ -64,6 +64,10 @@ impl Port {
         self.block.open().load(Acquire) != 0
     }
 
+    pub fn has_dropped_a_session(&self) -> bool {
+        self.block.dropped().load(Acquire) != 0
+    }
+
     pub fn close(&mut self) {
         self.state = State::Closed;
         self.overflow = VecDeque::new();
