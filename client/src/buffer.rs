@@ -73,6 +73,14 @@ impl Buffer {
         unsafe { Buffer::checked(memory.cast(), count, datatype) }
     }
 
+    /// Lets go of what it owns, after which it may be forgotten but not used.
+    #[inline(always)]
+    pub fn release(&mut self) {
+        if !self.datatype.is_predefined() {
+            *self = Buffer::empty();
+        }
+    }
+
     #[inline(always)]
     pub fn base(&self) -> *mut u8 {
         self.base

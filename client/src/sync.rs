@@ -8,8 +8,9 @@
 //! one that uses it pays.
 
 use std::cell::UnsafeCell;
-use std::mem::ManuallyDrop;
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicUsize, compiler_fence};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
@@ -55,17 +56,22 @@ pub struct Biased<T> {
     /// The thread that holds the mutex.
     guest: AtomicUsize,
     waiting: AtomicU32,
+    /// The guest's hold on the mutex, and what `owner` is to be when it leaves. It lies here so that a
+    /// guard is just an address, which for a static lock costs nothing to carry.
+    stay: UnsafeCell<Option<(MutexGuard<'static, ()>, usize)>>,
     mutex: Mutex<()>,
     value: UnsafeCell<T>,
 }
 
-// SAFETY: the value is reached only through a guard, and there is at most one.
+// SAFETY: the value is reached only through a guard, of which there is at most one. `stay` is touched
+// only by the thread that holds the mutex.
 unsafe impl<T: Send> Sync for Biased<T> {}
+// SAFETY: only a lock that is borrowed for ever, and so never moves, has a `stay`.
+unsafe impl<T: Send> Send for Biased<T> {}
 
 pub struct Guard<'a, T> {
     lock: &'a Biased<T>,
-    /// `None` for the owner. For others, the mutex and what `owner` is to be afterwards.
-    shared: ManuallyDrop<Option<(MutexGuard<'a, ()>, usize)>>,
+    on_this_thread: PhantomData<*const ()>,
 }
 
 impl<T> Biased<T> {
@@ -75,6 +81,7 @@ impl<T> Biased<T> {
             inside: AtomicUsize::new(NO_ONE),
             guest: AtomicUsize::new(NO_ONE),
             waiting: AtomicU32::new(0),
+            stay: UnsafeCell::new(None),
             mutex: Mutex::new(()),
             value: UnsafeCell::new(value),
         }
@@ -82,40 +89,72 @@ impl<T> Biased<T> {
 
     /// It panics if this thread holds the lock already.
     #[inline(always)]
-    pub fn lock(&self) -> Guard<'_, T> {
+    pub fn lock(&'static self) -> Guard<'static, T> {
+        self.enter();
+        self.guard()
+    }
+
+    #[inline(always)]
+    fn guard(&self) -> Guard<'_, T> {
+        Guard { lock: self, on_this_thread: PhantomData }
+    }
+
+    #[inline(always)]
+    fn enter(&'static self) {
         let me = this_thread();
         if self.owner.load(Relaxed) == me && self.inside.load(Relaxed) == NO_ONE {
             self.inside.store(me, Relaxed);
             compiler_fence(SeqCst);
             // Acquire pairs with the release by which a guest hands the bias back.
             if self.owner.load(Acquire) == me {
-                return Guard { lock: self, shared: ManuallyDrop::new(None) };
+                return;
             }
             self.inside.store(NO_ONE, Release);
         }
-        self.lock_slowly(me)
+        self.enter_slowly(me);
     }
 
     #[cold]
-    fn lock_slowly(&self, me: usize) -> Guard<'_, T> {
-        let mut guard = self.visit();
-        let Some((_mutex, owner)) = &mut *guard.shared else { unreachable!("a guest holds the mutex") };
+    #[inline(never)]
+    fn enter_slowly(&'static self, me: usize) {
+        std::mem::forget(self.visit());
+        // SAFETY: this thread holds the mutex.
+        let Some((_mutex, owner)) = (unsafe { &mut *self.stay.get() }) else {
+            unreachable!("a guest has a stay")
+        };
         if *owner == me || (*owner == UNCLAIMED && *CAN_BIAS) {
             *owner = me;
             self.inside.store(me, Relaxed);
-            drop(guard);
-            return Guard { lock: self, shared: ManuallyDrop::new(None) };
+            self.leave_slowly();
+        } else {
+            *owner = SHARED;
         }
-        *owner = SHARED;
-        guard
+    }
+
+    #[inline(always)]
+    fn leave(&self) {
+        if self.inside.load(Relaxed) == this_thread() {
+            self.inside.store(NO_ONE, Release)
+        } else {
+            self.leave_slowly()
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn leave_slowly(&self) {
+        // SAFETY: this thread holds the mutex.
+        let Some((_mutex, owner)) = (unsafe { &mut *self.stay.get() }).take() else { return };
+        self.guest.store(NO_ONE, Relaxed);
+        self.owner.store(owner, Release);
     }
 
     /// Locks for a thread of the library, which leaves the bias as it found it.
-    pub(crate) fn visit(&self) -> Guard<'_, T> {
+    pub(crate) fn visit(&'static self) -> Guard<'static, T> {
         assert!(self.held_here().is_none(), "MPI was called from a callback that may not call it");
         self.waiting.fetch_add(1, Relaxed);
         let guard = self.displace_owner(lock(&self.mutex));
-        // Acquire pairs with the release in the owner's `drop`.
+        // Acquire pairs with the release in the owner's `leave`.
         while self.inside.load(Acquire) != NO_ONE {
             std::thread::yield_now();
         }
@@ -124,7 +163,7 @@ impl<T> Biased<T> {
     }
 
     /// As [`Biased::visit`], unless another thread is inside.
-    pub(crate) fn try_visit(&self) -> Option<Guard<'_, T>> {
+    pub(crate) fn try_visit(&'static self) -> Option<Guard<'static, T>> {
         if self.inside.load(Relaxed) != NO_ONE {
             return None;
         }
@@ -144,17 +183,12 @@ impl<T> Biased<T> {
             .then(|| self.value.get().cast_const())
     }
 
-    #[cold]
-    #[inline(never)]
-    fn leave_slowly(&self, _mutex: MutexGuard<'_, ()>, owner: usize) {
-        self.guest.store(NO_ONE, Relaxed);
-        self.owner.store(owner, Release);
-    }
-
     /// After this the owner cannot enter, but it may still be inside.
-    fn displace_owner<'a>(&'a self, mutex: MutexGuard<'a, ()>) -> Guard<'a, T> {
+    fn displace_owner(&self, mutex: MutexGuard<'static, ()>) -> Guard<'_, T> {
         self.guest.store(this_thread(), Relaxed);
         let owner = self.owner.load(Relaxed);
+        // SAFETY: this thread holds the mutex.
+        unsafe { *self.stay.get() = Some((mutex, owner)) };
         if owner > SHARED {
             self.owner.store(SHARED, SeqCst);
             if owner != this_thread() {
@@ -162,25 +196,41 @@ impl<T> Biased<T> {
                     .expect("membarrier works once it is registered");
             }
         }
-        Guard { lock: self, shared: ManuallyDrop::new(Some((mutex, owner))) }
+        self.guard()
     }
 }
 
-impl<T> Guard<'_, T> {
+impl<T> Guard<'static, T> {
     /// Whether another thread waits for the lock.
     #[inline]
     pub(crate) fn is_wanted(&self) -> bool {
         self.lock.waiting.load(Relaxed) != 0
+    }
+
+    /// For a thread of the program: runs `meanwhile` without the lock, and takes that back even after a panic.
+    #[inline(always)]
+    pub(crate) fn unlocked(&mut self, meanwhile: impl FnOnce()) {
+        // SAFETY: this is the guard, and it is borrowed meanwhile.
+        unsafe { self.lock.step_out(meanwhile) };
+    }
+}
+
+impl<T> Biased<T> {
+    /// # Safety
+    /// This thread has the guard, and does not use it meanwhile.
+    #[inline(never)]
+    pub(crate) unsafe fn step_out(&'static self, meanwhile: impl FnOnce()) {
+        self.leave();
+        let outcome = catch_unwind(AssertUnwindSafe(meanwhile));
+        self.enter();
+        outcome.unwrap_or_else(|panic| resume_unwind(panic));
     }
 }
 
 impl<T> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        match self.shared.take() {
-            None => self.lock.inside.store(NO_ONE, Release),
-            Some((mutex, owner)) => self.lock.leave_slowly(mutex, owner),
-        }
+        self.lock.leave();
     }
 }
 
@@ -214,7 +264,7 @@ mod tests {
 
     #[test]
     fn excludes_guests_and_then_a_second_thread() {
-        let counter = Biased::new(0);
+        let counter = &*Box::leak(Box::new(Biased::new(0)));
         for is_guest in [true, false] {
             add_one(counter.lock());
             let rounds = std::thread::scope(|scope| {
@@ -230,7 +280,7 @@ mod tests {
 
     #[test]
     fn a_guest_does_not_wait_for_the_owner() {
-        let lock = Biased::new(());
+        let lock = &*Box::leak(Box::new(Biased::new(())));
         let visits =
             || std::thread::scope(|scope| scope.spawn(|| lock.try_visit().is_some()).join().unwrap());
         let held = lock.lock();
@@ -242,7 +292,7 @@ mod tests {
     #[test]
     #[should_panic = "may not call it"]
     fn the_owner_cannot_enter_twice() {
-        let lock = Biased::new(());
+        let lock = &*Box::leak(Box::new(Biased::new(())));
         let _held = lock.lock();
         lock.lock();
     }

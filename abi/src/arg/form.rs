@@ -70,7 +70,7 @@ impl Form {
 
     #[inline(always)]
     fn keep(self, request: Request) -> Result<()> {
-        self.request.expect("a form that gives a request has a place for it").put(request)
+        self.request.expect("a form that gives a request has a place for it").set(Handle::keep(request)?)
     }
 
     /// For an operation with no output but a status.

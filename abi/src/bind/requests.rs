@@ -2,23 +2,19 @@
 
 use std::ffi::c_int;
 
-use outrigger::request::{Manner, Outcome, Quorum, Requests, Tally, complete};
+use outrigger::request::{Manner, Outcome, Quorum, Requests, Tally, complete, complete_numbered};
 use outrigger::{Result, Status, ensure};
+use smallvec::SmallVec;
 
 use super::generalized;
 use crate::arg::{Out, Outs, Statuses};
 use crate::c::{MPI_ERR_PENDING, MPI_SUCCESS, MPI_UNDEFINED};
 use crate::codes::code;
-use crate::handle::Handle;
+use crate::handle::{Handle, Held};
 use crate::object::Request;
 use crate::raise::Completed;
 
 type Slot = Handle<Request>;
-
-#[inline(always)]
-fn find<'a>(handle: Slot) -> Result<&'a mut Request> {
-    handle.get_mut().ok_or_else(|| handle.invalid())
-}
 
 /// MPI's empty status, which alone includes the error.
 fn empty(statuses: Statuses, index: usize) {
@@ -26,30 +22,25 @@ fn empty(statuses: Statuses, index: usize) {
     statuses.set_error(index, MPI_SUCCESS);
 }
 
-/// Frees the handle of a request that is spent, and tells whether it was.
-#[inline(always)]
-fn retire(handle: Slot) -> bool {
-    // A spent request holds nothing to drop.
-    handle.get_mut().is_some_and(|request| request.is_spent())
-        && handle.remove().map(std::mem::forget).is_ok()
-}
-
 /// Looks at one request, and tells whether it has ended.
 #[inline(always)]
 fn look(
-    handle: Slot,
+    handle: &mut Slot,
     status: Statuses,
     how: impl FnOnce(&mut Request) -> Option<Outcome>,
 ) -> (bool, Result<()>) {
-    let request = match handle.get_mut() {
-        Some(request) if request.is_active() => request,
-        None if !handle.is_null() => return (false, Err(handle.invalid())),
+    let mut request = match (!handle.is_null()).then(|| handle.hold()) {
+        Some(Ok(request)) if request.is_active() => request,
+        Some(Err(error)) => return (false, Err(error)),
         _ => {
             empty(status, 0);
             return (true, Ok(()));
         }
     };
-    let Some(outcome) = how(request) else { return (false, Ok(())) };
+    let Some(outcome) = how(&mut request) else { return (false, Ok(())) };
+    if request.is_spent() {
+        handle.retire();
+    }
     status.set_at(0, outcome.status);
     match outcome.error {
         None => (true, Ok(())),
@@ -57,34 +48,46 @@ fn look(
     }
 }
 
+/// Completes the plain requests at the start of an array, as far as they end well within a moment.
+#[inline(always)]
+fn complete_first(handles: &mut [Slot], mut report: impl FnMut(usize, Status)) -> usize {
+    if handles.first().is_none_or(|handle| handle.number().is_none()) {
+        return 0;
+    }
+    // SAFETY: the numbers are those of handles, and reporting only writes statuses.
+    let count = unsafe { complete_numbered(handles.iter().map_while(|handle| handle.number()), &mut report) };
+    handles[..count].fill(Handle::NULL);
+    count
+}
+
 #[inline(always)]
 pub fn wait(request: Out<Slot>, status: Statuses) -> Result<()> {
-    let handle = request.get();
-    let (_, result) = look(handle, status, |request| Some(request.wait()));
-    if retire(handle) {
-        request.set(Handle::NULL)?;
+    let mut handle = [request.get()];
+    if complete_first(&mut handle, |_, done| status.set_at(0, done)) == 1 {
+        return request.set(Handle::NULL);
     }
-    result
+    let (_, result) = look(&mut handle[0], status, |request| Some(request.wait()));
+    request.set(handle[0]).and(result)
 }
 
 #[inline]
 pub fn test(request: Out<Slot>, flag: Out<c_int>, status: Statuses) -> Result<()> {
-    let handle = request.get();
-    let (has_ended, result) = look(handle, status, Request::test);
-    if retire(handle) {
-        request.set(Handle::NULL)?;
-    }
-    flag.set(has_ended).and(result)
+    let mut handle = request.get();
+    let (has_ended, result) = look(&mut handle, status, Request::test);
+    request.set(handle).and(flag.set(has_ended)).and(result)
 }
 
-pub fn request_get_status(request: Slot, flag: Out<c_int>, status: Statuses) -> Result<()> {
-    let (has_ended, result) = look(request, status, |request| request.peek());
+pub fn request_get_status(mut request: Slot, flag: Out<c_int>, status: Statuses) -> Result<()> {
+    let (has_ended, result) = look(&mut request, status, |request| request.peek());
     flag.set(has_ended).and(result)
 }
 
 /// The program's array of requests, and what is to be done with each outcome.
 struct Batch<'a, F> {
     handles: &'a mut [Slot],
+    first: usize,
+    /// The plain requests, from `first` on. Others are looked up afresh, as a callback may free them.
+    numbered: SmallVec<[Option<Held>; 16]>,
     report: F,
     /// A handle that was good at the start has been freed through another place.
     has_twins: bool,
@@ -97,30 +100,41 @@ impl<F: FnMut(usize, Outcome)> Requests for Batch<'_, F> {
     }
 
     #[inline(always)]
+    fn first(&self) -> usize {
+        self.first
+    }
+
+    #[inline(always)]
     fn get(&mut self, index: usize) -> Option<&mut Request> {
-        let request = self.handles[index].get_mut();
-        self.has_twins |= request.is_none() && !self.handles[index].is_null();
+        let handle = self.handles[index];
+        let request = self.numbered[index - self.first].as_deref_mut().or_else(|| handle.get_mut());
+        self.has_twins |= request.is_none() && !handle.is_null();
         request
     }
 
     #[inline(always)]
     fn report(&mut self, index: usize, outcome: Outcome) {
-        if retire(self.handles[index]) {
-            self.handles[index] = Handle::NULL;
+        if self.get(index).is_some_and(|request| request.is_spent()) {
+            self.handles[index].retire();
         }
         (self.report)(index, outcome);
     }
 }
 
-#[inline(always)]
+#[inline(never)]
 fn run(
     handles: &mut [Slot],
+    first: usize,
     quorum: Quorum,
     manner: Manner,
     report: impl FnMut(usize, Outcome),
 ) -> Result<Tally> {
-    handles.iter().filter(|handle| !handle.is_null()).try_for_each(|&handle| find(handle).map(drop))?;
-    let mut batch = Batch { handles, report, has_twins: false };
+    let mut numbered = SmallVec::with_capacity(handles.len() - first);
+    for handle in &handles[first..] {
+        let held = (!handle.is_null()).then(|| handle.hold()).transpose()?;
+        numbered.push(held.filter(|held| matches!(held, Held::Numbered(_))));
+    }
+    let mut batch = Batch { handles, first, numbered, report, has_twins: false };
     let tally = complete(&mut batch, quorum, manner);
     let has_twins = batch.has_twins || !tally.pending.is_empty() && tally.failures.is_empty();
     ensure!(!has_twins, Request, "a request is in the array twice");
@@ -129,7 +143,7 @@ fn run(
 
 fn any(handles: &mut [Slot], manner: Manner, index: Out<c_int>, status: Statuses) -> Result<Completed> {
     let mut found = None;
-    let tally = run(handles, Quorum::Any, manner, |index, outcome| {
+    let tally = run(handles, 0, Quorum::Any, manner, |index, outcome| {
         found = Some(index);
         status.set_at(0, outcome.status);
     })?;
@@ -141,16 +155,18 @@ fn any(handles: &mut [Slot], manner: Manner, index: Out<c_int>, status: Statuses
 
 #[inline(always)]
 fn all(handles: &mut [Slot], manner: Manner, statuses: Statuses) -> Result<Completed> {
-    let tally = run(
-        handles,
-        Quorum::All,
-        manner,
-        #[inline(always)]
-        |index, outcome| {
-            statuses.set_at(index, outcome.status);
-            statuses.set_error(index, outcome.error.map_or(MPI_SUCCESS, |error| code(error.class())));
-        },
-    )?;
+    let succeed = |index, status| {
+        statuses.set_at(index, status);
+        statuses.set_error(index, MPI_SUCCESS);
+    };
+    let first = if manner == Manner::Wait { complete_first(handles, succeed) } else { 0 };
+    if first == handles.len() {
+        return Ok(Completed { tally: Tally { is_met: true, ..Tally::default() }, in_status: true });
+    }
+    let tally = run(handles, first, Quorum::All, manner, |index, outcome| {
+        statuses.set_at(index, outcome.status);
+        statuses.set_error(index, outcome.error.map_or(MPI_SUCCESS, |error| code(error.class())));
+    })?;
     tally.pending.iter().for_each(|&index| statuses.set_error(index, MPI_ERR_PENDING));
     Ok(Completed { tally, in_status: true })
 }
@@ -163,7 +179,7 @@ fn some(
     statuses: Statuses,
 ) -> Result<Completed> {
     let mut next = 0;
-    let tally = run(handles, Quorum::Some, manner, |index, outcome| {
+    let tally = run(handles, 0, Quorum::Some, manner, |index, outcome| {
         indices.set(next, index as c_int);
         statuses.set_at(next, outcome.status);
         statuses.set_error(next, outcome.error.map_or(MPI_SUCCESS, |error| code(error.class())));
@@ -241,22 +257,25 @@ pub fn request_get_status_some(
 
 #[inline]
 pub fn start(request: Out<Slot>) -> Result<()> {
-    find(request.get())?.start()
+    request.get().hold()?.start()
 }
 
 pub fn startall(handles: &mut [Slot]) -> Result<()> {
-    handles.iter().try_for_each(|&handle| find(handle)?.start())
+    handles.iter().try_for_each(|handle| handle.hold()?.start())
 }
 
 pub fn cancel(request: Out<Slot>) -> Result<()> {
-    find(request.get())?.cancel()
+    request.get().hold()?.cancel()
 }
 
 pub fn request_free(request: Out<Slot>) -> Result<()> {
-    let handle = request.get();
-    let result = find(handle)?.free();
-    if generalized::keep_until_complete(handle) || retire(handle) {
-        request.set(Handle::NULL)?;
+    let mut handle = request.get();
+    let mut held = handle.hold()?;
+    let result = held.free();
+    if generalized::keep_until_complete(handle) {
+        handle = Handle::NULL;
+    } else if held.is_spent() {
+        handle.retire();
     }
-    result
+    request.set(handle).and(result)
 }

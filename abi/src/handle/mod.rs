@@ -4,6 +4,7 @@
 //! forbids a program to do while one of its calls is still reading the handle.
 
 mod pending;
+mod request;
 mod shared;
 mod table;
 
@@ -14,6 +15,7 @@ use outrigger::errhandler::Owner;
 use outrigger::{Class, Error, Result};
 
 pub use self::pending::Pending;
+pub use self::request::Held;
 pub use self::shared::Shared;
 use self::table::{CAPACITY, PREDEFINED};
 pub use self::table::{Reserved, Table};
@@ -87,7 +89,7 @@ impl<K: Handled> Handle<K> {
 
     /// Sets a handle aside for an object that is yet to be made.
     #[inline(always)]
-    pub fn reserve() -> Result<Reserved<'static, K>> {
+    pub fn reserve() -> Result<Reserved<K>> {
         K::table().reserve(K::NUMBER).ok_or_else(exhausted)
     }
 

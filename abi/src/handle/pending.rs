@@ -18,7 +18,7 @@ fn handlers() -> MutexGuard<'static, BTreeMap<usize, Option<Errhandler>>> {
 }
 
 /// Dropping it frees the handle.
-pub struct Pending<K: 'static>(Listing, Reserved<'static, K>);
+pub struct Pending<K: 'static>(Listing, Reserved<K>);
 
 struct Listing(usize);
 

@@ -17,6 +17,8 @@ const INDEX_BITS: u32 = 23;
 const GENERATION_BITS: u32 = 4;
 const INDEX: u32 = (1 << INDEX_BITS) - 1;
 const GENERATION: u32 = ((1 << GENERATION_BITS) - 1) << INDEX_BITS;
+/// A handle's kind lies above so many bits.
+pub const KIND_SHIFT: u32 = INDEX_BITS + GENERATION_BITS;
 const CHUNK: usize = 256;
 
 /// Every predefined handle is less than this, and no other is.
@@ -43,7 +45,7 @@ pub struct Table<T> {
     vacancies: Biased<Vacancies>,
 }
 
-impl<T> Table<T> {
+impl<T: 'static> Table<T> {
     pub const fn new() -> Self {
         Table {
             chunks: [const { AtomicPtr::new(ptr::null_mut()) }; _],
@@ -89,7 +91,7 @@ impl<T> Table<T> {
 
     /// Sets a handle of a kind (1 to 15) aside. It finds nothing until it is filled.
     #[inline(always)]
-    pub fn reserve(&self, kind: u32) -> Option<Reserved<'_, T>> {
+    pub fn reserve(&'static self, kind: u32) -> Option<Reserved<T>> {
         let mut vacancies = self.vacancies.lock();
         let slot = match vacancies.free {
             0 if vacancies.used as usize == CAPACITY => return None,
@@ -105,12 +107,12 @@ impl<T> Table<T> {
         };
         let last = slot.tag.load(Relaxed) ^ INDEX;
         let generation = (last + (1 << INDEX_BITS)) & GENERATION;
-        let handle = kind << (INDEX_BITS + GENERATION_BITS) | generation | last & INDEX;
+        let handle = kind << KIND_SHIFT | generation | last & INDEX;
         Some(Reserved { table: self, slot, handle })
     }
 
     /// Gives a predefined handle its object, unless another thread just has.
-    pub fn define(&self, handle: usize, object: T) {
+    pub fn define(&'static self, handle: usize, object: T) {
         assert!(handle < PREDEFINED);
         let mut vacancies = self.vacancies.lock();
         let slot = self.grow(handle as u32, &mut vacancies);
@@ -122,7 +124,7 @@ impl<T> Table<T> {
 
     /// Takes an object out. Its handle finds nothing until the slot has been reused for 16 generations.
     #[inline(always)]
-    pub fn remove(&self, handle: usize) -> Option<T> {
+    pub fn remove(&'static self, handle: usize) -> Option<T> {
         let mut vacancies = self.vacancies.lock();
         let slot = self.occupied(handle)?;
         // SAFETY: the slot holds an object, and the lock lets only one thread find it so before it is vacated.
@@ -153,16 +155,16 @@ impl<T> Slot<T> {
 }
 
 /// A handle whose object is yet to come. Dropping it frees the handle.
-pub struct Reserved<'a, T> {
-    table: &'a Table<T>,
-    slot: &'a Slot<T>,
+pub struct Reserved<T: 'static> {
+    table: &'static Table<T>,
+    slot: &'static Slot<T>,
     handle: u32,
 }
 
 // SAFETY: it is the right to put a `T` in a slot that no one else touches.
-unsafe impl<T: Send> Send for Reserved<'_, T> {}
+unsafe impl<T: Send> Send for Reserved<T> {}
 
-impl<T> Reserved<'_, T> {
+impl<T> Reserved<T> {
     pub fn handle(&self) -> usize {
         self.handle as usize
     }
@@ -175,7 +177,7 @@ impl<T> Reserved<'_, T> {
     }
 }
 
-impl<T> Drop for Reserved<'_, T> {
+impl<T> Drop for Reserved<T> {
     fn drop(&mut self) {
         self.slot.vacate(self.handle, &mut self.table.vacancies.lock());
     }
@@ -187,7 +189,11 @@ mod tests {
 
     use super::*;
 
-    fn insert(table: &Table<usize>, kind: u32, value: usize) -> usize {
+    fn new_table() -> &'static Table<usize> {
+        Box::leak(Box::new(Table::new()))
+    }
+
+    fn insert(table: &'static Table<usize>, kind: u32, value: usize) -> usize {
         let reserved = table.reserve(kind).unwrap();
         let handle = reserved.handle();
         reserved.fill(value);
@@ -201,11 +207,11 @@ mod tests {
 
     #[test]
     fn a_full_table_has_distinct_handles_that_fit_an_int_and_refuses_one_more() {
-        let table = Table::new();
-        let handles: Vec<_> = (0..CAPACITY).map(|value| insert(&table, 15, value)).collect();
+        let table = new_table();
+        let handles: Vec<_> = (0..CAPACITY).map(|value| insert(table, 15, value)).collect();
         for (value, &handle) in handles.iter().enumerate() {
             assert!((PREDEFINED..=i32::MAX as usize).contains(&handle));
-            assert_eq!(get(&table, handle), Some(value));
+            assert_eq!(get(table, handle), Some(value));
         }
         assert!(table.reserve(15).is_none());
         table.remove(handles[7]);
@@ -214,45 +220,45 @@ mod tests {
 
     #[test]
     fn a_freed_handle_finds_nothing_while_its_slot_is_reused() {
-        let table = Table::new();
-        let stale = insert(&table, 1, 0);
+        let table = new_table();
+        let stale = insert(table, 1, 0);
         assert_eq!(table.remove(stale), Some(0));
         for value in 1..16 {
-            let handle = insert(&table, 1, value);
+            let handle = insert(table, 1, value);
             assert_eq!(handle as u32 & INDEX, stale as u32 & INDEX);
-            assert_eq!((get(&table, stale), table.remove(stale)), (None, None));
+            assert_eq!((get(table, stale), table.remove(stale)), (None, None));
             assert_eq!(table.remove(handle), Some(value));
         }
     }
 
     #[test]
     fn handles_of_another_kind_and_stray_values_find_nothing() {
-        let (ours, theirs) = (Table::new(), Table::new());
+        let (ours, theirs) = (new_table(), new_table());
         ours.define(1, 0);
-        let handle = insert(&ours, 1, 0);
-        for stray in [insert(&theirs, 2, 0), 0, PREDEFINED, handle + 1, handle | 1 << 40, usize::MAX] {
-            assert_eq!(get(&ours, stray), None, "{stray:#x}");
+        let handle = insert(ours, 1, 0);
+        for stray in [insert(theirs, 2, 0), 0, PREDEFINED, handle + 1, handle | 1 << 40, usize::MAX] {
+            assert_eq!(get(ours, stray), None, "{stray:#x}");
         }
     }
 
     #[test]
     fn a_reserved_handle_finds_nothing_and_is_free_again_once_dropped() {
-        let table = Table::new();
+        let table = new_table();
         let reserved = table.reserve(1).unwrap();
         let first = reserved.handle();
-        assert_eq!(get(&table, first), None);
+        assert_eq!(get(table, first), None);
         drop(reserved);
-        let second = insert(&table, 1, 0);
+        let second = insert(table, 1, 0);
         assert!(second != first && second as u32 & INDEX == first as u32 & INDEX);
     }
 
     #[test]
     fn a_predefined_handle_keeps_its_first_object_and_its_slot_is_never_lent() {
-        let table = Table::new();
+        let table = new_table();
         table.define(0x101, 1);
         table.define(0x101, 2);
         assert_eq!(table.remove(0x101), Some(1));
-        assert!(insert(&table, 1, 0) as u32 & INDEX >= PREDEFINED as u32);
+        assert!(insert(table, 1, 0) as u32 & INDEX >= PREDEFINED as u32);
     }
 
     #[test]

@@ -97,6 +97,12 @@ impl Queue {
         !self.posted.is_empty() || self.index.as_ref().is_some_and(|index| !index.posted.is_empty())
     }
 
+    /// It may say yes although there is none.
+    #[inline(always)]
+    pub fn has_unexpected(&self) -> bool {
+        !self.unexpected.is_empty() || self.index.is_some()
+    }
+
     #[inline(always)]
     pub fn post(&mut self, pattern: Pattern, receive: Token) {
         self.posted.push_back((pattern, receive));

@@ -35,7 +35,7 @@ pub(crate) use self::exchange::Sequence;
 pub(crate) use self::lineage::Birth;
 pub(crate) use self::matching::{Arrival, Pattern};
 pub use self::ops::Outcome;
-pub(crate) use self::ops::{Brief, Garbage, Needs, State, Token};
+pub(crate) use self::ops::{Brief, Garbage, Needs, State, Token, number};
 pub(crate) use self::parked::{intervene, spawn_without_signals};
 pub(crate) use self::send::Letter;
 pub(crate) use self::task::{Round, Step};
@@ -93,7 +93,7 @@ impl Cx {
 pub(crate) fn start(process: &'static Process) -> io::Result<()> {
     let engine = Engine {
         process,
-        ops: ops::Ops::default(),
+        ops: ops::Ops::new(),
         links: link::Links::new(process),
         heap: heap::Heap::new(process),
         contexts: context::Contexts::new(),

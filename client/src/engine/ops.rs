@@ -18,6 +18,15 @@ use crate::{Class, Error, Peer, Result, Status};
 
 pub(crate) type Garbage = Box<dyn Any + Send>;
 
+const PLACE_BITS: u32 = 23;
+
+/// A token in 27 bits, if its place allows. It has only four bits of the generation.
+#[inline(always)]
+pub(crate) fn number(token: Token) -> Option<u32> {
+    let (place, generation) = (token as u32, (token >> 32) as u32);
+    (place < 1 << PLACE_BITS).then_some((generation % 16) << PLACE_BITS | place)
+}
+
 /// How an operation ended. A failed receive has a status too.
 pub struct Outcome {
     pub status: Status,
@@ -147,7 +156,6 @@ pub(crate) struct Op {
     pub state: State,
 }
 
-#[derive(Default)]
 pub(crate) struct Ops {
     table: Vec<Op>,
     vacant: Vec<u32>,
@@ -158,6 +166,24 @@ pub(crate) struct Ops {
 }
 
 impl Ops {
+    pub fn new() -> Ops {
+        let mut ops = Ops { table: Vec::new(), vacant: Vec::new(), ended: 0, alarms: 0 };
+        // No operation is at place 0, so that token 0 has a number of its own.
+        ops.grow();
+        ops
+    }
+
+    /// The token of the operation with this [`number`], if there is one.
+    #[inline(always)]
+    pub fn token_of(&self, short: u32) -> Option<Token> {
+        let op = self.table.get((short % (1 << PLACE_BITS)) as usize)?;
+        if short == 0 {
+            Some(0)
+        } else {
+            (number(op.token) == Some(short) && !matches!(op.state, State::Vacant)).then_some(op.token)
+        }
+    }
+
     #[inline(always)]
     pub fn get(&mut self, token: Token) -> Option<&mut Op> {
         self.table.get_mut(token as u32 as usize).filter(|op| op.token == token)
@@ -178,12 +204,12 @@ impl Ops {
     }
 
     #[inline(always)]
-    fn add(&mut self, slot: Slot, needs: Needs, waiter: Token, state: State) -> Token {
+    fn add(&mut self, slot: Slot, needs: Needs, waiter: Token, state: impl FnOnce() -> State) -> Token {
         let index = self.vacant.pop().unwrap_or_else(|| self.grow());
         let op = &mut self.table[index as usize];
         (op.slot, op.needs, op.parent, op.waiter, op.is_abandoned) = (slot, needs, slot, waiter, false);
         // A vacant place holds nothing to drop.
-        std::mem::forget(std::mem::replace(&mut op.state, state));
+        std::mem::forget(std::mem::replace(&mut op.state, state()));
         op.token
     }
 
@@ -208,7 +234,7 @@ impl Ops {
     #[inline(always)]
     fn remove(&mut self, token: Token) -> State {
         let op = &mut self.table[token as u32 as usize];
-        op.token = token.checked_add(1 << 32).unwrap_or(1 << 32 | u64::from(token as u32));
+        op.token = token.wrapping_add(1 << 32);
         self.vacant.push(token as u32);
         std::mem::replace(&mut op.state, State::Vacant)
     }
@@ -217,6 +243,12 @@ impl Ops {
 impl Engine {
     #[inline(always)]
     pub fn begin(&mut self, slot: Slot, needs: Needs, state: State) -> Token {
+        self.begin_with(slot, needs, || state)
+    }
+
+    /// Makes the state where it is to lie, which spares a copy.
+    #[inline(always)]
+    pub(super) fn begin_with(&mut self, slot: Slot, needs: Needs, state: impl FnOnce() -> State) -> Token {
         self.contexts[slot].users += 1;
         self.ops.add(slot, needs, self.current, state)
     }
@@ -226,12 +258,12 @@ impl Engine {
     pub fn finished(&mut self, slot: Slot, mut outcome: Outcome) -> Token {
         self.attribute(slot, &mut outcome);
         self.ops.alarms += u64::from(outcome.error.is_some());
-        self.ops.add(Slot::NONE, Needs::Nothing, 0, State::ended(outcome))
+        self.ops.add(Slot::NONE, Needs::Nothing, 0, || State::ended(outcome))
     }
 
     #[inline(always)]
     pub(super) fn succeeded(&mut self, brief: Brief) -> Token {
-        self.ops.add(Slot::NONE, Needs::Nothing, 0, State::Succeeded(brief))
+        self.ops.add(Slot::NONE, Needs::Nothing, 0, || State::Succeeded(brief))
     }
 
     /// Ends an operation, unless it has ended.

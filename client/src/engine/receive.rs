@@ -104,14 +104,28 @@ impl Engine {
         buffer: &Buffer,
         needs: Needs,
     ) -> Result<Token> {
-        if let Some(arrival) = self.claim(object, pattern) {
-            return self.receive_claimed(object, arrival, buffer, needs);
+        if self.contexts[object.slot].queues[pattern.queue()].has_unexpected()
+            && let Some(started) = self.receive_unexpected(object, pattern, buffer.clone(), needs)
+        {
+            return started;
         }
         self.check(object, needs)?;
-        let receiving = Receiving { buffer: buffer.clone(), pattern, stream: None, sink: None };
-        let token = self.begin(object.slot, needs, State::Receiving(receiving));
+        let state =
+            || State::Receiving(Receiving { buffer: buffer.clone(), pattern, stream: None, sink: None });
+        let token = self.begin_with(object.slot, needs, state);
         self.contexts[object.slot].queues[pattern.queue()].post(pattern, token);
         Ok(token)
+    }
+
+    #[inline(never)]
+    fn receive_unexpected(
+        &mut self,
+        object: &Object,
+        pattern: Pattern,
+        buffer: Buffer,
+        needs: Needs,
+    ) -> Option<Result<Token>> {
+        self.claim(object, pattern).map(|arrival| self.receive_claimed(object, arrival, &buffer, needs))
     }
 
     /// The status of the message that a receive would get.
@@ -205,10 +219,9 @@ impl Engine {
                 let outcome = deliver(context.object(), label, data, buffer);
                 return self.complete(token, outcome);
             };
-            // Taking the receive out by its own type spares a call to the destructor of any state.
-            if let State::Receiving(receiving) = std::mem::replace(state, State::Succeeded(brief)) {
-                drop(receiving);
-            }
+            // The buffer's datatype is all that a receive owns.
+            buffer.release();
+            std::mem::forget(std::mem::replace(state, State::Succeeded(brief)));
             return self.announce_end(token);
         }
         self.hold(slot, Arrival { label, from, body: Body::Whole(SmallVec::from_slice(data)) });

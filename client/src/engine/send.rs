@@ -146,7 +146,7 @@ impl Engine {
         if self.send_at_once(object, letter, buffer) {
             return Ok(0);
         }
-        Ok(self.send_later(object, letter, buffer, needs))
+        Ok(self.send_later(object, *letter, buffer.clone(), needs))
     }
 
     /// Sends a message if that takes just one step.
@@ -159,8 +159,8 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn send_later(&mut self, object: &Object, letter: &Letter, buffer: &Buffer, needs: Needs) -> Token {
-        let sending = Sending { letter: *letter, buffer: buffer.clone(), phase: Phase::Queued };
+    fn send_later(&mut self, object: &Object, letter: Letter, buffer: Buffer, needs: Needs) -> Token {
+        let sending = Sending { letter, buffer, phase: Phase::Queued };
         let token = self.begin(object.slot, needs, State::Sending(sending));
         if self.links.get(letter.to).has_backlog() || !self.dispatch(token) {
             self.links.queue(letter.to, 0, Waiting::Send(token));

@@ -1,6 +1,5 @@
 //! Entering the engine, and waiting there: spin, then yield, then sleep on the rank's bell.
 
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::{Duration, Instant};
 
 use outrigger_proto::shm::NAP;
@@ -16,16 +15,11 @@ const ROUNDS: u32 = 16;
 const PATIENCE: Duration = Duration::from_micros(400);
 
 /// A thread of the program inside the engine.
-pub(crate) struct Inside {
-    /// `None` only while the thread sleeps or lets another in.
-    guard: Option<Guard<'static, Core>>,
-    cx: Cx,
-}
+pub(crate) struct Inside(Guard<'static, Core>);
 
 #[inline(always)]
 pub(crate) fn enter() -> Inside {
-    let guard = core().lock();
-    Inside { cx: Cx::of(&guard), guard: Some(guard) }
+    Inside(core().lock())
 }
 
 impl Cx {
@@ -39,7 +33,7 @@ impl Cx {
 impl Inside {
     #[inline(always)]
     pub fn cx(&self) -> Cx {
-        self.cx
+        Cx::of(&self.0)
     }
 
     /// Makes progress until `done` gives a value.
@@ -47,7 +41,7 @@ impl Inside {
     pub fn wait<T>(&mut self, mut done: impl FnMut(Cx) -> Option<T>) -> T {
         let mut idle = Idle::default();
         loop {
-            if let Some(value) = done(self.cx) {
+            if let Some(value) = done(self.cx()) {
                 return value;
             }
             self.pause(&mut idle);
@@ -58,8 +52,8 @@ impl Inside {
     #[inline(never)]
     pub fn wait_for(&mut self, token: Token) -> Outcome {
         // A message that has come counts for more than a death that would stall its receive.
-        if self.cx.engine().ops.is_pending(token) {
-            self.cx.progress();
+        if self.cx().engine().ops.is_pending(token) {
+            self.cx().progress();
         }
         self.wait(|cx| {
             let mut engine = cx.engine();
@@ -72,15 +66,15 @@ impl Inside {
     pub fn brief_soon(&mut self, token: Token) -> Option<Brief> {
         let mut rounds = 0;
         loop {
-            if let Some(brief) = self.cx.engine().take_brief(token) {
+            if let Some(brief) = self.cx().engine().take_brief(token) {
                 return Some(brief);
             }
-            if rounds == SPINS || !self.cx.engine().ops.is_pending(token) {
+            if rounds == SPINS || !self.cx().engine().ops.is_pending(token) {
                 return None;
             }
             rounds += 1;
-            if !self.cx.progress() {
-                if self.cx.engine().process.crowded {
+            if !self.cx().progress() {
+                if self.cx().engine().process.crowded {
                     return None;
                 }
                 std::hint::spin_loop();
@@ -93,12 +87,12 @@ impl Inside {
     #[inline]
     pub fn try_for(&mut self, mut is_done: impl FnMut(Cx) -> bool) -> bool {
         for round in 0..ROUNDS {
-            let has_worked = self.cx.progress();
-            if is_done(self.cx) {
+            let has_worked = self.cx().progress();
+            if is_done(self.cx()) {
                 return true;
             }
             if !has_worked {
-                if round == 0 && self.cx.engine().process.crowded {
+                if round == 0 && self.cx().engine().process.crowded {
                     self.step_out(rustix::thread::sched_yield);
                 }
                 break;
@@ -110,35 +104,34 @@ impl Inside {
     /// Returns once it is worth looking again. The caller has looked since the last pause.
     #[inline(never)]
     fn pause(&mut self, idle: &mut Idle) {
-        let process = self.cx.engine().process;
-        if !self.cx.engine().garbage.is_empty() {
+        let process = self.cx().engine().process;
+        if !self.cx().engine().garbage.is_empty() {
             // It may hold the very handle whose release is awaited.
-            let garbage = std::mem::take(&mut self.cx.engine().garbage);
-            self.step_out(|| drop(garbage));
-        } else if self.cx.progress() {
+            drop_garbage(self.cx());
+        } else if self.cx().progress() {
             *idle = Idle::default();
-            if self.guard.as_ref().is_some_and(Guard::is_wanted) {
+            if self.0.is_wanted() {
                 self.step_out(rustix::thread::sched_yield);
             }
         } else if idle.rounds < SPINS && !process.crowded {
             idle.rounds += 1;
             std::hint::spin_loop();
         } else if idle.since.get_or_insert_with(Instant::now).elapsed() < PATIENCE {
-            if self.guard.as_ref().is_some_and(Guard::is_wanted) {
+            if self.0.is_wanted() {
                 self.step_out(rustix::thread::sched_yield);
             } else {
                 rustix::thread::sched_yield();
             }
             // What came meanwhile is read before the caller looks, so that it need look only once.
-            if self.cx.progress() {
+            if self.cx().progress() {
                 *idle = Idle::default();
             }
         } else if let Some((ticket, has_napped)) =
             idle.armed.filter(|&(ticket, _)| !process.bell().has_rung(ticket))
         {
-            self.cx.engine().sleepers += 1;
+            self.cx().engine().sleepers += 1;
             self.step_out(|| process.bell().sleep(ticket, (!has_napped).then_some(NAP)));
-            self.cx.engine().sleepers -= 1;
+            self.cx().engine().sleepers -= 1;
             idle.armed = Some((ticket, true));
         } else {
             idle.armed = Some((process.bell().arm(), false));
@@ -146,19 +139,17 @@ impl Inside {
     }
 
     pub(super) fn step_out(&mut self, meanwhile: impl FnOnce()) {
-        self.guard = None;
-        // The caller's future is dropped under the lock, even if a destructor of the program panics.
-        let outcome = catch_unwind(AssertUnwindSafe(meanwhile));
-        self.guard = Some(core().lock());
-        outcome.unwrap_or_else(|panic| resume_unwind(panic));
+        self.0.unlocked(meanwhile);
     }
 }
 
+/// Drops the program's values that no one wants, outside the lock. The caller holds the lock.
 #[cold]
-fn leave_with_garbage(guard: Option<Guard<'static, Core>>, cx: Cx) {
+#[inline(never)]
+fn drop_garbage(cx: Cx) {
     let garbage = std::mem::take(&mut cx.engine().garbage);
-    drop(guard);
-    drop(garbage);
+    // SAFETY: the caller has a guard, and does not use it meanwhile.
+    unsafe { core().step_out(|| drop(garbage)) };
 }
 
 #[derive(Default)]
@@ -172,8 +163,8 @@ struct Idle {
 impl Drop for Inside {
     #[inline(always)]
     fn drop(&mut self) {
-        if !self.cx.engine().garbage.is_empty() {
-            leave_with_garbage(self.guard.take(), self.cx);
+        if !self.cx().engine().garbage.is_empty() {
+            drop_garbage(self.cx());
         }
     }
 }

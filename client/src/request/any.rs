@@ -94,6 +94,16 @@ impl AnyRequest {
         matches!(self.extra.as_deref(), Some(Extra::Generalized(_)))
     }
 
+    /// A number below 2^27 that stands for the request, if that is plain; see [`AnyRequest::from_number`].
+    /// All sends that ended as they started have the number 0.
+    #[inline(always)]
+    pub fn into_number(self) -> Result<u32, AnyRequest> {
+        let is_plain = self.is_active() && !self.is_fixed && self.extra.is_none();
+        let Some(number) = engine::number(self.token).filter(|_| is_plain) else { return Err(self) };
+        std::mem::forget(self);
+        Ok(number)
+    }
+
     /// `MPI_Start`
     pub fn start(&mut self) -> Result<()> {
         ensure!(self.phase == Phase::Inactive, Request, "only an inactive persistent request can be started");

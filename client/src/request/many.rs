@@ -32,6 +32,11 @@ pub enum Manner {
 pub trait Requests {
     fn count(&self) -> usize;
 
+    /// How many at the start have been dealt with, and are to be left alone.
+    fn first(&self) -> usize {
+        0
+    }
+
     /// `None` for a null request.
     fn get(&mut self, index: usize) -> Option<&mut AnyRequest>;
 
@@ -114,7 +119,7 @@ impl Watch<'_> {
 /// `MPI_Waitall`, `MPI_Testany`, `MPI_Request_get_status_some` and the rest of the nine.
 #[inline]
 pub fn complete(requests: &mut impl Requests, quorum: Quorum, manner: Manner) -> Tally {
-    let (mut first, mut active) = (0, 0);
+    let (mut first, mut active) = (requests.first(), 0);
     // Requests mostly end well and in order, and then each is completed while the next is on its way.
     while (quorum, manner) == (Quorum::All, Manner::Wait) && first < requests.count() {
         let mut brief = Brief::EMPTY;

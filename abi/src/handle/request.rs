@@ -1,0 +1,76 @@
+//! Handles of requests. That of a plain send or receive is the client's number for it, under a kind of
+//! its own, so it takes no place in the table.
+
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
+
+use outrigger::Result;
+
+use super::Handle;
+use super::table::KIND_SHIFT;
+use crate::object::Request;
+
+const NUMBERED: usize = 15;
+
+/// A request that a call is working on.
+pub enum Held {
+    Listed(&'static mut Request),
+    /// The handle still stands for it, so it is not dropped.
+    Numbered(ManuallyDrop<Request>),
+}
+
+impl Handle<Request> {
+    #[inline(always)]
+    pub fn keep(request: Request) -> Result<Self> {
+        match request.into_number() {
+            Ok(number) => Ok(Handle::new(NUMBERED << KIND_SHIFT | number as usize)),
+            Err(request) => Handle::insert(request),
+        }
+    }
+
+    #[inline(always)]
+    pub fn number(self) -> Option<u32> {
+        (self.0 >> KIND_SHIFT == NUMBERED).then_some(self.0 as u32 % (1 << KIND_SHIFT))
+    }
+
+    #[inline(always)]
+    pub fn hold(self) -> Result<Held> {
+        let held = match self.number() {
+            // SAFETY: the number came from `keep`, and MPI lets only one call at a time use a request.
+            Some(number) => unsafe { Request::from_number(number) }
+                .map(|request| Held::Numbered(ManuallyDrop::new(request))),
+            None => self.get_mut().map(Held::Listed),
+        };
+        held.ok_or_else(|| self.invalid())
+    }
+
+    /// Frees the handle of a request that is spent.
+    #[inline(always)]
+    pub fn retire(&mut self) {
+        // A spent request holds nothing to drop.
+        let _ = self.number().is_none().then(|| self.remove().map(std::mem::forget));
+        *self = Handle::NULL;
+    }
+}
+
+impl Deref for Held {
+    type Target = Request;
+
+    #[inline(always)]
+    fn deref(&self) -> &Request {
+        match self {
+            Held::Listed(request) => request,
+            Held::Numbered(request) => request,
+        }
+    }
+}
+
+impl DerefMut for Held {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Request {
+        match self {
+            Held::Listed(request) => request,
+            Held::Numbered(request) => request,
+        }
+    }
+}
