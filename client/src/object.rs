@@ -120,6 +120,8 @@ pub struct Object {
     pub(crate) rank: usize,
     /// Whether all members are on this node.
     pub(crate) is_near: bool,
+    /// The other rank, if there are just two, of one group and on this node.
+    pub(crate) partner: Option<Proc>,
     pub(crate) home: Arc<Home>,
     pub(crate) hints: Hints,
     flags: AtomicU32,
@@ -131,11 +133,15 @@ impl Object {
     #[inline]
     pub(crate) fn new(id: Id, slot: Slot, draft: Draft) -> Object {
         let Draft { shape, home, errhandler, hints } = draft;
+        let rank = shape.group.rank_of(home.process.proc).expect("a rank makes only objects that it is in");
+        let is_near = home.process.holds(shape.everyone().members());
         let object = Object {
             id,
             slot,
-            rank: shape.group.rank_of(home.process.proc).expect("a rank makes only objects that it is in"),
-            is_near: home.process.holds(shape.everyone().members()),
+            rank,
+            is_near,
+            partner: (is_near && shape.remote().is_none() && shape.group.size() == 2)
+                .then(|| shape.group.proc(1 - rank)),
             shape,
             home,
             hints: Hints::new(hints),

@@ -93,10 +93,14 @@ impl Op {
     /// Prepares a reduction of `datatype`. `REPLACE` and `NO_OP` are refused: they are for one-sided calls.
     #[inline]
     pub fn bind(&self, datatype: &Datatype) -> Result<Reducer> {
-        match self.kernel(datatype) {
-            Some(kernel) if datatype.as_named().is_some() => Ok(Reducer(Plan::Array(kernel))),
-            _ => self.bind_derived(datatype),
-        }
+        self.array_kernel(datatype)
+            .map_or_else(|| self.bind_derived(datatype), |kernel| Ok(Reducer(Plan::Array(kernel))))
+    }
+
+    /// For a built-in operation on a predefined datatype that it fits.
+    #[inline(always)]
+    pub(crate) fn array_kernel(&self, datatype: &Datatype) -> Option<Kernel> {
+        datatype.as_named().and_then(|_| self.kernel(datatype))
     }
 
     #[inline]

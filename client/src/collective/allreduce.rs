@@ -10,10 +10,10 @@ use super::reduce::{reduce, to_first};
 use super::reduce_scatter::pairwise;
 use super::reduction::{Reduction, segments};
 use super::scratch::Scratch;
-use super::{Team, broadcast, stage};
+use super::{Team, broadcast, pair, stage};
 use crate::buffer::Buffer;
 use crate::engine::Round;
-use crate::request::{Blocking, Form, Task};
+use crate::request::{Blocking, Form, Ready, Task};
 use crate::{Comm, Data, Op, Result, Room, ensure};
 
 /// Up to this length, steps cost more than combining the whole operand in each.
@@ -204,6 +204,22 @@ impl Comm {
         op: &Op,
     ) -> Result<F::Output<()>> {
         let (data, result) = self.operands(data, result.into())?;
+        if let Some(partner) = self.partner.filter(|_| form.is_blocking())
+            && let Some(reduced) = pair::allreduce(self, partner, &data, &result, op)
+        {
+            return form.once(None, Ready(reduced));
+        }
+        self.start_allreduce(form, data, result, op)
+    }
+
+    #[inline(never)]
+    fn start_allreduce<'a, F: Form<'a>>(
+        &self,
+        form: F,
+        data: Buffer,
+        result: Buffer,
+        op: &Op,
+    ) -> Result<F::Output<()>> {
         let reduction = Reduction::new(op, &result)?;
         let runs_program_code = reduction.is_user();
         let task = Task::new(move |round| allreduce(round, data, result, reduction));

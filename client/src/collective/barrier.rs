@@ -5,10 +5,10 @@ use outrigger_proto::control::{Posts, Value};
 use super::blocks::Blocks;
 use super::broadcast::down_a_tree;
 use super::gather::up_a_tree;
-use super::{Team, Tiers};
+use super::{Team, Tiers, pair};
 use crate::buffer::Buffer;
 use crate::engine::{Needs, Round, Sequence};
-use crate::request::{Blocking, Form, Task};
+use crate::request::{Blocking, Form, Ready, Task};
 use crate::{Comm, Result};
 
 /// On one node, up to so many ranks are quicker to read each other's boards than to pass messages.
@@ -78,6 +78,9 @@ impl Comm {
 
     #[inline(always)]
     pub fn ibarrier<F: Form<'static>>(&self, form: F) -> Result<F::Output<()>> {
+        if let Some(partner) = self.partner.filter(|_| form.is_blocking()) {
+            return form.once(None, Ready(pair::swap(self, partner, &Buffer::empty(), &Buffer::empty())));
+        }
         form.start(&self.handle, Task::new(|round| async move { round.barrier().await }))
     }
 }

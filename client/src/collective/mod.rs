@@ -12,6 +12,7 @@ mod blocks;
 mod broadcast;
 mod gather;
 mod neighbours;
+mod pair;
 mod reduce;
 mod reduce_scatter;
 mod reduction;

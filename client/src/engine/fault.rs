@@ -10,6 +10,7 @@ use outrigger_proto::record::Kind;
 use outrigger_proto::{Id, Proc, Span};
 use rangemap::RangeSet;
 use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
 use zerocopy::IntoBytes;
 
 use super::{Engine, Needs, Slot};
@@ -118,82 +119,88 @@ impl Engine {
         }
         if !self.faults.ahead.is_empty() && self.faults.ahead.contains(&object.id.bits()) {
             self.faults.forget_revokes(Span::one(object.id));
-            self.mark_revoked(object);
+            self.mark_revoked(object.slot);
         }
     }
 
-    /// False if it was revoked already.
-    fn mark_revoked(&mut self, object: &Object) -> bool {
-        let is_new = !object.has(flag::REVOKED);
-        if is_new {
-            object.set(flag::REVOKED, true);
-            self.clear_queues(object.slot);
-            self.faults.troubled.push(object.slot);
+    fn mark_revoked(&mut self, slot: Slot) {
+        let context = &self.contexts[slot];
+        if !context.object().has(flag::REVOKED) {
+            context.object().set(flag::REVOKED, true);
+            self.clear_queues(slot);
+            self.faults.troubled.push(slot);
         }
-        is_new
     }
 
     /// Starts a revoke.
     pub fn revoke(&mut self, object: &Object) {
-        self.revoke_all(&[object], true);
+        self.revoke_all(&[object.slot], true);
     }
 
     /// Revokes an object whose constructor has failed. It goes through the daemon alone, so that the
     /// others learn of it no sooner than of the cause.
     pub fn revoke_unbuilt(&mut self, object: &Object) {
-        self.revoke_all(&[object], false);
+        self.revoke_all(&[object.slot], false);
     }
 
     /// Starts a revoke of every object of a session.
     pub fn revoke_session(&mut self, session: u32) {
-        let objects: Vec<_> =
-            self.contexts.objects().filter(|object| object.home.number == session).cloned().collect();
-        self.revoke_all(&objects.iter().map(|object| &**object).collect::<Vec<_>>(), true);
+        let objects = self.contexts.objects().filter(|object| object.home.number == session);
+        self.revoke_all(&objects.map(|object| object.slot).collect::<Vec<_>>(), true);
     }
 
-    fn revoke_all(&mut self, objects: &[&Object], show: bool) {
-        let mut objects: Vec<_> =
-            objects.iter().copied().filter(|object| self.mark_revoked(object)).collect();
-        objects.retain(|object| object.shape.everyone().size() > 1);
-        objects.sort_unstable_by_key(|object| object.id);
-        let mut notices: Vec<Notice> = Vec::new();
-        for object in &objects {
-            if !notices.last_mut().is_some_and(|notice| notice.ids.extend_to(object.id)) {
+    /// The others are told first, and this rank's objects are marked while that is on its way.
+    fn revoke_all(&mut self, slots: &[Slot], show: bool) {
+        let is_news =
+            |object: &&Arc<Object>| !object.has(flag::REVOKED) && object.shape.everyone().size() > 1;
+        let mut news: SmallVec<[_; 4]> = slots
+            .iter()
+            .map(|&slot| self.contexts[slot].object())
+            .filter(is_news)
+            .map(|object| (object.id, object.slot))
+            .collect();
+        news.sort_unstable_by_key(|&(id, _)| id);
+        let (mut notices, mut are_near) = (Vec::<Notice>::new(), true);
+        for &(id, slot) in &news {
+            if !notices.last_mut().is_some_and(|notice| notice.ids.extend_to(id)) {
+                let object = self.contexts[slot].object();
                 let members = object.shape.everyone().members().clone();
-                notices.push(Notice { kind: NoticeKind::Revoke, ids: Span::one(object.id), members });
+                notices.push(Notice { kind: NoticeKind::Revoke, ids: Span::one(id), members });
+                are_near &= object.is_near;
             }
         }
-        if notices.is_empty() {
-            return;
+        if !notices.is_empty() {
+            self.submit(&Submission::Notices(notices), !are_near);
+            // No neighbour may see a revoke that would be lost if this rank died now.
+            let may_show = show && self.outbox.is_flushed() && news.len() <= SHOWN;
+            if !(may_show && news.iter().all(|&(_, slot)| self.show_revoke(slot))) {
+                self.process.wake_daemon();
+            }
+            // A daemon that shares this core passes the batch on sooner if it runs now.
+            if !are_near && self.process.crowded && news.len() > SHOWN {
+                rustix::thread::sched_yield();
+            }
         }
-        self.submit(&Submission::Notices(notices), objects.iter().any(|object| !object.is_near));
-        // No neighbour may see a revoke that would be lost if this rank died now.
-        let is_shown = show
-            && self.outbox.is_flushed()
-            && objects.len() <= SHOWN
-            && objects.iter().all(|object| self.show_revoke(object));
-        if !is_shown {
-            self.process.wake_daemon();
-        }
+        slots.iter().for_each(|&slot| self.mark_revoked(slot));
     }
 
     /// Tells the object's members on this node. False if a ring was full.
-    fn show_revoke(&mut self, object: &Object) -> bool {
-        let process = self.process;
+    fn show_revoke(&mut self, slot: Slot) -> bool {
+        let (process, object) = (self.process, self.contexts[slot].object());
         let neighbours = object.shape.everyone().members().within(process.neighbours.clone());
         neighbours.filter(|&proc| proc != process.proc).all(|proc| {
             let pushed = self.links.push(proc, Kind::Revoke as u8, size_of::<Id>(), |body| {
                 body.copy_from_slice(object.id.as_bytes())
             });
-            self.alert(proc);
+            process.alert(proc);
             pushed
         })
     }
 
     /// Takes another member's revoke.
     pub(super) fn revoked(&mut self, id: Id) {
-        if let Some(object) = self.contexts.find(id).and_then(|slot| self.contexts[slot].object.clone()) {
-            self.mark_revoked(&object);
+        if let Some(slot) = self.contexts.find(id).filter(|&slot| self.contexts[slot].object.is_some()) {
+            self.mark_revoked(slot);
         } else if self.is_buried(id) {
             self.buried_one_revoked(id);
         } else {
@@ -230,7 +237,7 @@ impl Engine {
         for session in spreading.map(|object| object.home.number).collect::<FxHashSet<_>>() {
             self.revoke_session(session);
         }
-        self.revoke_all(&objects.iter().map(|object| &**object).collect::<Vec<_>>(), true);
+        self.revoke_all(&objects.iter().map(|object| object.slot).collect::<Vec<_>>(), true);
     }
 
     /// Ends the operations that faults have doomed, and sees to orphans. False if nothing was due.

@@ -136,7 +136,10 @@ impl Source {
     fn read(&mut self, engine: &mut Engine, turn: usize) {
         let from = engine.process.proc_of(self.local);
         // No ring holds more, so all that was there at the start is read, and a sender cannot keep it going.
-        for _ in 0..turn.min(1 << 10) {
+        for count in 0..turn.min(1 << 10) {
+            if count > 1 {
+                self.ring.read_ahead();
+            }
             let taken = self.ring.pop(
                 #[inline(always)]
                 |record| engine.take_record(from, Some((&self.bulk, self.local)), record),
@@ -199,13 +202,6 @@ impl Engine {
             Kind::Retired => self.drop_placeholder(header(body).0),
             Kind::Access => window::serve(self, from, body),
             Kind::Reply => window::take_reply(self, body),
-        }
-    }
-
-    /// Makes a neighbour read its rings at its next call, whichever that is.
-    pub(super) fn alert(&self, proc: Proc) {
-        if let Some(local) = self.process.local(proc) {
-            self.process.segment.block(local).alert();
         }
     }
 

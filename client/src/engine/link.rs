@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use outrigger_proto::Proc;
 use outrigger_proto::record::{Envelope, Kind};
 use outrigger_proto::route::{RECORD_LIMIT, Route, URGENT};
-use outrigger_proto::shm::{Local, Writer};
+use outrigger_proto::shm::{Bell, Writer};
 use zerocopy::IntoBytes;
 
 use super::{Engine, Token};
@@ -32,7 +32,7 @@ pub(super) struct Link {
 }
 
 enum Way {
-    Near { ring: Writer, local: Local },
+    Near { ring: Writer, bell: Bell, parked_bell: Bell },
     Far { credit: isize, owed: usize },
     Dead,
 }
@@ -86,12 +86,32 @@ impl Links {
     /// Writes a record if there is room and credit for it, whatever waits in the backlog.
     #[inline(always)]
     pub(super) fn push(&mut self, to: Proc, kind: u8, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        self.push_if(to, |_| true, kind, len, fill)
+    }
+
+    /// As [`Links::push`], if the link `suits`.
+    #[inline(always)]
+    pub(super) fn push_if(
+        &mut self,
+        to: Proc,
+        suits: impl FnOnce(&Link) -> bool,
+        kind: u8,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
         let process = self.process;
-        match &mut self.table[to.0 as usize].get_or_insert_with(|| connect(process, to)).way {
-            Way::Near { ring, local } => {
+        let link = self.table[to.0 as usize].get_or_insert_with(|| connect(process, to));
+        if !suits(link) {
+            return false;
+        }
+        match &mut link.way {
+            Way::Near { ring, bell, parked_bell } => {
                 let pushed = ring.push(kind, len, fill);
+                bell.ring();
                 // A full ring cannot wait for the receiver's next call.
-                process.wake(*local, !pushed || kind & URGENT != 0);
+                if !pushed || kind & URGENT != 0 {
+                    parked_bell.ring();
+                }
                 pushed
             }
             Way::Far { credit, .. } => push_far(process, &mut self.outbound, credit, to, kind, len, fill),
@@ -180,7 +200,7 @@ fn connect(process: &Process, to: Proc) -> Box<Link> {
             let ring = Writer::new(block.ring_from(process.me()));
             block.announce(process.me());
             let eager_limit = (ring.limit() + 8) / 2;
-            (Way::Near { ring, local }, eager_limit)
+            (Way::Near { ring, bell: block.bell(), parked_bell: block.parked_bell() }, eager_limit)
         }
         None => {
             (Way::Far { credit: CREDIT, owed: 0 }, RECORD_LIMIT - size_of::<Route>() - size_of::<Envelope>())

@@ -226,7 +226,9 @@ impl Queue {
         if let Some(index) = self.index.take() {
             index.unexpected.values().for_each(&mut dropped);
         }
-        self.unexpected.drain(..).for_each(|arrival| dropped(&arrival));
+        while let Some(arrival) = self.unexpected.pop_front() {
+            dropped(&arrival);
+        }
         self.posted.clear();
         if self.unexpected.capacity().max(self.posted.capacity()) > 4 {
             *self = Queue::default();

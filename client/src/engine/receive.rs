@@ -317,7 +317,7 @@ impl Engine {
             && !std::mem::replace(&mut self.links.get(from).is_told_to_pause, true)
         {
             self.links.send(from, Kind::Pause as u8, &[]);
-            self.alert(from);
+            self.process.alert(from);
             self.unmatched.paused.push(from);
         }
     }

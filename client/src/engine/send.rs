@@ -12,7 +12,7 @@ use outrigger_proto::route::URGENT;
 use outrigger_proto::shm::{BULK_BYTES, BULK_SLOTS, Bulk};
 use zerocopy::IntoBytes;
 
-use super::link::{Links, Waiting};
+use super::link::{Link, Links, Waiting};
 use super::{Engine, Needs, Outcome, State, Token};
 use crate::buffer::Buffer;
 use crate::object::{Object, flag};
@@ -114,24 +114,29 @@ struct Part<'a> {
     left: usize,
 }
 
-impl Links {
+impl Link {
     #[inline(always)]
-    fn is_eager(&mut self, letter: &Letter, buffer: &Buffer) -> bool {
-        let link = self.get(letter.to);
-        buffer.bytes() <= link.eager_limit && !letter.synchronous && !link.is_paused
+    fn takes_whole(&self, letter: &Letter, bytes: usize) -> bool {
+        bytes <= self.eager_limit && !letter.synchronous && !self.is_paused
     }
+}
 
+impl Links {
+    /// Writes a message whole, if it may go so, and may pass the backlog or there is none.
     #[inline(always)]
-    fn push_whole(&mut self, letter: &Letter, buffer: &Buffer) -> bool {
-        let kind = Kind::Eager as u8 | if letter.urgent { URGENT } else { 0 };
-        self.push(
+    fn push_whole(&mut self, letter: &Letter, buffer: &Buffer, may_pass: impl FnOnce() -> bool) -> bool {
+        let (kind, bytes) = (Kind::Eager as u8 | if letter.urgent { URGENT } else { 0 }, buffer.bytes());
+        let envelope = letter.envelope;
+        self.push_if(
             letter.to,
-            kind,
-            size_of::<Envelope>() + buffer.bytes(),
             #[inline(always)]
-            |body| {
-                let (envelope, data) = body.split_at_mut(size_of::<Envelope>());
-                envelope.copy_from_slice(letter.envelope.as_bytes());
+            |link| link.takes_whole(letter, bytes) && (!link.has_backlog() || may_pass()),
+            kind,
+            size_of::<Envelope>() + bytes,
+            #[inline(always)]
+            move |body| {
+                let (head, data) = body.split_at_mut(size_of::<Envelope>());
+                head.copy_from_slice(envelope.as_bytes());
                 buffer.pack(0, data);
             },
         )
@@ -152,10 +157,7 @@ impl Engine {
     /// Sends a message if that takes just one step.
     #[inline(always)]
     pub fn send_at_once(&mut self, object: &Object, letter: &Letter, buffer: &Buffer) -> bool {
-        self.links.is_eager(letter, buffer)
-            && (!self.links.get(letter.to).has_backlog()
-                || object.has(flag::OVERTAKING) && letter.envelope.tag >= 0)
-            && self.links.push_whole(letter, buffer)
+        self.links.push_whole(letter, buffer, || object.has(flag::OVERTAKING) && letter.envelope.tag >= 0)
     }
 
     #[inline(never)]
@@ -173,8 +175,8 @@ impl Engine {
         let Some(State::Sending(Sending { letter, buffer, phase })) = self.ops.state(token) else {
             return true;
         };
-        if self.links.is_eager(letter, buffer) {
-            let pushed = self.links.push_whole(letter, buffer);
+        if self.links.get(letter.to).takes_whole(letter, buffer.bytes()) {
+            let pushed = self.links.push_whole(letter, buffer, || true);
             if pushed {
                 self.complete(token, Outcome::EMPTY);
             }

@@ -97,6 +97,11 @@ impl Process {
         }
     }
 
+    /// Makes a neighbour read its rings at its next call, whichever that is.
+    pub fn alert(&self, proc: Proc) {
+        self.local(proc).into_iter().for_each(|local| self.segment.alert(local));
+    }
+
     pub fn wake_neighbours(&self) {
         self.bells.iter().for_each(|[bell, _]| bell.ring());
     }

@@ -14,6 +14,12 @@ pub trait Form<'a>: Sized {
     #[doc(hidden)]
     fn once<P: Plan>(self, on: Option<&Handle>, plan: P) -> Result<Self::Output<P::Output>>;
 
+    #[doc(hidden)]
+    #[inline(always)]
+    fn is_blocking(&self) -> bool {
+        false
+    }
+
     /// For operations that have a persistent form.
     #[doc(hidden)]
     #[inline(always)]
@@ -32,6 +38,11 @@ pub struct Blocking;
 
 impl Form<'_> for Blocking {
     type Output<T: Send + 'static> = T;
+
+    #[inline(always)]
+    fn is_blocking(&self) -> bool {
+        true
+    }
 
     #[inline(always)]
     fn once<P: Plan>(self, on: Option<&Handle>, plan: P) -> Result<P::Output> {
@@ -89,6 +100,11 @@ pub enum Started<T> {
 
 impl Form<'static> for Chosen {
     type Output<T: Send + 'static> = Started<T>;
+
+    #[inline(always)]
+    fn is_blocking(&self) -> bool {
+        *self == Chosen::Blocking
+    }
 
     #[inline(always)]
     fn once<P: Plan>(self, on: Option<&Handle>, plan: P) -> Result<Started<P::Output>> {

@@ -194,6 +194,19 @@ impl Reader {
         !has_stamp(self.side.first_word(self.side.position).load(Relaxed), self.side.position)
     }
 
+    /// Starts to fetch a cell that lies a little ahead, for a reader that has found several records waiting.
+    #[inline(always)]
+    pub fn read_ahead(&self) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: it is only a hint.
+        unsafe {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            _mm_prefetch::<_MM_HINT_T0>(
+                std::ptr::from_ref(self.side.first_word(self.side.position.wrapping_add(4))).cast(),
+            );
+        }
+    }
+
     /// Hands the next record, if there is one, to `read`, and then frees its room.
     #[inline(always)]
     pub fn pop<T>(&mut self, read: impl FnOnce(Record<'_>) -> T) -> Result<Option<T>, Corrupt> {

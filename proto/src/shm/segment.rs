@@ -99,6 +99,11 @@ impl Segment {
         Bell::new(self.words.part(0, 1))
     }
 
+    /// Makes a rank read its rings at its next call, even one that only sends.
+    pub fn alert(&self, rank: Local) {
+        self.words[PAGE + rank.0 * self.layout.block_words + ALERTS].fetch_add(1, Release);
+    }
+
     pub fn block(&self, owner: Local) -> Block {
         let layout = self.layout;
         Block {
@@ -166,18 +171,13 @@ impl Block {
     /// Makes the owner poll the ring from `sender`.
     pub fn announce(&self, sender: Local) {
         self.words[SENDER_BITS + sender.0 / 64].fetch_or(1 << (sender.0 % 64), Relaxed);
-        self.alert();
-    }
-
-    /// Makes the owner read its rings at its next call, even one that only sends.
-    pub fn alert(&self) {
         self.words[ALERTS].fetch_add(1, Release);
     }
 
-    /// Changes with each [`Block::alert`], and so when [`Block::senders`] has.
+    /// Changes with each [`Segment::alert`], and so when [`Block::senders`] has.
     #[inline(always)]
     pub fn alerts(&self) -> u64 {
-        // Acquire pairs with the release in `alert`.
+        // Acquire pairs with the releases in `announce` and `Segment::alert`.
         self.words[ALERTS].load(Acquire)
     }
 

@@ -1,0 +1,66 @@
+//! Blocking collectives that are one swap between two ranks of a node.
+//!
+//! The swap takes less time than setting up a future does, so it is done without one. Its messages
+//! are those that a [`Team`](super::Team) would send.
+
+use std::mem::MaybeUninit;
+
+use outrigger_proto::Proc;
+use outrigger_proto::record::Envelope;
+
+use crate::buffer::Buffer;
+use crate::engine::{Inside, Letter, Needs, Pattern, Token, enter};
+use crate::object::Object;
+use crate::{Op, Result};
+
+#[inline(always)]
+pub(super) fn swap(object: &Object, partner: Proc, data: &Buffer, room: &Buffer) -> Result<()> {
+    let mut inside = enter();
+    inside.cx().heed();
+    let mut engine = inside.cx().engine();
+    let tag = engine.draw_tag(object.slot, false);
+    let envelope = Envelope { id: object.id, source: engine.process.proc.0, tag };
+    let letter = Letter { to: partner, envelope, synchronous: false, urgent: false };
+    let send = engine.send(object, &letter, data, Needs::Everyone)?;
+    drop(engine);
+    let pattern = Pattern { source: partner.0, tag };
+    if send == 0 && inside.cx().receive_directly(object, partner, pattern, room).is_some() {
+        return Ok(());
+    }
+    wait_for_both(&mut inside, object, send, pattern, room.clone())
+}
+
+#[inline(never)]
+fn wait_for_both(
+    inside: &mut Inside,
+    object: &Object,
+    send: Token,
+    pattern: Pattern,
+    room: Buffer,
+) -> Result<()> {
+    let receive = inside.cx().engine().receive(object, pattern, &room, Needs::Everyone);
+    let received = receive.and_then(|receive| inside.wait_for(receive).into_result::<()>());
+    received.and(inside.wait_for(send).into_result())
+}
+
+/// An allreduce, if it is of a few predefined items by a built-in operation.
+#[inline(always)]
+pub(super) fn allreduce(
+    object: &Object,
+    partner: Proc,
+    data: &Buffer,
+    result: &Buffer,
+    op: &Op,
+) -> Option<Result<()>> {
+    let mut theirs = MaybeUninit::<[u128; 8]>::uninit();
+    let (datatype, count) = (result.datatype(), result.count());
+    let kernel =
+        op.array_kernel(datatype).filter(|_| count * datatype.extent() as usize <= size_of_val(&theirs))?;
+    // SAFETY: the items of a predefined datatype start at its address, and these fit.
+    let theirs = unsafe { Buffer::new(theirs.as_mut_ptr().cast(), count, datatype) };
+    Some(swap(object, partner, data, &theirs).map(|()| {
+        let (left, right) = if object.rank == 0 { (data, &theirs) } else { (&theirs, data) };
+        // SAFETY: all three hold so many items, and the result is the data or apart from it.
+        unsafe { kernel(left.base(), right.base(), result.base(), count) }
+    }))
+}
