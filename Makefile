@@ -1,7 +1,7 @@
 # make                      builds the program and the library
 # make install PREFIX=DIR   lays out a prefix that can be moved afterwards; DESTDIR stages it
 # make demo                 runs a solver that loses a rank and recovers
-# make test                 runs the Rust tests, the C cases and the examples
+# make test                 runs the Rust tests, the C cases, the examples and an mpi4py job
 # make lint                 checks the form of all code
 #
 # PROFILE is a cargo profile: release, quick (optimised, but fast to rebuild) or dev.
@@ -17,8 +17,8 @@ built = $(CARGO_TARGET_DIR)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 # PREFIX=~/dir alone.
 export destination = $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(subst ~/,$(HOME)/,$(PREFIX)),$(PREFIX))
 
-.PHONY: all install clean compiler prefix examples demo
-.PHONY: test test-rust test-cases-1 test-cases-2 test-examples lint lint-rust lint-shell lint-python
+.PHONY: all install clean compiler venv prefix examples demo
+.PHONY: test test-rust test-cases-1 test-cases-2 test-examples test-python lint lint-rust lint-shell lint-python
 
 all:
 	$(CARGO) build --locked --profile $(PROFILE) --package outrigger-daemon --package outrigger-abi
@@ -47,7 +47,7 @@ examples: compiler
 demo: examples
 	@examples/demo "$(built)"
 
-test: test-rust test-cases-1 test-cases-2 test-examples
+test: test-rust test-cases-1 test-cases-2 test-examples test-python
 
 test-rust: compiler
 	@tests/need c++:g++
@@ -59,6 +59,13 @@ test-cases-1 test-cases-2: test-cases-%: prefix
 
 test-examples: prefix examples
 	examples/check "$(CARGO_TARGET_DIR)/prefix" "$(built)"
+
+test-python: prefix venv
+	@tests/need '/usr/include/python3*/Python.h:python3-dev'
+	tests/python/run "$(CARGO_TARGET_DIR)/prefix" "$(CARGO_TARGET_DIR)/mpi4py"
+
+venv:
+	@python3 -c 'import ensurepip' 2>/dev/null || tests/need '/usr/lib/python3*/ensurepip:python3-venv'
 
 # The files whose first line or name ends in an interpreter's name or in an extension.
 scripts = $(shell git ls-files | xargs awk 'FNR == 1 && (/^#!.*$(1)$$/ || FILENAME ~ /\.$(2)$$/) { print FILENAME }')
@@ -77,10 +84,9 @@ lint-shell:
 
 lint-python: $(linters)/mypy
 	"$(linters)/ruff" check --no-cache $(call scripts,python3,py)
-	"$(linters)/mypy" --strict --scripts-are-modules --cache-dir /dev/null $(call scripts,python3,py)
+	"$(linters)/mypy" --strict --scripts-are-modules --cache-dir /dev/null $(filter-out tests/python/%,$(call scripts,python3,py))
 
-$(linters)/mypy:
-	@python3 -c 'import ensurepip' 2>/dev/null || tests/need '/usr/lib/python3*/ensurepip:python3-venv'
+$(linters)/mypy: | venv
 	python3 -m venv "$(CARGO_TARGET_DIR)/linters"
 	"$(linters)/pip" install --quiet 'ruff==0.17.*' 'mypy==2.5.*'
 

@@ -5,7 +5,7 @@ use outrigger_proto::record::Envelope;
 
 use super::Comm;
 use crate::buffer::Buffer;
-use crate::engine::{Cx, Engine, Inside, Letter, Needs, Outcome, Pattern, Round, Token, enter};
+use crate::engine::{Brief, Cx, Engine, Inside, Letter, Needs, Outcome, Pattern, Round, Token, enter};
 use crate::object::{Object, flag};
 use crate::request::{AnyRequest, Blocking, Form, Plan, Task};
 use crate::{Class, Data, Error, Peer, Result, Room, Status, ensure};
@@ -89,7 +89,13 @@ impl Plan for Sending {
     fn begin(self, object: Option<&Object>) -> AnyRequest {
         let inside = enter();
         let started = self.start(inside.cx(), on(object));
-        AnyRequest::new(inside.cx().engine().or_failed(on(object), started), false)
+        let mut engine = inside.cx().engine();
+        // Even a send that has ended gets a token, so that a binding can tell a stale handle for it.
+        let token = match started {
+            Ok(0) => engine.succeeded(Brief::EMPTY),
+            started => engine.or_failed(on(object), started),
+        };
+        AnyRequest::new(token, false)
     }
 }
 

@@ -168,7 +168,7 @@ pub(crate) struct Ops {
 impl Ops {
     pub fn new() -> Ops {
         let mut ops = Ops { table: Vec::new(), vacant: Vec::new(), ended: 0, alarms: 0 };
-        // No operation is at place 0, so that token 0 has a number of its own.
+        // No operation is at place 0, so no token is 0, whatever its generation.
         ops.grow();
         ops
     }
@@ -177,11 +177,7 @@ impl Ops {
     #[inline(always)]
     pub fn token_of(&self, short: u32) -> Option<Token> {
         let op = self.table.get((short % (1 << PLACE_BITS)) as usize)?;
-        if short == 0 {
-            Some(0)
-        } else {
-            (number(op.token) == Some(short) && !matches!(op.state, State::Vacant)).then_some(op.token)
-        }
+        (number(op.token) == Some(short) && !matches!(op.state, State::Vacant)).then_some(op.token)
     }
 
     #[inline(always)]
@@ -262,7 +258,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    pub(super) fn succeeded(&mut self, brief: Brief) -> Token {
+    pub fn succeeded(&mut self, brief: Brief) -> Token {
         self.ops.add(Slot::NONE, Needs::Nothing, 0, || State::Succeeded(brief))
     }
 

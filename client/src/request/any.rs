@@ -95,10 +95,9 @@ impl AnyRequest {
     }
 
     /// A number below 2^27 that stands for the request, if that is plain; see [`AnyRequest::from_number`].
-    /// All sends that ended as they started have the number 0.
     #[inline(always)]
     pub fn into_number(self) -> Result<u32, AnyRequest> {
-        let is_plain = self.is_active() && !self.is_fixed && self.extra.is_none();
+        let is_plain = self.token != 0 && !self.is_fixed && self.extra.is_none();
         let Some(number) = engine::number(self.token).filter(|_| is_plain) else { return Err(self) };
         std::mem::forget(self);
         Ok(number)

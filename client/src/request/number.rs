@@ -4,7 +4,7 @@
 
 use super::AnyRequest;
 use crate::Status;
-use crate::engine::{Brief, enter};
+use crate::engine::enter;
 
 impl AnyRequest {
     /// The request that has this number, if any has.
@@ -31,10 +31,13 @@ pub unsafe fn complete_numbered(
     let (mut inside, mut count) = (enter(), 0);
     for number in numbers {
         let token = inside.cx().engine().ops.token_of(number);
-        match token.map(|token| if token == 0 { Some(Brief::EMPTY) } else { inside.brief_soon(token) }) {
-            Some(Some(brief)) => report(count, brief.status()),
-            _ => break,
-        }
+        let Some(brief) = token.and_then(
+            #[inline(always)]
+            |token| inside.brief_soon(token),
+        ) else {
+            break;
+        };
+        report(count, brief.status());
         count += 1;
     }
     count
