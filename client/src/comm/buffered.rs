@@ -6,8 +6,9 @@
 use std::sync::{Arc, LazyLock, Mutex};
 
 use super::Comm;
+use super::point::Carrier;
 use crate::buffer::Buffer;
-use crate::engine::{Cx, Letter, Needs, enter};
+use crate::engine::{Cx, Letter, Needs, Token, enter};
 use crate::object::Object;
 use crate::process::Process;
 use crate::request::{Form, Task};
@@ -95,11 +96,11 @@ impl Drop for Share {
 }
 
 /// The buffers that a send may use. It takes the first that is attached when it starts.
+#[derive(Clone)]
 pub(super) struct Reserves([Arc<SendBuffer>; 3]);
 
-impl Reserves {
-    #[inline(never)]
-    pub fn send(&self, cx: Cx, object: &Object, letter: &Letter, data: &Buffer) -> Result<()> {
+impl Carrier for Reserves {
+    fn send(&self, cx: Cx, object: &Object, letter: &Letter, data: &Buffer) -> Result<Token> {
         let needs = Needs::Peer(letter.to);
         cx.engine().check(object, needs)?;
         let buffer = self.0.iter().find(|buffer| lock(&buffer.0).attached.is_some());
@@ -112,7 +113,7 @@ impl Reserves {
             ensure!(cx.progress(), Buffer, "the attached buffer has no room for {} more bytes", data.bytes());
         };
         if cx.engine().send_at_once(object, letter, data) {
-            return Ok(());
+            return Ok(0);
         }
         let (letter, copy) = (*letter, data.to_vec());
         let task = cx.spawn(Some(object), false, None, move |round| async move {
@@ -122,7 +123,7 @@ impl Reserves {
             round.step(|engine| engine.send(round.object(), &letter, &data, needs))?.await
         });
         cx.engine().abandon(task, None);
-        Ok(())
+        Ok(0)
     }
 }
 
@@ -132,9 +133,7 @@ impl Comm {
         self.send_buffer.get_or_init(Box::default)
     }
 
-    pub(super) fn reserves(&self) -> Arc<Reserves> {
-        Arc::new(Reserves(
-            [self.send_buffer(), &self.home.send_buffer, SendBuffer::of_process()].map(Arc::clone),
-        ))
+    pub(super) fn reserves(&self) -> Reserves {
+        Reserves([self.send_buffer(), &self.home.send_buffer, SendBuffer::of_process()].map(Arc::clone))
     }
 }

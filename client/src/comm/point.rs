@@ -21,11 +21,27 @@ pub enum SendMode {
 }
 
 #[derive(Clone)]
-pub(super) struct Sending {
+struct Sending<C> {
     /// `None` for [`Peer::Null`].
-    pub letter: Option<Letter>,
-    pub buffer: Buffer,
-    pub reserve: Option<std::sync::Arc<super::buffered::Reserves>>,
+    letter: Option<Letter>,
+    buffer: Buffer,
+    carrier: C,
+}
+
+/// How a send starts.
+pub(super) trait Carrier {
+    /// The token is 0 if the send has ended already.
+    fn send(&self, cx: Cx, object: &Object, letter: &Letter, data: &Buffer) -> Result<Token>;
+}
+
+#[derive(Clone)]
+struct Unbuffered;
+
+impl Carrier for Unbuffered {
+    #[inline(always)]
+    fn send(&self, cx: Cx, object: &Object, letter: &Letter, data: &Buffer) -> Result<Token> {
+        cx.engine().send(object, letter, data, Needs::Peer(letter.to))
+    }
 }
 
 /// Which messages a receive or probe wants.
@@ -61,19 +77,16 @@ pub(super) fn without_peer(object: &Object) -> Result<Status> {
     if object.has(flag::REVOKED) { Err(Class::Revoked.into()) } else { Ok(Status::NULL) }
 }
 
-impl Sending {
+impl<C: Carrier> Sending<C> {
     #[inline(always)]
     fn start(&self, cx: Cx, object: &Object) -> Result<Token> {
         let Some(letter) = &self.letter else { return without_peer(object).map(|_| 0) };
         cx.heed();
-        match &self.reserve {
-            None => cx.engine().send(object, letter, &self.buffer, Needs::Peer(letter.to)),
-            Some(reserves) => reserves.send(cx, object, letter, &self.buffer).map(|()| 0),
-        }
+        self.carrier.send(cx, object, letter, &self.buffer)
     }
 }
 
-impl Plan for Sending {
+impl<C: Carrier> Plan for Sending<C> {
     type Output = Status;
 
     #[inline(always)]
@@ -248,8 +261,13 @@ impl Comm {
         tag: i32,
     ) -> Result<F::Output<Status>> {
         let letter = self.letter(to.into(), tag, mode == SendMode::Synchronous)?;
-        let reserve = (mode == SendMode::Buffered).then(|| self.reserves());
-        form.start(&self.handle, Sending { letter, buffer: data.into().0, reserve })
+        let buffer = data.into().0;
+        match mode {
+            SendMode::Buffered => {
+                form.start(&self.handle, Sending { letter, buffer, carrier: self.reserves() })
+            }
+            _ => form.start(&self.handle, Sending { letter, buffer, carrier: Unbuffered }),
+        }
     }
 
     #[inline]

@@ -45,6 +45,7 @@ fn read(value: &[u8]) -> (i32, impl Iterator<Item = Proc>) {
 }
 
 /// The members that have no post.
+#[inline]
 fn absent(posts: &Posts, everyone: &Group) -> Members {
     if posts.iter().map(|(_, posters)| posters.len()).sum::<usize>() == everyone.size() {
         return Members::default();

@@ -65,6 +65,7 @@ impl Sequences {
 
 pub(crate) struct Exchange {
     key: PostKey,
+    /// On one node, this rank's own comes first until its turn has been read.
     posts: Posts,
     /// How many members have been read, in the order of their ranks.
     read: usize,
@@ -105,6 +106,7 @@ impl Engine {
         value.push((counts.posted - counts.ended).try_into().unwrap_or(u8::MAX));
         let (process, post_key, everyone) = (self.process, key.into(), object.shape.everyone());
 
+        let mut posts = Posts::new();
         if object.is_near {
             let pin =
                 self.boards.own.post(&process.pools, post_key, &value, |bytes| self.heap.reserve(bytes));
@@ -114,12 +116,14 @@ impl Engine {
                 .filter_map(|proc| process.local(proc))
                 .filter(|&local| local != process.me())
                 .for_each(|local| process.wake(local, urgent));
+            // Reading it back from the board would fetch a line that another member has just taken.
+            posts.reserve_exact(everyone.size());
+            posts.push((value, Members::one(process.proc)));
         } else {
             self.submit(&Submission::Post { key, members: everyone.members().clone(), value }, true);
         }
-        let posts = if object.is_near { Posts::with_capacity(everyone.size()) } else { Posts::new() };
-        let token =
-            self.begin(object.slot, needs, State::Exchange(Exchange { key: post_key, posts, read: 0 }));
+        let token = self
+            .begin_with(object.slot, needs, || State::Exchange(Exchange { key: post_key, posts, read: 0 }));
         let counts = self.contexts[object.slot].past().sequences.get(sequence);
         counts.posted += 1;
         counts.pending.push_back(token);
@@ -200,13 +204,15 @@ impl Engine {
                 let Some(local) = self.process.local(proc).filter(|_| object.is_near) else {
                     return (has_ended_some, false);
                 };
-                match self.boards.all[local.0]
-                    .read(&self.process.pools, exchange.key)
-                    .unwrap_or_else(|how| broken(how))
-                {
-                    Some(value) => exchange.posts.push((value, Members::one(proc))),
-                    None if self.links.is_dead(proc) => {}
-                    None => return (has_ended_some, false),
+                if proc == self.process.proc {
+                    exchange.posts.rotate_left(1);
+                } else {
+                    let post = self.boards.all[local.0].read(&self.process.pools, exchange.key);
+                    match post.unwrap_or_else(|how| broken(how)) {
+                        Some(value) => exchange.posts.push((value, Members::one(proc))),
+                        None if self.links.is_dead(proc) => {}
+                        None => return (has_ended_some, false),
+                    }
                 }
                 exchange.read += 1;
             }

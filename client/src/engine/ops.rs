@@ -3,8 +3,6 @@
 //! A token names a place in the table and a generation, so a record or a queue that still holds the
 //! token of an operation that has ended finds nothing.
 
-use std::any::Any;
-
 use outrigger_proto::Proc;
 pub(crate) use outrigger_proto::record::Token;
 
@@ -12,11 +10,9 @@ use super::exchange::Exchange;
 use super::receive::Receiving;
 use super::send::Sending;
 use super::task::Job;
-use super::{Engine, Pattern, Slot};
+use super::{Brief, Engine, Garbage, Outcome, Pattern, Slot};
 use crate::window::Awaiting;
-use crate::{Class, Error, Peer, Result, Status};
-
-pub(crate) type Garbage = Box<dyn Any + Send>;
+use crate::{Peer, Status};
 
 const PLACE_BITS: u32 = 23;
 
@@ -25,55 +21,6 @@ const PLACE_BITS: u32 = 23;
 pub(crate) fn number(token: Token) -> Option<u32> {
     let (place, generation) = (token as u32, (token >> 32) as u32);
     (place < 1 << PLACE_BITS).then_some((generation % 16) << PLACE_BITS | place)
-}
-
-/// How an operation ended. A failed receive has a status too.
-pub struct Outcome {
-    pub status: Status,
-    pub error: Option<Error>,
-    pub(crate) value: Option<Garbage>,
-}
-
-impl Outcome {
-    pub const EMPTY: Outcome = Outcome::of(Status::EMPTY);
-
-    #[inline(always)]
-    pub const fn of(status: Status) -> Outcome {
-        Outcome { status, error: None, value: None }
-    }
-
-    #[inline]
-    pub(crate) fn from_result<T: Send + 'static>(result: Result<T>) -> Outcome {
-        match result {
-            Err(error) => error.into(),
-            Ok(value) => match (&value as &dyn Any).downcast_ref() {
-                Some(&status) => Outcome::of(status),
-                None if (&value as &dyn Any).is::<()>() => Outcome::EMPTY,
-                None => Outcome { value: Some(Box::new(value)), ..Outcome::EMPTY },
-            },
-        }
-    }
-
-    /// `T` is the type of the operation's result, or else `Status` or `()`.
-    #[inline(always)]
-    pub(crate) fn into_result<T: 'static>(self) -> Result<T> {
-        fn cast<A: 'static, B: 'static>(value: A) -> Option<B> {
-            (&mut Some(value) as &mut dyn Any).downcast_mut::<Option<B>>()?.take()
-        }
-        if let Some(mut error) = self.error {
-            error.set_status(self.status);
-            return Err(error);
-        }
-        let value = cast(self.status).or_else(|| cast(())).or_else(|| Some(*self.value?.downcast().ok()?));
-        value.ok_or_else(|| Error::new(Class::Request, "the request has been completed already"))
-    }
-}
-
-impl From<Error> for Outcome {
-    #[cold]
-    fn from(error: Error) -> Outcome {
-        Outcome { status: error.status(), error: Some(error), value: None }
-    }
 }
 
 /// What must hold for an operation to go on.
@@ -119,24 +66,6 @@ impl State {
             } => State::Succeeded(Brief { label: Pattern { source: source as u32, tag }, bytes }),
             _ => State::Done(outcome),
         }
-    }
-}
-
-/// The status of a send or receive that ended well. Copying a whole [`Outcome`] costs a small message
-/// more than matching it does.
-#[derive(Clone, Copy)]
-pub(crate) struct Brief {
-    pub label: Pattern,
-    pub bytes: usize,
-}
-
-impl Brief {
-    pub const EMPTY: Brief =
-        Brief { label: Pattern { source: Pattern::ANY_SOURCE, tag: Pattern::ANY_TAG }, bytes: 0 };
-
-    #[inline(always)]
-    pub fn status(self) -> Status {
-        if self.label == Brief::EMPTY.label { Status::EMPTY } else { self.label.status(self.bytes) }
     }
 }
 

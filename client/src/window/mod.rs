@@ -6,6 +6,7 @@
 
 mod access;
 mod active;
+mod atomic;
 mod construct;
 mod memory;
 mod passive;

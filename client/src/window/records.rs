@@ -81,7 +81,7 @@ impl Window {
         has_request: bool,
     ) -> Token {
         let (left, window) =
-            (result.as_ref().map_or(0, Elements::bytes), (!has_request).then(|| self.exposed.clone()));
+            (result.as_ref().map_or(0, |result| result.bytes), (!has_request).then(|| self.exposed.clone()));
         let token = engine.begin(
             self.slot,
             Needs::Peer(target.proc),

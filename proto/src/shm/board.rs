@@ -19,8 +19,8 @@ const SLOT_WORDS: usize = 8;
 const FIRST_SLOTS: usize = 256;
 const LEVELS: usize = 12;
 /// The pool offsets of the levels after the first, which follows them; 0 where there is none yet.
-const DIRECTORY_WORDS: usize = 16;
-/// Counts the posts. It lies in a line of the directory that readers of the first levels leave alone.
+const DIRECTORY_WORDS: usize = 32;
+/// Counts the posts. It ends the directory, in a pair of lines that readers of posts leave alone.
 const POSTS: usize = DIRECTORY_WORDS - 1;
 pub(super) const BOARD_WORDS: usize = DIRECTORY_WORDS + FIRST_SLOTS * SLOT_WORDS;
 /// A longer value lies in the pool, and the slot holds its offset.
@@ -72,7 +72,7 @@ impl BoardReader {
     }
 
     /// The slot of `key` on `level`, if the board has that level.
-    #[inline]
+    #[inline(always)]
     fn slot<'a>(
         &'a self,
         pools: &'a Pools,

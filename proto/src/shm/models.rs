@@ -44,7 +44,7 @@ fn a_ring_delivers_whole_records_in_order() {
             for (serial, len) in LENGTHS.into_iter().enumerate() {
                 let body = until(|| writer.claim(len));
                 written[body].with_mut(|_| cells[body + len / 8 - 1].store(payload(serial), Relaxed));
-                writer.publish(2, len);
+                writer.publish(2, len, || ());
             }
         });
         for (serial, expected) in LENGTHS.into_iter().enumerate() {
@@ -65,7 +65,7 @@ fn a_sleeper_sees_the_record_or_is_rung() {
         let (mut writer, reader, rung) = (Writer::new(words.clone()), Reader::new(words), bell.clone());
         let sender = thread::spawn(move || {
             writer.claim(0).unwrap();
-            writer.publish(1, 0);
+            writer.publish(1, 0, || ());
             rung.disarm()
         });
         let ticket = bell.arm();
@@ -82,7 +82,7 @@ fn a_stalled_writer_finds_room_or_is_rung() {
         let (mut writer, mut reader, rung) = (Writer::new(words.clone()), Reader::new(words), bell.clone());
         for _ in 0..2 {
             writer.claim(0).unwrap();
-            writer.publish(1, 0);
+            writer.publish(1, 0, || ());
         }
         let receiver = thread::spawn(move || {
             reader.advance(0);

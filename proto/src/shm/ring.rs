@@ -104,9 +104,14 @@ impl Writer {
     #[inline(always)]
     pub fn push(&mut self, kind: u8, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
         let Some(body) = self.claim(len) else { return false };
+        let body = self.side.words.address(body);
         // SAFETY: `claim` found these bytes inside the ring, and the reader is done with them.
-        fill(unsafe { std::slice::from_raw_parts_mut(self.side.words.address(body), len) });
-        self.publish(kind, len);
+        self.publish(
+            kind,
+            len,
+            #[inline(always)]
+            || fill(unsafe { std::slice::from_raw_parts_mut(body, len) }),
+        );
         true
     }
 
@@ -140,27 +145,31 @@ impl Writer {
         }
         if pad > 0 {
             self.room = pad;
-            self.publish(PAD, pad as usize * CELL_BYTES - 8);
+            self.publish(PAD, pad as usize * CELL_BYTES - 8, || ());
         }
         self.room = (free - pad).min(self.side.cells_to_end());
         true
     }
 
+    /// All else is worked out before `fill` runs: a reader that polls between its stores and the stamp's
+    /// would take the cache line away, and the stamp would have to fetch it again.
     #[inline(always)]
-    pub(super) fn publish(&mut self, kind: u8, len: usize) {
-        let (side, cells) = (&mut self.side, cells_for(len));
+    pub(super) fn publish(&mut self, kind: u8, len: usize, fill: impl FnOnce()) {
+        let (side, cells) = (&self.side, cells_for(len));
         let next = side.position.wrapping_add(cells);
+        let (first, following) = (side.first_word(side.position), side.first_word(next));
         // If that cell is still unread it starts a record of the last lap, so it is left alone.
-        if self.suspect > 0 && has_stamp(side.first_word(next).load(Relaxed), next) {
-            side.first_word(next).store(!stamp(next), Relaxed);
+        if self.suspect > 0 && has_stamp(following.load(Relaxed), next) {
+            following.store(!stamp(next), Relaxed);
         }
-        self.suspect = if cells > 1 { side.cells } else { self.suspect.saturating_sub(1) };
         let word = stamp(side.position) | (len as u64) << 8 | u64::from(kind);
-        side.first_word(side.position).store(word, Release);
-        side.position = next;
-        self.room -= cells;
-        prepare_to_write(side.first_word(next));
+        fill();
+        first.store(word, Release);
+        prepare_to_write(following);
         prepare_to_write(side.first_word(next.wrapping_add(AHEAD)));
+        self.suspect = if cells > 1 { side.cells } else { self.suspect.saturating_sub(1) };
+        self.side.position = next;
+        self.room -= cells;
     }
 }
 
