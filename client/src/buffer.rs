@@ -46,14 +46,23 @@ impl Buffer {
     /// As for [`Buffer::new`].
     #[inline(always)]
     unsafe fn checked(base: *mut u8, count: usize, datatype: &Datatype) -> Result<Buffer> {
+        // Nothing can be wrong with so few items of a predefined datatype.
+        if !(datatype.is_predefined() && !base.is_null() && count <= u32::MAX as usize) {
+            Buffer::check(base, count, datatype)?;
+        }
+        // SAFETY: the caller's.
+        Ok(unsafe { Buffer::new(base, count, datatype) })
+    }
+
+    #[inline(never)]
+    fn check(base: *mut u8, count: usize, datatype: &Datatype) -> Result<()> {
         ensure!(datatype.is_committed(), Type, "{datatype:?} is not committed");
         let fits = count.checked_mul(datatype.size()).is_some_and(|bytes| bytes <= isize::MAX as usize);
         ensure!(fits, Count, "{count} items of {datatype:?} are more than memory can hold");
         // A datatype of absolute addresses goes with a null base.
         let missing = base.is_null() && count > 0 && datatype.size() > 0 && datatype.true_lb() == 0;
         ensure!(!missing, Buffer, "the buffer for {count} items is null");
-        // SAFETY: the caller's.
-        Ok(unsafe { Buffer::new(base, count, datatype) })
+        Ok(())
     }
 
     /// Items of any datatype, if all lie inside `memory`.

@@ -4,7 +4,7 @@
 //! engine's context for it alive; when the last one and the last pending operation are gone, this
 //! rank has freed the object.
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -120,6 +120,8 @@ pub struct Object {
     pub(crate) rank: usize,
     /// Whether all members are on this node.
     pub(crate) is_near: bool,
+    /// The processes that ranks in messages stand for, where they are consecutive.
+    pub(crate) peer_range: Range<u32>,
     /// The other rank, if there are just two, of one group and on this node.
     pub(crate) partner: Option<Proc>,
     pub(crate) home: Arc<Home>,
@@ -140,6 +142,7 @@ impl Object {
             slot,
             rank,
             is_near,
+            peer_range: shape.peers().as_range(),
             partner: (is_near && shape.remote().is_none() && shape.group.size() == 2)
                 .then(|| shape.group.proc(1 - rank)),
             shape,

@@ -122,10 +122,12 @@ impl<K: Handled> Handle<K> {
     /// The object. The reference must not be used once the handle has been freed.
     #[inline(always)]
     pub fn get<'a>(self) -> Result<&'a K> {
-        match K::table().find(self.0) {
-            // SAFETY: slots never move, and this one keeps its object until the program frees the handle.
-            Some(object) => Ok(unsafe { object.as_ref() }),
-            None => self.get_predefined(),
+        loop {
+            if let Some(object) = K::table().find(self.0) {
+                // SAFETY: slots never move, and this one keeps its object until the program frees the handle.
+                return Ok(unsafe { object.as_ref() });
+            }
+            self.define_predefined()?;
         }
     }
 
@@ -137,10 +139,9 @@ impl<K: Handled> Handle<K> {
     }
 
     #[cold]
-    fn get_predefined<'a>(self) -> Result<&'a K> {
+    fn define_predefined(self) -> Result<()> {
         let object = self.is_predefined().then(|| K::predefined(self.0)).flatten();
-        self.define(object.ok_or_else(|| self.invalid())?);
-        self.get()
+        object.map(|object| self.define(object)).ok_or_else(|| self.invalid())
     }
 
     /// Frees a handle that the program made.

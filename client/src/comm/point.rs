@@ -1,5 +1,7 @@
 //! Sending and receiving.
 
+use std::ops::Range;
+
 use outrigger_proto::Proc;
 use outrigger_proto::record::Envelope;
 
@@ -77,13 +79,15 @@ pub(super) fn without_peer(object: &Object) -> Result<Status> {
     if object.has(flag::REVOKED) { Err(Class::Revoked.into()) } else { Ok(Status::NULL) }
 }
 
-impl<C: Carrier> Sending<C> {
-    #[inline(always)]
-    fn start(&self, cx: Cx, object: &Object) -> Result<Token> {
-        let Some(letter) = &self.letter else { return without_peer(object).map(|_| 0) };
-        cx.heed();
-        self.carrier.send(cx, object, letter, &self.buffer)
-    }
+/// Takes the plan apart first, so that its parts can stay in registers.
+#[inline(always)]
+fn start<C: Carrier>(sending: Sending<C>, object: &Object) -> (Inside, Result<Token>) {
+    let Sending { letter, buffer, carrier } = sending;
+    let inside = enter();
+    let Some(letter) = letter else { return (inside, without_peer(object).map(|_| 0)) };
+    inside.cx().heed();
+    let started = carrier.send(inside.cx(), object, &letter, &buffer);
+    (inside, started)
 }
 
 impl<C: Carrier> Plan for Sending<C> {
@@ -91,8 +95,8 @@ impl<C: Carrier> Plan for Sending<C> {
 
     #[inline(always)]
     fn run(self, object: Option<&Object>) -> Result<Status> {
-        let mut inside = enter();
-        match self.start(inside.cx(), on(object))? {
+        let (mut inside, started) = start(self, on(object));
+        match started? {
             0 => Ok(Status::EMPTY),
             token => inside.wait_for(token).into_result(),
         }
@@ -100,8 +104,7 @@ impl<C: Carrier> Plan for Sending<C> {
 
     #[inline(always)]
     fn begin(self, object: Option<&Object>) -> AnyRequest {
-        let inside = enter();
-        let started = self.start(inside.cx(), on(object));
+        let (inside, started) = start(self, on(object));
         let mut engine = inside.cx().engine();
         // Even a send that has ended gets a token, so that a binding can tell a stale handle for it.
         let token = match started {
@@ -113,8 +116,8 @@ impl<C: Carrier> Plan for Sending<C> {
 }
 
 #[inline(never)]
-fn receive_and_wait(inside: &mut Inside, object: &Object, wanted: Wanted, buffer: &Buffer) -> Result<Status> {
-    let token = inside.cx().engine().receive(object, wanted.pattern, buffer, wanted.needs())?;
+fn receive_and_wait(mut inside: Inside, object: &Object, wanted: Wanted, buffer: Buffer) -> Result<Status> {
+    let token = inside.cx().engine().receive(object, wanted.pattern, &buffer, wanted.needs())?;
     inside.wait_for(token).into_result()
 }
 
@@ -123,15 +126,16 @@ impl Plan for Receiving {
 
     #[inline(always)]
     fn run(self, object: Option<&Object>) -> Result<Status> {
-        let Some(wanted) = self.wanted else { return without_peer(on(object)) };
-        let (mut inside, object) = (enter(), on(object));
+        let Receiving { wanted, buffer } = self;
+        let Some(wanted) = wanted else { return without_peer(on(object)) };
+        let (inside, object) = (enter(), on(object));
         inside.cx().heed();
         if let Some(from) = wanted.from
-            && let Some(brief) = inside.cx().receive_directly(object, from, wanted.pattern, &self.buffer)
+            && let Some(brief) = inside.cx().receive_directly(object, from, wanted.pattern, &buffer)
         {
             return Ok(brief.status());
         }
-        receive_and_wait(&mut inside, object, wanted, &self.buffer)
+        receive_and_wait(inside, object, wanted, buffer)
     }
 
     #[inline(always)]
@@ -187,6 +191,12 @@ async fn send_and_receive(
 impl Comm {
     #[inline(always)]
     fn proc(&self, rank: usize) -> Result<Proc> {
+        let Range { start, end } = self.peer_range;
+        if rank < (end - start) as usize { Ok(Proc(start + rank as u32)) } else { self.look_up(rank) }
+    }
+
+    #[inline(never)]
+    fn look_up(&self, rank: usize) -> Result<Proc> {
         let peers = self.shape.peers();
         ensure!(
             rank < peers.size(),

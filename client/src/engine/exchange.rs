@@ -11,7 +11,7 @@ use outrigger_proto::control::{ExchangeKey, Posts, Submission, Value};
 use outrigger_proto::shm::{BoardReader, BoardWriter, Local, Pin, PostKey};
 use outrigger_proto::{Members, Proc};
 
-use super::{Engine, Needs, Outcome, Slot, State, Token, broken};
+use super::{Engine, Needs, Slot, State, Token, broken};
 use crate::object::Object;
 use crate::process::Process;
 use crate::{Class, Error, Result};
@@ -90,7 +90,7 @@ impl Boards {
 }
 
 impl Engine {
-    /// Starts an exchange, whose value is the [`Posts`]. On one node they are in the order of the
+    /// Starts an exchange, whose step gives the [`Posts`]. On one node they are in the order of the
     /// members' ranks, one for each. An `urgent` one is read even by members outside the library.
     pub fn exchange(
         &mut self,
@@ -240,7 +240,10 @@ impl Engine {
             {
                 self.boards.own.unpin(pin).into_iter().for_each(|spill| self.heap.free(spill));
             }
-            self.complete(token, Outcome::from_result(Ok(posts)));
+            if let Some(state) = self.ops.state(token) {
+                *state = State::Exchanged(posts);
+                self.announce_end(token);
+            }
         }
     }
 

@@ -3,6 +3,10 @@
 //! Before it acts on a death or a retirement it empties the rings from its neighbours, so whatever
 //! they sent earlier is seen earlier.
 
+use std::cell::Cell;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
 use outrigger_proto::Proc;
 use outrigger_proto::control::{Completion, NoticeKind};
 use outrigger_proto::record::{Envelope, Kind, Loan};
@@ -34,11 +38,27 @@ pub(super) struct Intake {
     sources: Box<[Option<Source>]>,
     /// The places that have sent anything.
     senders: Vec<Local>,
-    alerts: u64,
     inbound: Option<Reader>,
     inbox: Inbox,
-    /// Counts the calls that made no progress but their own.
-    shortcuts: u8,
+}
+
+/// What tells a call that would not read the rings that it should.
+pub(super) struct Alerts {
+    count: &'static AtomicU64,
+    seen: Cell<u64>,
+    /// Counts such calls.
+    shortcuts: Cell<u8>,
+}
+
+impl Alerts {
+    pub fn new(process: &'static Process) -> Alerts {
+        Alerts { count: process.block.alerts(), seen: Cell::new(0), shortcuts: Cell::new(0) }
+    }
+
+    #[inline(always)]
+    fn are_new(&self) -> bool {
+        self.seen.get() != self.count.load(Relaxed)
+    }
 }
 
 impl Intake {
@@ -47,22 +67,15 @@ impl Intake {
             process,
             sources: process.neighbours.clone().map(|_| None).collect(),
             senders: Vec::new(),
-            alerts: 0,
             inbound: (process.placement.nodes() > 1).then(|| Reader::new(process.block.inbound_ring())),
             inbox: Inbox::new(Reader::new(process.block.completion_ring())),
-            shortcuts: 0,
         }
     }
 
-    #[inline(always)]
-    fn is_alerted(&self) -> bool {
-        self.alerts != self.process.block.alerts()
-    }
-
     #[cold]
-    fn find_senders(&mut self) {
+    fn find_senders(&mut self, alerts: &Alerts) {
         let Process { block, segment, .. } = self.process;
-        self.alerts = block.alerts();
+        alerts.seen.set(alerts.count.load(Acquire));
         for local in block.senders() {
             self.sources[local.0].get_or_insert_with(|| {
                 self.senders.push(local);
@@ -72,9 +85,9 @@ impl Intake {
     }
 
     #[inline(always)]
-    fn read_neighbours(&mut self, engine: &mut Engine, mut turn: usize) -> bool {
-        if self.is_alerted() {
-            self.find_senders();
+    fn read_neighbours(&mut self, engine: &mut Engine, alerts: &Alerts, mut turn: usize) -> bool {
+        if alerts.are_new() {
+            self.find_senders(alerts);
             // The reason for the alert may lie behind any number of messages.
             turn = usize::MAX;
         }
@@ -111,10 +124,10 @@ impl Intake {
     }
 
     #[inline(never)]
-    fn read_completions(&mut self, engine: &mut Engine) {
+    fn read_completions(&mut self, engine: &mut Engine, alerts: &Alerts) {
         while let Some(completion) = self.inbox.receive().unwrap_or_else(|how| broken(how)) {
             if !matches!(completion, Completion::Exchanged { .. }) {
-                self.read_neighbours(engine, usize::MAX);
+                self.read_neighbours(engine, alerts, usize::MAX);
                 self.read_inbound(engine, usize::MAX);
                 engine.read_boards();
             }
@@ -229,9 +242,10 @@ impl Cx {
     #[inline(never)]
     pub(super) fn advance(self, on_program_thread: bool) -> bool {
         let (mut intake, mut engine) = (self.0.intake.borrow_mut(), self.engine());
-        let mut worked = intake.read_neighbours(&mut engine, TURN) | intake.read_inbound(&mut engine, TURN);
+        let mut worked = intake.read_neighbours(&mut engine, &self.0.alerts, TURN)
+            | intake.read_inbound(&mut engine, TURN);
         if !intake.inbox.is_empty() {
-            intake.read_completions(&mut engine);
+            intake.read_completions(&mut engine, &self.0.alerts);
             worked = true;
         }
         if intake.inbox.take_stalled() | intake.inbound.as_ref().is_some_and(Reader::take_stalled) {
@@ -253,10 +267,9 @@ impl Cx {
     /// could end without reading a ring start with this.
     #[inline(always)]
     pub fn heed(self) {
-        let mut intake = self.0.intake.borrow_mut();
-        intake.shortcuts = intake.shortcuts.wrapping_add(1);
-        if intake.is_alerted() || intake.shortcuts == 0 {
-            drop(intake);
+        let alerts = &self.0.alerts;
+        alerts.shortcuts.update(|count| count.wrapping_add(1));
+        if alerts.are_new() || alerts.shortcuts.get() == 0 {
             self.progress();
         }
     }

@@ -32,9 +32,28 @@ pub(super) struct Link {
 }
 
 enum Way {
-    Near { ring: Writer, bell: Bell, parked_bell: Bell },
+    Near(Near),
     Far { credit: isize, owed: usize },
     Dead,
+}
+
+pub(super) struct Near {
+    ring: Writer,
+    bell: Bell,
+    parked_bell: Bell,
+}
+
+impl Near {
+    #[inline(always)]
+    pub fn push(&mut self, kind: u8, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        let pushed = self.ring.push(kind, len, fill);
+        self.bell.ring();
+        // A full ring cannot wait for the receiver's next call.
+        if !pushed || kind & URGENT != 0 {
+            self.parked_bell.ring();
+        }
+        pushed
+    }
 }
 
 pub(super) enum Waiting {
@@ -78,7 +97,7 @@ impl Links {
     /// The longest body of a record for `to`.
     pub fn limit(&mut self, to: Proc) -> usize {
         match &self.get(to).way {
-            Way::Near { ring, .. } => ring.limit() / 2,
+            Way::Near(near) => near.ring.limit() / 2,
             _ => RECORD_LIMIT - size_of::<Route>(),
         }
     }
@@ -86,37 +105,19 @@ impl Links {
     /// Writes a record if there is room and credit for it, whatever waits in the backlog.
     #[inline(always)]
     pub(super) fn push(&mut self, to: Proc, kind: u8, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        self.push_if(to, |_| true, kind, len, fill)
-    }
-
-    /// As [`Links::push`], if the link `suits`.
-    #[inline(always)]
-    pub(super) fn push_if(
-        &mut self,
-        to: Proc,
-        suits: impl FnOnce(&Link) -> bool,
-        kind: u8,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> bool {
         let process = self.process;
-        let link = self.table[to.0 as usize].get_or_insert_with(|| connect(process, to));
-        if !suits(link) {
-            return false;
-        }
-        match &mut link.way {
-            Way::Near { ring, bell, parked_bell } => {
-                let pushed = ring.push(kind, len, fill);
-                bell.ring();
-                // A full ring cannot wait for the receiver's next call.
-                if !pushed || kind & URGENT != 0 {
-                    parked_bell.ring();
-                }
-                pushed
-            }
+        match &mut self.table[to.0 as usize].get_or_insert_with(|| connect(process, to)).way {
+            Way::Near(near) => near.push(kind, len, fill),
             Way::Far { credit, .. } => push_far(process, &mut self.outbound, credit, to, kind, len, fill),
             Way::Dead => true,
         }
+    }
+
+    /// The way to a neighbour that has been sent to before, if its link `suits`.
+    #[inline(always)]
+    pub(super) fn near_if(&mut self, to: Proc, suits: impl FnOnce(&Link) -> bool) -> Option<&mut Near> {
+        let link = self.table.get_mut(to.0 as usize)?.as_deref_mut().filter(|link| suits(link))?;
+        if let Way::Near(near) = &mut link.way { Some(near) } else { None }
     }
 
     /// Sends a record made of `parts`, now or later.
@@ -200,7 +201,7 @@ fn connect(process: &Process, to: Proc) -> Box<Link> {
             let ring = Writer::new(block.ring_from(process.me()));
             block.announce(process.me());
             let eager_limit = (ring.limit() + 8) / 2;
-            (Way::Near { ring, bell: block.bell(), parked_bell: block.parked_bell() }, eager_limit)
+            (Way::Near(Near { ring, bell: block.bell(), parked_bell: block.parked_bell() }), eager_limit)
         }
         None => {
             (Way::Far { credit: CREDIT, owed: 0 }, RECORD_LIMIT - size_of::<Route>() - size_of::<Envelope>())

@@ -75,6 +75,7 @@ pub(crate) struct Core {
     engine: RefCell<Engine>,
     /// Apart from the engine, so that a record can be handled where it lies.
     intake: RefCell<intake::Intake>,
+    alerts: intake::Alerts,
     /// Handles that were dropped under the lock.
     dropped: RefCell<Vec<Slot>>,
 }
@@ -113,8 +114,14 @@ pub(crate) fn start(process: &'static Process) -> io::Result<()> {
         garbage: Vec::new(),
     };
     let intake = intake::Intake::new(process).into();
-    let core =
-        CORE.get_or_init(|| Biased::new(Core { engine: engine.into(), intake, dropped: RefCell::default() }));
+    let core = CORE.get_or_init(|| {
+        Biased::new(Core {
+            engine: engine.into(),
+            intake,
+            alerts: intake::Alerts::new(process),
+            dropped: RefCell::default(),
+        })
+    });
     // Claiming the bias is much cheaper while the process has one thread.
     drop(core.lock());
     parked::spawn(process)

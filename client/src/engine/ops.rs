@@ -4,6 +4,7 @@
 //! token of an operation that has ended finds nothing.
 
 use outrigger_proto::Proc;
+use outrigger_proto::control::Posts;
 pub(crate) use outrigger_proto::record::Token;
 
 use super::exchange::Exchange;
@@ -48,12 +49,14 @@ pub(crate) enum State {
     Done(Outcome),
     /// Done, with an outcome that fits two registers.
     Succeeded(Brief),
+    /// An exchange that has ended well. Only the future that started it takes this.
+    Exchanged(Posts),
 }
 
 impl State {
     #[inline(always)]
     fn is_pending(&self) -> bool {
-        !matches!(self, State::Done(_) | State::Succeeded(_) | State::Vacant)
+        !matches!(self, State::Done(_) | State::Succeeded(_) | State::Exchanged(_) | State::Vacant)
     }
 
     fn ended(outcome: Outcome) -> State {
@@ -129,7 +132,13 @@ impl Ops {
     }
 
     #[inline(always)]
-    fn add(&mut self, slot: Slot, needs: Needs, waiter: Token, state: impl FnOnce() -> State) -> Token {
+    pub(super) fn add(
+        &mut self,
+        slot: Slot,
+        needs: Needs,
+        waiter: Token,
+        state: impl FnOnce() -> State,
+    ) -> Token {
         let index = self.vacant.pop().unwrap_or_else(|| self.grow());
         let op = &mut self.table[index as usize];
         (op.slot, op.needs, op.parent, op.waiter, op.is_abandoned) = (slot, needs, slot, waiter, false);
@@ -244,6 +253,25 @@ impl Engine {
         // It holds nothing to drop.
         std::mem::forget(self.ops.remove(token));
         Some(brief)
+    }
+
+    /// The outcome of an exchange that has ended.
+    #[inline(always)]
+    pub(super) fn take_posts(&mut self, token: Token) -> Option<crate::Result<Posts>> {
+        let State::Exchanged(posts) = self.ops.state(token)? else {
+            return self.take(token)?.error.map(Err);
+        };
+        let posts = std::mem::take(posts);
+        // It holds nothing to drop any more.
+        std::mem::forget(self.ops.remove(token));
+        Some(Ok(posts))
+    }
+
+    /// As [`Engine::take_brief`], by the operation's [`number`].
+    #[inline(always)]
+    pub fn take_numbered(&mut self, short: u32) -> Option<Brief> {
+        let token = self.ops.table.get((short % (1 << PLACE_BITS)) as usize)?.token;
+        if number(token) == Some(short) { self.take_brief(token) } else { None }
     }
 
     /// As [`Engine::take`], but it leaves the operation, and its value.

@@ -112,8 +112,10 @@ impl Engine {
         self.check(object, needs)?;
         let state =
             || State::Receiving(Receiving { buffer: buffer.clone(), pattern, stream: None, sink: None });
-        let token = self.begin_with(object.slot, needs, state);
-        self.contexts[object.slot].queues[pattern.queue()].post(pattern, token);
+        let context = &mut self.contexts[object.slot];
+        let token = self.ops.add(object.slot, needs, self.current, state);
+        context.users += 1;
+        context.queues[pattern.queue()].post(pattern, token);
         Ok(token)
     }
 

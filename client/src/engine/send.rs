@@ -121,25 +121,25 @@ impl Link {
     }
 }
 
-impl Links {
-    /// Writes a message whole, if it may go so, and may pass the backlog or there is none.
+impl Letter {
     #[inline(always)]
-    fn push_whole(&mut self, letter: &Letter, buffer: &Buffer, may_pass: impl FnOnce() -> bool) -> bool {
-        let (kind, bytes) = (Kind::Eager as u8 | if letter.urgent { URGENT } else { 0 }, buffer.bytes());
-        let envelope = letter.envelope;
-        self.push_if(
-            letter.to,
-            #[inline(always)]
-            |link| link.takes_whole(letter, bytes) && (!link.has_backlog() || may_pass()),
-            kind,
-            size_of::<Envelope>() + bytes,
-            #[inline(always)]
-            move |body| {
-                let (head, data) = body.split_at_mut(size_of::<Envelope>());
-                head.copy_from_slice(envelope.as_bytes());
-                buffer.pack(0, data);
-            },
-        )
+    fn kind(&self) -> u8 {
+        Kind::Eager as u8 | if self.urgent { URGENT } else { 0 }
+    }
+
+    #[inline(always)]
+    fn write(&self, buffer: &Buffer, body: &mut [u8]) {
+        let (head, data) = body.split_at_mut(size_of::<Envelope>());
+        head.copy_from_slice(self.envelope.as_bytes());
+        buffer.pack(0, data);
+    }
+}
+
+impl Links {
+    fn push_whole(&mut self, letter: &Letter, buffer: &Buffer) -> bool {
+        self.push(letter.to, letter.kind(), size_of::<Envelope>() + buffer.bytes(), |body| {
+            letter.write(buffer, body)
+        })
     }
 }
 
@@ -148,20 +148,35 @@ impl Engine {
     #[inline(always)]
     pub fn send(&mut self, object: &Object, letter: &Letter, buffer: &Buffer, needs: Needs) -> Result<Token> {
         self.check(object, needs)?;
-        if self.send_at_once(object, letter, buffer) {
+        let bytes = buffer.bytes();
+        if let Some(near) =
+            self.links.near_if(letter.to, |link| link.takes_whole(letter, bytes) && !link.has_backlog())
+            && near.push(
+                letter.kind(),
+                size_of::<Envelope>() + bytes,
+                #[inline(always)]
+                |body| letter.write(buffer, body),
+            )
+        {
             return Ok(0);
         }
-        Ok(self.send_later(object, *letter, buffer.clone(), needs))
+        Ok(self.send_otherwise(object, *letter, buffer.clone(), needs))
     }
 
     /// Sends a message if that takes just one step.
-    #[inline(always)]
     pub fn send_at_once(&mut self, object: &Object, letter: &Letter, buffer: &Buffer) -> bool {
-        self.links.push_whole(letter, buffer, || object.has(flag::OVERTAKING) && letter.envelope.tag >= 0)
+        let (link, may_pass) =
+            (self.links.get(letter.to), object.has(flag::OVERTAKING) && letter.envelope.tag >= 0);
+        link.takes_whole(letter, buffer.bytes())
+            && (may_pass || !link.has_backlog())
+            && self.links.push_whole(letter, buffer)
     }
 
     #[inline(never)]
-    fn send_later(&mut self, object: &Object, letter: Letter, buffer: Buffer, needs: Needs) -> Token {
+    fn send_otherwise(&mut self, object: &Object, letter: Letter, buffer: Buffer, needs: Needs) -> Token {
+        if self.send_at_once(object, &letter, &buffer) {
+            return 0;
+        }
         let sending = Sending { letter, buffer, phase: Phase::Queued };
         let token = self.begin(object.slot, needs, State::Sending(sending));
         if self.links.get(letter.to).has_backlog() || !self.dispatch(token) {
@@ -176,7 +191,7 @@ impl Engine {
             return true;
         };
         if self.links.get(letter.to).takes_whole(letter, buffer.bytes()) {
-            let pushed = self.links.push_whole(letter, buffer, || true);
+            let pushed = self.links.push_whole(letter, buffer);
             if pushed {
                 self.complete(token, Outcome::EMPTY);
             }

@@ -99,7 +99,7 @@ impl Round {
     #[inline]
     pub async fn exchange(&self, sequence: Sequence, value: &[u8], needs: Needs) -> Result<Posts> {
         let value = Value::from_slice(value);
-        self.step(|engine| engine.exchange(self.object(), sequence, value, needs, false))?.value().await
+        self.step(|engine| engine.exchange(self.object(), sequence, value, needs, false))?.posts().await
     }
 
     /// For a receive that would be awaited at once: see [`Cx::receive_directly`].
@@ -144,6 +144,17 @@ impl Step {
     /// Waits for a step whose result is no status.
     pub async fn value<T: 'static>(mut self) -> Result<T> {
         poll_fn(|_| self.poll_outcome()).await.into_result()
+    }
+
+    /// Waits for a step that is an exchange.
+    #[inline(always)]
+    pub fn posts(mut self) -> impl Future<Output = Result<Posts>> {
+        poll_fn(move |_| {
+            let step = &mut self;
+            let Some(posts) = step.cx.engine().take_posts(step.token) else { return Poll::Pending };
+            step.token = 0;
+            Poll::Ready(posts)
+        })
     }
 
     /// If the message of this new receive comes in parts, `sink` gets each with its position, and the

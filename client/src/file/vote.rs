@@ -3,7 +3,7 @@
 //! If any has failed, all get the error of the lowest such rank.
 
 use outrigger_proto::Members;
-use outrigger_proto::control::{Posts, Value};
+use outrigger_proto::control::Value;
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::engine::{Needs, Round, Sequence, Step};
@@ -73,7 +73,7 @@ pub(super) fn is_agreed(error: &Error) -> bool {
 impl<const N: usize> Ballot<N> {
     pub async fn count(self) -> Result<Votes<N>> {
         let (mut posts, mut failures) = (Vec::new(), Vec::new());
-        for (mut value, posters) in self.step.value::<Posts>().await? {
+        for (mut value, posters) in self.step.posts().await? {
             let class = value.pop().and_then(|class| CLASSES.get(usize::from(class)).copied());
             if let (None, Ok(numbers)) = (class, <[u64; N]>::read_from_bytes(&value)) {
                 posts.push((numbers, posters));

@@ -128,6 +128,15 @@ impl Group {
         self.rank_of(proc).is_some()
     }
 
+    /// The processes, if they are consecutive and in order; else an empty range.
+    #[inline]
+    pub(crate) fn as_range(&self) -> Range<u32> {
+        match self.shared.list {
+            List::Progression { first, step: 1, len } => first..first + len as u32,
+            _ => 0..0,
+        }
+    }
+
     /// The processes in the order of their ranks.
     #[inline]
     pub fn procs(&self) -> impl ExactSizeIterator<Item = Proc> + DoubleEndedIterator + Clone {

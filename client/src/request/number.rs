@@ -4,7 +4,7 @@
 
 use super::AnyRequest;
 use crate::Status;
-use crate::engine::enter;
+use crate::engine::{Brief, Inside, enter};
 
 impl AnyRequest {
     /// The request that has this number, if any has.
@@ -30,15 +30,16 @@ pub unsafe fn complete_numbered(
 ) -> usize {
     let (mut inside, mut count) = (enter(), 0);
     for number in numbers {
-        let token = inside.cx().engine().ops.token_of(number);
-        let Some(brief) = token.and_then(
-            #[inline(always)]
-            |token| inside.brief_soon(token),
-        ) else {
-            break;
-        };
+        let ended = inside.cx().engine().take_numbered(number);
+        let Some(brief) = ended.or_else(|| await_numbered(&mut inside, number)) else { break };
         report(count, brief.status());
         count += 1;
     }
     count
+}
+
+#[inline(never)]
+fn await_numbered(inside: &mut Inside, number: u32) -> Option<Brief> {
+    let token = inside.cx().engine().ops.token_of(number)?;
+    inside.brief_soon(token)
 }

@@ -4,7 +4,7 @@
 use std::ptr;
 use std::sync::Arc;
 
-use outrigger_proto::control::{Exposure, Posts, Submission, Value};
+use outrigger_proto::control::{Exposure, Submission, Value};
 use outrigger_proto::shm::{Local, Lock};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -44,7 +44,7 @@ async fn gather(round: &Round, ours: Layout, urgent: bool) -> Result<Vec<Layout>
     let step =
         round.step(|engine| engine.exchange(object, Sequence::Collective, value, Needs::Everyone, urgent))?;
     let mut all = vec![Layout::new_zeroed(); object.size()];
-    for (value, posters) in step.value::<Posts>().await? {
+    for (value, posters) in step.posts().await? {
         let layout = Layout::read_from_bytes(&value)
             .map_err(|_| Error::new(Class::NotSame, "a rank is in another call"))?;
         posters.iter().filter_map(|proc| object.group().rank_of(proc)).for_each(|rank| all[rank] = layout);

@@ -174,11 +174,9 @@ impl Block {
         self.words[ALERTS].fetch_add(1, Release);
     }
 
-    /// Changes with each [`Segment::alert`], and so when [`Block::senders`] has.
-    #[inline(always)]
-    pub fn alerts(&self) -> u64 {
-        // Acquire pairs with the releases in `announce` and `Segment::alert`.
-        self.words[ALERTS].load(Acquire)
+    /// Changes with each [`Segment::alert`], and so when [`Block::senders`] has. Load it with acquire.
+    pub fn alerts(&self) -> &AtomicU64 {
+        &self.words[ALERTS]
     }
 
     pub fn senders(&self) -> impl Iterator<Item = Local> + '_ {
