@@ -43,6 +43,7 @@ impl Members {
         self.0.is_empty()
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
         self.0.iter().map(Range::len).sum()
     }

@@ -28,7 +28,8 @@ impl Agreement {
 }
 
 /// Posts `flag` and the first `deaths` deaths of members.
-async fn post(round: &Round, flag: i32, deaths: usize) -> Result<Posts> {
+#[inline(always)]
+fn post(round: &Round, flag: i32, deaths: usize) -> impl Future<Output = Result<Posts>> + use<> {
     let mut value = Value::from_slice(flag.as_bytes());
     let everyone = round.object().shape.everyone();
     round
@@ -36,7 +37,7 @@ async fn post(round: &Round, flag: i32, deaths: usize) -> Result<Posts> {
         .dead_among(everyone)
         .take(deaths)
         .for_each(|dead| value.extend_from_slice(dead.as_bytes()));
-    round.exchange(Sequence::Recovery, &value, Needs::Nothing).await
+    round.exchange(Sequence::Recovery, &value, Needs::Nothing)
 }
 
 fn read(value: &[u8]) -> (i32, impl Iterator<Item = Proc>) {
@@ -44,10 +45,14 @@ fn read(value: &[u8]) -> (i32, impl Iterator<Item = Proc>) {
     (flag, deaths.chunks_exact(size_of::<Proc>()).filter_map(|proc| Proc::read_from_bytes(proc).ok()))
 }
 
+#[inline(always)]
+fn is_whole(posts: &Posts, everyone: &Group) -> bool {
+    posts.iter().map(|(_, posters)| posters.len()).sum::<usize>() == everyone.size()
+}
+
 /// The members that have no post.
-#[inline]
 fn absent(posts: &Posts, everyone: &Group) -> Members {
-    if posts.iter().map(|(_, posters)| posters.len()).sum::<usize>() == everyone.size() {
+    if is_whole(posts, everyone) {
         return Members::default();
     }
     let posters = Members::from_runs(posts.iter().flat_map(|(_, posters)| posters.runs().iter().cloned()));
@@ -63,6 +68,9 @@ async fn agree(round: Round, flag: i32) -> Result<Agreement> {
     };
     let flag =
         posts.iter().filter(|(_, posters)| counts(posters)).fold(-1, |flag, (value, _)| flag & read(value).0);
+    if is_whole(&posts, object.shape.everyone()) {
+        return Ok(Agreement { flag, error: None });
+    }
     let is_news = |&dead: &Proc| posts.iter().any(|(value, _)| read(value).1.all(|known| known != dead));
     let error = absent(&posts, object.shape.everyone()).iter().find(is_news).map(|dead| {
         let mut error = round.engine().blame(object, dead, Class::ProcFailed);

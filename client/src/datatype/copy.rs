@@ -346,10 +346,10 @@ pub(crate) unsafe fn copy_run(from: *const u8, to: *mut u8, length: usize) {
     // SAFETY: the caller vouches for `length` bytes, and no width is larger than that.
     unsafe {
         match length {
+            8..=16 => both_ends!(8),
             65.. => from.copy_to_nonoverlapping(to, length),
             33.. => both_ends!(32),
             17.. => both_ends!(16),
-            8.. => both_ends!(8),
             4.. => both_ends!(4),
             2.. => both_ends!(2),
             _ => from.copy_to_nonoverlapping(to, 1),

@@ -96,30 +96,27 @@ impl Engine {
         &mut self,
         object: &Object,
         sequence: Sequence,
-        mut value: Value,
+        value: &[u8],
         needs: Needs,
         urgent: bool,
     ) -> Result<Token> {
         self.check(object, needs)?;
         let counts = self.contexts[object.slot].past().sequences.get(sequence);
         let key = ExchangeKey { id: object.id, sequence: sequence as u8, serial: counts.posted };
-        value.push((counts.posted - counts.ended).try_into().unwrap_or(u8::MAX));
         let (process, post_key, everyone) = (self.process, key.into(), object.shape.everyone());
+        // This rank keeps its own post: reading it back would fetch a line that another has just taken.
+        let mut posts = Posts::with_capacity(if object.is_near { everyone.size() } else { 1 });
+        let (own, _) = posts.push_mut((Value::new(), Members::one(process.proc)));
+        own.extend_from_slice(value);
+        own.push((counts.posted - counts.ended).try_into().unwrap_or(u8::MAX));
 
-        let mut posts = Posts::new();
         if object.is_near {
-            let pin =
-                self.boards.own.post(&process.pools, post_key, &value, |bytes| self.heap.reserve(bytes));
+            let pin = self.boards.own.post(&process.pools, post_key, own, |bytes| self.heap.reserve(bytes));
             counts.pins.push_back(pin.map_err(|cause| Error::new(Class::NoMem, cause.to_string()))?);
-            everyone
-                .procs()
-                .filter_map(|proc| process.local(proc))
-                .filter(|&local| local != process.me())
-                .for_each(|local| process.wake(local, urgent));
-            // Reading it back from the board would fetch a line that another member has just taken.
-            posts.reserve_exact(everyone.size());
-            posts.push((value, Members::one(process.proc)));
+            let others = everyone.members().iter().filter(|&proc| proc != process.proc);
+            others.filter_map(|proc| process.local(proc)).for_each(|local| process.wake(local, urgent));
         } else {
+            let value = std::mem::take(own);
             self.submit(&Submission::Post { key, members: everyone.members().clone(), value }, true);
         }
         let token = self
@@ -205,13 +202,16 @@ impl Engine {
                     return (has_ended_some, false);
                 };
                 if proc == self.process.proc {
-                    exchange.posts.rotate_left(1);
+                    (1..exchange.posts.len()).for_each(|next| exchange.posts.swap(next - 1, next));
                 } else {
-                    let post = self.boards.all[local.0].read(&self.process.pools, exchange.key);
-                    match post.unwrap_or_else(|how| broken(how)) {
-                        Some(value) => exchange.posts.push((value, Members::one(proc))),
-                        None if self.links.is_dead(proc) => {}
-                        None => return (has_ended_some, false),
+                    let post = self.boards.all[local.0].read(
+                        &self.process.pools,
+                        exchange.key,
+                        #[inline(always)]
+                        |value| exchange.posts.push((value, Members::one(proc))),
+                    );
+                    if post.unwrap_or_else(|how| broken(how)).is_none() && !self.links.is_dead(proc) {
+                        return (has_ended_some, false);
                     }
                 }
                 exchange.read += 1;

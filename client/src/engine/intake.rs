@@ -177,20 +177,18 @@ fn header<T: FromBytes>(body: &[u8]) -> (T, &[u8]) {
 impl Engine {
     #[inline(always)]
     fn take_record(&mut self, from: Proc, neighbour: Option<(&Bulk, Local)>, record: Record<'_>) {
-        match Kind::of(record.kind) {
-            Some(Kind::Eager) => {
-                let (envelope, data) = header(record.body);
-                self.take_whole(from, &envelope, data);
-            }
-            Some(kind) => self.take_other(from, neighbour, kind, record.body),
-            None => broken("a record is of no known kind"),
+        if record.kind & !URGENT == Kind::Eager as u8 {
+            let (envelope, data) = header(record.body);
+            return self.take_whole(from, &envelope, data);
         }
+        self.take_other(from, neighbour, record.kind, record.body);
     }
 
     #[inline(never)]
-    fn take_other(&mut self, from: Proc, neighbour: Option<(&Bulk, Local)>, kind: Kind, body: &[u8]) {
+    fn take_other(&mut self, from: Proc, neighbour: Option<(&Bulk, Local)>, kind: u8, body: &[u8]) {
+        let kind = Kind::of(kind).unwrap_or_else(|| broken("a record is of no known kind"));
         match kind {
-            Kind::Eager => unreachable!("the caller takes these"),
+            Kind::Eager => broken("a message is marked for the daemon"),
             Kind::Offer => self.take_offer(from, header(body).0),
             Kind::Accept => self.accepted(header(body).0),
             Kind::Fragment => {

@@ -88,6 +88,14 @@ pub(crate) struct Op {
     pub state: State,
 }
 
+impl Op {
+    /// Whether more than a request awaits its end.
+    #[inline(always)]
+    pub(super) fn is_watched(&self) -> bool {
+        self.waiter != 0 || self.is_abandoned
+    }
+}
+
 pub(crate) struct Ops {
     table: Vec<Op>,
     vacant: Vec<u32>,

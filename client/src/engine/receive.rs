@@ -214,8 +214,8 @@ impl Engine {
         let Some(slot) = self.addressee(envelope.id) else { return };
         let (label, context) = (Pattern::of(envelope), &mut self.contexts[slot]);
         if let Some(token) = context.queues[label.queue()].take_posted(label)
-            && let Some(state) = self.ops.state(token)
-            && let State::Receiving(Receiving { buffer, .. }) = state
+            && let Some(op) = self.ops.get(token)
+            && let State::Receiving(Receiving { buffer, .. }) = &mut op.state
         {
             let Some(brief) = deliver_well(context.object(), label, data, buffer) else {
                 let outcome = deliver(context.object(), label, data, buffer);
@@ -223,8 +223,14 @@ impl Engine {
             };
             // The buffer's datatype is all that a receive owns.
             buffer.release();
-            std::mem::forget(std::mem::replace(state, State::Succeeded(brief)));
-            return self.announce_end(token);
+            std::mem::forget(std::mem::replace(&mut op.state, State::Succeeded(brief)));
+            if op.is_watched() || context.users == 1 {
+                return self.announce_end(token);
+            }
+            // All that `announce_end` would do. The round of progress that this is part of rouses sleepers.
+            context.users -= 1;
+            self.ops.ended += 1;
+            return;
         }
         self.hold(slot, Arrival { label, from, body: Body::Whole(SmallVec::from_slice(data)) });
     }

@@ -10,7 +10,7 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
 
 use outrigger_proto::Proc;
-use outrigger_proto::control::{Posts, Value};
+use outrigger_proto::control::Posts;
 
 use super::receive::Sink;
 use super::{Brief, Cx, Engine, Inside, Needs, Outcome, Pattern, Sequence, Slot, State, Token};
@@ -96,10 +96,18 @@ impl Round {
 
     /// Posts in an exchange on the object. Call it before the future first waits, or on a child that
     /// it is building: the members must post in one order.
-    #[inline]
-    pub async fn exchange(&self, sequence: Sequence, value: &[u8], needs: Needs) -> Result<Posts> {
-        let value = Value::from_slice(value);
-        self.step(|engine| engine.exchange(self.object(), sequence, value, needs, false))?.posts().await
+    #[inline(always)]
+    pub fn exchange(
+        &self,
+        sequence: Sequence,
+        value: &[u8],
+        needs: Needs,
+    ) -> impl Future<Output = Result<Posts>> + use<> {
+        let mut step = self.step(|engine| engine.exchange(self.object(), sequence, value, needs, false));
+        poll_fn(
+            #[inline(always)]
+            move |_| step.as_mut().map_err(|error| error.clone())?.poll_posts(),
+        )
     }
 
     /// For a receive that would be awaited at once: see [`Cx::receive_directly`].
@@ -149,12 +157,14 @@ impl Step {
     /// Waits for a step that is an exchange.
     #[inline(always)]
     pub fn posts(mut self) -> impl Future<Output = Result<Posts>> {
-        poll_fn(move |_| {
-            let step = &mut self;
-            let Some(posts) = step.cx.engine().take_posts(step.token) else { return Poll::Pending };
-            step.token = 0;
-            Poll::Ready(posts)
-        })
+        poll_fn(move |_| self.poll_posts())
+    }
+
+    #[inline(always)]
+    fn poll_posts(&mut self) -> Poll<Result<Posts>> {
+        let Some(posts) = self.cx.engine().take_posts(self.token) else { return Poll::Pending };
+        self.token = 0;
+        Poll::Ready(posts)
     }
 
     /// If the message of this new receive comes in parts, `sink` gets each with its position, and the

@@ -56,7 +56,7 @@ pub(super) fn cast<const N: usize>(round: &Round, own: Result<[u64; N]>) -> Resu
     let (object, mut value) = (round.object(), Value::from_slice(body));
     value.push(class);
     let step =
-        round.step(|engine| engine.exchange(object, Sequence::Collective, value, Needs::Everyone, true))?;
+        round.step(|engine| engine.exchange(object, Sequence::Collective, &value, Needs::Everyone, true))?;
     Ok(Ballot { step, group: object.group().clone() })
 }
 

@@ -4,7 +4,7 @@
 use std::ptr;
 use std::sync::Arc;
 
-use outrigger_proto::control::{Exposure, Submission, Value};
+use outrigger_proto::control::{Exposure, Submission};
 use outrigger_proto::shm::{Local, Lock};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -40,7 +40,7 @@ struct Wish {
 
 /// Posts `ours`, and returns each member's, in the order of their ranks.
 async fn gather(round: &Round, ours: Layout, urgent: bool) -> Result<Vec<Layout>> {
-    let (object, value) = (round.object(), Value::from_slice(ours.as_bytes()));
+    let (object, value) = (round.object(), ours.as_bytes());
     let step =
         round.step(|engine| engine.exchange(object, Sequence::Collective, value, Needs::Everyone, urgent))?;
     let mut all = vec![Layout::new_zeroed(); object.size()];

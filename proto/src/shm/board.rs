@@ -95,24 +95,33 @@ impl BoardReader {
         self.words[POSTS].load(Acquire)
     }
 
-    /// The value posted under `key`. The caller is one whom the poster keeps it for.
-    #[inline]
-    pub fn read(&self, pools: &Pools, key: PostKey) -> io::Result<Option<Value>> {
+    /// Hands `take` the value posted under `key`. The caller is one whom the poster keeps it for.
+    #[inline(always)]
+    pub fn read<T>(
+        &self,
+        pools: &Pools,
+        key: PostKey,
+        take: impl FnOnce(Value) -> T,
+    ) -> io::Result<Option<T>> {
         for level in 0..LEVELS {
             let Some(slot) = self.slot(pools, key, level)? else { break };
             match key.read(slot) {
                 None => {}
                 Some((len @ ..=INLINE_BYTES, content)) => {
-                    return Ok(Some(Value::from_buf_and_len(zerocopy::transmute!(content), len)));
+                    return Ok(Some(take(Value::from_buf_and_len(zerocopy::transmute!(content), len))));
                 }
                 Some((len, [offset, ..])) => {
-                    let words = pools.words(self.owner, offset, len.div_ceil(8))?;
-                    let bytes = words.iter().flat_map(|word| word.load(Relaxed).to_ne_bytes());
-                    return Ok(Some(bytes.take(len).collect()));
+                    return self.read_spilled(pools, offset, len).map(take).map(Some);
                 }
             }
         }
         Ok(None)
+    }
+
+    #[cold]
+    fn read_spilled(&self, pools: &Pools, offset: u64, len: usize) -> io::Result<Value> {
+        let words = pools.words(self.owner, offset, len.div_ceil(8))?;
+        Ok(words.iter().flat_map(|word| word.load(Relaxed).to_ne_bytes()).take(len).collect())
     }
 }
 
@@ -213,8 +222,8 @@ mod tests {
         let pins: Vec<_> =
             (0..5000).map(|i| writer.post(&pools, key(i, 0), &value(i), &mut allocate)).collect();
         for object in 0..5000 {
-            assert_eq!(reader.read(&pools, key(object, 0)).unwrap(), Some(value(object)));
-            assert_eq!(reader.read(&pools, key(object, 1)).unwrap(), None);
+            assert_eq!(reader.read(&pools, key(object, 0), |value| value).unwrap(), Some(value(object)));
+            assert_eq!(reader.read(&pools, key(object, 1), |value| value).unwrap(), None);
         }
         let spilled = pins.into_iter().filter_map(|pin| writer.unpin(pin.unwrap())).count();
         assert_eq!(spilled, 50 * 59);
