@@ -62,6 +62,10 @@ int main(void)
     twice[0] = request;
     OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
     TELLS(self, MPI_Wait(&twice[0], MPI_STATUS_IGNORE), MPI_ERR_REQUEST);
+    OK(MPI_Irecv(&value, 1, MPI_INT, 0, 6, self, &request));
+    twice[0] = request;
+    OK(MPI_Request_free(&request));
+    TELLS(self, MPI_Wait(&twice[0], MPI_STATUS_IGNORE), MPI_ERR_REQUEST);
     OK(MPI_Irecv(&value, 1, MPI_INT, MPI_PROC_NULL, 0, self, &twice[0]));
     twice[1] = twice[0];
     TELLS(self, MPI_Waitall(2, twice, MPI_STATUSES_IGNORE), MPI_ERR_REQUEST);

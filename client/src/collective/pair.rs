@@ -11,7 +11,7 @@ use outrigger_proto::record::Envelope;
 use crate::buffer::Buffer;
 use crate::engine::{Inside, Letter, Needs, Pattern, Token, enter};
 use crate::object::Object;
-use crate::{Op, Result};
+use crate::{Op, Result, Status, ensure};
 
 #[inline(always)]
 pub(super) fn swap(object: &Object, partner: Proc, data: &Buffer, room: &Buffer) -> Result<()> {
@@ -24,10 +24,13 @@ pub(super) fn swap(object: &Object, partner: Proc, data: &Buffer, room: &Buffer)
     let send = engine.send(object, &letter, data, Needs::Everyone)?;
     drop(engine);
     let pattern = Pattern { source: partner.0, tag };
-    if send == 0 && inside.cx().receive_directly(object, partner, pattern, room).is_some() {
-        return Ok(());
-    }
-    wait_for_both(&mut inside, object, send, pattern, room.clone())
+    let direct = if send == 0 { inside.cx().receive_directly(object, partner, pattern, room) } else { None };
+    let bytes = match direct {
+        Some(brief) => brief.bytes,
+        None => wait_for_both(&mut inside, object, send, pattern, room.clone())?.bytes,
+    };
+    ensure!(bytes == room.bytes(), Truncate, "the ranks' counts differ");
+    Ok(())
 }
 
 #[inline(never)]
@@ -37,10 +40,11 @@ fn wait_for_both(
     send: Token,
     pattern: Pattern,
     room: Buffer,
-) -> Result<()> {
+) -> Result<Status> {
     let receive = inside.cx().engine().receive(object, pattern, &room, Needs::Everyone);
-    let received = receive.and_then(|receive| inside.wait_for(receive).into_result::<()>());
-    received.and(inside.wait_for(send).into_result())
+    let received = receive.and_then(|receive| inside.wait_for(receive).into_result());
+    let sent = inside.wait_for(send).into_result::<()>();
+    received.and_then(|status| sent.map(|()| status))
 }
 
 /// An allreduce, if it is of a few predefined items by a built-in operation.

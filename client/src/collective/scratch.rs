@@ -15,7 +15,7 @@ const INLINE_WORDS: usize = 8;
 pub(crate) struct Scratch(SmallVec<[MaybeUninit<u128>; INLINE_WORDS]>);
 
 impl Scratch {
-    /// Room for `count` items, with arbitrary content.
+    /// Zeroed room for `count` items.
     ///
     /// # Safety
     /// The buffer, and the steps that use it, must end before the scratch is moved, dropped or used again.
@@ -25,7 +25,11 @@ impl Scratch {
             || Error::new(Class::NoMem, format!("there is no memory for {count} items of {datatype:?}"));
         let (first, bytes) = datatype.span(count).ok_or_else(too_much)?;
         let padding = first.rem_euclid(size_of::<u128>() as isize);
-        self.0.try_reserve((bytes + padding as usize).div_ceil(size_of::<u128>())).map_err(|_| too_much())?;
+        let words = (bytes + padding as usize).div_ceil(size_of::<u128>());
+        self.0.try_reserve(words).map_err(|_| too_much())?;
+        // A rank with a wrong count may send too little, and the rest still reaches the program.
+        // SAFETY: so many words have been reserved.
+        unsafe { self.0.as_mut_ptr().write_bytes(0, words) };
         // SAFETY: the items' span lies in the reserved memory, and the caller keeps that alive.
         Ok(unsafe {
             Buffer::new(self.0.as_mut_ptr().cast::<u8>().wrapping_offset(padding - first), count, datatype)
@@ -40,7 +44,7 @@ pub(super) struct Spare {
 }
 
 impl Spare {
-    /// Room for `count` items, with arbitrary content.
+    /// Zeroed room for `count` items.
     pub fn new(count: usize, datatype: &Datatype) -> Result<Spare> {
         let mut memory = Scratch(SmallVec::with_capacity(INLINE_WORDS + 1));
         // SAFETY: the memory is on the heap, so it stays put for as long as the spare lives.

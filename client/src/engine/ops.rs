@@ -117,7 +117,8 @@ impl Ops {
     #[inline(always)]
     pub fn token_of(&self, short: u32) -> Option<Token> {
         let op = self.table.get((short % (1 << PLACE_BITS)) as usize)?;
-        (number(op.token) == Some(short) && !matches!(op.state, State::Vacant)).then_some(op.token)
+        (number(op.token) == Some(short) && !matches!(op.state, State::Vacant) && !op.is_watched())
+            .then_some(op.token)
     }
 
     #[inline(always)]
@@ -278,8 +279,8 @@ impl Engine {
     /// As [`Engine::take_brief`], by the operation's [`number`].
     #[inline(always)]
     pub fn take_numbered(&mut self, short: u32) -> Option<Brief> {
-        let token = self.ops.table.get((short % (1 << PLACE_BITS)) as usize)?.token;
-        if number(token) == Some(short) { self.take_brief(token) } else { None }
+        let &Op { token, waiter, .. } = self.ops.table.get((short % (1 << PLACE_BITS)) as usize)?;
+        if number(token) == Some(short) && waiter == 0 { self.take_brief(token) } else { None }
     }
 
     /// As [`Engine::take`], but it leaves the operation, and its value.

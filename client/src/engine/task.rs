@@ -5,7 +5,7 @@
 //! happens within the call, so what a future does before it first waits is done in the order of calls.
 
 use std::future::poll_fn;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
 
@@ -269,10 +269,9 @@ impl Cx {
         let outer = std::mem::replace(&mut engine.current, token);
         drop(engine);
 
-        let (outcome, panic) = match catch_unwind(AssertUnwindSafe(|| poll_once(future.as_mut()))) {
-            Ok(outcome) => (outcome, None),
-            Err(panic) => (Some(Error::new(Class::Other, "the operation panicked").into()), Some(panic)),
-        };
+        // The caller may be another operation, whose buffers are still in use, so a panic stops here.
+        let outcome = catch_unwind(AssertUnwindSafe(|| poll_once(future.as_mut())))
+            .unwrap_or_else(|_| Some(Error::new(Class::Other, "the operation panicked").into()));
         if let Some(outcome) = outcome {
             drop(future);
             self.engine().complete(token, outcome);
@@ -280,9 +279,6 @@ impl Cx {
             job.future = Some(future);
         }
         self.engine().current = outer;
-        if let Some(panic) = panic {
-            resume_unwind(panic);
-        }
     }
 
     /// Does what the last steps have left to do. True if there was anything.

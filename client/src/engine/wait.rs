@@ -1,5 +1,6 @@
 //! Entering the engine, and waiting there: spin, then yield, then sleep on the rank's bell.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 use outrigger_proto::shm::NAP;
@@ -148,8 +149,10 @@ impl Inside {
 #[inline(never)]
 fn drop_garbage(cx: Cx) {
     let garbage = std::mem::take(&mut cx.engine().garbage);
+    // The caller's own buffers may be in use, so a destructor's panic stops here.
+    let discard = || drop(catch_unwind(AssertUnwindSafe(|| drop(garbage))));
     // SAFETY: the caller has a guard, and does not use it meanwhile.
-    unsafe { core().step_out(|| drop(garbage)) };
+    unsafe { core().step_out(discard) };
 }
 
 #[derive(Default)]
