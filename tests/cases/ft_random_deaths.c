@@ -55,7 +55,8 @@ int main(int argc, char **argv)
 {
     MPI_Comm comm, shrunk;
     int world_rank = start(RANKS), seed = argc > 1 ? atoi(argv[1]) : 1;
-    OK(MPI_Comm_dup(MPI_COMM_WORLD, &comm));
+    /* A duplicate would fail in a rank that is still making it when the first one dies. */
+    OK(MPIX_Comm_shrink(MPI_COMM_WORLD, &comm));
     if (world_rank % 2 == 0)
         die_soon(seed * RANKS + world_rank);
 
