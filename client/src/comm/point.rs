@@ -111,6 +111,8 @@ impl<C: Carrier> Plan for Sending<C> {
             Ok(0) => engine.succeeded(Brief::EMPTY),
             started => engine.or_failed(on(object), started),
         };
+        drop(engine);
+        inside.leave_quickly();
         AnyRequest::new(token, false)
     }
 }
@@ -140,13 +142,17 @@ impl Plan for Receiving {
 
     #[inline(always)]
     fn begin(self, object: Option<&Object>) -> AnyRequest {
+        let Receiving { wanted, buffer } = self;
         let (inside, object) = (enter(), on(object));
         let mut engine = inside.cx().engine();
-        let started = match self.wanted {
-            Some(wanted) => engine.receive(object, wanted.pattern, &self.buffer, wanted.needs()),
+        let started = match wanted {
+            Some(wanted) => engine.receive(object, wanted.pattern, &buffer, wanted.needs()),
             None => without_peer(object).map(|status| engine.finished(object.slot, Outcome::of(status))),
         };
-        AnyRequest::new(engine.or_failed(object, started), false)
+        let token = engine.or_failed(object, started);
+        drop(engine);
+        inside.leave_quickly();
+        AnyRequest::new(token, false)
     }
 }
 

@@ -150,7 +150,7 @@ impl Source {
         let from = engine.process.proc_of(self.local);
         // No ring holds more, so all that was there at the start is read, and a sender cannot keep it going.
         for count in 0..turn.min(1 << 10) {
-            if count > 1 {
+            if count % 2 == 1 {
                 self.ring.read_ahead();
             }
             let taken = self.ring.pop(
@@ -303,7 +303,7 @@ impl Cx {
                 let is_wanted = record.kind & !URGENT == Kind::Eager as u8
                     && envelope.id == object.id
                     && pattern.admits(Pattern::of(&envelope));
-                if is_wanted { deliver_well(object, Pattern::of(&envelope), data, buffer) } else { None }
+                if is_wanted { deliver_well(|| object, Pattern::of(&envelope), data, buffer) } else { None }
             },
         );
         source.relieve_sender(process);

@@ -280,7 +280,11 @@ impl Engine {
     #[inline(always)]
     pub fn take_numbered(&mut self, short: u32) -> Option<Brief> {
         let &Op { token, waiter, .. } = self.ops.table.get((short % (1 << PLACE_BITS)) as usize)?;
-        if number(token) == Some(short) && waiter == 0 { self.take_brief(token) } else { None }
+        if (token >> 32) as u32 % 16 == short >> PLACE_BITS && waiter == 0 {
+            self.take_brief(token)
+        } else {
+            None
+        }
     }
 
     /// As [`Engine::take`], but it leaves the operation, and its value.

@@ -79,8 +79,13 @@ fn misfit(class: Class, bytes: usize, room: usize) -> Error {
 
 /// Receives a whole message, if that gives no error.
 #[inline(always)]
-pub(super) fn deliver_well(object: &Object, label: Pattern, data: &[u8], buffer: &Buffer) -> Option<Brief> {
-    if data.len() != buffer.bytes() && (data.len() > buffer.bytes() || object.has(flag::EXACT_LENGTH)) {
+pub(super) fn deliver_well<'a>(
+    object: impl FnOnce() -> &'a Object,
+    label: Pattern,
+    data: &[u8],
+    buffer: &Buffer,
+) -> Option<Brief> {
+    if data.len() != buffer.bytes() && (data.len() > buffer.bytes() || object().has(flag::EXACT_LENGTH)) {
         return None;
     }
     buffer.unpack(0, data);
@@ -155,7 +160,7 @@ impl Engine {
         needs: Needs,
     ) -> Result<Token> {
         match arrival.body {
-            Body::Whole(data) => Ok(match deliver_well(object, arrival.label, &data, buffer) {
+            Body::Whole(data) => Ok(match deliver_well(|| object, arrival.label, &data, buffer) {
                 Some(brief) => self.succeeded(brief),
                 None => self.finished(object.slot, deliver(object, arrival.label, &data, buffer)),
             }),
@@ -211,13 +216,16 @@ impl Engine {
 
     #[inline(always)]
     pub(super) fn take_whole(&mut self, from: Proc, envelope: &Envelope, data: &[u8]) {
-        let Some(slot) = self.addressee(envelope.id) else { return };
+        // A revoke forgets the posted receives, so only a message that finds none need look for one.
+        let Some(slot) = self.contexts.find(envelope.id) else {
+            return self.hold_whole(from, *envelope, data);
+        };
         let (label, context) = (Pattern::of(envelope), &mut self.contexts[slot]);
         if let Some(token) = context.queues[label.queue()].take_posted(label)
             && let Some(op) = self.ops.get(token)
             && let State::Receiving(Receiving { buffer, .. }) = &mut op.state
         {
-            let Some(brief) = deliver_well(context.object(), label, data, buffer) else {
+            let Some(brief) = deliver_well(|| context.object(), label, data, buffer) else {
                 let outcome = deliver(context.object(), label, data, buffer);
                 return self.complete(token, outcome);
             };
@@ -232,7 +240,16 @@ impl Engine {
             self.ops.ended += 1;
             return;
         }
-        self.hold(slot, Arrival { label, from, body: Body::Whole(SmallVec::from_slice(data)) });
+        self.hold_whole(from, *envelope, data);
+    }
+
+    #[inline(never)]
+    fn hold_whole(&mut self, from: Proc, envelope: Envelope, data: &[u8]) {
+        let Some(slot) = self.addressee(envelope.id) else { return };
+        self.hold(
+            slot,
+            Arrival { label: Pattern::of(&envelope), from, body: Body::Whole(SmallVec::from_slice(data)) },
+        );
     }
 
     pub(super) fn take_offer(&mut self, from: Proc, offer: Offer) {

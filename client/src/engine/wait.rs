@@ -1,5 +1,6 @@
 //! Entering the engine, and waiting there: spin, then yield, then sleep on the rank's bell.
 
+use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
@@ -35,6 +36,14 @@ impl Inside {
     #[inline(always)]
     pub fn cx(&self) -> Cx {
         Cx::of(&self.0)
+    }
+
+    /// Leaves without looking for garbage, which then waits for the next call.
+    #[inline(always)]
+    pub fn leave_quickly(self) {
+        let inside = ManuallyDrop::new(self);
+        // SAFETY: the guard is read once, and its holder is not dropped.
+        drop(unsafe { std::ptr::read(&inside.0) });
     }
 
     /// Makes progress until `done` gives a value.
