@@ -6,7 +6,7 @@ use outrigger_proto::{Members, Proc};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{Comm, HINTS};
-use crate::engine::{self, Birth, Needs, Round, Sequence};
+use crate::engine::{self, Birth, Needs, Round, Sequence, is_whole};
 use crate::object::Draft;
 use crate::request::{Blocking, Form, Task};
 use crate::{Class, Error, Group, Result};
@@ -43,11 +43,6 @@ fn post(round: &Round, flag: i32, deaths: usize) -> impl Future<Output = Result<
 fn read(value: &[u8]) -> (i32, impl Iterator<Item = Proc>) {
     let (flag, deaths) = i32::read_from_prefix(value).unwrap_or((-1, &[]));
     (flag, deaths.chunks_exact(size_of::<Proc>()).filter_map(|proc| Proc::read_from_bytes(proc).ok()))
-}
-
-#[inline(always)]
-fn is_whole(posts: &Posts, everyone: &Group) -> bool {
-    posts.iter().map(|(_, posters)| posters.len()).sum::<usize>() == everyone.size()
 }
 
 /// The members that have no post.

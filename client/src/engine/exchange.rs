@@ -14,7 +14,7 @@ use outrigger_proto::{Members, Proc};
 use super::{Engine, Needs, Slot, State, Token, broken};
 use crate::object::Object;
 use crate::process::Process;
-use crate::{Class, Error, Result};
+use crate::{Class, Error, Group, Result};
 
 /// With more sequences pending than this, the boards are searched only when one of them has changed.
 const FEW: usize = 4;
@@ -69,6 +69,12 @@ pub(crate) struct Exchange {
     posts: Posts,
     /// How many members have been read, in the order of their ranks.
     read: usize,
+}
+
+/// Whether every member has a post.
+#[inline(always)]
+pub(crate) fn is_whole(posts: &Posts, everyone: &Group) -> bool {
+    posts.iter().map(|(_, posters)| posters.len()).sum::<usize>() == everyone.size()
 }
 
 pub(super) struct Boards {
@@ -220,9 +226,7 @@ impl Engine {
             has_ended_some = true;
 
             let mut posts = std::mem::take(&mut exchange.posts);
-            if op.needs == Needs::Everyone
-                && posts.iter().map(|(_, posters)| posters.len()).sum::<usize>() < everyone.size()
-            {
+            if op.needs == Needs::Everyone && !is_whole(&posts, everyone) {
                 let absent =
                     everyone.procs().find(|&proc| posts.iter().all(|(_, posters)| !posters.contains(proc)));
                 let object = object.clone();

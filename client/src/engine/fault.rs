@@ -114,7 +114,7 @@ impl Engine {
             object.set(flag::BEREAVED, true);
             self.faults.troubled.push(object.slot);
             if object.has(flag::RANGE) {
-                self.revoke_implicitly(vec![self.contexts[object.slot].object().clone()]);
+                self.revoke_implicitly(vec![object.slot]);
             }
         }
         if !self.faults.ahead.is_empty() && self.faults.ahead.contains(&object.id.bits()) {
@@ -227,17 +227,20 @@ impl Engine {
                 || object.has(flag::RANGE_SESSION) && bereaved_sessions.contains(&object.home.number)
                 || object.has(flag::RANGE_GROUP) && object.shape.everyone().contains(dead)
         };
-        self.revoke_implicitly(self.contexts.objects().filter(is_in_range).cloned().collect());
+        self.revoke_implicitly(
+            self.contexts.objects().filter(is_in_range).map(|object| object.slot).collect(),
+        );
         self.search_boards_afresh();
     }
 
-    fn revoke_implicitly(&mut self, mut objects: Vec<Arc<Object>>) {
-        objects.retain(|object| !object.has(flag::REVOKED));
-        let spreading = objects.iter().filter(|object| object.has(flag::SCOPE_SESSION));
+    fn revoke_implicitly(&mut self, mut slots: Vec<Slot>) {
+        slots.retain(|&slot| !self.contexts[slot].object().has(flag::REVOKED));
+        let objects = slots.iter().map(|&slot| self.contexts[slot].object());
+        let spreading = objects.filter(|object| object.has(flag::SCOPE_SESSION));
         for session in spreading.map(|object| object.home.number).collect::<FxHashSet<_>>() {
             self.revoke_session(session);
         }
-        self.revoke_all(&objects.iter().map(|object| object.slot).collect::<Vec<_>>(), true);
+        self.revoke_all(&slots, true);
     }
 
     /// Ends the operations that faults have doomed, and sees to orphans. False if nothing was due.

@@ -32,7 +32,7 @@ use outrigger_proto::control::Submission;
 use outrigger_proto::shm::{Outbox, Writer};
 
 pub(crate) use self::context::Slot;
-pub(crate) use self::exchange::Sequence;
+pub(crate) use self::exchange::{Sequence, is_whole};
 pub(crate) use self::lineage::Birth;
 pub(crate) use self::matching::{Arrival, Pattern};
 pub(crate) use self::ops::{Needs, State, Token, number};

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use outrigger_proto::shm::NAP;
 
-use super::{Brief, Core, Cx, Outcome, Token, core};
+use super::{Brief, Core, Cx, Engine, Outcome, Token, core};
 use crate::sync::Guard;
 
 /// Idle rounds before the first yield, where each rank has a core.
@@ -61,14 +61,17 @@ impl Inside {
     /// Waits for the one operation of a blocking call.
     #[inline(never)]
     pub fn wait_for(&mut self, token: Token) -> Outcome {
+        self.wait_on(token, |engine| if engine.fail_if_stalled(token) { None } else { engine.take(token) })
+    }
+
+    /// Waits until `look` finds that an operation has ended or stalled.
+    #[inline(always)]
+    pub fn wait_on<T>(&mut self, token: Token, mut look: impl FnMut(&mut Engine) -> Option<T>) -> T {
         // A message that has come counts for more than a death that would stall its receive.
         if self.cx().engine().ops.is_pending(token) {
             self.cx().progress();
         }
-        self.wait(|cx| {
-            let mut engine = cx.engine();
-            if engine.fail_if_stalled(token) { None } else { engine.take(token) }
-        })
+        self.wait(|cx| look(&mut cx.engine()))
     }
 
     /// Takes the status of an operation that ends with nothing else, now or within a short spin.

@@ -122,7 +122,10 @@ impl AnyRequest {
 
     #[inline(never)]
     fn wait_long(&mut self) -> Outcome {
-        let found = if self.token == 0 { Found::Ended(Outcome::EMPTY) } else { wait_for(self.token) };
+        let found = match self.token {
+            0 => Found::Ended(Outcome::EMPTY),
+            token => enter().wait_on(token, |engine| engine.find(token, true)),
+        };
         self.conclude(found)
     }
 
@@ -226,16 +229,6 @@ impl AnyRequest {
         }
         general.map_or(Ok(()), |general| general.release())
     }
-}
-
-#[inline(never)]
-fn wait_for(token: Token) -> Found {
-    let mut inside = enter();
-    // A message that has come counts for more than a death that would stall its receive.
-    if inside.cx().engine().ops.is_pending(token) {
-        inside.cx().progress();
-    }
-    inside.wait(|cx| cx.engine().find(token, true))
 }
 
 impl Extra {
