@@ -1,31 +1,57 @@
-//! What carries records between the daemons of a job.
+//! What carries records between daemons.
 //!
-//! Each pair of nodes has two lanes, made on first use. Records arrive whole and in the order sent, per
-//! lane and direction, or the peer is reported lost. Only a peer that holds the job's key is heard.
-//! No call blocks, and none exposes a socket: a back end may as well poll completion queues.
+//! An endpoint belongs to no job. It has two lanes to each peer that it has been introduced to, made on
+//! first use. Records arrive whole and in the order sent, per lane and direction, or the peer is reported
+//! lost. Only a peer that proves the key of its introduction is heard. No call blocks, and none exposes a
+//! socket: a back end may as well poll completion queues. A job sees an endpoint through [`Lanes`].
 
+mod handshake;
+mod lanes;
+mod peers;
 mod tcp;
 
 use std::io;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use mio::event::Event;
 use mio::{Registry, Token};
-use outrigger_proto::Node;
 use serde::{Deserialize, Serialize};
+
+pub use self::lanes::Lanes;
 
 /// The most bytes in one record.
 pub const MAX_RECORD: usize = 256 << 10;
 
-/// A fabric registers its descriptors under this token and those above it.
+/// This token and those above it are for endpoints.
 pub const FIRST_TOKEN: Token = Token(1 << (usize::BITS - 1));
 
-/// The job's secret.
+/// How many tokens one endpoint has.
+pub const TOKENS: usize = 1 << 48;
+
+/// The secret that two peers share.
 pub type Key = [u8; 32];
 
-/// How to reach a node. Only its fabric can read it.
+/// Tells an endpoint from all others. It is drawn at random.
+pub type Name = [u8; 16];
+
+/// How to reach an endpoint.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Address(pub Vec<u8>);
+pub struct Address {
+    pub name: Name,
+    /// Only a fabric of the same kind can read it.
+    pub place: Vec<u8>,
+}
+
+/// An endpoint's number for a peer. It is below the most peers that the endpoint has known at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Peer(pub u32);
+
+impl Peer {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
@@ -34,50 +60,50 @@ pub enum Lane {
     Data,
 }
 
-/// Who we are in which job.
-#[derive(Clone, Copy)]
-pub struct Identity {
-    pub node: Node,
-    pub nodes: u32,
-    pub key: Key,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
 pub enum FabricKind {
     Tcp,
 }
 
 impl FabricKind {
-    /// Opens an endpoint that other nodes can reach.
-    pub fn open(self, identity: Identity, registry: &Registry) -> io::Result<Box<dyn Fabric>> {
+    /// Opens an endpoint that listens on `host`. It registers under the [`TOKENS`] tokens from `first` on.
+    pub fn open(self, host: IpAddr, registry: &Registry, first: Token) -> io::Result<Box<dyn Fabric>> {
         match self {
-            FabricKind::Tcp => Ok(Box::new(tcp::Tcp::open(identity, registry)?)),
+            FabricKind::Tcp => Ok(Box::new(tcp::Tcp::open(host, registry, first)?)),
         }
     }
 }
 
-/// One node's endpoint. In each duty cycle its owner passes on events, receives, sends, and flushes.
+/// An endpoint. In each duty cycle its owner passes on events, receives, sends, and flushes.
 pub trait Fabric {
     fn address(&self) -> Address;
 
-    /// Takes every node's address, our own included. Comes before the first `send`.
-    fn introduce(&mut self, addresses: &[Address]) -> io::Result<()>;
+    /// Takes another endpoint, not known yet, for a peer. Both ends do this, with the same key; what one
+    /// sends before the other has done so waits, for some seconds.
+    fn introduce(&mut self, address: &Address, key: &Key) -> io::Result<Peer>;
+
+    /// Closes a peer's lanes and drops all that is queued for it or about it. If it had a lane, it finds
+    /// us lost. Its number is free again. Once both ends have forgotten, they can be introduced anew.
+    fn forget(&mut self, peer: Peer);
 
     /// Takes an event for one of the fabric's tokens.
     fn notify(&mut self, event: &Event);
 
     /// Hands over a bounded batch of the records that have come on a lane. Returns the work done.
-    fn receive(&mut self, lane: Lane, deliver: &mut dyn FnMut(Node, &[u8])) -> usize;
+    fn receive(&mut self, lane: Lane, deliver: &mut dyn FnMut(Peer, &[u8])) -> usize;
 
-    /// Queues one record for another node: `parts` end to end, at most [`MAX_RECORD`] bytes in all.
+    /// Queues one record for a peer: `parts` end to end, at most [`MAX_RECORD`] bytes in all.
     /// It is never refused: the ranks' credit bounds the queue.
-    fn send(&mut self, to: Node, lane: Lane, parts: &[&[u8]]);
+    fn send(&mut self, to: Peer, lane: Lane, parts: &[&[u8]]);
+
+    /// About how many bytes a record that is sent now would wait behind, here in the endpoint.
+    fn backlog(&self, to: Peer, lane: Lane) -> usize;
 
     /// Passes what is queued to the network, packed together. Returns the work done.
     fn flush(&mut self) -> usize;
 
     /// A peer to which a lane has broken. Each is reported once; what is sent to it is dropped.
-    fn take_lost(&mut self) -> Option<(Node, io::Error)>;
+    fn take_lost(&mut self) -> Option<(Peer, io::Error)>;
 
     /// Makes sure that new work raises an event. Returns the longest that the owner may then sleep.
     fn arm(&mut self) -> Option<Duration>;

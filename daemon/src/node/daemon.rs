@@ -18,7 +18,7 @@ use super::rank::Rank;
 use super::source::Source;
 use super::traffic::{Incident, Traffic};
 use super::uplink::Uplink;
-use crate::fabric::Fabric;
+use crate::fabric::Lanes;
 use crate::job::{End, Exit, Report};
 use crate::os::{self, children};
 use crate::{Context, complain};
@@ -52,7 +52,7 @@ impl<'a> Daemon<'a> {
         node: Node,
         welcome: Welcome,
         ranks: Vec<Rank>,
-        fabric: Option<Box<dyn Fabric>>,
+        fabric: Option<Lanes>,
         strategy: Strategy,
     ) -> io::Result<Daemon<'a>> {
         let traffic =
@@ -110,7 +110,7 @@ impl<'a> Daemon<'a> {
         }
         let wrapper = self.overdue.first().copied().and_then(|proc| self.rank(proc).deadline());
         let wrapper = wrapper.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        [idle, wrapper, self.traffic.fabric().and_then(Fabric::arm)].into_iter().flatten().min()
+        [idle, wrapper, self.traffic.fabric().and_then(Lanes::arm)].into_iter().flatten().min()
     }
 
     fn dispatch(&mut self, event: &Event) -> io::Result<()> {

@@ -12,6 +12,7 @@ mod uplink;
 
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal};
+use std::net::Ipv4Addr;
 use std::process::Command;
 
 use mio::{Poll, Registry};
@@ -27,7 +28,7 @@ use self::rank::Rank;
 use self::source::Source;
 use self::uplink::Uplink;
 use crate::Context;
-use crate::fabric::{Fabric, Identity};
+use crate::fabric::{FIRST_TOKEN, Lanes};
 use crate::job::{Job, Order, Program, Report};
 use crate::os::{self, Inherited, children};
 
@@ -108,14 +109,13 @@ fn serve_job(job: &Job, uplink: &mut Uplink, poll: &mut Poll, registry: &Registr
 }
 
 /// Trades addresses through the head. `None` if the job is stopped meanwhile.
-fn join_fabric(job: &Job, uplink: &mut Uplink, registry: &Registry) -> io::Result<Option<Box<dyn Fabric>>> {
-    let identity = Identity { node: job.node, nodes: job.placement.nodes(), key: job.key };
-    let mut fabric = job.fabric.open(identity, registry).context("can't open the fabric")?;
+fn join_fabric(job: &Job, uplink: &mut Uplink, registry: &Registry) -> io::Result<Option<Lanes>> {
+    let host = Ipv4Addr::LOCALHOST.into();
+    let fabric = job.fabric.open(host, registry, FIRST_TOKEN).context("can't open the fabric")?;
     uplink.link.send(&Report::Listening(fabric.address()));
     uplink.link.flush_blocking(registry)?;
     let Order::Peers(addresses) = uplink.link.receive_blocking()? else { return Ok(None) };
-    fabric.introduce(&addresses)?;
-    Ok(Some(fabric))
+    Lanes::new(fabric, job.node, &addresses, &job.key).map(Some)
 }
 
 fn start_ranks(

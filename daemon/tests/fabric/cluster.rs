@@ -2,12 +2,13 @@
 //!
 //! The cluster sleeps for as long as its fabrics allow, so one that fails to raise an event is caught.
 
+use std::net::Ipv4Addr;
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
-use outrigger_daemon::fabric::{Address, FIRST_TOKEN, Fabric, FabricKind, Identity, Key, Lane};
+use outrigger_daemon::fabric::{Address, FIRST_TOKEN, Fabric, FabricKind, Key, Lane, Peer};
 use outrigger_proto::Node;
 
 pub const KEY: Key = [7; 32];
@@ -19,6 +20,8 @@ const HANG: Duration = Duration::from_secs(30);
 pub struct Endpoint {
     pub fabric: Box<dyn Fabric>,
     poll: Poll,
+    /// The nodes that it has been introduced to.
+    pub peers: Vec<(Node, Peer)>,
     /// The lanes that it takes records from.
     pub reads: &'static [Lane],
     pub received: Vec<(Node, Lane, Vec<u8>)>,
@@ -34,12 +37,23 @@ impl Endpoint {
             assert!(event.token() >= FIRST_TOKEN);
             self.fabric.notify(event);
         }
+        let node = |peer| self.peers.iter().find(|known| known.1 == peer).expect("a known peer").0;
         for &lane in self.reads {
-            self.fabric.receive(lane, &mut |from, record| self.received.push((from, lane, record.into())));
+            self.fabric
+                .receive(lane, &mut |from, record| self.received.push((node(from), lane, record.into())));
         }
         self.fabric.flush();
-        self.lost.extend(std::iter::from_fn(|| self.fabric.take_lost()).map(|(node, _)| node));
+        self.lost.extend(std::iter::from_fn(|| self.fabric.take_lost()).map(|(peer, _)| node(peer)));
         if events.is_empty() { self.fabric.arm() } else { Some(Duration::ZERO) }
+    }
+
+    pub fn peer(&self, node: u32) -> Peer {
+        self.peers.iter().find(|known| known.0 == Node(node)).expect("a known node").1
+    }
+
+    pub fn forget(&mut self, node: u32) {
+        self.fabric.forget(self.peer(node));
+        self.peers.retain(|known| known.0 != Node(node));
     }
 
     pub fn records(&self, from: u32, lane: Lane) -> Vec<&[u8]> {
@@ -55,20 +69,43 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// One node for each key.
+    /// One node for each key, which it expects of all the others.
     pub fn new(kind: FabricKind, keys: &[Key]) -> Cluster {
+        let mut cluster = Cluster::of_strangers(kind, keys.len());
+        for (node, key) in (0..).zip(keys) {
+            for other in (0..keys.len() as u32).filter(|other| *other != node) {
+                cluster.introduce(node, other, key);
+            }
+        }
+        cluster
+    }
+
+    pub fn of_strangers(kind: FabricKind, nodes: usize) -> Cluster {
         let all = Poll::new().unwrap();
-        let open = |(node, &key)| {
+        let open = |_| {
             let poll = Poll::new().unwrap();
             all.registry().register(&mut SourceFd(&poll.as_raw_fd()), Token(0), Interest::READABLE).unwrap();
-            let identity = Identity { node: Node(node), nodes: keys.len() as u32, key };
-            let fabric = kind.open(identity, poll.registry()).unwrap();
-            Endpoint { fabric, poll, reads: &LANES, received: Vec::new(), lost: Vec::new() }
+            let fabric = kind.open(Ipv4Addr::LOCALHOST.into(), poll.registry(), FIRST_TOKEN).unwrap();
+            Endpoint {
+                fabric,
+                poll,
+                peers: Vec::new(),
+                reads: &LANES,
+                received: Vec::new(),
+                lost: Vec::new(),
+            }
         };
-        let mut nodes: Vec<_> = (0..).zip(keys).map(open).collect();
-        let addresses: Vec<_> = nodes.iter().map(|node| node.fabric.address()).collect();
-        nodes.iter_mut().for_each(|node| node.fabric.introduce(&addresses).unwrap());
+        let nodes: Vec<_> = (0..nodes).map(open).collect();
+        let addresses = nodes.iter().map(|node| node.fabric.address()).collect();
         Cluster { nodes: nodes.into_iter().map(Some).collect(), addresses, poll: all }
+    }
+
+    /// Tells `node` of `other`, but not the other way round.
+    pub fn introduce(&mut self, node: u32, other: u32, key: &Key) -> Peer {
+        let address = self.addresses[other as usize].clone();
+        let peer = self.node(node).fabric.introduce(&address, key).unwrap();
+        self.node(node).peers.push((Node(other), peer));
+        peer
     }
 
     pub fn node(&mut self, node: u32) -> &mut Endpoint {
@@ -77,7 +114,8 @@ impl Cluster {
 
     pub fn send(&mut self, from: u32, to: u32, lane: Lane, record: &[u8]) {
         let (front, back) = record.split_at(record.len() / 3);
-        self.node(from).fabric.send(Node(to), lane, &[front, back]);
+        let to = self.node(from).peer(to);
+        self.node(from).fabric.send(to, lane, &[front, back]);
     }
 
     pub fn close(&mut self, node: u32) {

@@ -96,6 +96,67 @@ fn a_peer_with_another_key_is_not_heard(kind: FabricKind) {
     assert!(cluster.node(1).received.is_empty() && cluster.node(0).lost.is_empty());
 }
 
+/// Sends a record on each lane, and waits until just those have come.
+fn greet(cluster: &mut Cluster, from: u32, to: u32) {
+    LANES.into_iter().for_each(|lane| cluster.send(from, to, lane, b"hello"));
+    await_greeting(cluster, from, to);
+}
+
+fn await_greeting(cluster: &mut Cluster, from: u32, to: u32) {
+    cluster.run_until(|cluster| cluster.node(to).received.len() >= 2);
+    assert!(LANES.iter().all(|&lane| cluster.node(to).records(from, lane) == [b"hello"]));
+    cluster.node(to).received.clear();
+}
+
+fn a_record_waits_until_its_sender_is_introduced_and_each_pair_has_its_key(kind: FabricKind) {
+    let mut cluster = Cluster::of_strangers(kind, 3);
+    cluster.introduce(1, 0, &[1; 32]);
+    LANES.into_iter().for_each(|lane| cluster.send(1, 0, lane, b"hello"));
+    cluster.introduce(0, 2, &[2; 32]);
+    cluster.introduce(2, 0, &[2; 32]);
+    greet(&mut cluster, 2, 0);
+    let peer = cluster.node(1).peer(0);
+    assert!(cluster.node(1).fabric.backlog(peer, Lane::Data) > 0);
+    cluster.introduce(0, 1, &[1; 32]);
+    await_greeting(&mut cluster, 1, 0);
+    cluster.run_until(|cluster| cluster.node(1).fabric.backlog(peer, Lane::Data) == 0);
+    assert!((0..3).all(|node| cluster.node(node).lost.is_empty()));
+}
+
+fn a_forgotten_peer_is_not_heard_and_leaves_its_number_to_the_next(kind: FabricKind) {
+    let mut cluster = Cluster::of_strangers(kind, 3);
+    let number = cluster.introduce(0, 1, &KEY);
+    cluster.introduce(1, 0, &KEY);
+    greet(&mut cluster, 0, 1);
+    cluster.send(0, 1, Lane::Data, b"for the old peer");
+    cluster.send(1, 0, Lane::Data, b"from the old peer");
+    cluster.node(0).forget(1);
+    assert_eq!(cluster.introduce(0, 2, &KEY), number);
+    cluster.introduce(2, 0, &KEY);
+    cluster.run_until(|cluster| cluster.node(1).lost == [Node(0)]);
+    greet(&mut cluster, 0, 2);
+    greet(&mut cluster, 2, 0);
+    assert!(cluster.node(0).received.is_empty() && cluster.node(0).lost.is_empty());
+}
+
+/// Node 1 reads no lane at first, so it may hear the new dial before it sees the old lanes end.
+fn a_lost_peer_can_be_introduced_again(kind: FabricKind) {
+    let mut cluster = Cluster::new(kind, &[KEY; 2]);
+    for round in 1..=3 {
+        greet(&mut cluster, 1, 0);
+        cluster.node(1).reads = &[];
+        cluster.node(0).forget(1);
+        cluster.introduce(0, 1, &KEY);
+        LANES.into_iter().for_each(|lane| cluster.send(0, 1, lane, b"hello"));
+        cluster.run_until(|cluster| cluster.node(1).lost.len() == round);
+        cluster.node(1).forget(0);
+        cluster.introduce(1, 0, &KEY);
+        cluster.node(1).reads = &LANES;
+        await_greeting(&mut cluster, 0, 1);
+    }
+    assert_eq!(cluster.node(0).lost, []);
+}
+
 macro_rules! conforms {
     ($name:ident, $kind:expr) => {
         conforms!(
@@ -105,7 +166,10 @@ macro_rules! conforms {
             either_end_can_start_a_lane,
             control_passes_a_blocked_data_lane_which_loses_nothing,
             a_peer_that_goes_is_reported_once_and_the_others_go_on,
-            a_peer_with_another_key_is_not_heard
+            a_peer_with_another_key_is_not_heard,
+            a_record_waits_until_its_sender_is_introduced_and_each_pair_has_its_key,
+            a_forgotten_peer_is_not_heard_and_leaves_its_number_to_the_next,
+            a_lost_peer_can_be_introduced_again
         );
     };
     ($name:ident, $kind:expr, $($case:ident),+) => {

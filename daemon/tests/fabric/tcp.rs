@@ -8,7 +8,7 @@ use outrigger_daemon::fabric::{FabricKind, Lane};
 use crate::cluster::{Cluster, KEY};
 
 fn connect(cluster: &Cluster) -> TcpStream {
-    let address: SocketAddr = str::from_utf8(&cluster.addresses[0].0).unwrap().parse().unwrap();
+    let address: SocketAddr = str::from_utf8(&cluster.addresses[0].place).unwrap().parse().unwrap();
     assert!(address.ip().is_loopback());
     let socket = TcpStream::connect(address).unwrap();
     socket.set_nonblocking(true).unwrap();
@@ -28,9 +28,10 @@ fn hears_only_its_peer(cluster: &mut Cluster) {
 
 #[test]
 fn a_connection_without_the_key_is_dropped() {
-    let greeting = [&b"outrigr\x01"[..], &[1, 0, 0, 0], &[0; 4], &[Lane::Data as u8], &[0; 16]].concat();
-    let wrong_proof_and_a_record = [&greeting[..], &[0; 32], &[1, 0, 0, 0, 9]].concat();
     let mut cluster = Cluster::new(FabricKind::Tcp, &[KEY; 2]);
+    let [to, from] = [0, 1].map(|node| cluster.addresses[node].name);
+    let greeting = [&b"outrigr\x02"[..], &from, &to, &[Lane::Data as u8], &[0; 24]].concat();
+    let wrong_proof_and_a_record = [&greeting[..], &[0; 32], &[1, 0, 0, 0, 9]].concat();
     for bytes in [&[b'x'; 100][..], &wrong_proof_and_a_record] {
         let mut socket = connect(&cluster);
         socket.write_all(bytes).unwrap();

@@ -1,28 +1,26 @@
 //! The TCP fabric: one connection for each lane, carrying both directions.
 //!
-//! Whoever first has something to send dials. If both do, the connection from the lower node wins.
+//! Whoever first has something to send dials. If both do, the connection from the lower name wins.
 //! No record is written before the listener has chosen the connection, so none is lost or reordered
 //! with the loser.
 
-mod handshake;
 mod stream;
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use mio::event::Event;
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Registry, Token};
-use outrigger_proto::Node;
 
-use self::handshake::{Handshake, Progress};
 use self::stream::{Queue, Stream};
-use super::{Address, FIRST_TOKEN, Fabric, Identity, Lane};
+use super::handshake::{Handshake, Progress};
+use super::peers::Peers;
+use super::{Address, Fabric, Key, Lane, Peer, TOKENS};
 use crate::invalid;
 
-const LISTENER: Token = FIRST_TOKEN;
 const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE);
 
 /// How many unproven connections we keep, beyond one for each lane. The oldest makes way.
@@ -56,52 +54,53 @@ struct Route {
     dials: u32,
 }
 
+struct Remote {
+    place: SocketAddr,
+    /// By lane.
+    routes: [Route; 2],
+}
+
 pub struct Tcp {
-    us: Identity,
     registry: Registry,
     listener: TcpListener,
+    /// The listener's token. Those of the routes follow it.
+    first_token: Token,
     address: Address,
     /// Connections may be waiting at the listener.
     knocking: bool,
-    peers: Vec<SocketAddr>,
-    /// By [`route_index`].
-    routes: Vec<Route>,
+    peers: Peers<Remote>,
     /// Their tokens ascend with time, and lie above those of the routes.
     handshakes: BTreeMap<Token, Handshake>,
     last_token: Token,
     /// For each lane, exactly the peers whose stream is readable.
-    readable: [Vec<Node>; 2],
+    readable: [Vec<Peer>; 2],
     /// Includes every route whose queue holds something.
-    unflushed: Vec<(Node, Lane)>,
-    lost: Vec<(Node, io::Error)>,
+    unflushed: Vec<(Peer, Lane)>,
 }
 
-fn route_index(peer: Node, lane: Lane) -> usize {
-    peer.0 as usize * 2 + lane as usize
-}
+/// How many of our tokens are for the listener and the routes.
+const ROUTE_TOKENS: usize = TOKENS >> 16;
 
-fn route_token(index: usize) -> Token {
-    Token(LISTENER.0 + 1 + index)
+fn route(peers: &mut Peers<Remote>, peer: Peer, lane: Lane) -> &mut Route {
+    &mut peers[peer].state.routes[lane as usize]
 }
 
 impl Tcp {
-    pub fn open(us: Identity, registry: &Registry) -> io::Result<Tcp> {
-        let mut listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0).into())?;
-        registry.register(&mut listener, LISTENER, Interest::READABLE)?;
-        let routes: Vec<_> = (0..us.nodes * 2).map(|_| Route::default()).collect();
+    pub fn open(host: IpAddr, registry: &Registry, first_token: Token) -> io::Result<Tcp> {
+        let mut listener = TcpListener::bind((host, 0).into())?;
+        registry.register(&mut listener, first_token, Interest::READABLE)?;
+        let peers = Peers::new()?;
         Ok(Tcp {
-            us,
             registry: registry.try_clone()?,
-            address: Address(listener.local_addr()?.to_string().into_bytes()),
+            address: Address { name: peers.us(), place: listener.local_addr()?.to_string().into_bytes() },
             listener,
+            first_token,
             knocking: false,
-            peers: Vec::new(),
-            last_token: route_token(routes.len()),
-            routes,
+            peers,
+            last_token: Token(first_token.0 + ROUTE_TOKENS),
             handshakes: BTreeMap::new(),
             readable: Default::default(),
             unflushed: Vec::new(),
-            lost: Vec::new(),
         })
     }
 
@@ -115,11 +114,11 @@ impl Tcp {
         Ok(self.last_token)
     }
 
-    fn dial(&mut self, peer: Node, lane: Lane) {
-        let dialing = TcpStream::connect(self.peers[peer.0 as usize])
-            .and_then(|socket| Handshake::dial(socket, self.us.node, peer, lane))
+    fn dial(&mut self, peer: Peer, lane: Lane) {
+        let dialing = TcpStream::connect(self.peers[peer].state.place)
+            .and_then(|socket| Handshake::dial(socket, &self.peers, peer, lane))
             .and_then(|handshake| self.begin(handshake));
-        let route = &mut self.routes[route_index(peer, lane)];
+        let route = route(&mut self.peers, peer, lane);
         route.dials += 1;
         match dialing {
             Ok(token) => route.state = State::Dialing(token),
@@ -137,7 +136,7 @@ impl Tcp {
                     return accepted;
                 }
             };
-            if self.handshakes.len() >= self.routes.len() + SPARE_HANDSHAKES {
+            if self.handshakes.len() >= 2 * self.peers.count() + SPARE_HANDSHAKES {
                 self.handshakes.extract_if(.., |_, handshake| handshake.dialed().is_none()).next();
             }
             // If this fails the connection is dropped, and a genuine dialer tries again.
@@ -148,12 +147,13 @@ impl Tcp {
 
     fn shake(&mut self, token: Token) {
         let Some(mut handshake) = self.handshakes.remove(&token) else { return };
-        match (handshake.advance(&self.us), handshake.dialed()) {
+        match (handshake.advance(&mut self.peers), handshake.dialed()) {
             (Ok(Progress::Pending), _) => drop(self.handshakes.insert(token, handshake)),
             (Ok(Progress::Proven(peer, lane)), _) => {
-                let chosen = match self.routes[route_index(peer, lane)].state {
+                let has_priority = self.peers[peer].name < self.peers.us();
+                let chosen = match route(&mut self.peers, peer, lane).state {
                     State::Unused | State::Expecting => true,
-                    State::Dialing(_) => peer < self.us.node,
+                    State::Dialing(_) => has_priority,
                     State::Open(_) | State::Broken => false,
                 };
                 if handshake.choose(chosen).is_ok() && chosen {
@@ -162,11 +162,11 @@ impl Tcp {
             }
             (Ok(Progress::Chosen), Some((peer, lane))) => self.establish(peer, lane, handshake.socket),
             (Ok(Progress::Declined), Some((peer, lane))) => {
-                self.routes[route_index(peer, lane)].state = State::Expecting;
+                route(&mut self.peers, peer, lane).state = State::Expecting;
             }
             (Err(error), Some((peer, lane))) => {
                 let hung_up = !matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::InvalidData);
-                if hung_up && self.routes[route_index(peer, lane)].dials < DIALS {
+                if hung_up && route(&mut self.peers, peer, lane).dials < DIALS {
                     self.dial(peer, lane);
                 } else {
                     self.lose(peer, lane, error);
@@ -177,14 +177,14 @@ impl Tcp {
         }
     }
 
-    fn establish(&mut self, peer: Node, lane: Lane, mut socket: TcpStream) {
-        let index = route_index(peer, lane);
+    fn establish(&mut self, peer: Peer, lane: Lane, mut socket: TcpStream) {
+        let token = Token(self.first_token.0 + 1 + peer.index() * 2 + lane as usize);
         // Registering anew raises an event for whatever has come already.
-        if let Err(error) = self.registry.reregister(&mut socket, route_token(index), BOTH_WAYS) {
+        if let Err(error) = self.registry.reregister(&mut socket, token, BOTH_WAYS) {
             return self.lose(peer, lane, error);
         }
         if let State::Dialing(ours) =
-            std::mem::replace(&mut self.routes[index].state, State::Open(Stream::new(socket)))
+            std::mem::replace(&mut route(&mut self.peers, peer, lane).state, State::Open(Stream::new(socket)))
         {
             self.handshakes.remove(&ours);
         }
@@ -192,12 +192,9 @@ impl Tcp {
     }
 
     /// The other lane stays, so that what has come on it is still delivered.
-    fn lose(&mut self, peer: Node, lane: Lane, error: io::Error) {
-        let is_broken = |lane| matches!(self.routes[route_index(peer, lane)].state, State::Broken);
-        if !is_broken(Lane::Control) && !is_broken(Lane::Data) {
-            self.lost.push((peer, error));
-        }
-        self.routes[route_index(peer, lane)] = Route { state: State::Broken, ..Route::default() };
+    fn lose(&mut self, peer: Peer, lane: Lane, error: io::Error) {
+        self.peers.lose(peer, error);
+        *route(&mut self.peers, peer, lane) = Route { state: State::Broken, ..Route::default() };
         self.readable[lane as usize].retain(|other| *other != peer);
     }
 }
@@ -207,36 +204,46 @@ impl Fabric for Tcp {
         self.address.clone()
     }
 
-    fn introduce(&mut self, addresses: &[Address]) -> io::Result<()> {
-        self.peers =
-            addresses.iter().filter_map(|address| str::from_utf8(&address.0).ok()?.parse().ok()).collect();
-        let complete = self.peers.len() == addresses.len() && addresses.len() == self.us.nodes as usize;
-        complete.then_some(()).ok_or_else(|| invalid("not every node has a TCP address"))
+    fn introduce(&mut self, address: &Address, key: &Key) -> io::Result<Peer> {
+        let place = str::from_utf8(&address.place).ok().and_then(|place| place.parse().ok());
+        let place = place.ok_or_else(|| invalid("not every node has a TCP address"))?;
+        let peer = self.peers.introduce(address.name, key, Remote { place, routes: Default::default() })?;
+        let early = self.handshakes.iter().filter(|(_, handshake)| handshake.waits_for(&address.name));
+        early.map(|(token, _)| *token).collect::<Vec<_>>().into_iter().for_each(|token| self.shake(token));
+        Ok(peer)
+    }
+
+    fn forget(&mut self, peer: Peer) {
+        self.peers.forget(peer);
+        self.handshakes.retain(|_, handshake| handshake.peer() != Some(peer));
+        self.readable.iter_mut().for_each(|peers| peers.retain(|other| *other != peer));
+        self.unflushed.retain(|(other, _)| *other != peer);
     }
 
     fn notify(&mut self, event: &Event) {
-        let Some(index) = event.token().0.checked_sub(route_token(0).0) else {
-            self.knocking = true;
-            return;
-        };
-        match self.routes.get_mut(index) {
-            Some(Route { state: State::Open(stream), .. }) => {
-                let was_readable = stream.readable;
-                stream.notify(event);
-                if stream.readable && !was_readable {
-                    self.readable[index % 2].push(Node((index / 2) as u32));
+        match event.token().0 - self.first_token.0 {
+            0 => self.knocking = true,
+            ROUTE_TOKENS.. => self.shake(event.token()),
+            number => {
+                let (peer, lane) = (Peer((number as u32 - 1) / 2), (number - 1) % 2);
+                if let Some(known) = self.peers.get_mut(peer)
+                    && let State::Open(stream) = &mut known.state.routes[lane].state
+                {
+                    let was_readable = stream.readable;
+                    stream.notify(event);
+                    if stream.readable && !was_readable {
+                        self.readable[lane].push(peer);
+                    }
                 }
             }
-            Some(_) => {}
-            None => self.shake(event.token()),
         }
     }
 
-    fn receive(&mut self, lane: Lane, deliver: &mut dyn FnMut(Node, &[u8])) -> usize {
+    fn receive(&mut self, lane: Lane, deliver: &mut dyn FnMut(Peer, &[u8])) -> usize {
         let reads = self.readable[lane as usize].len();
         let mut broken = Vec::new();
         self.readable[lane as usize].retain(|&peer| {
-            let State::Open(stream) = &mut self.routes[route_index(peer, lane)].state else { return false };
+            let State::Open(stream) = &mut route(&mut self.peers, peer, lane).state else { return false };
             broken.extend(stream.read(|record| deliver(peer, record)).err().map(|error| (peer, error)));
             stream.readable
         });
@@ -244,8 +251,8 @@ impl Fabric for Tcp {
         reads
     }
 
-    fn send(&mut self, to: Node, lane: Lane, parts: &[&[u8]]) {
-        let Route { state, queue, .. } = &mut self.routes[route_index(to, lane)];
+    fn send(&mut self, to: Peer, lane: Lane, parts: &[&[u8]]) {
+        let Route { state, queue, .. } = route(&mut self.peers, to, lane);
         if matches!(state, State::Broken) {
             return;
         }
@@ -262,11 +269,15 @@ impl Fabric for Tcp {
         }
     }
 
+    fn backlog(&self, to: Peer, lane: Lane) -> usize {
+        self.peers[to].state.routes[lane as usize].queue.len()
+    }
+
     fn flush(&mut self) -> usize {
         let mut work = 0;
         let mut broken = Vec::new();
         self.unflushed.retain(|&(peer, lane)| {
-            let Route { state, queue, .. } = &mut self.routes[route_index(peer, lane)];
+            let Route { state, queue, .. } = route(&mut self.peers, peer, lane);
             if let State::Open(stream) = state
                 && stream.writable
                 && queue.len() > 0
@@ -285,18 +296,19 @@ impl Fabric for Tcp {
         work
     }
 
-    fn take_lost(&mut self) -> Option<(Node, io::Error)> {
-        self.lost.pop()
+    fn take_lost(&mut self) -> Option<(Peer, io::Error)> {
+        self.peers.take_lost()
     }
 
     fn arm(&mut self) -> Option<Duration> {
-        let can_write = |&(peer, lane): &(Node, Lane)| match &self.routes[route_index(peer, lane)].state {
-            State::Open(stream) => stream.writable,
-            _ => false,
-        };
+        let can_write =
+            |&(peer, lane): &(Peer, Lane)| match &self.peers[peer].state.routes[lane as usize].state {
+                State::Open(stream) => stream.writable,
+                _ => false,
+            };
         if self.readable.iter().any(|peers| !peers.is_empty())
             || self.unflushed.iter().any(can_write)
-            || !self.lost.is_empty()
+            || self.peers.has_lost()
         {
             return Some(Duration::ZERO);
         }

@@ -9,14 +9,14 @@ use outrigger_proto::{Node, Proc};
 
 use super::port::Port;
 use super::{Incident, Traffic};
-use crate::fabric::{Fabric, Lane, MAX_RECORD};
+use crate::fabric::{Lane, Lanes, MAX_RECORD};
 
 const MORE: u8 = 0;
 const LAST: u8 = 1;
 const MAX_FRAME: usize = 1 << 30;
 
 /// Sends an empty part of a frame, so that the first news of a fault need not wait for a connection.
-pub fn open_lanes(fabric: &mut dyn Fabric, peers: impl Iterator<Item = Node>) {
+pub fn open_lanes(fabric: &mut Lanes, peers: impl Iterator<Item = Node>) {
     peers.for_each(|peer| fabric.send(peer, Lane::Control, &[&[MORE]]));
 }
 
@@ -24,7 +24,7 @@ pub fn open_lanes(fabric: &mut dyn Fabric, peers: impl Iterator<Item = Node>) {
 struct Outlets<'a> {
     ports: &'a mut [Port],
     first: u32,
-    fabric: &'a mut Option<Box<dyn Fabric>>,
+    fabric: &'a mut Option<Lanes>,
     deaths: Vec<Proc>,
 }
 

@@ -21,7 +21,7 @@ use rustc_hash::FxHashMap;
 
 use self::data::Replies;
 use self::port::{Port, State, Wake};
-use crate::fabric::Fabric;
+use crate::fabric::Lanes;
 use crate::job::Stage;
 
 /// How much of one rank's rings is read in one duty cycle.
@@ -60,7 +60,7 @@ pub struct Traffic {
     pools: Pools,
     ports: Vec<Port>,
     /// A job of one node has none.
-    fabric: Option<Box<dyn Fabric>>,
+    fabric: Option<Lanes>,
     protocol: Protocol,
     /// Control frames of which only the first parts have come.
     partial_frames: FxHashMap<Node, Vec<u8>>,
@@ -74,10 +74,10 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn new(node: Node, placement: Placement, mut fabric: Option<Box<dyn Fabric>>) -> io::Result<Traffic> {
+    pub fn new(node: Node, placement: Placement, mut fabric: Option<Lanes>) -> io::Result<Traffic> {
         let protocol = Protocol::new(node, placement.clone());
         if let Some(fabric) = &mut fabric {
-            control::open_lanes(&mut **fabric, protocol.neighbours().filter(|&peer| peer > node));
+            control::open_lanes(fabric, protocol.neighbours().filter(|&peer| peer > node));
         }
         let procs = placement.procs_on(node);
         let (segment, segment_file) = Segment::create(procs.len())?;
@@ -110,8 +110,8 @@ impl Traffic {
         (self.segment_file.as_fd(), self.pools.file())
     }
 
-    pub fn fabric(&mut self) -> Option<&mut (dyn Fabric + 'static)> {
-        self.fabric.as_deref_mut()
+    pub fn fabric(&mut self) -> Option<&mut Lanes> {
+        self.fabric.as_mut()
     }
 
     pub fn take_incident(&mut self) -> Option<Incident> {
@@ -145,7 +145,7 @@ impl Traffic {
         };
         self.serve_rank(local, EVERYTHING);
         self.ports[local].close();
-        self.fabric().map(Fabric::flush);
+        self.fabric().map(Lanes::flush);
         stage
     }
 
@@ -168,7 +168,7 @@ impl Traffic {
         let submitted = self.serve_each(Budget { bytes: 0, ..FAIR_SHARE });
         // Data first, so that a rank's last messages tend to arrive before the news of its death.
         let work = submitted + self.receive_data() + self.receive_frames();
-        while let Some((node, error)) = self.fabric().and_then(Fabric::take_lost) {
+        while let Some((node, error)) = self.fabric().and_then(Lanes::take_lost) {
             self.incidents.push_back(Incident::Unreachable { node, cause: error.to_string() });
         }
         work + self.pass_on()
@@ -205,7 +205,7 @@ impl Traffic {
     fn pass_on(&mut self) -> usize {
         self.advance_protocol();
         self.send_replies();
-        let written = self.fabric().map_or(0, Fabric::flush);
+        let written = self.fabric().map_or(0, Lanes::flush);
         let rung: usize = self.ports.iter_mut().map(Port::ring).sum();
         self.roused |= rung > 0;
         written + rung
