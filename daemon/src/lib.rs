@@ -32,13 +32,19 @@ impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
     fn context(self, doing: impl Display) -> io::Result<T> {
         self.map_err(|error| {
             let error = error.into();
-            let hint = match error.raw_os_error() {
-                Some(libc::EMFILE) => "; raise the hard limit of `ulimit -n`",
-                _ => "",
-            };
-            io::Error::new(error.kind(), format!("{doing}: {error}{hint}"))
+            io::Error::new(error.kind(), format!("{doing}: {}", explain(&error)))
         })
     }
+}
+
+/// An error's text, and the limit to raise if it is that of one.
+fn explain(error: &io::Error) -> String {
+    let hint = match error.raw_os_error() {
+        Some(libc::EMFILE) => "; raise the hard limit of `ulimit -n`",
+        Some(libc::ENFILE) => "; raise fs.file-max",
+        _ => "",
+    };
+    format!("{error}{hint}")
 }
 
 /// The error for what a peer had no right to send.

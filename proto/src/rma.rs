@@ -13,6 +13,7 @@ use crate::Id;
 use crate::record::Token;
 use crate::reduce::{self, Element, Operator};
 use crate::route::RECORD_LIMIT;
+use crate::shm::Corrupt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(u8)]
@@ -82,6 +83,10 @@ impl Action {
         matches!(self, Action::Get | Action::Fetch | Action::CompareAndSwap)
     }
 
+    fn locks(self) -> bool {
+        matches!(self, Action::LockShared | Action::LockExclusive)
+    }
+
     /// How many bytes of data come with each byte of the runs.
     pub fn operands(self, operator: Operator) -> usize {
         match self {
@@ -132,6 +137,20 @@ impl Action {
 }
 
 impl Access {
+    /// Copies to an empty `head` the start of `body` that decides the length of the reply, since its
+    /// writer could change that after the check. Returns the most bytes that the reply can have.
+    pub fn copy_head(body: &[u8], head: &mut Vec<u8>) -> Result<usize, Corrupt> {
+        head.extend(body.iter().take(size_of::<Access>()));
+        let access = Access::try_read_from_bytes(head).map_err(|_| Corrupt("an access is malformed"))?;
+        if access.action.reads() {
+            head.extend(body[head.len()..].iter().take(access.runs as usize * size_of::<Run>()));
+        }
+        let runs = head[size_of::<Access>()..].chunks(size_of::<Run>()).flat_map(Run::read_from_bytes);
+        let data = runs.fold(0, |sum: u64, run| sum.saturating_add(run.bytes)).min(RECORD_LIMIT as u64);
+        let is_answered = access.token != 0 || access.action.locks();
+        Ok(if is_answered { size_of::<Reply>() + data as usize } else { 0 })
+    }
+
     /// Starts `reply` afresh as the answer to this access.
     pub fn answer(&self, verdict: Verdict, reply: &mut Vec<u8>) {
         reply.clear();

@@ -4,7 +4,7 @@
 //! carry kind and body unchanged and in order, and the receiver finds it in its inbound ring behind
 //! a route that names the sender. A record for a rank that is gone is dropped.
 //!
-//! Ranks limit what they have in flight to each other, so a daemon takes all that it is given.
+//! Ranks limit what they have in flight to each other, and the daemons hold them to a quota above that.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 

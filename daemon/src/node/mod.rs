@@ -59,7 +59,7 @@ pub fn serve_head() -> io::Result<()> {
         job => job.context(MISUSE)?,
     };
     if let Err(Failure(status, error)) = serve_job(&job, &mut uplink, &mut poll, &registry) {
-        uplink.link.send(&Report::Failed { status, cause: error.to_string() });
+        uplink.link.send(&Report::Failed { status, cause: crate::explain(&error) });
         uplink.link.flush(&registry)?;
     }
     children::sweep(&[])?;

@@ -70,7 +70,7 @@ impl Rank {
         if self.stage.is_some() {
             return Err(format!("rank {rank} has ended already"));
         }
-        let failed = |error| format!("the daemon can't watch rank {rank}: {error}");
+        let failed = |error| format!("the daemon can't watch rank {rank}: {}", crate::explain(&error));
         let (theirs, ours) = io::pipe().map_err(failed)?;
         if self.child() != Some(pid) {
             self.guest = Some(watch(pid, Source::Guest(self.proc), registry).map_err(failed)?);

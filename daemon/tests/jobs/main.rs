@@ -2,8 +2,13 @@
 
 mod attaching;
 mod endings;
+#[path = "../../../proto/tests/fuzz/tools.rs"]
+mod fuzz;
 mod launching;
+mod limits;
 mod mpiexec;
+mod overload;
 mod rank;
+mod scribbling;
 mod streams;
 mod traffic;

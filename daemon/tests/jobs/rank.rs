@@ -43,13 +43,14 @@ pub struct Rank {
     pub welcome: Welcome,
     pub block: Block,
     pub pools: Pools,
+    pub segment_file: OwnedFd,
     _lifeline: OwnedFd,
     pub outbound: Writer,
     pub inbound: Reader,
     submissions: Outbox,
     completions: Inbox,
     daemon_bell: Bell,
-    waker: OwnedFd,
+    pub waker: OwnedFd,
 }
 
 impl Rank {
@@ -61,9 +62,9 @@ impl Rank {
     pub fn greet(socket: OwnedFd, version: u32, number: u32) -> Result<Rank, String> {
         attach::send(&socket, &Hello { version, proc: Proc(number) }, None).unwrap();
         let (answer, files): (Answer, _) = attach::receive(&socket, 4096).unwrap();
-        let (welcome, Files { segment, pools, waker, lifeline }) = (answer?, files.unwrap());
+        let (welcome, Files { segment: segment_file, pools, waker, lifeline }) = (answer?, files.unwrap());
         let procs = welcome.placement.procs_on(welcome.placement.node_of(Proc(number)));
-        let segment = Segment::open(segment, procs.len()).unwrap();
+        let segment = Segment::open(&segment_file, procs.len()).unwrap();
         let local = Local((number - procs.start) as usize);
         let block = segment.block(local);
         block.open().store(1, Release);
@@ -72,6 +73,7 @@ impl Rank {
             local,
             welcome,
             pools: Pools::open(pools, procs.len()),
+            segment_file,
             _lifeline: lifeline,
             outbound: Writer::new(block.outbound_ring()),
             inbound: Reader::new(block.inbound_ring()),
@@ -123,11 +125,15 @@ impl Rank {
     }
 
     pub fn send(&mut self, to: u32, kind: u8, body: &[u8]) {
+        self.until(|rank| rank.try_send(to, kind, body).then_some(()));
+    }
+
+    /// False if the ring is full.
+    pub fn try_send(&mut self, to: u32, kind: u8, body: &[u8]) -> bool {
         let record = [Route::new(Proc(to)).as_bytes(), body].concat();
-        self.until(|rank| {
-            rank.outbound.push(kind, record.len(), |room| room.copy_from_slice(&record)).then_some(())
-        });
+        let fits = self.outbound.push(kind, record.len(), |room| room.copy_from_slice(&record));
         self.wake_daemon();
+        fits
     }
 
     pub fn receive(&mut self) -> Message {

@@ -13,10 +13,10 @@ use zerocopy::{IntoBytes, TryFromBytes};
 use crate::mpiexec::{LAYOUTS, Outcome, noise, ranks};
 use crate::rank::{Message, Rank, key};
 
-const LONGEST: usize = RECORD_LIMIT - size_of::<Route>();
+pub const LONGEST: usize = RECORD_LIMIT - size_of::<Route>();
 
 /// Runs `body` in every rank, all of which must succeed.
-fn succeed(flags: &str, body: impl FnOnce(&mut Rank)) {
+pub fn succeed(flags: &str, body: impl FnOnce(&mut Rank)) {
     let command = ranks(flags, |_| {
         let mut rank = Rank::init();
         body(&mut rank);
@@ -152,7 +152,7 @@ fn an_exchange_gives_all_the_same_posts_even_if_they_outgrow_a_frames_record() {
 }
 
 /// Rank 0 exposes one word, which holds 11. Returns its offset.
-fn expose(rank: &mut Rank) -> u64 {
+pub fn expose(rank: &mut Rank) -> u64 {
     let lock = Pools::chunks().next().unwrap().start;
     let word = lock + 4096;
     if rank.number == 0 {
@@ -163,10 +163,10 @@ fn expose(rank: &mut Rank) -> u64 {
     word
 }
 
-const WINDOW: Id = Id::from_bits(1 << 64);
+pub const WINDOW: Id = Id::from_bits(1 << 64);
 
 /// Sends rank 0's daemon an access to the word at `offset`.
-fn request(rank: &mut Rank, action: Action, offset: u64, data: &[u8]) {
+pub fn request(rank: &mut Rank, action: Action, offset: u64, data: &[u8]) {
     let runs = u32::from(matches!(action, Action::Put | Action::Get));
     let access =
         Access { window: WINDOW, token: 1, position: 0, runs, action, operator: 0, element: 0, _aligned: 0 };
@@ -174,14 +174,14 @@ fn request(rank: &mut Rank, action: Action, offset: u64, data: &[u8]) {
     rank.send(0, Kind::Access as u8 | SERVED, &[access.as_bytes(), run.as_bytes(), data].concat());
 }
 
-fn reply(rank: &mut Rank) -> (Verdict, Vec<u8>) {
+pub fn reply(rank: &mut Rank) -> (Verdict, Vec<u8>) {
     let Message { kind, from, body } = rank.receive();
     assert_eq!((Kind::of(kind), from), (Some(Kind::Reply), 0));
     let (reply, data) = Reply::try_read_from_prefix(&body).unwrap();
     (reply.verdict, data.into())
 }
 
-fn access(rank: &mut Rank, action: Action, offset: u64, data: &[u8]) -> (Verdict, Vec<u8>) {
+pub fn access(rank: &mut Rank, action: Action, offset: u64, data: &[u8]) -> (Verdict, Vec<u8>) {
     request(rank, action, offset, data);
     reply(rank)
 }

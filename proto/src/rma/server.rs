@@ -11,6 +11,9 @@ use crate::control::Exposure;
 use crate::shm::{Attempt, Corrupt, Holder, Local, Lock, Pools};
 use crate::{Id, Members, Proc, Span};
 
+/// The most locks that one process may wait for on a node. Each takes a thread of it.
+const WAITS_LIMIT: usize = 1024;
+
 pub trait ServerOutput {
     /// Sends `origin` a record of kind [`Reply`](crate::record::Kind::Reply), as from `target`.
     fn reply(&mut self, target: Proc, origin: Proc, body: &[u8]);
@@ -85,12 +88,16 @@ impl Server {
     ) -> Result<(), Corrupt> {
         let (access, rest) = Access::try_read_from_prefix(body).map_err(|_| Corrupt("a malformed access"))?;
         match (access.action, self.windows.get(&(target, access.window))) {
-            (Action::LockShared | Action::LockExclusive, _) => {
+            (action, _) if action.locks() => {
                 let waiter = Waiter { origin, target, access };
-                if !self.grant(pools, &waiter, out) {
-                    self.waiters.push(waiter);
+                if self.grant(pools, &waiter, out) {
+                    return Ok(());
                 }
-                return Ok(());
+                if self.waiters.iter().filter(|other| other.origin == origin).count() < WAITS_LIMIT {
+                    self.waiters.push(waiter);
+                    return Ok(());
+                }
+                access.answer(Verdict::OutOfRange, &mut self.reply);
             }
             (_, None) => access.answer(Verdict::Gone, &mut self.reply),
             (Action::Unlock, _) => {
@@ -150,10 +157,10 @@ impl Server {
                     Attempt::Busy => return false,
                     Attempt::Poisoned => Verdict::Poisoned,
                     Attempt::Acquired => {
-                        if shared {
-                            window.readers.push(origin)
-                        } else {
+                        if !shared {
                             window.writer = Some(origin)
+                        } else if !window.readers.contains(&origin) {
+                            window.readers.push(origin)
                         }
                         Verdict::Done
                     }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use memmap2::MmapOptions;
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fstat, ftruncate, memfd_create};
+use rustix::process::{Resource, getrlimit};
 
 use super::atomic::AtomicU64;
 
@@ -26,6 +27,12 @@ unsafe impl Sync for Words {}
 
 /// A sparse memfd that no one can resize, so that no access to a mapping of it faults.
 pub(super) fn sealed_file(name: &str, bytes: u64) -> io::Result<OwnedFd> {
+    // Beyond this limit the kernel would kill us in place of returning an error.
+    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < bytes) {
+        return Err(io::Error::other(
+            "shared memory is a large sparse file, so `ulimit -f` must be unlimited",
+        ));
+    }
     let file = memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
     ftruncate(&file, bytes)?;
     fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
@@ -38,7 +45,19 @@ impl Words {
         if (fstat(&file)?.st_size as u64) < offset + bytes as u64 {
             return Err(io::Error::other("a shared segment is smaller than its layout"));
         }
-        let map = MmapOptions::new().offset(offset).len(bytes).map_raw(file.as_fd().as_raw_fd())?;
+        let map = MmapOptions::new().offset(offset).len(bytes).map_raw(file.as_fd().as_raw_fd()).map_err(
+            |error| {
+                let hint = if error.kind() == io::ErrorKind::OutOfMemory {
+                    "; raise `ulimit -v` or vm.max_map_count"
+                } else {
+                    ""
+                };
+                io::Error::new(
+                    error.kind(),
+                    format!("can't map {bytes} bytes of shared memory: {error}{hint}"),
+                )
+            },
+        )?;
         if !inherited {
             map.advise(memmap2::Advice::DontFork)?;
         }

@@ -9,13 +9,16 @@ use outrigger_proto::rma::{Access, ServerOutput};
 use outrigger_proto::route::{RECORD_LIMIT, Route, SERVED};
 use outrigger_proto::shm::{Corrupt, Record};
 use zerocopy::little_endian::U32;
-use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::port::{Port, Wake};
-use super::{Incident, Traffic};
+use super::{Incident, Traffic, quota};
 use crate::fabric::Lane;
 
 const BODY_LIMIT: usize = RECORD_LIMIT - size_of::<Route>();
+
+/// The kind of a record that only gives its `cost` back to the quota of its receiver.
+const REFUND: u8 = 0;
 
 /// What precedes a record's body on the lane.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -23,12 +26,13 @@ const BODY_LIMIT: usize = RECORD_LIMIT - size_of::<Route>();
 struct Label {
     from: U32,
     to: U32,
+    cost: U32,
     kind: u8,
 }
 
 impl Label {
-    fn new(from: Proc, to: Proc, kind: u8) -> Label {
-        Label { from: from.0.into(), to: to.0.into(), kind }
+    fn new(from: Proc, to: Proc, kind: u8, cost: u32) -> Label {
+        Label { from: from.0.into(), to: to.0.into(), cost: cost.into(), kind }
     }
 }
 
@@ -44,7 +48,8 @@ impl ServerOutput for Replies {
     fn reply(&mut self, target: Proc, origin: Proc, body: &[u8]) {
         let start = self.bodies.len();
         self.bodies.extend_from_slice(body);
-        self.labels.push((Label::new(target, origin, Kind::Reply as u8), start..self.bodies.len()));
+        // Its request has paid for it.
+        self.labels.push((Label::new(target, origin, Kind::Reply as u8, 0), start..self.bodies.len()));
     }
 
     fn wake(&mut self) {
@@ -56,26 +61,41 @@ impl Traffic {
     /// Moves about `budget` bytes from a rank's outbound ring to the fabric. Returns how many records.
     pub(super) fn send_data(&mut self, local: usize, budget: usize) -> Result<usize, Corrupt> {
         let Some(fabric) = &mut self.fabric else { return Ok(0) };
-        let Port { proc, ref mut outbound, .. } = self.ports[local];
+        let port = &mut self.ports[local];
+        let is_behind = port.is_behind();
+        let Port { proc, is_leaving, ref mut outbound, ref mut quotas, ref mut is_held, .. } = *port;
+        *is_held &= budget == 0;
         let mut forward = |Record { kind, body: record }: Record<'_>| {
             let (Route { peer, .. }, body) =
                 Route::read_from_prefix(record).map_err(|_| Corrupt("a record has no route"))?;
             if peer.0 >= self.placement.procs() || self.procs.contains(&peer.0) {
                 return Err(Corrupt("a record is for no rank of another node"));
             }
-            if body.len() > BODY_LIMIT || kind & SERVED != 0 && Access::try_read_from_prefix(body).is_err() {
-                return Err(Corrupt("a record is malformed"));
+            if body.len() > BODY_LIMIT {
+                return Err(Corrupt("a record is too long"));
             }
-            fabric.send(
-                self.placement.node_of(peer),
-                Lane::Data,
-                &[Label::new(proc, peer, kind).as_bytes(), body],
-            );
-            Ok(record.len())
+            self.head.clear();
+            let answer = if kind & SERVED == 0 { 0 } else { Access::copy_head(body, &mut self.head)? };
+            let cost = quota::cost(body.len() + answer);
+            if is_behind && answer > 0 || !quotas.charge(peer, cost) {
+                if self.dead.contains(peer) {
+                    return Ok(Some(record.len()));
+                }
+                if !is_leaving {
+                    *is_held = true;
+                    return Ok(None);
+                }
+            }
+            let label = Label::new(proc, peer, kind, cost);
+            let parts = [label.as_bytes(), &self.head, &body[self.head.len()..]];
+            fabric.send(self.placement.node_of(peer), Lane::Data, &parts);
+            Ok(Some(record.len()))
         };
         let (mut records, mut bytes) = (0, 0);
         while bytes < budget {
-            let Some(sent) = outbound.pop(&mut forward)? else { return Ok(records) };
+            let Some(sent) = outbound.pop_if(|record| forward(record).transpose())? else {
+                return Ok(records);
+            };
             bytes += sent?;
             records += 1;
         }
@@ -89,17 +109,17 @@ impl Traffic {
             let (label, body) =
                 Label::read_from_prefix(record).map_err(|_| Corrupt("a record without a label"))?;
             let (from, to, kind) = (Proc(label.from.get()), Proc(label.to.get()), label.kind);
-            if !senders.contains(&from.0)
-                || !self.procs.contains(&to.0)
-                || kind == 0
-                || body.len() > BODY_LIMIT
-            {
+            if !senders.contains(&from.0) || !self.procs.contains(&to.0) || body.len() > BODY_LIMIT {
                 return Err(Corrupt("a malformed record"));
             }
-            if kind & SERVED == 0 {
-                self.ports[(to.0 - self.procs.start) as usize].deliver(kind, from, body);
+            let (port, cost) = (&mut self.ports[(to.0 - self.procs.start) as usize], label.cost.get());
+            if kind == REFUND {
+                port.quotas.take_refund(from, cost);
+            } else if kind & SERVED == 0 {
+                port.deliver(kind, from, cost, body);
             } else if !self.dead.contains(from) {
                 // The news of a death can overtake a request for a lock, which no one would release.
+                port.quotas.settle(from, cost);
                 self.server.serve(&self.pools, from, to, body, &mut self.replies)?;
             }
             Ok(())
@@ -114,6 +134,11 @@ impl Traffic {
     pub(super) fn send_replies(&mut self) {
         let Replies { bodies, labels, wake } = &mut self.replies;
         if let Some(fabric) = &mut self.fabric {
+            for Port { proc, quotas, .. } in &mut self.ports {
+                labels.extend(
+                    quotas.due.drain(..).map(|(to, cost)| (Label::new(*proc, to, REFUND, cost), 0..0)),
+                );
+            }
             for (label, body) in labels.drain(..) {
                 fabric.send(
                     self.placement.node_of(Proc(label.to.get())),

@@ -7,6 +7,7 @@
 mod control;
 mod data;
 mod port;
+mod quota;
 
 use std::collections::VecDeque;
 use std::io;
@@ -66,6 +67,8 @@ pub struct Traffic {
     partial_frames: FxHashMap<Node, Vec<u8>>,
     server: Server,
     replies: Replies,
+    /// The checked copy of the start of an access that is being sent.
+    head: Vec<u8>,
     dead: Members,
     incidents: VecDeque<Incident>,
     /// Work is left that no bell or event will announce.
@@ -94,6 +97,7 @@ impl Traffic {
             fabric,
             partial_frames: FxHashMap::default(),
             replies: Replies::default(),
+            head: Vec::new(),
             dead: Members::default(),
             incidents: VecDeque::new(),
             unfinished: false,
@@ -143,6 +147,7 @@ impl Traffic {
             State::Attached if !self.ports[local].has_mpi_open() => Stage::Finalized,
             _ => Stage::Open,
         };
+        self.ports[local].is_leaving = true;
         self.serve_rank(local, EVERYTHING);
         self.ports[local].close();
         self.fabric().map(Lanes::flush);
@@ -169,7 +174,7 @@ impl Traffic {
         // Data first, so that a rank's last messages tend to arrive before the news of its death.
         let work = submitted + self.receive_data() + self.receive_frames();
         while let Some((node, error)) = self.fabric().and_then(Lanes::take_lost) {
-            self.incidents.push_back(Incident::Unreachable { node, cause: error.to_string() });
+            self.incidents.push_back(Incident::Unreachable { node, cause: crate::explain(&error) });
         }
         work + self.pass_on()
     }
@@ -188,10 +193,14 @@ impl Traffic {
         let port = &mut self.ports[local];
         match read {
             Ok(work) => {
-                if port.submissions.take_stalled() | (self.fabric.is_some() && port.outbound.take_stalled()) {
+                let has_room = self.fabric.is_some() && !port.is_held;
+                if port.submissions.take_stalled() | (has_room && port.outbound.take_stalled()) {
                     port.wake(Wake::All);
                 }
-                work + port.catch_up()
+                let moved = port.catch_up();
+                // What has moved may have been all that kept the rank's requests waiting.
+                self.unfinished |= port.is_held && moved > 0;
+                work + moved
             }
             Err(how) => {
                 port.close();

@@ -12,6 +12,8 @@ use outrigger_proto::route::{Route, URGENT};
 use outrigger_proto::shm::{Bell, Block, Inbox, Outbox, Reader, Writer};
 use zerocopy::IntoBytes;
 
+use super::quota::{self, QUOTA, Quotas};
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum State {
     /// What comes for the rank is kept for it.
@@ -31,14 +33,28 @@ pub enum Wake {
     All,
 }
 
+/// A record that waits for room in the inbound ring.
+struct Waiting {
+    kind: u8,
+    from: Proc,
+    cost: u32,
+    body: Box<[u8]>,
+}
+
 pub struct Port {
     pub proc: Proc,
     pub state: State,
     pub submissions: Inbox,
     pub outbound: Reader,
+    pub quotas: Quotas,
+    /// The first record in `outbound` waits for its quota.
+    pub is_held: bool,
+    /// The rings are being read for the last time, so no record can wait.
+    pub is_leaving: bool,
     completions: Outbox,
     inbound: Writer,
-    overflow: VecDeque<(u8, Proc, Box<[u8]>)>,
+    overflow: VecDeque<Waiting>,
+    overflow_bytes: usize,
     block: Block,
     bells: [Bell; 2],
     due: Wake,
@@ -51,9 +67,13 @@ impl Port {
             state: State::Expected,
             submissions: Inbox::new(Reader::new(block.submit_ring())),
             outbound: Reader::new(block.outbound_ring()),
+            quotas: Quotas::default(),
+            is_held: false,
+            is_leaving: false,
             completions: Outbox::new(Writer::new(block.completion_ring())),
             inbound: Writer::new(block.inbound_ring()),
             overflow: VecDeque::new(),
+            overflow_bytes: 0,
             bells: [block.bell(), block.parked_bell()],
             block,
             due: Wake::NoOne,
@@ -70,7 +90,14 @@ impl Port {
 
     pub fn close(&mut self) {
         self.state = State::Closed;
-        self.overflow = VecDeque::new();
+        for Waiting { from, cost, .. } in std::mem::take(&mut self.overflow) {
+            self.quotas.settle(from, cost);
+        }
+    }
+
+    /// Whether so much waits for the rank that it may not ask for more.
+    pub fn is_behind(&self) -> bool {
+        self.overflow_bytes > QUOTA as usize
     }
 
     pub fn wake(&mut self, whom: Wake) {
@@ -86,13 +113,16 @@ impl Port {
     }
 
     /// Passes on a record from a rank of another node.
-    pub fn deliver(&mut self, kind: u8, from: Proc, body: &[u8]) {
+    pub fn deliver(&mut self, kind: u8, from: Proc, cost: u32, body: &[u8]) {
         if self.state == State::Closed {
-            return;
+            return self.quotas.settle(from, cost);
         }
         let fits = self.overflow.is_empty() && push(&mut self.inbound, kind, from, body);
-        if !fits {
-            self.overflow.push_back((kind, from, body.into()));
+        if fits {
+            self.quotas.settle(from, cost);
+        } else {
+            self.overflow_bytes += quota::cost(body.len()) as usize;
+            self.overflow.push_back(Waiting { kind, from, cost, body: body.into() });
         }
         self.wake(if fits && kind & URGENT == 0 { Wake::Waiters } else { Wake::All });
     }
@@ -100,11 +130,11 @@ impl Port {
     /// Writes on what did not fit before. Returns the work done.
     pub fn catch_up(&mut self) -> usize {
         let mut work = usize::from(self.completions.flush());
-        while self
-            .overflow
-            .pop_front_if(|(kind, from, body)| push(&mut self.inbound, *kind, *from, body))
-            .is_some()
+        while let Some(Waiting { from, cost, body, .. }) =
+            self.overflow.pop_front_if(|next| push(&mut self.inbound, next.kind, next.from, &next.body))
         {
+            self.overflow_bytes -= quota::cost(body.len()) as usize;
+            self.quotas.settle(from, cost);
             work += 1;
         }
         if work > 0 {
