@@ -1,18 +1,24 @@
-//! Turns `calls/` and `constants.txt` into the entry points, the headers and the page of calls.
+//! Turns `calls/` and `constants.txt` into the entry points, the headers and the page of calls. The
+//! package in `mpich/` runs it too.
 
 mod generate;
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use generate::{calls, constants, entries, header, page};
+use generate::{Abi, calls, constants, entries, header, page};
 
 fn main() {
-    for input in ["calls", "constants.txt", "include"] {
-        println!("cargo::rerun-if-changed={input}");
-    }
-    let chapters = calls::read(Path::new("calls"));
-    let constants = constants::read(Path::new("constants.txt"));
+    let (abi, root, soname) = match env!("CARGO_PKG_NAME") {
+        "outrigger-abi-mpich" => (Abi::Mpich, Path::new(".."), "libmpi.so.12"),
+        _ => (Abi::Standard, Path::new("."), "libmpi_abi.so.1"),
+    };
+    let input = |name: &str| {
+        println!("cargo::rerun-if-changed={}", root.join(name).display());
+        root.join(name)
+    };
+    let chapters = calls::read(&input("calls"), abi);
+    let constants = constants::read(&input("constants.txt"), abi);
 
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
     let write = |name: &str, text: String| {
@@ -21,12 +27,19 @@ fn main() {
     write("entries.rs", entries::rust(&chapters));
     write("aliases.ld", entries::aliases(&chapters));
     write("constants.rs", constants::rust(&constants));
-    write("mpi.h", header::fill(Path::new("include/mpi.h.in"), &chapters, &constants));
-    write("mpi-ext.h", header::fill(Path::new("include/mpi-ext.h.in"), &chapters, &constants));
-    write("calls.md", page::markdown(&chapters));
+    println!("cargo::rustc-check-cfg=cfg(mpich)");
+    match abi {
+        Abi::Mpich => println!("cargo::rustc-cfg=mpich"),
+        Abi::Standard => {
+            for name in ["mpi.h", "mpi-ext.h"] {
+                write(name, header::fill(&input(&format!("include/{name}.in")), &chapters, &constants));
+            }
+            write("calls.md", page::markdown(&chapters));
+        }
+    }
 
     println!("cargo::rustc-link-arg-cdylib={}", out.join("aliases.ld").display());
-    println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libmpi_abi.so.1");
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,{soname}");
     // The library's threads may outlive a dlclose.
     println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
 }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
 
-use super::prefixed;
 use super::types::{Direction, Type};
+use super::{Abi, prefixed};
 
 pub struct Chapter {
     /// The module of `bind` that holds the chapter's bindings.
@@ -69,7 +69,7 @@ impl Call {
 
 type Bundles = HashMap<String, Arg>;
 
-pub fn read(folder: &Path) -> Vec<Chapter> {
+pub fn read(folder: &Path, abi: Abi) -> Vec<Chapter> {
     let bundles: Bundles = statements(&super::read(&folder.join("bundles.def")))
         .iter()
         .map(|line| {
@@ -94,6 +94,7 @@ pub fn read(folder: &Path) -> Vec<Chapter> {
                 calls: statements(&text).iter().flat_map(|line| expand(line, &bundles)).collect(),
             }
         })
+        .filter(|chapter| abi.has(&chapter.module))
         .collect()
 }
 

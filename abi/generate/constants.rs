@@ -1,27 +1,31 @@
-//! Reads an ABI's table of constants, and writes it in Rust.
+//! Reads one ABI's side of the table of constants, and writes it in Rust.
 
 use std::path::Path;
 
-use super::prefixed;
 use super::types::HANDLES;
+use super::{Abi, prefixed};
 
 /// Constants of one C type, in the table's order.
 pub struct Section {
     pub ty: String,
-    /// Each one's C name, and its value as a literal that C and Rust read alike.
+    /// Each one's C name, and its value as a literal that C and Rust read alike, or as a function's name.
     pub constants: Vec<(String, String)>,
 }
 
-pub fn read(path: &Path) -> Vec<Section> {
+pub fn read(path: &Path, abi: Abi) -> Vec<Section> {
     let mut sections: Vec<Section> = Vec::new();
+    let mut is_wanted = true;
     for line in super::read(path).lines().filter(|line| !line.starts_with('#')) {
-        if let Some(ty) = line.strip_prefix('[') {
-            sections.push(Section { ty: ty.trim_end_matches(']').to_owned(), constants: Vec::new() });
+        if let Some((ty, label)) = line.strip_prefix('[').and_then(|heading| heading.split_once(']')) {
+            is_wanted = abi.has(label.trim());
+            sections.extend(is_wanted.then(|| Section { ty: ty.to_owned(), constants: Vec::new() }));
             continue;
         }
-        for pair in line.split_whitespace() {
+        for pair in line.split_whitespace().filter(|_| is_wanted) {
             let (name, value) = pair.split_once('=').unwrap_or_else(|| panic!("`{pair}` has no value"));
             let section = sections.last_mut().unwrap_or_else(|| panic!("`{pair}` has no type"));
+            let (standard, mpich) = value.split_once('/').unwrap_or((value, value));
+            let value = if abi == Abi::Standard { standard } else { mpich };
             section.constants.push((prefixed(name), value.to_owned()));
         }
     }
@@ -29,10 +33,10 @@ pub fn read(path: &Path) -> Vec<Section> {
 }
 
 /// The status; the constants, with pointers and handles as `usize`; a list of the
-/// predefined handles of each kind; and the code of each error class.
+/// predefined handles of each kind; and the codes of the error classes and of the tool interface.
 pub fn rust(sections: &[Section]) -> String {
     let mut out = String::new();
-    let mut classes = String::new();
+    let (mut classes, mut tool_errors) = (String::new(), String::new());
     for section in sections {
         if let Some(name) = section.ty.strip_prefix("struct MPI_") {
             let field = |(name, ints): &(String, String)| {
@@ -48,8 +52,15 @@ pub fn rust(sections: &[Section]) -> String {
             ty if ty == "int" || ty.starts_with("enum ") => "c_int",
             _ => "usize",
         };
-        for (name, value) in &section.constants {
+        for (name, value) in section.constants.iter().filter(|(_, value)| !value.starts_with("MPI")) {
+            let value = if ty == "usize" { format!("{value}_isize as usize") } else { value.clone() };
             out += &format!("pub const {name}: {ty} = {value};\n");
+            if section.ty.starts_with("extern ") {
+                out += &format!("#[unsafe(export_name = \"{name}\")]\nstatic {name}_VARIABLE: {ty} = {name};\n");
+            }
+            if name.starts_with("MPI_T_ERR_") {
+                tool_errors += &format!("    ({name}, \"{name}\"),\n");
+            }
             let class = name.strip_prefix("MPI_ERR_").or(name.strip_prefix("MPIX_ERR_"));
             if let Some(class) = class.filter(|class| *class != "LASTCODE") {
                 let class: String =
@@ -66,5 +77,6 @@ pub fn rust(sections: &[Section]) -> String {
             .collect();
         out += &format!("pub const {}_NAMES: &[(usize, &str)] = &[\n{rows}];\n", kind.to_uppercase());
     }
+    out += &format!("pub const TOOL_ERRORS: &[(c_int, &str)] = &[\n{tool_errors}];\n");
     out + &format!("pub const CLASSES: &[(Class, c_int, &str)] = &[\n{classes}];\n")
 }

@@ -47,7 +47,7 @@ fn section(Section { ty, constants }: &Section) -> String {
     constants.iter().map(define).collect()
 }
 
-fn chapter(chapter: &Chapter) -> String {
+pub fn chapter(chapter: &Chapter) -> String {
     let prototypes = |prefix| chapter.calls.iter().map(|call| prototype(call, prefix)).collect::<String>();
     format!("/* {} */\n\n{}\n{}", chapter.title, prototypes(""), prototypes("P"))
 }

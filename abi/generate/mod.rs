@@ -10,6 +10,19 @@ pub mod types;
 use std::fs;
 use std::path::Path;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Abi {
+    Standard,
+    Mpich,
+}
+
+impl Abi {
+    /// Whether it has what the tables label so. Only the name of the other ABI rules that out.
+    fn has(self, label: &str) -> bool {
+        label != if self == Abi::Standard { "mpich" } else { "standard" }
+    }
+}
+
 fn read(path: &Path) -> String {
     fs::read_to_string(path).unwrap_or_else(|error| panic!("cannot read {}: {error}", path.display()))
 }

@@ -82,7 +82,8 @@ impl Type {
 
     pub fn rust(&self) -> String {
         let base = match self.base.as_str() {
-            "int" | "T_cb_safety" | "T_source_order" => "c_int".to_owned(),
+            "int" | "Fint" | "T_cb_safety" | "T_source_order" => "c_int".to_owned(),
+            "F08_status" => "c::Status".to_owned(),
             "char" => "c_char".to_owned(),
             "void" => "c_void".to_owned(),
             "double" => "f64".to_owned(),

@@ -19,6 +19,12 @@ pub type Aint = isize;
 pub type Count = i64;
 pub type Offset = i64;
 
+/// What holds a handle of any kind but a file.
+#[cfg(mpich)]
+pub type Word = u32;
+#[cfg(not(mpich))]
+pub type Word = usize;
+
 /// The address of a function, or one of the constants that stand for one.
 pub type Callback = *const c_void;
 pub type UserFunction<N> = Option<unsafe extern "C" fn(*const u8, *mut u8, *mut N, *mut Handle<Datatype>)>;

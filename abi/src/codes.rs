@@ -54,11 +54,11 @@ fn standard(code: c_int) -> Option<String> {
     match code {
         MPI_SUCCESS => Some("MPI_SUCCESS: no error".to_owned()),
         MPI_ERR_LASTCODE => Some("MPI_ERR_LASTCODE: the last standard code".to_owned()),
-        MPI_T_ERR_CANNOT_INIT..=MPI_T_ERR_PVAR_NO_ATOMIC => Some("error of the tool interface".to_owned()),
-        _ => CLASSES
-            .iter()
-            .find(|row| row.1 == code)
-            .map(|(class, _, name)| format!("{name}: {}", class.text())),
+        _ => {
+            let classes = CLASSES.iter().map(|&(class, code, name)| (code, name, class.text()));
+            let tools = TOOL_ERRORS.iter().map(|&(code, name)| (code, name, "error of the tool interface"));
+            classes.chain(tools).find(|row| row.0 == code).map(|(_, name, text)| format!("{name}: {text}"))
+        }
     }
 }
 

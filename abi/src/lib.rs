@@ -1,4 +1,5 @@
-//! `libmpi_abi.so`: the MPI 5.0 standard ABI over the `outrigger` crate.
+//! `libmpi_abi.so`: the MPI 5.0 standard ABI over the `outrigger` crate. With `cfg(mpich)` the same
+//! sources make `libmpi.so`, which has MPICH's ABI.
 //!
 //! `build.rs` writes an entry point for each call in `calls/`. It converts the arguments (`arg`,
 //! `handle`), runs the call's binding (`bind`), and turns an error into a code (`raise`, `codes`).

@@ -17,8 +17,9 @@ use crate::c::*;
 use crate::handle::{Handled, Kind, Shared, Table};
 
 macro_rules! kinds {
-    ($($number:literal $kind:ident $class:ident $names:expr,)*) => {$(
+    ($($number:literal $kind:ident $word:ident $class:ident $names:expr,)*) => {$(
         impl Kind for $kind {
+            type Word = $word;
             const NUMBER: u32 = $number;
             const CLASS: Class = Class::$class;
             const NAMES: &[(usize, &str)] = $names;
@@ -33,18 +34,19 @@ macro_rules! kinds {
 }
 
 kinds! {
-    1 Comm Comm COMM_NAMES,
-    2 Datatype Type DATATYPE_NAMES,
-    3 Errhandler Errhandler ERRHANDLER_NAMES,
-    4 File File FILE_NAMES,
-    5 Group Group GROUP_NAMES,
-    6 Info Info INFO_NAMES,
-    7 Message Request MESSAGE_NAMES,
-    8 Op Op OP_NAMES,
-    9 Request Request REQUEST_NAMES,
-    10 Session Session SESSION_NAMES,
-    11 Win Win WIN_NAMES,
-    12 Key Keyval &[(MPI_KEYVAL_INVALID as usize, "MPI_KEYVAL_INVALID")],
+    1 Comm Word Comm COMM_NAMES,
+    2 Datatype Word Type DATATYPE_NAMES,
+    3 Errhandler Word Errhandler ERRHANDLER_NAMES,
+    4 File usize File FILE_NAMES,
+    5 Group Word Group GROUP_NAMES,
+    6 Info Word Info INFO_NAMES,
+    7 Message Word Request MESSAGE_NAMES,
+    8 Op Word Op OP_NAMES,
+    9 Request Word Request REQUEST_NAMES,
+    10 Session Word Session SESSION_NAMES,
+    11 Win Word Win WIN_NAMES,
+    // Not 12, which the keys that MPICH predefines have where a kind is.
+    13 Key Word Keyval &[(MPI_KEYVAL_INVALID as usize, "MPI_KEYVAL_INVALID")],
 }
 
 impl Handled for Win {

@@ -27,7 +27,7 @@ pub use self::number::{OrUndefined, Tag};
 pub use self::output::{Out, OutNumber};
 pub use self::status::{Statuses, rank_of};
 pub use self::text::{Text, write_text};
-use crate::handle::{Handle, Handled};
+use crate::handle::{Handle, Handled, Kind};
 use crate::{c, object};
 
 pub trait FromC<C>: Sized {
@@ -56,13 +56,11 @@ pub(crate) use convert;
 convert! {
     [T] (pointer: *const T, _) -> *const T { Ok(pointer) }
     [T] (pointer: *mut T, _) -> *mut T { Ok(pointer) }
-    [K] (handle: Handle<K>, _) -> Handle<K> { Ok(handle) }
+    [K: Kind] (handle: Handle<K>, _) -> Handle<K> { Ok(handle) }
     [K: Handled] (handle: Handle<K>, _) -> &K { handle.get() }
     [N] (function: c::UserFunction<N>, _) -> c::UserFunction<N> { Ok(function) }
     (handle: Handle<object::Datatype>, _) -> object::Datatype { handle.get().cloned() }
     (handle: Handle<object::Errhandler>, _) -> object::Errhandler { handle.get().cloned() }
-    (status: *const c::Status, name) -> &c::Status { Ok(present(status.cast_mut(), name)?.as_ref()) }
-    (status: *mut c::Status, name) -> &mut c::Status { Ok(present(status, name)?.as_mut()) }
 
     // Hints: a copy of an info object, or none for `MPI_INFO_NULL`.
     (handle: Handle<object::Info>, _) -> outrigger::Info {

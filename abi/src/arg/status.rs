@@ -1,10 +1,11 @@
 //! Places for statuses, which the program may decline with `MPI_STATUS_IGNORE`.
 
 use std::ffi::c_int;
+use std::ptr::NonNull;
 
-use outrigger::{Peer, Result, Status};
+use outrigger::{Peer, Result, Status, ensure};
 
-use super::convert;
+use super::{convert, present};
 use crate::c::{self, MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_PROC_NULL, MPI_STATUS_IGNORE};
 
 /// One status or an array of them.
@@ -17,8 +18,17 @@ pub struct Statuses {
 convert! {
     (first: *mut c::Status, name) -> Statuses { Statuses::from_c((first, 1), name) }
     ((first, length): (*mut c::Status, usize), _) -> Statuses {
-        Ok(if first.addr() == MPI_STATUS_IGNORE { Statuses::IGNORED } else { Statuses { first, length } })
+        let is_ignored = first.is_null() || first.addr() == MPI_STATUS_IGNORE;
+        Ok(if is_ignored { Statuses::IGNORED } else { Statuses { first, length } })
     }
+    (status: *const c::Status, name) -> &c::Status { Ok(real(status.cast_mut(), name)?.as_ref()) }
+    (status: *mut c::Status, name) -> &mut c::Status { Ok(real(status, name)?.as_mut()) }
+}
+
+#[inline(always)]
+fn real(status: *mut c::Status, name: &'static str) -> Result<NonNull<c::Status>> {
+    ensure!(status.addr() != MPI_STATUS_IGNORE, Arg, "{name} cannot be MPI_STATUS_IGNORE");
+    present(status, name)
 }
 
 #[inline(always)]

@@ -132,6 +132,7 @@ pub fn create_keyval<K: Holder>(
     let keyval = Keyval::new(
         move |object: &K, _, value| match copy {
             MPI_NULL_COPY_FN => Ok(None),
+            #[cfg(not(mpich))]
             MPI_DUP_FN => Ok(Some(value)),
             _ => {
                 let (mut copied, mut flag) = (0, 0);

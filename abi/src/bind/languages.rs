@@ -7,13 +7,19 @@ use std::ffi::{c_int, c_void};
 use outrigger::{Class, Datatype, Error, Info, Named, Result, ensure};
 
 use crate::arg::{Out, bytes};
-use crate::c::{Aint, Count, MPI_ABI_SUBVERSION, MPI_ABI_VERSION, Offset};
-use crate::handle::Handle;
+use crate::c::{Aint, Count, Offset};
+use crate::handle::{Handle, Kind};
 use crate::object;
 
+#[cfg(not(mpich))]
+const VERSION: (c_int, c_int) = (crate::c::MPI_ABI_VERSION, crate::c::MPI_ABI_SUBVERSION);
+/// How a library says that it has another ABI than the standard one.
+#[cfg(mpich)]
+const VERSION: (c_int, c_int) = (-1, -1);
+
 pub fn abi_get_version(major: Out<c_int>, minor: Out<c_int>) -> Result<()> {
-    major.set(MPI_ABI_VERSION)?;
-    minor.set(MPI_ABI_SUBVERSION)
+    major.set(VERSION.0)?;
+    minor.set(VERSION.1)
 }
 
 pub fn abi_get_info(out: Out<Handle<object::Info>>) -> Result<()> {
@@ -71,10 +77,10 @@ pub fn abi_set_fortran_booleans(_size: c_int, _yes: *mut c_void, _no: *mut c_voi
     already_set()
 }
 
-pub fn to_int<K>(handle: Handle<K>) -> c_int {
+pub fn to_int<K: Kind>(handle: Handle<K>) -> c_int {
     handle.value() as c_int
 }
 
-pub fn from_int<K>(value: c_int) -> Handle<K> {
+pub fn from_int<K: Kind>(value: c_int) -> Handle<K> {
     Handle::new(value as usize)
 }

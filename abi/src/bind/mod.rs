@@ -17,6 +17,8 @@ pub mod groups;
 pub mod handlers;
 pub mod info;
 pub mod languages;
+#[cfg(mpich)]
+pub mod mpich;
 pub mod one_sided;
 pub mod operations;
 pub mod packing;

@@ -9,6 +9,7 @@ mod shared;
 mod table;
 
 use std::marker::PhantomData;
+use std::mem::transmute_copy;
 use std::sync::atomic::Ordering::Relaxed;
 
 use outrigger::errhandler::Owner;
@@ -17,11 +18,13 @@ use outrigger::{Class, Error, Result};
 pub use self::pending::Pending;
 pub use self::request::Held;
 pub use self::shared::Shared;
-use self::table::{CAPACITY, PREDEFINED};
+use self::table::{CAPACITY, is_predefined};
 pub use self::table::{Reserved, Table};
 
 /// A kind of object that has handles.
 pub trait Kind: Sized + 'static {
+    /// The unsigned integer that is as wide as its handles are in C.
+    type Word: Copy + Send + Sync;
     /// From 1 to 15. It is part of each handle, so that one of another kind finds nothing.
     const NUMBER: u32;
     /// The class of the error for a handle that names nothing.
@@ -52,15 +55,27 @@ pub trait Handled: Kind {
 }
 
 #[repr(transparent)]
-pub struct Handle<K>(usize, PhantomData<fn() -> K>);
+pub struct Handle<K: Kind>(K::Word, PhantomData<fn() -> K>);
 
-impl<K> Handle<K> {
+const _: () = assert!(cfg!(target_endian = "little"), "a word is the start of a `usize`");
+
+impl<K: Kind> Handle<K> {
+    #[inline(always)]
     pub const fn new(value: usize) -> Self {
-        Handle(value, PhantomData)
+        // SAFETY: a word is an integer, and no wider than the value.
+        Handle(unsafe { transmute_copy(&value) }, PhantomData)
     }
 
+    #[inline(always)]
     pub const fn value(self) -> usize {
-        self.0
+        // SAFETY: a word is a `u32` or a `usize`.
+        unsafe {
+            if size_of::<K::Word>() == size_of::<u32>() {
+                transmute_copy::<_, u32>(&self.0) as usize
+            } else {
+                transmute_copy(&self.0)
+            }
+        }
     }
 }
 
@@ -84,7 +99,7 @@ impl<K: Handled> Handle<K> {
 
     #[inline(always)]
     pub fn is_predefined(self) -> bool {
-        self.0 < PREDEFINED
+        is_predefined(self.value())
     }
 
     /// Sets a handle aside for an object that is yet to be made.
@@ -103,13 +118,13 @@ impl<K: Handled> Handle<K> {
 
     /// Gives one of the ABI's constants its object.
     pub fn define(self, object: K) {
-        K::table().define(self.0, self.introduce(object));
+        K::table().define(self.value(), self.introduce(object));
     }
 
     #[inline(always)]
     fn introduce(self, object: K) -> K {
         if let Some(owner) = object.holder() {
-            owner.foreign().store(self.0, Relaxed);
+            owner.foreign().store(self.value(), Relaxed);
         }
         object
     }
@@ -123,7 +138,7 @@ impl<K: Handled> Handle<K> {
     #[inline(always)]
     pub fn get<'a>(self) -> Result<&'a K> {
         loop {
-            if let Some(object) = K::table().find(self.0) {
+            if let Some(object) = K::table().find(self.value()) {
                 // SAFETY: slots never move, and this one keeps its object until the program frees the handle.
                 return Ok(unsafe { object.as_ref() });
             }
@@ -135,19 +150,19 @@ impl<K: Handled> Handle<K> {
     #[inline(always)]
     pub fn get_mut<'a>(self) -> Option<&'a mut K> {
         // SAFETY: as for `get`, and no other call is using the object.
-        K::table().find(self.0).map(|mut object| unsafe { object.as_mut() })
+        K::table().find(self.value()).map(|mut object| unsafe { object.as_mut() })
     }
 
     #[cold]
     fn define_predefined(self) -> Result<()> {
-        let object = self.is_predefined().then(|| K::predefined(self.0)).flatten();
+        let object = self.is_predefined().then(|| K::predefined(self.value())).flatten();
         object.map(|object| self.define(object)).ok_or_else(|| self.invalid())
     }
 
     /// Frees a handle that the program made.
     #[inline(always)]
     pub fn remove(self) -> Result<K> {
-        let object = if self.is_predefined() { None } else { K::table().remove(self.0) };
+        let object = if self.is_predefined() { None } else { K::table().remove(self.value()) };
         object.ok_or_else(|| self.invalid())
     }
 
@@ -159,12 +174,12 @@ impl<K: Handled> Handle<K> {
     /// The error for a handle that a call cannot use.
     #[cold]
     pub fn invalid(self) -> Error {
-        let detail = match K::NAMES.iter().find(|(value, _)| *value == self.0) {
-            Some((_, name @ ("MPI_COMM_WORLD" | "MPI_COMM_SELF"))) if K::table().find(self.0).is_none() => {
+        let detail = match K::NAMES.iter().find(|(value, _)| *value == self.value()) {
+            Some((_, name @ ("MPI_COMM_WORLD" | "MPI_COMM_SELF"))) if K::table().find(self.value()).is_none() => {
                 format!("{name} exists only between MPI_Init and MPI_Finalize")
             }
             Some((_, name)) => format!("{name} cannot be used here"),
-            None => format!("handle {:#x} has been freed, is still being made, or never was one", self.0),
+            None => format!("handle {:#x} has been freed, is still being made, or never was one", self.value()),
         };
         Error::new(K::CLASS, detail)
     }
@@ -175,16 +190,16 @@ fn exhausted() -> Error {
     Error::new(Class::NoMem, format!("a process can hold only {CAPACITY} handles of one kind"))
 }
 
-impl<K> Clone for Handle<K> {
+impl<K: Kind> Clone for Handle<K> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<K> Copy for Handle<K> {}
+impl<K: Kind> Copy for Handle<K> {}
 
-impl<K> PartialEq for Handle<K> {
+impl<K: Kind> PartialEq for Handle<K> {
     fn eq(&self, other: &Self) -> bool {
-        self.0 == other.0
+        self.value() == other.value()
     }
 }

@@ -30,7 +30,7 @@ impl Handle<Request> {
 
     #[inline(always)]
     pub fn number(self) -> Option<u32> {
-        (self.0 >> KIND_SHIFT == NUMBERED).then_some(self.0 as u32 % (1 << KIND_SHIFT))
+        (self.value() >> KIND_SHIFT == NUMBERED).then_some(self.value() as u32 % (1 << KIND_SHIFT))
     }
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! The objects of one kind, found by handle without a lock.
 //!
 //! A handle is 31 bits: a kind, a generation and an index. The indices below [`PREDEFINED`] belong to
-//! the ABI's own handles, whose kind and generation are 0, so one lookup serves both sorts. A slot's
+//! the ABI's own handles, whatever their upper bits are, so one lookup serves both sorts. A slot's
 //! tag equals its handle while it holds an object; otherwise the tag's index bits are inverted, and
 //! no handle that leads to the slot can equal it. Slots never move, and are never given back.
 
@@ -21,10 +21,15 @@ const GENERATION: u32 = ((1 << GENERATION_BITS) - 1) << INDEX_BITS;
 pub const KIND_SHIFT: u32 = INDEX_BITS + GENERATION_BITS;
 const CHUNK: usize = 256;
 
-/// Every predefined handle is less than this, and no other is.
-pub const PREDEFINED: usize = 1024;
+/// The index of every predefined handle is less than this, and no other is.
+const PREDEFINED: usize = if cfg!(mpich) { 0x2100 } else { 1024 };
 /// How many objects of one kind can have handles at once.
 pub const CAPACITY: usize = (1 << INDEX_BITS) - PREDEFINED;
+
+#[inline(always)]
+pub fn is_predefined(handle: usize) -> bool {
+    handle & (INDEX as usize) < PREDEFINED
+}
 
 struct Slot<T> {
     tag: AtomicU32,
@@ -113,9 +118,9 @@ impl<T: 'static> Table<T> {
 
     /// Gives a predefined handle its object, unless another thread just has.
     pub fn define(&'static self, handle: usize, object: T) {
-        assert!(handle < PREDEFINED);
+        assert!(is_predefined(handle));
         let mut vacancies = self.vacancies.lock();
-        let slot = self.grow(handle as u32, &mut vacancies);
+        let slot = self.grow(handle as u32 & INDEX, &mut vacancies);
         if self.occupied(handle).is_none() {
             // SAFETY: the slot is empty, and the lock keeps other writers out.
             unsafe { slot.fill(handle as u32, object) };
@@ -147,7 +152,7 @@ impl<T> Slot<T> {
     #[inline(always)]
     fn vacate(&self, handle: u32, vacancies: &mut Vacancies) {
         self.tag.store(handle ^ INDEX, Relaxed);
-        if handle as usize >= PREDEFINED {
+        if !is_predefined(handle as usize) {
             self.next.store(vacancies.free, Relaxed);
             vacancies.free = handle & INDEX;
         }
