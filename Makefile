@@ -21,7 +21,8 @@ export destination = $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(subst
 .PHONY: test test-rust test-cases-1 test-cases-2 test-examples test-python lint lint-rust lint-shell lint-python
 
 all:
-	$(CARGO) build --locked --profile $(PROFILE) --package outrigger-daemon --package outrigger-abi
+	$(CARGO) build --locked --profile $(PROFILE) --package outrigger-daemon --package outrigger-abi \
+		--package outrigger-abi-mpich
 
 install: all
 	mkdir -p "$$destination/bin" "$$destination/include" "$$destination/lib"
@@ -33,6 +34,11 @@ install: all
 	umask 022 && "$(built)/mpi-headers" "$$destination/include"
 	install -m 755 "$(built)/libmpi_abi.so" "$$destination/lib/libmpi_abi.so.1"
 	ln -sf libmpi_abi.so.1 "$$destination/lib/libmpi_abi.so"
+	install -D -m 755 "$(built)/libmpi.so" "$$destination/lib/mpich/libmpi.so.12"
+	ln -sf libmpi.so.12 "$$destination/lib/mpich/libmpi.so"
+# The loader knows a library by its soname, so Debian's name takes an empty library that needs the real one.
+	umask 022 && $(CC) -shared -nostdlib -o "$$destination/lib/mpich/libmpich.so.12" \
+		-Wl,-soname,libmpich.so.12,-rpath,'$$ORIGIN',--no-as-needed "$(built)/libmpi.so"
 
 # The targets from here on install the tools that they lack.
 compiler:

@@ -3,23 +3,14 @@
 mod common;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
-use common::{PREFIX, output, scratch, tool};
+use common::{PREFIX, output, reference, scratch, tool};
 
 fn ours() -> PathBuf {
     PREFIX.join("include/mpi.h")
-}
-
-/// The header to compare with, such as MPICH's `mpi_abi.h`.
-fn reference() -> Option<PathBuf> {
-    let path = env::var_os("MPI_ABI_REFERENCE");
-    if path.is_none() {
-        eprintln!("skipped: set MPI_ABI_REFERENCE to the path of MPICH's mpi_abi.h");
-    }
-    path.map(PathBuf::from)
 }
 
 /// A header's code and macro definitions, without comments.

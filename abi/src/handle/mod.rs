@@ -175,11 +175,15 @@ impl<K: Handled> Handle<K> {
     #[cold]
     pub fn invalid(self) -> Error {
         let detail = match K::NAMES.iter().find(|(value, _)| *value == self.value()) {
-            Some((_, name @ ("MPI_COMM_WORLD" | "MPI_COMM_SELF"))) if K::table().find(self.value()).is_none() => {
+            Some((_, name @ ("MPI_COMM_WORLD" | "MPI_COMM_SELF")))
+                if K::table().find(self.value()).is_none() =>
+            {
                 format!("{name} exists only between MPI_Init and MPI_Finalize")
             }
             Some((_, name)) => format!("{name} cannot be used here"),
-            None => format!("handle {:#x} has been freed, is still being made, or never was one", self.value()),
+            None => {
+                format!("handle {:#x} has been freed, is still being made, or never was one", self.value())
+            }
         };
         Error::new(K::CLASS, detail)
     }

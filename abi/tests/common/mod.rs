@@ -27,6 +27,7 @@ pub fn scratch(name: &str) -> PathBuf {
 }
 
 /// A program of the prefix.
+#[allow(dead_code)]
 pub fn tool(name: &str) -> Command {
     let mut command = Command::new(PREFIX.join("bin").join(name));
     command.env_remove("LD_LIBRARY_PATH");
@@ -50,4 +51,14 @@ pub fn compile(source: impl AsRef<Path>) -> PathBuf {
         tool("mpicc").args(["-Wall", "-Wextra", "-Werror", "-pthread"]).arg(source).arg("-o").arg(&program),
     );
     program
+}
+
+/// The header to compare with, such as MPICH's `mpi_abi.h`.
+#[allow(dead_code)]
+pub fn reference() -> Option<PathBuf> {
+    let path = std::env::var_os("MPI_ABI_REFERENCE");
+    if path.is_none() {
+        eprintln!("skipped: set MPI_ABI_REFERENCE to the path of MPICH's mpi_abi.h");
+    }
+    path.map(PathBuf::from)
 }
