@@ -103,9 +103,17 @@ impl Shape {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    Communicator,
+    Window,
+    File,
+}
+
 /// All that a new object needs but its id.
 #[derive(Clone)]
 pub(crate) struct Draft {
+    pub kind: Kind,
     pub shape: Shape,
     pub home: Arc<Home>,
     pub errhandler: Errhandler,
@@ -116,6 +124,7 @@ pub(crate) struct Draft {
 pub struct Object {
     pub(crate) id: Id,
     pub(crate) slot: Slot,
+    pub(crate) kind: Kind,
     pub(crate) shape: Shape,
     pub(crate) rank: usize,
     /// Whether all members are on this node.
@@ -134,12 +143,13 @@ pub struct Object {
 impl Object {
     #[inline]
     pub(crate) fn new(id: Id, slot: Slot, draft: Draft) -> Object {
-        let Draft { shape, home, errhandler, hints } = draft;
+        let Draft { kind, shape, home, errhandler, hints } = draft;
         let rank = shape.group.rank_of(home.process.proc).expect("a rank makes only objects that it is in");
         let is_near = home.process.holds(shape.everyone().members());
         let object = Object {
             id,
             slot,
+            kind,
             rank,
             is_near,
             peer_range: shape.peers().as_range(),
@@ -159,7 +169,13 @@ impl Object {
     /// For a child of this object.
     #[inline]
     pub(crate) fn draft(&self, shape: Shape, hints: &'static [Builtin]) -> Draft {
-        Draft { shape, home: self.home.clone(), errhandler: self.owner.errhandler(), hints }
+        Draft {
+            kind: Kind::Communicator,
+            shape,
+            home: self.home.clone(),
+            errhandler: self.owner.errhandler(),
+            hints,
+        }
     }
 
     /// Whether any of these [`flag`]s is set.

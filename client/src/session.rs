@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex};
 
 use crate::comm::SendBuffer;
-use crate::engine::{self, enter};
+use crate::engine::{self, Reason, enter};
 use crate::errhandler::{Errhandler, Owner};
 use crate::hints::{Builtin, RANGES, SCOPES, find_word};
 use crate::process::Process;
@@ -47,11 +47,14 @@ impl Home {
 
     /// Waits until the process could exit without taking anything of this session's with it.
     pub fn flush(&self) {
-        enter().wait(|cx| {
-            let engine = cx.engine();
-            (engine.is_flushed() && !engine.is_sending_on(|object| object.home.number == self.number))
-                .then_some(())
-        });
+        enter().wait(
+            || Reason::Sends("session_finalize"),
+            |cx| {
+                let engine = cx.engine();
+                (engine.is_flushed() && !engine.is_sending_on(|object| object.home.number == self.number))
+                    .then_some(())
+            },
+        );
     }
 
     /// A process that exits with no session open has finished, not died.

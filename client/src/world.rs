@@ -8,9 +8,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use outrigger_proto::{Id, Proc};
 
 use crate::comm::{self, Comm, SendBuffer};
-use crate::engine::{Birth, Needs, Sequence, enter};
+use crate::engine::{Birth, Needs, Reason, Sequence, enter};
 use crate::errhandler::Errhandler;
-use crate::object::{Draft, Shape};
+use crate::object::{Draft, Kind, Shape};
 use crate::process::Process;
 use crate::request::{Plan, Task};
 use crate::session::Home;
@@ -34,7 +34,13 @@ pub fn init() -> Result<World> {
     let make = |name, procs| {
         let shape = Shape::of(Group::range(procs));
         let id = Birth::Other.id(Id::ROOT.mix_bytes(str::as_bytes(name)).mix_id(shape.digest()), 0);
-        let draft = Draft { shape, home: home.clone(), errhandler: Errhandler::Return, hints: comm::HINTS };
+        let draft = Draft {
+            kind: Kind::Communicator,
+            shape,
+            home: home.clone(),
+            errhandler: Errhandler::Return,
+            hints: comm::HINTS,
+        };
         let comm = Comm::new(enter().cx().engine().open(id, draft));
         comm.set_name(name);
         comm
@@ -73,10 +79,13 @@ impl World {
         let deleted =
             [self.self_comm(), self.comm()].into_iter().try_for_each(|comm| comm.attributes().clear(comm));
         SendBuffer::of_process().drain();
-        Task::new(|round| async move { round.exchange(Sequence::Last, &[], Needs::Nothing).await })
-            .run(Some(&self))?;
+        Task::new(
+            "finalize",
+            |round| async move { round.exchange(Sequence::Last, &[], Needs::Nothing).await },
+        )
+        .run(Some(&self))?;
         // What is still being sent now will never be received.
-        enter().wait(|cx| cx.engine().is_flushed().then_some(()));
+        enter().wait(|| Reason::Sends("finalize"), |cx| cx.engine().is_flushed().then_some(()));
         self.home.close();
         deleted
     }

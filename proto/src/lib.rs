@@ -12,6 +12,7 @@ pub mod reduce;
 pub mod rma;
 pub mod route;
 pub mod shm;
+pub mod snapshot;
 
 pub use id::{Id, Node, Proc, Span};
 pub use members::Members;

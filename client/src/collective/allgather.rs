@@ -109,6 +109,6 @@ impl Comm {
     ) -> Result<F::Output<()>> {
         self.check_in_place(data.is_none())?;
         let data = data.map(|data| data.0);
-        self.collective(form, false, async move |team| allgather(team, data, rooms).await)
+        self.collective("allgather", form, false, async move |team| allgather(team, data, rooms).await)
     }
 }

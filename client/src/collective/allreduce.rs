@@ -222,7 +222,7 @@ impl Comm {
     ) -> Result<F::Output<()>> {
         let reduction = Reduction::new(op, &result)?;
         let runs_program_code = reduction.is_user();
-        let task = Task::new(move |round| allreduce(round, data, result, reduction));
+        let task = Task::new("allreduce", move |round| allreduce(round, data, result, reduction));
         form.start(&self.handle, task.running_program_code(runs_program_code))
     }
 }

@@ -79,7 +79,7 @@ impl Comm {
         self.check_in_place(data.is_none())?;
         let data = data.map(|data| Blocks::even(data.0, self.peer_count())).transpose()?;
         let rooms = Blocks::even(room.into().0, self.peer_count())?;
-        self.collective(form, false, async move |team| {
+        self.collective("alltoall", form, false, async move |team| {
             if team.size() > DIRECT_RANKS && !team.is_inter() && rooms.get(0).bytes() <= RELAYED_BYTES {
                 return by_doubling(team, data.as_ref().unwrap_or(&rooms), &rooms).await;
             }
@@ -106,6 +106,6 @@ impl Comm {
         self.check_in_place(data.is_none())?;
         let data = data.map(|data| Blocks::of_data(data, self.peer_count())).transpose()?;
         let rooms = Blocks::of_rooms(rooms, self.peer_count())?;
-        self.collective(form, false, async move |team| alltoall(team, data, rooms).await)
+        self.collective("alltoallv", form, false, async move |team| alltoall(team, data, rooms).await)
     }
 }

@@ -79,8 +79,9 @@ impl Comm {
     #[inline(always)]
     pub fn ibarrier<F: Form<'static>>(&self, form: F) -> Result<F::Output<()>> {
         if let Some(partner) = self.partner.filter(|_| form.is_blocking()) {
-            return form.once(None, Ready(pair::swap(self, partner, &Buffer::empty(), &Buffer::empty())));
+            return form
+                .once(None, Ready(pair::swap("barrier", self, partner, &Buffer::empty(), &Buffer::empty())));
         }
-        form.start(&self.handle, Task::new(|round| async move { round.barrier().await }))
+        form.start(&self.handle, Task::new("barrier", |round| async move { round.barrier().await }))
     }
 }

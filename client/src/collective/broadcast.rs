@@ -83,7 +83,7 @@ impl Comm {
         root: impl Into<Root>,
     ) -> Result<F::Output<()>> {
         let (role, buffer) = (self.role(root.into())?, buffer.into().0);
-        self.collective(form, false, async move |team| {
+        self.collective("bcast", form, false, async move |team| {
             let root = match role {
                 Role::Within { root, .. } => root,
                 Role::Facing { root } if team.rank() == 0 => {

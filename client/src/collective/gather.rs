@@ -60,7 +60,7 @@ impl Comm {
         let rooms =
             if role.is_root() { Blocks::even(room.into().0, self.peer_count())? } else { Blocks::none() };
         let data = role.block(data.map(|data| data.0), |root| rooms.get(root))?;
-        self.collective(form, false, async move |team| match role {
+        self.collective("gather", form, false, async move |team| match role {
             Role::Within { root, .. } if Tree::suits(team, data.bytes()) => {
                 up_a_tree(team, root, &data, &rooms).await
             }
@@ -89,6 +89,6 @@ impl Comm {
         let role = self.role(root.into())?;
         let rooms = if role.is_root() { Blocks::of_rooms(rooms, self.peer_count())? } else { Blocks::none() };
         let data = role.block(data.map(|data| data.0), |root| rooms.get(root))?;
-        self.collective(form, false, async move |team| gather(team, role, &data, &rooms).await)
+        self.collective("gatherv", form, false, async move |team| gather(team, role, &data, &rooms).await)
     }
 }

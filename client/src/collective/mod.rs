@@ -37,11 +37,12 @@ impl Comm {
     #[inline(always)]
     fn collective<'a, F: Form<'a>>(
         &self,
+        name: &'static str,
         form: F,
         runs_program_code: bool,
         algorithm: impl AsyncFnOnce(Team<'_>) -> Result<()> + Clone + Send + 'static,
     ) -> Result<F::Output<()>> {
-        let task = Task::new(move |round| async move { algorithm(round.team()?).await });
+        let task = Task::new(name, move |round| async move { algorithm(round.team()?).await });
         form.start(&self.handle, task.running_program_code(runs_program_code))
     }
 }

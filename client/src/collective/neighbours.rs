@@ -100,7 +100,7 @@ impl Comm {
         rooms: Blocks,
     ) -> Result<F::Output<()>> {
         let flip = usize::from(matches!(self.topology(), Some(Topology::Cartesian(_))));
-        self.collective(form, false, async move |team| {
+        self.collective("neighbor_exchange", form, false, async move |team| {
             let sends = (0..destinations.len())
                 .filter_map(|at| Some((destinations[at ^ flip]?, data.get(at ^ flip))));
             let receives = (0..sources.len()).filter_map(|at| Some((sources[at]?, rooms.get(at))));

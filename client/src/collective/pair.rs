@@ -9,12 +9,18 @@ use outrigger_proto::Proc;
 use outrigger_proto::record::Envelope;
 
 use crate::buffer::Buffer;
-use crate::engine::{Inside, Letter, Needs, Pattern, Token, enter};
+use crate::engine::{Inside, Letter, Needs, Pattern, Reason, Token, enter};
 use crate::object::Object;
 use crate::{Op, Result, Status, ensure};
 
 #[inline(always)]
-pub(super) fn swap(object: &Object, partner: Proc, data: &Buffer, room: &Buffer) -> Result<()> {
+pub(super) fn swap(
+    name: &'static str,
+    object: &Object,
+    partner: Proc,
+    data: &Buffer,
+    room: &Buffer,
+) -> Result<()> {
     let mut inside = enter();
     inside.cx().heed();
     let mut engine = inside.cx().engine();
@@ -27,7 +33,7 @@ pub(super) fn swap(object: &Object, partner: Proc, data: &Buffer, room: &Buffer)
     let direct = if send == 0 { inside.cx().receive_directly(object, partner, pattern, room) } else { None };
     let bytes = match direct {
         Some(brief) => brief.bytes,
-        None => wait_for_both(&mut inside, object, send, pattern, room.clone())?.bytes,
+        None => wait_for_both(name, &mut inside, object, send, pattern, room.clone())?.bytes,
     };
     ensure!(bytes == room.bytes(), Truncate, "the ranks' counts differ");
     Ok(())
@@ -35,6 +41,7 @@ pub(super) fn swap(object: &Object, partner: Proc, data: &Buffer, room: &Buffer)
 
 #[inline(never)]
 fn wait_for_both(
+    name: &'static str,
     inside: &mut Inside,
     object: &Object,
     send: Token,
@@ -42,8 +49,9 @@ fn wait_for_both(
     room: Buffer,
 ) -> Result<Status> {
     let receive = inside.cx().engine().receive(object, pattern, &room, Needs::Everyone);
-    let received = receive.and_then(|receive| inside.wait_for(receive).into_result());
-    let sent = inside.wait_for(send).into_result::<()>();
+    let reason = || Reason::Steps(name, object.slot);
+    let received = receive.and_then(|receive| inside.wait_because(reason, receive).into_result());
+    let sent = inside.wait_because(reason, send).into_result::<()>();
     received.and_then(|status| sent.map(|()| status))
 }
 
@@ -62,7 +70,7 @@ pub(super) fn allreduce(
         op.array_kernel(datatype).filter(|_| count * datatype.extent() as usize <= size_of_val(&theirs))?;
     // SAFETY: the items of a predefined datatype start at its address, and these fit.
     let theirs = unsafe { Buffer::new(theirs.as_mut_ptr().cast(), count, datatype) };
-    Some(swap(object, partner, data, &theirs).map(|()| {
+    Some(swap("allreduce", object, partner, data, &theirs).map(|()| {
         let (left, right) = if object.rank == 0 { (data, &theirs) } else { (&theirs, data) };
         // SAFETY: all three hold so many items, and the result is the data or apart from it.
         unsafe { kernel(left.base(), right.base(), result.base(), count) }

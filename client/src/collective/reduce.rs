@@ -81,7 +81,7 @@ impl Comm {
         }
         let reduction = role.has_block().then(|| Reduction::new(op, &data)).transpose()?;
         let is_user = reduction.as_ref().is_some_and(Reduction::is_user);
-        self.collective(form, is_user, async move |team| match (role, &reduction) {
+        self.collective("reduce", form, is_user, async move |team| match (role, &reduction) {
             (Role::Within { root, is_root }, Some(reduction)) => {
                 reduce(team, root, &data, is_root.then_some(&result), reduction).await
             }

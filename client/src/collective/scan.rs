@@ -50,7 +50,7 @@ impl Comm {
         self.check_intra()?;
         let (data, result) = self.operands(data, result.into())?;
         let reduction = Reduction::new(op, &data)?;
-        self.collective(form, reduction.is_user(), async move |team| {
+        self.collective("scan", form, reduction.is_user(), async move |team| {
             scan(team, &data, &result, None, &reduction).await
         })
     }
@@ -74,7 +74,7 @@ impl Comm {
             data => self.operands(data, result.into()).map(|(data, result)| (data, Some(result)))?,
         };
         let reduction = Reduction::new(op, &data)?;
-        self.collective(form, reduction.is_user(), async move |team| {
+        self.collective("exscan", form, reduction.is_user(), async move |team| {
             scan(team, &data, &*Spare::like(&data)?, result.as_ref(), &reduction).await
         })
     }

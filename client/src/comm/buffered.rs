@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 use super::Comm;
 use super::point::Carrier;
 use crate::buffer::Buffer;
-use crate::engine::{Cx, Letter, Needs, Token, enter};
+use crate::engine::{Cx, Letter, Needs, Reason, Token, enter};
 use crate::object::Object;
 use crate::process::Process;
 use crate::request::{Form, Task};
@@ -59,8 +59,9 @@ impl SendBuffer {
     pub fn iflush<F: Form<'static>>(self: &Arc<Self>, form: F) -> Result<F::Output<()>> {
         Process::running()?;
         let buffer = self.clone();
-        let flush =
-            Task::new(move |round| async move { round.until(|_| buffer.is_empty().then_some(Ok(()))).await });
+        let flush = Task::new("buffer_flush", move |round| async move {
+            round.until(|_| buffer.is_empty().then_some(Ok(()))).await
+        });
         form.once(None, flush.loose())
     }
 
@@ -70,7 +71,7 @@ impl SendBuffer {
 
     pub(crate) fn drain(&self) {
         if !self.is_empty() {
-            enter().wait(|_| self.is_empty().then_some(()));
+            enter().wait(|| Reason::Sends("buffer_flush"), |_| self.is_empty().then_some(()));
         }
     }
 }
@@ -116,7 +117,7 @@ impl Carrier for Reserves {
             return Ok(0);
         }
         let (letter, copy) = (*letter, data.to_vec());
-        let task = cx.spawn(Some(object), false, None, move |round| async move {
+        let task = cx.spawn("bsend", Some(object), false, None, move |round| async move {
             let _until_it_has_left = share;
             // SAFETY: the copy outlives the send.
             let data = unsafe { Buffer::of_bytes(&raw const *copy) };

@@ -160,7 +160,7 @@ impl Comm {
     ) -> Result<F::Output<Option<Comm>>> {
         let (choice, draft) =
             (colour.map(|colour| Choice { colour, key }), self.draft(self.shape.clone(), HINTS));
-        let split = Task::new(move |round| async move {
+        let split = Task::new("comm_split", move |round| async move {
             let shape = |posts: &Posts| {
                 let (parent, colour) = (&round.object().shape, choice?.colour);
                 let group = like_minded(posts, &parent.group, colour);
@@ -208,7 +208,7 @@ impl Comm {
     /// Joins the sides of an intercommunicator. One that says `high` comes after one that does not.
     pub fn imerge<F: Form<'static>>(&self, form: F, high: bool) -> Result<F::Output<Comm>> {
         let (remote, draft) = (self.remote_group()?.clone(), self.draft(self.shape.clone(), HINTS));
-        let merge = Task::new(move |round| async move {
+        let merge = Task::new("intercomm_merge", move |round| async move {
             let shape = |posts: &Posts| {
                 let said = |side: &Group| {
                     posts.iter().any(|(value, posters)| value[..] == [1] && posters.contains(side.proc(0)))

@@ -15,7 +15,7 @@ use crate::buffer::Buffer;
 use crate::collective::{Team, broadcast};
 use crate::engine::{Birth, Engine, Letter, Needs, Pattern, Round, Sequence, enter};
 use crate::errhandler::Errhandler;
-use crate::object::{Draft, Handle, Object, Shape};
+use crate::object::{Draft, Handle, Kind, Object, Shape};
 use crate::request::{Blocking, Form, Ready, Task};
 use crate::session::Home;
 use crate::sync::lock;
@@ -165,7 +165,9 @@ impl Comm {
         let child = open_tagged(&mut enter().cx().engine(), Id::ROOT.mix_bytes(tag.as_bytes()), draft, info);
         form.once(
             Some(&child.share()),
-            Task::new(move |round| async move { confirm(&round, child).await.map(Some) }),
+            Task::new("comm_create_from_group", move |round| async move {
+                confirm(&round, child).await.map(Some)
+            }),
         )
     }
 
@@ -199,7 +201,10 @@ impl Comm {
             });
         }
         let draft = self.draft(self.shape.clone(), HINTS);
-        form.once(Some(&self.handle), Task::new(move |round| join(round, draft, leader, meeting)))
+        form.once(
+            Some(&self.handle),
+            Task::new("intercomm_create", move |round| join(round, draft, leader, meeting)),
+        )
     }
 
     /// `MPI_Intercomm_create_from_groups`. Only the leader needs the remote group and its leader.
@@ -230,7 +235,7 @@ impl Comm {
         }
         // The leader tells its side on a communicator that lives only for that.
         let side = open_tagged(&mut enter().cx().engine(), tag.mix_id(Id::ROOT), draft, &Info::new());
-        let task = Task::new(move |round: Round| async move {
+        let task = Task::new("intercomm_create_from_groups", move |round: Round| async move {
             let shape = async { theirs.spread(round.team()?.urgent(), leader).await }.await;
             let child = match child {
                 Some(child) => round.build(&child, async |_| shape).await.map(|_| child)?,
@@ -249,7 +254,7 @@ impl Comm {
 fn draft_of(group: &Group, errhandler: Errhandler) -> Result<Draft> {
     let home = Home::of(group)?;
     ensure!(group.contains(home.process.proc), Group, "the calling process is not in the group");
-    Ok(Draft { shape: Shape::of(group.clone()), home, errhandler, hints: HINTS })
+    Ok(Draft { kind: Kind::Communicator, shape: Shape::of(group.clone()), home, errhandler, hints: HINTS })
 }
 
 fn check_leader(leader: usize, group: &Group) -> Result<()> {

@@ -333,8 +333,9 @@ impl Comm {
         let (letter, data) = (self.letter(to.0.into(), to.1, false)?, data.into().0);
         let receiving =
             Receiving { wanted: self.wanted(from.0.into(), from.1.into())?, buffer: room.into().0 };
-        let task =
-            Task::new(move |round| async move { send_and_receive(&round, letter, &data, receiving).await });
+        let task = Task::new("sendrecv", move |round| async move {
+            send_and_receive(&round, letter, &data, receiving).await
+        });
         form.once(Some(&self.handle), task.loose())
     }
 
@@ -349,7 +350,7 @@ impl Comm {
         let letter = self.letter(to.0.into(), to.1, false)?;
         let receiving =
             Receiving { wanted: self.wanted(from.0.into(), from.1.into())?, buffer: room.into().0 };
-        let task = Task::new(move |round| async move {
+        let task = Task::new("sendrecv_replace", move |round| async move {
             let copy = receiving.buffer.to_vec();
             // SAFETY: the copy outlives the send.
             send_and_receive(&round, letter, &unsafe { Buffer::of_bytes(&raw const *copy) }, receiving).await

@@ -3,7 +3,7 @@
 use super::Comm;
 use super::point::{Wanted, on, without_peer};
 use crate::buffer::Buffer;
-use crate::engine::{Arrival, Engine, Needs, Pattern, enter};
+use crate::engine::{Arrival, Engine, Needs, Pattern, Reason, enter};
 use crate::errhandler::Owner;
 use crate::object::{Handle, Object};
 use crate::request::{AnyRequest, Blocking, Form, Plan, Ready};
@@ -86,7 +86,8 @@ impl Comm {
     fn await_message<T>(&self, wanted: Wanted, find: Find<T>) -> Result<T> {
         let mut inside = enter();
         inside.cx().progress();
-        inside.wait(|cx| self.look(&mut cx.engine(), wanted, find))
+        inside
+            .wait(|| Reason::Probe(self.slot, wanted.pattern), |cx| self.look(&mut cx.engine(), wanted, find))
     }
 
     fn look_for_message<T>(&self, wanted: Wanted, find: Find<T>) -> Result<Option<T>> {

@@ -97,7 +97,7 @@ impl Comm {
 
     #[inline]
     pub fn iagree<F: Form<'static>>(&self, form: F, flag: i32) -> Result<F::Output<Agreement>> {
-        form.once(Some(&self.handle), Task::new(move |round| agree(round, flag)))
+        form.once(Some(&self.handle), Task::new("comm_agree", move |round| agree(round, flag)))
     }
 
     pub fn shrink(&self) -> Result<Comm> {
@@ -107,7 +107,7 @@ impl Comm {
     /// A communicator of the members that are alive, in their old order.
     pub fn ishrink<F: Form<'static>>(&self, form: F) -> Result<F::Output<Comm>> {
         let draft = self.draft(self.shape.clone(), HINTS);
-        form.once(Some(&self.handle), Task::new(move |round| shrink(round, draft)))
+        form.once(Some(&self.handle), Task::new("comm_shrink", move |round| shrink(round, draft)))
     }
 
     /// Acknowledges the first `count` of [`failed`](crate::Object::failed), so that they no longer hold

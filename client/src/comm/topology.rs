@@ -166,7 +166,7 @@ impl Comm {
             ensure!(end < size, Rank, "rank {} is not in a communicator of {size}", end as isize);
         }
         let made = self.arrange(size, None, info);
-        let task = Task::new(move |round: Round| async move {
+        let task = Task::new("dist_graph_create", move |round: Round| async move {
             let child = made?.expect("every rank is in it");
             let mine = round.build(&child, async |round| route(round, &edges).await).await?;
             let [sources, destinations] = [0, 1].map(|far_end| {

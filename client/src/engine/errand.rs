@@ -11,13 +11,16 @@ use std::pin::pin;
 use std::sync::{Condvar, Mutex, PoisonError};
 
 use super::task::poll_once;
-use super::{Inside, Needs, Outcome, Round, Slot, State, Token, intervene, spawn_without_signals};
+use super::{Inside, Needs, Outcome, Reason, Round, Slot, State, Token, intervene, spawn_without_signals};
 use crate::object::Object;
 use crate::sync::lock;
 use crate::{Class, Error, Result};
 
 /// More errands than this wait for a worker.
 const MAX_WORKERS: usize = 8;
+
+/// The name of every operation that has errands.
+pub(crate) const FILE_ACCESS: &str = "file access";
 
 struct Errand {
     token: Token,
@@ -103,8 +106,10 @@ impl Inside {
         start: impl FnOnce(Round) -> F,
     ) -> F::Output {
         let mut future = pin!(start(Round::new(self.cx(), object, true, None)));
+        let reason = || Reason::Steps(FILE_ACCESS, object.map_or(Slot::NONE, |object| object.slot));
         loop {
-            let next = self.wait(|_| poll_once(future.as_mut()).map(Ok).or_else(|| OWN.take().map(Err)));
+            let next =
+                self.wait(reason, |_| poll_once(future.as_mut()).map(Ok).or_else(|| OWN.take().map(Err)));
             self.cx().tidy();
             let errand = match next {
                 Ok(output) => return output,

@@ -64,7 +64,7 @@ impl Sequences {
 }
 
 pub(crate) struct Exchange {
-    key: PostKey,
+    pub(super) key: PostKey,
     /// On one node, this rank's own comes first until its turn has been read.
     posts: Posts,
     /// How many members have been read, in the order of their ranks.

@@ -30,12 +30,18 @@ pub(super) struct Faults {
     pub troubled: Vec<Slot>,
     /// Sessions that a hint wants revoked at the next sweep.
     doomed_sessions: Vec<u32>,
+    revoked: u64,
 }
 
 impl Faults {
     #[inline(always)]
     pub fn is_due(&self) -> bool {
         !self.troubled.is_empty() || !self.doomed_sessions.is_empty()
+    }
+
+    /// How many objects have been revoked, and how many ranks have died.
+    pub fn counts(&self) -> (u64, u64) {
+        (self.revoked, self.deaths.len() as u64)
     }
 
     pub fn forget_revokes(&mut self, ids: Span) {
@@ -128,6 +134,7 @@ impl Engine {
         if !context.object().has(flag::REVOKED) {
             context.object().set(flag::REVOKED, true);
             self.clear_queues(slot);
+            self.faults.revoked += 1;
             self.faults.troubled.push(slot);
         }
     }

@@ -20,6 +20,7 @@ mod parked;
 mod receive;
 mod retire;
 mod send;
+mod snapshot;
 mod task;
 mod wait;
 
@@ -32,6 +33,7 @@ use outrigger_proto::control::Submission;
 use outrigger_proto::shm::{Outbox, Writer};
 
 pub(crate) use self::context::Slot;
+pub(crate) use self::errand::FILE_ACCESS;
 pub(crate) use self::exchange::{Sequence, is_whole};
 pub(crate) use self::lineage::Birth;
 pub(crate) use self::matching::{Arrival, Pattern};
@@ -40,6 +42,7 @@ pub use self::outcome::Outcome;
 pub(crate) use self::outcome::{Brief, Garbage};
 pub(crate) use self::parked::{intervene, spawn_without_signals};
 pub(crate) use self::send::Letter;
+pub(crate) use self::snapshot::Reason;
 pub(crate) use self::task::{Round, Step};
 pub(crate) use self::wait::{Inside, enter};
 use crate::process::{self, Process};
@@ -67,6 +70,7 @@ pub(crate) struct Engine {
     current: Token,
     /// Threads and futures that may be asleep on the bell.
     pub sleepers: usize,
+    waits: snapshot::Waits,
     /// The program's values that no one wants any more. It drops them itself, outside the lock.
     garbage: Vec<Garbage>,
 }
@@ -111,6 +115,7 @@ pub(crate) fn start(process: &'static Process) -> io::Result<()> {
         ready_for_program: Vec::new(),
         current: 0,
         sleepers: 0,
+        waits: snapshot::Waits::default(),
         garbage: Vec::new(),
     };
     let intake = intake::Intake::new(process).into();
@@ -155,7 +160,7 @@ pub(crate) fn submit_last(submission: &Submission) {
     if CORE.get().is_some_and(|core| core.held_here().is_none()) {
         let mut inside = enter();
         inside.cx().engine().submit(submission, true);
-        inside.wait(|cx| cx.engine().outbox.is_flushed().then_some(()));
+        inside.wait(|| Reason::Sends("abort"), |cx| cx.engine().outbox.is_flushed().then_some(()));
     }
 }
 

@@ -80,7 +80,7 @@ pub(crate) struct Op {
     /// A second object whose troubles end it: the parent of one that is being built.
     pub parent: Slot,
     /// The task that started it, or 0.
-    waiter: Token,
+    pub(super) waiter: Token,
     /// No one will take its outcome.
     is_abandoned: bool,
     /// The owner of its buffers, if it was abandoned with them.
@@ -134,6 +134,10 @@ impl Ops {
     #[inline(always)]
     pub fn is_pending(&mut self, token: Token) -> bool {
         self.state(token).is_some_and(|state| state.is_pending())
+    }
+
+    pub(super) fn if_pending(&self, token: Token) -> Option<&Op> {
+        self.table.get(token as u32 as usize).filter(|op| op.token == token && op.state.is_pending())
     }
 
     pub fn pending(&self) -> impl Iterator<Item = (Token, &Op)> {

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{io, mem, ptr, thread};
 
-use outrigger_proto::shm::{Bell, NAP, Ticket};
+use outrigger_proto::shm::{Bell, NAP, Slate, Ticket};
 
 use super::{Cx, core};
 use crate::process::Process;
@@ -29,7 +29,7 @@ pub(super) fn spawn(process: &'static Process) -> io::Result<()> {
     let ticket = process.parked_bell().arm();
     spawn_without_signals("outrigger-park", move || {
         ask_for_short_slices();
-        serve(process.parked_bell(), ticket)
+        serve(process.parked_bell(), ticket, &process.block.slate())
     })
 }
 
@@ -61,8 +61,14 @@ fn ask_for_short_slices() {
     }
 }
 
-fn serve(bell: &Bell, mut ticket: Ticket) -> ! {
+fn serve(bell: &Bell, mut ticket: Ticket, slate: &Slate) -> ! {
+    let mut answered = 0;
     loop {
+        // The bell is armed here, so a later question rings it.
+        if slate.question() != answered {
+            answered = slate.question();
+            intervene(|engine| slate.answer(answered, engine.snapshot()));
+        }
         while !bell.has_rung(ticket) {
             watch(bell, ticket);
         }

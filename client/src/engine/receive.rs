@@ -22,7 +22,7 @@ const FEW_PLACEHOLDERS: usize = 1024;
 pub(crate) struct Receiving {
     buffer: Buffer,
     /// Once it is matched, the label of its message.
-    pattern: Pattern,
+    pub(super) pattern: Pattern,
     /// Once it is matched, the length of its message and how much has come.
     stream: Option<(usize, usize)>,
     sink: Option<Sink>,

@@ -31,7 +31,7 @@ pub(crate) struct Letter {
 }
 
 pub(crate) struct Sending {
-    letter: Letter,
+    pub(super) letter: Letter,
     buffer: Buffer,
     phase: Phase,
 }
@@ -87,7 +87,7 @@ impl Streams {
                     buffer.pack(sent, unsafe {
                         std::slice::from_raw_parts_mut(self.bulk.address(slot), bytes)
                     });
-                    self.bulk.lend(slot);
+                    self.bulk.lend(slot, bytes);
                     body.copy_from_slice(loan.as_bytes());
                 });
                 (self.borrowers[slot], self.next_slot) = (to, slot + 1);

@@ -13,12 +13,13 @@ use outrigger_proto::Proc;
 use outrigger_proto::control::Posts;
 
 use super::receive::Sink;
-use super::{Brief, Cx, Engine, Inside, Needs, Outcome, Pattern, Sequence, Slot, State, Token};
+use super::{Brief, Cx, Engine, Inside, Needs, Outcome, Pattern, Reason, Sequence, Slot, State, Token};
 use crate::buffer::Buffer;
 use crate::object::{Object, flag};
 use crate::{Class, Error, Result, Status};
 
 pub(crate) struct Job {
+    pub(super) name: &'static str,
     /// `None` while it is being polled.
     future: Option<Pin<Box<dyn Future<Output = Outcome>>>>,
     runs_program_code: bool,
@@ -225,9 +226,15 @@ pub(super) fn poll_once<F: Future + ?Sized>(future: Pin<&mut F>) -> Option<F::Ou
 impl Inside {
     /// Runs an operation to its end.
     #[inline(always)]
-    pub fn run<F: Future>(&mut self, object: Option<&Object>, start: impl FnOnce(Round) -> F) -> F::Output {
+    pub fn run<F: Future>(
+        &mut self,
+        name: &'static str,
+        object: Option<&Object>,
+        start: impl FnOnce(Round) -> F,
+    ) -> F::Output {
         let mut future = pin!(start(Round::new(self.cx(), object, true, None)));
         let output = self.wait(
+            move || Reason::Steps(name, object.map_or(Slot::NONE, |object| object.slot)),
             #[inline(always)]
             |_| poll_once(future.as_mut()),
         );
@@ -240,14 +247,18 @@ impl Cx {
     /// Starts an operation as a task.
     pub fn spawn<T: Send + 'static, F: Future<Output = Result<T>> + 'static>(
         self,
+        name: &'static str,
         object: Option<&Object>,
         runs_program_code: bool,
         kept_tag: Option<i32>,
         start: impl FnOnce(Round) -> F + Send,
     ) -> Token {
         let future = start(Round::new(self, object, false, kept_tag));
-        let job =
-            Job { future: Some(Box::pin(async { Outcome::from_result(future.await) })), runs_program_code };
+        let job = Job {
+            name,
+            future: Some(Box::pin(async { Outcome::from_result(future.await) })),
+            runs_program_code,
+        };
         let token = self.engine().begin(
             object.map_or(Slot::NONE, |object| object.slot),
             Needs::Nothing,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use outrigger_proto::shm::NAP;
 
-use super::{Brief, Core, Cx, Engine, Outcome, Token, core};
+use super::{Brief, Core, Cx, Engine, Outcome, Reason, Token, core};
 use crate::sync::Guard;
 
 /// Idle rounds before the first yield, where each rank has a core.
@@ -46,32 +46,53 @@ impl Inside {
         drop(unsafe { std::ptr::read(&inside.0) });
     }
 
-    /// Makes progress until `done` gives a value.
+    /// Makes progress until `done` gives a value. Only a wait that goes to sleep is asked for its `reason`.
     #[inline(always)]
-    pub fn wait<T>(&mut self, mut done: impl FnMut(Cx) -> Option<T>) -> T {
-        let mut idle = Idle::default();
+    pub fn wait<T>(&mut self, reason: impl Fn() -> Reason, mut done: impl FnMut(Cx) -> Option<T>) -> T {
+        let (mut idle, mut is_noted) = (Idle::default(), false);
         loop {
             if let Some(value) = done(self.cx()) {
+                if is_noted {
+                    self.cx().engine().waits.strike();
+                }
                 return value;
             }
             self.pause(&mut idle);
+            if idle.armed.is_some() && !is_noted {
+                self.cx().engine().waits.note(reason());
+                is_noted = true;
+            }
         }
     }
 
     /// Waits for the one operation of a blocking call.
     #[inline(never)]
     pub fn wait_for(&mut self, token: Token) -> Outcome {
-        self.wait_on(token, |engine| if engine.fail_if_stalled(token) { None } else { engine.take(token) })
+        self.wait_because(move || Reason::Operations(vec![token]), token)
+    }
+
+    #[inline(always)]
+    pub fn wait_because(&mut self, reason: impl Fn() -> Reason, token: Token) -> Outcome {
+        self.wait_on(
+            reason,
+            token,
+            |engine| if engine.fail_if_stalled(token) { None } else { engine.take(token) },
+        )
     }
 
     /// Waits until `look` finds that an operation has ended or stalled.
     #[inline(always)]
-    pub fn wait_on<T>(&mut self, token: Token, mut look: impl FnMut(&mut Engine) -> Option<T>) -> T {
+    pub fn wait_on<T>(
+        &mut self,
+        reason: impl Fn() -> Reason,
+        token: Token,
+        mut look: impl FnMut(&mut Engine) -> Option<T>,
+    ) -> T {
         // A message that has come counts for more than a death that would stall its receive.
         if self.cx().engine().ops.is_pending(token) {
             self.cx().progress();
         }
-        self.wait(|cx| look(&mut cx.engine()))
+        self.wait(reason, |cx| look(&mut cx.engine()))
     }
 
     /// Takes the status of an operation that ends with nothing else, now or within a short spin.

@@ -15,7 +15,7 @@ use super::view::{LIMIT, View};
 use super::vote::{self, agree};
 use super::{Cursor, File, HINTS, Mode, Open, PERMISSIONS, Storage, number_in_effect};
 use crate::engine::{Birth, Needs, Round, enter};
-use crate::object::Draft;
+use crate::object::{Draft, Kind};
 use crate::process::Process;
 use crate::request::{Blocking, Form};
 use crate::{Comm, Error, Info, Result, ensure};
@@ -89,8 +89,11 @@ impl File {
         let name = name.as_ref().to_owned();
         let path = mode.check().and_then(|()| posix::anchor(&name));
         let hints = &HINTS[usize::from(!mode.has(Mode::CREATE))..];
-        let draft =
-            Draft { errhandler: File::default_owner().errhandler(), ..comm.draft(comm.shape.clone(), hints) };
+        let draft = Draft {
+            kind: Kind::File,
+            errhandler: File::default_owner().errhandler(),
+            ..comm.draft(comm.shape.clone(), hints)
+        };
         let made = {
             let inside = enter();
             inside.cx().heed();

@@ -8,7 +8,7 @@ use std::sync::{Arc, MutexGuard};
 
 use super::{File, Open, Storage};
 use crate::Result;
-use crate::engine::{Needs, Outcome, Round, Slot, State, Token, enter};
+use crate::engine::{FILE_ACCESS, Needs, Outcome, Round, Slot, State, Token, enter};
 use crate::object::Object;
 use crate::request::{AnyRequest, Form, Plan, Task};
 use crate::sync::lock;
@@ -90,7 +90,7 @@ where
     }
 
     fn begin(self, object: Option<&Object>) -> AnyRequest {
-        let task = Task::new(self.start);
+        let task = Task::new(FILE_ACCESS, self.start);
         if self.is_loose { task.loose() } else { task }.begin(object)
     }
 }

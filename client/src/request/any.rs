@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::generalized::General;
-use crate::engine::{self, Brief, Engine, Outcome, Token, enter};
+use crate::engine::{self, Brief, Engine, Outcome, Reason, Token, enter};
 use crate::{Error, Result, ensure};
 
 pub struct AnyRequest {
@@ -124,7 +124,11 @@ impl AnyRequest {
     fn wait_long(&mut self) -> Outcome {
         let found = match self.token {
             0 => Found::Ended(Outcome::EMPTY),
-            token => enter().wait_on(token, |engine| engine.find(token, true)),
+            token => enter().wait_on(
+                move || Reason::Operations(vec![token]),
+                token,
+                |engine| engine.find(token, true),
+            ),
         };
         self.conclude(found)
     }

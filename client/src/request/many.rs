@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::any::Found;
 use super::{AnyRequest, Outcome, Request};
-use crate::engine::{Brief, Engine, Token, enter};
+use crate::engine::{Brief, Engine, Reason, Token, enter};
 use crate::errhandler::Owner;
 use crate::{Class, Error, Result};
 
@@ -163,7 +163,8 @@ fn complete_from(first: usize, requests: &mut impl Requests, quorum: Quorum, man
         // A message that has come counts for more than a death that would stall its receive.
         if manner == Manner::Wait {
             inside.cx().progress();
-            inside.wait(|cx| watch.has_enough(&mut cx.engine()).then_some(()));
+            let reason = || Reason::Operations(entries.iter().map(|entry| entry.token).collect());
+            inside.wait(reason, |cx| watch.has_enough(&mut cx.engine()).then_some(()));
         } else if !inside.try_for(|cx| watch.has_enough(&mut cx.engine())) {
             return Tally { is_met: false, ..tally };
         }

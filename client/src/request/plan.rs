@@ -29,6 +29,8 @@ impl Engine {
 /// An operation of many steps, as a function that gives its future.
 #[derive(Clone)]
 pub(crate) struct Task<S> {
+    /// What `outrigger status` calls it.
+    name: &'static str,
     start: S,
     runs_program_code: bool,
     is_fixed: bool,
@@ -37,11 +39,11 @@ pub(crate) struct Task<S> {
 
 impl<S> Task<S> {
     #[inline(always)]
-    pub fn new<F>(start: S) -> Task<S>
+    pub fn new<F>(name: &'static str, start: S) -> Task<S>
     where
         S: FnOnce(Round) -> F,
     {
-        Task { start, runs_program_code: false, is_fixed: true, kept_tag: None }
+        Task { name, start, runs_program_code: false, is_fixed: true, kept_tag: None }
     }
 
     /// Keeps it off the parked thread, if it may call the program's functions.
@@ -69,14 +71,14 @@ where
     fn run(self, object: Option<&Object>) -> Result<T> {
         let mut inside = enter();
         inside.cx().heed();
-        inside.run(object, self.start)
+        inside.run(self.name, object, self.start)
     }
 
     fn begin(self, object: Option<&Object>) -> AnyRequest {
         let inside = enter();
         inside.cx().heed();
         AnyRequest::new(
-            inside.cx().spawn(object, self.runs_program_code, self.kept_tag, self.start),
+            inside.cx().spawn(self.name, object, self.runs_program_code, self.kept_tag, self.start),
             self.is_fixed,
         )
     }

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use super::{Form, Plan, Request};
 use crate::Result;
-use crate::engine::{Token, enter};
+use crate::engine::{Reason, Token, enter};
 use crate::object::Handle;
 use crate::sync::lock;
 
@@ -46,7 +46,10 @@ pub fn scope<'env, R>(body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>)
     let scope = Scope { started: Mutex::default(), marker: PhantomData };
     let result = catch_unwind(AssertUnwindSafe(|| body(&scope)));
     for &token in lock(&scope.started).iter() {
-        enter().wait(|cx| (!cx.engine().ops.is_pending(token)).then_some(()));
+        enter().wait(
+            || Reason::Operations(vec![token]),
+            |cx| (!cx.engine().ops.is_pending(token)).then_some(()),
+        );
     }
     result.unwrap_or_else(|panic| resume_unwind(panic))
 }

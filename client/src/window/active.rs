@@ -45,7 +45,7 @@ impl Window {
         ensure!(!is_busy, RmaSync, "another epoch is open");
         // The others go on to the barrier, so a refused access must not keep this rank from it.
         let flushed = self.flush_targets(&mut inside, self.targets.iter(), true);
-        let met = inside.run(Some(self), |round| async move { round.barrier().await });
+        let met = inside.run("win_fence", Some(self), |round| async move { round.barrier().await });
         self.right.store(if is_last { right::NONE } else { right::FENCE }, Relaxed);
         met.and(flushed)
     }

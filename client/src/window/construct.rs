@@ -11,7 +11,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 use super::{Exposed, Flavor, HINTS, Part, Target, Window};
 use crate::engine::{Birth, Needs, Round, Sequence};
 use crate::errhandler::Errhandler;
-use crate::object::{Draft, flag};
+use crate::object::{Draft, Kind, flag};
 use crate::request::{Blocking, Form, Task};
 use crate::{Attributes, Class, Comm, Error, Info, Result, ensure};
 
@@ -164,9 +164,15 @@ impl Window {
         ensure!(wish.bytes <= isize::MAX as usize, Size, "a window can't have {} bytes", wish.bytes as isize);
         ensure!((1..=u32::MAX as usize).contains(&wish.unit), Disp, "a unit of {} bytes", wish.unit as isize);
         ensure!(wish.flavor != Flavor::Shared || comm.is_near, RmaShared, "the ranks are on different nodes");
-        let (draft, info) =
-            (Draft { errhandler: Errhandler::Return, ..comm.draft(comm.shape.clone(), HINTS) }, info.clone());
-        let task = Task::new(move |round: Round| async move {
+        let (draft, info) = (
+            Draft {
+                kind: Kind::Window,
+                errhandler: Errhandler::Return,
+                ..comm.draft(comm.shape.clone(), HINTS)
+            },
+            info.clone(),
+        );
+        let task = Task::new("win_create", move |round: Round| async move {
             let handle = round.engine().make_child(round.object(), Birth::Collective, SALT, draft)?;
             handle.hints.present(&handle, &info);
             let (targets, exposed) = round.build(&handle, async |round| build(round, wish).await).await?;

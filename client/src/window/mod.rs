@@ -212,7 +212,7 @@ impl Window {
     fn start_freeing<F: Form<'static>>(&mut self, form: F) -> Result<F::Output<()>> {
         self.is_freed = true;
         let exposed = self.exposed.clone();
-        let free = Task::new(move |round: Round| async move {
+        let free = Task::new("win_free", move |round: Round| async move {
             if round.exchange(Sequence::Last, &[], Needs::Everyone).await.is_ok() {
                 round.engine().release_held(round.object());
             }

@@ -11,7 +11,7 @@ use outrigger_proto::shm::{Attempt, Holder, Local, Lock, LockMode};
 
 use super::records::poisoned;
 use super::{Server, Target, Window, right};
-use crate::engine::{Inside, Needs, broken, enter};
+use crate::engine::{Inside, Needs, Reason, broken, enter};
 use crate::object::flag;
 use crate::process::Process;
 use crate::sync::lock;
@@ -52,20 +52,23 @@ impl Window {
                 target,
                 if right == right::SHARED { Action::LockShared } else { Action::LockExclusive },
             )?,
-            Some((lock, holder)) => inside.wait(|cx| {
-                let mut engine = cx.engine();
-                if let Err(error) = engine.check(self, Needs::Peer(target.proc)) {
-                    return Some(Err(error));
-                }
-                let is_dead = |holder: Holder| {
-                    holder.proc(process.proc_of(Local(0))).is_some_and(|proc| engine.links.is_dead(proc))
-                };
-                match lock.acquire(holder, is_dead, || process.wake_all()) {
-                    Attempt::Acquired => Some(Ok(())),
-                    Attempt::Busy => None,
-                    Attempt::Poisoned => Some(Err(poisoned())),
-                }
-            })?,
+            Some((lock, holder)) => inside.wait(
+                || Reason::Lock(self.slot, target.proc),
+                |cx| {
+                    let mut engine = cx.engine();
+                    if let Err(error) = engine.check(self, Needs::Peer(target.proc)) {
+                        return Some(Err(error));
+                    }
+                    let is_dead = |holder: Holder| {
+                        holder.proc(process.proc_of(Local(0))).is_some_and(|proc| engine.links.is_dead(proc))
+                    };
+                    match lock.acquire(holder, is_dead, || process.wake_all()) {
+                        Attempt::Acquired => Some(Ok(())),
+                        Attempt::Busy => None,
+                        Attempt::Poisoned => Some(Err(poisoned())),
+                    }
+                },
+            )?,
         }
         target.right.store(right, Relaxed);
         Ok(())

@@ -14,7 +14,7 @@ use zerocopy::{IntoBytes, TryFromBytes};
 
 use super::access::{Elements, Transfer};
 use super::{Exposed, Flavor, Server, Target, Window, right};
-use crate::engine::{Engine, Inside, Needs, Outcome, State, Token, broken};
+use crate::engine::{Engine, Inside, Needs, Outcome, Reason, State, Token, broken};
 use crate::sync::lock;
 use crate::{Class, Error, Result};
 
@@ -207,7 +207,10 @@ impl Window {
         // Another thread may send more meanwhile, which must stay marked.
         let (awaited, unflushed) =
             (target.last.each_ref().map(|last| last.load(Relaxed)), target.unflushed.load(Relaxed));
-        inside.wait(|cx| awaited.iter().all(|&token| !cx.engine().ops.is_pending(token)).then_some(()));
+        inside.wait(
+            || Reason::Operations(awaited.into()),
+            |cx| awaited.iter().all(|&token| !cx.engine().ops.is_pending(token)).then_some(()),
+        );
         inside.cx().engine().check(self, Needs::Peer(target.proc)).inspect_err(|_| target.forget())?;
         if awaited == target.last.each_ref().map(|last| last.load(Relaxed))
             && unflushed == target.unflushed.load(Relaxed)

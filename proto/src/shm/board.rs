@@ -39,6 +39,10 @@ impl From<ExchangeKey> for PostKey {
 }
 
 impl PostKey {
+    pub fn digest(self) -> u64 {
+        self.0[0] ^ self.0[1]
+    }
+
     #[inline]
     fn slot(self, level: usize) -> usize {
         self.0[0] as usize % (FIRST_SLOTS << (2 * level))

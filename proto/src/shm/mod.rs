@@ -12,6 +12,7 @@ mod mailbox;
 mod pool;
 mod ring;
 mod segment;
+mod slate;
 mod words;
 
 pub use bell::{Bell, NAP, Ticket};
@@ -21,6 +22,7 @@ pub use mailbox::{Inbox, Outbox};
 pub use pool::{Local, Pools};
 pub use ring::{Corrupt, Reader, Record, Writer};
 pub use segment::{BULK_BYTES, BULK_SLOTS, Block, Bulk, Segment};
+pub use slate::Slate;
 pub use words::Words;
 
 #[cfg(loom)]

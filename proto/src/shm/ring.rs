@@ -81,6 +81,11 @@ pub(super) const fn ring_words(bytes: usize) -> usize {
     CONTROL_WORDS + bytes / 8
 }
 
+/// The size of the cells that have been read from a ring. It starts again at 256 GiB.
+pub(super) fn bytes_read(ring: &Words) -> u64 {
+    u64::from(ring[CURSOR].load(Relaxed) as u32) * CELL_BYTES as u64
+}
+
 pub struct Writer {
     side: Side,
     /// Cells that are known to be free and lie before the ring's end.

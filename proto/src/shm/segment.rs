@@ -1,8 +1,8 @@
 //! Where everything lies in a node's segment. The layout follows from the number of ranks alone.
 //!
-//! The daemon's bell comes first, then a block for each rank: its bells, flags and board, its four
-//! rings to and from the daemon, its bulk slots, and a ring *from* each rank of the node. Pages that
-//! no one touches cost nothing, so the rings of pairs that never talk are free.
+//! The daemon's bell and counters come first, then a block for each rank: its bells, flags and board, its four
+//! rings to and from the daemon, its bulk slots, a ring *from* each rank of the node, and its slate.
+//! Pages that no one touches cost nothing, so the rings of pairs that never talk are free.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -10,9 +10,9 @@ use std::os::fd::{AsFd, OwnedFd};
 use super::atomic::AtomicU64;
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::board::BOARD_WORDS;
-use super::ring::ring_words;
+use super::ring::{bytes_read, ring_words};
 use super::words::sealed_file;
-use super::{Bell, BoardReader, BoardWriter, Local, Words};
+use super::{Bell, BoardReader, BoardWriter, Local, Slate, Words};
 
 pub const BULK_SLOTS: usize = 16;
 pub const BULK_BYTES: usize = 32 << 10;
@@ -28,6 +28,9 @@ const ALERTS: usize = 1;
 const PARKED_BELL: usize = APART;
 const OPEN: usize = 2 * APART;
 const DROPPED: usize = OPEN + 1;
+const QUESTIONS: usize = OPEN + 2;
+/// Counts the bytes that the rank has lent in bulk slots.
+const LENT: usize = OPEN + 3;
 const BULK_FLAGS: usize = 3 * APART;
 const BOARD: usize = BULK_FLAGS + BULK_SLOTS * APART;
 const SENDER_BITS: usize = BOARD + BOARD_WORDS;
@@ -40,8 +43,11 @@ struct Layout {
     data_rings: usize,
     data_ring_words: usize,
     bulk: usize,
+    /// How many of the bulk slots are used.
+    bulk_slots: usize,
     pair_rings: usize,
     pair_ring_words: usize,
+    slate: usize,
     block_words: usize,
 }
 
@@ -55,16 +61,19 @@ impl Layout {
         // Large buffers start near the start of a page. Copying is slow between like places in two pages.
         let bulk = (data_rings + 2 * data_ring_words).next_multiple_of(PAGE) + PAGE / 2;
         let pair_rings = bulk + BULK_SLOTS * BULK_BYTES / 8;
-        let block_words = (pair_rings + ranks * pair_ring_words).next_multiple_of(PAGE);
+        let slate = (pair_rings + ranks * pair_ring_words).next_multiple_of(PAGE);
         Layout {
             ranks,
             control_rings,
             data_rings,
             data_ring_words,
             bulk,
+            // This keeps each of 256 ranks below 2 MiB, with room for the stage of an allreduce in its pool.
+            bulk_slots: if ranks <= 128 { BULK_SLOTS } else { BULK_SLOTS / 2 },
             pair_rings,
             pair_ring_words,
-            block_words,
+            slate,
+            block_words: slate + PAGE,
         }
     }
 
@@ -97,6 +106,11 @@ impl Segment {
     /// The daemon arms this before it sleeps. Whoever disarms it writes to the daemon's eventfd.
     pub fn daemon_bell(&self) -> Bell {
         Bell::new(self.words.part(0, 1))
+    }
+
+    /// Words in which the daemon keeps counts for whoever watches.
+    pub fn counters(&self) -> Words {
+        self.words.part(APART, APART)
     }
 
     /// Makes a rank read its rings at its next call, even one that only sends.
@@ -185,6 +199,16 @@ impl Block {
         (0..self.layout.ranks).filter(has_sent).map(Local)
     }
 
+    /// What it has read from its neighbours' rings, in whole cells, and has lent them in bulk slots.
+    pub fn bytes_moved(&self) -> u64 {
+        let read: u64 = self.senders().map(|sender| bytes_read(&self.ring_from(sender))).sum();
+        read.wrapping_add(self.words[LENT].load(Relaxed))
+    }
+
+    pub fn slate(&self) -> Slate {
+        Slate { questions: self.words.part(QUESTIONS, 1), answer: self.words.part(self.layout.slate, PAGE) }
+    }
+
     pub fn board(&self) -> BoardReader {
         BoardReader::new(self.words.part(BOARD, BOARD_WORDS), self.owner)
     }
@@ -198,6 +222,8 @@ impl Block {
         Bulk {
             flags: self.words.part(BULK_FLAGS, BULK_SLOTS * APART),
             slots: self.words.part(self.layout.bulk, BULK_SLOTS * BULK_BYTES / 8),
+            usable: self.layout.bulk_slots,
+            lent: self.words.part(LENT, 1),
         }
     }
 }
@@ -207,16 +233,19 @@ impl Block {
 pub struct Bulk {
     flags: Words,
     slots: Words,
+    usable: usize,
+    lent: Words,
 }
 
 impl Bulk {
     pub fn is_free(&self, slot: usize) -> bool {
         // Acquire pairs with the release in `give_back`.
-        self.flags[slot * APART].load(Acquire) == 0
+        slot < self.usable && self.flags[slot * APART].load(Acquire) == 0
     }
 
-    pub fn lend(&self, slot: usize) {
+    pub fn lend(&self, slot: usize, bytes: usize) {
         self.flags[slot * APART].store(1, Relaxed);
+        self.lent[0].store(self.lent[0].load(Relaxed).wrapping_add(bytes as u64), Relaxed);
     }
 
     pub fn give_back(&self, slot: usize) {
@@ -234,13 +263,23 @@ mod tests {
     use super::*;
 
     #[test]
+    fn each_of_256_ranks_can_touch_no_more_than_2_mib_less_a_stage() {
+        const STAGE: usize = 264 << 10;
+        for ranks in 129..=256 {
+            let layout = Layout::new(ranks);
+            let unused = (BULK_SLOTS - layout.bulk_slots) * BULK_BYTES - PAGE * 8;
+            assert!(layout.bytes().div_ceil(ranks) - unused + STAGE <= 2 << 20, "with {ranks} ranks");
+        }
+    }
+
+    #[test]
     fn no_two_parts_of_a_segment_overlap() {
         for ranks in [1, 3, 65] {
             let (segment, _) = Segment::create(ranks).unwrap();
             let mut parts = Vec::new();
             for block in (0..ranks).map(|rank| segment.block(Local(rank))) {
-                let Bulk { flags, slots } = block.bulk();
-                parts.extend([flags, slots, block.words.part(BOARD, BOARD_WORDS)]);
+                let Bulk { flags, slots, .. } = block.bulk();
+                parts.extend([flags, slots, block.slate().answer, block.words.part(BOARD, BOARD_WORDS)]);
                 parts.extend([block.submit_ring(), block.completion_ring()]);
                 parts.extend([block.outbound_ring(), block.inbound_ring()]);
                 parts.extend((0..ranks).map(|sender| block.ring_from(Local(sender))));
