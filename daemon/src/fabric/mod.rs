@@ -6,19 +6,19 @@
 //! socket: a back end may as well poll completion queues. A job sees an endpoint through [`Lanes`].
 
 mod handshake;
-mod lanes;
 mod peers;
+mod shared;
 mod tcp;
 
-use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
+use std::{fmt, io};
 
 use mio::event::Event;
 use mio::{Registry, Token};
 use serde::{Deserialize, Serialize};
 
-pub use self::lanes::Lanes;
+pub use self::shared::{Counts, Endpoint, Lanes};
 
 /// The most bytes in one record.
 pub const MAX_RECORD: usize = 256 << 10;
@@ -32,15 +32,34 @@ pub const TOKENS: usize = 1 << 48;
 /// The secret that two peers share.
 pub type Key = [u8; 32];
 
+/// Tells a job from all others, in its records and to the user. It gives nothing of the key away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct JobId([u8; 8]);
+
+impl JobId {
+    pub fn of(key: &Key) -> JobId {
+        let hash = blake3::derive_key("outrigger job id", key);
+        JobId(std::array::from_fn(|place| hash[place]))
+    }
+}
+
+impl fmt::Display for JobId {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:016x}", u64::from_be_bytes(self.0))
+    }
+}
+
 /// Tells an endpoint from all others. It is drawn at random.
 pub type Name = [u8; 16];
 
 /// How to reach an endpoint.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Address {
     pub name: Name,
     /// Only a fabric of the same kind can read it.
     pub place: Vec<u8>,
+    /// A standing daemon's half of the key that it shares with each other one. A fabric leaves it `None`.
+    pub pass: Option<Key>,
 }
 
 /// An endpoint's number for a peer. It is below the most peers that the endpoint has known at once.
@@ -53,7 +72,7 @@ impl Peer {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Lane {
     /// Never waits behind payload.
     Control,

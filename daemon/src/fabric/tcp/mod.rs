@@ -92,7 +92,11 @@ impl Tcp {
         let peers = Peers::new()?;
         Ok(Tcp {
             registry: registry.try_clone()?,
-            address: Address { name: peers.us(), place: listener.local_addr()?.to_string().into_bytes() },
+            address: Address {
+                name: peers.us(),
+                place: listener.local_addr()?.to_string().into_bytes(),
+                pass: None,
+            },
             listener,
             first_token,
             knocking: false,

@@ -9,7 +9,7 @@ use outrigger_proto::{Node, Proc};
 
 use super::port::Port;
 use super::{Incident, Traffic};
-use crate::fabric::{Lane, Lanes, MAX_RECORD};
+use crate::fabric::{Lane, Lanes};
 
 const MORE: u8 = 0;
 const LAST: u8 = 1;
@@ -32,7 +32,7 @@ impl Output for Outlets<'_> {
     fn send(&mut self, to: Node, frame: Frame) {
         let fabric = self.fabric.as_mut().expect("a node with neighbours has a fabric");
         let bytes = postcard::to_stdvec(&frame).expect("a frame can be serialized");
-        let mut parts = bytes.chunks(MAX_RECORD - 1).peekable();
+        let mut parts = bytes.chunks(Lanes::MAX_RECORD - 1).peekable();
         while let Some(part) = parts.next() {
             fabric.send(to, Lane::Control, &[part, &[if parts.peek().is_some() { MORE } else { LAST }]]);
         }

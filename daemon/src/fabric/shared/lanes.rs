@@ -1,0 +1,151 @@
+//! One job's view of an endpoint, in which peers go by their node numbers.
+
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use mio::event::Event;
+use outrigger_proto::Node;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::{Endpoint, Hub, Tenant, leave};
+use crate::fabric::{Address, Fabric, JobId, Key, Lane, MAX_RECORD};
+
+/// What has crossed a job's lanes in one direction.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Counts {
+    pub records: u64,
+    pub bytes: u64,
+}
+
+impl Counts {
+    fn add(&mut self, bytes: usize) {
+        self.records += 1;
+        self.bytes += bytes as u64;
+    }
+}
+
+pub struct Lanes {
+    endpoint: Endpoint,
+    job: JobId,
+    pub sent: Counts,
+    pub received: Counts,
+}
+
+impl Lanes {
+    /// The most bytes in one record of a job.
+    pub const MAX_RECORD: usize = MAX_RECORD - size_of::<JobId>();
+
+    /// For a job that has an endpoint to itself. Takes every node's address, our own included.
+    pub fn new(fabric: Box<dyn Fabric>, us: Node, addresses: &[Address], key: &Key) -> io::Result<Lanes> {
+        let mut lanes = Lanes::reserve(&Endpoint::private(fabric), JobId::of(key))?;
+        lanes.introduce(us, addresses, key).map(|()| lanes)
+    }
+
+    /// From now on, what comes for the job is kept. Do this before its other nodes can learn the address.
+    pub fn reserve(endpoint: &Endpoint, job: JobId) -> io::Result<Lanes> {
+        let tenants = &mut endpoint.0.borrow_mut().tenants;
+        if tenants.contains_key(&job) {
+            return Err(io::Error::new(
+                ErrorKind::AlreadyExists,
+                "the endpoint serves another node of the job",
+            ));
+        }
+        tenants.insert(job, Tenant::default());
+        Ok(Lanes { endpoint: endpoint.clone(), job, sent: Counts::default(), received: Counts::default() })
+    }
+
+    /// Takes every node's address, our own included. Comes once, before any use.
+    pub fn introduce(&mut self, us: Node, addresses: &[Address], key: &Key) -> io::Result<()> {
+        let hub = &mut *self.endpoint.0.borrow_mut();
+        self.tenant(hub).peers = vec![None; addresses.len()];
+        for (node, address) in (0..).map(Node).zip(addresses).filter(|(node, _)| *node != us) {
+            let peer = hub.meet(address, key)?;
+            let Tenant { peers, nodes, .. } = self.tenant(hub);
+            peers[node.0 as usize] = Some(peer);
+            nodes.resize(nodes.len().max(peer.index() + 1), None);
+            nodes[peer.index()] = Some(node);
+        }
+        Ok(())
+    }
+
+    fn tenant<'a>(&self, hub: &'a mut Hub) -> &'a mut Tenant {
+        hub.tenants.get_mut(&self.job).expect("a job is a tenant for as long as it has lanes")
+    }
+
+    /// Nothing more is heard from `node`, not even that it is lost, and what is sent to it is dropped.
+    pub fn forget(&mut self, node: Node) {
+        let hub = &mut *self.endpoint.0.borrow_mut();
+        self.tenant(hub).lost.retain(|(other, _)| *other != node);
+        if let Some(peer) = self.tenant(hub).peers[node.0 as usize] {
+            hub.part(self.job, peer);
+        }
+    }
+
+    pub fn notify(&mut self, event: &Event) {
+        self.endpoint.notify(event);
+    }
+
+    /// Whether something has been left for this job while another drove the endpoint.
+    pub fn has_mail(&self) -> bool {
+        let hub = &mut *self.endpoint.0.borrow_mut();
+        let Tenant { inboxes, lost, .. } = self.tenant(hub);
+        !lost.is_empty() || inboxes.iter().any(|inbox| !inbox.is_empty())
+    }
+
+    /// See [`Fabric::receive`].
+    pub fn receive(&mut self, lane: Lane, deliver: &mut dyn FnMut(Node, &[u8])) -> usize {
+        let Hub { fabric, tenants, .. } = &mut *self.endpoint.0.borrow_mut();
+        let mut take = |tenant: &Tenant, from, record: &[u8]| {
+            if let Some(node) = tenant.node(from) {
+                self.received.add(record.len());
+                deliver(node, record);
+            }
+        };
+        let Some(tenant) = tenants.get_mut(&self.job) else { return 0 };
+        let mail = std::mem::take(&mut tenant.inboxes[lane as usize]);
+        let work = mail.len();
+        for (from, mut queue) in mail {
+            queue.take(usize::MAX, |record| take(tenant, from, record));
+        }
+        work + fabric.receive(lane, &mut |from, record| match record.split_first_chunk() {
+            Some((tag, body)) if *tag == self.job.0 => take(&tenants[&self.job], from, body),
+            _ => leave(tenants, from, lane, record),
+        })
+    }
+
+    /// Queues one record: `parts` end to end, at most [`Lanes::MAX_RECORD`] bytes in all.
+    pub fn send(&mut self, to: Node, lane: Lane, parts: &[&[u8]]) {
+        let hub = &mut *self.endpoint.0.borrow_mut();
+        if let Some(peer) = self.tenant(hub).peers[to.0 as usize] {
+            self.sent.add(parts.iter().map(|part| part.len()).sum());
+            let mut tagged = SmallVec::<[&[u8]; 6]>::from_slice(&[&self.job.0]);
+            tagged.extend_from_slice(parts);
+            hub.send(self.job, peer, lane, &tagged);
+        }
+    }
+
+    pub fn flush(&mut self) -> usize {
+        self.endpoint.0.borrow_mut().flush()
+    }
+
+    pub fn take_lost(&mut self) -> Option<(Node, io::Error)> {
+        let hub = &mut *self.endpoint.0.borrow_mut();
+        hub.take_losses();
+        self.tenant(hub).lost.pop()
+    }
+
+    pub fn arm(&mut self) -> Option<Duration> {
+        if self.has_mail() { Some(Duration::ZERO) } else { self.endpoint.arm() }
+    }
+}
+
+impl Drop for Lanes {
+    fn drop(&mut self) {
+        let hub = &mut *self.endpoint.0.borrow_mut();
+        for peer in self.tenant(hub).peers.clone().into_iter().flatten() {
+            hub.part(self.job, peer);
+        }
+        hub.tenants.remove(&self.job);
+    }
+}
