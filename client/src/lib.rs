@@ -52,4 +52,4 @@ pub use request::{Blocking, Form, Immediate, Owned, Request, Standing, scope, wa
 pub use session::Session;
 pub use status::{ANY_TAG, MAX_TAG, Peer, Status};
 pub use window::Window;
-pub use world::{World, init, job_size, rank_in};
+pub use world::{World, init, job_size, program_number, rank_in};

@@ -144,10 +144,11 @@ impl Drop for Session {
 }
 
 pub(crate) fn process_set_group(process: &Process, name: &str) -> Result<Group> {
-    let sets = [0..process.placement.procs(), process.proc.0..process.proc.0 + 1, process.neighbours.clone()];
+    let sets =
+        [process.world.clone(), Group::from_procs([process.proc]), Group::range(process.neighbours.clone())];
     let mut named = Session::PROCESS_SETS.iter().zip(sets);
     let found = named.find(|(other, _)| other.eq_ignore_ascii_case(name.trim()));
     found
-        .map(|(_, procs)| Group::range(procs))
+        .map(|(_, group)| group)
         .ok_or_else(|| Error::new(Class::Arg, format!("there is no process set {name:?}")))
 }

@@ -31,8 +31,8 @@ pub fn init() -> Result<World> {
     let process = Process::start()?;
     ensure!(!IS_TAKEN.swap(true, SeqCst), Other, "the world model can be initialized only once");
     let home = Home::open(0, &Info::new())?;
-    let make = |name, procs| {
-        let shape = Shape::of(Group::range(procs));
+    let make = |name, group| {
+        let shape = Shape::of(group);
         let id = Birth::Other.id(Id::ROOT.mix_bytes(str::as_bytes(name)).mix_id(shape.digest()), 0);
         let draft = Draft {
             kind: Kind::Communicator,
@@ -47,7 +47,7 @@ pub fn init() -> Result<World> {
     };
     let Proc(me) = process.proc;
     Ok(World(COMMS.get_or_init(|| {
-        [make("MPI_COMM_WORLD", 0..process.placement.procs()), make("MPI_COMM_SELF", me..me + 1)]
+        [make("MPI_COMM_WORLD", process.world.clone()), make("MPI_COMM_SELF", Group::range(me..me + 1))]
     })))
 }
 
@@ -102,6 +102,11 @@ impl Deref for World {
 /// `MPI_Group_rank`: this process's rank in a group.
 pub fn rank_in(group: &Group) -> Option<usize> {
     group.rank_of(Process::running().ok()?.proc)
+}
+
+/// `MPI_APPNUM`: the place of this process's program among those of its job, once a session has started.
+pub fn program_number() -> Option<usize> {
+    Some(Process::running().ok()?.program as usize)
 }
 
 /// The number of processes in the job, once a session has started.

@@ -1,19 +1,23 @@
 //! The command line. Everything after the program's name belongs to the program.
 
+mod launch;
+mod mapping;
+mod spelling;
+
 use std::ffi::OsString;
 use std::path::Path;
 
-use clap::error::ErrorKind;
-use clap::{CommandFactory, Parser, ValueEnum, value_parser};
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum};
 
+pub use self::launch::{MAX_RANKS, MAX_RANKS_ON_HOST, PartOptions, PlaceOptions, ReachOptions, Setting};
+pub use self::mapping::{BindTo, Core, MapBy, Unit};
 use crate::fabric::FabricKind;
-
-/// The most ranks on one machine.
-const MAX_RANKS: i64 = 4096;
 
 /// An MPI runtime whose jobs outlive their dead ranks.
 #[derive(Debug, Parser)]
 #[command(name = "outrigger", version, propagate_version = true)]
+#[expect(clippy::large_enum_variant, reason = "a process has one")]
 pub enum Command {
     Run(RunOptions),
     /// Serve one node of a job; mpiexec and the library start this themselves
@@ -22,31 +26,54 @@ pub enum Command {
         #[arg(long)]
         singleton: bool,
     },
+    /// Make this host a node of the job that is described on standard input
+    #[command(hide = true)]
+    Join,
 }
 
-/// Run a job; mpiexec and mpirun are other names for this
-#[derive(Debug, Parser)]
-#[command(name = "outrigger", version, args_override_self = true)]
-pub struct RunOptions {
-    /// Number of ranks, also spelled -np [default: one on each node]
-    #[arg(short = 'n', long = "np", value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_RANKS))]
-    pub ranks: Option<u32>,
+const ABOUT_RUN: &str = "Run a job; mpiexec and mpirun are other names for this";
 
-    /// Split the ranks among K daemons on this machine, which share no memory
-    #[arg(long, value_name = "K", default_value_t = 1, value_parser = value_parser!(u32).range(1..=MAX_RANKS))]
-    pub nodes: u32,
+#[derive(Debug, Parser)]
+#[command(name = "outrigger", version, args_override_self = true, about = ABOUT_RUN)]
+pub struct RunOptions {
+    #[command(flatten)]
+    pub first: PartOptions,
+
+    /// The programs that follow a `:`.
+    #[arg(skip)]
+    pub more: Vec<PartOptions>,
+
+    /// Set a variable for all ranks; also as -genv NAME VALUE
+    #[arg(long, value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(Setting::parse))]
+    pub genv: Vec<Setting>,
 
     /// Let the job outlive its dead ranks
-    #[arg(long, value_name = "MODEL")]
+    #[arg(long, env = "OUTRIGGER_WITH_FT", value_name = "MODEL")]
     pub with_ft: Option<FaultTolerance>,
-
-    /// What to bind each rank to, when the ranks fit
-    #[arg(long, value_name = "UNIT", default_value = "core")]
-    pub bind_to: BindTo,
 
     /// What carries traffic between nodes
     #[arg(long, env = "OUTRIGGER_FABRIC", default_value = "tcp")]
     pub fabric: FabricKind,
+
+    /// End the job after so many seconds, with status 124
+    #[arg(long, env = "MPIEXEC_TIMEOUT", value_name = "SECONDS")]
+    pub timeout: Option<u32>,
+
+    /// Begin each line of output with [1,RANK]<stdout>: or [1,RANK]<stderr>:
+    #[arg(long)]
+    pub tag_output: bool,
+
+    /// Begin each line of output with [RANK]
+    #[arg(short = 'l', long, conflicts_with = "tag_output")]
+    pub prepend_rank: bool,
+
+    /// Ignored, with a notice: these are Open MPI's own settings
+    #[arg(long, aliases = ["gmca", "prtemca", "pmixmca"], num_args = 2, value_names = ["NAME", "VALUE"], allow_hyphen_values = true)]
+    pub mca: Vec<String>,
+
+    /// No effect: ranks always get the whole environment
+    #[arg(long, alias = "envall")]
+    genvall: bool,
 
     /// No effect: more ranks than cores are always allowed
     #[arg(long)]
@@ -56,9 +83,32 @@ pub struct RunOptions {
     #[arg(long)]
     allow_run_as_root: bool,
 
-    /// The program and its arguments
-    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
-    pub command: Vec<OsString>,
+    #[command(flatten)]
+    pub place: PlaceOptions,
+
+    #[command(flatten)]
+    pub reach: ReachOptions,
+}
+
+impl RunOptions {
+    /// The job's programs, in the order of their ranks.
+    pub fn parts(&self) -> impl Iterator<Item = &PartOptions> {
+        [&self.first].into_iter().chain(&self.more)
+    }
+
+    /// `name` is what the user has called us.
+    fn read(name: &str, words: &[OsString]) -> Result<RunOptions, clap::Error> {
+        let mut syntax = RunOptions::command().bin_name(name);
+        let mut parts =
+            spelling::respell(words, &syntax).into_iter().map(|part| [name.into()].into_iter().chain(part));
+        let mut matches = syntax.try_get_matches_from_mut(parts.next().into_iter().flatten())?;
+        let options = RunOptions::from_arg_matches_mut(&mut matches)?;
+        let later = |part| {
+            let syntax = PartOptions::command().bin_name(format!("{name} ... :"));
+            PartOptions::from_arg_matches_mut(&mut syntax.try_get_matches_from(part)?)
+        };
+        Ok(RunOptions { more: parts.map(later).collect::<Result<_, _>>()?, ..options })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -67,55 +117,16 @@ pub enum FaultTolerance {
     Ulfm,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-pub enum BindTo {
-    Core,
-    None,
-}
-
 /// Reads a whole command line, starting with the name that we were called by.
 pub fn parse(args: impl IntoIterator<Item = OsString>) -> Result<Command, clap::Error> {
-    let mut args: Vec<_> = args.into_iter().collect();
-    let name = args.first().and_then(|path| Path::new(path).file_name());
-    let command = if name.is_some_and(|name| name == "mpiexec" || name == "mpirun") {
-        respell_np(&mut args[1..]);
-        Command::Run(RunOptions::try_parse_from(args)?)
-    } else {
-        if args.get(1).is_some_and(|word| word == "run") {
-            respell_np(&mut args[2..]);
+    let args: Vec<_> = args.into_iter().collect();
+    match args.first().and_then(|path| Path::new(path).file_name()?.to_str()) {
+        Some(name) if name.starts_with("mpiexec") || name.starts_with("mpirun") => {
+            RunOptions::read(name, &args[1..]).map(Command::Run)
         }
-        Command::try_parse_from(args)?
-    };
-    if let Command::Run(RunOptions { ranks: Some(ranks), nodes, .. }) = &command
-        && nodes > ranks
-    {
-        let message = format!("--nodes {nodes} needs at least {nodes} ranks, but -n is {ranks}\n");
-        return Err(clap::Error::raw(ErrorKind::ArgumentConflict, message));
-    }
-    Ok(command)
-}
-
-/// Gives `-np` a second dash, or clap would read it as `-n p`. The program's arguments are left alone.
-fn respell_np(args: &mut [OsString]) {
-    if !args.iter().any(|arg| arg == "-np") {
-        return;
-    }
-    let syntax = RunOptions::command();
-    let takes_value = |flag: &str| {
-        syntax.get_arguments().filter(|option| option.get_action().takes_values()).any(|option| {
-            option.get_long().is_some_and(|long| flag == format!("--{long}"))
-                || option.get_short().is_some_and(|short| flag == format!("-{short}"))
-        })
-    };
-    let mut args = args.iter_mut();
-    while let Some(arg) = args.next() {
-        if arg == "-np" {
-            *arg = "--np".into();
+        _ if args.get(1).is_some_and(|word| word == "run") => {
+            RunOptions::read("outrigger run", &args[2..]).map(Command::Run)
         }
-        match arg.to_str().filter(|flag| flag.starts_with('-') && *flag != "--") {
-            Some(flag) if takes_value(flag) => drop(args.next()),
-            Some(_) => {}
-            None => break,
-        }
+        _ => Command::try_parse_from(args),
     }
 }

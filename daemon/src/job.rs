@@ -5,6 +5,7 @@
 
 use std::ffi::OsString;
 use std::fmt;
+use std::net::IpAddr;
 
 use nix::sys::signal::Signal;
 use outrigger_proto::{Node, Placement, Proc};
@@ -27,7 +28,10 @@ pub type Cpus = Vec<usize>;
 pub struct Job {
     pub node: Node,
     pub placement: Placement,
+    /// Zeros on a link that crosses the network: see [`crate::remote::inherited_key`].
     pub key: Key,
+    /// Where the fabric is to listen.
+    pub address: IpAddr,
     pub fabric: FabricKind,
     pub fault_tolerant: bool,
     /// More processes want to run than there are cores.
@@ -40,12 +44,25 @@ pub struct Job {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Program {
-    pub path: OsString,
-    pub args: Vec<OsString>,
+    /// In the order of their ranks.
+    pub parts: Vec<Part>,
     pub environment: Vec<(OsString, OsString)>,
     pub inherited: Inherited,
     /// The user's standard output and error are one file, so a rank's are one pipe and keep their order.
     pub merged_output: bool,
+}
+
+/// One of the programs between the colons of a command line.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Part {
+    /// The first rank after its own.
+    pub end: u32,
+    pub path: OsString,
+    pub args: Vec<OsString>,
+    /// `None` for the one that the daemon was started in.
+    pub directory: Option<OsString>,
+    /// Variables that go over the common ones.
+    pub settings: Vec<(OsString, OsString)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -110,6 +127,8 @@ pub enum Exit {
     Signal(i32),
     /// It ran under a wrapper, which alone could learn more.
     Unknown,
+    /// It was no child of ours.
+    Gone,
     /// Its daemon killed it for what it wrote to shared memory.
     Corrupt(String),
 }
@@ -134,7 +153,7 @@ impl Exit {
         match *self {
             Exit::Code(code) => code,
             Exit::Signal(signal) => 128 | signal as u8,
-            Exit::Unknown => 1,
+            Exit::Unknown | Exit::Gone => 1,
             Exit::Corrupt(_) => Exit::Signal(libc::SIGKILL).status(),
         }
     }
@@ -164,6 +183,7 @@ impl fmt::Display for Exit {
                 Err(_) => write!(out, "was killed by signal {number}"),
             },
             Exit::Unknown => write!(out, "ended under its wrapper"),
+            Exit::Gone => write!(out, "has died"),
             Exit::Corrupt(how) => write!(out, "was killed because it corrupted its shared memory ({how})"),
         }
     }

@@ -10,6 +10,7 @@ mod job;
 mod link;
 pub mod node;
 mod os;
+pub mod remote;
 
 use std::fmt::Display;
 use std::io::{self, Write};

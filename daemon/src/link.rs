@@ -19,6 +19,12 @@ use crate::{invalid, os};
 const PREFIX: usize = size_of::<u32>();
 const MAX_FRAME: usize = 64 << 20;
 
+pub fn write_frame(mut stream: impl Write, message: &impl Serialize) -> io::Result<()> {
+    let frame = postcard::to_stdvec(message).map_err(invalid)?;
+    stream.write_all(&(frame.len() as u32).to_le_bytes())?;
+    stream.write_all(&frame)
+}
+
 pub struct Link {
     reader: File,
     writer: File,
@@ -39,10 +45,13 @@ impl Link {
         Ok(Link { reader, writer, token, incoming: Vec::new(), outgoing: VecDeque::new(), stalled: false })
     }
 
+    pub fn over(socket: impl Into<OwnedFd>, registry: &Registry, token: Token) -> io::Result<Link> {
+        let socket = socket.into();
+        Link::new(socket.try_clone()?, socket, registry, token)
+    }
+
     pub fn send(&mut self, message: &impl Serialize) {
-        let frame = postcard::to_stdvec(message).expect("our messages can be serialized");
-        self.outgoing.extend((frame.len() as u32).to_le_bytes());
-        self.outgoing.extend(&frame);
+        write_frame(&mut self.outgoing, message).expect("our messages can be serialized");
     }
 
     /// Writes what fits. What is meant for a peer that has gone is dropped: `receive` reports that.

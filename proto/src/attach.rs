@@ -22,7 +22,14 @@ pub const VERSION: u32 = 1;
 /// Holds the abstract name of the daemon's socket.
 pub const DAEMON_VARIABLE: &str = "OUTRIGGER_DAEMON";
 /// Holds the process's number in the job.
+pub const PROC_VARIABLE: &str = "OUTRIGGER_PROC";
+/// Holds its rank in the world, which is the same unless the [`Placement`] is shuffled.
 pub const RANK_VARIABLE: &str = "OUTRIGGER_RANK";
+/// Holds the number of its program among the job's.
+pub const APPNUM_VARIABLE: &str = "OUTRIGGER_APPNUM";
+
+/// The most processes in a shuffled [`Placement`], which must fit into a [`Welcome`].
+pub const MAX_SHUFFLED: u32 = 1 << 15;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Hello {

@@ -9,13 +9,16 @@ use std::process::Command;
 use std::{env, mem};
 
 use outrigger_proto::Proc;
-use outrigger_proto::attach::{self, Answer, DAEMON_VARIABLE, Hello, RANK_VARIABLE, VERSION};
+use outrigger_proto::attach::{
+    self, APPNUM_VARIABLE, Answer, DAEMON_VARIABLE, Hello, PROC_VARIABLE, VERSION,
+};
 use outrigger_proto::shm::{Local, Pools, Segment};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with, socketpair};
 
 use super::Process;
+use crate::Group;
 
 /// Names the `outrigger` program, for a process that is started alone.
 const PROGRAM_VARIABLE: &str = "OUTRIGGER_PROGRAM";
@@ -38,6 +41,8 @@ pub(super) fn attach() -> io::Result<Process> {
     let blocks = (0..neighbours.len()).map(|rank| segment.block(Local(rank)));
     Ok(Process {
         proc,
+        world: Group::from_procs(welcome.placement.by_rank()),
+        program: daemon.as_ref().and(number(APPNUM_VARIABLE)).unwrap_or(0),
         placement: welcome.placement,
         fault_tolerant: welcome.fault_tolerant,
         crowded: welcome.crowded,
@@ -53,13 +58,17 @@ pub(super) fn attach() -> io::Result<Process> {
 }
 
 fn call(name: &OsStr) -> io::Result<(OwnedFd, Proc)> {
-    let rank = env::var(RANK_VARIABLE).ok().and_then(|rank| rank.parse().ok());
-    let rank = rank.ok_or_else(|| io::Error::other(format!("{RANK_VARIABLE} does not hold a rank")))?;
+    let proc = number(PROC_VARIABLE);
+    let proc = proc.ok_or_else(|| io::Error::other(format!("{PROC_VARIABLE} does not hold a number")))?;
     let socket = socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
     let address = SocketAddrUnix::new_abstract_name(name.as_bytes())?;
     retry_on_intr(|| connect(&socket, &address))
         .map_err(|cause| io::Error::other(format!("no daemon answers at {DAEMON_VARIABLE}: {cause}")))?;
-    Ok((socket, Proc(rank)))
+    Ok((socket, Proc(proc)))
+}
+
+fn number(variable: &str) -> Option<u32> {
+    env::var(variable).ok()?.parse().ok()
 }
 
 fn start_daemon() -> io::Result<OwnedFd> {

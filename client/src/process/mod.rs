@@ -13,11 +13,15 @@ use outrigger_proto::shm::{Bell, Block, Local, Pools, Segment};
 use outrigger_proto::{Members, Placement, Proc};
 
 use crate::sync::lock;
-use crate::{Class, Error, Result, engine};
+use crate::{Class, Error, Group, Result, engine};
 
 pub(crate) struct Process {
     pub proc: Proc,
     pub placement: Placement,
+    /// All processes, in the order of their ranks.
+    pub world: Group,
+    /// The number of its program among the job's.
+    pub program: u32,
     /// The processes of this node.
     pub neighbours: Range<u32>,
     pub fault_tolerant: bool,
@@ -126,7 +130,8 @@ pub fn abort(code: i32) -> ! {
 
 /// Says why the job cannot go on, and ends it.
 pub(crate) fn fail(why: fmt::Arguments<'_>, code: i32) -> ! {
-    let who = PROCESS.get().map(|process| format!(" rank {}:", process.proc.0)).unwrap_or_default();
+    let rank = PROCESS.get().map(|process| process.placement.rank_of(process.proc));
+    let who = rank.map(|rank| format!(" rank {rank}:")).unwrap_or_default();
     // One write, so that the line stays whole. There is no one to tell if it fails.
     let _ = std::io::stderr().write_all(format!("outrigger:{who} {why}\n").as_bytes());
     abort(code)

@@ -1,77 +1,221 @@
 //! Starts a job's daemons and gives each its part of the job.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io;
+use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::Command;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use mio::{Registry, Token};
-use outrigger_proto::{Node, Placement};
+use outrigger_proto::Node;
 use rustix::process::Pid;
 
-use super::binding::Binding;
-use crate::cli::RunOptions;
-use crate::job::{Job, Program};
+use super::binding::{self, Binding};
+use super::layout::{Layout, Way};
+use crate::cli::{PartOptions, RunOptions, Setting};
+use crate::fabric::Key;
+use crate::job::{Exit, Job, Part, Program};
 use crate::link::Link;
-use crate::{Context, os};
+use crate::os::{self, Inherited, Machine, children};
+use crate::remote::gather::{Arrived, Gathering, Halt};
+use crate::remote::join::daemon_command;
+use crate::remote::starter::{self, Members, Shell, Starter};
+use crate::{Context, invalid};
 
 pub struct Daemon {
-    pub pid: Pid,
+    /// `None` on another host.
+    pub pid: Option<Pid>,
     /// `None` once the daemon has gone.
     pub link: Option<Link>,
 }
 
-/// As other launchers do, takes a bare name that is not on the `PATH` from the working directory.
-pub fn locate(program: &OsStr) -> OsString {
-    let is_in = |folder: &Path| folder.join(program).is_file();
-    let search = std::env::var_os("PATH").unwrap_or_default();
-    let here = !program.as_encoded_bytes().contains(&b'/')
-        && is_in(Path::new("."))
-        && !std::env::split_paths(&search).any(|folder| is_in(&folder));
-    if here { Path::new(".").join(program).into() } else { program.into() }
+impl Daemon {
+    /// How it has ended, once its link has. Of a daemon on another host we learn no more than that.
+    pub fn reap(&self, is_expected: bool) -> io::Result<Exit> {
+        self.pid.map_or(Ok(if is_expected { Exit::Code(0) } else { Exit::Gone }), children::reap)
+    }
 }
 
-/// The token of each daemon's link is the number of its node.
-pub fn start(
+/// A job whose nodes on other hosts have all called.
+pub struct Launch {
+    pub layout: Layout,
+    pub key: Key,
+    pub arrived: Arrived,
+}
+
+/// The exit status of a job that never started, and the reason.
+pub type Refusal = (u8, String);
+
+impl Launch {
+    /// Lays the job out, and calls up its other hosts by `starters`.
+    pub fn prepare(options: &RunOptions, starters: &mut Vec<Starter>) -> Result<Launch, Refusal> {
+        let layout = Layout::of(options).map_err(|mistake| (2, mistake))?;
+        let (key, arrived) =
+            gather(options, &layout, starters).map_err(|halt| explain(halt, &layout, options))?;
+        Ok(Launch { layout, key, arrived })
+    }
+
+    /// The token of each daemon's link is the number of its node.
+    pub fn start(
+        self,
+        options: &RunOptions,
+        program: &Program,
+        registry: &Registry,
+    ) -> io::Result<Vec<Daemon>> {
+        let Launch { layout, key, arrived } = self;
+        let nodes = (0..layout.placement.nodes()).map(Node);
+        let connect = |node: Node| match arrived.get(&node) {
+            Some((socket, _)) => {
+                Ok((None, Link::over(socket.try_clone()?, registry, Token(node.0 as usize))?))
+            }
+            None => spawn_here(registry, Token(node.0 as usize)).context("can't start a daemon"),
+        };
+        let started: Vec<_> = nodes.clone().map(connect).collect::<io::Result<_>>()?;
+        let here = Machine::here().context("can't find the allowed cores")?;
+        let site = |node| arrived.get(&node).map(|(_, site)| site);
+        let machines: Vec<_> =
+            nodes.clone().map(|node| site(node).map_or(&here, |site| &site.machine)).collect();
+        let bindings =
+            binding::bind(&layout.placement, &machines, &options.place).map_err(|(node, cause)| {
+                invalid(format_args!("on {}: {cause}", layout.places()[node.0 as usize]))
+            })?;
+        if options.place.report_bindings {
+            report(&layout, &bindings);
+        }
+        let instruct = |((node, binding), (pid, mut link)): ((Node, Binding), (Option<Pid>, Link))| {
+            link.send(&Job {
+                node,
+                placement: layout.placement.clone(),
+                key: if pid.is_some() { key } else { Key::default() },
+                address: site(node)
+                    .map_or_else(|| own_address(options, &arrived), |site| Ok(site.address))?,
+                fabric: options.fabric,
+                fault_tolerant: options.with_ft.is_some(),
+                crowded: binding.crowded,
+                daemon_cpus: binding.daemon,
+                rank_cpus: binding.ranks,
+                program: program.clone(),
+            });
+            link.flush(registry)?;
+            Ok(Daemon { pid, link: Some(link) })
+        };
+        nodes.zip(bindings).zip(started).map(instruct).collect()
+    }
+
+    /// What the ranks are to run.
+    pub fn program(
+        &self,
+        options: &RunOptions,
+        inherited: Inherited,
+        merged_output: bool,
+    ) -> io::Result<Program> {
+        let here = self.layout.spans_hosts().then(working_directory).transpose()?;
+        let part = |(part, &end): (&PartOptions, &u32)| {
+            let directory = match &part.wdir {
+                Some(wanted) if wanted.is_absolute() => Some(wanted.clone()),
+                Some(wanted) => Some(working_directory()?.join(wanted)),
+                None => here.clone(),
+            };
+            let moved = part.wdir.as_ref().and(directory.clone()).map(|path| ("PWD".into(), path.into()));
+            let settings =
+                [&options.first.export, &options.genv, &part.export, &part.env].into_iter().flatten();
+            let assignment = |setting: &Setting| Some((setting.name.clone(), setting.value.clone()?));
+            Ok(Part {
+                end,
+                path: part.command[0].clone(),
+                args: part.command[1..].to_vec(),
+                directory: directory.map(OsString::from),
+                settings: moved.into_iter().chain(settings.filter_map(assignment)).collect(),
+            })
+        };
+        let parts = options.parts().zip(&self.layout.ends).map(part).collect::<io::Result<_>>()?;
+        Ok(Program { parts, environment: std::env::vars_os().collect(), inherited, merged_output })
+    }
+}
+
+fn gather(
     options: &RunOptions,
-    placement: &Placement,
-    program: &Program,
-    registry: &Registry,
-) -> io::Result<Vec<Daemon>> {
-    let spawn = |node| spawn_here(registry, Token(node as usize)).context("can't start a daemon");
-    let started: Vec<_> = (0..placement.nodes()).map(spawn).collect::<io::Result<_>>()?;
-    let binding = Binding::here(placement, options.bind_to).context("can't find the allowed cores")?;
-    let key = os::random()?;
-    let instruct = |(node, (pid, mut link)): (u32, (Pid, Link))| {
-        link.send(&Job {
-            node: Node(node),
-            placement: placement.clone(),
-            key,
-            fabric: options.fabric,
-            fault_tolerant: options.with_ft.is_some(),
-            crowded: binding.crowded,
-            daemon_cpus: binding.daemons[node as usize].clone(),
-            rank_cpus: placement
-                .procs_on(Node(node))
-                .map(|proc| binding.ranks[proc as usize].clone())
-                .collect(),
-            program: program.clone(),
-        });
-        link.flush(registry)?;
-        Ok(Daemon { pid, link: Some(link) })
+    layout: &Layout,
+    starters: &mut Vec<Starter>,
+) -> Result<(Key, Arrived), Halt> {
+    if !layout.spans_hosts() {
+        return Ok((os::random()?, Arrived::new()));
+    }
+    let members = |wanted| -> Members {
+        let hosts = (0..).map(Node).zip(&layout.hosts).filter(|(_, (_, way))| *way == wanted);
+        hosts.map(|(node, (host, _))| (node, host.clone())).collect()
     };
-    (0..).zip(started).map(instruct).collect()
+    let (by_shell, by_slurm, reach) = (members(Way::Shell), members(Way::Slurm), &options.reach);
+    let gathering = Gathering::open(reach.interface.clone())?;
+    let mut teams = Shell::new(reach)?.teams(&by_shell)?;
+    if !by_slurm.is_empty() {
+        teams.push(starter::step(by_slurm.clone(), reach)?);
+    }
+    for team in teams {
+        starters.push(Starter::spawn(team, &gathering.ticket)?);
+    }
+    let (key, nodes) = (gathering.ticket.key, by_shell.iter().chain(&by_slurm).map(|(node, _)| *node));
+    Ok((key, gathering.wait(nodes, starters, Duration::from_secs(reach.launch_timeout.get().into()))?))
 }
 
-/// The daemon gets a process group of its own: it must outlive a signal to ours, to clean up.
-fn spawn_here(registry: &Registry, token: Token) -> io::Result<(Pid, Link)> {
+pub fn explain(halt: Halt, layout: &Layout, options: &RunOptions) -> Refusal {
+    let names = |nodes: &[Node]| {
+        let named: Vec<_> =
+            nodes.iter().take(8).map(|node| layout.hosts[node.0 as usize].0.as_str()).collect();
+        match nodes.len() - named.len() {
+            0 => named.join(", "),
+            more => format!("{} and {more} more", named.join(", ")),
+        }
+    };
+    match halt {
+        Halt::Failed(nodes, cause) => (1, format!("can't start a daemon on {}: {cause}", names(&nodes))),
+        Halt::Late(nodes) => {
+            let limit = options.reach.launch_timeout;
+            (1, format!("no answer from {} after {limit} s; --launch-timeout sets that time", names(&nodes)))
+        }
+        Halt::Signal(signal) => super::ending(signal),
+        Halt::Broken(error) => (1, crate::explain(&error)),
+    }
+}
+
+/// Where a node on this host listens: on loopback alone, unless the job spans hosts.
+fn own_address(options: &RunOptions, arrived: &Arrived) -> io::Result<IpAddr> {
+    match (arrived.values().next(), &options.reach.interface) {
+        (None, _) => Ok(Ipv4Addr::LOCALHOST.into()),
+        (Some(_), Some(interface)) => interface.address().context(format_args!("on {}", os::host_name())),
+        (Some((socket, _)), None) => Ok(socket.local_addr()?.ip()),
+    }
+}
+
+/// By the name that the user's shell has for it, as what a link or an automount leads to may differ by host.
+fn working_directory() -> io::Result<PathBuf> {
+    let real = std::env::current_dir().context("can't find the working directory")?;
+    let leads_here =
+        |path: &PathBuf| path.is_absolute() && Path::canonicalize(path).is_ok_and(|path| path == real);
+    Ok(std::env::var_os("PWD").map(PathBuf::from).filter(leads_here).unwrap_or(real))
+}
+
+fn report(layout: &Layout, bindings: &[Binding]) {
+    let (placement, places) = (&layout.placement, layout.places());
+    for (rank, proc) in placement.by_rank().enumerate() {
+        let node = placement.node_of(proc);
+        let cpus = &bindings[node.0 as usize].ranks[(proc.0 - placement.procs_on(node).start) as usize];
+        crate::complain(format_args!(
+            "rank {rank} on {} is {}",
+            places[node.0 as usize],
+            binding::describe(cpus)
+        ));
+    }
+    for (place, binding) in places.iter().zip(bindings) {
+        crate::complain(format_args!("the daemon on {place} is {}", binding::describe(&binding.daemon)));
+    }
+}
+
+fn spawn_here(registry: &Registry, token: Token) -> io::Result<(Option<Pid>, Link)> {
     let (ours, theirs) = UnixStream::pair()?;
-    let (ours, theirs) = (OwnedFd::from(ours), OwnedFd::from(theirs));
-    let link = Link::new(ours.try_clone()?, ours, registry, token)?;
-    let mut command = Command::new(std::env::current_exe()?);
-    command.arg0("outrigger").arg("daemon").stdin(theirs.try_clone()?).stdout(theirs).process_group(0);
-    Ok((Pid::from_child(&command.spawn()?), link))
+    let (link, theirs) = (Link::over(ours, registry, token)?, OwnedFd::from(theirs));
+    let child = daemon_command().stdin(theirs.try_clone()?).stdout(theirs).spawn()?;
+    Ok((Some(Pid::from_child(&child)), link))
 }

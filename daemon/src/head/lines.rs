@@ -8,14 +8,17 @@ use std::collections::{HashSet, VecDeque};
 
 use outrigger_proto::Proc;
 
-/// A rank, or `None` for the head itself.
-pub type Writer = Option<Proc>;
+use crate::job::Stream;
+
+/// A stream of a rank, or `None` for the head itself.
+pub type Writer = Option<(Proc, Stream)>;
 
 /// What to write next.
 pub struct Piece {
     pub writer: Writer,
     /// Another writer's open line has to be ended first.
     pub newline_first: bool,
+    pub begins_line: bool,
     pub bytes: Vec<u8>,
 }
 
@@ -65,10 +68,11 @@ impl Lines {
             {
                 self.waiting.insert(at, (writer, bytes.split_off(last + 1)));
             }
-            let newline_first = self.open && self.owner.is_none();
+            let begins_line = self.owner.is_none();
+            let newline_first = self.open && begins_line;
             self.owner = (!bytes.ends_with(b"\n")).then_some(writer);
             self.open = self.owner.is_some() && !self.binary.contains(&writer);
-            return Some(Piece { writer, newline_first, bytes });
+            return Some(Piece { writer, newline_first, begins_line, bytes });
         }
     }
 }
@@ -80,7 +84,7 @@ mod tests {
     fn feed(lines: &mut Lines, writes: &[(u32, &str)]) -> String {
         let mut shown = String::new();
         for (proc, text) in writes {
-            lines.push(Some(Proc(*proc)), text.as_bytes().to_vec());
+            lines.push(Some((Proc(*proc), Stream::Stdout)), text.as_bytes().to_vec());
             while let Some(piece) = lines.pop() {
                 shown.extend(piece.newline_first.then_some('\n'));
                 shown += str::from_utf8(&piece.bytes).unwrap();

@@ -5,10 +5,13 @@
 //! gone; if it is killed, the daemons see their links close and end the job themselves.
 
 mod binding;
+mod hosts;
 mod input;
 mod launch;
+mod layout;
 mod lines;
 mod output;
+mod tags;
 mod verdict;
 
 use std::collections::BTreeMap;
@@ -22,13 +25,15 @@ use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
 use outrigger_proto::{Node, Placement, Proc};
 
-use self::launch::Daemon;
+use self::launch::{Daemon, Launch, Refusal};
 use self::output::Output;
+use self::tags::Tags;
 use self::verdict::Verdict;
 use crate::cli::RunOptions;
 use crate::fabric::Address;
-use crate::job::{Exit, Order, Program, Report, Stream};
+use crate::job::{Exit, Order, Report, Stream};
 use crate::os::{self, Inherited, children};
+use crate::remote::starter;
 
 const SIGNALS: Token = Token(usize::MAX);
 const NEWS: Token = Token(usize::MAX - 1);
@@ -42,11 +47,36 @@ pub fn run(options: RunOptions) -> io::Result<u8> {
     children::adopt_orphans()?;
     // A shell leaves us such children with `> >(tee log)`.
     let strangers = children::list()?;
-    let outcome = Head::start(&options, inherited).and_then(|mut head| head.supervise().map(|()| head));
+    if let Some(seconds) = options.timeout {
+        nix::unistd::alarm::set(seconds);
+    }
+    for setting in options.mca.chunks(2) {
+        crate::complain(format_args!("ignoring --mca {}", setting.join(" ")));
+    }
+    let mut starters = Vec::new();
+    let launch = match Launch::prepare(&options, &mut starters) {
+        Ok(launch) => launch,
+        Err((status, reason)) => {
+            starter::dismiss(starters, false);
+            crate::complain(reason);
+            return Ok(status);
+        }
+    };
+    let outcome =
+        Head::start(&options, launch, inherited).and_then(|mut head| head.supervise().map(|()| head));
+    starter::dismiss(starters, true);
     if !outcome.as_ref().is_ok_and(|head| head.daemons_cleaned_up) {
         children::sweep(&strangers)?;
     }
     outcome?.finish()
+}
+
+/// What one of [`os::ending_signals`] makes of the job.
+fn ending(signal: Signal) -> Refusal {
+    match signal {
+        Signal::SIGALRM => (124, "the time limit has passed; ending the job".into()),
+        _ => (Exit::Signal(signal as i32).status(), format!("got {signal}; ending the job")),
+    }
 }
 
 /// From the threads that wait on the user's descriptors.
@@ -91,25 +121,17 @@ struct Head {
 }
 
 impl Head {
-    fn start(options: &RunOptions, inherited: Inherited) -> io::Result<Head> {
+    fn start(options: &RunOptions, launch: Launch, inherited: Inherited) -> io::Result<Head> {
         let poll = Poll::new()?;
-        let hangup = (!Inherited::ignores(Signal::SIGHUP)).then_some(Signal::SIGHUP);
-        let signals =
-            os::catch([Signal::SIGINT, Signal::SIGTERM].into_iter().chain(hangup), poll.registry(), SIGNALS)?;
+        let signals = os::catch(os::ending_signals(), poll.registry(), SIGNALS)?;
         let (sender, news) = crossbeam_channel::unbounded();
         let bell = Bell(sender, Arc::new(Waker::new(poll.registry(), NEWS)?));
-        let output = Output::new(bell.clone());
-        let placement = Placement::even(options.ranks.unwrap_or(options.nodes), options.nodes);
-        let program = Program {
-            path: launch::locate(&options.command[0]),
-            args: options.command[1..].to_vec(),
-            environment: std::env::vars_os().collect(),
-            inherited,
-            merged_output: output.is_merged(),
-        };
+        let placement = launch.layout.placement.clone();
+        let output = Output::new(bell.clone(), Tags::of(options, &placement));
+        let program = launch.program(options, inherited, output.shares_pipes())?;
         Ok(Head {
-            daemons: launch::start(options, &placement, &program, poll.registry())?,
-            verdict: Verdict::new(placement.clone(), os::host_name(), options.with_ft.is_some()),
+            verdict: Verdict::new(placement.clone(), launch.layout.places(), options.with_ft.is_some()),
+            daemons: launch.start(options, &program, poll.registry())?,
             poll,
             signals,
             bell,
@@ -174,9 +196,8 @@ impl Head {
 
     fn take_signals(&mut self) -> io::Result<()> {
         while let Some(caught) = self.signals.read_signal()? {
-            let signal = Signal::try_from(caught.ssi_signo as i32)?;
-            self.verdict
-                .end(Exit::Signal(signal as i32).status(), Some(format!("got {signal}; ending the job")));
+            let (status, line) = ending(Signal::try_from(caught.ssi_signo as i32)?);
+            self.verdict.end(status, Some(line));
             self.deadline.get_or_insert_with(|| Instant::now() + GRACE);
         }
         Ok(())
@@ -198,7 +219,7 @@ impl Head {
                     if error.kind() != ErrorKind::BrokenPipe {
                         self.lost_data = Some(format!("can't write the job's output: {error}"));
                     }
-                    self.order_all(&Order::Close(stream));
+                    self.output.carried_by(stream).for_each(|stream| self.order_all(&Order::Close(stream)));
                 }
                 News::Flushed => self.unflushed -= 1,
             }
@@ -229,7 +250,7 @@ impl Head {
                 let input = self.input.take().map_or_else(|| input::start(self.bell.clone()), Ok)?;
                 self.input.insert(input).send(()).map_err(io::Error::other)?;
             }
-            Report::Output { proc, stream, bytes } => self.output.write(Some(proc), stream, bytes)?,
+            Report::Output { proc, stream, bytes } => self.output.write(proc, stream, bytes)?,
             Report::Attached => self.verdict.attached(),
             Report::Aborted { proc, code } => self.verdict.aborted(proc, code),
             Report::Ended { proc, end } => self.verdict.ended(proc, end),
@@ -251,7 +272,7 @@ impl Head {
     fn bury(&mut self, node: Node) -> io::Result<()> {
         let daemon = &mut self.daemons[node.0 as usize];
         daemon.link = None;
-        let exit = children::reap(daemon.pid)?;
+        let exit = daemon.reap(self.verdict.is_over())?;
         if exit != Exit::Code(0) || !self.verdict.is_over() {
             self.daemons_cleaned_up = false;
             self.daemon_failed(

@@ -15,6 +15,7 @@ use rustix::io::Errno;
 use rustix::stdio::{stderr, stdout};
 
 use super::lines::{Lines, Writer};
+use super::tags::Tags;
 use super::{Bell, News};
 use crate::job::{OUTPUT_CREDIT, Stream};
 use crate::os;
@@ -24,26 +25,40 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Output {
     sinks: HashMap<Stream, Sender<(Writer, Vec<u8>)>>,
+    /// Standard output and error are one file. All then goes by standard output.
     merged: bool,
+    tags: Option<Tags>,
     bell: Bell,
 }
 
 impl Output {
-    pub fn new(bell: Bell) -> Output {
+    pub fn new(bell: Bell, tags: Option<Tags>) -> Output {
         let identity = |file| rustix::fs::fstat(file).map(|stat| (stat.st_dev, stat.st_ino));
-        Output { sinks: HashMap::new(), merged: identity(stdout()) == identity(stderr()), bell }
+        Output { sinks: HashMap::new(), merged: identity(stdout()) == identity(stderr()), tags, bell }
     }
 
-    /// Whether standard output and error are one file. All then goes by standard output.
-    pub fn is_merged(&self) -> bool {
-        self.merged
+    /// Whether a rank can have one pipe for both streams, which keeps their order.
+    pub fn shares_pipes(&self) -> bool {
+        self.merged && !self.tags.as_ref().is_some_and(Tags::name_streams)
     }
 
-    /// No bytes mark the end of the writer.
-    pub fn write(&mut self, writer: Writer, stream: Stream, bytes: Vec<u8>) -> io::Result<()> {
+    /// The ranks' streams that go to one of ours.
+    pub fn carried_by(&self, ours: Stream) -> impl Iterator<Item = Stream> + use<> {
+        let merged = self.merged;
+        [Stream::Stdout, Stream::Stderr].into_iter().filter(move |&stream| merged || stream == ours)
+    }
+
+    /// No bytes mark the end of the rank's stream.
+    pub fn write(&mut self, proc: Proc, stream: Stream, bytes: Vec<u8>) -> io::Result<()> {
+        self.pass(Some((proc, stream)), stream, bytes)
+    }
+
+    fn pass(&mut self, writer: Writer, stream: Stream, bytes: Vec<u8>) -> io::Result<()> {
+        let stream = if self.merged { Stream::Stdout } else { stream };
         if !bytes.is_empty() && !self.sinks.contains_key(&stream) {
             let (sender, arrivals) = crossbeam_channel::unbounded();
-            let sink = Sink { stream, bell: self.bell.clone(), owed: HashMap::new() };
+            let sink =
+                Sink { stream, tags: self.tags.clone(), bell: self.bell.clone(), owed: HashMap::new() };
             std::thread::Builder::new().spawn(move || sink.run(&arrivals))?;
             self.sinks.insert(stream, sender);
         }
@@ -56,8 +71,7 @@ impl Output {
 
     /// Writes a line of the head's own.
     pub fn say(&mut self, line: &str) -> io::Result<()> {
-        let stream = if self.merged { Stream::Stdout } else { Stream::Stderr };
-        self.write(None, stream, crate::own_line(line).into_bytes())
+        self.pass(None, Stream::Stderr, crate::own_line(line).into_bytes())
     }
 
     /// Ends the output. Returns how many times [`News::Flushed`] will come.
@@ -68,9 +82,10 @@ impl Output {
 
 struct Sink {
     stream: Stream,
+    tags: Option<Tags>,
     bell: Bell,
     /// Credit goes back in large pieces, so that a short line wakes no daemon twice.
-    owed: HashMap<Proc, usize>,
+    owed: HashMap<(Proc, Stream), usize>,
 }
 
 impl Sink {
@@ -92,7 +107,8 @@ impl Sink {
                     patience = PATIENCE;
                 }
                 write_all(file, if piece.newline_first { b"\n" } else { b"" })?;
-                write_all(file, &piece.bytes)?;
+                let tagged = self.tags.as_ref().and_then(|tags| tags.apply(&piece));
+                write_all(file, tagged.as_ref().unwrap_or(&piece.bytes))?;
                 self.repay(piece.writer, piece.bytes.len());
             }
             let arrival = if lines.is_held_up() {
@@ -112,11 +128,11 @@ impl Sink {
     }
 
     fn repay(&mut self, writer: Writer, bytes: usize) {
-        let Some(proc) = writer else { return };
-        let owed = self.owed.entry(proc).or_default();
+        let Some((proc, stream)) = writer else { return };
+        let owed = self.owed.entry((proc, stream)).or_default();
         *owed += bytes;
         if *owed >= OUTPUT_CREDIT / 4 {
-            self.bell.ring(News::Written { proc, stream: self.stream, bytes: std::mem::take(owed) });
+            self.bell.ring(News::Written { proc, stream, bytes: std::mem::take(owed) });
         }
     }
 }

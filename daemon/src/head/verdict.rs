@@ -8,7 +8,8 @@ use crate::job::{End, Stage, abort_status};
 
 pub struct Verdict {
     placement: Placement,
-    host: String,
+    /// For each node.
+    places: Vec<String>,
     fault_tolerant: bool,
     running: u32,
     attached: bool,
@@ -22,11 +23,11 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    pub fn new(placement: Placement, host: String, fault_tolerant: bool) -> Verdict {
+    pub fn new(placement: Placement, places: Vec<String>, fault_tolerant: bool) -> Verdict {
         Verdict {
             running: placement.procs(),
             placement,
-            host,
+            places,
             fault_tolerant,
             attached: false,
             absent: Vec::new(),
@@ -87,14 +88,11 @@ impl Verdict {
 
     /// Names the place where a node runs.
     pub fn place(&self, node: Node) -> String {
-        match self.placement.nodes() {
-            1 => self.host.clone(),
-            _ => format!("{} (node {})", self.host, node.0),
-        }
+        self.places[node.0 as usize].clone()
     }
 
     fn rank(&self, proc: Proc) -> String {
-        format!("rank {} on {}", proc.0, self.place(self.placement.node_of(proc)))
+        format!("rank {} on {}", self.placement.rank_of(proc), self.place(self.placement.node_of(proc)))
     }
 
     fn died(&mut self, proc: Proc, end: &End) {
@@ -121,7 +119,7 @@ mod tests {
 
     /// An MPI job of three ranks, of which the first ones have ended so.
     fn after(fault_tolerant: bool, ends: &[(Exit, Stage)]) -> Verdict {
-        let mut verdict = Verdict::new(Placement::even(3, 1), "host".into(), fault_tolerant);
+        let mut verdict = Verdict::new(Placement::even(3, 1), vec!["host".into()], fault_tolerant);
         verdict.attached();
         for (proc, (exit, stage)) in (0..).zip(ends.iter().cloned()) {
             verdict.ended(Proc(proc), End { exit, stage });
@@ -146,7 +144,7 @@ mod tests {
 
     #[test]
     fn a_rank_that_never_attached_has_died_once_another_attaches() {
-        let mut verdict = Verdict::new(Placement::even(2, 1), "host".into(), false);
+        let mut verdict = Verdict::new(Placement::even(2, 1), vec!["host".into()], false);
         verdict.ended(Proc(0), End { exit: Code(0), stage: Unattached });
         assert!(!verdict.is_over());
         verdict.attached();

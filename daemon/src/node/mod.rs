@@ -5,6 +5,7 @@
 mod attach;
 mod daemon;
 mod idle;
+mod program;
 mod rank;
 mod source;
 mod traffic;
@@ -12,12 +13,10 @@ mod uplink;
 
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal};
-use std::net::Ipv4Addr;
-use std::process::Command;
 
 use mio::{Poll, Registry};
 use nix::sys::signal::{SigSet, Signal};
-use outrigger_proto::attach::{DAEMON_VARIABLE, RANK_VARIABLE, Welcome};
+use outrigger_proto::attach::Welcome;
 use outrigger_proto::{Node, Placement, Proc};
 use rustix::stdio::{dup2_stdin, dup2_stdout, stdin};
 
@@ -54,10 +53,11 @@ pub fn serve_head() -> io::Result<()> {
     let mut poll = Poll::new()?;
     let registry = poll.registry().try_clone()?;
     let mut uplink = Uplink::open(&registry).context(MISUSE)?;
-    let job = match uplink.link.receive_blocking() {
+    let mut job: Job = match uplink.link.receive_blocking() {
         Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(()),
         job => job.context(MISUSE)?,
     };
+    job.key = crate::remote::inherited_key().unwrap_or(job.key);
     if let Err(Failure(status, error)) = serve_job(&job, &mut uplink, &mut poll, &registry) {
         uplink.link.send(&Report::Failed { status, cause: crate::explain(&error) });
         uplink.link.flush(&registry)?;
@@ -110,8 +110,7 @@ fn serve_job(job: &Job, uplink: &mut Uplink, poll: &mut Poll, registry: &Registr
 
 /// Trades addresses through the head. `None` if the job is stopped meanwhile.
 fn join_fabric(job: &Job, uplink: &mut Uplink, registry: &Registry) -> io::Result<Option<Lanes>> {
-    let host = Ipv4Addr::LOCALHOST.into();
-    let fabric = job.fabric.open(host, registry, FIRST_TOKEN).context("can't open the fabric")?;
+    let fabric = job.fabric.open(job.address, registry, FIRST_TOKEN).context("can't open the fabric")?;
     uplink.link.send(&Report::Listening(fabric.address()));
     uplink.link.flush_blocking(registry)?;
     let Order::Peers(addresses) = uplink.link.receive_blocking()? else { return Ok(None) };
@@ -124,19 +123,16 @@ fn start_ranks(
     uplink: &mut Uplink,
     registry: &Registry,
 ) -> Result<Vec<Rank>, Failure> {
-    let Program { path, args, environment, inherited, merged_output } = &job.program;
-    let start = |(local, (proc, cpus)): (usize, (u32, &Vec<usize>))| {
-        let mut command = Command::new(path);
-        command.args(args).env_clear().envs(environment.iter().map(|(name, value)| (name, value)));
-        command.env(DAEMON_VARIABLE, socket).env(RANK_VARIABLE, proc.to_string());
-        command.env("PMI_RANK", proc.to_string()).env("PMI_SIZE", job.placement.procs().to_string());
-        command.env("MPI_LOCALRANKID", local.to_string());
-        let doing = format_args!("can't start rank {proc}");
+    let Program { inherited, merged_output, .. } = &job.program;
+    let start = |(proc, cpus): (u32, &Vec<usize>)| {
+        let mut command = program::command(job, Proc(proc), socket)?;
+        let (path, rank) = (command.get_program().to_owned(), job.placement.rank_of(Proc(proc)));
+        let doing = format_args!("can't start rank {rank}");
         uplink.connect(Proc(proc), &mut command, *merged_output, registry).context(doing)?;
         let pid = children::spawn_rank(command, *inherited, os::cpu_set(cpus))
             .context(format_args!("can't run '{}'", path.display()))
             .map_err(|error| Failure(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }, error))?;
         Ok(Rank::new(Proc(proc), Some(pid), registry).context(doing)?)
     };
-    job.placement.procs_on(job.node).zip(&job.rank_cpus).enumerate().map(start).collect()
+    job.placement.procs_on(job.node).zip(&job.rank_cpus).map(start).collect()
 }

@@ -8,6 +8,7 @@ use std::mem::MaybeUninit;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use nix::sys::signal::SigSet;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 use rustix::thread::CpuSet;
@@ -35,6 +36,12 @@ pub fn spawn_rank(mut command: Command, inherited: Inherited, cpus: Option<CpuSe
     // SAFETY: `prepare` only makes system calls; it neither allocates nor locks.
     unsafe { command.pre_exec(prepare) };
     Ok(Pid::from_child(&command.process_group(0).spawn()?))
+}
+
+/// Keeps a command from inheriting the block on the signals that we catch.
+pub fn unblock_signals(command: &mut Command) {
+    // SAFETY: the closure makes one system call.
+    unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) };
 }
 
 /// Goes on in a new process, which our parent's `wait` never sees, outside our process group and

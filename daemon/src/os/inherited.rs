@@ -69,7 +69,10 @@ impl Inherited {
             }
             SigSet::from_sigset_t_unchecked(mask).thread_set_mask()?;
         }
-        Ok(setrlimit(Resource::Nofile, Rlimit { current: self.descriptors, ..getrlimit(Resource::Nofile) })?)
+        // Another host may allow less than the user had.
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        let current = self.descriptors.into_iter().chain(maximum).min();
+        Ok(setrlimit(Resource::Nofile, Rlimit { current, maximum })?)
     }
 }
 

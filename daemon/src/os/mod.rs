@@ -2,12 +2,14 @@
 
 pub mod children;
 mod inherited;
+mod machine;
 
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
 pub use inherited::Inherited;
+pub use machine::Machine;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Registry, Token};
 use nix::sys::signal::{SigSet, Signal};
@@ -44,6 +46,12 @@ pub fn catch(
     let caught = SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?;
     watch(registry, &caught, token, Interest::READABLE)?;
     Ok(caught)
+}
+
+/// The signals on which the head ends its job. SIGALRM comes from `--timeout`.
+pub fn ending_signals() -> impl Iterator<Item = Signal> {
+    let hangup = (!Inherited::ignores(Signal::SIGHUP)).then_some(Signal::SIGHUP);
+    [Signal::SIGINT, Signal::SIGTERM, Signal::SIGALRM].into_iter().chain(hangup)
 }
 
 /// `None` for no CPUs, which stands for no binding.

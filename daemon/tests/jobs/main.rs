@@ -2,8 +2,10 @@
 
 mod attaching;
 mod endings;
+mod flags;
 #[path = "../../../proto/tests/fuzz/tools.rs"]
 mod fuzz;
+mod hosts;
 mod launching;
 mod limits;
 mod mpiexec;

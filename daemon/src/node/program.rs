@@ -1,0 +1,51 @@
+//! The command that starts a rank: its program, directory and environment.
+
+use std::ffi::OsStr;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use outrigger_proto::Proc;
+use outrigger_proto::attach::{APPNUM_VARIABLE, DAEMON_VARIABLE, PROC_VARIABLE, RANK_VARIABLE};
+
+use crate::Context;
+use crate::job::Job;
+
+/// `door` names the socket at which the rank is to attach.
+pub fn command(job: &Job, proc: Proc, door: &str) -> io::Result<Command> {
+    let (program, neighbours) = (&job.program, job.placement.procs_on(job.node));
+    let rank = job.placement.rank_of(proc);
+    let number = program.parts.partition_point(|part| part.end <= rank);
+    let part = &program.parts[number];
+    let environment = program.environment.iter().chain(&part.settings).map(|(name, value)| (name, value));
+    let search = environment.clone().rfind(|(name, _)| *name == "PATH").map(|(_, value)| value.as_os_str());
+    let directory = part.directory.as_deref().map(Path::new);
+    let mut command = Command::new(locate(&part.path, search.unwrap_or_default(), directory));
+    if let Some(directory) = directory {
+        // A failure to start would not tell the directory from the program.
+        directory.join(".").metadata().context(format_args!("can't enter '{}'", directory.display()))?;
+        command.current_dir(directory);
+    }
+    command.args(&part.args).env_clear().envs(environment).env(DAEMON_VARIABLE, door);
+    let numbers = [
+        (PROC_VARIABLE, proc.0),
+        (RANK_VARIABLE, rank),
+        (APPNUM_VARIABLE, number as u32),
+        ("PMI_RANK", rank),
+        ("PMI_SIZE", job.placement.procs()),
+        ("MPI_LOCALRANKID", proc.0 - neighbours.start),
+        ("MPI_LOCALNRANKS", neighbours.len() as u32),
+    ];
+    command.envs(numbers.map(|(name, number)| (name, number.to_string())));
+    Ok(command)
+}
+
+/// As other launchers do, takes a bare name that is not on the `PATH` from the working directory.
+fn locate(program: &OsStr, search: &OsStr, directory: Option<&Path>) -> PathBuf {
+    let directory = directory.unwrap_or(Path::new("."));
+    let is_in = |folder: &Path| directory.join(folder).join(program).is_file();
+    let here = !program.as_encoded_bytes().contains(&b'/')
+        && is_in(Path::new("."))
+        && !std::env::split_paths(search).any(|folder| is_in(&folder));
+    if here { Path::new(".").join(program) } else { program.into() }
+}

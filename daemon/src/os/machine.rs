@@ -1,0 +1,74 @@
+//! The CPUs that this process may use, and how they share cores, sockets and memory.
+
+use std::{fs, io};
+
+use rustix::thread::CpuSet;
+use serde::{Deserialize, Serialize};
+
+use crate::job::Cpus;
+
+/// Each list holds every allowed CPU once. Nodes whose machines are equal compete for the same CPUs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Machine {
+    /// Tells the running kernel from all others.
+    pub boot: String,
+    pub cores: Vec<Cpus>,
+    pub sockets: Vec<Cpus>,
+    /// NUMA nodes.
+    pub memories: Vec<Cpus>,
+}
+
+impl Machine {
+    pub fn here() -> io::Result<Machine> {
+        let allowed = rustix::thread::sched_getaffinity(None)?;
+        let cpus: Cpus = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
+        let folder = |cpu| format!("/sys/devices/system/cpu/cpu{cpu}");
+        let siblings =
+            |cpu, kind| fs::read_to_string(format!("{}/topology/{kind}_siblings_list", folder(cpu)));
+        let memory = |cpu| {
+            let mut links = fs::read_dir(folder(cpu)).ok()?.flatten();
+            let node = links.find(|link| link.file_name().as_encoded_bytes().starts_with(b"node"))?;
+            fs::read_to_string(node.path().join("cpulist")).ok()
+        };
+        Ok(Machine {
+            boot: fs::read_to_string("/proc/sys/kernel/random/boot_id")
+                .unwrap_or_else(|_| super::host_name()),
+            // Where the topology is hidden, each CPU is a core, and all are on one socket.
+            cores: group(&cpus, |cpu| Some(siblings(cpu, "thread").unwrap_or_default())),
+            sockets: group(&cpus, |cpu| siblings(cpu, "core").ok()),
+            memories: group(&cpus, memory),
+        })
+    }
+}
+
+/// `mates` gives a list such as `0-3,8` of those that belong with a CPU, or `None` for all.
+fn group(cpus: &[usize], mates: impl Fn(usize) -> Option<String>) -> Vec<Cpus> {
+    let (mut groups, mut rest) = (Vec::new(), cpus.to_vec());
+    while let Some(&first) = rest.first() {
+        let list = mates(first);
+        let belongs = |&&cpu: &&usize| cpu == first || list.as_ref().is_none_or(|list| is_listed(cpu, list));
+        let (mine, others): (Cpus, Cpus) = rest.iter().partition(belongs);
+        groups.push(mine);
+        rest = others;
+    }
+    groups
+}
+
+fn is_listed(cpu: usize, list: &str) -> bool {
+    list.trim().split(',').any(|range| {
+        let (low, high) = range.split_once('-').unwrap_or((range, range));
+        low.parse().is_ok_and(|low: usize| low <= cpu) && high.parse().is_ok_and(|high: usize| cpu <= high)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_allowed_cpus_are_grouped() {
+        let mates = |cpu| Some(if cpu < 2 { "0-1,4-5\n" } else { "2-3,6-7\n" }.into());
+        assert_eq!(group(&[1, 2, 3, 4, 7], mates), [vec![1, 4], vec![2, 3, 7]]);
+        assert_eq!(group(&[1, 2], |_| None), [[1, 2]]);
+    }
+}

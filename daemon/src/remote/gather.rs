@@ -1,0 +1,208 @@
+//! The head's side of a launch: it listens until every node has called, or one of them will not.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, TcpListener, TcpStream};
+use std::time::{Duration, Instant};
+
+use mio::{Events, Interest, Poll, Token};
+use nix::sys::signal::Signal;
+use nix::sys::signalfd::SignalFd;
+use outrigger_proto::Node;
+
+use super::handshake::Challenge;
+use super::starter::Starter;
+use super::{Arrival, Interface, Site, Ticket, network};
+use crate::link::Link;
+use crate::{Context, os};
+
+/// The most connections that have not proved themselves. The oldest makes room for the next.
+const MAX_STRANGERS: usize = 4096;
+
+const SIGNALS: Token = Token(0);
+const LISTENERS: Token = Token(1);
+const STARTERS: Token = Token(2);
+const FIRST_CALLER: usize = 3;
+
+/// Why a launch did not come about.
+pub enum Halt {
+    Failed(Vec<Node>, String),
+    /// These have not called in time.
+    Late(Vec<Node>),
+    Signal(Signal),
+    Broken(io::Error),
+}
+
+impl From<io::Error> for Halt {
+    fn from(error: io::Error) -> Halt {
+        Halt::Broken(error)
+    }
+}
+
+pub type Arrived = BTreeMap<Node, (TcpStream, Site)>;
+
+pub struct Gathering {
+    pub ticket: Ticket,
+    poll: Poll,
+    signals: SignalFd,
+    listeners: Vec<TcpListener>,
+    next_caller: usize,
+    strangers: BTreeMap<Token, (TcpStream, Challenge)>,
+    /// They hold the key, and have yet to say who they are.
+    proven: BTreeMap<Token, (TcpStream, Link)>,
+    missing: BTreeSet<Node>,
+    arrived: Arrived,
+    nodes: BTreeMap<Token, Node>,
+}
+
+impl Gathering {
+    /// Listens on `interface`, or on all if none is chosen or this host, a login node perhaps, is not on it.
+    pub fn open(interface: Option<Interface>) -> io::Result<Gathering> {
+        let chosen = interface.as_ref().and_then(|interface| interface.address().ok());
+        Gathering::on(&chosen.map_or_else(network::addresses, |address| Ok(vec![address]))?, interface)
+    }
+
+    pub fn on(addresses: &[IpAddr], interface: Option<Interface>) -> io::Result<Gathering> {
+        let poll = Poll::new()?;
+        let mut listeners = Vec::new();
+        for &address in addresses {
+            let listener = match TcpListener::bind((address, 0)) {
+                // An IPv6 address can't be used until the network has been asked whether it is free.
+                Err(error) if error.kind() == ErrorKind::AddrNotAvailable => continue,
+                listener => listener.context(format_args!("can't listen on {address}"))?,
+            };
+            listener.set_nonblocking(true)?;
+            rustix::net::listen(&listener, libc::SOMAXCONN)?;
+            os::watch(poll.registry(), &listener, LISTENERS, Interest::READABLE)?;
+            listeners.push(listener);
+        }
+        if listeners.is_empty() {
+            return Err(io::Error::other("this host has no address at which others could call"));
+        }
+        let addresses = listeners.iter().map(TcpListener::local_addr).collect::<io::Result<_>>()?;
+        Ok(Gathering {
+            ticket: Ticket { key: os::random()?, addresses, interface },
+            signals: os::catch(os::ending_signals(), poll.registry(), SIGNALS)?,
+            poll,
+            listeners,
+            next_caller: FIRST_CALLER,
+            strangers: BTreeMap::new(),
+            proven: BTreeMap::new(),
+            missing: BTreeSet::new(),
+            arrived: BTreeMap::new(),
+            nodes: BTreeMap::new(),
+        })
+    }
+
+    /// Waits for `nodes`. Starters that end meanwhile are taken out.
+    pub fn wait(
+        mut self,
+        nodes: impl Iterator<Item = Node>,
+        starters: &mut Vec<Starter>,
+        limit: Duration,
+    ) -> Result<Arrived, Halt> {
+        self.missing.extend(nodes);
+        for starter in starters.iter() {
+            os::watch(self.poll.registry(), &starter.pidfd, STARTERS, Interest::READABLE)?;
+        }
+        let (deadline, mut events) = (Instant::now() + limit, Events::with_capacity(256));
+        while !self.missing.is_empty() {
+            let left = deadline.checked_duration_since(Instant::now());
+            let left = left.ok_or_else(|| Halt::Late(self.missing.iter().copied().collect()))?;
+            os::poll(&mut self.poll, &mut events, Some(left))?;
+            // Ctrl-C reaches the remote shells too, and their ends are then no news.
+            if let Some(caught) = self.signals.read_signal().map_err(io::Error::from)? {
+                return Err(Halt::Signal(
+                    Signal::try_from(caught.ssi_signo as i32).map_err(io::Error::from)?,
+                ));
+            }
+            for event in &events {
+                match event.token() {
+                    SIGNALS | STARTERS => {}
+                    LISTENERS => self.accept()?,
+                    caller => self.hear(caller)?,
+                }
+            }
+            if events.iter().any(|event| event.token() == STARTERS) {
+                self.check(starters)?;
+            }
+        }
+        Ok(self.arrived)
+    }
+
+    fn accept(&mut self) -> io::Result<()> {
+        for listener in &self.listeners {
+            loop {
+                let socket = match listener.accept() {
+                    Ok((socket, _)) => socket,
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                    Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
+                    Err(_) if self.strangers.pop_first().is_some() => continue,
+                    Err(error) => return Err(error).context("can't accept a host's call"),
+                };
+                let posed = socket.set_nonblocking(true).and(socket.set_nodelay(true));
+                let Ok(challenge) = posed.and_then(|()| Challenge::pose(&socket)) else { continue };
+                let token = Token(self.next_caller);
+                self.next_caller += 1;
+                os::watch(self.poll.registry(), &socket, token, Interest::READABLE)?;
+                if self.strangers.len() == MAX_STRANGERS {
+                    self.strangers.pop_first();
+                }
+                self.strangers.insert(token, (socket, challenge));
+            }
+        }
+        Ok(())
+    }
+
+    fn hear(&mut self, token: Token) -> Result<(), Halt> {
+        if let Some((socket, mut challenge)) = self.strangers.remove(&token) {
+            match challenge.hear(&socket, &self.ticket.key) {
+                Ok(()) => {
+                    let link = Link::over(socket.try_clone()?, self.poll.registry(), token)?;
+                    self.proven.insert(token, (socket, link));
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    self.strangers.insert(token, (socket, challenge));
+                }
+                Err(_) => {}
+            }
+        }
+        if let Some((socket, mut link)) = self.proven.remove(&token) {
+            match link.receive() {
+                Ok(None) => drop(self.proven.insert(token, (socket, link))),
+                Ok(Some(Arrival::Here { node, site })) if self.missing.remove(&node) => {
+                    self.arrived.insert(node, (socket, site));
+                    self.nodes.insert(token, node);
+                }
+                Ok(Some(Arrival::Failed { node, cause })) if self.missing.contains(&node) => {
+                    return Err(Halt::Failed(vec![node], cause));
+                }
+                // A host calls at several addresses at once, and hangs up on all but one.
+                _ => {}
+            }
+        }
+        match self.nodes.get(&token) {
+            Some(node) if self.arrived[node].0.peek(&mut [0]).map_or_else(is_final, |read| read == 0) => {
+                Err(Halt::Failed(vec![*node], "it has ended at once".into()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check(&self, starters: &mut Vec<Starter>) -> Result<(), Halt> {
+        while let Some(ended) = starters.iter().position(|starter| starter.ends_by(Instant::now())) {
+            let starter = starters.swap_remove(ended);
+            let lost: Vec<_> =
+                starter.nodes.iter().copied().filter(|node| self.missing.contains(node)).collect();
+            let (_, cause) = starter.reap()?;
+            if !lost.is_empty() {
+                return Err(Halt::Failed(lost, cause));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_final(error: io::Error) -> bool {
+    error.kind() != ErrorKind::WouldBlock
+}

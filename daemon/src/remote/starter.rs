@@ -1,0 +1,152 @@
+//! The remote shells and the srun that start `outrigger join` on other hosts.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use outrigger_proto::Node;
+use rustix::event::{PollFd, PollFlags};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use serde::{Deserialize, Serialize};
+
+use super::Ticket;
+use crate::cli::ReachOptions;
+use crate::job::Exit;
+use crate::os::children;
+use crate::{Context, invalid};
+
+/// How long a starter gets to end by itself, and then after SIGTERM.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// What srun would read as options, from a user who meant them for the ranks.
+const SRUN_VARIABLES: [&str; 9] = [
+    "SLURM_CPUS_PER_TASK",
+    "SLURM_DISTRIBUTION",
+    "SLURM_EXACT",
+    "SLURM_GPUS_PER_TASK",
+    "SLURM_HOSTFILE",
+    "SLURM_NTASKS_PER_CORE",
+    "SLURM_NTASKS_PER_SOCKET",
+    "SLURM_TRES_PER_TASK",
+    "SRUN_CPUS_PER_TASK",
+];
+
+/// Nodes, each with its host.
+pub type Members = Vec<(Node, String)>;
+
+/// Whom one starter is to bring.
+#[derive(Serialize, Deserialize)]
+pub enum Team {
+    /// The reader of the ticket is the first member, and starts the rest.
+    Tree(Members, Shell),
+    /// Each reader is the member that Slurm says it is.
+    Step(Members),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Shell {
+    words: Vec<String>,
+    /// The path of `outrigger` on the other hosts.
+    program: OsString,
+    fan_out: u32,
+}
+
+fn remote_program(options: &ReachOptions) -> io::Result<OsString> {
+    let named = options.prefix.as_ref().map(|prefix| std::path::absolute(prefix.join("bin/outrigger")));
+    Ok(named.unwrap_or_else(std::env::current_exe)?.into())
+}
+
+impl Shell {
+    pub fn new(options: &ReachOptions) -> io::Result<Shell> {
+        let line = options.remote_shell.as_deref().unwrap_or("ssh");
+        let words = shlex::split(line).filter(|words| !words.is_empty());
+        let words =
+            words.ok_or_else(|| invalid(format_args!("the remote shell '{line}' is not a command")))?;
+        Ok(Shell { words, program: remote_program(options)?, fan_out: options.fan_out.get() })
+    }
+
+    /// Splits `members` into teams, each with the command that starts its first.
+    pub fn teams(&self, members: &[(Node, String)]) -> io::Result<Vec<(Command, Team)>> {
+        let program = shlex::bytes::try_quote(self.program.as_bytes()).map_err(invalid)?;
+        let (all, teams) = (members.len(), members.len().min(self.fan_out as usize));
+        let team = |number| {
+            let members = &members[all * number / teams..all * (number + 1) / teams];
+            let mut command = Command::new(&self.words[0]);
+            command.args(&self.words[1..]).arg(&members[0].1).arg(OsStr::from_bytes(&program)).arg("join");
+            (command, Team::Tree(members.to_vec(), self.clone()))
+        };
+        Ok((0..teams).map(team).collect())
+    }
+}
+
+/// One task on each member, with all that the job has there. The step goes on when a task or a node dies.
+pub fn step(members: Members, options: &ReachOptions) -> io::Result<(Command, Team)> {
+    let hosts: Vec<_> = members.iter().map(|(_, host)| host.as_str()).collect();
+    let mut srun = Command::new("srun");
+    srun.args(["nodes", "ntasks"].map(|option| format!("--{option}={}", hosts.len())));
+    srun.arg(format!("--nodelist={}", hosts.join(",")));
+    srun.args(["--ntasks-per-node=1", "--overlap", "--cpu-bind=none", "--mpi=none", "--export=ALL"]);
+    srun.args(["--no-kill", "--kill-on-bad-exit=0", "--wait=0", "--input=all", "--quiet", "--chdir=/"]);
+    srun.arg("--job-name=outrigger").arg(remote_program(options)?).arg("join");
+    SRUN_VARIABLES.iter().for_each(|name| _ = srun.env_remove(name));
+    // Ctrl-C is for the head alone.
+    srun.process_group(0);
+    Ok((srun, Team::Step(members)))
+}
+
+pub struct Starter {
+    name: String,
+    /// The nodes that it starts itself.
+    pub nodes: Vec<Node>,
+    pub pid: Pid,
+    pub pidfd: OwnedFd,
+}
+
+impl Starter {
+    /// Its standard error is ours, so that the user sees why a host can't be reached.
+    pub fn spawn((mut command, team): (Command, Team), ticket: &Ticket) -> io::Result<Starter> {
+        let nodes = match &team {
+            Team::Tree(members, _) => vec![members[0].0],
+            Team::Step(members) => members.iter().map(|(node, _)| *node).collect(),
+        };
+        let name = Path::new(command.get_program()).display().to_string();
+        children::unblock_signals(&mut command);
+        let child = command.stdin(ticket.issue(&team)?).stdout(Stdio::null()).spawn();
+        let pid = Pid::from_child(&child.context(format_args!("can't run '{name}'"))?);
+        Ok(Starter { name, nodes, pid, pidfd: pidfd_open(pid, PidfdFlags::empty())? })
+    }
+
+    /// Waits for its end. Returns how that came, and what to say of it.
+    pub fn reap(self) -> io::Result<(Exit, String)> {
+        let exit = children::reap(self.pid)?;
+        let told = format!("{} {exit}", self.name);
+        Ok((exit, told))
+    }
+
+    pub fn ends_by(&self, deadline: Instant) -> bool {
+        let poll = || {
+            let left = deadline.saturating_duration_since(Instant::now()).try_into().ok();
+            rustix::event::poll(&mut [PollFd::new(&self.pidfd, PollFlags::IN)], left.as_ref())
+        };
+        rustix::io::retry_on_intr(poll) == Ok(1)
+    }
+}
+
+/// Ends starters. If they have done their work, they first get time to end by themselves.
+pub fn dismiss(mut starters: Vec<Starter>, patiently: bool) {
+    for (signal, grace) in
+        [(Signal::TERM, if patiently { GRACE } else { Duration::ZERO }), (Signal::KILL, GRACE)]
+    {
+        let deadline = Instant::now() + grace;
+        for starter in starters.iter().filter(|starter| !starter.ends_by(deadline)) {
+            // It may have ended since.
+            let _ = pidfd_send_signal(&starter.pidfd, signal);
+        }
+    }
+    starters.drain(..).for_each(|starter| drop(starter.reap()));
+}
