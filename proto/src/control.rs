@@ -34,7 +34,7 @@ pub enum Completion {
     Retired(Span),
     /// An exchange that this rank posted in has ended.
     Exchanged { key: ExchangeKey, posts: Posts },
-    /// The process has died. Its daemon had read all that it submitted.
+    /// The process has died. All that it submitted has come, but for what was lost with its node.
     Died(Proc),
 }
 
@@ -46,7 +46,7 @@ pub struct Notice {
     pub members: Members,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum NoticeKind {
     /// The objects are revoked.
     Revoke,
@@ -57,7 +57,7 @@ pub enum NoticeKind {
 }
 
 /// Names one exchange: the `serial`th of one `sequence` on the object `id`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ExchangeKey {
     pub id: Id,
     pub sequence: u8,

@@ -3,6 +3,7 @@
 
 pub mod attach;
 pub mod control;
+pub mod detector;
 pub mod id;
 pub mod members;
 pub mod placement;

@@ -24,14 +24,30 @@ pub enum Departure {
 #[derive(Debug, Default)]
 pub(super) struct Departures {
     gone: RangeSet<u32>,
+    /// A finished process is among them once its node is dead, as not all may have heard that it finished.
+    died: RangeSet<u32>,
     /// Those learnt since the last flush, and from whom.
     fresh: Vec<(Peer, Range<u32>, Departure)>,
 }
 
 impl Departures {
     pub fn record(&mut self, from: Peer, procs: &Range<u32>, how: Departure) {
-        self.fresh.extend(self.gone.gaps(procs).map(|new| (from, new, how)));
+        let known = if how == Departure::Died { &mut self.died } else { &mut self.gone };
+        self.fresh.extend(known.gaps(procs).map(|new| (from, new, how)));
+        known.insert(procs.clone());
         self.gone.insert(procs.clone());
+    }
+
+    pub fn record_all(&mut self, from: Peer, procs: &Members, how: Departure) {
+        procs.runs().iter().for_each(|run| self.record(from, run, how));
+    }
+
+    pub fn gone(&self) -> Members {
+        Members::from_runs(self.gone.iter().cloned())
+    }
+
+    pub fn died(&self) -> Members {
+        Members::from_runs(self.died.iter().cloned())
     }
 
     pub fn is_gone(&self, proc: Proc) -> bool {
@@ -62,13 +78,13 @@ impl Departures {
         }
         for edge in tree.edges() {
             let [died, finished] = [Departure::Died, Departure::Finished]
-                .map(|how| self.fresh_procs(how, Some(Peer::Node(edge.node))));
+                .map(|how| self.fresh_procs(how, &[Peer::Node(edge.node), Peer::Job]));
             if !(died.is_empty() && finished.is_empty()) {
                 let frame = out.frame(edge.node);
                 (frame.died, frame.finished) = (died, finished);
             }
         }
-        for dead in self.fresh_procs(Departure::Died, None).iter() {
+        for dead in self.fresh_procs(Departure::Died, &[]).iter() {
             for rank in self.gone.gaps(&tree.local()).flatten() {
                 out.complete(Proc(rank), &Completion::Died(dead));
             }
@@ -77,8 +93,8 @@ impl Departures {
         true
     }
 
-    fn fresh_procs(&self, wanted: Departure, except: Option<Peer>) -> Members {
-        let fresh = self.fresh.iter().filter(|&&(from, _, how)| how == wanted && Some(from) != except);
+    fn fresh_procs(&self, wanted: Departure, except: &[Peer]) -> Members {
+        let fresh = self.fresh.iter().filter(|(from, _, how)| *how == wanted && !except.contains(from));
         Members::from_runs(fresh.map(|(_, procs, _)| procs.clone()))
     }
 }

@@ -11,19 +11,18 @@ use std::collections::btree_map::Entry;
 use super::Violation;
 use super::departures::Departures;
 use super::frame::{Outbox, Report};
+use super::history::{self, History};
 use super::ledger::Ledger;
+use super::repair::Knowledge;
 use super::tree::{Peer, Tree};
 use crate::control::{Completion, ExchangeKey, Posts};
-use crate::{Id, Members, Node, Span};
-
-/// An [`ExchangeKey`], ordered by id first.
-type Key = (Id, u8, u64);
+use crate::{Id, Members, Node, Proc, Span};
 
 #[derive(Debug, Default)]
 pub(super) struct Exchanges {
-    open: BTreeMap<Key, Exchange>,
+    open: BTreeMap<ExchangeKey, Exchange>,
     /// Those that may have something to do.
-    ready: Vec<Key>,
+    ready: Vec<ExchangeKey>,
 }
 
 #[derive(Debug)]
@@ -40,13 +39,13 @@ impl Exchanges {
     pub fn record(
         &mut self,
         from: Peer,
-        ExchangeKey { id, sequence, serial }: ExchangeKey,
+        key: ExchangeKey,
         members: Members,
         posts: Posts,
         tree: &Tree,
         departures: &Departures,
     ) -> Result<(), Violation> {
-        let key = (id, sequence, serial);
+        let id = key.id;
         let exchange = match self.open.entry(key) {
             Entry::Occupied(open) if open.get().members != members => {
                 return Err(Violation::MembersDiffer(id));
@@ -77,26 +76,63 @@ impl Exchanges {
                 Peer::Node(node) => {
                     tree.edge_to(node).is_ok_and(|edge| departures.any_live_beyond(edge, members))
                 }
+                Peer::Job => false,
             });
             self.ready.push(key);
         }
     }
 
-    pub fn advance(&mut self, departures: &Departures, ledger: &Ledger, out: &mut Outbox) {
-        for (id, sequence, serial) in self.ready.drain(..) {
-            let Entry::Occupied(mut open) = self.open.entry((id, sequence, serial)) else { continue };
-            let key = ExchangeKey { id, sequence, serial };
+    /// Starts all exchanges again on a new tree, from the posts of this node's live ranks. Those that
+    /// some survivor has ended end alike here, and their outcomes go to `owed`.
+    pub fn restart(
+        &mut self,
+        known: &Knowledge,
+        tree: &Tree,
+        departures: &Departures,
+        owed: &mut Vec<(Proc, Completion)>,
+    ) {
+        for (key, Exchange { members, heard, .. }) in std::mem::take(self).open {
+            for (from, posts) in heard {
+                let Peer::Rank(proc) = from else { continue };
+                if let Some((_, posts)) = known.decisions.get(&key) {
+                    owed.push((proc, Completion::Exchanged { key, posts: posts.clone() }));
+                } else if !departures.is_gone(proc) && !known.retired.contains_key(&key.id.bits()) {
+                    // It was admitted once, so it is again.
+                    let _ = self.record(from, key, members.clone(), posts, tree, departures);
+                }
+            }
+        }
+    }
+
+    pub fn advance(
+        &mut self,
+        tree: &Tree,
+        departures: &Departures,
+        ledger: &Ledger,
+        history: &mut History,
+        out: &mut Outbox,
+    ) {
+        for key in self.ready.drain(..) {
+            let Entry::Occupied(mut open) = self.open.entry(key) else { continue };
             open.get_mut().report(key, ledger, out);
-            if open.get().awaited.is_empty() {
-                open.remove().deliver(key, departures, out);
+            if open.get().awaited.is_empty()
+                && let ended = open.remove()
+                && tree.has_any_of(&ended.members)
+            {
+                let posts = ended.deliver(key, departures, out);
+                if tree.shares(&ended.members) {
+                    history.record(history::Entry::Decided { key, members: ended.members, posts });
+                }
             }
         }
     }
 
     /// Drops the exchanges on these objects, which some member left without posting.
     pub fn retire(&mut self, ids: Span) {
-        let keys = (ids.first(), 0, 0)..(Id::from_bits(ids.bits().end), 0, 0);
-        self.open.extract_if(keys, |_, _| true).for_each(drop);
+        let first = |id| ExchangeKey { id, sequence: 0, serial: 0 };
+        self.open
+            .extract_if(first(ids.first())..first(Id::from_bits(ids.bits().end)), |_, _| true)
+            .for_each(drop);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -129,16 +165,17 @@ impl Exchange {
         }
     }
 
-    fn deliver(self, key: ExchangeKey, departures: &Departures, out: &mut Outbox) {
-        let mut completion = None;
+    fn deliver(&self, key: ExchangeKey, departures: &Departures, out: &mut Outbox) -> Posts {
+        let completion = Completion::Exchanged { key, posts: merge(self.heard.iter()) };
         for (from, _) in &self.heard {
             if let Peer::Rank(proc) = *from
                 && !departures.is_gone(proc)
             {
-                let exchanged = || Completion::Exchanged { key, posts: merge(self.heard.iter()) };
-                out.complete(proc, completion.get_or_insert_with(exchanged));
+                out.complete(proc, &completion);
             }
         }
+        let Completion::Exchanged { posts, .. } = completion else { unreachable!("it was made just above") };
+        posts
     }
 }
 

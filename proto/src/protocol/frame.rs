@@ -5,18 +5,24 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Output;
+use super::history::Rounds;
+use super::repair::Digest;
 use crate::control::{Completion, ExchangeKey, Notice, Posts};
 use crate::{Members, Node, Proc, Span};
 
 /// A batch for the control lane. It speaks for all processes on its sender's side of the edge.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Frame {
+    /// How many nodes the sender knows to be dead. It tells which tree the frame belongs to.
+    pub(super) epoch: u32,
+    pub(super) digest: Option<Box<Digest>>,
     pub(super) notices: Vec<Notice>,
     pub(super) reports: Vec<Report>,
     /// Objects that every live member on this side has freed.
     pub(super) freed: Vec<(Span, Members)>,
     pub(super) died: Members,
     pub(super) finished: Members,
+    pub(super) rounds: Option<Rounds>,
 }
 
 /// All that one side of an edge posted in an exchange.
@@ -49,9 +55,9 @@ impl<'a> Outbox<'a> {
         self.output.complete(to, completion);
     }
 
-    pub fn send_frames(&mut self) {
-        for (to, frame) in std::mem::take(&mut self.frames) {
-            self.output.send(to, frame);
+    pub fn send_frames(self, epoch: u32) {
+        for (to, frame) in self.frames {
+            self.output.send(to, Frame { epoch, ..frame });
         }
     }
 }

@@ -6,11 +6,13 @@
 
 use std::collections::hash_map::Entry;
 
+use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 
 use super::Violation;
 use super::departures::Departures;
 use super::frame::Outbox;
+use super::repair::Knowledge;
 use super::serials::Serials;
 use super::tree::{Peer, Tree};
 use crate::control::Completion;
@@ -87,13 +89,49 @@ impl Ledger {
         }
     }
 
-    pub fn advance(&mut self, out: &mut Outbox, mut on_retired: impl FnMut(Span)) {
+    /// Starts again on a new tree, from what this node's live ranks have freed. What some survivor has
+    /// retired is retired here, with the news in `owed`. Returns the part that no rank here waited for.
+    pub fn restart(
+        &mut self,
+        known: &Knowledge,
+        tree: &Tree,
+        departures: &Departures,
+        owed: &mut Vec<(Proc, Completion)>,
+    ) -> RangeSet<u128> {
+        let mut forgotten: RangeSet<_> = known.retired.iter().map(|(ids, _)| ids.clone()).collect();
+        let mut families: Vec<_> = std::mem::take(self).families.into_iter().collect();
+        families.sort_unstable_by_key(|&(id, _)| id);
+        for (id, Family { members, ranks, .. }) in families {
+            let mut family = Family::new(members, tree, departures);
+            let whole = id.bits()..id.bits() + (1 << u32::BITS);
+            let mut retired = Serials::default();
+            for (ids, _) in known.retired.overlapping(&whole) {
+                let ids = ids.start.max(whole.start)..ids.end.min(whole.end);
+                Span::covering(ids).for_each(|ids| retired.add(&Serials::of(ids)));
+            }
+            for (proc, mut freed) in ranks {
+                let Some(kept) = family.freed_by(Peer::Rank(proc)) else { continue };
+                for ids in retired.intersection(&freed).spans(id) {
+                    forgotten.remove(ids.bits());
+                    owed.push((proc, Completion::Retired(ids)));
+                }
+                freed.subtract(&retired);
+                *kept = freed;
+            }
+            family.touched = Serials::ALL;
+            self.families.insert(id, family);
+            self.touched.push(id);
+        }
+        forgotten
+    }
+
+    pub fn advance(&mut self, out: &mut Outbox, mut on_retired: impl FnMut(Span, &Members)) {
         for id in self.touched.drain(..) {
             let Entry::Occupied(mut entry) = self.families.entry(id) else { continue };
             let family = entry.get_mut();
             let is_deserted = !family.has_live_member(None);
             if !is_deserted {
-                family.advance(id, out).spans(id).for_each(&mut on_retired);
+                family.advance(id, out).spans(id).for_each(|ids| on_retired(ids, &family.members));
             }
             if is_deserted || family.is_empty() {
                 entry.remove();
@@ -140,6 +178,7 @@ impl Family {
                 Some(&mut self.ranks[place].1)
             }
             Peer::Node(node) => self.sides.iter_mut().find(|side| side.node == node)?.freed.as_mut(),
+            Peer::Job => None,
         }
     }
 

@@ -1,15 +1,19 @@
 //! The daemons' control protocols, as one state machine with no socket, clock or thread.
 //!
 //! Input is only checked and recorded; all that follows from it happens in [`Protocol::flush`], in
-//! the order notices, departures, exchanges, ledger. Edges and rings keep their order, so nothing
-//! that a rank submitted is overtaken by its own departure or by its freeing of the object.
+//! the order notices, departures, exchanges, ledger, history. Edges and rings keep their order, so
+//! nothing that a rank submitted is overtaken by its own departure or by its freeing of the object.
+//! The death of a node starts a new epoch.
 //! `docs/protocols.md` gives the rules.
 
 mod departures;
+mod epoch;
 mod exchanges;
 mod frame;
+mod history;
 mod ledger;
 mod notices;
+mod repair;
 mod serials;
 mod tree;
 mod violation;
@@ -19,8 +23,10 @@ pub use frame::Frame;
 pub use violation::Violation;
 
 use self::departures::Departures;
+use self::epoch::Epoch;
 use self::exchanges::Exchanges;
 use self::frame::Outbox;
+use self::history::{Entry, History};
 use self::ledger::Ledger;
 use self::notices::Notices;
 use self::tree::{Peer, Tree};
@@ -39,11 +45,13 @@ pub trait Output {
 /// One node's share of one job. It relays for other nodes, so it must outlive its own ranks.
 #[derive(Debug)]
 pub struct Protocol {
+    epoch: Epoch,
     tree: Tree,
     notices: Notices,
     departures: Departures,
     exchanges: Exchanges,
     ledger: Ledger,
+    history: History,
     has_input: bool,
 }
 
@@ -55,8 +63,12 @@ impl Protocol {
 
     /// All nodes of a job must use the same degree, of at least 1.
     pub fn with_degree(node: Node, placement: Placement, degree: u32) -> Protocol {
+        let epoch = Epoch::new(node, placement, degree);
+        let tree = epoch.tree();
         Protocol {
-            tree: Tree::new(node, &placement, degree),
+            history: History::new(&tree),
+            epoch,
+            tree,
             notices: Notices::default(),
             departures: Departures::default(),
             exchanges: Exchanges::default(),
@@ -65,15 +77,15 @@ impl Protocol {
         }
     }
 
-    /// The only nodes that this one sends frames to, or takes them from.
+    /// The only nodes that this one sends frames to. They change in the flush after a node has died.
     pub fn neighbours(&self) -> impl Iterator<Item = Node> + '_ {
         self.tree.edges().iter().map(|edge| edge.node)
     }
 
     /// Takes what a rank of this node submitted. A submission that is refused has no effect.
     pub fn submit(&mut self, from: Proc, submission: Submission) -> Result<(), Violation> {
-        let Protocol { tree, notices, departures, exchanges, ledger, has_input } = self;
-        if !tree.local().contains(&from.0) || departures.is_gone(from) {
+        let Protocol { tree, notices, departures, exchanges, ledger, has_input, epoch, .. } = self;
+        if !tree.local().contains(&from.0) || departures.is_gone(from) || epoch.has_left(from) {
             return Err(Violation::NotLive(from));
         }
         *has_input = true;
@@ -97,11 +109,13 @@ impl Protocol {
         }
     }
 
-    /// Takes a neighbour's frame. What follows a violation in it is dropped, so the job can't go on.
+    /// Takes another node's frame. What follows a violation in it is dropped, so the lane is as good
+    /// as broken.
     pub fn receive(&mut self, from: Node, frame: Frame) -> Result<(), Violation> {
-        let Protocol { tree, notices, departures, exchanges, ledger, has_input } = self;
+        self.has_input = true;
+        let Some(frame) = self.screen(from, frame)? else { return Ok(()) };
+        let Protocol { tree, notices, departures, exchanges, ledger, history, .. } = self;
         let edge = tree.edge_to(from)?;
-        *has_input = true;
         let peer = Peer::Node(from);
         for notice in frame.notices {
             tree.admit(peer, &notice.members)?;
@@ -125,10 +139,11 @@ impl Protocol {
             tree.admit(peer, &members)?;
             ledger.record(peer, ids, members, tree, departures)?;
         }
+        frame.rounds.into_iter().for_each(|rounds| history.hear(from, rounds));
         // Last, since nothing more is expected from a side whose members are gone.
         for (procs, how) in [(frame.died, Departure::Died), (frame.finished, Departure::Finished)] {
             edge.admit(&procs)?;
-            procs.runs().iter().for_each(|run| departures.record(peer, run, how));
+            departures.record_all(peer, &procs, how);
         }
         Ok(())
     }
@@ -136,38 +151,66 @@ impl Protocol {
     /// A rank of this node is gone, and all that it submitted has been passed in. Only the first
     /// call for a rank counts.
     pub fn depart(&mut self, proc: Proc, how: Departure) {
-        if self.tree.local().contains(&proc.0) {
+        if self.tree.local().contains(&proc.0)
+            && !self.departures.is_gone(proc)
+            && !self.epoch.defer(proc, how)
+        {
             self.departures.record(Peer::Rank(proc), &(proc.0..proc.0 + 1), how);
             self.has_input = true;
         }
+    }
+
+    /// Some time has passed. What was kept in case a node died is then cleared away.
+    pub fn tick(&mut self) {
+        self.has_input |= self.history.hurry();
     }
 
     /// Acts on all input since the last call, with at most one frame for each neighbour.
     #[inline]
     pub fn flush(&mut self, out: &mut impl Output) {
         if std::mem::take(&mut self.has_input) {
-            self.advance(&mut Outbox::new(out));
+            self.flush_input(out);
         }
     }
 
+    fn flush_input(&mut self, output: &mut dyn Output) {
+        self.change_epoch(output);
+        let mut out = Outbox::new(output);
+        if self.advance_repair(&mut out) {
+            self.advance(&mut out);
+        }
+        out.send_frames(self.epoch.number());
+    }
+
     fn advance(&mut self, out: &mut Outbox) {
-        let Protocol { tree, notices, departures, exchanges, ledger, .. } = self;
+        let Protocol { epoch, tree, notices, departures, exchanges, ledger, history, .. } = self;
         notices.spread(tree, departures, out);
         if departures.spread(tree, out) {
-            notices.excuse(departures);
+            // No one will report an object freed that has no live member.
+            notices.retain(|members| departures.any_live(members));
             exchanges.excuse(tree, departures);
             ledger.excuse(tree, departures);
         }
-        exchanges.advance(departures, ledger, out);
-        ledger.advance(out, |retired| {
-            notices.retire(retired);
-            exchanges.retire(retired);
+        epoch.pay(departures, out);
+        exchanges.advance(tree, departures, ledger, history, out);
+        ledger.advance(out, |ids, members| {
+            exchanges.retire(ids);
+            if tree.shares(members) {
+                history.record(Entry::Retired { ids, members: members.clone() });
+            } else {
+                notices.retire(ids);
+            }
         });
-        out.send_frames();
+        history.advance(out, |entry| {
+            if let Entry::Retired { ids, .. } = entry {
+                notices.retire(ids);
+            }
+        });
     }
 
     /// Whether this node holds nothing about any object.
     pub fn is_settled(&self) -> bool {
-        self.notices.is_empty() && self.exchanges.is_empty() && self.ledger.is_empty()
+        let is_idle = self.notices.is_empty() && self.exchanges.is_empty() && self.ledger.is_empty();
+        is_idle && self.history.entries().next().is_none() && self.epoch.is_settled()
     }
 }

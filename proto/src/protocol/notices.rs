@@ -1,8 +1,8 @@
 //! Floods notices over the tree pruned to their members.
 //!
 //! A node passes on only ids that it has not seen, and to no peer that it heard them from. What it
-//! has seen it keeps, with the members, until the object is retired or has no live member. A claim
-//! can name retired ids, so it lives and goes with its parent.
+//! has seen it keeps, with the members, until the object is retired everywhere or has no live member.
+//! A claim can name retired ids, so it lives and goes with its parent.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -52,6 +52,36 @@ impl Notices {
         flood.record(from, ids.bits(), &members);
     }
 
+    /// Takes a notice that a repair has brought to all nodes, less what is about `forgotten` objects.
+    pub fn adopt(&mut self, tree: &Tree, notice: &Notice, forgotten: &RangeSet<u128>) {
+        let parts = match notice.kind {
+            NoticeKind::Claim { parent } if forgotten.contains(&parent.bits()) => vec![],
+            NoticeKind::Claim { .. } => vec![notice.ids],
+            _ => forgotten.gaps(&notice.ids.bits()).flat_map(Span::covering).collect(),
+        };
+        for ids in parts {
+            for peer in tree.edges().iter().map(|edge| Peer::Node(edge.node)).chain([Peer::Job]) {
+                self.record(peer, Notice { ids, ..notice.clone() });
+            }
+        }
+    }
+
+    pub fn all(&self) -> Vec<Notice> {
+        let claims = self.claims.iter().map(|(&parent, flood)| (NoticeKind::Claim { parent }, flood));
+        let floods = [(NoticeKind::Revoke, &self.revokes), (NoticeKind::Hurry, &self.hurries)];
+        let mut all = Vec::new();
+        for (kind, flood) in floods.into_iter().chain(claims) {
+            for (ids, members) in flood.seen.iter() {
+                all.extend(Span::covering(ids.clone()).map(|ids| Notice {
+                    kind,
+                    ids,
+                    members: members.clone(),
+                }));
+            }
+        }
+        all
+    }
+
     pub fn spread(&mut self, tree: &Tree, departures: &Departures, out: &mut Outbox) {
         self.revokes.spread(NoticeKind::Revoke, tree, departures, out);
         for parent in self.claimed.drain(..) {
@@ -71,11 +101,11 @@ impl Notices {
         self.claims.extract_if(ids.first()..Id::from_bits(ids.bits().end), |_, _| true).for_each(drop);
     }
 
-    /// Drops what has no live member left, since no one will report it freed.
-    pub fn excuse(&mut self, departures: &Departures) {
+    /// Keeps only the notices whose members are `wanted`.
+    pub fn retain(&mut self, wanted: impl Fn(&Members) -> bool) {
         for flood in [&mut self.revokes, &mut self.hurries].into_iter().chain(self.claims.values_mut()) {
-            let deserted = flood.seen.iter().filter(|(_, members)| !departures.any_live(members));
-            for ids in deserted.map(|(ids, _)| ids.clone()).collect::<Vec<_>>() {
+            let unwanted = flood.seen.iter().filter(|(_, members)| !wanted(members));
+            for ids in unwanted.map(|(ids, _)| ids.clone()).collect::<Vec<_>>() {
                 flood.seen.remove(ids);
             }
         }
@@ -109,6 +139,7 @@ impl Flood {
                     match peer {
                         Peer::Node(node) => out.frame(node).notices.push(notice),
                         Peer::Rank(proc) => out.complete(proc, &Completion::Notice(notice)),
+                        Peer::Job => {}
                     }
                 }
             }

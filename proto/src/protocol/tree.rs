@@ -1,10 +1,13 @@
 //! One node's view of the tree that spans the job: its own ranks, and who lies beyond each edge.
 //!
-//! Nodes are numbered in preorder, so a subtree's processes are consecutive. The protocols rely only
-//! on this: a node's ranks and the sides of its edges divide the job between them, and the two ends
-//! of an edge see opposite sides.
+//! Nodes are numbered in preorder, so a subtree's processes are consecutive. A dead node's place goes
+//! to the first live node below it, so a death moves no edge but those of that place. The protocols
+//! rely only on this: a node's ranks and the sides of its edges divide the live nodes' processes between
+//! them, and the two ends of an edge see opposite sides.
 
 use std::ops::Range;
+
+use rangemap::RangeSet;
 
 use super::Violation;
 use crate::{Members, Node, Placement, Proc};
@@ -14,12 +17,16 @@ use crate::{Members, Node, Placement, Proc};
 pub(super) enum Peer {
     Rank(Proc),
     Node(Node),
+    /// All other nodes at once: the source of what a repair brings.
+    Job,
 }
 
 #[derive(Debug)]
 pub(super) struct Tree {
     procs: u32,
     local: Range<u32>,
+    /// The processes of dead nodes.
+    lost: Members,
     edges: Vec<Edge>,
 }
 
@@ -31,28 +38,41 @@ pub(super) struct Edge {
 }
 
 impl Tree {
-    pub fn new(node: Node, placement: &Placement, degree: u32) -> Tree {
-        assert!(node.0 < placement.nodes(), "{node:?} is not in the job");
-        let (mut parent, mut subtree) = (None, 0..placement.nodes());
-        while subtree.start != node.0 {
-            parent = Some(Node(subtree.start));
-            subtree = children(subtree, degree)
-                .find(|child| child.contains(&node.0))
-                .expect("with a degree of 1 or more, the children cover the subtree");
+    /// `dead` holds the numbers of nodes, and not that of `node`.
+    pub fn new(node: Node, placement: &Placement, degree: u32, dead: &RangeSet<u32>) -> Tree {
+        assert!(node.0 < placement.nodes() && !dead.contains(&node.0), "{node:?} is not in the job");
+        let heir = |subtree: &Range<u32>| dead.gaps(subtree).next().map(|live| Node(live.start));
+        let side = |parts: &[Range<u32>]| {
+            let live = parts.iter().filter(|part| !part.is_empty()).flat_map(|part| dead.gaps(part));
+            Members::from_runs(live.map(|nodes| placement.procs_on_all(nodes)))
+        };
+        let (mut up, mut down, mut subtree) = (None, Vec::new(), Some(0..placement.nodes()));
+        while let Some(place) = subtree.take() {
+            let holder = heir(&place).expect("this node is live");
+            for child in children(place, degree) {
+                if child.contains(&node.0) {
+                    if holder != node {
+                        let side = side(&[0..child.start, child.end..placement.nodes()]);
+                        up = Some(Edge { node: holder, side });
+                    }
+                    subtree = Some(child);
+                } else if holder == node {
+                    down.extend(heir(&child).map(|node| Edge { node, side: side(&[child]) }));
+                }
+            }
         }
-        let (procs, below) = (placement.procs(), placement.procs_on_all(subtree.clone()));
-        let up =
-            parent.map(|node| Edge { node, side: Members::from_runs([0..below.start, below.end..procs]) });
-        let down = children(subtree, degree).map(|child| Edge {
-            node: Node(child.start),
-            side: Members::from_runs([placement.procs_on_all(child)]),
-        });
-        Tree { procs, local: placement.procs_on(node), edges: up.into_iter().chain(down).collect() }
+        let edges = up.into_iter().chain(down).collect();
+        let lost = Members::from_runs(dead.iter().map(|nodes| placement.procs_on_all(nodes.clone())));
+        Tree { procs: placement.procs(), local: placement.procs_on(node), lost, edges }
     }
 
     /// The numbers of this node's ranks.
     pub fn local(&self) -> Range<u32> {
         self.local.clone()
+    }
+
+    pub fn lost(&self) -> &Members {
+        &self.lost
     }
 
     pub fn edges(&self) -> &[Edge] {
@@ -71,17 +91,30 @@ impl Tree {
         edges.iter().filter(|edge| edge.beyond(members).next().is_some())
     }
 
+    pub fn has_any_of(&self, members: &Members) -> bool {
+        members.within(self.local()).next().is_some()
+    }
+
+    /// Whether these members are both here and on another live node.
+    pub fn shares(&self, members: &Members) -> bool {
+        self.edges_toward(members).next().is_some() && self.has_any_of(members)
+    }
+
+    pub fn admit_procs(&self, procs: &Members) -> Result<(), Violation> {
+        let end = procs.hull().end;
+        if end > self.procs { Err(Violation::OutsideJob(Proc(end - 1))) } else { Ok(()) }
+    }
+
     /// Checks that `from` may tell this node about an object with these members.
     pub fn admit(&self, from: Peer, members: &Members) -> Result<(), Violation> {
-        if members.hull().end > self.procs {
-            return Err(Violation::OutsideJob(Proc(members.hull().end - 1)));
-        }
+        self.admit_procs(members)?;
         let concerned = match from {
             Peer::Rank(proc) => members.contains(proc),
             Peer::Node(node) => {
                 let edge = self.edge_to(node)?;
                 edge.beyond(members).next().is_some() && !includes(&edge.side, members)
             }
+            Peer::Job => true,
         };
         concerned.then_some(()).ok_or(Violation::NotMember)
     }
@@ -126,24 +159,48 @@ pub(super) fn includes(whole: &Members, part: &Members) -> bool {
 mod tests {
     use super::*;
 
+    fn whole(node: Node, placement: &Placement, degree: u32) -> Tree {
+        Tree::new(node, placement, degree, &RangeSet::new())
+    }
+
     #[test]
-    fn the_ends_of_an_edge_see_opposite_sides() {
+    fn the_ends_of_an_edge_see_opposite_sides_whichever_nodes_are_dead() {
+        let mut rng = fastrand::Rng::with_seed(1);
         for (nodes, degree) in [(1, 2), (2, 1), (9, 1), (23, 2), (40, 3), (300, 16)] {
-            let placement = Placement::even(2 * nodes + 1, nodes);
-            let trees: Vec<_> = (0..nodes).map(|node| Tree::new(Node(node), &placement, degree)).collect();
-            let everyone = placement.procs() as usize;
-            assert_eq!(trees.iter().map(|tree| tree.edges.len() as u32).sum::<u32>(), 2 * (nodes - 1));
-            for (node, tree) in (0..).map(Node).zip(&trees) {
-                assert!(tree.edges.len() as u32 <= degree + 1);
-                assert_eq!(
-                    tree.edges.iter().map(|edge| edge.side.len()).sum::<usize>(),
-                    everyone - tree.local.len()
-                );
-                for edge in &tree.edges {
-                    let back = trees[edge.node.0 as usize].edge_to(node).unwrap();
-                    assert_eq!(edge.side.len() + back.side.len(), everyone);
-                    assert_eq!(edge.side.union(&back.side).len(), everyone);
+            for mortality in [0.0, 0.1, 0.5, 0.9] {
+                let placement = Placement::even(2 * nodes + 1, nodes);
+                let (dead, live): (Vec<_>, Vec<_>) = (0..nodes).partition(|_| rng.f64() < mortality);
+                let dead = dead.into_iter().map(|node| node..node + 1).collect();
+                let tree = |node| Tree::new(node, &placement, degree, &dead);
+                let everyone: usize = live.iter().map(|&node| placement.procs_on(Node(node)).len()).sum();
+                let ends: usize = live.iter().map(|&node| tree(Node(node)).edges.len()).sum();
+                assert_eq!(ends, 2 * live.len().saturating_sub(1));
+                for node in live.into_iter().map(Node) {
+                    let Tree { local, edges, .. } = tree(node);
+                    assert!(!dead.is_empty() || edges.len() as u32 <= degree + 1);
+                    assert_eq!(
+                        edges.iter().map(|edge| edge.side.len()).sum::<usize>(),
+                        everyone - local.len()
+                    );
+                    for edge in &edges {
+                        let back = tree(edge.node).edge_to(node).unwrap().side.clone();
+                        assert_eq!(edge.side.len() + back.len(), everyone);
+                        assert_eq!(edge.side.union(&back).len(), everyone);
+                    }
                 }
+            }
+        }
+    }
+
+    #[test]
+    fn a_death_moves_only_the_edges_of_the_dead_node() {
+        let placement = Placement::even(40, 40);
+        let neighbours = |tree: Tree| tree.edges.iter().map(|edge| edge.node.0).collect::<Vec<_>>();
+        for dead in 0..40 {
+            for node in (0..40).filter(|&node| node != dead).map(Node) {
+                let before = neighbours(whole(node, &placement, 3));
+                let after = neighbours(Tree::new(node, &placement, 3, &[dead..dead + 1].into()));
+                assert!(before.iter().all(|other| *other == dead || after.contains(other)));
             }
         }
     }
@@ -151,14 +208,14 @@ mod tests {
     #[test]
     fn a_million_ranks_are_four_levels_below_the_root() {
         let placement = Placement::even(1 << 20, 1 << 14);
-        let parent = |node: &Node| (node.0 != 0).then(|| Tree::new(*node, &placement, 16).edges[0].node);
+        let parent = |node: &Node| (node.0 != 0).then(|| whole(*node, &placement, 16).edges[0].node);
         let depth = |node| std::iter::successors(Some(Node(node)), parent).count() - 1;
         assert_eq!((0..1 << 14).step_by(7).map(depth).max(), Some(4));
     }
 
     #[test]
     fn pruning_keeps_only_edges_with_a_member_beyond() {
-        let root = Tree::new(Node(0), &Placement::even(14, 7), 2);
+        let root = whole(Node(0), &Placement::even(14, 7), 2);
         let toward = |procs: &[u32]| -> Vec<_> {
             root.edges_toward(&procs.iter().copied().map(Proc).collect()).map(|edge| edge.node.0).collect()
         };

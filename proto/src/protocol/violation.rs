@@ -18,6 +18,8 @@ pub enum Violation {
     MembersDiffer(Id),
     #[error("a member posts twice in one exchange on object {0:?}")]
     PostedTwice(Id),
+    #[error("node {} sends a frame out of turn while the tree is repaired", .0.0)]
+    OutOfTurn(Node),
     #[error("exposures and aborts are no part of the control protocols")]
     ForTheDaemon,
 }

@@ -1,0 +1,96 @@
+//! A daemon's part of the detector: its heartbeats, its suspicions and its lease.
+//!
+//! Neighbours in the tree beat at every tick. Any other peer beats only to acknowledge data, and is
+//! expected to only while some is outstanding, so a job's idle cost does not grow with its size.
+
+use rustc_hash::FxHashMap;
+
+use super::{Beat, Grant, Renewal};
+use crate::Node;
+
+/// For how many ticks a peer may be overdue before it is suspected.
+const PATIENCE: u32 = 3;
+
+#[derive(Debug)]
+pub struct Watch {
+    lease: u32,
+    ticks: u64,
+    granted: u64,
+    peers: FxHashMap<Node, Peer>,
+}
+
+/// The counts are of records on the data lane.
+#[derive(Debug, Default)]
+struct Peer {
+    sent: u64,
+    acknowledged: u64,
+    received: u64,
+    /// `received`, as of our last beat.
+    told: u64,
+    /// Ticks without a beat, as a neighbour.
+    silent: u32,
+    /// Ticks with data outstanding and none acknowledged.
+    stuck: u32,
+}
+
+impl Watch {
+    /// `lease` is in ticks.
+    pub fn new(lease: u32) -> Watch {
+        Watch { lease, ticks: 0, granted: 0, peers: FxHashMap::default() }
+    }
+
+    /// Counts a record for the data lane.
+    #[inline]
+    pub fn sent(&mut self, to: Node) {
+        self.peers.entry(to).or_default().sent += 1;
+    }
+
+    /// Counts a record from the data lane.
+    #[inline]
+    pub fn received(&mut self, from: Node) {
+        self.peers.entry(from).or_default().received += 1;
+    }
+
+    pub fn heard(&mut self, from: Node, Beat { received }: Beat) {
+        let peer = self.peers.entry(from).or_default();
+        peer.silent = 0;
+        if received > peer.acknowledged {
+            (peer.acknowledged, peer.stuck) = (received, 0);
+        }
+    }
+
+    pub fn granted(&mut self, Grant { tick }: Grant) {
+        self.granted = self.granted.max(tick.min(self.ticks));
+    }
+
+    /// The node is dead. It must not be named again.
+    pub fn forget(&mut self, node: Node) {
+        self.peers.remove(&node);
+    }
+
+    /// Gives the heartbeats that are due to `beat`, and returns what to ask of the head. `None` means
+    /// that the lease has run out: the head may soon declare this node dead, so its ranks must end now.
+    pub fn tick(&mut self, neighbours: &[Node], mut beat: impl FnMut(Node, Beat)) -> Option<Renewal> {
+        self.ticks += 1;
+        if self.ticks - self.granted >= self.lease.into() {
+            return None;
+        }
+        for &node in neighbours {
+            self.peers.entry(node).or_default();
+        }
+        let mut suspects = Vec::new();
+        for (&node, peer) in &mut self.peers {
+            let is_neighbour = neighbours.contains(&node);
+            if is_neighbour || peer.told != peer.received {
+                peer.told = peer.received;
+                beat(node, Beat { received: peer.received });
+            }
+            peer.silent = if is_neighbour { peer.silent.saturating_add(1) } else { 0 };
+            peer.stuck = if peer.sent > peer.acknowledged { peer.stuck.saturating_add(1) } else { 0 };
+            if peer.silent.max(peer.stuck) > PATIENCE {
+                suspects.push(node);
+            }
+        }
+        Some(Renewal { tick: self.ticks, suspects })
+    }
+}
