@@ -13,6 +13,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum};
 pub use self::launch::{MAX_RANKS, MAX_RANKS_ON_HOST, PartOptions, PlaceOptions, ReachOptions, Setting};
 pub use self::mapping::{BindTo, Core, MapBy, Unit};
 use crate::fabric::FabricKind;
+use crate::timeouts::Timeouts;
 
 /// An MPI runtime whose jobs outlive their dead ranks.
 #[derive(Debug, Parser)]
@@ -50,6 +51,9 @@ pub struct RunOptions {
     /// Let the job outlive its dead ranks
     #[arg(long, env = "OUTRIGGER_WITH_FT", value_name = "MODEL")]
     pub with_ft: Option<FaultTolerance>,
+
+    #[command(flatten)]
+    pub timeouts: Timeouts,
 
     /// What carries traffic between nodes
     #[arg(long, env = "OUTRIGGER_FABRIC", default_value = "tcp")]

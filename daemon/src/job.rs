@@ -8,11 +8,13 @@ use std::fmt;
 use std::net::IpAddr;
 
 use nix::sys::signal::Signal;
+use outrigger_proto::detector::{Grant, Renewal};
 use outrigger_proto::{Node, Placement, Proc};
 use serde::{Deserialize, Serialize};
 
 use crate::fabric::{Address, FabricKind, Key};
 use crate::os::Inherited;
+use crate::timeouts::Timeouts;
 
 /// How many bytes of one stream of one running rank may be on their way to the user.
 pub const OUTPUT_CREDIT: usize = 128 << 10;
@@ -34,6 +36,7 @@ pub struct Job {
     pub address: IpAddr,
     pub fabric: FabricKind,
     pub fault_tolerant: bool,
+    pub timeouts: Timeouts,
     /// More processes want to run than there are cores.
     pub crowded: bool,
     pub daemon_cpus: Cpus,
@@ -82,6 +85,12 @@ pub enum Order {
     Written { proc: Proc, stream: Stream, bytes: usize },
     /// Nothing more can be written to this stream.
     Close(Stream),
+    /// Answers [`Report::Renewal`].
+    Grant(Grant),
+    /// The node is dead. All daemons are told in the same order.
+    Bury(Node),
+    /// Stop the ranks and the lease's clock, as the head is about to stop; or let both go on.
+    Suspend(bool),
     /// End what is left of the job, hand over its last output, and exit.
     Stop,
 }
@@ -109,6 +118,10 @@ pub enum Report {
         proc: Proc,
         end: End,
     },
+    Renewal(Renewal),
+    /// The daemon is ending its ranks, as its lease has run out.
+    LeaseLost,
+    /// A lane has broken, or has brought something that makes no sense.
     Unreachable {
         node: Node,
         cause: String,

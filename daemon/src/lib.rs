@@ -11,6 +11,7 @@ mod link;
 pub mod node;
 mod os;
 pub mod remote;
+mod timeouts;
 
 use std::fmt::Display;
 use std::io::{self, Write};

@@ -51,7 +51,8 @@ pub type Refusal = (u8, String);
 impl Launch {
     /// Lays the job out, and calls up its other hosts by `starters`.
     pub fn prepare(options: &RunOptions, starters: &mut Vec<Starter>) -> Result<Launch, Refusal> {
-        let layout = Layout::of(options).map_err(|mistake| (2, mistake))?;
+        let layout =
+            options.timeouts.check().and_then(|()| Layout::of(options)).map_err(|mistake| (2, mistake))?;
         let (key, arrived) =
             gather(options, &layout, starters).map_err(|halt| explain(halt, &layout, options))?;
         Ok(Launch { layout, key, arrived })
@@ -93,6 +94,7 @@ impl Launch {
                     .map_or_else(|| own_address(options, &arrived), |site| Ok(site.address))?,
                 fabric: options.fabric,
                 fault_tolerant: options.with_ft.is_some(),
+                timeouts: options.timeouts,
                 crowded: binding.crowded,
                 daemon_cpus: binding.daemon,
                 rank_cpus: binding.ranks,

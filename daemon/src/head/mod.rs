@@ -5,6 +5,7 @@
 //! gone; if it is killed, the daemons see their links close and end the job themselves.
 
 mod binding;
+mod deaths;
 mod hosts;
 mod input;
 mod launch;
@@ -25,6 +26,7 @@ use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
 use outrigger_proto::{Node, Placement, Proc};
 
+use self::deaths::Court;
 use self::launch::{Daemon, Launch, Refusal};
 use self::output::Output;
 use self::tags::Tags;
@@ -34,6 +36,7 @@ use crate::fabric::Address;
 use crate::job::{Exit, Order, Report, Stream};
 use crate::os::{self, Inherited, children};
 use crate::remote::starter;
+use crate::timeouts::Timeouts;
 
 const SIGNALS: Token = Token(usize::MAX);
 const NEWS: Token = Token(usize::MAX - 1);
@@ -109,8 +112,8 @@ struct Head {
     input: Option<Sender<()>>,
     output: Output,
     verdict: Verdict,
-    /// A broken lane is told last, and only if no daemon's death explains it.
-    broken_lane: Option<String>,
+    timeouts: Timeouts,
+    court: Option<Court>,
     /// Why the user's input or output is incomplete.
     lost_data: Option<String>,
     stopping: bool,
@@ -123,7 +126,9 @@ struct Head {
 impl Head {
     fn start(options: &RunOptions, launch: Launch, inherited: Inherited) -> io::Result<Head> {
         let poll = Poll::new()?;
-        let signals = os::catch(os::ending_signals(), poll.registry(), SIGNALS)?;
+        let suspension = (!Inherited::ignores(Signal::SIGTSTP)).then_some(Signal::SIGTSTP);
+        let signals =
+            os::catch(os::ending_signals().into_iter().chain(suspension), poll.registry(), SIGNALS)?;
         let (sender, news) = crossbeam_channel::unbounded();
         let bell = Bell(sender, Arc::new(Waker::new(poll.registry(), NEWS)?));
         let placement = launch.layout.placement.clone();
@@ -140,7 +145,8 @@ impl Head {
             addresses: BTreeMap::new(),
             input: None,
             output,
-            broken_lane: None,
+            timeouts: options.timeouts,
+            court: None,
             lost_data: None,
             stopping: false,
             daemons_cleaned_up: true,
@@ -160,9 +166,7 @@ impl Head {
 
     /// Waits for the last output to be written.
     fn finish(mut self) -> io::Result<u8> {
-        if let Some(line) = self.broken_lane.take() {
-            self.output.say(&line)?;
-        }
+        self.court = None;
         self.unflushed = self.output.finish();
         self.deadline = self.deadline.map(|_| Instant::now() + GRACE);
         self.run_while(|head| head.unflushed > 0)?;
@@ -175,6 +179,7 @@ impl Head {
         let mut events = Events::with_capacity(64);
         while busy(self) && self.deadline.is_none_or(|deadline| Instant::now() < deadline) {
             let timeout = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            let timeout = timeout.into_iter().chain(self.court.as_ref().map(Court::time_left)).min();
             os::poll(&mut self.poll, &mut events, timeout)?;
             for event in &events {
                 match event.token() {
@@ -183,20 +188,29 @@ impl Head {
                     Token(node) => self.take_reports(Node(node as u32))?,
                 }
             }
+            self.hold_court()?;
             if self.verdict.is_over() && !std::mem::replace(&mut self.stopping, true) {
                 self.order_all(&Order::Stop);
             }
             self.verdict.take_lines().iter().try_for_each(|line| self.output.say(line))?;
-            for link in self.daemons.iter_mut().filter_map(|daemon| daemon.link.as_mut()) {
-                link.flush(self.poll.registry())?;
-            }
+            self.flush_links()?;
         }
         Ok(())
     }
 
+    fn flush_links(&mut self) -> io::Result<()> {
+        let mut links = self.daemons.iter_mut().filter_map(|daemon| daemon.link.as_mut());
+        links.try_for_each(|link| link.flush(self.poll.registry()))
+    }
+
     fn take_signals(&mut self) -> io::Result<()> {
         while let Some(caught) = self.signals.read_signal()? {
-            let (status, line) = ending(Signal::try_from(caught.ssi_signo as i32)?);
+            let signal = Signal::try_from(caught.ssi_signo as i32)?;
+            if signal == Signal::SIGTSTP {
+                self.suspend()?;
+                continue;
+            }
+            let (status, line) = ending(signal);
             self.verdict.end(status, Some(line));
             self.deadline.get_or_insert_with(|| Instant::now() + GRACE);
         }
@@ -244,6 +258,7 @@ impl Head {
                 self.addresses.insert(from, address);
                 if self.addresses.len() == self.daemons.len() {
                     self.order_all(&Order::Peers(self.addresses.values().cloned().collect()));
+                    self.court = Some(Court::new(self.placement.nodes(), self.timeouts));
                 }
             }
             Report::InputWanted => {
@@ -254,45 +269,27 @@ impl Head {
             Report::Attached => self.verdict.attached(),
             Report::Aborted { proc, code } => self.verdict.aborted(proc, code),
             Report::Ended { proc, end } => self.verdict.ended(proc, end),
-            Report::Unreachable { node, cause } if !self.verdict.is_over() => {
-                let (from, to) = (self.verdict.place(from), self.verdict.place(node));
-                self.broken_lane =
-                    Some(format!("{from} lost its connection to {to}: {cause}; ending the job"));
-                self.verdict.end(1, None);
+            Report::Renewal(renewal) => self.renew(from, &renewal),
+            Report::LeaseLost => self.court.iter_mut().for_each(|court| court.lease_lost(from)),
+            Report::Unreachable { node, cause } => {
+                if let Some(court) = &mut self.court {
+                    court.lane_broke(from, node, cause);
+                }
             }
-            Report::Unreachable { .. } => {}
             Report::Failed { status, cause } => {
-                self.daemon_failed(status, format!("on {}: {cause}", self.verdict.place(from)));
+                self.verdict.end(status, Some(format!("on {}: {cause}", self.verdict.place(from))));
             }
         }
         Ok(())
-    }
-
-    /// A daemon has closed its link, which it does by exiting.
-    fn bury(&mut self, node: Node) -> io::Result<()> {
-        let daemon = &mut self.daemons[node.0 as usize];
-        daemon.link = None;
-        let exit = daemon.reap(self.verdict.is_over())?;
-        if exit != Exit::Code(0) || !self.verdict.is_over() {
-            self.daemons_cleaned_up = false;
-            self.daemon_failed(
-                1,
-                format!("the daemon on {} {exit}; ending the job", self.verdict.place(node)),
-            );
-        }
-        Ok(())
-    }
-
-    fn daemon_failed(&mut self, status: u8, line: String) {
-        match &mut self.broken_lane {
-            Some(symptom) => *symptom = line,
-            None => self.verdict.end(status, Some(line)),
-        }
     }
 
     /// To the daemon of `proc`.
     fn order(&mut self, proc: Proc, order: &Order) {
-        if let Some(link) = &mut self.daemons[self.placement.node_of(proc).0 as usize].link {
+        self.order_node(self.placement.node_of(proc), order);
+    }
+
+    fn order_node(&mut self, node: Node, order: &Order) {
+        if let Some(link) = &mut self.daemons[node.0 as usize].link {
             link.send(order);
         }
     }

@@ -12,6 +12,8 @@ pub struct Verdict {
     places: Vec<String>,
     fault_tolerant: bool,
     running: u32,
+    /// How many ranks have ended on each node.
+    ended: Vec<u32>,
     attached: bool,
     /// Ranks that exited 0 unattached. They turn out to have died if another rank attaches.
     absent: Vec<(Proc, End)>,
@@ -26,6 +28,7 @@ impl Verdict {
     pub fn new(placement: Placement, places: Vec<String>, fault_tolerant: bool) -> Verdict {
         Verdict {
             running: placement.procs(),
+            ended: vec![0; placement.nodes() as usize],
             placement,
             places,
             fault_tolerant,
@@ -70,6 +73,22 @@ impl Verdict {
             self.count(end.exit.status());
         }
         self.running -= 1;
+        self.ended[self.placement.node_of(proc).0 as usize] += 1;
+    }
+
+    /// The node's daemon has gone, and its ranks with it. `cause` continues "the daemon on …".
+    pub fn node_died(&mut self, node: Node, cause: &str, can_be_outlived: bool) {
+        let daemon = format!("the daemon on {} {cause}", self.place(node));
+        let lost = self.placement.procs_on(node).len() as u32 - self.ended[node.0 as usize];
+        if !(self.fault_tolerant && can_be_outlived) {
+            self.end(1, Some(format!("{daemon}; ending the job")));
+        } else if !self.is_over() {
+            self.running -= lost;
+            self.first_death = self.first_death.or((lost > 0).then_some(1));
+            let ranks = if lost == 1 { "1 rank has".into() } else { format!("{lost} ranks have") };
+            let next = if self.running > 0 { "; the job goes on" } else { "" };
+            self.lines.push(format!("{daemon}; {ranks} died with it{next}"));
+        }
     }
 
     pub fn aborted(&mut self, proc: Proc, code: i32) {
@@ -158,6 +177,20 @@ mod tests {
         assert_eq!(with_last((Code(0), Finalized)), (true, 0, 2));
         assert_eq!(with_last((Code(5), Finalized)), (true, 5, 2));
         assert_eq!(with_last((Code(5), Open)), (true, 137, 3));
+    }
+
+    #[test]
+    fn a_dead_node_takes_only_its_running_ranks_and_only_a_fault_tolerant_job_outlives_it() {
+        for (fault_tolerant, after_death, at_last) in
+            [(true, (false, 0), (true, 0, 1)), (false, (true, 1), (true, 1, 1))]
+        {
+            let mut verdict = Verdict::new(Placement::even(3, 2), vec!["host".into(); 2], fault_tolerant);
+            verdict.ended(Proc(0), End { exit: Code(0), stage: Finalized });
+            verdict.node_died(Node(0), "was killed", true);
+            assert_eq!((verdict.is_over(), verdict.status()), after_death);
+            verdict.ended(Proc(2), End { exit: Code(0), stage: Finalized });
+            assert_eq!(outcome(verdict), at_last);
+        }
     }
 
     #[test]

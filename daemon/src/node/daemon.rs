@@ -19,9 +19,10 @@ use super::source::Source;
 use super::traffic::{Incident, Traffic};
 use super::uplink::Uplink;
 use crate::fabric::Lanes;
-use crate::job::{End, Exit, Report};
+use crate::job::{End, Exit, Order, Report};
 use crate::os::{self, children};
-use crate::{Context, complain};
+use crate::timeouts::Ticker;
+use crate::{Context, complain, invalid};
 
 pub struct Daemon<'a> {
     registry: &'a Registry,
@@ -38,6 +39,9 @@ pub struct Daemon<'a> {
     traffic: Traffic,
     waker: OwnedFd,
     idle: Idle,
+    /// A job of one node has no heartbeat.
+    pub ticker: Option<Ticker>,
+    suspended: bool,
     attached: bool,
     /// After an abort no one learns of a death, so no rank's reaction can pre-empt the abort's code.
     aborted: bool,
@@ -72,6 +76,8 @@ impl<'a> Daemon<'a> {
             idle: Idle::new(strategy, traffic.daemon_bell()),
             traffic,
             waker,
+            ticker: None,
+            suspended: false,
             attached: false,
             aborted: false,
             stopped: false,
@@ -86,6 +92,7 @@ impl<'a> Daemon<'a> {
             let sent = self.traffic.serve_ranks();
             self.take_incidents();
             self.check_overdue();
+            self.keep_lease();
             if let Some(uplink) = &mut self.uplink {
                 uplink.link.flush(self.registry)?;
             }
@@ -110,16 +117,17 @@ impl<'a> Daemon<'a> {
         }
         let wrapper = self.overdue.first().copied().and_then(|proc| self.rank(proc).deadline());
         let wrapper = wrapper.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        [idle, wrapper, self.traffic.fabric().and_then(Lanes::arm)].into_iter().flatten().min()
+        let tick = self.ticker.as_ref().filter(|_| !self.suspended).map(Ticker::time_left);
+        [idle, wrapper, tick, self.traffic.fabric().and_then(Lanes::arm)].into_iter().flatten().min()
     }
 
     fn dispatch(&mut self, event: &Event) -> io::Result<()> {
         match (Source::of(event.token()), &mut self.uplink) {
             (None, _) => self.traffic.fabric().into_iter().for_each(|fabric| fabric.notify(event)),
-            (Some(Source::Head), Some(uplink)) => self.stopped |= uplink.take_orders()?,
+            (Some(Source::Head), _) => self.take_orders()?,
             (Some(Source::Input), Some(uplink)) => uplink.feed_input(),
             (Some(Source::Output(proc, stream)), Some(uplink)) => uplink.forward(proc, stream),
-            (Some(Source::Waker | Source::Head | Source::Input | Source::Output(..)), _) => {}
+            (Some(Source::Waker | Source::Input | Source::Output(..)), _) => {}
             (Some(Source::Listener), _) => self.door.accept(self.registry).context("can't accept a rank")?,
             (Some(Source::Caller(number)), _) => {
                 self.door.hear(number).into_iter().for_each(|caller| self.answer(caller));
@@ -146,6 +154,36 @@ impl<'a> Daemon<'a> {
             }
         }
         Ok(())
+    }
+
+    fn take_orders(&mut self) -> io::Result<()> {
+        while !self.stopped
+            && let Some(order) = self.uplink.as_mut().map_or(Ok(None), |uplink| uplink.take_order())?
+        {
+            match order {
+                Order::Stop => self.stopped = true,
+                Order::Grant(grant) => self.traffic.granted(grant),
+                Order::Bury(node) => self.traffic.bury(node),
+                Order::Suspend(suspended) => {
+                    self.suspended = suspended;
+                    self.ranks.iter().for_each(|rank| rank.suspend(suspended));
+                }
+                _ => return Err(invalid("the head has given an order out of turn")),
+            }
+        }
+        Ok(())
+    }
+
+    fn keep_lease(&mut self) {
+        if let Some(ticker) = self.ticker.as_mut().filter(|_| !self.suspended)
+            && ticker.take_tick()
+        {
+            let report = self.traffic.tick(ticker.lease).map_or(Report::LeaseLost, Report::Renewal);
+            self.report(&report);
+            if let (Report::LeaseLost, Some(uplink)) = (report, &mut self.uplink) {
+                (self.stopped, uplink.is_cut_off) = (true, true);
+            }
+        }
     }
 
     fn answer(&mut self, caller: Caller) {

@@ -104,6 +104,7 @@ fn serve_job(job: &Job, uplink: &mut Uplink, poll: &mut Poll, registry: &Registr
     let mut daemon =
         Daemon::new(registry, Some(uplink), job.node, welcome, ranks, fabric, Strategy::of(job))?;
     (daemon.door, daemon.orphans) = (door, Some(orphans));
+    daemon.ticker = (job.placement.nodes() > 1).then(|| job.timeouts.ticker());
     let outcome = daemon.run(poll);
     Ok(outcome.and(daemon.end_ranks())?)
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use mio::{Interest, Registry};
 use outrigger_proto::Proc;
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open, pidfd_send_signal};
 
 use super::source::Source;
 use crate::job::{End, Exit, Stage};
@@ -126,6 +126,14 @@ impl Rank {
     pub fn condemn(&mut self, how: String) {
         self.exit = Some(Exit::Corrupt(how));
         self.kill();
+    }
+
+    /// Stops the rank's processes, or continues them.
+    pub fn suspend(&self, suspended: bool) {
+        // They may have ended already.
+        let _ = self
+            .child()
+            .map(|child| kill_process_group(child, if suspended { Signal::STOP } else { Signal::CONT }));
     }
 
     pub fn kill(&self) {

@@ -16,7 +16,7 @@ use rustix::stdio::{stdin, stdout};
 use super::source::Source;
 use crate::job::{CHUNK, OUTPUT_CREDIT, Order, Report, Stream};
 use crate::link::Link;
-use crate::{invalid, os};
+use crate::os;
 
 struct Outlet {
     pipe: PipeReader,
@@ -30,6 +30,8 @@ pub struct Uplink {
     inlet: Option<PipeWriter>,
     /// The rest of the last chunk of input.
     unwritten: Vec<u8>,
+    /// The lease has run out, so the link may never take another byte.
+    pub is_cut_off: bool,
 }
 
 impl Uplink {
@@ -41,22 +43,26 @@ impl Uplink {
             registry,
             Source::Head.into(),
         )?;
-        Ok(Uplink { link, outlets: FxHashMap::default(), inlet: None, unwritten: Vec::new() })
+        Ok(Uplink {
+            link,
+            outlets: FxHashMap::default(),
+            inlet: None,
+            unwritten: Vec::new(),
+            is_cut_off: false,
+        })
     }
 
-    /// Carries out the orders that have come. True if the job is to stop, as it is once the head has gone.
-    pub fn take_orders(&mut self) -> io::Result<bool> {
+    /// Carries out the orders about input and output, and returns the next other one. Once the head has
+    /// gone, that is to stop.
+    pub fn take_order(&mut self) -> io::Result<Option<Order>> {
         loop {
             match self.link.receive() {
-                Ok(None) => return Ok(false),
-                Ok(Some(Order::Stop)) => return Ok(true),
                 Ok(Some(Order::Input(chunk))) => self.accept_input(chunk),
                 Ok(Some(Order::Written { proc, stream, bytes })) => self.repay(proc, stream, bytes),
                 // The ranks' next writes then fail, as they would with no daemon in between.
                 Ok(Some(Order::Close(stream))) => self.outlets.retain(|(_, other), _| *other != stream),
-                Ok(Some(Order::Peers(_))) => return Err(invalid("the head has sent the addresses twice")),
-                Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(true),
-                Err(error) => return Err(error),
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(Some(Order::Stop)),
+                other => return other,
             }
         }
     }
@@ -73,7 +79,7 @@ impl Uplink {
         for (proc, stream) in self.outlets.keys().copied().collect::<Vec<_>>() {
             self.drain(proc, stream);
         }
-        self.link.flush_blocking(registry)
+        if self.is_cut_off { self.link.flush(registry) } else { self.link.flush_blocking(registry) }
     }
 
     /// Gives a rank's command its three standard descriptors.

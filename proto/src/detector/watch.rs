@@ -11,9 +11,8 @@ use crate::Node;
 /// For how many ticks a peer may be overdue before it is suspected.
 const PATIENCE: u32 = 3;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Watch {
-    lease: u32,
     ticks: u64,
     granted: u64,
     peers: FxHashMap<Node, Peer>,
@@ -34,11 +33,6 @@ struct Peer {
 }
 
 impl Watch {
-    /// `lease` is in ticks.
-    pub fn new(lease: u32) -> Watch {
-        Watch { lease, ticks: 0, granted: 0, peers: FxHashMap::default() }
-    }
-
     /// Counts a record for the data lane.
     #[inline]
     pub fn sent(&mut self, to: Node) {
@@ -69,10 +63,15 @@ impl Watch {
     }
 
     /// Gives the heartbeats that are due to `beat`, and returns what to ask of the head. `None` means
-    /// that the lease has run out: the head may soon declare this node dead, so its ranks must end now.
-    pub fn tick(&mut self, neighbours: &[Node], mut beat: impl FnMut(Node, Beat)) -> Option<Renewal> {
+    /// that the `lease`, in ticks, has run out: the node may soon be declared dead, so its ranks must end.
+    pub fn tick(
+        &mut self,
+        lease: u32,
+        neighbours: &[Node],
+        mut beat: impl FnMut(Node, Beat),
+    ) -> Option<Renewal> {
         self.ticks += 1;
-        if self.ticks - self.granted >= self.lease.into() {
+        if self.ticks - self.granted >= lease.into() {
             return None;
         }
         for &node in neighbours {

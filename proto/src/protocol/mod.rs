@@ -79,7 +79,7 @@ impl Protocol {
 
     /// The only nodes that this one sends frames to. They change in the flush after a node has died.
     pub fn neighbours(&self) -> impl Iterator<Item = Node> + '_ {
-        self.tree.edges().iter().map(|edge| edge.node)
+        self.tree.edges().iter().map(|edge| edge.node).filter(|&node| !self.is_buried(node))
     }
 
     /// Takes what a rank of this node submitted. A submission that is refused has no effect.

@@ -68,7 +68,7 @@ fn an_agreement_takes_one_small_frame_each_way() {
     assert_eq!(network.run().len(), world.len());
     assert_eq!(network.frames, 2 * 299);
     assert!(network.bytes < 64 * network.frames as usize);
-    assert!(network.is_settled());
+    assert!(network.settles());
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn an_object_on_one_node_costs_no_frame() {
     pair.iter().for_each(|proc| network.submit(proc, freed(span(0, 0..1), &pair)));
     assert_eq!(network.run().len(), 3);
     assert_eq!(network.frames, 0);
-    assert!(network.is_settled());
+    assert!(network.settles());
 }
 
 #[test]
@@ -94,5 +94,5 @@ fn a_rank_may_run_a_whole_family_ahead_for_one_span() {
         network.submit(Proc(1), freed(ids, &world));
         assert_eq!(network.run(), [0, 1].map(|proc| (Proc(proc), Completion::Retired(ids))));
     }
-    assert!(network.is_settled());
+    assert!(network.settles());
 }

@@ -25,7 +25,7 @@ fn a_post_outlives_its_poster_and_the_dead_stall_no_one() {
     network.submit(Proc(2), post(key, &world, 7));
     let posts = vec![(Value::from_slice(&[7]), members([0, 2]))];
     assert_eq!(network.run(), [(Proc(2), Completion::Exchanged { key, posts })]);
-    assert!(network.is_settled());
+    assert!(network.settles());
 }
 
 #[test]
@@ -34,7 +34,7 @@ fn a_finished_rank_has_freed_everything_and_no_one_is_told_of_it() {
     network.submit(Proc(0), freed(span(0, 0..3), &world));
     network.depart(Proc(1), Departure::Finished);
     assert_eq!(network.run(), [(Proc(0), Completion::Retired(span(0, 0..3)))]);
-    assert!(network.is_settled());
+    assert!(network.settles());
 }
 
 #[test]
@@ -45,10 +45,10 @@ fn a_claim_on_retired_children_goes_with_its_parent() {
     let claim = notice(NoticeKind::Claim { parent: id(0, 0) }, span(1, 0..2), &ends);
     network.submit(Proc(0), Submission::Notices(vec![claim.clone()]));
     assert_eq!(network.run(), [(Proc(2), Completion::Notice(claim))]);
-    assert!(!network.is_settled());
+    assert!(!network.settles());
     world.iter().for_each(|proc| network.submit(proc, freed(span(0, 0..1), &world)));
     network.run();
-    assert!(network.is_settled());
+    assert!(network.settles());
 }
 
 #[test]
@@ -69,10 +69,21 @@ fn a_report_that_comes_after_retirement_leaves_nothing() {
     left.submit(Proc(1), freed(object, &world)).unwrap();
     right.submit(Proc(2), freed(object, &world)).unwrap();
     right.receive(Node(0), Flushed::from(&mut left).frames.remove(0).1).unwrap();
-    assert_eq!(Flushed::from(&mut right).completions, [(Proc(2), Completion::Retired(object))]);
+    let Flushed { mut frames, completions } = Flushed::from(&mut right);
+    assert_eq!(completions, [(Proc(2), Completion::Retired(object))]);
 
     left.depart(Proc(1), Departure::Finished);
     right.receive(Node(0), Flushed::from(&mut left).frames.remove(0).1).unwrap();
-    assert_eq!(Flushed::from(&mut right).completions, []);
+    left.receive(Node(1), frames.remove(0).1).unwrap();
+    right.tick();
+    for _ in 0..3 {
+        let Flushed { frames, completions } = Flushed::from(&mut right);
+        assert_eq!(completions, []);
+        frames.into_iter().for_each(|(_, frame)| left.receive(Node(1), frame).unwrap());
+        Flushed::from(&mut left)
+            .frames
+            .into_iter()
+            .for_each(|(_, frame)| right.receive(Node(0), frame).unwrap());
+    }
     assert!(right.is_settled());
 }

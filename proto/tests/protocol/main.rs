@@ -1,11 +1,14 @@
-//! The real [`Protocol`](outrigger_proto::protocol::Protocol) on a virtual network.
+//! The daemons' real protocols and failure detector, on a virtual network.
 
 mod bad_input;
 mod costs;
 mod examples;
+mod faults;
+mod lineage;
 mod network;
 mod oracle;
 mod simulator;
+mod wires;
 
 use std::ops::Range;
 

@@ -1,6 +1,7 @@
 //! What the protocols promise, checked against all that every rank did and was told.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
 
 use outrigger_proto::control::{Completion, ExchangeKey, Notice, NoticeKind, Posts, Submission, Value};
 use outrigger_proto::protocol::Departure;
@@ -33,6 +34,8 @@ impl Fact {
 #[derive(Default)]
 struct Rank {
     departure: Option<Departure>,
+    /// Its node has died, and with it perhaps all that the rank knew.
+    is_lost: bool,
     said: BTreeSet<Fact>,
     told: BTreeSet<Fact>,
     freed: BTreeSet<Id>,
@@ -42,6 +45,14 @@ struct Rank {
 }
 
 impl Rank {
+    fn is_live(&self) -> bool {
+        self.departure.is_none() && !self.is_lost
+    }
+
+    fn has_died(&self) -> bool {
+        self.departure == Some(Departure::Died) || self.is_lost
+    }
+
     fn knows(&self, fact: &Fact) -> bool {
         self.said.contains(fact) || self.told.contains(fact)
     }
@@ -58,6 +69,7 @@ pub struct Oracle {
     facts: BTreeMap<Fact, Members>,
     families: HashMap<Id, Members>,
     exchanges: HashMap<ExchangeKey, Exchange>,
+    has_lost_a_node: bool,
 }
 
 impl Oracle {
@@ -66,7 +78,22 @@ impl Oracle {
     }
 
     pub fn is_live(&self, proc: Proc) -> bool {
-        self.ranks[&proc].departure.is_none()
+        self.ranks[&proc].is_live()
+    }
+
+    pub fn knows_revoked(&self, proc: Proc, id: Id) -> bool {
+        self.ranks[&proc].knows(&Fact::Revoked(id))
+    }
+
+    /// A node has died, with these ranks.
+    pub fn lost(&mut self, procs: Range<u32>) {
+        self.has_lost_a_node = true;
+        procs.for_each(|proc| self.ranks.get_mut(&Proc(proc)).unwrap().is_lost = true);
+    }
+
+    /// The ranks, live or not, of the nodes that are.
+    fn survivors(&self) -> impl Iterator<Item = &Rank> {
+        self.ranks.values().filter(|rank| !rank.is_lost)
     }
 
     pub fn has_freed(&self, proc: Proc, id: Id) -> bool {
@@ -109,8 +136,9 @@ impl Oracle {
             Completion::Retired(ids) => ids.ids().for_each(|id| self.check_retired(to, id)),
             Completion::Exchanged { key, posts } => self.check_outcome(to, *key, posts),
             Completion::Died(dead) => {
-                assert_eq!(self.ranks[dead].departure, Some(Departure::Died));
-                self.assert_knows(to, "a death", |fact| self.ranks[dead].said.contains(&fact));
+                let dead = &self.ranks[dead];
+                assert!(dead.has_died(), "{completion:?} is false");
+                self.assert_knows(to, "a death", |fact| !dead.is_lost && dead.said.contains(&fact));
             }
         }
         let rank = self.ranks.get_mut(&to).unwrap();
@@ -125,17 +153,17 @@ impl Oracle {
 
     /// For when the network is quiet and the live ranks have done all they had to.
     pub fn check_end(&self) {
-        let dead = self.ranks.iter().filter(|(_, rank)| rank.departure == Some(Departure::Died));
+        let dead = self.ranks.iter().filter(|(_, rank)| rank.has_died());
         let dead: BTreeSet<_> = dead.map(|(&proc, _)| proc).collect();
-        let mut outcomes = HashMap::new();
-        for (&proc, rank) in self.ranks.iter().filter(|(_, rank)| rank.departure.is_none()) {
+        for (&proc, rank) in self.ranks.iter().filter(|(_, rank)| rank.is_live()) {
             self.assert_knows(proc, "the end", |_| true);
             self.assert_has_outcomes(proc, "the end", |_| true);
             assert_eq!(rank.deaths, dead, "{proc:?} has missed a death");
             assert_eq!(rank.retired, rank.freed, "{proc:?} has missed a retirement");
-            for (key, posts) in &rank.outcomes {
-                assert_eq!(*outcomes.entry(key).or_insert(posts), posts, "survivors differ on {key:?}");
-            }
+        }
+        let mut outcomes = HashMap::new();
+        for (key, posts) in self.survivors().flat_map(|rank| &rank.outcomes) {
+            assert_eq!(*outcomes.entry(key).or_insert(posts), posts, "survivors differ on {key:?}");
         }
     }
 
@@ -166,11 +194,15 @@ impl Oracle {
             let is_counted = posts.iter().any(|(_, posters)| posters.contains(member));
             if !is_counted {
                 assert!(!self.is_live(member), "{key:?} ends without {member:?}");
-                let died = self.ranks[&member].departure == Some(Departure::Died);
-                assert_eq!(rank.deaths.contains(&member), died, "{key:?} ends before the death is told");
+                let has_finished = self.ranks[&member].departure == Some(Departure::Finished);
+                assert!(
+                    has_finished || rank.deaths.contains(&member),
+                    "{key:?} ends before the death is told"
+                );
             }
-            // Retirement may have dropped a post, but only if the reader has no more use for it.
-            let may_be_lost = self.is_abandoned(key) && self.has_freed(to, key.id);
+            // Retirement may have dropped a post, but only if the reader has no more use for it. A repair
+            // may have, if its poster is gone.
+            let may_be_lost = self.is_abandoned(key) && self.has_freed(to, key.id) || self.has_lost_a_node;
             if let Some(value) = values.get(&member).filter(|_| is_counted || !may_be_lost) {
                 expected.entry(value.clone()).or_default().insert(member);
             }
@@ -187,7 +219,11 @@ impl Oracle {
     fn assert_knows(&self, proc: Proc, when: &str, is_due: impl Fn(Fact) -> bool) {
         for (fact, _) in self.facts.iter().filter(|&(&fact, members)| is_due(fact) && members.contains(proc))
         {
-            assert!(self.ranks[&proc].knows(fact), "{proc:?} has not heard {fact:?} before {when}");
+            let is_lost = || !self.survivors().any(|rank| rank.knows(fact));
+            assert!(
+                self.ranks[&proc].knows(fact) || is_lost(),
+                "{proc:?} has not heard {fact:?} before {when}"
+            );
         }
     }
 

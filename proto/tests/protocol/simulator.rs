@@ -1,4 +1,5 @@
-//! Random jobs: ranks send notices, post, free and depart in any order that their contract allows.
+//! Random jobs: ranks send notices, post, free and depart in any order that their contract allows,
+//! while nodes, lanes and the head suffer [`Faults`].
 //!
 //! `OUTRIGGER_SEEDS` picks the runs: one seed such as `17`, or a range such as `0..100000`.
 
@@ -7,9 +8,11 @@ use std::ops::Range;
 use fastrand::Rng;
 use outrigger_proto::control::{ExchangeKey, NoticeKind, Submission};
 use outrigger_proto::protocol::Departure;
-use outrigger_proto::{Id, Members, Placement, Proc};
+use outrigger_proto::{Id, Members, Node, Placement, Proc};
 
-use crate::network::Network;
+use crate::faults::Faults;
+use crate::lineage::{Lineage, Step};
+use crate::network::{Network, News};
 use crate::oracle::Oracle;
 use crate::{freed, id, notice, post, span};
 
@@ -27,7 +30,7 @@ fn random_jobs_keep_every_promise() {
 }
 
 fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var("OUTRIGGER_SEEDS") else { return 0..600 };
+    let Ok(text) = std::env::var("OUTRIGGER_SEEDS") else { return 0..500 };
     let number = |text: &str| text.parse::<u64>().expect("OUTRIGGER_SEEDS is a number or FROM..TO");
     text.split_once("..")
         .map_or_else(|| number(&text)..number(&text) + 1, |(from, to)| number(from)..number(to))
@@ -64,12 +67,16 @@ enum Task {
         serial: u32,
     },
     Depart(Departure),
+    Send(Node),
+    Lineage(Step),
 }
 
 struct Job {
     rng: Rng,
     network: Network,
     oracle: Oracle,
+    faults: Faults,
+    lineage: Lineage,
     families: Vec<Family>,
     exchanges: Vec<Exchange>,
     /// What the live ranks have yet to do, in no order.
@@ -81,17 +88,24 @@ impl Job {
         let mut rng = Rng::with_seed(seed);
         let nodes = rng.u32(1..=12);
         let procs = rng.u32(nodes.div_ceil(2)..=3 * nodes);
-        let network = Network::new(Placement::even(procs, nodes), rng.u32(1..=4), rng.u64(..));
-        let oracle = Oracle::new(procs);
-        let mut job = Job { rng, network, oracle, families: vec![], exchanges: vec![], tasks: vec![] };
+        let mut network = Network::new(Placement::even(procs, nodes), rng.u32(1..=4), rng.u64(..));
+        let faults = Faults::plan(&mut rng, nodes);
+        network.start_heartbeats(faults.lease);
+        let (oracle, lineage) = (Oracle::new(procs), Lineage::new(Members::default()));
+        let mut job =
+            Job { rng, network, oracle, faults, lineage, families: vec![], exchanges: vec![], tasks: vec![] };
         let world = crate::members(0..procs);
+        job.plan_lineage(&world);
+        for _ in 0..job.rng.u32(..=2 * nodes) {
+            job.tasks.push((Proc(job.rng.u32(..procs)), Task::Send(Node(job.rng.u32(..nodes)))));
+        }
         for _ in 0..job.rng.u32(1..=4) {
             job.plan_family(&world);
         }
         for serial in 0..job.rng.u64(..=4) {
             job.plan_exchange(serial, &world);
         }
-        let mortality = [0.0, 0.1, 0.5, 0.8, 1.0][job.rng.usize(..5)];
+        let mortality = [0.0, 0.0, 0.1, 0.1, 0.5, 0.8, 1.0][job.rng.usize(..7)];
         for proc in world.iter() {
             if job.rng.f64() < mortality {
                 let how = if job.rng.u8(..4) == 0 { Departure::Finished } else { Departure::Died };
@@ -123,6 +137,16 @@ impl Job {
         self.families.push(Family { members, count, parent: parent.map(|(id, _)| id) });
     }
 
+    fn plan_lineage(&mut self, world: &Members) {
+        let members = self.subgroup(world);
+        for proc in members.iter() {
+            let revoke = (self.rng.u8(..8) == 0).then_some(Step::RevokeParent);
+            let steps = [Step::Duplicate; 3].into_iter().chain(revoke).chain([Step::Free]);
+            self.tasks.extend(steps.map(|step| (proc, Task::Lineage(step))));
+        }
+        self.lineage = Lineage::new(members);
+    }
+
     fn plan_exchange(&mut self, serial: u64, world: &Members) {
         let (id, members, quitter) = match self.any_object().filter(|_| self.rng.u8(..4) > 0) {
             Some((id, members)) => {
@@ -146,22 +170,53 @@ impl Job {
     fn run(mut self) {
         let network_share = [0.2, 0.5, 0.8, 0.95][self.rng.usize(..4)];
         for _ in 0..STEP_LIMIT {
-            if !self.tasks.is_empty() && self.rng.f64() > network_share {
-                self.step_rank();
-            } else if let Some(completions) = self.network.step() {
-                completions.into_iter().for_each(|(to, completion)| self.oracle.delivered(to, completion));
-            } else if !self.tasks.is_empty() {
-                self.step_rank();
+            // Faults are spread among the ranks' steps, and over the frames that follow the last of them.
+            let (faults, tasks) = (self.faults.planned.len(), self.tasks.len());
+            let news = if faults + tasks == 0 && self.faults.is_calm(&self.network) {
+                return self.check_end();
+            } else if faults + tasks == 0 || self.rng.f64() < network_share {
+                self.network.step().expect("the head never stops ticking")
+            } else if let turn = self.rng.usize(..faults + tasks + 10)
+                && turn < faults + tasks
+            {
+                if turn < faults {
+                    self.faults.planned.swap_remove(turn).strike(&mut self.network);
+                } else {
+                    self.step_rank(turn - faults);
+                }
+                self.network.take_news()
             } else {
-                self.oracle.check_end();
-                return assert!(self.network.is_settled(), "a node still holds state");
-            }
+                continue;
+            };
+            news.into_iter().for_each(|news| self.take(news));
         }
         panic!("the job does not end");
     }
 
-    fn step_rank(&mut self) {
-        let place = self.rng.usize(..self.tasks.len());
+    fn take(&mut self, news: News) {
+        match news {
+            News::Told(to, completion) => {
+                let answers = self.lineage.told(to, &completion);
+                self.oracle.delivered(to, completion);
+                answers.into_iter().for_each(|submission| self.submit(to, submission));
+            }
+            News::Lost(node) => {
+                self.faults.check_loss(node);
+                let procs = self.network.placement.procs_on(node);
+                self.tasks.retain(|(owner, _)| !procs.contains(&owner.0));
+                self.oracle.lost(procs);
+            }
+        }
+    }
+
+    fn check_end(&self) {
+        self.oracle.check_end();
+        self.lineage.check_end(&self.oracle);
+        self.faults.check_end(&self.network);
+        assert!(self.network.is_settled(), "a node still holds state");
+    }
+
+    fn step_rank(&mut self, place: usize) {
         let (proc, task) = self.tasks[place];
         if !self.is_ready(proc, task) {
             return;
@@ -181,6 +236,13 @@ impl Job {
                 self.oracle.departed(proc, how);
                 self.network.depart(proc, how);
             }
+            Task::Send(to) => self.network.send_payload(self.network.placement.node_of(proc), to),
+            Task::Lineage(step) => {
+                self.lineage
+                    .step(proc, step)
+                    .into_iter()
+                    .for_each(|submission| self.submit(proc, submission));
+            }
         }
     }
 
@@ -195,7 +257,7 @@ impl Job {
                 matches!(task, Task::Post { exchange } | Task::Await { exchange }
                     if owner == proc && self.exchanges[exchange].key.id == id(family as u64, serial))
             }),
-            Task::Post { .. } | Task::Notify { .. } | Task::Depart(_) => true,
+            _ => true,
         }
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use mio::event::Event;
 use outrigger_proto::Node;
+use outrigger_proto::detector::Watch;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -30,6 +31,8 @@ pub struct Lanes {
     job: JobId,
     pub sent: Counts,
     pub received: Counts,
+    /// It is told of each record on a data lane, and so finds one that is stuck.
+    pub watch: Watch,
 }
 
 impl Lanes {
@@ -52,7 +55,13 @@ impl Lanes {
             ));
         }
         tenants.insert(job, Tenant::default());
-        Ok(Lanes { endpoint: endpoint.clone(), job, sent: Counts::default(), received: Counts::default() })
+        Ok(Lanes {
+            endpoint: endpoint.clone(),
+            job,
+            sent: Counts::default(),
+            received: Counts::default(),
+            watch: Watch::default(),
+        })
     }
 
     /// Takes every node's address, our own included. Comes once, before any use.
@@ -76,6 +85,7 @@ impl Lanes {
     /// Nothing more is heard from `node`, not even that it is lost, and what is sent to it is dropped.
     pub fn forget(&mut self, node: Node) {
         let hub = &mut *self.endpoint.0.borrow_mut();
+        self.watch.forget(node);
         self.tenant(hub).lost.retain(|(other, _)| *other != node);
         if let Some(peer) = self.tenant(hub).peers[node.0 as usize] {
             hub.part(self.job, peer);
@@ -99,6 +109,9 @@ impl Lanes {
         let mut take = |tenant: &Tenant, from, record: &[u8]| {
             if let Some(node) = tenant.node(from) {
                 self.received.add(record.len());
+                if lane == Lane::Data {
+                    self.watch.received(node);
+                }
                 deliver(node, record);
             }
         };
@@ -119,6 +132,9 @@ impl Lanes {
         let hub = &mut *self.endpoint.0.borrow_mut();
         if let Some(peer) = self.tenant(hub).peers[to.0 as usize] {
             self.sent.add(parts.iter().map(|part| part.len()).sum());
+            if lane == Lane::Data {
+                self.watch.sent(to);
+            }
             let mut tagged = SmallVec::<[&[u8]; 6]>::from_slice(&[&self.job.0]);
             tagged.extend_from_slice(parts);
             hub.send(self.job, peer, lane, &tagged);

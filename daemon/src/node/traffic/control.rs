@@ -1,11 +1,14 @@
 //! Control traffic: the ranks' control rings, the protocols' state machine, and the control lane.
 //!
 //! A frame may be longer than a record of the fabric, so each record ends in a byte that tells whether
-//! it is its frame's last.
+//! it is its frame's last part, or else a heartbeat.
 
 use outrigger_proto::control::{Completion, Submission};
+use outrigger_proto::detector::{Grant, Renewal};
 use outrigger_proto::protocol::{Frame, Output, Protocol};
 use outrigger_proto::{Node, Proc};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::port::Port;
 use super::{Incident, Traffic};
@@ -13,6 +16,7 @@ use crate::fabric::{Lane, Lanes};
 
 const MORE: u8 = 0;
 const LAST: u8 = 1;
+const BEAT: u8 = 2;
 const MAX_FRAME: usize = 1 << 30;
 
 /// Sends an empty part of a frame, so that the first news of a fault need not wait for a connection.
@@ -31,7 +35,7 @@ struct Outlets<'a> {
 impl Output for Outlets<'_> {
     fn send(&mut self, to: Node, frame: Frame) {
         let fabric = self.fabric.as_mut().expect("a node with neighbours has a fabric");
-        let bytes = postcard::to_stdvec(&frame).expect("a frame can be serialized");
+        let bytes = encode(&frame);
         let mut parts = bytes.chunks(Lanes::MAX_RECORD - 1).peekable();
         while let Some(part) = parts.next() {
             fabric.send(to, Lane::Control, &[part, &[if parts.peek().is_some() { MORE } else { LAST }]]);
@@ -69,13 +73,47 @@ impl Traffic {
 
     pub(super) fn receive_frames(&mut self) -> usize {
         let Some(fabric) = &mut self.fabric else { return 0 };
-        fabric.receive(Lane::Control, &mut |node, record| {
-            if let Err(cause) =
-                take_part(&mut self.protocol, node, self.partial_frames.entry(node).or_default(), record)
-            {
+        let mut beats = Vec::new();
+        let work = fabric.receive(Lane::Control, &mut |node, record| {
+            let taken = match record.split_last() {
+                Some((&BEAT, beat)) => decode(beat).map(|beat| beats.push((node, beat))),
+                _ => {
+                    take_part(&mut self.protocol, node, self.partial_frames.entry(node).or_default(), record)
+                }
+            };
+            if let Err(cause) = taken {
                 self.incidents.push_back(Incident::Unreachable { node, cause });
             }
-        })
+        });
+        beats.into_iter().for_each(|(node, beat)| fabric.watch.heard(node, beat));
+        work
+    }
+
+    /// Sends the heartbeats, and returns what to ask of the head. `None` once the lease has run out.
+    pub fn tick(&mut self, lease: u32) -> Option<Renewal> {
+        let fabric = self.fabric.as_mut()?;
+        self.protocol.tick();
+        self.unfinished = true;
+        let neighbours: Vec<_> = self.protocol.neighbours().collect();
+        let mut beats = Vec::new();
+        let renewal = fabric.watch.tick(lease, &neighbours, |node, beat| beats.push((node, beat)));
+        for (node, beat) in beats {
+            fabric.send(node, Lane::Control, &[&encode(&beat), &[BEAT]]);
+        }
+        renewal
+    }
+
+    pub fn granted(&mut self, grant: Grant) {
+        self.fabric.iter_mut().for_each(|fabric| fabric.watch.granted(grant));
+    }
+
+    /// The head has declared `node` dead.
+    pub fn bury(&mut self, node: Node) {
+        self.protocol.bury(node);
+        if let Some(fabric) = self.fabric.as_mut().filter(|_| self.protocol.is_buried(node)) {
+            fabric.forget(node);
+            self.partial_frames.remove(&node);
+        }
     }
 
     pub(super) fn advance_protocol(&mut self) {
@@ -109,7 +147,13 @@ fn take_part(
     if mark == MORE {
         return Ok(());
     }
-    let frame = postcard::from_bytes(&std::mem::take(partial))
-        .map_err(|error| format!("a malformed frame: {error}"))?;
-    protocol.receive(from, frame).map_err(|how| how.to_string())
+    protocol.receive(from, decode(&std::mem::take(partial))?).map_err(|how| how.to_string())
+}
+
+fn encode(message: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(message).expect("frames and heartbeats can be serialized")
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    postcard::from_bytes(bytes).map_err(|error| format!("a malformed frame: {error}"))
 }
