@@ -127,8 +127,7 @@ impl Head {
     fn start(options: &RunOptions, launch: Launch, inherited: Inherited) -> io::Result<Head> {
         let poll = Poll::new()?;
         let suspension = (!Inherited::ignores(Signal::SIGTSTP)).then_some(Signal::SIGTSTP);
-        let signals =
-            os::catch(os::ending_signals().into_iter().chain(suspension), poll.registry(), SIGNALS)?;
+        let signals = os::catch(os::ending_signals().chain(suspension), poll.registry(), SIGNALS)?;
         let (sender, news) = crossbeam_channel::unbounded();
         let bell = Bell(sender, Arc::new(Waker::new(poll.registry(), NEWS)?));
         let placement = launch.layout.placement.clone();
