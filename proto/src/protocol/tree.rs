@@ -199,7 +199,8 @@ mod tests {
         for dead in 0..40 {
             for node in (0..40).filter(|&node| node != dead).map(Node) {
                 let before = neighbours(whole(node, &placement, 3));
-                let after = neighbours(Tree::new(node, &placement, 3, &[dead..dead + 1].into()));
+                let after =
+                    neighbours(Tree::new(node, &placement, 3, &std::iter::once(dead..dead + 1).collect()));
                 assert!(before.iter().all(|other| *other == dead || after.contains(other)));
             }
         }
