@@ -2,12 +2,14 @@
 # make install PREFIX=DIR   lays out a prefix that can be moved afterwards; DESTDIR stages it
 # make demo                 runs a solver that loses a rank and recovers
 # make test                 runs the Rust tests, the C cases, the examples and an mpi4py job
+# make chaos                runs 1,000 jobs under random faults, or those of SEEDS=FIRST..END
 # make lint                 checks the form of all code
 #
 # PROFILE is a cargo profile: release, quick (optimised, but fast to rebuild) or dev.
 
 PREFIX ?= /usr/local
 PROFILE ?= release
+SEEDS ?= 0..1000
 CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
 
@@ -19,6 +21,7 @@ export destination = $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(subst
 
 .PHONY: all install clean compiler venv prefix examples demo
 .PHONY: test test-rust test-cases-1 test-cases-2 test-examples test-python lint lint-rust lint-shell lint-python
+.PHONY: test-chaos chaos chaos-tools
 
 all:
 	$(CARGO) build --locked --profile $(PROFILE) --package outrigger-daemon --package outrigger-abi \
@@ -53,11 +56,24 @@ examples: compiler
 demo: examples
 	@examples/demo "$(built)"
 
-test: test-rust test-cases-1 test-cases-2 test-examples test-python
+test: test-rust test-chaos test-cases-1 test-cases-2 test-examples test-python
 
 test-rust: compiler
 	@tests/need c++:g++
 	$(CARGO) test --locked --workspace --no-fail-fast
+
+# Without optimisation, for the sake of the assertions.
+test-chaos: chaos-tools
+	$(CARGO) build --locked --workspace --bins
+	"$(CARGO_TARGET_DIR)/debug/chaos" cases 0..40
+
+chaos: chaos-tools
+	$(CARGO) build --locked --profile $(PROFILE) --package outrigger-tests --bins
+	"$(built)/chaos" $(SEEDS)
+
+# Only root runs the partitions.
+chaos-tools: compiler
+	@[ "$$(id -u)" != 0 ] || tests/need ip:iproute2 nft:nftables nsenter:util-linux
 
 test-cases-1 test-cases-2: test-cases-%: prefix
 	@tests/need python3:python3 ip:iproute2 unshare:util-linux

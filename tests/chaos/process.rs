@@ -1,0 +1,67 @@
+//! A process of a job, held by its pidfd so that no signal can reach a stranger.
+
+use std::net::{Shutdown, TcpStream};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::{fs, io};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, Signal, pidfd_getfd, pidfd_open, pidfd_send_signal};
+
+pub struct Process {
+    pub pid: u32,
+    pidfd: OwnedFd,
+}
+
+impl Process {
+    pub fn open(pid: u32) -> io::Result<Process> {
+        let pidfd =
+            pidfd_open(Pid::from_raw(pid as i32).ok_or(io::ErrorKind::NotFound)?, PidfdFlags::empty())?;
+        Ok(Process { pid, pidfd })
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        // It may have ended.
+        let _ = pidfd_send_signal(&self.pidfd, signal);
+    }
+
+    pub fn has_ended(&self) -> bool {
+        poll(&mut [PollFd::new(&self.pidfd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+    }
+
+    /// Shuts down the `choice`th of its lanes to `other`, counting round. False if it has none.
+    pub fn break_connection(&self, other: &Process, choice: usize) -> io::Result<bool> {
+        let ends = |socket: &TcpStream| Some([socket.local_addr().ok()?, socket.peer_addr().ok()?]);
+        let theirs = Vec::from_iter(other.sockets()?.filter_map(|socket| ends(&socket)));
+        let leads_there =
+            |socket: &TcpStream| ends(socket).is_some_and(|[near, far]| theirs.contains(&[far, near]));
+        let shared = Vec::from_iter(self.sockets()?.filter(leads_there).filter(is_a_lane));
+        Ok(!shared.is_empty() && shared[choice % shared.len()].shutdown(Shutdown::Both).is_ok())
+    }
+
+    /// Copies of its sockets.
+    fn sockets(&self) -> io::Result<impl Iterator<Item = TcpStream>> {
+        Ok(fs::read_dir(format!("/proc/{}/fd", self.pid))?.flatten().filter_map(|entry| {
+            fs::read_link(entry.path()).ok()?.to_str()?.strip_prefix("socket:")?;
+            let number = entry.file_name().to_str()?.parse().ok()?;
+            pidfd_getfd(&self.pidfd, number, PidfdGetfdFlags::empty()).ok().map(TcpStream::from)
+        }))
+    }
+}
+
+/// Whether the connection has carried more than a handshake. Before that, its daemon would dial again.
+fn is_a_lane(socket: &TcpStream) -> bool {
+    let mut len = size_of::<libc::tcp_info>() as libc::socklen_t;
+    // SAFETY: the structure is plain data, and the kernel fills no more than `len` bytes of it.
+    let info = unsafe {
+        let mut info: libc::tcp_info = std::mem::zeroed();
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::IPPROTO_TCP,
+            libc::TCP_INFO,
+            (&raw mut info).cast(),
+            &mut len,
+        );
+        info
+    };
+    info.tcpi_bytes_received > 500
+}

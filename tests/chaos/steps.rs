@@ -1,0 +1,275 @@
+//! The steps of the workload. Each gives the right result, which it asserts, or the error of a fault.
+//!
+//! A step that fails revokes what it has made, as a program must, so that no member waits for it there.
+
+use std::path::Path;
+
+use fastrand::Rng;
+use outrigger::file::Mode;
+use outrigger::window::{LockMode, Part};
+use outrigger::{
+    Blocking, Class, Comm, File, Immediate, Info, Object, Op, Peer, Result, Session, Window, scope, wait_all,
+};
+
+/// On both sides of each change of protocol.
+const SIZES: [usize; 8] = [0, 8, 40, 1000, 9000, 20_000, 70_000, 300_000];
+/// The most that different messages start apart in the noise.
+const SHIFTS: usize = 4096;
+
+pub struct Work<'a> {
+    /// Gives all members the same numbers.
+    pub rng: Rng,
+    pub noise: &'a [u8],
+    pub folder: &'a Path,
+}
+
+type Step = (&'static str, fn(&Comm, &mut Work) -> Result<()>);
+
+/// No revoke ends these, so they come first in a round, where all members are sure to call them.
+const OPENINGS: [Step; 2] = [("session", session), ("recovery", recovery)];
+
+const ANYWHERE: [Step; 7] = [
+    ("ring", ring),
+    ("any source", any_source),
+    ("collectives", collectives),
+    ("constructors", constructors),
+    ("window", window),
+    ("file", file),
+    ("child's revoke", revoke_a_child),
+];
+
+/// The steps of one round, and whether they end in a revoke.
+pub fn choose(rng: &mut Rng) -> (Vec<Step>, bool) {
+    let mut steps = Vec::from_iter(OPENINGS.get(rng.usize(..5)).copied());
+    steps.extend((0..rng.u8(1..4)).filter_map(|_| rng.choice(ANYWHERE)));
+    let ends_in_a_revoke = rng.u8(..8) == 0;
+    steps.extend(ends_in_a_revoke.then_some::<Step>(("revoke", revoke)));
+    (steps, ends_in_a_revoke)
+}
+
+pub fn noise(seed: u64) -> Vec<u8> {
+    let mut bytes = vec![0; SIZES[SIZES.len() - 1] + SHIFTS];
+    Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+impl<'a> Work<'a> {
+    /// Picks a size from the first `sizes`, and gives each number a message of its own.
+    fn messages(&mut self, sizes: usize) -> impl Fn(usize) -> &'a [u8] + use<'a> {
+        let (noise, size, shift) = (self.noise, SIZES[self.rng.usize(..sizes)], self.rng.usize(..SHIFTS));
+        move |number| &noise[(shift + number) % SHIFTS..][..size]
+    }
+}
+
+/// Their ranks in the job.
+pub fn members(object: &Object) -> Vec<u32> {
+    object.group().procs().map(|proc| proc.0).collect()
+}
+
+fn guarded<T>(object: &Object, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    work().inspect_err(|_| object.revoke())
+}
+
+/// The members of `comm` say over it who they are.
+fn roll_call(comm: &Comm, expected: &[u32]) -> Result<()> {
+    let mut heard = vec![0; comm.size()];
+    guarded(comm, || comm.allgather(&members(comm)[comm.rank()], &mut heard))?;
+    assert_eq!(heard, expected);
+    Ok(())
+}
+
+fn ring(comm: &Comm, work: &mut Work) -> Result<()> {
+    let (rank, size) = (comm.rank(), comm.size());
+    for _ in 0..3 {
+        let (message, distance) = (work.messages(SIZES.len()), work.rng.usize(..size));
+        let (to, from) = ((rank + distance) % size, (rank + size - distance) % size);
+        let mut room = vec![0; message(0).len()];
+        comm.sendrecv(message(rank), (to, 0), &mut room, (from, 0))?;
+        assert!(room == message(from));
+    }
+    Ok(())
+}
+
+/// Each member sends to the next eight, so in a small job all pairs talk.
+fn any_source(comm: &Comm, work: &mut Work) -> Result<()> {
+    let (message, tag, peers) = (work.messages(7), work.rng.i32(1..1 << 20), comm.size().min(9));
+    let (rank, size, mut room) = (comm.rank(), comm.size(), vec![0; message(0).len()]);
+    scope(|scope| {
+        guarded(comm, || {
+            let send = |distance| comm.isend(scope, message(rank), (rank + distance) % size, tag);
+            let (mut sends, mut heard) = ((0..peers).map(send).collect::<Result<Vec<_>>>()?, Vec::new());
+            for _ in 0..peers {
+                let Peer::Rank(from) = comm.recv(&mut room, Peer::Any, tag)?.source else {
+                    panic!("no sender")
+                };
+                assert!(room == message(from) && !heard.contains(&from));
+                heard.push(from);
+            }
+            wait_all(&mut sends).into_iter().try_for_each(|sent| sent.map(drop))
+        })
+    })
+}
+
+fn collectives(comm: &Comm, work: &mut Work) -> Result<()> {
+    let (rank, size) = (comm.rank(), comm.size());
+    let (len, root, salt) =
+        ([1, 100, 10_000][work.rng.usize(..3)], work.rng.usize(..size), work.rng.usize(..99));
+    let mut sums = vec![0; len];
+    comm.allreduce(&[rank + salt].repeat(len), &mut sums, &Op::SUM)?;
+    assert!(sums == [size * (size - 1) / 2 + size * salt].repeat(len));
+
+    let message = work.messages(SIZES.len());
+    let mut room = message(usize::from(rank != root)).to_vec();
+    comm.broadcast(&mut room, root)?;
+    assert!(room == message(0));
+
+    let mut sum = 0;
+    comm.scan(&salt, &mut sum, &Op::SUM)?;
+    assert_eq!(sum, (rank + 1) * salt);
+
+    if size <= 16 {
+        let mut column = vec![0; size];
+        comm.alltoall(&Vec::from_iter((0..size).map(|to| rank * size + to + salt)), &mut column)?;
+        assert!(column.into_iter().eq((0..size).map(|from| from * size + rank + salt)));
+    }
+    comm.barrier()
+}
+
+fn constructors(comm: &Comm, work: &mut Work) -> Result<()> {
+    let (all, side) = (members(comm), comm.rank() % 2);
+    let half_of = |side| Vec::from_iter(all.iter().copied().skip(side).step_by(2));
+    let copy = comm.dup()?;
+    guarded(&copy, || {
+        let (rank, colour) = (comm.rank() as i32, Some(side as u32));
+        let mut splits = [comm.isplit(Immediate, colour, rank)?, copy.isplit(Immediate, Some(0), -rank)?];
+        let made = wait_all(&mut splits);
+        let outcome = (|| {
+            let [half, reversed] = [&made[0], &made[1]].map(|made| made.as_ref().map_err(Clone::clone));
+            let (half, reversed) = (half?.as_ref().unwrap(), reversed?.as_ref().unwrap());
+            roll_call(half, &half_of(side))?;
+            roll_call(reversed, &Vec::from_iter(all.iter().copied().rev()))?;
+            roll_call(&copy.create_group(half.group(), 0)?.unwrap(), &half_of(side))?;
+            if comm.size() > 1 && work.rng.bool() {
+                let bridge = half.intercomm(0, Some((&copy, 1 - side)), 0)?;
+                let merged = guarded(&bridge, || bridge.merge(side == 1))?;
+                roll_call(&merged, &[half_of(0), half_of(1)].concat())?;
+                merged.disconnect()?;
+            }
+            Ok(())
+        })();
+        outcome.inspect_err(|_| made.iter().flatten().flatten().for_each(|child| child.revoke()))
+    })?;
+    copy.free()
+}
+
+fn window(comm: &Comm, work: &mut Work) -> Result<()> {
+    let (rank, size, message) = (comm.rank(), comm.size(), work.messages(7));
+    let (next, previous, keeper) = ((rank + 1) % size, (rank + size - 1) % size, work.rng.usize(..size));
+    let bytes = 8 + message(0).len();
+    let mut memory = vec![0u64; bytes.div_ceil(8)];
+    let window = if work.rng.bool() {
+        Window::allocate(comm, bytes, 1, &Info::new())?
+    } else {
+        let part = Part { base: memory.as_mut_ptr().cast(), bytes, unit: 1 };
+        // SAFETY: the memory outlives the window, and is reached only through it.
+        unsafe { Window::icreate(Blocking, comm, part, &Info::new()) }?
+    };
+    let locked = |mode, access: &mut dyn FnMut() -> Result<()>| {
+        window.lock(keeper, mode)?;
+        access().and(window.unlock(keeper))
+    };
+    guarded(&window, || {
+        let (mut room, mut count) = (vec![0; message(0).len()], 0usize);
+        window.fence(false)?;
+        window.put(&0usize, (rank, 0))?;
+        window.put(message(rank), (next, 8))?;
+        window.fence(false)?;
+        window.get(&mut room, (rank, 8))?;
+        window.fence(true)?;
+        assert!(room == message(previous));
+        locked(LockMode::Exclusive, &mut || {
+            window.get(&mut count, (keeper, 0))?;
+            window.put(&(count + 1), (keeper, 0))
+        })?;
+        locked(LockMode::Shared, &mut || window.accumulate(&1000usize, (keeper, 0), &Op::SUM))?;
+        comm.barrier()?;
+        locked(LockMode::Shared, &mut || window.get(&mut count, (keeper, 0)))?;
+        assert_eq!(count, 1001 * size);
+        Ok(())
+    })?;
+    window.free()
+}
+
+fn file(comm: &Comm, work: &mut Work) -> Result<()> {
+    let (rank, size, message) = (comm.rank(), comm.size(), work.messages(5));
+    let path = work.folder.join(work.rng.u64(..).to_string());
+    let file = File::open(comm, path, Mode::CREATE | Mode::RDWR | Mode::DELETE_ON_CLOSE, &Info::new())?;
+    guarded(&file, || {
+        let (next, mut room) = ((rank + 1) % size, vec![0; message(0).len()]);
+        file.write_all((rank * room.len()) as u64, message(rank))?;
+        file.sync()?;
+        file.read((next * room.len()) as u64, &mut room)?;
+        assert!(room == message(next));
+        Ok(())
+    })?;
+    file.close()
+}
+
+fn session(comm: &Comm, work: &mut Work) -> Result<()> {
+    let mut hints = Info::new();
+    hints.set("mpi_error_range", work.rng.choice(["operation", "group", "session"]).unwrap())?;
+    hints.set("mpi_error_scope", work.rng.choice(["object", "session"]).unwrap())?;
+    let session = Session::new(&hints)?;
+    let ranks = Vec::from_iter(members(comm).into_iter().map(|rank| rank as usize));
+    let outcome = (|| {
+        let group = session.group("mpi://WORLD")?.incl(&ranks)?;
+        let first = Comm::from_group(&group, &work.rng.u64(..).to_string(), &Info::new())?.unwrap();
+        let copies = (0..work.rng.u8(1..100)).map(|_| first.dup()).collect::<Result<Vec<_>>>()?;
+        roll_call(&copies[0], &members(comm))?;
+        // No one may revoke while another still has to see the roll call succeed.
+        comm.barrier()?;
+        if comm.rank() == work.rng.usize(..comm.size()) {
+            session.revoke_all();
+        }
+        copies.iter().try_for_each(await_revoke)
+    })();
+    session.revoke_all();
+    session.finalize();
+    outcome
+}
+
+/// An agreement and a shrink at once, and an agreement on the result.
+fn recovery(comm: &Comm, _: &mut Work) -> Result<()> {
+    let bit = |rank: usize| 1 << (rank % 31);
+    let (first, shrunk) = (comm.iagree(Immediate, !bit(comm.rank()))?, comm.ishrink(Immediate)?);
+    let (shrunk, first) = (shrunk.wait()?, first.wait()?);
+    let second = shrunk.agree(!bit(shrunk.rank()))?;
+    for (agreement, comm) in [(first, comm), (second, &shrunk)] {
+        assert_eq!(agreement.into_result()?, (0..comm.size()).fold(-1, |flag, rank| flag & !bit(rank)));
+    }
+    Ok(())
+}
+
+/// Waits for a message that no one sends.
+fn await_revoke(comm: &Comm) -> Result<()> {
+    let error = comm.recv(&mut 0u8, Peer::Any, 0).expect_err("a message that no one has sent");
+    if error.class() == Class::Revoked { Ok(()) } else { Err(error) }
+}
+
+fn revoke_a_child(comm: &Comm, work: &mut Work) -> Result<()> {
+    let (child, bystander) = (comm.dup()?, comm.dup()?);
+    guarded(&bystander, || {
+        if [(); 2].map(|()| work.rng.usize(..comm.size())).contains(&comm.rank()) {
+            child.revoke();
+        }
+        guarded(&child, || await_revoke(&child))?;
+        bystander.barrier()
+    })
+}
+
+fn revoke(comm: &Comm, work: &mut Work) -> Result<()> {
+    if comm.rank() == work.rng.usize(..comm.size()) {
+        return Err(Class::Revoked.into());
+    }
+    comm.recv(&mut 0u8, Peer::Any, 1 << 20).map(|_| panic!("a message that no one has sent"))
+}
