@@ -3,6 +3,7 @@
 mod attaching;
 mod endings;
 mod flags;
+#[expect(dead_code, reason = "no input is damaged here")]
 #[path = "../../../proto/tests/fuzz/tools.rs"]
 mod fuzz;
 mod hosts;
