@@ -1,9 +1,11 @@
 //! More than the rings, the credit and the receiver can hold.
 
-use outrigger::{Result, Status, scope, wait_all};
+use outrigger::window::Part;
+use outrigger::{Blocking, Comm, Info, Result, Status, Window, scope, wait_all};
+use rustix::process::{Pid, Signal, getpid, kill_process};
 
 use crate::job::ranks;
-use crate::support::{LARGE, await_cue, give_cue, noise, receive};
+use crate::support::{LARGE, await_cue, await_revoke, give_cue, noise, receive};
 
 fn all(results: Vec<Result<Status>>) -> Result<Vec<Status>> {
     results.into_iter().collect()
@@ -87,6 +89,89 @@ fn large_messages_between_all_pairs_share_the_bulk_slots() {
             all(wait_all(&mut requests))
         })?;
         assert!((0..12).all(|index| rooms[index] == message(index % 4, world.rank(), index / 4)));
+        Ok(())
+    });
+}
+
+/// All call it. The last rank stops as a debugger would stop it, and all others get its id once it has.
+fn stop_the_last(world: &Comm) -> Result<Pid> {
+    let (last, mut pid) = (world.size() - 1, std::process::id());
+    world.broadcast(&mut pid, last)?;
+    world.barrier()?;
+    if world.rank() == last {
+        (0..last).try_for_each(|rank| receive(world, rank, 99).map(drop))?;
+        kill_process(getpid(), Signal::STOP).unwrap();
+    } else {
+        world.send(&0usize, last, 99)?;
+        while !std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap().contains("State:\tT") {
+            std::thread::yield_now();
+        }
+    }
+    Ok(Pid::from_raw(pid as i32).unwrap())
+}
+
+#[test]
+fn the_flood_of_a_stopped_rank_holds_up_no_other_message_and_no_revoke() {
+    ranks(4).run(|world| {
+        let bytes = noise(0, LARGE);
+        let messages =
+            || (0..1000).map(|turn| &bytes[turn..][..if turn % 100 == 0 { LARGE / 2 } else { 8000 }]);
+        let (others, doomed) = (world.split((world.rank() < 3).then_some(0), 0)?, world.dup()?);
+        let stopped = stop_the_last(world)?;
+        let Some(others) = others else {
+            let mut room = vec![0; LARGE];
+            for message in messages() {
+                let received = world.recv(&mut room, 0, 0)?.bytes;
+                assert!(room[..received] == *message);
+            }
+            await_revoke(&doomed);
+            return Ok(());
+        };
+        scope(|scope| {
+            let flood =
+                messages().filter(|_| world.rank() == 0).map(|message| world.isend(scope, message, 3, 0));
+            let mut sends = flood.collect::<Result<Vec<_>>>()?;
+            let mut room = if world.rank() == 0 { bytes.clone() } else { vec![0; LARGE] };
+            others.broadcast(&mut room, 0)?;
+            assert!(room == bytes);
+            if world.rank() == 0 {
+                doomed.revoke();
+            }
+            await_revoke(&doomed);
+            others.barrier()?;
+            if let Some(last) = sends.last_mut() {
+                assert!(last.test().is_none(), "the flood was not held back");
+                kill_process(stopped, Signal::CONT).unwrap();
+            }
+            Ok(all(wait_all(&mut sends)).map(drop)?)
+        })
+    });
+}
+
+#[test]
+fn puts_beyond_the_daemons_quota_wait_for_a_stopped_target_and_are_not_lost() {
+    ranks(2).run(|world| {
+        const BYTES: usize = 900_000;
+
+        let (bytes, mut memory) = (noise(0, BYTES + 8), vec![vec![0u8; BYTES]; 8]);
+        let expose = |memory: &mut Vec<u8>| {
+            let part = Part { base: memory.as_mut_ptr(), bytes: BYTES, unit: 1 };
+            // SAFETY: the memory outlives the window, and is reached only through it meanwhile.
+            unsafe { Window::icreate(Blocking, world, part, &Info::new()) }
+        };
+        let windows = memory.iter_mut().map(expose).collect::<Result<Vec<_>>>()?;
+        let stopped = stop_the_last(world)?;
+        if world.rank() == 0 {
+            for (turn, window) in windows.iter().enumerate() {
+                window.lock(1, None)?;
+                window.put(&bytes[turn..][..BYTES], (1, 0))?;
+            }
+            kill_process(stopped, Signal::CONT).unwrap();
+            windows.iter().try_for_each(|window| window.unlock(1))?;
+        }
+        world.barrier()?;
+        windows.into_iter().try_for_each(Window::free)?;
+        assert!(world.rank() == 0 || (0..8).all(|turn| memory[turn] == bytes[turn..][..BYTES]));
         Ok(())
     });
 }
