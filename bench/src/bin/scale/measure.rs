@@ -40,3 +40,11 @@ pub fn report(comm: &Comm, what: &str, value: f64, unit: &str) -> Result<()> {
     }
     Ok(())
 }
+
+/// Reports the median and the largest of samples that all ranks have alike.
+pub fn spread(comm: &Comm, what: &str, mut samples: Vec<f64>, unit: &str) -> Result<()> {
+    samples.sort_by(f64::total_cmp);
+    let Some(&largest) = samples.last() else { return Ok(()) };
+    report(comm, &format!("{what}: median"), samples[samples.len() / 2], unit)?;
+    report(comm, &format!("  largest of {}", samples.len()), largest, unit)
+}
