@@ -79,6 +79,11 @@ test-cases-1 test-cases-2: test-cases-%: prefix
 	@tests/need python3:python3 ip:iproute2 unshare:util-linux
 	tests/cases/run "$(CARGO_TARGET_DIR)/prefix" --nodes $*
 
+.PHONY: test-serving
+test: test-serving
+test-serving: compiler
+	$(CARGO) test --locked --workspace --test api --test jobs -- --ignored serving
+
 test-examples: prefix examples
 	examples/check "$(CARGO_TARGET_DIR)/prefix" "$(built)"
 

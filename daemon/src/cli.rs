@@ -21,6 +21,7 @@ use crate::timeouts::Timeouts;
 #[expect(clippy::large_enum_variant, reason = "a process has one")]
 pub enum Command {
     Run(RunOptions),
+    Status(crate::status::Options),
     /// Serve one node of a job; mpiexec and the library start this themselves
     Daemon {
         /// Serve the one rank that is connected to standard input

@@ -91,6 +91,8 @@ pub enum Order {
     Bury(Node),
     /// Stop the ranks and the lease's clock, as the head is about to stop; or let both go on.
     Suspend(bool),
+    /// Asks for a [`Report::Census`].
+    Census,
     /// End what is left of the job, hand over its last output, and exit.
     Stop,
 }
@@ -126,6 +128,8 @@ pub enum Report {
         node: Node,
         cause: String,
     },
+    /// What the ranks are doing, for `outrigger status`.
+    Census(Box<crate::status::desk::Part>),
     /// The daemon can't go on.
     Failed {
         status: u8,

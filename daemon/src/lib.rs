@@ -8,10 +8,13 @@ pub mod fabric;
 pub mod head;
 mod job;
 mod link;
+pub mod log;
 pub mod node;
 mod os;
 pub mod remote;
+pub mod status;
 mod timeouts;
+mod venue;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -23,6 +26,11 @@ pub fn complain(what: impl Display) {
 
 fn own_line(what: impl Display) -> String {
     format!("outrigger: {what}\n")
+}
+
+/// Processes that are installed and started apart compare this before they read each other's frames.
+fn version() -> String {
+    format!("{} (protocol {})", env!("CARGO_PKG_VERSION"), outrigger_proto::attach::VERSION)
 }
 
 /// Adds to an error what was being done.

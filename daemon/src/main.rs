@@ -3,15 +3,17 @@
 use std::process::ExitCode;
 
 use outrigger_daemon::cli::{self, Command};
-use outrigger_daemon::{head, node, remote};
+use outrigger_daemon::{head, log, node, remote, status};
 
 fn main() -> ExitCode {
-    let outcome = match cli::parse(std::env::args_os()).unwrap_or_else(|error| error.exit()) {
+    let command = cli::parse(std::env::args_os()).unwrap_or_else(|error| error.exit());
+    let outcome = log::start(None).and_then(|()| match command {
         Command::Run(options) => head::run(options),
+        Command::Status(options) => status::run(&options).map(|()| 0),
         Command::Join => remote::join::run(),
         Command::Daemon { singleton: false } => node::serve_head().map(|()| 0),
         Command::Daemon { singleton: true } => node::serve_singleton().map(|()| 0),
-    };
+    });
     outcome.map_or_else(
         |error| {
             outrigger_daemon::complain(error);

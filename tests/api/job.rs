@@ -28,11 +28,12 @@ pub struct Job {
     ranks: usize,
     layouts: &'static [usize],
     deaths: usize,
+    hang: Duration,
 }
 
 /// A job that runs on one node, and then on two.
 pub fn ranks(ranks: usize) -> Job {
-    Job { ranks, layouts: if ranks == 1 { &[1] } else { &[1, 2] }, deaths: 0 }
+    Job { ranks, layouts: if ranks == 1 { &[1] } else { &[1, 2] }, deaths: 0, hang: HANG }
 }
 
 /// A folder that the job's ranks share.
@@ -54,6 +55,11 @@ impl Job {
     /// Runs it with `--with-ft ulfm`, and expects just so many ranks to die.
     pub fn losing(self, deaths: usize) -> Job {
         Job { deaths, ..self }
+    }
+
+    /// For a job that takes long without hanging.
+    pub fn within(self, seconds: u64) -> Job {
+        Job { hang: Duration::from_secs(seconds), ..self }
     }
 
     /// Each rank runs `body` between `init` and `finalize`.
@@ -83,12 +89,13 @@ impl Job {
             .arg(env::current_exe().unwrap())
             .args(["--exact", "--nocapture", "--quiet", thread::current().name().unwrap()])
             .env(FOLDER_VARIABLE, folder.path())
+            .env("OUTRIGGER_VENUE", folder.path().file_name().unwrap())
             .stdin(Stdio::null())
             .stdout(log.try_clone().unwrap())
             .stderr(log)
             .spawn()
             .unwrap();
-        let hangs = !ends_in_time(&launcher);
+        let hangs = !ends_within(&launcher, self.hang);
         if hangs {
             launcher.kill().unwrap();
         }
@@ -99,9 +106,9 @@ impl Job {
     }
 }
 
-fn ends_in_time(child: &Child) -> bool {
+fn ends_within(child: &Child, limit: Duration) -> bool {
     let process = pidfd_open(Pid::from_child(child), PidfdFlags::empty()).unwrap();
-    let limit = HANG.try_into().unwrap();
+    let limit = limit.try_into().unwrap();
     rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&limit))).unwrap()
         == 1
 }

@@ -19,6 +19,7 @@ mod orphans;
 mod progress;
 mod requests;
 mod sessions;
+mod status;
 mod threads;
 mod topologies;
 mod windows;

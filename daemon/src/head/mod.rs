@@ -36,10 +36,13 @@ use crate::fabric::Address;
 use crate::job::{Exit, Order, Report, Stream};
 use crate::os::{self, Inherited, children};
 use crate::remote::starter;
+use crate::status::desk::{Answer, Desk};
 use crate::timeouts::Timeouts;
+use crate::venue::Venue;
 
 const SIGNALS: Token = Token(usize::MAX);
 const NEWS: Token = Token(usize::MAX - 1);
+const DESK: Token = Token(usize::MAX - 2);
 
 /// After a signal, how long we wait for a daemon that is stuck, and then for the reader of the output.
 const GRACE: Duration = Duration::from_secs(2);
@@ -114,6 +117,8 @@ struct Head {
     verdict: Verdict,
     timeouts: Timeouts,
     court: Option<Court>,
+    /// Where `outrigger status` asks about the nodes on other hosts.
+    desk: Desk,
     /// Why the user's input or output is incomplete.
     lost_data: Option<String>,
     stopping: bool,
@@ -135,6 +140,7 @@ impl Head {
         let program = launch.program(options, inherited, output.shares_pipes())?;
         Ok(Head {
             verdict: Verdict::new(placement.clone(), launch.layout.places(), options.with_ft.is_some()),
+            desk: Desk::open(&Venue::find(None)?, poll.registry(), DESK)?,
             daemons: launch.start(options, &program, poll.registry())?,
             poll,
             signals,
@@ -184,6 +190,7 @@ impl Head {
                 match event.token() {
                     SIGNALS => self.take_signals()?,
                     NEWS => self.take_news(),
+                    DESK => self.take_visitors(),
                     Token(node) => self.take_reports(Node(node as u32))?,
                 }
             }
@@ -239,6 +246,17 @@ impl Head {
         }
     }
 
+    fn take_visitors(&mut self) {
+        // Before the introductions, a daemon takes any other order for the end.
+        let has_started = self.court.is_some() || self.placement.nodes() == 1;
+        let is_afar = |daemon: &Daemon| has_started && daemon.pid.is_none() && daemon.link.is_some();
+        let afar = (0..).map(Node).zip(&self.daemons).filter(|(_, daemon)| is_afar(daemon));
+        let nodes: Vec<_> = afar.map(|(node, _)| node).collect();
+        if self.desk.attend(&nodes, self.poll.registry()) {
+            nodes.into_iter().for_each(|node| self.order_node(node, &Order::Census));
+        }
+    }
+
     fn take_reports(&mut self, node: Node) -> io::Result<()> {
         while let Some(link) = &mut self.daemons[node.0 as usize].link {
             match link.receive() {
@@ -275,6 +293,7 @@ impl Head {
                     court.lane_broke(from, node, cause);
                 }
             }
+            Report::Census(part) => self.desk.tell(from, &Answer::Part(part), self.poll.registry()),
             Report::Failed { status, cause } => {
                 self.verdict.end(status, Some(format!("on {}: {cause}", self.verdict.place(from))));
             }

@@ -1,25 +1,26 @@
 //! The daemon's progress loop: one thread, one poll, and a duty cycle whose steps all have a budget.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use mio::event::Event;
-use mio::{Events, Interest, Poll, Registry};
+use mio::{Events, Poll, Registry};
 use nix::sys::signalfd::SignalFd;
+use outrigger_proto::Proc;
 use outrigger_proto::attach::{Files, Welcome};
 use outrigger_proto::protocol::Departure;
-use outrigger_proto::{Node, Proc};
-use rustix::event::{EventfdFlags, eventfd};
 
 use super::attach::{Caller, Door};
-use super::idle::{Idle, Strategy};
+use super::carrier::{Carrier, Request};
+use super::census::{self, Census};
+use super::memory::Memory;
 use super::rank::Rank;
 use super::source::Source;
-use super::traffic::{Incident, Traffic};
+use super::traffic::Incident;
 use super::uplink::Uplink;
-use crate::fabric::Lanes;
-use crate::job::{End, Exit, Order, Report};
+use crate::job::{End, Exit, Order, Report, Stage};
 use crate::os::{self, children};
 use crate::timeouts::Ticker;
 use crate::{Context, complain, invalid};
@@ -36,9 +37,9 @@ pub struct Daemon<'a> {
     ranks: Vec<Rank>,
     /// Ranks whose wrappers we are waiting for.
     overdue: Vec<Proc>,
-    traffic: Traffic,
-    waker: OwnedFd,
-    idle: Idle,
+    memory: Rc<Memory>,
+    carrier: Carrier,
+    census: Census,
     /// A job of one node has no heartbeat.
     pub ticker: Option<Ticker>,
     suspended: bool,
@@ -49,57 +50,52 @@ pub struct Daemon<'a> {
 }
 
 impl<'a> Daemon<'a> {
-    /// `ranks` are those of `node`, in order.
+    /// `ranks` are those of this node, in order.
     pub fn new(
         registry: &'a Registry,
         uplink: Option<&'a mut Uplink>,
-        node: Node,
         welcome: Welcome,
         ranks: Vec<Rank>,
-        fabric: Option<Lanes>,
-        strategy: Strategy,
-    ) -> io::Result<Daemon<'a>> {
-        let traffic =
-            Traffic::new(node, welcome.placement.clone(), fabric).context("can't make shared memory")?;
-        // Each write raises an event, so it is never read.
-        let waker = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        os::watch(registry, &waker, Source::Waker.into(), Interest::READABLE)?;
-        Ok(Daemon {
+        memory: Rc<Memory>,
+        carrier: Carrier,
+        census: Census,
+    ) -> Daemon<'a> {
+        Daemon {
             registry,
             uplink,
             door: Door::default(),
             orphans: None,
-            first: welcome.placement.procs_on(node).start,
+            first: welcome.placement.procs_on(census.blank.node).start,
             welcome,
             ranks,
             overdue: Vec::new(),
-            idle: Idle::new(strategy, traffic.daemon_bell()),
-            traffic,
-            waker,
+            memory,
+            carrier,
+            census,
             ticker: None,
             suspended: false,
             attached: false,
             aborted: false,
             stopped: false,
-        })
+        }
     }
 
     /// Serves the job until the head stops it or goes; without a head, until the rank ends.
     pub fn run(&mut self, poll: &mut Poll) -> io::Result<()> {
         let mut events = Events::with_capacity(256);
-        let mut received = 0;
         while !self.stopped {
-            let sent = self.traffic.serve_ranks();
+            self.carrier.cycle();
+            self.keep_lease();
             self.take_incidents();
             self.check_overdue();
-            self.keep_lease();
+            if let Some(part) = self.census.conclude(&self.ranks, self.registry) {
+                self.report(&Report::Census(Box::new(part)));
+            }
             if let Some(uplink) = &mut self.uplink {
                 uplink.link.flush(self.registry)?;
             }
-            os::poll(poll, &mut events, self.timeout(received + sent))?;
+            os::poll(poll, &mut events, self.timeout())?;
             events.iter().try_for_each(|event| self.dispatch(event))?;
-            received = self.traffic.serve_fabric();
-            self.idle.pause(sent + received, self.traffic.take_roused());
         }
         Ok(())
     }
@@ -110,20 +106,21 @@ impl<'a> Daemon<'a> {
         self.ranks.iter_mut().try_for_each(|rank| rank.child_ended().map(drop))
     }
 
-    fn timeout(&mut self, work: usize) -> Option<Duration> {
-        let idle = self.idle.timeout(work);
-        if self.traffic.take_unfinished() || self.stopped || idle == Some(Duration::ZERO) {
+    fn timeout(&mut self) -> Option<Duration> {
+        let idle = self.carrier.timeout();
+        if self.stopped || idle == Some(Duration::ZERO) {
             return Some(Duration::ZERO);
         }
         let wrapper = self.overdue.first().copied().and_then(|proc| self.rank(proc).deadline());
         let wrapper = wrapper.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let tick = self.ticker.as_ref().filter(|_| !self.suspended).map(Ticker::time_left);
-        [idle, wrapper, tick, self.traffic.fabric().and_then(Lanes::arm)].into_iter().flatten().min()
+        [idle, wrapper, tick, self.census.time_left()].into_iter().flatten().min()
     }
 
     fn dispatch(&mut self, event: &Event) -> io::Result<()> {
         match (Source::of(event.token()), &mut self.uplink) {
-            (None, _) => self.traffic.fabric().into_iter().for_each(|fabric| fabric.notify(event)),
+            (None, _) => self.carrier.lanes().into_iter().for_each(|lanes| lanes.notify(event)),
+            (Some(Source::Desk), _) => self.census.attend(self.registry),
             (Some(Source::Head), _) => self.take_orders()?,
             (Some(Source::Input), Some(uplink)) => uplink.feed_input(),
             (Some(Source::Output(proc, stream)), Some(uplink)) => uplink.forward(proc, stream),
@@ -162,8 +159,9 @@ impl<'a> Daemon<'a> {
         {
             match order {
                 Order::Stop => self.stopped = true,
-                Order::Grant(grant) => self.traffic.granted(grant),
-                Order::Bury(node) => self.traffic.bury(node),
+                Order::Grant(grant) => self.carrier.obey(Request::Grant(grant)),
+                Order::Bury(node) => self.carrier.obey(Request::Bury(node)),
+                Order::Census => self.census.start(true),
                 Order::Suspend(suspended) => {
                     self.suspended = suspended;
                     self.ranks.iter().for_each(|rank| rank.suspend(suspended));
@@ -178,11 +176,7 @@ impl<'a> Daemon<'a> {
         if let Some(ticker) = self.ticker.as_mut().filter(|_| !self.suspended)
             && ticker.take_tick()
         {
-            let report = self.traffic.tick(ticker.lease).map_or(Report::LeaseLost, Report::Renewal);
-            self.report(&report);
-            if let (Report::LeaseLost, Some(uplink)) = (report, &mut self.uplink) {
-                (self.stopped, uplink.is_cut_off) = (true, true);
-            }
+            self.carrier.obey(Request::Tick { lease: ticker.lease });
         }
     }
 
@@ -195,12 +189,17 @@ impl<'a> Daemon<'a> {
             Ok(lifeline) => lifeline,
             Err(reason) => return caller.refuse(reason),
         };
-        self.traffic.attach(proc);
-        let (segment, pools) = self.traffic.files();
-        caller.welcome(
-            &self.welcome,
-            Files { segment, pools, waker: self.waker.as_fd(), lifeline: lifeline.as_fd() },
+        tracing::debug!(
+            rank = self.welcome.placement.rank_of(proc),
+            pid = caller.pid.as_raw_pid(),
+            "attached"
         );
+        if self.uplink.is_none() {
+            self.census.blank.program = census::program_of(caller.pid);
+        }
+        self.carrier.obey(Request::Attach(proc));
+        let [segment, pools, waker] = self.memory.files();
+        caller.welcome(&self.welcome, Files { segment, pools, waker, lifeline: lifeline.as_fd() });
         if !std::mem::replace(&mut self.attached, true) {
             self.report(&Report::Attached);
         }
@@ -210,18 +209,28 @@ impl<'a> Daemon<'a> {
     fn judge(&mut self, proc: Proc, left: bool) {
         if left {
             let has_failed = self.rank(proc).has_failed();
-            let stage = self.traffic.detach(proc, has_failed);
+            self.carrier.obey(Request::Detach { proc, has_failed });
             self.take_incidents();
-            let died = self.rank(proc).leave(stage);
-            if !died {
-                self.traffic.depart(proc, Departure::Finished);
-            } else if self.welcome.fault_tolerant && !self.aborted {
-                self.traffic.depart(proc, Departure::Died);
-            }
-            if self.rank(proc).deadline().is_some() {
-                self.overdue.push(proc);
-            }
         }
+        self.settle(proc);
+    }
+
+    /// All that the rank had left in its rings has been acted on.
+    fn see_off(&mut self, proc: Proc, stage: Stage) {
+        let died = self.rank(proc).leave(stage);
+        if !died {
+            self.carrier.obey(Request::Depart(proc, Departure::Finished));
+        } else if self.welcome.fault_tolerant && !self.aborted {
+            self.carrier.obey(Request::Depart(proc, Departure::Died));
+        }
+        if self.rank(proc).deadline().is_some() {
+            self.overdue.push(proc);
+        }
+        self.settle(proc);
+    }
+
+    /// Reports the rank's end, if that is known by now.
+    fn settle(&mut self, proc: Proc) {
         if let Some(end) = self.rank(proc).take_end() {
             self.overdue.retain(|other| *other != proc);
             self.report_end(proc, end);
@@ -230,11 +239,12 @@ impl<'a> Daemon<'a> {
 
     fn check_overdue(&mut self) {
         if let Some(&proc) = self.overdue.first() {
-            self.judge(proc, false);
+            self.settle(proc);
         }
     }
 
     fn report_end(&mut self, proc: Proc, end: End) {
+        tracing::info!(job = %self.census.blank.job, rank = self.welcome.placement.rank_of(proc), "the rank {end}");
         match &mut self.uplink {
             Some(uplink) => uplink.report_after_output(proc, &Report::Ended { proc, end }),
             None => self.stopped = true,
@@ -242,8 +252,15 @@ impl<'a> Daemon<'a> {
     }
 
     fn take_incidents(&mut self) {
-        while let Some(incident) = self.traffic.take_incident() {
+        while let Some(incident) = self.carrier.take_incident() {
             match incident {
+                Incident::Detached { proc, stage } => self.see_off(proc, stage),
+                Incident::Ticked(Some(renewal)) => self.report(&Report::Renewal(renewal)),
+                Incident::Ticked(None) => {
+                    self.report(&Report::LeaseLost);
+                    self.uplink.iter_mut().for_each(|uplink| uplink.is_cut_off = true);
+                    self.stopped = true;
+                }
                 Incident::Abort { proc, code } => {
                     self.aborted = true;
                     if let Some(uplink) = &mut self.uplink {
@@ -256,7 +273,10 @@ impl<'a> Daemon<'a> {
                     }
                     self.rank(proc).condemn(how);
                 }
-                Incident::Unreachable { node, cause } => self.report(&Report::Unreachable { node, cause }),
+                Incident::Unreachable { node, cause } => {
+                    tracing::debug!(node = node.0, "a lane has broken: {cause}");
+                    self.report(&Report::Unreachable { node, cause });
+                }
             }
         }
     }

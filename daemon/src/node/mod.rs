@@ -3,8 +3,11 @@
 //! However the job ends, the daemon exits only when all its descendants have gone.
 
 mod attach;
+mod carrier;
+mod census;
 mod daemon;
 mod idle;
+mod memory;
 mod program;
 mod rank;
 mod source;
@@ -13,23 +16,29 @@ mod uplink;
 
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal};
+use std::rc::Rc;
 
-use mio::{Poll, Registry};
+use mio::{Interest, Poll, Registry};
 use nix::sys::signal::{SigSet, Signal};
 use outrigger_proto::attach::Welcome;
 use outrigger_proto::{Node, Placement, Proc};
 use rustix::stdio::{dup2_stdin, dup2_stdout, stdin};
 
 use self::attach::Door;
+use self::carrier::Carrier;
+use self::census::Census;
 use self::daemon::Daemon;
 use self::idle::Strategy;
+use self::memory::Memory;
 use self::rank::Rank;
 use self::source::Source;
 use self::uplink::Uplink;
 use crate::Context;
-use crate::fabric::{FIRST_TOKEN, Lanes};
+use crate::fabric::{FIRST_TOKEN, JobId, Lanes};
 use crate::job::{Job, Order, Program, Report};
 use crate::os::{self, Inherited, children};
+use crate::status::desk::Part;
+use crate::venue::{self, Venue};
 
 /// Why the daemon gives up, and the job's exit status then.
 struct Failure(u8, io::Error);
@@ -77,12 +86,19 @@ pub fn serve_singleton() -> io::Result<()> {
     let registry = poll.registry().try_clone()?;
     let welcome = Welcome { placement: Placement::even(1, 1), fault_tolerant: false, crowded: false };
     let ranks = vec![Rank::new(Proc(0), None, &registry)?];
-    let mut daemon = Daemon::new(&registry, None, Node(0), welcome, ranks, None, Strategy::Sleep)?;
+    let memory = Rc::new(Memory::create(1).context("can't make shared memory")?);
+    os::watch(&registry, &memory.waker, Source::Waker.into(), Interest::READABLE)?;
+    let carrier = Carrier::new(Node(0), welcome.placement.clone(), memory.clone(), None, Strategy::Sleep);
+    let blank = Part::new(JobId::of(&os::random()?), Node(0), &welcome, String::new());
+    let census = Census::new(blank, memory.clone(), &Venue::find(None)?, &registry)?;
+    let mut daemon = Daemon::new(&registry, None, welcome, ranks, memory, carrier, census);
     daemon.door.let_in(socket, &registry)?;
     if daemon.door.has_waiting() { daemon.run(&mut poll) } else { Ok(()) }
 }
 
 fn serve_job(job: &Job, uplink: &mut Uplink, poll: &mut Poll, registry: &Registry) -> Result<(), Failure> {
+    let setting = job.program.environment.iter().find(|(name, _)| name == venue::VARIABLE);
+    let venue = Venue::find(setting.map(|(_, value)| value.as_os_str()))?;
     let mut fabric = None;
     if job.placement.nodes() > 1 {
         let Some(joined) = join_fabric(job, uplink, registry)? else { return Ok(()) };
@@ -101,8 +117,14 @@ fn serve_job(job: &Job, uplink: &mut Uplink, poll: &mut Poll, registry: &Registr
         fault_tolerant: job.fault_tolerant,
         crowded: job.crowded,
     };
-    let mut daemon =
-        Daemon::new(registry, Some(uplink), job.node, welcome, ranks, fabric, Strategy::of(job))?;
+    let memory = Rc::new(Memory::create(ranks.len()).context("can't make shared memory")?);
+    os::watch(registry, &memory.waker, Source::Waker.into(), Interest::READABLE)?;
+    let carrier = Carrier::new(job.node, job.placement.clone(), memory.clone(), fabric, Strategy::of(job));
+    let paths: Vec<_> = job.program.parts.iter().map(|part| part.path.to_string_lossy()).collect();
+    let blank = Part::new(JobId::of(&job.key), job.node, &welcome, paths.join(" : "));
+    tracing::info!(job = %blank.job, node = job.node.0, ranks = ranks.len(), "started the ranks");
+    let census = Census::new(blank, memory.clone(), &venue, registry)?;
+    let mut daemon = Daemon::new(registry, Some(uplink), welcome, ranks, memory, carrier, census);
     (daemon.door, daemon.orphans) = (door, Some(orphans));
     daemon.ticker = (job.placement.nodes() > 1).then(|| job.timeouts.ticker());
     let outcome = daemon.run(poll);

@@ -26,7 +26,11 @@ pub struct Rank {
     guest: Option<OwnedFd>,
     /// There once the rank has attached.
     lifeline: Option<PipeWriter>,
+    /// The process that has attached, or else the one that we started.
+    pid: Option<Pid>,
     exit: Option<Exit>,
+    /// Its rings are being read for the last time, or have been.
+    is_leaving: bool,
     /// Known once the rank has left MPI.
     stage: Option<Stage>,
     deadline: Option<Instant>,
@@ -47,7 +51,9 @@ impl Rank {
             .transpose()?;
         Ok(Rank {
             proc,
+            pid: child.as_ref().map(|(pid, _)| *pid),
             child,
+            is_leaving: false,
             guest: None,
             lifeline: None,
             exit: None,
@@ -61,13 +67,21 @@ impl Rank {
         self.child.as_ref().map(|(pid, _)| *pid)
     }
 
+    pub fn pid(&self) -> Option<u32> {
+        self.pid.map(|pid| pid.as_raw_pid() as u32)
+    }
+
+    pub fn has_attached(&self) -> bool {
+        self.lifeline.is_some()
+    }
+
     /// Takes `pid` as the rank's process in MPI, and returns its end of the lifeline.
     pub fn attach(&mut self, pid: Pid, registry: &Registry) -> Result<PipeReader, String> {
         let rank = self.proc.0;
         if self.lifeline.is_some() {
             return Err(format!("rank {rank} has attached before; a rank can run only one MPI program"));
         }
-        if self.stage.is_some() {
+        if self.is_leaving {
             return Err(format!("rank {rank} has ended already"));
         }
         let failed = |error| format!("the daemon can't watch rank {rank}: {}", crate::explain(&error));
@@ -75,7 +89,7 @@ impl Rank {
         if self.child() != Some(pid) {
             self.guest = Some(watch(pid, Source::Guest(self.proc), registry).map_err(failed)?);
         }
-        self.lifeline = Some(ours);
+        (self.lifeline, self.pid) = (Some(ours), Some(pid));
         Ok(theirs)
     }
 
@@ -85,12 +99,12 @@ impl Rank {
         if *self.exit.get_or_insert(children::reap(pid)?) != Exit::Code(0) {
             self.kill();
         }
-        Ok(self.guest.is_none() && self.stage.is_none())
+        Ok(self.guest.is_none() && !std::mem::replace(&mut self.is_leaving, true))
     }
 
     /// True if the rank has thereby left MPI.
     pub fn guest_ended(&mut self) -> bool {
-        self.guest.take().is_some()
+        self.guest.take().is_some() && !std::mem::replace(&mut self.is_leaving, true)
     }
 
     pub fn has_failed(&self) -> bool {
@@ -113,12 +127,18 @@ impl Rank {
 
     /// How the rank has ended: once, as soon as that is known.
     pub fn take_end(&mut self) -> Option<End> {
-        let stage = self.stage.filter(|_| !self.reported)?;
+        self.stage.filter(|_| !self.reported)?;
         if self.child.is_some() && self.deadline.is_none_or(|deadline| Instant::now() < deadline) {
             return None;
         }
         self.kill();
         (self.reported, self.deadline) = (true, None);
+        self.end()
+    }
+
+    /// How the rank has ended, once that has been taken.
+    pub fn end(&self) -> Option<End> {
+        let stage = self.stage.filter(|_| self.reported)?;
         Some(End { exit: self.exit.clone().unwrap_or(Exit::Unknown), stage })
     }
 

@@ -21,6 +21,8 @@ pub enum Source {
     Guest(Proc),
     Input,
     Output(Proc, Stream),
+    /// Where `outrigger status` asks.
+    Desk,
 }
 
 impl From<Source> for Token {
@@ -36,6 +38,7 @@ impl From<Source> for Token {
             Source::Input => (7, 0),
             Source::Output(proc, Stream::Stdout) => (8, proc.0),
             Source::Output(proc, Stream::Stderr) => (9, proc.0),
+            Source::Desk => (10, 0),
         };
         Token(kind << u32::BITS | number as usize)
     }
@@ -56,6 +59,7 @@ impl Source {
             7 => Source::Input,
             8 => Source::Output(Proc(number), Stream::Stdout),
             9 => Source::Output(Proc(number), Stream::Stderr),
+            10 => Source::Desk,
             _ => return None,
         })
     }

@@ -14,6 +14,7 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Registry, Token};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::socket::{getsockopt, sockopt};
 use rustix::event::{PollFd, PollFlags};
 use rustix::thread::CpuSet;
 
@@ -66,6 +67,16 @@ pub fn random<const N: usize>() -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     rustix::io::retry_on_intr(|| rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()))?;
     Ok(bytes)
+}
+
+/// The process at the other end of a Unix socket, which must be of our own user.
+pub fn own_peer(socket: &impl AsFd) -> io::Result<u32> {
+    let peer = getsockopt(socket, sockopt::PeerCredentials)?;
+    if peer.uid() != rustix::process::geteuid().as_raw() {
+        let cause = format!("process {} belongs to another user (uid {})", peer.pid(), peer.uid());
+        return Err(io::Error::new(ErrorKind::PermissionDenied, cause));
+    }
+    Ok(peer.pid() as u32)
 }
 
 pub fn host_name() -> String {

@@ -49,7 +49,7 @@ fn a_rank_that_writes_nonsense_to_a_ring_is_killed_and_named() {
 }
 
 /// Starts a daemon as the library does, and returns the socket to it.
-fn start_singleton() -> OwnedFd {
+pub fn start_singleton() -> OwnedFd {
     let (ours, theirs) =
         socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None).unwrap();
     assert!(

@@ -10,7 +10,7 @@ use rustix::process::Signal;
 use crate::mpiexec::{Job, OUTRIGGER, Outcome, Process};
 
 /// Runs `script` in each rank. The remote shell first runs `before`, with the host in `$1`.
-fn across(flags: &str, before: &str, script: &str) -> Command {
+pub fn across(flags: &str, before: &str, script: &str) -> Command {
     let remote = format!("{before}\nexport VIA=$VIA/$1; shift; exec sh -c \"exec $*\"");
     let mut command = Command::new(OUTRIGGER);
     command.args(["run", "--interface", "lo", "--remote-shell"]);

@@ -13,5 +13,7 @@ mod mpiexec;
 mod overload;
 mod rank;
 mod scribbling;
+mod status;
 mod streams;
 mod traffic;
+mod venue;

@@ -18,7 +18,7 @@ pub const OUTRIGGER: &str = env!("CARGO_BIN_EXE_outrigger");
 pub const LAYOUTS: [&str; 2] = ["-n 4", "-n 4 --nodes 2"];
 
 /// What takes this long hangs.
-const HANG: Duration = Duration::from_secs(60);
+pub const HANG: Duration = Duration::from_secs(60);
 
 /// `words` are split at spaces.
 pub fn mpiexec(words: &str) -> Command {

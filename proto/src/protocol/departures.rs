@@ -13,7 +13,7 @@ use crate::control::Completion;
 use crate::{Members, Proc};
 
 /// How a rank left the job. Either way it is absent from exchanges, and has freed everything.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Departure {
     /// Every live rank is told.
     Died,

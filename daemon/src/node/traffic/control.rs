@@ -127,7 +127,7 @@ impl Traffic {
         for proc in outlets.deaths {
             if !self.dead.contains(proc) {
                 self.dead.insert(proc);
-                self.server.bury(&self.pools, proc, &mut self.replies);
+                self.server.bury(&self.memory.pools, proc, &mut self.replies);
                 // Requests for the locks that it held can now be answered.
                 self.unfinished = true;
             }

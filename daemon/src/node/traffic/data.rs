@@ -120,7 +120,7 @@ impl Traffic {
             } else if !self.dead.contains(from) {
                 // The news of a death can overtake a request for a lock, which no one would release.
                 port.quotas.settle(from, cost);
-                self.server.serve(&self.pools, from, to, body, &mut self.replies)?;
+                self.server.serve(&self.memory.pools, from, to, body, &mut self.replies)?;
             }
             Ok(())
         };

@@ -10,18 +10,20 @@ mod port;
 mod quota;
 
 use std::collections::VecDeque;
-use std::io;
 use std::ops::Range;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::rc::Rc;
 
+use outrigger_proto::detector::Renewal;
 use outrigger_proto::protocol::{Departure, Protocol};
 use outrigger_proto::rma::Server;
-use outrigger_proto::shm::{Bell, Local, Pools, Segment};
+use outrigger_proto::shm::Local;
 use outrigger_proto::{Members, Node, Placement, Proc};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use self::data::Replies;
 use self::port::{Port, State, Wake};
+use super::memory::Memory;
 use crate::fabric::Lanes;
 use crate::job::Stage;
 
@@ -36,7 +38,14 @@ const FAIR_SHARE: Budget = Budget { submissions: 1024, bytes: 512 << 10 };
 /// More than the rings hold, yet not endless: another process might still be writing them.
 const EVERYTHING: Budget = Budget { submissions: 1 << 16, bytes: 16 << 20 };
 
+#[derive(Serialize, Deserialize)]
 pub enum Incident {
+    Detached {
+        proc: Proc,
+        stage: Stage,
+    },
+    /// What to ask of the head. `None` once the lease has run out.
+    Ticked(Option<Renewal>),
     Abort {
         proc: Proc,
         code: i32,
@@ -56,9 +65,7 @@ pub struct Traffic {
     placement: Placement,
     /// The processes of this node.
     procs: Range<u32>,
-    segment: Segment,
-    segment_file: OwnedFd,
-    pools: Pools,
+    memory: Rc<Memory>,
     ports: Vec<Port>,
     /// A job of one node has none.
     fabric: Option<Lanes>,
@@ -77,23 +84,20 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn new(node: Node, placement: Placement, mut fabric: Option<Lanes>) -> io::Result<Traffic> {
+    pub fn new(node: Node, placement: Placement, memory: Rc<Memory>, mut fabric: Option<Lanes>) -> Traffic {
         let protocol = Protocol::new(node, placement.clone());
         if let Some(fabric) = &mut fabric {
             control::open_lanes(fabric, protocol.neighbours().filter(|&peer| peer > node));
         }
         let procs = placement.procs_on(node);
-        let (segment, segment_file) = Segment::create(procs.len())?;
-        let port = |(local, proc)| Port::new(Proc(proc), segment.block(Local(local)));
-        Ok(Traffic {
+        let port = |(local, proc)| Port::new(Proc(proc), memory.segment.block(Local(local)));
+        Traffic {
             ports: procs.clone().enumerate().map(port).collect(),
-            pools: Pools::create(procs.len())?,
             protocol,
             server: Server::new(procs.clone()),
             placement,
             procs,
-            segment,
-            segment_file,
+            memory,
             fabric,
             partial_frames: FxHashMap::default(),
             replies: Replies::default(),
@@ -102,20 +106,15 @@ impl Traffic {
             incidents: VecDeque::new(),
             unfinished: false,
             roused: false,
-        })
-    }
-
-    pub fn daemon_bell(&self) -> Bell {
-        self.segment.daemon_bell()
-    }
-
-    /// The segment and the pools.
-    pub fn files(&self) -> (BorrowedFd<'_>, BorrowedFd<'_>) {
-        (self.segment_file.as_fd(), self.pools.file())
+        }
     }
 
     pub fn fabric(&mut self) -> Option<&mut Lanes> {
         self.fabric.as_mut()
+    }
+
+    pub fn raise(&mut self, incident: Incident) {
+        self.incidents.push_back(incident);
     }
 
     pub fn take_incident(&mut self) -> Option<Incident> {
@@ -162,7 +161,7 @@ impl Traffic {
     /// The half of a duty cycle that starts from the ranks' rings. Returns the work done.
     pub fn serve_ranks(&mut self) -> usize {
         let read = self.serve_each(FAIR_SHARE);
-        let granted = self.server.retry(&self.pools, &mut self.replies);
+        let granted = self.server.retry(&self.memory.pools, &mut self.replies);
         read + usize::from(granted) + self.pass_on()
     }
 

@@ -1,0 +1,110 @@
+//! Drives one job's [`Traffic`].
+//!
+//! The part of the daemon that keeps the ranks' processes reaches it only by [`Request`]s and hears from it
+//! only by [`Incident`]s.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use outrigger_proto::detector::Grant;
+use outrigger_proto::protocol::Departure;
+use outrigger_proto::{Node, Placement, Proc};
+use serde::{Deserialize, Serialize};
+
+use super::idle::{Idle, Strategy};
+use super::memory::Memory;
+use super::traffic::{Incident, Traffic};
+use crate::fabric::Lanes;
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    Attach(Proc),
+    /// Answered by [`Incident::Detached`], after all that the rank's rings gave rise to.
+    Detach {
+        proc: Proc,
+        has_failed: bool,
+    },
+    Depart(Proc, Departure),
+    /// Answered by [`Incident::Ticked`].
+    Tick {
+        lease: u32,
+    },
+    Grant(Grant),
+    Bury(Node),
+}
+
+pub struct Carrier {
+    traffic: Traffic,
+    memory: Rc<Memory>,
+    idle: Idle,
+    /// In the last cycle.
+    received: usize,
+    sent: usize,
+    /// What has been asked since then may have left work.
+    is_behind: bool,
+}
+
+impl Carrier {
+    pub fn new(
+        node: Node,
+        placement: Placement,
+        memory: Rc<Memory>,
+        lanes: Option<Lanes>,
+        strategy: Strategy,
+    ) -> Carrier {
+        Carrier {
+            traffic: Traffic::new(node, placement, memory.clone(), lanes),
+            idle: Idle::new(strategy, memory.segment.daemon_bell()),
+            memory,
+            received: 0,
+            sent: 0,
+            is_behind: false,
+        }
+    }
+
+    pub fn lanes(&mut self) -> Option<&mut Lanes> {
+        self.traffic.fabric()
+    }
+
+    pub fn obey(&mut self, request: Request) {
+        self.is_behind = true;
+        match request {
+            Request::Attach(proc) => self.traffic.attach(proc),
+            Request::Detach { proc, has_failed } => {
+                let stage = self.traffic.detach(proc, has_failed);
+                self.traffic.raise(Incident::Detached { proc, stage });
+            }
+            Request::Depart(proc, how) => self.traffic.depart(proc, how),
+            Request::Tick { lease } => {
+                let renewal = self.traffic.tick(lease);
+                self.traffic.raise(Incident::Ticked(renewal));
+            }
+            Request::Grant(grant) => self.traffic.granted(grant),
+            Request::Bury(node) => self.traffic.bury(node),
+        }
+    }
+
+    pub fn take_incident(&mut self) -> Option<Incident> {
+        self.traffic.take_incident()
+    }
+
+    /// One duty cycle, between two polls.
+    pub fn cycle(&mut self) {
+        self.is_behind = false;
+        self.received = self.traffic.serve_fabric();
+        self.idle.pause(self.sent + self.received, self.traffic.take_roused());
+        self.sent = self.traffic.serve_ranks();
+        if let Some(lanes) = self.traffic.fabric().filter(|_| self.sent + self.received > 0) {
+            self.memory.publish([lanes.sent, lanes.received]);
+        }
+    }
+
+    /// How long the next poll may block. Call it once after each cycle.
+    pub fn timeout(&mut self) -> Option<Duration> {
+        let idle = self.idle.timeout(self.received + self.sent);
+        if self.traffic.take_unfinished() || self.is_behind || idle == Some(Duration::ZERO) {
+            return Some(Duration::ZERO);
+        }
+        idle.into_iter().chain(self.traffic.fabric().and_then(Lanes::arm)).min()
+    }
+}

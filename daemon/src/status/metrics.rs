@@ -1,0 +1,82 @@
+//! The picture in Prometheus's text format.
+
+use std::io;
+
+use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
+
+use super::picture::{Inside, Picture, State};
+
+pub fn render(picture: &Picture) -> io::Result<String> {
+    let families = collect(picture).map(|registry| registry.gather());
+    families.and_then(|families| TextEncoder::new().encode_to_string(&families)).map_err(io::Error::other)
+}
+
+/// `job` and `instance` are labels of Prometheus's own, so a job's is `id`.
+fn collect(picture: &Picture) -> prometheus::Result<Registry> {
+    let registry = Registry::new();
+    let options = |name: &str, help: &str| Opts::new(name, help).namespace("outrigger");
+    let gauge = |name, help, labels: &[&str]| {
+        let family = GaugeVec::new(options(name, help), labels)?;
+        registry.register(Box::new(family.clone())).map(|()| family)
+    };
+    let counter = |name, help, labels: &[&str]| {
+        let family = CounterVec::new(options(name, help), labels)?;
+        registry.register(Box::new(family.clone())).map(|()| family)
+    };
+    gauge("jobs", "Jobs that are running.", &[])?
+        .with_label_values::<&str>(&[])
+        .set(picture.jobs.len() as f64);
+
+    let served = counter("standing_jobs_total", "Jobs that a standing daemon has taken.", &["socket"])?;
+    let refusals = counter("standing_refusals_total", "Callers of another user or version.", &["socket"])?;
+    let draining = gauge("standing_draining", "1 once a standing daemon takes no more jobs.", &["socket"])?;
+    for daemon in &picture.standing {
+        served.with_label_values(&[&daemon.socket]).inc_by(daemon.jobs_served as f64);
+        refusals.with_label_values(&[&daemon.socket]).inc_by(daemon.refusals as f64);
+        draining.with_label_values(&[&daemon.socket]).set(u8::from(daemon.is_draining).into());
+    }
+
+    let age = gauge("job_age_seconds", "Time since the job started.", &["id", "program"])?;
+    let ranks = gauge("ranks", "Ranks in each state.", &["id", "state"])?;
+    let objects = gauge("objects", "Communicators, windows and files, summed over ranks.", &["id", "kind"])?;
+    let pending = gauge("pending_operations", "Operations under way, summed over ranks.", &["id"])?;
+    let longest = gauge("longest_wait_seconds", "The age of the oldest wait of any rank.", &["id"])?;
+    let deaths = counter("deaths_total", "Ranks that have died.", &["id"])?;
+    let revokes = counter("revokes_total", "The most objects that a live rank has had revoked.", &["id"])?;
+    let shared = gauge("shared_memory_bytes", "Shared memory that has been touched.", &["id", "node"])?;
+    let bytes = counter(
+        "traffic_bytes_total",
+        "Bytes moved within a node, sent and received.",
+        &["id", "node", "way"],
+    )?;
+    let records = counter("traffic_records_total", "Records sent and received.", &["id", "node", "way"])?;
+    for job in &picture.jobs {
+        let (id, insides) = (job.id.as_str(), || job.ranks.iter().filter_map(|rank| rank.inside.as_ref()));
+        let sum = |count: fn(&Inside) -> u64| {
+            insides().map(|inside| count(inside) as f64).fold(0.0, |sum, one| sum + one)
+        };
+        age.with_label_values(&[id, &job.program]).set(job.seconds);
+        for state in State::ALL {
+            let count = job.ranks.iter().filter(|rank| rank.state == state).count();
+            ranks.with_label_values(&[id, state.into()]).set(count as f64);
+        }
+        objects.with_label_values(&[id, "communicator"]).set(sum(|inside| inside.communicators));
+        objects.with_label_values(&[id, "window"]).set(sum(|inside| inside.windows));
+        objects.with_label_values(&[id, "file"]).set(sum(|inside| inside.files));
+        pending.with_label_values(&[id]).set(sum(|inside| inside.pending.count));
+        let waits = insides().flat_map(|inside| &inside.waits);
+        longest.with_label_values(&[id]).set(waits.map(|wait| wait.seconds).fold(0.0, f64::max));
+        deaths.with_label_values(&[id]).inc_by(job.deaths as f64);
+        revokes.with_label_values(&[id]).inc_by(job.revokes as f64);
+        for node in &job.nodes {
+            let number = &node.node.to_string();
+            shared.with_label_values(&[id, number]).set(node.shared_bytes as f64);
+            bytes.with_label_values(&[id, number, "local"]).inc_by(node.local_bytes as f64);
+            for (way, counts) in [("sent", node.sent), ("received", node.received)] {
+                bytes.with_label_values(&[id, number, way]).inc_by(counts.bytes as f64);
+                records.with_label_values(&[id, number, way]).inc_by(counts.records as f64);
+            }
+        }
+    }
+    Ok(registry)
+}
