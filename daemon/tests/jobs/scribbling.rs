@@ -53,6 +53,11 @@ fn the_daemon_of_a_scribbler_goes_on_serving_the_job() {
                 (Rank::init(), Rng::with_seed(std::env::var("SEED").unwrap().parse().unwrap()));
             expose(&mut rank);
             if number == 0 {
+                // The news of its death must not overtake the outcome of the barrier.
+                let mut past = std::collections::BTreeSet::new();
+                while past.len() < 3 {
+                    past.insert(rank.receive().from);
+                }
                 for _ in 0..5 {
                     scribble(&mut rank, &mut rng);
                     assert!(daemon_peak() < 64 << 10);
