@@ -1,11 +1,12 @@
 //! The command line. Everything after the program's name belongs to the program.
 
 mod launch;
+pub mod manuals;
 mod mapping;
 mod spelling;
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum};
@@ -31,6 +32,14 @@ pub enum Command {
     /// Make this host a node of the job that is described on standard input
     #[command(hide = true)]
     Join,
+    /// Make the calling task of srun a rank
+    #[command(hide = true)]
+    Enlist,
+    /// Write man pages and shell completions
+    Manuals {
+        /// A folder such as /usr/local/share
+        share: PathBuf,
+    },
 }
 
 const ABOUT_RUN: &str = "Run a job; mpiexec and mpirun are other names for this";
@@ -99,6 +108,18 @@ impl RunOptions {
     /// The job's programs, in the order of their ranks.
     pub fn parts(&self) -> impl Iterator<Item = &PartOptions> {
         [&self.first].into_iter().chain(&self.more)
+    }
+
+    /// For a job whose ranks Slurm has started and bound: only the environment has a say.
+    pub(crate) fn of_step() -> Result<RunOptions, String> {
+        let options = RunOptions::read("srun", &["--bind-to=none".into(), "task".into()]);
+        let mut options = options.map_err(|error| {
+            let text = error.to_string();
+            let cause = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
+            format!("a variable that stands for a flag has an {cause}")
+        })?;
+        options.place.daemon_core = None;
+        options.timeouts.check().map(|()| options)
     }
 
     /// `name` is what the user has called us.

@@ -47,7 +47,7 @@ pub struct Job {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Program {
-    /// In the order of their ranks.
+    /// In the order of their ranks. There are none if Slurm has started those.
     pub parts: Vec<Part>,
     pub environment: Vec<(OsString, OsString)>,
     pub inherited: Inherited,

@@ -11,7 +11,9 @@ fn main() -> ExitCode {
         Command::Run(options) => head::run(options),
         Command::Status(options) => status::run(&options).map(|()| 0),
         Command::Join => remote::join::run(),
-        Command::Daemon { singleton: false } => node::serve_head().map(|()| 0),
+        Command::Enlist => remote::enlist::run(),
+        Command::Manuals { share } => cli::manuals::write(&share).map(|()| 0),
+        Command::Daemon { singleton: false } => node::serve_head(None).map(|()| 0),
         Command::Daemon { singleton: true } => node::serve_singleton().map(|()| 0),
     });
     outcome.map_or_else(

@@ -1,7 +1,7 @@
 //! How a rank attaches to its daemon: one [`Hello`] and one answer over a `SOCK_SEQPACKET` socket.
 //!
-//! The socket has an abstract name, so no file is left behind. It has no further use once the
-//! answer is sent.
+//! The socket has an abstract name, so no file is left behind. Once the answer is sent, only a task
+//! of srun has a use for it: it sends one byte, its exit status, in place of exiting.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -37,6 +37,9 @@ pub struct Hello {
     pub version: u32,
     pub proc: Proc,
 }
+
+/// What `outrigger enlist` tells a task of srun: its number and the name of its daemon's socket.
+pub type Enlistment = Result<(Proc, String), String>;
 
 /// A welcome, which comes with the [`Files`], or the reason for a refusal.
 pub type Answer = Result<Welcome, String>;

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, OsStr};
 use std::io;
-use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -17,24 +17,29 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with, socketpair};
 
-use super::Process;
+use super::{Process, step};
 use crate::Group;
 
 /// Names the `outrigger` program, for a process that is started alone.
 const PROGRAM_VARIABLE: &str = "OUTRIGGER_PROGRAM";
-const ANSWER_LIMIT: usize = 128 << 10;
+pub(super) const ANSWER_LIMIT: usize = 128 << 10;
 
 pub(super) fn attach() -> io::Result<Process> {
     let daemon = env::var_os(DAEMON_VARIABLE);
-    let (socket, proc) = match &daemon {
-        Some(name) => call(name)?,
-        None => (start_daemon()?, Proc(0)),
+    let task = if daemon.is_none() { step::enlist()? } else { None };
+    let (socket, proc) = match (&daemon, &task) {
+        (Some(name), _) => (call(name)?, own_number()?),
+        (None, Some((proc, name))) => (call(name.as_ref())?, *proc),
+        (None, None) => (start_daemon()?, Proc(0)),
     };
     attach::send(&socket, &Hello { version: VERSION, proc }, None)?;
     let (answer, files) = attach::receive::<Answer>(&socket, ANSWER_LIMIT)?;
     let welcome = answer.map_err(io::Error::other)?;
     let files = files.ok_or_else(|| io::Error::other("out of file descriptors; raise `ulimit -n`"))?;
-    hold(files.lifeline)?;
+    let lifeline = hold(files.lifeline)?;
+    if task.is_some() {
+        step::tie(socket, lifeline);
+    }
 
     let neighbours = welcome.placement.procs_on(welcome.placement.node_of(proc));
     let segment = Segment::open(files.segment, neighbours.len())?;
@@ -51,39 +56,47 @@ pub(super) fn attach() -> io::Result<Process> {
         bells: blocks.map(|block| [block.bell(), block.parked_bell()]).collect(),
         daemon_bell: segment.daemon_bell(),
         waker: files.waker,
-        is_alone: daemon.is_none(),
+        is_alone: daemon.is_none() && task.is_none(),
         neighbours,
         segment,
     })
 }
 
-fn call(name: &OsStr) -> io::Result<(OwnedFd, Proc)> {
-    let proc = number(PROC_VARIABLE);
-    let proc = proc.ok_or_else(|| io::Error::other(format!("{PROC_VARIABLE} does not hold a number")))?;
+fn own_number() -> io::Result<Proc> {
+    let proc = number(PROC_VARIABLE).map(Proc);
+    proc.ok_or_else(|| io::Error::other(format!("{PROC_VARIABLE} does not hold a number")))
+}
+
+fn call(name: &OsStr) -> io::Result<OwnedFd> {
     let socket = socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
     let address = SocketAddrUnix::new_abstract_name(name.as_bytes())?;
     retry_on_intr(|| connect(&socket, &address))
         .map_err(|cause| io::Error::other(format!("no daemon answers at {DAEMON_VARIABLE}: {cause}")))?;
-    Ok((socket, Proc(proc)))
+    Ok(socket)
 }
 
-fn number(variable: &str) -> Option<u32> {
+pub(super) fn number(variable: &str) -> Option<u32> {
     env::var(variable).ok()?.parse().ok()
 }
 
+pub(super) fn socket_pair() -> io::Result<(OwnedFd, OwnedFd)> {
+    Ok(socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?)
+}
+
 fn start_daemon() -> io::Result<OwnedFd> {
-    let (ours, theirs) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+    let (ours, theirs) = socket_pair()?;
+    start_program(|command| command.args(["daemon", "--singleton"]).stdin(theirs)).map(|()| ours)
+}
+
+/// Runs a command of `outrigger` that detaches itself.
+pub(super) fn start_program(prepare: impl FnOnce(&mut Command) -> &mut Command) -> io::Result<()> {
     let program = daemon_program();
-    let mut child =
-        Command::new(&program).args(["daemon", "--singleton"]).stdin(theirs).spawn().map_err(|cause| {
-            io::Error::other(format!(
-                "can't start {}: {cause}; set {PROGRAM_VARIABLE} to it",
-                program.display()
-            ))
-        })?;
+    let mut child = prepare(&mut Command::new(&program)).spawn().map_err(|cause| {
+        io::Error::other(format!("can't start {}: {cause}; set {PROGRAM_VARIABLE} to it", program.display()))
+    })?;
     // It has detached by now. A program that ignores SIGCHLD makes this fail, which does no harm.
     let _ = child.wait();
-    Ok(ours)
+    Ok(())
 }
 
 /// The program in this library's prefix, or beside a Rust executable, or else on the `PATH`.
@@ -105,7 +118,7 @@ fn this_library() -> Option<PathBuf> {
 }
 
 /// Has the kernel kill this process when the daemon's end of the pipe closes.
-fn hold(lifeline: OwnedFd) -> io::Result<()> {
+fn hold(lifeline: OwnedFd) -> io::Result<BorrowedFd<'static>> {
     const F_SETSIG: libc::c_int = 10;
 
     let pid = std::process::id() as libc::c_int;
@@ -119,6 +132,6 @@ fn hold(lifeline: OwnedFd) -> io::Result<()> {
     if retry_on_intr(|| poll(&mut [PollFd::new(&lifeline, PollFlags::IN)], Some(&Timespec::default())))? > 0 {
         return Err(io::Error::other("the daemon has ended"));
     }
-    let _open_until_exit = lifeline.into_raw_fd();
-    Ok(())
+    let open_until_exit: &'static OwnedFd = Box::leak(Box::new(lifeline));
+    Ok(open_until_exit.as_fd())
 }

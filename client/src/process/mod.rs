@@ -1,6 +1,7 @@
 //! This process's place in its job. It attaches once, at its first session, and stays until it exits.
 
 mod attach;
+mod step;
 
 use std::fmt;
 use std::io::Write;
@@ -124,6 +125,7 @@ pub fn abort(code: i32) -> ! {
     flush_output();
     if PROCESS.get().is_some_and(|process| !process.is_alone) {
         engine::submit_last(&Submission::Abort { code });
+        step::linger(code);
     }
     exit(code)
 }

@@ -2,14 +2,14 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, TcpStream};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use mio::{Registry, Token};
-use outrigger_proto::Node;
+use outrigger_proto::{Node, Placement};
 use rustix::process::Pid;
 
 use super::binding::{self, Binding};
@@ -58,6 +58,21 @@ impl Launch {
         Ok(Launch { layout, key, arrived })
     }
 
+    /// Waits for the daemons that the tasks of srun have started.
+    pub fn of_step(
+        options: &RunOptions,
+        placement: Placement,
+        gathering: Gathering,
+    ) -> Result<Launch, Refusal> {
+        let (key, nodes) = (gathering.ticket.key, (0..placement.nodes()).map(Node));
+        let hosts = nodes.clone().map(|node| (format!("the step's node {}", node.0), Way::Slurm)).collect();
+        let mut layout = Layout { placement, hosts, ends: Vec::new() };
+        let arrived = gathering.wait(nodes, &mut Vec::new(), launch_timeout(options));
+        let arrived = arrived.map_err(|halt| explain(halt, &layout, options))?;
+        layout.hosts = arrived.values().map(|(_, site)| (site.name.clone(), Way::Slurm)).collect();
+        Ok(Launch { layout, key, arrived })
+    }
+
     /// The token of each daemon's link is the number of its node.
     pub fn start(
         self,
@@ -90,8 +105,10 @@ impl Launch {
                 node,
                 placement: layout.placement.clone(),
                 key: if pid.is_some() { key } else { Key::default() },
-                address: site(node)
-                    .map_or_else(|| own_address(options, &arrived), |site| Ok(site.address))?,
+                address: match arrived.get(&node) {
+                    Some((socket, site)) if !is_from_here(socket) => site.address,
+                    _ => own_address(options, &arrived)?,
+                },
                 fabric: options.fabric,
                 fault_tolerant: options.with_ft.is_some(),
                 timeouts: options.timeouts,
@@ -132,8 +149,9 @@ impl Launch {
                 settings: moved.into_iter().chain(settings.filter_map(assignment)).collect(),
             })
         };
-        let parts = options.parts().zip(&self.layout.ends).map(part).collect::<io::Result<_>>()?;
-        Ok(Program { parts, environment: std::env::vars_os().collect(), inherited, merged_output })
+        let parts: Vec<_> = options.parts().zip(&self.layout.ends).map(part).collect::<io::Result<_>>()?;
+        let environment = std::env::vars_os().filter(|_| !parts.is_empty()).collect();
+        Ok(Program { parts, environment, inherited, merged_output })
     }
 }
 
@@ -159,10 +177,14 @@ fn gather(
         starters.push(Starter::spawn(team, &gathering.ticket)?);
     }
     let (key, nodes) = (gathering.ticket.key, by_shell.iter().chain(&by_slurm).map(|(node, _)| *node));
-    Ok((key, gathering.wait(nodes, starters, Duration::from_secs(reach.launch_timeout.get().into()))?))
+    Ok((key, gathering.wait(nodes, starters, launch_timeout(options))?))
 }
 
-pub fn explain(halt: Halt, layout: &Layout, options: &RunOptions) -> Refusal {
+fn launch_timeout(options: &RunOptions) -> Duration {
+    Duration::from_secs(options.reach.launch_timeout.get().into())
+}
+
+fn explain(halt: Halt, layout: &Layout, options: &RunOptions) -> Refusal {
     let names = |nodes: &[Node]| {
         let named: Vec<_> =
             nodes.iter().take(8).map(|node| layout.hosts[node.0 as usize].0.as_str()).collect();
@@ -184,11 +206,17 @@ pub fn explain(halt: Halt, layout: &Layout, options: &RunOptions) -> Refusal {
 
 /// Where a node on this host listens: on loopback alone, unless the job spans hosts.
 fn own_address(options: &RunOptions, arrived: &Arrived) -> io::Result<IpAddr> {
-    match (arrived.values().next(), &options.reach.interface) {
+    match (arrived.values().find(|(socket, _)| !is_from_here(socket)), &options.reach.interface) {
         (None, _) => Ok(Ipv4Addr::LOCALHOST.into()),
         (Some(_), Some(interface)) => interface.address().context(format_args!("on {}", os::host_name())),
         (Some((socket, _)), None) => Ok(socket.local_addr()?.ip()),
     }
+}
+
+/// A caller on this host may have used any of its addresses, such as that of a bridge that leads nowhere.
+fn is_from_here(socket: &TcpStream) -> bool {
+    let ends = socket.peer_addr().ok().zip(socket.local_addr().ok());
+    ends.is_some_and(|(theirs, ours)| theirs.ip() == ours.ip() || theirs.ip().is_loopback())
 }
 
 /// By the name that the user's shell has for it, as what a link or an automount leads to may differ by host.

@@ -35,6 +35,7 @@ use crate::cli::RunOptions;
 use crate::fabric::Address;
 use crate::job::{Exit, Order, Report, Stream};
 use crate::os::{self, Inherited, children};
+use crate::remote::gather::Gathering;
 use crate::remote::starter;
 use crate::status::desk::{Answer, Desk};
 use crate::timeouts::Timeouts;
@@ -75,6 +76,17 @@ pub fn run(options: RunOptions) -> io::Result<u8> {
         children::sweep(&strangers)?;
     }
     outcome?.finish()
+}
+
+/// Is the head of a job whose ranks Slurm has started, until the job is over.
+pub(crate) fn preside(options: RunOptions, placement: Placement, gathering: Gathering) -> io::Result<u8> {
+    let inherited = Inherited::take_over()?;
+    let launch =
+        Launch::of_step(&options, placement, gathering).map_err(|(_, reason)| io::Error::other(reason))?;
+    let mut head = Head::start(&options, launch, inherited)?;
+    head.in_step = true;
+    head.supervise()?;
+    head.finish()
 }
 
 /// What one of [`os::ending_signals`] makes of the job.
@@ -121,6 +133,8 @@ struct Head {
     desk: Desk,
     /// Why the user's input or output is incomplete.
     lost_data: Option<String>,
+    /// Slurm sees to signals, and kills the head with the last rank of its node.
+    in_step: bool,
     stopping: bool,
     daemons_cleaned_up: bool,
     unflushed: usize,
@@ -153,6 +167,7 @@ impl Head {
             timeouts: options.timeouts,
             court: None,
             lost_data: None,
+            in_step: false,
             stopping: false,
             daemons_cleaned_up: true,
             unflushed: 0,
@@ -198,7 +213,10 @@ impl Head {
             if self.verdict.is_over() && !std::mem::replace(&mut self.stopping, true) {
                 self.order_all(&Order::Stop);
             }
-            self.verdict.take_lines().iter().try_for_each(|line| self.output.say(line))?;
+            match self.verdict.take_lines() {
+                lines if self.in_step => lines.iter().for_each(crate::complain),
+                lines => lines.iter().try_for_each(|line| self.output.say(line))?,
+            }
             self.flush_links()?;
         }
         Ok(())
@@ -212,6 +230,9 @@ impl Head {
     fn take_signals(&mut self) -> io::Result<()> {
         while let Some(caught) = self.signals.read_signal()? {
             let signal = Signal::try_from(caught.ssi_signo as i32)?;
+            if self.in_step {
+                continue;
+            }
             if signal == Signal::SIGTSTP {
                 self.suspend()?;
                 continue;

@@ -22,7 +22,7 @@ const HELLO_LIMIT: usize = 256;
 pub struct Caller {
     pub pid: Pid,
     pub proc: Proc,
-    socket: OwnedFd,
+    pub socket: OwnedFd,
 }
 
 impl Caller {
@@ -40,6 +40,15 @@ fn refuse(socket: &OwnedFd, reason: String) {
     let _ = attach::send(socket, &Answer::Err(reason), None);
 }
 
+/// A listening socket, and its abstract name.
+pub fn listener() -> io::Result<(OwnedFd, String)> {
+    let name = format!("outrigger-{:032x}", u128::from_ne_bytes(os::random()?));
+    let listener = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?;
+    net::bind(&listener, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
+    net::listen(&listener, libc::SOMAXCONN)?;
+    Ok((listener, name))
+}
+
 #[derive(Default)]
 pub struct Door {
     listener: Option<OwnedFd>,
@@ -51,13 +60,14 @@ pub struct Door {
 impl Door {
     /// Starts to listen, and returns the socket's abstract name.
     pub fn listen(&mut self, registry: &Registry) -> io::Result<String> {
-        let name = format!("outrigger-{:032x}", u128::from_ne_bytes(os::random()?));
-        let listener = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?;
-        net::bind(&listener, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
-        net::listen(&listener, libc::SOMAXCONN)?;
+        let (listener, name) = listener()?;
+        self.listen_on(listener, registry).map(|()| name)
+    }
+
+    pub fn listen_on(&mut self, listener: OwnedFd, registry: &Registry) -> io::Result<()> {
         os::watch(registry, &listener, Source::Listener.into(), Interest::READABLE)?;
         self.listener = Some(listener);
-        Ok(name)
+        Ok(())
     }
 
     pub fn accept(&mut self, registry: &Registry) -> io::Result<()> {

@@ -185,7 +185,7 @@ impl<'a> Daemon<'a> {
         let Some(rank) = self.ranks.get_mut(proc.0.wrapping_sub(self.first) as usize) else {
             return caller.refuse(format!("rank {} does not run on this node", proc.0));
         };
-        let lifeline = match rank.attach(caller.pid, self.registry) {
+        let lifeline = match rank.attach(&caller, self.registry) {
             Ok(lifeline) => lifeline,
             Err(reason) => return caller.refuse(reason),
         };

@@ -11,6 +11,7 @@ mod memory;
 mod program;
 mod rank;
 mod source;
+mod tasks;
 mod traffic;
 mod uplink;
 
@@ -19,7 +20,7 @@ use std::io::{self, ErrorKind, IsTerminal};
 use std::rc::Rc;
 
 use mio::{Interest, Poll, Registry};
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::Signal;
 use outrigger_proto::attach::Welcome;
 use outrigger_proto::{Node, Placement, Proc};
 use rustix::stdio::{dup2_stdin, dup2_stdout, stdin};
@@ -32,6 +33,7 @@ use self::idle::Strategy;
 use self::memory::Memory;
 use self::rank::Rank;
 use self::source::Source;
+pub use self::tasks::Tasks;
 use self::uplink::Uplink;
 use crate::Context;
 use crate::fabric::{FIRST_TOKEN, JobId, Lanes};
@@ -49,15 +51,17 @@ impl From<io::Error> for Failure {
     }
 }
 
-/// Serves the head that is connected to standard input and output.
-pub fn serve_head() -> io::Result<()> {
+/// Serves the head that is connected to standard input and output. Without `tasks`, it starts the ranks.
+pub fn serve_head(tasks: Option<Tasks>) -> io::Result<()> {
     const MISUSE: &str = "the daemon is started by mpiexec, and found none on its standard input";
     if stdin().is_terminal() {
         return Err(io::Error::other(MISUSE));
     }
     Inherited::take_over()?;
-    // The head blocks the signals that it catches, and we have inherited that.
-    SigSet::empty().thread_set_mask()?;
+    if tasks.is_none() {
+        // The head blocks the signals that it catches, and we have inherited that.
+        os::pass_over_user_signals()?;
+    }
     children::adopt_orphans()?;
     let mut poll = Poll::new()?;
     let registry = poll.registry().try_clone()?;
@@ -66,8 +70,8 @@ pub fn serve_head() -> io::Result<()> {
         Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(()),
         job => job.context(MISUSE)?,
     };
-    job.key = crate::remote::inherited_key().unwrap_or(job.key);
-    if let Err(Failure(status, error)) = serve_job(&job, &mut uplink, &mut poll, &registry) {
+    job.key = tasks.as_ref().map(|tasks| tasks.key).or_else(crate::remote::inherited_key).unwrap_or(job.key);
+    if let Err(Failure(status, error)) = serve_job(&job, tasks, &mut uplink, &mut poll, &registry) {
         uplink.link.send(&Report::Failed { status, cause: crate::explain(&error) });
         uplink.link.flush(&registry)?;
     }
@@ -96,7 +100,13 @@ pub fn serve_singleton() -> io::Result<()> {
     if daemon.door.has_waiting() { daemon.run(&mut poll) } else { Ok(()) }
 }
 
-fn serve_job(job: &Job, uplink: &mut Uplink, poll: &mut Poll, registry: &Registry) -> Result<(), Failure> {
+fn serve_job(
+    job: &Job,
+    tasks: Option<Tasks>,
+    uplink: &mut Uplink,
+    poll: &mut Poll,
+    registry: &Registry,
+) -> Result<(), Failure> {
     let setting = job.program.environment.iter().find(|(name, _)| name == venue::VARIABLE);
     let venue = Venue::find(setting.map(|(_, value)| value.as_os_str()))?;
     let mut fabric = None;
@@ -105,10 +115,14 @@ fn serve_job(job: &Job, uplink: &mut Uplink, poll: &mut Poll, registry: &Registr
         fabric = Some(joined);
     }
     let mut door = Door::default();
-    let name = door.listen(registry).context("can't listen for ranks")?;
     let orphans = os::catch([Signal::SIGCHLD], registry, Source::Orphans.into())?;
     // The ranks load their programs while we make their shared memory.
-    let ranks = start_ranks(job, &name, uplink, registry)?;
+    let ranks = match tasks {
+        Some(tasks) => tasks.adopt(job, &mut door, registry)?,
+        None => {
+            start_ranks(job, &door.listen(registry).context("can't listen for ranks")?, uplink, registry)?
+        }
+    };
     if let Some(cpus) = os::cpu_set(&job.daemon_cpus) {
         rustix::thread::sched_setaffinity(None, &cpus).context("can't bind the daemon")?;
     }

@@ -1,9 +1,9 @@
 //! The command that starts a rank: its program, directory and environment.
 
 use std::ffi::OsStr;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, io};
 
 use outrigger_proto::Proc;
 use outrigger_proto::attach::{APPNUM_VARIABLE, DAEMON_VARIABLE, PROC_VARIABLE, RANK_VARIABLE};
@@ -11,13 +11,30 @@ use outrigger_proto::attach::{APPNUM_VARIABLE, DAEMON_VARIABLE, PROC_VARIABLE, R
 use crate::Context;
 use crate::job::Job;
 
+/// What Slurm sets for each node, so that the values on the host of mpiexec would be wrong on another.
+const SLURM_NODE_VARIABLES: [&str; 9] = [
+    "CUDA_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+    "ROCR_VISIBLE_DEVICES",
+    "SLURMD_NODENAME",
+    "SLURM_CPUS_ON_NODE",
+    "SLURM_GPUS_ON_NODE",
+    "SLURM_NODEID",
+    "SLURM_TOPOLOGY_ADDR",
+    "ZE_AFFINITY_MASK",
+];
+
 /// `door` names the socket at which the rank is to attach.
 pub fn command(job: &Job, proc: Proc, door: &str) -> io::Result<Command> {
     let (program, neighbours) = (&job.program, job.placement.procs_on(job.node));
     let rank = job.placement.rank_of(proc);
     let number = program.parts.partition_point(|part| part.end <= rank);
     let part = &program.parts[number];
-    let environment = program.environment.iter().chain(&part.settings).map(|(name, value)| (name, value));
+    let in_step = env::var_os("SLURM_STEP_ID").is_some();
+    let of_node = SLURM_NODE_VARIABLES.iter().filter(|_| in_step);
+    let of_node: Vec<_> = of_node.filter_map(|name| Some((name.into(), env::var_os(name)?))).collect();
+    let environment =
+        program.environment.iter().chain(&of_node).chain(&part.settings).map(|(name, value)| (name, value));
     let search = environment.clone().rfind(|(name, _)| *name == "PATH").map(|(_, value)| value.as_os_str());
     let directory = part.directory.as_deref().map(Path::new);
     let mut command = Command::new(locate(&part.path, search.unwrap_or_default(), directory));
@@ -46,6 +63,6 @@ fn locate(program: &OsStr, search: &OsStr, directory: Option<&Path>) -> PathBuf 
     let is_in = |folder: &Path| directory.join(folder).join(program).is_file();
     let here = !program.as_encoded_bytes().contains(&b'/')
         && is_in(Path::new("."))
-        && !std::env::split_paths(search).any(|folder| is_in(&folder));
+        && !env::split_paths(search).any(|folder| is_in(&folder));
     if here { Path::new(".").join(program) } else { program.into() }
 }

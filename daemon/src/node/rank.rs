@@ -2,6 +2,7 @@
 //!
 //! Mostly there is one: our *child*, which attaches. Under a wrapper script another process attaches,
 //! the *guest*. The guest's end is then the rank's end in MPI, and the child's exit status is the rank's.
+//! A *task* of srun is a guest with no child, and tells its status itself.
 
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::OwnedFd;
@@ -11,6 +12,7 @@ use mio::{Interest, Registry};
 use outrigger_proto::Proc;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open, pidfd_send_signal};
 
+use super::attach::Caller;
 use super::source::Source;
 use crate::job::{End, Exit, Stage};
 use crate::os::{self, children};
@@ -24,6 +26,9 @@ pub struct Rank {
     child: Option<(Pid, OwnedFd)>,
     /// Until it ends.
     guest: Option<OwnedFd>,
+    is_task: bool,
+    /// Where a task that has attached tells its status, before it waits for the job's end.
+    farewell: Option<OwnedFd>,
     /// There once the rank has attached.
     lifeline: Option<PipeWriter>,
     /// The process that has attached, or else the one that we started.
@@ -55,12 +60,19 @@ impl Rank {
             child,
             is_leaving: false,
             guest: None,
+            is_task: false,
+            farewell: None,
             lifeline: None,
             exit: None,
             stage: None,
             deadline: None,
             reported: false,
         })
+    }
+
+    pub fn of_task(proc: Proc, pid: Pid, registry: &Registry) -> io::Result<Rank> {
+        let guest = Some(watch(pid, Source::Guest(proc), registry)?);
+        Ok(Rank { guest, pid: Some(pid), is_task: true, ..Rank::new(proc, None, registry)? })
     }
 
     pub fn child(&self) -> Option<Pid> {
@@ -75,9 +87,9 @@ impl Rank {
         self.lifeline.is_some()
     }
 
-    /// Takes `pid` as the rank's process in MPI, and returns its end of the lifeline.
-    pub fn attach(&mut self, pid: Pid, registry: &Registry) -> Result<PipeReader, String> {
-        let rank = self.proc.0;
+    /// Takes the caller as the rank's process in MPI, and returns its end of the lifeline.
+    pub fn attach(&mut self, caller: &Caller, registry: &Registry) -> Result<PipeReader, String> {
+        let (rank, pid) = (self.proc.0, caller.pid);
         if self.lifeline.is_some() {
             return Err(format!("rank {rank} has attached before; a rank can run only one MPI program"));
         }
@@ -86,7 +98,11 @@ impl Rank {
         }
         let failed = |error| format!("the daemon can't watch rank {rank}: {}", crate::explain(&error));
         let (theirs, ours) = io::pipe().map_err(failed)?;
-        if self.child() != Some(pid) {
+        if self.is_task {
+            let socket = self.farewell.insert(caller.socket.try_clone().map_err(failed)?);
+            os::watch(registry, socket, Source::Guest(self.proc).into(), Interest::READABLE)
+                .map_err(failed)?;
+        } else if self.child() != Some(pid) {
             self.guest = Some(watch(pid, Source::Guest(self.proc), registry).map_err(failed)?);
         }
         (self.lifeline, self.pid) = (Some(ours), Some(pid));
@@ -104,6 +120,10 @@ impl Rank {
 
     /// True if the rank has thereby left MPI.
     pub fn guest_ended(&mut self) -> bool {
+        let mut status = [0];
+        if self.farewell.take().is_some_and(|socket| rustix::io::read(socket, &mut status) == Ok(1)) {
+            self.exit.get_or_insert(Exit::Code(status[0]));
+        }
         self.guest.take().is_some() && !std::mem::replace(&mut self.is_leaving, true)
     }
 
@@ -139,7 +159,13 @@ impl Rank {
     /// How the rank has ended, once that has been taken.
     pub fn end(&self) -> Option<End> {
         let stage = self.stage.filter(|_| self.reported)?;
-        Some(End { exit: self.exit.clone().unwrap_or(Exit::Unknown), stage })
+        let unknown = match (self.is_task, stage) {
+            (false, _) => Exit::Unknown,
+            // Only Slurm knows better, and it tells the user.
+            (true, Stage::Finalized) => Exit::Code(0),
+            (true, _) => Exit::Gone,
+        };
+        Some(End { exit: self.exit.clone().unwrap_or(unknown), stage })
     }
 
     /// Kills the rank for what it wrote to shared memory.

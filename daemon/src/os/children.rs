@@ -49,11 +49,18 @@ pub fn unblock_signals(command: &mut Command) {
 pub fn detach() -> io::Result<()> {
     // SAFETY: nothing in this process owns these descriptors; they are our parent's.
     unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+    if fork()? {
+        std::process::exit(0);
+    }
+    Ok(process::setpgid(None, None)?)
+}
+
+/// True in the parent. Call it only while there is one thread.
+pub fn fork() -> io::Result<bool> {
     // SAFETY: there is no other thread whose locks the child could find taken.
     match unsafe { libc::fork() } {
         -1 => Err(io::Error::last_os_error()),
-        0 => Ok(process::setpgid(None, None)?),
-        _ => std::process::exit(0),
+        child => Ok(child != 0),
     }
 }
 

@@ -55,6 +55,11 @@ pub fn ending_signals() -> impl Iterator<Item = Signal> {
     [Signal::SIGINT, Signal::SIGTERM, Signal::SIGALRM].into_iter().chain(hangup)
 }
 
+/// Blocks these signals and no others. Slurm sends them to every process of a step, for the ranks' sake.
+pub fn pass_over_user_signals() -> io::Result<()> {
+    Ok(SigSet::from_iter([Signal::SIGUSR1, Signal::SIGUSR2]).thread_set_mask()?)
+}
+
 /// `None` for no CPUs, which stands for no binding.
 pub fn cpu_set(cpus: &[usize]) -> Option<CpuSet> {
     let mut set = CpuSet::new();

@@ -48,6 +48,7 @@ fn join() -> io::Result<u8> {
         }
     };
     Inherited::take_over()?;
+    os::pass_over_user_signals()?;
     let Some(link) = enter(&mut ticket, node)? else { return Ok(1) };
     let mut starters = Vec::new();
     for (command, team) in teams {

@@ -5,11 +5,15 @@
 //! with the connection for its link. With many hosts, it also starts a share of the others.
 //!
 //! Whatever started a daemon carries nothing more after the ticket, so its death harms no one.
+//!
+//! Tasks that srun has started without mpiexec [`enlist`]: they get the ticket by PMI, and call the same way.
 
+pub mod enlist;
 pub(crate) mod gather;
 mod handshake;
 pub mod join;
 mod network;
+mod pmi;
 pub(crate) mod starter;
 
 use std::fs::File;

@@ -1,0 +1,93 @@
+//! A rank that `srun` has started: how it finds its daemon, and how it keeps that alive.
+//!
+//! Slurm kills whatever is left on a node when the node's last task ends. The daemon may still hold
+//! messages then, and on the first node the head is needed to the last. So a rank that has finished does
+//! not exit at once: it tells the daemon its status, which ends it in MPI, and waits for the daemon's end.
+
+use std::ffi::{c_int, c_void};
+use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::SeqCst;
+use std::{env, io, process, ptr};
+
+use outrigger_proto::Proc;
+use outrigger_proto::attach::{self, Enlistment};
+use rustix::fs::{OFlags, fcntl_setfl};
+use rustix::io::retry_on_intr;
+use rustix::net::SendFlags;
+
+use super::Process;
+use super::attach::{ANSWER_LIMIT, number, socket_pair, start_program};
+
+struct Ties {
+    /// Tells the rank from what it forks.
+    pid: u32,
+    socket: OwnedFd,
+    lifeline: BorrowedFd<'static>,
+}
+
+static TIES: OnceLock<Ties> = OnceLock::new();
+static STATUS: AtomicI32 = AtomicI32::new(0);
+
+/// The rank's number and the name of its daemon, if it is one of several tasks.
+pub(super) fn enlist() -> io::Result<Option<(Proc, String)>> {
+    // What is typed into the shell of `srun --pty` has the variables of a task, and no companions.
+    if env::var_os("SLURM_PTY_PORT").is_some() {
+        return Ok(None);
+    }
+    let Some(pmi) = number("PMI_FD").filter(|_| number("PMI_SIZE") > Some(1)) else {
+        let advice = "start the tasks with `srun --mpi=pmi2`, or the job with `mpiexec`; \
+                      for tasks that are to run apart, unset SLURM_STEP_NUM_TASKS";
+        return if number("SLURM_STEP_NUM_TASKS") > Some(1) {
+            Err(io::Error::other(advice))
+        } else {
+            Ok(None)
+        };
+    };
+    let pmi = RawFd::try_from(pmi).map_err(io::Error::other)?;
+    // SAFETY: the launcher has left it open for the MPI library. If it is not, copying it fails.
+    let pmi = unsafe { BorrowedFd::borrow_raw(pmi) }.try_clone_to_owned();
+    let pmi = pmi.map_err(|cause| io::Error::other(format!("a wrapper has closed PMI_FD: {cause}")))?;
+    let (ours, theirs) = socket_pair()?;
+    start_program(|command| command.arg("enlist").stdin(pmi).stdout(theirs))?;
+    attach::receive::<Enlistment>(&ours, ANSWER_LIMIT)?.0.map(Some).map_err(io::Error::other)
+}
+
+/// Arranges for [`linger`] at the process's exit.
+pub(super) fn tie(socket: OwnedFd, lifeline: BorrowedFd<'static>) {
+    unsafe extern "C" {
+        fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    }
+    extern "C" fn note(status: c_int, _: *mut c_void) {
+        STATUS.store(status, SeqCst);
+    }
+    /// It runs after the program's own exit handlers and destructors, which may still finalize MPI.
+    #[used]
+    #[unsafe(link_section = ".fini_array")]
+    static LAST: extern "C" fn() = {
+        extern "C" fn last() {
+            let is_task = TIES.get().is_some_and(|ties| ties.pid == process::id());
+            if is_task && Process::running().is_ok_and(|process| process.block.open().load(SeqCst) == 0) {
+                super::flush_output();
+                linger(STATUS.load(SeqCst));
+            }
+        }
+        last
+    };
+
+    TIES.get_or_init(|| Ties { pid: process::id(), socket, lifeline });
+    // SAFETY: the handler does not look at its argument.
+    unsafe { on_exit(note, ptr::null_mut()) };
+}
+
+/// Under `srun`, leaves the job and waits for its end on this node.
+pub(super) fn linger(status: i32) {
+    let Some(Ties { socket, lifeline, .. }) = TIES.get().filter(|ties| ties.pid == process::id()) else {
+        return;
+    };
+    // Without O_ASYNC the daemon's end kills no one. If a step fails, the daemon has gone already.
+    let _ = fcntl_setfl(lifeline, OFlags::empty())
+        .and_then(|()| rustix::net::send(socket, &[status as u8], SendFlags::NOSIGNAL))
+        .and_then(|_| retry_on_intr(|| rustix::io::read(lifeline, &mut [0])));
+}

@@ -1,0 +1,137 @@
+//! `outrigger enlist`: makes a job of the tasks that `srun --mpi=pmi2` has started.
+//!
+//! The library runs it in each task, with the task's PMI socket for standard input, and hears on standard
+//! output where to attach. That of each node's first task stays as the node's daemon, and that of rank 0 as
+//! the head too. From then on the job is like any other, except that Slurm carries the ranks' output and
+//! collects their statuses.
+
+use std::env;
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, TcpStream};
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use nix::sys::signal::{SigSet, Signal};
+use outrigger_proto::attach::{self, Enlistment, MAX_SHUFFLED};
+use outrigger_proto::{Node, Placement, Proc};
+use rustix::process::{Pid, getppid};
+use rustix::stdio::{dup2_stdin, dup2_stdout, stdin, stdout};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use super::gather::Gathering;
+use super::pmi::Pmi;
+use super::{Ticket, join};
+use crate::cli::{MAX_RANKS, RunOptions};
+use crate::node::{self, Tasks};
+use crate::os::{self, children};
+use crate::{Context, head, invalid};
+
+/// How long the tasks have to start MPI, unless `OUTRIGGER_LAUNCH_TIMEOUT` is set. Their programs may take
+/// long to load.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+/// Slurm sends these to every process of a step. They are for the ranks, which may need MPI to act on them.
+const PASSED_OVER: [Signal; 5] =
+    [Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM, Signal::SIGUSR1, Signal::SIGUSR2];
+
+/// What is left to do once the task has its answer.
+enum Duty {
+    Task,
+    Daemon(TcpStream, Tasks),
+    Head(Box<(RunOptions, Placement, Gathering)>),
+}
+
+pub fn run() -> io::Result<u8> {
+    rustix::net::sockopt::socket_type(stdout()).context("this command is for the library alone")?;
+    let task = getppid().ok_or_else(|| invalid("the task is out of sight"))?;
+    children::detach()?;
+    SigSet::from_iter(PASSED_OVER).thread_set_mask()?;
+    let (answer, duty): (Enlistment, _) = match enlist(task) {
+        Ok((_, Duty::Head(job))) => {
+            let null = std::fs::File::open("/dev/null")?;
+            dup2_stdin(&null).and_then(|()| dup2_stdout(&null))?;
+            return head::preside(job.0, job.1, job.2);
+        }
+        Ok((place, duty)) => (Ok(place), duty),
+        Err(error) => (Err(crate::explain(&error)), Duty::Task),
+    };
+    // If the task has died, its daemon will say so.
+    let _ = attach::send(stdout(), &answer, None);
+    if let Duty::Daemon(link, tasks) = duty {
+        dup2_stdin(&link).and_then(|()| dup2_stdout(&link))?;
+        node::serve_head(Some(tasks))?;
+    }
+    Ok(0)
+}
+
+/// Returns the task's number and its daemon's door. For rank 0 it returns twice, in two processes.
+fn enlist(task: Pid) -> io::Result<((Proc, String), Duty)> {
+    let options = RunOptions::of_step().map_err(invalid)?;
+    let (rank, size) = (number("PMI_RANK", MAX_RANKS - 1)?, number("PMI_SIZE", MAX_RANKS)?);
+    let patience = env::var_os("OUTRIGGER_LAUNCH_TIMEOUT")
+        .map_or(PATIENCE, |_| Duration::from_secs(options.reach.launch_timeout.get().into()));
+    let mut pmi = Pmi::open(stdin().try_clone_to_owned()?.into(), patience)
+        .context("srun does not answer at PMI_FD; a task can run only one MPI program")?;
+    let placement = Placement::of_ranks(&pmi.nodes(size)?);
+    if placement.is_shuffled() && size > MAX_SHUFFLED {
+        return Err(invalid(format_args!("more than {MAX_SHUFFLED} tasks need --distribution=block")));
+    }
+    let proc = placement.by_rank().nth(rank as usize).ok_or_else(|| invalid("PMI_RANK exceeds PMI_SIZE"))?;
+    let node = placement.node_of(proc);
+    let neighbours = placement.procs_on(node);
+
+    let door = (proc.0 == neighbours.start).then(Tasks::open_door).transpose()?;
+    if let Some((_, name)) = &door {
+        pmi.put(&format!("door-{}", node.0), name)?;
+    }
+    let gathering = (rank == 0).then(|| listen(&options, &placement));
+    if let Some(gathering) = &gathering {
+        pmi.put("ticket", &gathering.as_ref().map(|open| &open.ticket).map_err(crate::explain))?;
+    }
+    pmi.put(&format!("pid-{}", proc.0), &task.as_raw_nonzero().get())?;
+    pmi.barrier().map_err(|error| match error.kind() {
+        ErrorKind::WouldBlock => invalid(format_args!(
+            "not all tasks have started MPI after {patience:?}; OUTRIGGER_LAUNCH_TIMEOUT sets that time"
+        )),
+        _ => error,
+    })?;
+
+    let place = (proc, pmi.get(&format!("door-{}", node.0))?);
+    let ticket = pmi.get::<Result<Ticket, String>>("ticket")?.map_err(invalid)?;
+    let Some((listener, _)) = door else { return pmi.close().map(|()| (place, Duty::Task)) };
+    let pid =
+        |proc| Pid::from_raw(pmi.get(&format!("pid-{proc}"))?).ok_or_else(|| invalid("a task has no id"));
+    let pids: Vec<_> = neighbours.map(pid).collect::<io::Result<_>>()?;
+    pmi.close()?;
+    spread_over(&pids)?;
+    if let Some(gathering) = gathering.transpose()?
+        && children::fork()?
+    {
+        return Ok((place, Duty::Head(Box::new((options, placement, gathering)))));
+    }
+    Ok((place, call_head(ticket, node, listener, pids)?))
+}
+
+fn number(variable: &str, most: u32) -> io::Result<u32> {
+    let number = env::var(variable).ok().and_then(|text| text.parse().ok()).filter(|&number| number <= most);
+    number.ok_or_else(|| invalid(format_args!("{variable} does not hold a number up to {most}")))
+}
+
+fn listen(options: &RunOptions, placement: &Placement) -> io::Result<Gathering> {
+    match placement.nodes() {
+        1 => Gathering::on(&[Ipv4Addr::LOCALHOST.into()], None),
+        _ => Gathering::open(options.reach.interface.clone()),
+    }
+}
+
+/// Moves this process from its task's CPUs to those of all the node's tasks.
+fn spread_over(tasks: &[Pid]) -> io::Result<()> {
+    let masks = tasks.iter().filter_map(|&task| sched_getaffinity(Some(task)).ok());
+    let cpus = masks.flat_map(|mask| (0..CpuSet::MAX_CPU).filter(move |&cpu| mask.is_set(cpu)));
+    os::cpu_set(&cpus.collect::<Vec<_>>()).map_or(Ok(()), |cpus| Ok(sched_setaffinity(None, &cpus)?))
+}
+
+fn call_head(mut ticket: Ticket, node: Node, listener: OwnedFd, pids: Vec<Pid>) -> io::Result<Duty> {
+    let link = join::enter(&mut ticket, node)?.ok_or_else(|| invalid("this node can't start its daemon"))?;
+    Ok(Duty::Daemon(link, Tasks { key: ticket.key, listener, pids }))
+}
