@@ -1,5 +1,6 @@
 # make                      builds the program and the library
 # make install PREFIX=DIR   lays out a prefix that can be moved afterwards; DESTDIR stages it
+# make dist                 packs such a prefix as a tarball and a .deb, in target/dist
 # make demo                 runs a solver that loses a rank and recovers
 # make test                 runs the Rust tests, the C cases, the examples and an mpi4py job
 # make chaos                runs 1,000 jobs under random faults, or those of SEEDS=FIRST..END
@@ -19,7 +20,7 @@ built = $(CARGO_TARGET_DIR)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 # PREFIX=~/dir alone.
 export destination = $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(subst ~/,$(HOME)/,$(PREFIX)),$(PREFIX))
 
-.PHONY: all install clean compiler venv prefix examples demo
+.PHONY: all install clean compiler venv prefix dist examples demo
 .PHONY: test test-rust test-cases-1 test-cases-2 test-examples test-python lint lint-rust lint-shell lint-python
 .PHONY: test-chaos chaos chaos-tools
 
@@ -42,6 +43,7 @@ install: all
 # The loader knows a library by its soname, so Debian's name takes an empty library that needs the real one.
 	umask 022 && $(CC) -shared -nostdlib -o "$$destination/lib/mpich/libmpich.so.12" \
 		-Wl,-soname,libmpich.so.12,-rpath,'$$ORIGIN',--no-as-needed "$(built)/libmpi.so"
+	deploy/install-extras "$$destination"
 
 # The targets from here on install the tools that they lack.
 compiler:
@@ -49,6 +51,10 @@ compiler:
 
 prefix: compiler
 	$(MAKE) install DESTDIR= PREFIX="$(CARGO_TARGET_DIR)/prefix"
+
+dist: prefix
+	@tests/need strip:binutils dpkg-shlibdeps:dpkg-dev
+	deploy/dist "$(CARGO_TARGET_DIR)/prefix" "$(CARGO_TARGET_DIR)/dist"
 
 examples: compiler
 	$(CARGO) build --locked --profile $(PROFILE) --package outrigger-daemon --package outrigger-examples
@@ -90,6 +96,12 @@ test-examples: prefix examples
 test-python: prefix venv
 	@tests/need '/usr/include/python3*/Python.h:python3-dev'
 	tests/python/run "$(CARGO_TARGET_DIR)/prefix" "$(CARGO_TARGET_DIR)/mpi4py"
+
+# The suites that need namespaces run only for root.
+.PHONY: test-deploy
+test: test-deploy
+test-deploy: dist
+	tests/deploy/run "$(CARGO_TARGET_DIR)"
 
 venv:
 	@python3 -c 'import ensurepip' 2>/dev/null || tests/need '/usr/lib/python3*/ensurepip:python3-venv'

@@ -1,0 +1,69 @@
+"""A user's build files and shell find the tarball, wherever it is unpacked."""
+
+import os
+import shutil
+import unittest
+from pathlib import Path
+
+from harness import HERE, SURVIVE, SURVIVED, main, quote, scratch, shell, unpack
+
+
+def setUpModule() -> None:
+    os.chdir(scratch())
+    os.environ.pop("LD_LIBRARY_PATH", None)
+    unpack(Path.cwd() / "prefix")
+    shutil.copytree(HERE / "project", "project")
+    for name in ("survive.c", "survive.cc"):
+        shutil.copy(SURVIVE, f"project/{name}")
+
+
+class Builds(unittest.TestCase):
+    def check(self, *programs: str, launcher: str = "mpiexec") -> None:
+        for program in programs:
+            self.assertEqual(shell(f"{launcher} -n 4 --nodes 2 --with-ft ulfm {program}"), SURVIVED)
+
+    def test_cmake_finds_a_prefix_with_a_space_by_mpi_home(self) -> None:
+        shell("cp -a prefix 'my mpi'; cmake -S project -B cmake -DMPI_HOME=\"$PWD/my mpi\"; cmake --build cmake")
+        launcher = Path("cmake/launcher").read_text()
+        self.assertEqual(launcher, f"{Path.cwd()}/my mpi/bin/mpiexec")
+        self.assertIn("my mpi/lib/libmpi_abi.so.1", shell("ldd cmake/in_cxx"))
+        self.check("cmake/in_c", "cmake/in_cxx", launcher=quote(launcher))
+
+    def test_meson_finds_it_on_the_path(self) -> None:
+        shell("meson setup meson project; meson compile -C meson")
+        self.check("meson/in_c", "meson/in_cxx")
+
+    def test_pkg_config_knows_it_by_its_own_name_and_the_common_ones(self) -> None:
+        ask = "PKG_CONFIG_PATH=$PWD/prefix/lib/pkgconfig pkg-config"
+        shell(f"cc project/survive.c $({ask} --cflags --libs outrigger) -o configured")
+        self.check("./configured")
+        version = shell("mpicc -showme:version").split()[1]
+        self.assertEqual(shell(f"{ask} --modversion mpi; {ask} --modversion mpi-c").split(), [version] * 2)
+
+    def test_a_makefile_can_use_the_flags_that_the_wrappers_show(self) -> None:
+        shell("c++ $(mpicxx -showme:compile) -c project/survive.cc; c++ survive.o $(mpicxx -showme:link) -o shown")
+        self.check("./shown")
+
+    def test_the_module_finds_its_prefix_through_a_link_and_unloads(self) -> None:
+        shell("mkdir -p modules/outrigger; ln -s $PWD/prefix/share/modulefiles/outrigger/* modules/outrigger")
+        for folder in ("modules", "prefix/share/modulefiles"):
+            output = shell(f"""PATH=/usr/bin:/bin; . /usr/share/modules/init/bash; module use $PWD/{folder}
+                module load outrigger; command -v mpicc; man -w mpiexec; module unload outrigger; echo $PATH""")
+            prefix = Path.cwd() / "prefix"
+            expected = [f"{prefix}/bin/mpicc", f"{prefix}/share/man/man1/mpiexec.1", "/usr/bin:/bin"]
+            self.assertEqual(output.splitlines(), expected)
+
+    def test_every_command_has_a_man_page(self) -> None:
+        for command in Path("prefix/bin").iterdir():
+            self.assertIn("SYNOPSIS", shell(f"man -M prefix/share/man {command.name}"))
+        self.assertIn("--with-ft", shell("man -M prefix/share/man mpirun"))
+
+    def test_shells_complete_flags(self) -> None:
+        output = shell("""set +e; . prefix/share/bash-completion/completions/mpiexec.bash
+            COMP_WORDS=(mpiexec --with); COMP_CWORD=1; _mpiexec mpiexec --with mpiexec; echo ${COMPREPLY[*]}""")
+        self.assertEqual(output, "--with-ft\n")
+        shell("for file in prefix/share/zsh/site-functions/*; do zsh -n $file; done")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,118 @@
+/* A job that does what its first argument says, for the tests of launching. */
+#include <mpi.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static int rank, size;
+
+static void ready(void)
+{
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (rank == 0)
+        puts("ready");
+}
+
+/* Prints the rank, its host, the ranks on its node and the rank before it. */
+static void where(void)
+{
+    char host[MPI_MAX_PROCESSOR_NAME];
+    int length, neighbours, before;
+    MPI_Comm node;
+    MPI_Get_processor_name(host, &length);
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
+    MPI_Comm_size(node, &neighbours);
+    MPI_Sendrecv(&rank, 1, MPI_INT, (rank + 1) % size, 0, &before, 1, MPI_INT, MPI_ANY_SOURCE, 0, MPI_COMM_WORLD,
+                 MPI_STATUS_IGNORE);
+    printf("%d %s %d %d\n", rank, host, neighbours, before);
+}
+
+/* Runs until a rank dies, and counts the survivors. */
+static void outlive(void)
+{
+    MPI_Comm survivors;
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    ready();
+    while (MPI_Barrier(MPI_COMM_WORLD) == MPI_SUCCESS)
+        usleep(10000);
+    for (int left = size; left > size / 2; MPI_Comm_size(survivors, &left))
+        MPIX_Comm_shrink(MPI_COMM_WORLD, &survivors);
+    int one = 1, count;
+    MPI_Allreduce(&one, &count, 1, MPI_INT, MPI_SUM, survivors);
+    if (rank == 0)
+        printf("%d of %d are left\n", count, size);
+}
+
+/* Waits for SIGUSR1, and uses MPI after it. */
+static void be_warned(const sigset_t *warning)
+{
+    int number;
+    ready();
+    sigwait(warning, &number);
+    where();
+}
+
+/* The sender exits as soon as its messages have left it. Closing a session waits for no other rank. */
+static int hand_over(int sender)
+{
+    enum { MESSAGES = 24, LENGTH = 8192 };
+    static int message[LENGTH];
+    MPI_Session session;
+    MPI_Group group;
+    MPI_Comm comm;
+    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
+    MPI_Group_from_session_pset(session, "mpi://WORLD", &group);
+    MPI_Comm_create_from_group(group, "probe", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
+    MPI_Comm_rank(comm, &rank);
+    int sum = 0;
+    for (int number = 1; number <= MESSAGES; number++) {
+        if (rank == sender) {
+            message[LENGTH - 1] = number;
+            MPI_Send(message, LENGTH, MPI_INT, 1 - rank, 0, comm);
+        } else {
+            usleep(20000);
+            MPI_Recv(message, LENGTH, MPI_INT, sender, 0, comm, MPI_STATUS_IGNORE);
+            sum += message[LENGTH - 1];
+        }
+    }
+    MPI_Session_finalize(&session);
+    if (rank != sender)
+        printf("got %d\n", sum);
+    return 0;
+}
+
+static void finalize(void)
+{
+    MPI_Finalize();
+}
+
+int main(int count, char **words)
+{
+    const char *task = words[1];
+    int chosen = count > 2 ? atoi(words[2]) : -1;
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    sigset_t warning;
+    sigemptyset(&warning);
+    sigaddset(&warning, SIGUSR1);
+    sigprocmask(SIG_BLOCK, &warning, NULL);
+    if (!strcmp(task, "hand-over"))
+        return hand_over(chosen);
+
+    atexit(finalize);
+    MPI_Init(NULL, NULL);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    if (!strcmp(task, "where"))
+        where();
+    if (!strcmp(task, "outlive"))
+        outlive();
+    if (!strcmp(task, "be-warned"))
+        be_warned(&warning);
+    if (!strcmp(task, "abort") && rank == chosen)
+        MPI_Abort(MPI_COMM_WORLD, 7);
+    if (!strcmp(task, "abort"))
+        pause();
+    return !strcmp(task, "fail") && rank == chosen ? 3 : 0;
+}

@@ -1,0 +1,8 @@
+cmake_minimum_required(VERSION 3.16)
+project(survive C CXX)
+find_package(MPI 5.0 REQUIRED)
+add_executable(in_c survive.c)
+target_link_libraries(in_c MPI::MPI_C)
+add_executable(in_cxx survive.cc)
+target_link_libraries(in_cxx MPI::MPI_CXX)
+file(WRITE ${CMAKE_BINARY_DIR}/launcher "${MPIEXEC_EXECUTABLE}")
