@@ -30,6 +30,7 @@ pub fn all() -> Vec<(&'static str, Plan)> {
         ("broken-tree-edge", plan(6, 3, &[Break(0, 1)], None)),
         ("broken-data-lane", plan(6, 3, &[Break(1, 2)], None)),
         ("dead-head", plan(6, 3, &[Kill(Head)], None)),
+        ("frozen-head", plan(6, 3, &[Stop(Head)], None)),
         ("dead-root", plan(8, 4, &[Kill(Daemon(0))], None)),
         ("dead-leaf", plan(8, 4, &[Kill(Daemon(3))], None)),
         // Of 18 nodes, node 1 has node 2 below it.

@@ -48,7 +48,7 @@ pub enum Fault {
 }
 
 /// Blows are timed from what the job does, so that they hit the same places on a fast and a slow machine.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Phase {
     /// From the start of the plan's first round.
     Work,
@@ -127,13 +127,17 @@ impl Plan {
                 (phase, at) = (Phase::Recovery, Duration::ZERO);
             }
         }
-        let target = match rng.u8(..6) {
-            0 => rng.choice(mortals).map(Target::Rank),
-            1 => rng.choice(order).map(Target::Daemon),
+        let last = match rng.u8(..16) {
+            0..3 => rng.choice(mortals).map(|rank| Fault::Kill(Target::Rank(rank))),
+            3..6 => rng.choice(order).map(|node| Fault::Kill(Target::Daemon(node))),
+            6 => rng.choice(order).map(|node| Fault::Stop(Target::Daemon(node))),
+            7 if nodes <= HOSTS => {
+                rng.choice(order).map(|node| Fault::Partition(node, Far::Everyone, Way::Both))
+            }
             _ => None,
         };
         let (phase, at) = (Phase::Ending, moment(rng, 10));
-        plan.blows.extend(target.map(|target| Blow { fault: Fault::Kill(target), phase, at, lasts: None }));
+        plan.blows.extend(last.map(|fault| Blow { fault, phase, at, lasts: None }));
         plan
     }
 

@@ -93,6 +93,7 @@ impl<'a> Job<'a> {
         self.wait_until("mpiexec exits", |job| Ok(job.head.has_ended()))?;
         // The head can't wait for a node that it does not reach.
         if self.network.is_some() || survivors.is_empty() {
+            self.lift(Fault::Stop(Target::Everyone))?;
             self.wait_until("all processes end", |job| {
                 Ok(job.processes(Target::Everyone).all(Process::has_ended))
             })?;
@@ -140,7 +141,10 @@ impl<'a> Job<'a> {
             thread::sleep(at.saturating_sub(start.elapsed()));
             if begins {
                 missed.extend((!self.inflict(fault)?).then_some(fault));
-            } else if !self.plan.has(|blow| blow.fault == fault && blow.lasts.is_none()) {
+            } else if !self
+                .plan
+                .has(|blow| blow.fault == fault && blow.lasts.is_none() && blow.phase <= phase)
+            {
                 self.lift(fault)?;
             }
         }
@@ -183,11 +187,11 @@ impl<'a> Job<'a> {
 
     /// Returns who has survived, once they work on without the others and those have ended.
     fn await_recovery(&mut self) -> Result<BTreeSet<u32>> {
-        let (plan, outcomes) = (self.plan, self.plan.outcomes(&[Phase::Work, Phase::Recovery]));
+        let outcomes = self.plan.outcomes(&[Phase::Work, Phase::Recovery]);
         let mut survivors = BTreeSet::new();
         self.wait_until("the survivors shrink to the expected ranks", |job| {
             if outcomes.iter().all(BTreeSet::is_empty) {
-                return Ok(true);
+                return Ok(job.ranks.iter().all(Process::has_ended));
             }
             let Some(newest) = job.journal.on(topic::MEMBERS).max_by_key(|entry| entry.round) else {
                 return Ok(false);
@@ -202,13 +206,11 @@ impl<'a> Job<'a> {
             Ok(reached.inspect(|reached| survivors.clone_from(reached)).is_some())
         })?;
         // A frozen daemon wakes to find the job gone on. One that is cut off must end its ranks unaided.
-        let lifted =
-            |stops: bool| plan.blows.iter().filter(move |blow| matches!(blow.fault, Fault::Stop(_)) == stops);
-        lifted(true).try_for_each(|blow| self.lift(blow.fault))?;
+        self.lift(Fault::Stop(Target::Everyone))?;
         self.wait_until("the ranks that count as dead end", |job| {
             Ok((0..).zip(&job.ranks).all(|(rank, process)| survivors.contains(&rank) || process.has_ended()))
         })?;
-        lifted(false).try_for_each(|blow| self.lift(blow.fault))?;
+        self.network.iter().try_for_each(Network::heal)?;
         Ok(survivors)
     }
 
