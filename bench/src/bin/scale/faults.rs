@@ -18,20 +18,18 @@ fn loopback_packets() -> f64 {
     devices["lo"].sent_packets as f64
 }
 
-/// All ranks start by the clock and then sleep, so that no barrier's packets are counted.
+/// The count includes the broadcast of the moment to start, and an agreement, whose frames follow
+/// those of the revokes on every edge of the tree.
 pub fn revoke_storm(world: &Comm) -> Result<()> {
-    const MARGIN: f64 = 50e3;
-
     let trial = |_| {
         let comms = (0..1000).map(|_| world.dup()).collect::<Result<Vec<_>>>()?;
-        let start = worst(world, now())? + 2.0 * MARGIN;
-        sleep_until(start - MARGIN);
-        let before = loopback_packets();
+        world.agree(0)?.into_result()?;
+        let (before, mut start) = (loopback_packets(), now() + 20e3);
+        world.broadcast(&mut start, 0)?;
         sleep_until(start);
         comms.iter().for_each(|comm| comm.revoke());
-        sleep_until(start + 3.0 * MARGIN);
+        world.agree(0)?.into_result()?;
         let packets = loopback_packets() - before;
-        sleep_until(start + 4.0 * MARGIN);
         worst(world, packets)
     };
     let counts = (0..11).map(trial).collect::<Result<_>>()?;
