@@ -28,6 +28,8 @@ pub struct Call {
     pub value: Option<Type>,
     /// What follows `@` in the table.
     pub handler: Option<String>,
+    /// The code with which the tool interface refuses it, whatever its arguments.
+    pub refusal: Option<String>,
     /// Whether this is the large-count twin, if the binding wants to know.
     pub large: Option<bool>,
 }
@@ -127,11 +129,13 @@ fn expand(line: &str, bundles: &Bundles) -> Vec<Call> {
     let (name, mut args, rest) = signature(line, bundles);
     let mut binding = name.trim_start_matches('?').trim_start_matches("MPIX_").to_lowercase();
     let (mut value, mut handler, mut large, mut twins) = (None, None, None, Vec::new());
+    let mut refusal = None;
     let mut words = rest.split_whitespace();
     while let Some(word) = words.next() {
         match word.split_at(1) {
             ("-", ">") => value = words.next().map(Type::parse),
             ("=", function) => binding = function.replace('<', "::<object::"),
+            ("!", code) => refusal = Some(prefixed(code)),
             ("@", whose) => handler = Some(whose.to_owned()),
             ("%", "large") => large = Some(false),
             ("+", twin) => twins.push(signature(twin, bundles)),
@@ -157,6 +161,7 @@ fn expand(line: &str, bundles: &Bundles) -> Vec<Call> {
             form,
             value: value.clone(),
             handler: handler.clone(),
+            refusal: refusal.clone(),
             large,
         })
         .flat_map(Call::widths)

@@ -43,14 +43,17 @@ fn body(call: &Call, module: &str) -> String {
                 list(call.params().map(|param| param.name.clone()))
             );
         }
+        Some(_) if let Some(code) = &call.refusal => format!("bind::{module}::refuse(c::{code})"),
         Some(binding) => format!("bind::{module}::{binding}({})", list(arguments(call).into_iter())),
         None => "unbuilt()".to_owned(),
     };
+    let entry = match call.name.strip_prefix("MPI_T_") {
+        Some(name) => format!("bind::{module}::enter(c\"{}\", {}", call.name, name == "init_thread"),
+        None => format!("enter(c\"{}\", {}", call.name, owner(call)),
+    };
     format!(
         "// SAFETY: the program passes what MPI asks of it, which is all that conversions and bindings need.\n    \
-         unsafe {{ enter(c\"{}\", {}, #[inline(always)] move || {work}) }}",
-        call.name,
-        owner(call)
+         unsafe {{ {entry}, #[inline(always)] move || {work}) }}"
     )
 }
 
@@ -60,7 +63,6 @@ fn owner(call: &Call) -> String {
         Some("errhandler") => "Given(errhandler)".to_owned(),
         Some("files") => "Handle::<object::File>::NULL".to_owned(),
         Some("named") => "NoObject".to_owned(),
-        Some("none") => "Nobody".to_owned(),
         Some(other) => panic!("{} has the unknown handler @{other}", call.name),
         None => {
             let has_handler = |base: &str| ["Comm", "Win", "File", "Session"].contains(&base);

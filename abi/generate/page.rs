@@ -11,6 +11,7 @@ pub fn markdown(chapters: &[Chapter]) -> String {
          under its `PMPI_` name too. Of these {} calls, {} are built. The others, listed here, report\n\
          `MPI_ERR_UNSUPPORTED_OPERATION` through the error handler. A large-count (`_c`) form is built when\n\
          its ordinary form is, and is not counted.\n\n\
+         There are no Fortran bindings, and no buffer may be on a GPU.\n\n\
          This page is generated from `abi/calls/`.\n\n\
          | chapter | not built |\n| --- | --- |\n",
         calls().count(),

@@ -19,7 +19,7 @@ mod entries {
 
     use crate::arg::{Form, FromC};
     use crate::handle::Handle;
-    use crate::raise::{Given, NoObject, Nobody, enter, unbuilt};
+    use crate::raise::{Given, NoObject, enter, unbuilt};
     use crate::{bind, c, object};
 
     include!(concat!(env!("OUT_DIR"), "/entries.rs"));

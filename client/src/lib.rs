@@ -32,6 +32,7 @@ pub mod request;
 mod session;
 mod status;
 pub mod sync;
+pub mod tools;
 pub mod topology;
 pub mod window;
 mod world;

@@ -270,6 +270,11 @@ impl Handle {
         Handle(object)
     }
 
+    /// The object, with no hold on its context.
+    pub(crate) fn object(&self) -> &Arc<Object> {
+        &self.0
+    }
+
     /// Another handle. Inside the engine, use [`Engine::share`](engine::Engine::share).
     pub(crate) fn share(&self) -> Handle {
         engine::enter().cx().engine().share(self.slot)

@@ -16,6 +16,7 @@ mod intercomms;
 mod matching;
 mod messages;
 mod orphans;
+mod partitioned;
 mod progress;
 mod requests;
 mod sessions;

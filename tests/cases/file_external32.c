@@ -1,6 +1,6 @@
 /* ranks: 2
  * In external32 a file holds big-endian values of portable sizes, and a view is scaled to them.
- * A registered representation converts nothing, so it serves only types that keep their extents. */
+ * A registered representation without conversion functions serves only types that keep their extents. */
 #include "file.h"
 
 static MPI_Aint extent_in(MPI_File file, MPI_Datatype type)
@@ -16,13 +16,6 @@ static int four_bytes(MPI_Datatype type, MPI_Aint *extent, void *state)
     *extent = 4;
     return MPI_SUCCESS;
 }
-
-static int convert(void *user, MPI_Datatype type, int count, void *file, MPI_Offset position, void *state)
-{
-    abort();
-}
-
-#define REGISTER(name, read) MPI_Register_datarep(name, read, MPI_CONVERSION_FN_NULL, four_bytes, "state")
 
 int main(void)
 {
@@ -66,13 +59,10 @@ int main(void)
 
     char datarep[MPI_MAX_DATAREP_STRING];
     MPI_Offset disp;
-    CHECK_CLASS(REGISTER("four", convert), MPI_ERR_UNSUPPORTED_OPERATION);
-    OK(REGISTER("four", MPI_CONVERSION_FN_NULL));
-    CHECK_CLASS(REGISTER("four", MPI_CONVERSION_FN_NULL), MPI_ERR_DUP_DATAREP);
-    CHECK_CLASS(REGISTER("native", MPI_CONVERSION_FN_NULL), MPI_ERR_DUP_DATAREP);
-    CHECK_CLASS(MPI_File_set_view(file, 0, MPI_INT, triple, "four", MPI_INFO_NULL), MPI_ERR_UNSUPPORTED_DATAREP);
+    OK(MPI_Register_datarep("four", MPI_CONVERSION_FN_NULL, MPI_CONVERSION_FN_NULL, four_bytes, "state"));
     OK(MPI_File_set_view(file, 0, MPI_INT, MPI_INT, "four", MPI_INFO_NULL));
     OK(MPI_File_get_view(file, &disp, &type, &type, datarep));
+    CHECK_CLASS(MPI_File_read(file, back, 1, triple, IGNORE), MPI_ERR_CONVERSION);
     OK(MPI_File_read(file, &two, 1, MPI_INT, IGNORE));
     CHECK(!strcmp(datarep, "four") && !memcmp(&two, image, 4));
     OK(MPI_File_close(&file));

@@ -24,6 +24,7 @@ pub enum OutNumber {
 
 convert! {
     [T] (pointer: *mut T, name) -> Out<T> { present(pointer, name).map(Out) }
+    [T] (pointer: *mut T, _) -> Option<Out<T>> { Ok(NonNull::new(pointer).map(Out)) }
     (pointer: *mut c_int, name) -> OutNumber { Out::from_c(pointer, name).map(OutNumber::Narrow) }
     (pointer: *mut Count, name) -> OutNumber { Out::from_c(pointer, name).map(OutNumber::Wide) }
     (pointer: *mut Aint, name) -> OutNumber { OutNumber::from_c(pointer.cast::<Count>(), name) }

@@ -170,7 +170,7 @@ pub fn file_set_view(
     form: Form,
 ) -> Result<()> {
     let disp = (disp as Offset != MPI_DISPLACEMENT_CURRENT).then(|| unsigned(disp, "disp")).transpose()?;
-    let representation = representations::find(&datarep, [etype, filetype])?;
+    let representation = representations::find(&datarep)?;
     form.finish(file.inner.iset_view(form.chosen(), disp, etype, filetype, representation, &hints))
 }
 

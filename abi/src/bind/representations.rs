@@ -1,51 +1,47 @@
-//! The data representations that a program registers. Only those that convert nothing are supported.
+//! The data representations that a program registers.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::mem::transmute;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use outrigger::file::Representation;
-use outrigger::{Datatype, Result, ensure};
+use outrigger::file::{Batch, Conversion, Custom, Representation};
+use outrigger::{Class, Datatype, Error, Named, Result, ensure};
 
 use crate::arg::null;
-use crate::c::{Aint, Callback, MPI_MAX_DATAREP_STRING, MPI_SUCCESS};
+use crate::c::{Aint, Callback, Count, MPI_MAX_DATAREP_STRING, MPI_SUCCESS, Offset};
 use crate::handle::{Handle, Shared};
 
-type Function = unsafe extern "C" fn(Handle<Datatype>, *mut Aint, usize) -> c_int;
+type ExtentFn = unsafe extern "C" fn(Handle<Datatype>, *mut Aint, usize) -> c_int;
+type ConversionFn<N> = unsafe extern "C" fn(*mut u8, Handle<Datatype>, N, *mut u8, Offset, usize) -> c_int;
 
-/// The program's function for the extents of predefined datatypes in a file, and its state.
-#[derive(Clone, Copy)]
-struct Extents(Function, usize);
-
-fn registered() -> MutexGuard<'static, BTreeMap<&'static str, Extents>> {
-    static REGISTERED: Mutex<BTreeMap<&str, Extents>> = Mutex::new(BTreeMap::new());
+fn registered() -> MutexGuard<'static, Vec<Representation>> {
+    static REGISTERED: Mutex<Vec<Representation>> = Mutex::new(Vec::new());
     REGISTERED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Extents {
-    /// Refuses a datatype that could not be stored without conversion.
-    fn check(self, datatype: &Datatype) -> Result<()> {
-        if !datatype.is_predefined() {
-            return datatype.contents()?.datatypes.iter().try_for_each(|part| self.check(part));
-        }
-        let mut extent = 0;
-        // SAFETY: the program gave a function of this type.
-        let code = datatype.lend(|handle| unsafe { (self.0)(handle, &mut extent, self.1) })?;
-        ensure!(code == MPI_SUCCESS, Conversion, "the extent function gave code {code} for {datatype:?}");
-        let is_native = extent == datatype.extent();
-        ensure!(is_native, UnsupportedDatarep, "{datatype:?} can't have an extent of {extent} unconverted");
-        Ok(())
-    }
+fn among(registered: &[Representation], name: &str) -> Result<Representation> {
+    registered.iter().find(|it| it.name() == name).map_or_else(|| name.parse(), |&found| Ok(found))
 }
 
-/// The representation of this name, for a view of these datatypes.
-pub fn find(name: &str, datatypes: [&Datatype; 2]) -> Result<Representation> {
-    let found = registered().get_key_value(name).map(|(&name, &extents)| (name, extents));
-    let Some((name, extents)) = found else { return name.parse() };
-    datatypes.into_iter().try_for_each(|datatype| extents.check(datatype))?;
-    Ok(Representation::Alias(name))
+pub fn find(name: &str) -> Result<Representation> {
+    among(&registered(), name)
+}
+
+fn conversion<N: TryFrom<usize> + 'static>(function: Callback, state: usize) -> Option<Conversion> {
+    // SAFETY: the program gives a function of this type, or a null pointer.
+    let function = unsafe { transmute::<Callback, Option<ConversionFn<N>>>(function) }?;
+    Some(Box::new(move |Batch { base, datatype, position, count, stored }| {
+        let too_many =
+            |_| Error::new(Class::Conversion, format!("{count} elements need MPI_Register_datarep_c"));
+        let count = N::try_from(count).map_err(too_many)?;
+        // SAFETY: it is given what MPI says.
+        let call =
+            |handle| unsafe { function(base, handle, count, stored.as_mut_ptr(), position as Offset, state) };
+        let code = datatype.lend(call)?;
+        ensure!(code == MPI_SUCCESS, Conversion, "the conversion function gave code {code}");
+        Ok(())
+    }))
 }
 
 pub fn register_datarep(
@@ -54,20 +50,27 @@ pub fn register_datarep(
     write: Callback,
     extent: Callback,
     state: *mut c_void,
+    large: bool,
 ) -> Result<()> {
-    let most = MPI_MAX_DATAREP_STRING as usize - 1;
+    let (most, state) = (MPI_MAX_DATAREP_STRING as usize - 1, state.expose_provenance());
     ensure!((1..=most).contains(&name.len()), Arg, "a name has 1 to {most} bytes, not {}", name.len());
-    ensure!(
-        read.is_null() && write.is_null(),
-        UnsupportedOperation,
-        "Outrigger runs no conversion functions"
-    );
     // SAFETY: the program gives a function of this type, or a null pointer.
-    let function = unsafe { transmute::<Callback, Option<Function>>(extent) };
-    let extents = Extents(function.ok_or_else(|| null("the extent function"))?, state.expose_provenance());
+    let extent = unsafe { transmute::<Callback, Option<ExtentFn>>(extent) };
+    let extent = extent.ok_or_else(|| null("the extent function"))?;
+    let size_of = move |named: Named| {
+        let mut size = 0;
+        // SAFETY: it is given what MPI says.
+        let code = Datatype::named(named).lend(|handle| unsafe { extent(handle, &mut size, state) })?;
+        let name = named.name();
+        ensure!(code == MPI_SUCCESS, Conversion, "the extent function gave code {code} for {name}");
+        usize::try_from(size)
+            .map_err(|_| Error::new(Class::ValueTooLarge, format!("the extent of {name} is undefined")))
+    };
+    let conversion = if large { conversion::<Count> } else { conversion::<c_int> };
+    let custom = Custom::new(&name, size_of, conversion(read, state), conversion(write, state));
+
     let mut registered = registered();
-    let is_new = name.parse::<Representation>().is_err() && !registered.contains_key(&*name);
-    ensure!(is_new, DupDatarep, "{name:?} is taken");
-    registered.insert(name.into_owned().leak(), extents);
+    ensure!(among(&registered, &name).is_err(), DupDatarep, "{name:?} is taken");
+    registered.push(Representation::Custom(Box::leak(Box::new(custom))));
     Ok(())
 }

@@ -35,6 +35,12 @@ pub fn init(_argc: *mut c_int, _argv: *mut *mut *mut c_char) -> Result<()> {
     start(MPI_THREAD_SINGLE)
 }
 
+pub fn check_level(level: c_int) -> Result<()> {
+    let levels = [MPI_THREAD_SINGLE, MPI_THREAD_FUNNELED, MPI_THREAD_SERIALIZED, MPI_THREAD_MULTIPLE];
+    ensure!(levels.contains(&level), Arg, "{level} is not a level of thread support");
+    Ok(())
+}
+
 /// The library is the same at every level, so a program is told the one that it asked for.
 pub fn init_thread(
     _argc: *mut c_int,
@@ -42,8 +48,7 @@ pub fn init_thread(
     level: c_int,
     provided: Out<c_int>,
 ) -> Result<()> {
-    let levels = [MPI_THREAD_SINGLE, MPI_THREAD_FUNNELED, MPI_THREAD_SERIALIZED, MPI_THREAD_MULTIPLE];
-    ensure!(levels.contains(&level), Arg, "{level} is not a level of thread support");
+    check_level(level)?;
     start(level)?;
     provided.set(level)
 }

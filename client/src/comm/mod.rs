@@ -3,6 +3,8 @@
 mod buffered;
 mod construct;
 mod from_groups;
+mod partitioned;
+mod pieces;
 mod point;
 mod probe;
 mod recover;
@@ -16,6 +18,8 @@ use once_cell::race::OnceBox;
 
 pub use self::buffered::{Attachment, SendBuffer};
 pub use self::construct::SplitType;
+pub use self::partitioned::Partitions;
+pub use self::pieces::{Partition, PartitionedReceive, PartitionedSend};
 pub use self::point::SendMode;
 pub use self::probe::Message;
 pub use self::recover::Agreement;

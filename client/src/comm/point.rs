@@ -196,7 +196,7 @@ async fn send_and_receive(
 
 impl Comm {
     #[inline(always)]
-    fn proc(&self, rank: usize) -> Result<Proc> {
+    pub(super) fn proc(&self, rank: usize) -> Result<Proc> {
         let Range { start, end } = self.peer_range;
         if rank < (end - start) as usize { Ok(Proc(start + rank as u32)) } else { self.look_up(rank) }
     }

@@ -1,20 +1,21 @@
-//! Where a datatype's bytes lie in a file whose representation is external32.
+//! Where a datatype's bytes lie in a file whose basic types have other sizes than in memory.
 //!
-//! The datatype is built again from basic types of their external sizes, with no alignment. So what
+//! The datatype is built again from basic types of those sizes, with no alignment. So what
 //! counts extents is scaled, and what counts bytes is not, as the standard has it.
 
 use super::{Combiner, Datatype, Integer};
 use crate::Result;
 
 impl Datatype {
-    /// A datatype of bytes that has this one's size, bounds and holes in external32.
-    pub(crate) fn in_external32(&self) -> Result<Datatype> {
+    /// A datatype of bytes that has this one's size, bounds and holes where `size_of` gives the size
+    /// of each predefined one.
+    pub(crate) fn with_sizes(&self, size_of: &dyn Fn(&Datatype) -> Result<usize>) -> Result<Datatype> {
         let recipe = &self.inner().recipe;
-        let olds = recipe.datatypes.iter().map(Datatype::in_external32).collect::<Result<Vec<_>>>()?;
+        let olds = recipe.datatypes.iter().map(|old| old.with_sizes(size_of)).collect::<Result<Vec<_>>>()?;
         let (signed, addresses) = (&recipe.counts[..], &recipe.addresses[..]);
         let counts: Vec<_> = signed.iter().map(|&count| count as usize).collect();
         let Some(old) = olds.first() else {
-            return Datatype::contiguous(self.inner().map.external_size, Datatype::byte());
+            return Datatype::contiguous(size_of(self)?, Datatype::byte());
         };
         let order = || match recipe.after.last() {
             Some(&Integer::Order(order)) => order,

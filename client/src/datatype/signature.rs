@@ -44,7 +44,7 @@ impl Datatype {
     }
 
     /// Calls `visit(type, count)` on the stretches of one basic type in `count` items, in packed order.
-    pub(super) fn signature(&self, count: usize, visit: &mut impl FnMut(Named, usize)) {
+    pub(crate) fn signature(&self, count: usize, visit: &mut impl FnMut(Named, usize)) {
         match self.inner().map.basic {
             _ if self.size() == 0 => {}
             Some(basic) if basic.pair().is_none() => visit(basic, self.elements() * count),

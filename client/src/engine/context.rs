@@ -142,6 +142,11 @@ impl Contexts {
         self.table.iter().filter_map(|context| context.object.as_ref())
     }
 
+    /// Those that hold the program's messages.
+    pub fn programs_queues(&self) -> impl Iterator<Item = &Queue> {
+        self.table.iter().map(|context| &context.queues[0])
+    }
+
     pub fn ids(&self) -> impl Iterator<Item = (Id, Slot)> {
         self.by_id.iter().map(|(&id, &slot)| (id, slot))
     }

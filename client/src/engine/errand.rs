@@ -14,10 +14,8 @@ use super::task::poll_once;
 use super::{Inside, Needs, Outcome, Reason, Round, Slot, State, Token, intervene, spawn_without_signals};
 use crate::object::Object;
 use crate::sync::lock;
+use crate::tools::FILE_THREADS;
 use crate::{Class, Error, Result};
-
-/// More errands than this wait for a worker.
-const MAX_WORKERS: usize = 8;
 
 /// The name of every operation that has errands.
 pub(crate) const FILE_ACCESS: &str = "file access";
@@ -51,7 +49,7 @@ thread_local! {
 
 fn delegate(errand: Errand) -> Result<()> {
     let mut workers = lock(&WORKERS);
-    if workers.started < MAX_WORKERS.min(workers.busy + workers.queue.len() + 1) {
+    if workers.started < FILE_THREADS.get().min(workers.busy + workers.queue.len() + 1) {
         match spawn_without_signals("outrigger-file", serve) {
             Ok(()) => workers.started += 1,
             Err(_) if workers.started > 0 => {}

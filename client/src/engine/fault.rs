@@ -23,7 +23,7 @@ const SHOWN: usize = 64;
 #[derive(Default)]
 pub(super) struct Faults {
     /// In the order in which this rank learned of them.
-    deaths: Vec<Proc>,
+    pub deaths: Vec<Proc>,
     /// Revokes of objects that this rank has yet to make.
     ahead: RangeSet<u128>,
     /// Contexts that have had a fault since the last sweep.

@@ -66,6 +66,10 @@ impl Heap {
         Err(io::Error::other("the rank's pool is full"))
     }
 
+    pub fn allocated_bytes(&self) -> usize {
+        self.allocations.values().map(|&(size, _)| size as usize).sum()
+    }
+
     pub fn is_allocated(&self, offset: u64) -> bool {
         self.allocations.contains_key(&offset)
     }

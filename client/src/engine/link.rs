@@ -154,6 +154,12 @@ impl Links {
         !self.backlogged.is_empty()
     }
 
+    /// How many messages and records wait.
+    pub(super) fn backlog(&self) -> usize {
+        let links = self.backlogged.iter().filter_map(|to| self.table[to.0 as usize].as_ref());
+        links.flat_map(|link| &link.backlog).map(VecDeque::len).sum()
+    }
+
     /// Whether a record is queued that its receiver waits for.
     pub(super) fn owes_answers(&self) -> bool {
         let process = self.process;

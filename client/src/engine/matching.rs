@@ -215,6 +215,13 @@ impl Queue {
         }
     }
 
+    /// How many receives are posted, and how many messages are unexpected.
+    pub fn lengths(&self) -> (usize, usize) {
+        let (posted, unexpected) =
+            self.index.as_ref().map_or((0, 0), |index| (index.posted.len(), index.unexpected.len()));
+        (posted + self.posted.len(), unexpected + self.unexpected.len())
+    }
+
     /// The sender of some unexpected message.
     pub fn a_sender(&self) -> Option<Proc> {
         self.unexpected.front().map(|arrival| arrival.from)

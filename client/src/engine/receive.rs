@@ -13,9 +13,9 @@ use super::matching::Body;
 use super::{Arrival, Brief, Engine, Needs, Outcome, Pattern, Slot, State, Token};
 use crate::buffer::Buffer;
 use crate::object::{Object, flag};
+use crate::tools::UNEXPECTED_LIMIT;
 use crate::{Class, Error, Peer, Result, Status};
 
-const UNMATCHED_LIMIT: usize = 64 << 20;
 /// There may be so many placeholders before their senders are asked whether they are stale.
 const FEW_PLACEHOLDERS: usize = 1024;
 
@@ -36,8 +36,8 @@ unsafe impl Send for Sink {}
 
 #[derive(Default)]
 pub(super) struct Unmatched {
-    bytes: usize,
-    paused: Vec<Proc>,
+    pub bytes: usize,
+    pub paused: Vec<Proc>,
     /// How many placeholders there were at the last inquiry.
     inquired_at: usize,
 }
@@ -338,7 +338,7 @@ impl Engine {
         self.unmatched.bytes += cost(&arrival);
         let from = arrival.from;
         self.contexts[slot].queues[arrival.label.queue()].hold(arrival);
-        if self.unmatched.bytes > UNMATCHED_LIMIT
+        if self.unmatched.bytes > UNEXPECTED_LIMIT.get()
             && !std::mem::replace(&mut self.links.get(from).is_told_to_pause, true)
         {
             self.links.send(from, Kind::Pause as u8, &[]);
@@ -350,7 +350,7 @@ impl Engine {
     #[inline(always)]
     fn relieve(&mut self, bytes: usize) {
         self.unmatched.bytes -= bytes;
-        if !self.unmatched.paused.is_empty() && self.unmatched.bytes < UNMATCHED_LIMIT / 2 {
+        if !self.unmatched.paused.is_empty() && self.unmatched.bytes < UNEXPECTED_LIMIT.get() / 2 {
             for sender in std::mem::take(&mut self.unmatched.paused) {
                 self.links.get(sender).is_told_to_pause = false;
                 self.links.send(sender, Kind::Resume as u8, &[]);

@@ -8,13 +8,12 @@ use outrigger_proto::shm::NAP;
 
 use super::{Brief, Core, Cx, Engine, Outcome, Reason, Token, core};
 use crate::sync::Guard;
+use crate::tools::YIELD_MICROSECONDS;
 
 /// Idle rounds before the first yield, where each rank has a core.
 const SPINS: u32 = 512;
 /// A call that does not wait makes at most so many rounds of progress.
 const ROUNDS: u32 = 16;
-/// How long to go on yielding before sleeping. A yield costs a fraction of a wake-up.
-const PATIENCE: Duration = Duration::from_micros(400);
 
 /// A thread of the program inside the engine.
 pub(crate) struct Inside(Guard<'static, Core>);
@@ -150,7 +149,9 @@ impl Inside {
         } else if idle.rounds < SPINS && !process.crowded {
             idle.rounds += 1;
             std::hint::spin_loop();
-        } else if idle.since.get_or_insert_with(Instant::now).elapsed() < PATIENCE {
+        } else if idle.since.get_or_insert_with(Instant::now).elapsed()
+            < Duration::from_micros(YIELD_MICROSECONDS.get() as u64)
+        {
             if self.0.is_wanted() {
                 self.step_out(rustix::thread::sched_yield);
             } else {

@@ -7,7 +7,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Representation;
 use super::posix::Descriptor;
 use super::view::{Stretch, View};
 use crate::buffer::Buffer;
@@ -38,10 +37,7 @@ pub(super) struct Transfer {
 
 impl Transfer {
     pub fn new(view: Arc<View>, direction: Direction, buffer: Buffer) -> Result<Transfer> {
-        let bytes = match view.representation() {
-            Representation::External32 => buffer.datatype().external32_size(buffer.count())?,
-            _ => buffer.bytes(),
-        };
+        let bytes = view.representation().bytes_of(&buffer, direction)?;
         let is_lost = direction == Direction::Write && bytes > 0 && view.is_empty();
         ensure!(!is_lost, Type, "the view's filetype is empty, so {bytes} bytes can't be written");
         let bytes = if view.is_empty() { 0 } else { bytes };
@@ -67,7 +63,7 @@ impl Transfer {
     }
 
     pub fn converts(&self) -> bool {
-        self.view.representation() == Representation::External32
+        self.view.representation().converts(self.direction)
     }
 
     /// The buffer's memory, if that is just the stream.
@@ -102,9 +98,8 @@ impl Transfer {
         self.stages().try_for_each(|part| {
             stage.resize(part.len(), 0);
             if self.converts() {
-                let items = self.buffer.part(part.start / self.item_bytes(), part.len() / self.item_bytes());
-                // SAFETY: as above, and the stage lies apart from them.
-                unsafe { items.datatype().pack_external32(items.base(), items.count(), &mut stage, &mut 0) }?;
+                let [first, items] = [part.start, part.len()].map(|bytes| bytes / self.item_bytes());
+                self.view.representation().encode(&self.buffer, first, items, &mut stage)?;
             } else {
                 self.buffer.pack(part.start, &mut stage);
             }
@@ -118,19 +113,18 @@ impl Transfer {
             // SAFETY: the buffer's maker vouched for its items, and lent them for writing.
             return sieve.gather(stretch, 0, unsafe { &mut *memory });
         }
-        let (datatype, mut stage, mut native, mut done) = (self.buffer.datatype(), Vec::new(), Vec::new(), 0);
+        let (mut stage, mut done) = (Vec::new(), 0);
         for part in self.stages() {
             stage.resize(part.len(), 0);
             let found = sieve.gather(stretch, part.start, &mut stage)?;
-            let mut data = &stage[..found];
+            let data = &mut stage[..found];
             if self.converts() {
-                let items = found.div_ceil(self.item_bytes());
-                native.resize(items * datatype.size(), 0);
-                let filled = datatype.decode_external32(items, &mut data, &mut native);
-                data = &native[..filled];
+                let [first, items] = [part.start, found].map(|bytes| bytes.div_ceil(self.item_bytes()));
+                done += self.view.representation().decode(&self.buffer, first, items, data)?;
+            } else {
+                self.buffer.unpack(done, data);
+                done += found;
             }
-            self.buffer.unpack(done, data);
-            done += data.len();
             if found < part.len() {
                 break;
             }

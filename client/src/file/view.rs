@@ -4,13 +4,12 @@
 //! *tile*, so finding a stretch of the stream is a walk over a datatype.
 
 use std::ops::Range;
-use std::str::FromStr;
 use std::sync::{Arc, OnceLock};
 
 use outrigger_proto::Id;
 
 use super::vote::agree;
-use super::{Cursor, File, Mode};
+use super::{Cursor, File, Mode, Representation};
 use crate::request::{Blocking, Form};
 use crate::sync::lock;
 use crate::{Class, Datatype, Error, Info, Result, ensure};
@@ -27,47 +26,6 @@ fn beyond_limit() -> Error {
 
 pub(super) fn advanced(position: u64, by: u64) -> Result<u64> {
     position.checked_add(by).filter(|&sum| sum <= LIMIT).ok_or_else(beyond_limit)
-}
-
-/// How data is stored in a file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Representation {
-    /// As in memory.
-    Native,
-    /// The same as `Native`, since all nodes of a job are alike.
-    Internal,
-    /// MPI's portable format.
-    External32,
-    /// The same as `Native`, under a name that the program has chosen.
-    Alias(&'static str),
-}
-
-impl Representation {
-    pub fn name(self) -> &'static str {
-        match self {
-            Representation::Native => "native",
-            Representation::Internal => "internal",
-            Representation::External32 => "external32",
-            Representation::Alias(name) => name,
-        }
-    }
-
-    /// A datatype that has the size, bounds and holes of this one in a file.
-    fn lay_out(self, datatype: &Datatype) -> Result<Datatype> {
-        if self == Representation::External32 { datatype.in_external32() } else { Ok(datatype.clone()) }
-    }
-}
-
-impl FromStr for Representation {
-    type Err = Error;
-
-    /// The name may be in any letter case.
-    fn from_str(name: &str) -> Result<Representation> {
-        let all = [Representation::Native, Representation::Internal, Representation::External32];
-        all.into_iter().find(|known| known.name().eq_ignore_ascii_case(name)).ok_or_else(|| {
-            Error::new(Class::UnsupportedDatarep, format!("{name:?} is not native, internal or external32"))
-        })
-    }
 }
 
 /// What a rank sees of a file.

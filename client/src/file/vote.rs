@@ -10,12 +10,13 @@ use crate::engine::{Needs, Round, Sequence, Step};
 use crate::{Class, Error, Group, Result, ensure};
 
 /// A post ends with the place of its class here. Any that is not listed travels as the first.
-const CLASSES: [Class; 18] = [
+const CLASSES: [Class; 19] = [
     Class::Io,
     Class::Access,
     Class::Amode,
     Class::Arg,
     Class::BadFile,
+    Class::Conversion,
     Class::Count,
     Class::File,
     Class::FileExists,

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use super::generalized::General;
+use crate::comm::Partitions;
 use crate::engine::{self, Brief, Engine, Outcome, Reason, Token, enter};
-use crate::{Error, Result, ensure};
+use crate::{Class, Error, Result, ensure};
 
 pub struct AnyRequest {
     /// 0 if the operation ended as it started, or if there is none.
     pub(super) token: Token,
     phase: Phase,
-    /// It is collective or part of a lifecycle, so it can't be cancelled or freed while it is active.
+    /// It is collective, partitioned or part of a lifecycle, so it can't be cancelled or freed while it is active.
     is_fixed: bool,
     extra: Option<Box<Extra>>,
 }
@@ -25,7 +26,7 @@ enum Phase {
 
 enum Extra {
     Then(Box<dyn FnOnce(Outcome) -> Outcome + Send>),
-    Persistent(Box<dyn FnMut() -> Result<AnyRequest> + Send>),
+    Persistent(Box<dyn FnMut() -> Result<AnyRequest> + Send>, Option<Arc<Partitions>>),
     Generalized(Arc<General>),
 }
 
@@ -51,8 +52,24 @@ impl AnyRequest {
     }
 
     pub(super) fn persistent(start: impl FnMut() -> Result<AnyRequest> + Send + 'static) -> AnyRequest {
-        let extra = Some(Box::new(Extra::Persistent(Box::new(start))));
+        let extra = Some(Box::new(Extra::Persistent(Box::new(start), None)));
         AnyRequest { token: 0, phase: Phase::Inactive, is_fixed: false, extra }
+    }
+
+    /// The request is persistent.
+    pub(crate) fn with_partitions(mut self, partitions: Arc<Partitions>) -> AnyRequest {
+        if let Some(Extra::Persistent(_, own)) = self.extra.as_deref_mut() {
+            *own = Some(partitions);
+        }
+        self
+    }
+
+    /// Of a partitioned send or receive.
+    pub fn partitions(&self) -> Result<&Partitions> {
+        match self.extra.as_deref() {
+            Some(Extra::Persistent(_, Some(partitions))) => Ok(partitions),
+            _ => Err(Error::new(Class::Request, "the request is not partitioned")),
+        }
     }
 
     pub(super) fn of_general(token: Token, general: Arc<General>) -> AnyRequest {
@@ -106,7 +123,7 @@ impl AnyRequest {
     /// `MPI_Start`
     pub fn start(&mut self) -> Result<()> {
         ensure!(self.phase == Phase::Inactive, Request, "only an inactive persistent request can be started");
-        if let Some(Extra::Persistent(start)) = self.extra.as_deref_mut() {
+        if let Some(Extra::Persistent(start, _)) = self.extra.as_deref_mut() {
             let mut started = start()?;
             (self.token, self.is_fixed) = (std::mem::take(&mut started.token), started.is_fixed);
             self.phase = Phase::Active;
@@ -171,7 +188,7 @@ impl AnyRequest {
             Found::Stalled(error) => return error.into(),
         };
         self.token = 0;
-        if let Some(Extra::Persistent(_)) = self.extra.as_deref() {
+        if let Some(Extra::Persistent(..)) = self.extra.as_deref() {
             self.phase = Phase::Inactive;
             return outcome;
         }
@@ -213,7 +230,7 @@ impl AnyRequest {
         ensure!(
             !(self.is_fixed && self.is_active()),
             Request,
-            "a collective or lifecycle request can't be {how}"
+            "an active collective, partitioned or lifecycle request can't be {how}"
         );
         Ok(())
     }
@@ -239,7 +256,7 @@ impl Extra {
     fn finish(self, outcome: Outcome) -> Outcome {
         match self {
             Extra::Then(finish) => finish(outcome),
-            Extra::Persistent(_) => outcome,
+            Extra::Persistent(..) => outcome,
             Extra::Generalized(general) => general.finish(),
         }
     }

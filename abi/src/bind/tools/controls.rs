@@ -1,0 +1,72 @@
+//! Control variables.
+
+use std::borrow::Cow;
+use std::ffi::{c_char, c_int, c_void};
+
+use outrigger::tools::{SETTINGS, Setting};
+use outrigger::{Datatype, Result};
+
+use super::{Opaque, error, found, given, nth, offer, offer_text, state, store};
+use crate::arg::Out;
+use crate::c::*;
+use crate::handle::Handle;
+
+fn setting(handle: Opaque) -> Result<&'static Setting> {
+    state().controls.get(&handle.addr()).copied().ok_or_else(|| error(MPI_T_ERR_INVALID_HANDLE))
+}
+
+pub fn t_cvar_get_num(count: Out<c_int>) -> Result<()> {
+    count.set_size(SETTINGS.len())
+}
+
+pub fn t_cvar_get_index(name: Cow<str>, index: Out<c_int>) -> Result<()> {
+    found(SETTINGS.iter().position(|setting| setting.name == name), index)
+}
+
+pub fn t_cvar_get_info(
+    index: c_int,
+    name: *mut c_char,
+    name_length: Option<Out<c_int>>,
+    verbosity: Option<Out<c_int>>,
+    datatype: Option<Out<Handle<Datatype>>>,
+    enumeration: Option<Out<Opaque>>,
+    meaning: *mut c_char,
+    meaning_length: Option<Out<c_int>>,
+    binding: Option<Out<c_int>>,
+    scope: Option<Out<c_int>>,
+) -> Result<()> {
+    let setting = nth(&SETTINGS, index)?;
+    offer_text(name, name_length, setting.name)?;
+    offer_text(meaning, meaning_length, setting.meaning)?;
+    offer(verbosity, MPI_T_VERBOSITY_TUNER_BASIC)?;
+    offer(datatype, Handle::new(MPI_UNSIGNED_LONG))?;
+    offer(enumeration, MPI_T_ENUM_NULL as Opaque)?;
+    offer(binding, MPI_T_BIND_NO_OBJECT)?;
+    offer(scope, MPI_T_SCOPE_LOCAL)
+}
+
+pub fn t_cvar_handle_alloc(
+    index: c_int,
+    _object: Opaque,
+    handle: Out<Opaque>,
+    count: Out<c_int>,
+) -> Result<()> {
+    let (setting, mut state) = (nth(&SETTINGS, index)?, state());
+    let number = state.issue(handle)?;
+    state.controls.insert(number, setting);
+    count.set(1)
+}
+
+pub fn t_cvar_handle_free(handle: Out<Opaque>) -> Result<()> {
+    setting(handle.get())?;
+    state().controls.remove(&handle.get().addr());
+    handle.set(MPI_T_CVAR_HANDLE_NULL as Opaque)
+}
+
+pub fn t_cvar_read(handle: Opaque, room: *mut c_void) -> Result<()> {
+    store(room, setting(handle)?.get())
+}
+
+pub fn t_cvar_write(handle: Opaque, value: *const c_void) -> Result<()> {
+    setting(handle)?.set(given(value)?)
+}
