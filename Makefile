@@ -43,6 +43,10 @@ install: all
 # The loader knows a library by its soname, so Debian's name takes an empty library that needs the real one.
 	umask 022 && $(CC) -shared -nostdlib -o "$$destination/lib/mpich/libmpich.so.12" \
 		-Wl,-soname,libmpich.so.12,-rpath,'$$ORIGIN',--no-as-needed "$(built)/libmpi.so"
+# `mpiexec --abi` preloads the libraries by names that no other MPI has.
+	ln -sf libmpi_abi.so.1 "$$destination/lib/liboutrigger-mpi_abi.so"
+	ln -sf libmpi.so.12 "$$destination/lib/mpich/liboutrigger-mpi.so"
+	ln -sf libmpich.so.12 "$$destination/lib/mpich/liboutrigger-mpich.so"
 	deploy/install-extras "$$destination"
 
 # The targets from here on install the tools that they lack.
@@ -123,7 +127,7 @@ lint-shell:
 
 lint-python: $(linters)/mypy
 	"$(linters)/ruff" check --no-cache $(call scripts,python3,py)
-	"$(linters)/mypy" --strict --scripts-are-modules --cache-dir /dev/null $(filter-out tests/python/%,$(call scripts,python3,py))
+	"$(linters)/mypy" --strict --scripts-are-modules --cache-dir /dev/null $(filter-out tests/python/% tests/prebuilt/%,$(call scripts,python3,py))
 
 $(linters)/mypy: | venv
 	python3 -m venv "$(CARGO_TARGET_DIR)/linters"

@@ -58,6 +58,10 @@ pub struct RunOptions {
     #[arg(long, value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(Setting::parse))]
     pub genv: Vec<Setting>,
 
+    /// Make programs that were built with another MPI load Outrigger's library with this ABI
+    #[arg(long, env = "OUTRIGGER_ABI", ignore_case = true)]
+    pub abi: Option<Abi>,
+
     /// Let the job outlive its dead ranks
     #[arg(long, env = "OUTRIGGER_WITH_FT", value_name = "MODEL")]
     pub with_ft: Option<FaultTolerance>,
@@ -141,6 +145,14 @@ impl RunOptions {
 pub enum FaultTolerance {
     /// User-level failure mitigation: survivors revoke, shrink and go on
     Ulfm,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, serde::Serialize, serde::Deserialize)]
+pub enum Abi {
+    /// MPICH's: libmpi.so.12 and libmpich.so.12
+    Mpich,
+    /// MPI 5.0's: libmpi_abi.so.1
+    Standard,
 }
 
 /// Reads a whole command line, starting with the name that we were called by.

@@ -12,6 +12,7 @@ use outrigger_proto::detector::{Grant, Renewal};
 use outrigger_proto::{Node, Placement, Proc};
 use serde::{Deserialize, Serialize};
 
+use crate::cli::Abi;
 use crate::fabric::{Address, FabricKind, Key};
 use crate::os::Inherited;
 use crate::timeouts::Timeouts;
@@ -50,6 +51,7 @@ pub struct Program {
     /// In the order of their ranks. There are none if Slurm has started those.
     pub parts: Vec<Part>,
     pub environment: Vec<(OsString, OsString)>,
+    pub abi: Option<Abi>,
     pub inherited: Inherited,
     /// The user's standard output and error are one file, so a rank's are one pipe and keep their order.
     pub merged_output: bool,

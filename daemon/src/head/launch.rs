@@ -151,7 +151,7 @@ impl Launch {
         };
         let parts: Vec<_> = options.parts().zip(&self.layout.ends).map(part).collect::<io::Result<_>>()?;
         let environment = std::env::vars_os().filter(|_| !parts.is_empty()).collect();
-        Ok(Program { parts, environment, inherited, merged_output })
+        Ok(Program { parts, environment, abi: options.abi, inherited, merged_output })
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! However the job ends, the daemon exits only when all its descendants have gone.
 
+mod abi;
 mod attach;
 mod carrier;
 mod census;

@@ -35,15 +35,19 @@ pub fn command(job: &Job, proc: Proc, door: &str) -> io::Result<Command> {
     let of_node: Vec<_> = of_node.filter_map(|name| Some((name.into(), env::var_os(name)?))).collect();
     let environment =
         program.environment.iter().chain(&of_node).chain(&part.settings).map(|(name, value)| (name, value));
-    let search = environment.clone().rfind(|(name, _)| *name == "PATH").map(|(_, value)| value.as_os_str());
+    let variable =
+        |wanted: &str| environment.clone().rfind(|(name, _)| *name == wanted).map(|(_, value)| &**value);
     let directory = part.directory.as_deref().map(Path::new);
-    let mut command = Command::new(locate(&part.path, search.unwrap_or_default(), directory));
+    let mut command = Command::new(locate(&part.path, variable("PATH").unwrap_or_default(), directory));
     if let Some(directory) = directory {
         // A failure to start would not tell the directory from the program.
         directory.join(".").metadata().context(format_args!("can't enter '{}'", directory.display()))?;
         command.current_dir(directory);
     }
-    command.args(&part.args).env_clear().envs(environment).env(DAEMON_VARIABLE, door);
+    command.args(&part.args).env_clear().envs(environment.clone()).env(DAEMON_VARIABLE, door);
+    if let Some(abi) = program.abi {
+        command.envs(super::abi::variables(abi, variable)?);
+    }
     let numbers = [
         (PROC_VARIABLE, proc.0),
         (RANK_VARIABLE, rank),
