@@ -9,11 +9,19 @@ use crate::plan::{Blow, Far, Phase, Plan, SHORT_LEASE, Way};
 fn plan(ranks: u32, nodes: u32, faults: &[Fault], lasts: Option<Duration>) -> Plan {
     let blow =
         |(turn, &fault)| Blow { fault, phase: Phase::Work, at: Duration::from_millis(5) * turn, lasts };
-    Plan { seed: 1, ranks, nodes, first_round: 2, blows: (1..).zip(faults).map(blow).collect() }
+    Plan {
+        seed: 1,
+        ranks,
+        nodes,
+        is_fault_tolerant: true,
+        first_round: 2,
+        blows: (1..).zip(faults).map(blow).collect(),
+    }
 }
 
 pub fn all() -> Vec<(&'static str, Plan)> {
     let past_the_lease = Some(SHORT_LEASE * 2);
+    let fatal = |fault| Plan { is_fault_tolerant: false, ..plan(6, 3, &[fault], None) };
     vec![
         ("stopped-rank", plan(4, 2, &[Stop(Rank(1))], past_the_lease)),
         ("stopped-job", plan(6, 3, &[Stop(Everyone)], past_the_lease)),
@@ -29,6 +37,9 @@ pub fn all() -> Vec<(&'static str, Plan)> {
         ("cut-data-lane", plan(6, 3, &[Partition(1, Far::Node(2), Way::Both)], None)),
         ("broken-tree-edge", plan(6, 3, &[Break(0, 1)], None)),
         ("broken-data-lane", plan(6, 3, &[Break(1, 2)], None)),
+        ("fatal-break", fatal(Break(1, 2))),
+        ("fatal-freeze", fatal(Stop(Daemon(1)))),
+        ("fatal-partition", fatal(Partition(1, Far::Everyone, Way::Both))),
         ("dead-head", plan(6, 3, &[Kill(Head)], None)),
         ("frozen-head", plan(6, 3, &[Stop(Head)], None)),
         ("dead-root", plan(8, 4, &[Kill(Daemon(0))], None)),

@@ -72,6 +72,8 @@ pub struct Plan {
     pub seed: u64,
     pub ranks: u32,
     pub nodes: u32,
+    /// If not, any death ends the job.
+    pub is_fault_tolerant: bool,
     /// In round 0, the ranks have yet to start MPI.
     pub first_round: u64,
     pub blows: Vec<Blow>,
@@ -89,7 +91,14 @@ impl Plan {
         // With more than 17 nodes, the tree has relays that are not its root.
         let nodes = if rng.u8(..40) == 0 { rng.u32(18..22) } else { rng.u32(1..=HOSTS) };
         let ranks = if nodes > HOSTS { nodes } else { nodes + rng.u32(1..5) };
-        let mut plan = Plan { seed, ranks, nodes, first_round: rng.u64(..5), blows: Vec::new() };
+        let mut plan = Plan {
+            seed,
+            ranks,
+            nodes,
+            is_fault_tolerant: true,
+            first_round: rng.u64(..5),
+            blows: Vec::new(),
+        };
         // The first of these keeps a rank alive. A fault between nodes has the next two to itself.
         let mut order = Vec::from_iter(0..nodes);
         rng.shuffle(&mut order);
@@ -109,7 +118,8 @@ impl Plan {
                 _ => (Fault::Partition(node, far, way), None),
             }
         }));
-        for _ in 0..rng.u8(1..5) {
+        let count = faults.len() + rng.usize(1..5);
+        while faults.len() < count {
             let anyone = [Target::Rank(rng.u32(..ranks)), Target::Daemon(rng.u32(..nodes)), Target::Head];
             faults.extend(match rng.u8(..20) {
                 0..7 => rng.choice(&mortals).map(|&rank| (Fault::Kill(Target::Rank(rank)), None)),
@@ -166,6 +176,7 @@ impl Plan {
         for blow in self.blows.iter().filter(|blow| blow.lasts.is_none() && phases.contains(&blow.phase)) {
             let choices = match blow.fault {
                 Fault::Load => continue,
+                _ if !self.is_fault_tolerant => return vec![BTreeSet::new()],
                 Fault::Break(one, other) | Fault::Partition(one, Far::Node(other), _) => {
                     vec![self.ranks_on(one), self.ranks_on(other)]
                 }

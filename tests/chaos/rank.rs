@@ -35,7 +35,7 @@ pub fn run(seed: u64, folder: &Path) {
 
 /// Returns how many rounds it took.
 fn survive(world: &Comm, seed: u64, folder: &Path, journal: &Writer) -> Result<u64> {
-    let noise = steps::noise(seed);
+    let (noise, mut buffers) = (steps::noise(seed), steps::buffers()?);
     let (mut comm, mut round) = (world.shrink()?, 0);
     journal.note(topic::MEMBERS, round, format_args!("{:?}", members(&comm)));
     loop {
@@ -45,7 +45,7 @@ fn survive(world: &Comm, seed: u64, folder: &Path, journal: &Writer) -> Result<u
         let (chosen, may_fail) = steps::choose(&mut rng);
         let outcome = chosen.into_iter().try_for_each(|(name, step)| {
             journal.note(topic::STEP, round, name);
-            step(&comm, &mut Work { rng: rng.fork(), noise: &noise, folder })
+            step(&comm, &mut Work { rng: rng.fork(), noise: &noise, folder, buffers: &mut buffers })
         });
         if let Err(error) = &outcome {
             assert!(matches!(error.class(), Class::ProcFailed | Class::Revoked), "{error}");

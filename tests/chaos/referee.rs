@@ -55,7 +55,12 @@ impl<'a> Job<'a> {
         let program = env::current_exe()?;
         let mut command =
             Command::new(options.outrigger.clone().unwrap_or(program.with_file_name("test-launcher")));
-        command.args(["run", "--with-ft", "ulfm", "--bind-to", "none", "-n", &plan.ranks.to_string()]);
+        command.args(["run", "--bind-to", "none", "-n", &plan.ranks.to_string()]);
+        // No standing daemon of the user's may take the job, and be killed with it.
+        command.env("OUTRIGGER_VENUE", folder.file_name().unwrap_or_default());
+        if plan.is_fault_tolerant {
+            command.args(["--with-ft", "ulfm"]);
+        }
         let network = plan.needs_network().then(|| Network::enter(plan, folder, &mut command)).transpose()?;
         if network.is_none() {
             command.args(["--nodes", &plan.nodes.to_string()]);

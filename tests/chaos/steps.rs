@@ -6,7 +6,7 @@ use std::path::Path;
 
 use fastrand::Rng;
 use outrigger::file::Mode;
-use outrigger::window::{LockMode, Part};
+use outrigger::window::{LockMode, Part, alloc_mem};
 use outrigger::{
     Blocking, Class, Comm, File, Immediate, Info, Object, Op, Peer, Result, Session, Window, scope, wait_all,
 };
@@ -15,12 +15,17 @@ use outrigger::{
 const SIZES: [usize; 8] = [0, 8, 40, 1000, 9000, 20_000, 70_000, 300_000];
 /// The most that different messages start apart in the noise.
 const SHIFTS: usize = 4096;
+const LARGEST: usize = SIZES[SIZES.len() - 1];
+/// What a buffer holds while no operation may touch it.
+static IDLE: [u8; 2 * LARGEST] = [0xee; _];
 
 pub struct Work<'a> {
     /// Gives all members the same numbers.
     pub rng: Rng,
     pub noise: &'a [u8],
     pub folder: &'a Path,
+    /// Last from round to round.
+    pub buffers: &'a mut [&'static mut [u8]; 2],
 }
 
 type Step = (&'static str, fn(&Comm, &mut Work) -> Result<()>);
@@ -28,9 +33,11 @@ type Step = (&'static str, fn(&Comm, &mut Work) -> Result<()>);
 /// No revoke ends these, so they come first in a round, where all members are sure to call them.
 const OPENINGS: [Step; 2] = [("session", session), ("recovery", recovery)];
 
-const ANYWHERE: [Step; 7] = [
+const ANYWHERE: [Step; 9] = [
     ("ring", ring),
     ("any source", any_source),
+    ("overlap", overlap),
+    ("epochs", epochs),
     ("collectives", collectives),
     ("constructors", constructors),
     ("window", window),
@@ -48,9 +55,17 @@ pub fn choose(rng: &mut Rng) -> (Vec<Step>, bool) {
 }
 
 pub fn noise(seed: u64) -> Vec<u8> {
-    let mut bytes = vec![0; SIZES[SIZES.len() - 1] + SHIFTS];
+    let mut bytes = vec![0; LARGEST + SHIFTS];
     Rng::with_seed(seed).fill(&mut bytes);
     bytes
+}
+
+/// One of private memory, and one that daemons and devices can reach.
+pub fn buffers() -> Result<[&'static mut [u8]; 2]> {
+    // SAFETY: the memory is never freed, and this is the only reference to it.
+    let pooled = unsafe { std::slice::from_raw_parts_mut(alloc_mem(IDLE.len())?.as_ptr(), IDLE.len()) };
+    pooled.copy_from_slice(&IDLE);
+    Ok([IDLE.to_vec().leak(), pooled])
 }
 
 impl<'a> Work<'a> {
@@ -108,6 +123,32 @@ fn any_source(comm: &Comm, work: &mut Work) -> Result<()> {
             wait_all(&mut sends).into_iter().try_for_each(|sent| sent.map(drop))
         })
     })
+}
+
+/// Requests of several kinds at once. However they end, nothing may use their buffers afterwards.
+fn overlap(comm: &Comm, work: &mut Work) -> Result<()> {
+    assert!(work.buffers.iter().all(|buffer| **buffer == IDLE), "a late write to a buffer");
+    let (rank, size, message) = (comm.rank(), comm.size(), work.messages(SIZES.len()));
+    let (to, from, root) = ((rank + 1) % size, (rank + size - 1) % size, work.rng.usize(..size));
+    let (len, mut spread) = (message(0).len(), message(usize::from(rank != root)).to_vec());
+    let buffer = &mut *work.buffers[work.rng.usize(..2)];
+    let (data, room) = buffer[..2 * len].split_at_mut(len);
+    data.copy_from_slice(message(rank));
+    let outcome = scope(|scope| {
+        guarded(comm, || {
+            let broadcast = comm.ibroadcast(scope, &mut spread, root)?;
+            let (send, receive) =
+                (comm.isend(scope, &*data, to, 0)?, comm.irecv(scope, &mut *room, from, 0)?);
+            let barrier = comm.ibarrier(Immediate)?;
+            receive.wait()?;
+            send.wait()?;
+            broadcast.wait()?;
+            barrier.wait()
+        })
+    });
+    assert!(outcome.is_err() || room == message(from) && spread == message(0));
+    buffer.copy_from_slice(&IDLE);
+    outcome
 }
 
 fn collectives(comm: &Comm, work: &mut Work) -> Result<()> {
@@ -195,6 +236,32 @@ fn window(comm: &Comm, work: &mut Work) -> Result<()> {
         comm.barrier()?;
         locked(LockMode::Shared, &mut || window.get(&mut count, (keeper, 0)))?;
         assert_eq!(count, 1001 * size);
+        Ok(())
+    })?;
+    window.free()
+}
+
+/// Post and start between neighbours, and then a counter that all fetch from.
+fn epochs(comm: &Comm, work: &mut Work) -> Result<()> {
+    let (rank, size, message) = (comm.rank(), comm.size(), work.messages(SIZES.len()));
+    let (next, previous, keeper) = ((rank + 1) % size, (rank + size - 1) % size, work.rng.usize(..size));
+    let window = Window::allocate(comm, 8 + message(0).len(), 1, &Info::new())?;
+    guarded(&window, || {
+        let (mut room, mut ticket, mut tickets) = (vec![0; message(0).len()], 0usize, vec![0; size]);
+        window.post(&comm.group().incl(&[previous])?)?;
+        window.start(&comm.group().incl(&[next])?)?;
+        window.put(&0usize, (next, 0))?;
+        window.put(message(rank), (next, 8))?;
+        window.complete()?;
+        window.wait()?;
+        comm.barrier()?;
+        window.lock_all(false)?;
+        window.get(&mut room, (next, 8))?;
+        window.fetch(&1usize, &mut ticket, (keeper, 0), &Op::SUM)?;
+        window.unlock_all()?;
+        comm.allgather(&ticket, &mut tickets)?;
+        tickets.sort();
+        assert!(room == message(rank) && tickets.into_iter().eq(0..size));
         Ok(())
     })?;
     window.free()
