@@ -2,14 +2,16 @@
 //!
 //! A step that fails revokes what it has made, as a program must, so that no member waits for it there.
 
+mod revokes;
+
 use std::path::Path;
 
 use fastrand::Rng;
 use outrigger::file::Mode;
 use outrigger::window::{LockMode, Part, alloc_mem};
-use outrigger::{
-    Blocking, Class, Comm, File, Immediate, Info, Object, Op, Peer, Result, Session, Window, scope, wait_all,
-};
+use outrigger::{Blocking, Comm, File, Immediate, Info, Object, Op, Peer, Result, Window, scope, wait_all};
+
+use self::revokes::{recovery, revoke, revoke_a_child, rumours, session};
 
 /// On both sides of each change of protocol.
 const SIZES: [usize; 8] = [0, 8, 40, 1000, 9000, 20_000, 70_000, 300_000];
@@ -31,7 +33,7 @@ pub struct Work<'a> {
 type Step = (&'static str, fn(&Comm, &mut Work) -> Result<()>);
 
 /// No revoke ends these, so they come first in a round, where all members are sure to call them.
-const OPENINGS: [Step; 2] = [("session", session), ("recovery", recovery)];
+const OPENINGS: [Step; 3] = [("session", session), ("recovery", recovery), ("rumours", rumours)];
 
 const ANYWHERE: [Step; 9] = [
     ("ring", ring),
@@ -47,7 +49,7 @@ const ANYWHERE: [Step; 9] = [
 
 /// The steps of one round, and whether they end in a revoke.
 pub fn choose(rng: &mut Rng) -> (Vec<Step>, bool) {
-    let mut steps = Vec::from_iter(OPENINGS.get(rng.usize(..5)).copied());
+    let mut steps = Vec::from_iter(OPENINGS.get(rng.usize(..6)).copied());
     steps.extend((0..rng.u8(1..4)).filter_map(|_| rng.choice(ANYWHERE)));
     let ends_in_a_revoke = rng.u8(..8) == 0;
     steps.extend(ends_in_a_revoke.then_some::<Step>(("revoke", revoke)));
@@ -280,63 +282,4 @@ fn file(comm: &Comm, work: &mut Work) -> Result<()> {
         Ok(())
     })?;
     file.close()
-}
-
-fn session(comm: &Comm, work: &mut Work) -> Result<()> {
-    let mut hints = Info::new();
-    hints.set("mpi_error_range", work.rng.choice(["operation", "group", "session"]).unwrap())?;
-    hints.set("mpi_error_scope", work.rng.choice(["object", "session"]).unwrap())?;
-    let session = Session::new(&hints)?;
-    let ranks = Vec::from_iter(members(comm).into_iter().map(|rank| rank as usize));
-    let outcome = (|| {
-        let group = session.group("mpi://WORLD")?.incl(&ranks)?;
-        let first = Comm::from_group(&group, &work.rng.u64(..).to_string(), &Info::new())?.unwrap();
-        let copies = (0..work.rng.u8(1..100)).map(|_| first.dup()).collect::<Result<Vec<_>>>()?;
-        roll_call(&copies[0], &members(comm))?;
-        // No one may revoke while another still has to see the roll call succeed.
-        comm.barrier()?;
-        if comm.rank() == work.rng.usize(..comm.size()) {
-            session.revoke_all();
-        }
-        copies.iter().try_for_each(await_revoke)
-    })();
-    session.revoke_all();
-    session.finalize();
-    outcome
-}
-
-/// An agreement and a shrink at once, and an agreement on the result.
-fn recovery(comm: &Comm, _: &mut Work) -> Result<()> {
-    let bit = |rank: usize| 1 << (rank % 31);
-    let (first, shrunk) = (comm.iagree(Immediate, !bit(comm.rank()))?, comm.ishrink(Immediate)?);
-    let (shrunk, first) = (shrunk.wait()?, first.wait()?);
-    let second = shrunk.agree(!bit(shrunk.rank()))?;
-    for (agreement, comm) in [(first, comm), (second, &shrunk)] {
-        assert_eq!(agreement.into_result()?, (0..comm.size()).fold(-1, |flag, rank| flag & !bit(rank)));
-    }
-    Ok(())
-}
-
-/// Waits for a message that no one sends.
-fn await_revoke(comm: &Comm) -> Result<()> {
-    let error = comm.recv(&mut 0u8, Peer::Any, 0).expect_err("a message that no one has sent");
-    if error.class() == Class::Revoked { Ok(()) } else { Err(error) }
-}
-
-fn revoke_a_child(comm: &Comm, work: &mut Work) -> Result<()> {
-    let (child, bystander) = (comm.dup()?, comm.dup()?);
-    guarded(&bystander, || {
-        if [(); 2].map(|()| work.rng.usize(..comm.size())).contains(&comm.rank()) {
-            child.revoke();
-        }
-        guarded(&child, || await_revoke(&child))?;
-        bystander.barrier()
-    })
-}
-
-fn revoke(comm: &Comm, work: &mut Work) -> Result<()> {
-    if comm.rank() == work.rng.usize(..comm.size()) {
-        return Err(Class::Revoked.into());
-    }
-    comm.recv(&mut 0u8, Peer::Any, 1 << 20).map(|_| panic!("a message that no one has sent"))
 }
