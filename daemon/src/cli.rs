@@ -97,6 +97,10 @@ pub struct RunOptions {
     #[arg(long)]
     oversubscribe: bool,
 
+    /// No effect: hardware threads are used once every core has a rank
+    #[arg(long)]
+    use_hwthread_cpus: bool,
+
     /// No effect: root is always allowed
     #[arg(long)]
     allow_run_as_root: bool,

@@ -17,9 +17,9 @@ class Crates(unittest.TestCase):
         # A repository of the files as they are now. The same files make the same commit, which cargo has built.
         repository = TARGET / "repository"
         shutil.rmtree(repository, ignore_errors=True)
-        shell(f"""git init -q {quote(repository)}; cd {quote(repository)}
+        shell(f"""git init -q {quote(repository)}; export GIT_DIR={quote(repository)}/.git
             export GIT_{{AUTHOR,COMMITTER}}_{{NAME=test,EMAIL=test@localhost,DATE=2026-01-01T00:00Z}}
-            git --work-tree {quote(CHECKOUT)} add .; git commit -q --no-gpg-sign -m snapshot""")
+            cd {quote(CHECKOUT)}; export GIT_WORK_TREE=.; git add .; git commit -q --no-gpg-sign -m snapshot""")
         url = repository.as_uri()
 
         Path("sum/src").mkdir(parents=True)

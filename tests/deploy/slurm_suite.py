@@ -1,6 +1,7 @@
 """Launching under the real Slurm, from the tarball. It runs inside `with-slurm`."""
 
 import os
+import sys
 import unittest
 from pathlib import Path
 
@@ -30,6 +31,7 @@ CONTAINED = "unshare --pid --fork --mount-proc sh -c '\"$@\"; exit' -"
 
 
 def setUpModule() -> None:
+    assert "with-slurm" in Path("/proc/1/cmdline").read_text(), "this suite is only for a private cluster"
     os.chdir(scratch())
     unpack(Path.cwd() / "prefix")
     shell(f"mpicc {quote(HERE / 'probe.c')} -o probe; mpicc {quote(SURVIVE)} -o survive")
@@ -85,6 +87,20 @@ class Direct(Case):
         self.assertEqual(lines(f"{SRUN} --ntasks-per-node 2 --distribution cyclic ./probe where"), cyclic)
         self.assertEqual(lines("srun --mpi=pmi2 -w node2 -n 2 ./probe where"), ["0 node2 2 1", "1 node2 2 0"])
         self.assertEqual(lines("srun --mpi=pmi2 -w node2 -n 1 ./probe where"), ["0 node2 1 0"])
+
+    def test_in_an_interactive_shell_a_program_runs_alone_and_srun_still_makes_a_job(self) -> None:
+        Path("typed").write_text(f"./probe where >alone; {SRUN} --overlap --ntasks-per-node 2 ./probe where >job")
+        terminal, its_side = os.openpty()
+        self.addCleanup(os.close, terminal)
+        self.addCleanup(os.close, its_side)
+        shell(f"exec <>{os.ttyname(its_side)} >&0\n"
+              f"{SRUN} --ntasks-per-node 2 --pty sh -c '[ $PMI_RANK != 0 ] || . ./typed'")
+        self.assertEqual((lines("cat alone"), lines("cat job")), (["0 node1 1 0"], BLOCKS))
+
+    def test_the_library_with_the_abi_of_mpich_finds_the_program_of_its_prefix(self) -> None:
+        script = ("import ctypes; mpi = ctypes.CDLL('prefix/lib/mpich/libmpi.so.12');"
+                  "print(mpi.MPI_Init(None, None), mpi.MPI_Finalize())")
+        self.assertEqual(lines(f"{SRUN} env PATH= {quote(sys.executable)} -c {quote(script)}"), ["0 0"] * 2)
 
     def test_a_task_keeps_its_exit_status(self) -> None:
         shell(f"{SRUN} ./probe fail 1", 3)

@@ -28,6 +28,7 @@ OURS = ("outrigger", "mpiexec", "probe", "ssh", "sleep")
 
 
 def setUpModule() -> None:
+    assert "with-hosts" in Path("/proc/1/cmdline").read_text(), "this suite is only for a private cluster"
     folder = scratch()
     os.chdir(folder)
     unpack(folder / "it's a prefix")

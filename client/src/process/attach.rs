@@ -102,7 +102,10 @@ pub(super) fn start_program(prepare: impl FnOnce(&mut Command) -> &mut Command) 
 /// The program in this library's prefix, or beside a Rust executable, or else on the `PATH`.
 fn daemon_program() -> PathBuf {
     env::var_os(PROGRAM_VARIABLE).map(PathBuf::from).unwrap_or_else(|| {
-        let in_prefix = this_library().and_then(|library| Some(library.parent()?.join("../bin/outrigger")));
+        let in_prefix = this_library().and_then(|library| {
+            let up = if library.parent()?.ends_with("lib/mpich") { "../.." } else { ".." };
+            Some(library.parent()?.join(up).join("bin/outrigger"))
+        });
         let beside = env::current_exe().ok().map(|program| program.with_file_name("outrigger"));
         [in_prefix, beside].into_iter().flatten().find(|path| path.is_file()).unwrap_or("outrigger".into())
     })

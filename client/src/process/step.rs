@@ -5,6 +5,7 @@
 //! not exit at once: it tells the daemon its status, which ends it in MPI, and waits for the daemon's end.
 
 use std::ffi::{c_int, c_void};
+use std::fs::File;
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicI32;
@@ -32,8 +33,9 @@ static STATUS: AtomicI32 = AtomicI32::new(0);
 
 /// The rank's number and the name of its daemon, if it is one of several tasks.
 pub(super) fn enlist() -> io::Result<Option<(Proc, String)>> {
-    // What is typed into the shell of `srun --pty` has the variables of a task, and no companions.
-    if env::var_os("SLURM_PTY_PORT").is_some() {
+    // What is typed into the shell of `srun --pty` has the variables of a task, and no companions. The tasks
+    // of an srun that is typed there inherit this variable too, but not the terminal.
+    if env::var_os("SLURM_PTY_PORT").is_some() && File::open("/dev/tty").is_ok() {
         return Ok(None);
     }
     let Some(pmi) = number("PMI_FD").filter(|_| number("PMI_SIZE") > Some(1)) else {

@@ -63,8 +63,8 @@ pub struct PlaceOptions {
     #[arg(long, value_name = "UNIT", default_value = "slot")]
     pub map_by: MapBy,
 
-    /// What to bind each rank to, when the ranks fit
-    #[arg(long, value_name = "UNIT", default_value = "core", ignore_case = true)]
+    /// What to bind each rank to, when the ranks fit: core, hwthread, socket, numa or none
+    #[arg(long, value_name = "UNIT", default_value = "core", value_parser = BindTo::parse)]
     pub bind_to: BindTo,
 
     /// Keep this core of each host for the daemon: a number from 0 among the job's cores, or last

@@ -15,6 +15,19 @@ pub enum BindTo {
     None,
 }
 
+impl BindTo {
+    /// Open MPI's qualifiers ask for what is always so.
+    pub(super) fn parse(text: &str) -> Result<BindTo, &'static str> {
+        let text = text.to_ascii_lowercase();
+        let mut words = text.split([':', ',']);
+        let unit = BindTo::from_str(words.next().unwrap_or_default(), false);
+        if !words.all(|word| ["overload-allowed", "if-supported"].contains(&word)) {
+            return Err("the qualifiers are overload-allowed and if-supported");
+        }
+        unit.map_err(|_| "the unit must be core, hwthread, socket, numa or none")
+    }
+}
+
 /// What consecutive ranks take turns on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
 pub enum Unit {

@@ -27,6 +27,7 @@ fn every_spelling_of_a_count_gives_that_many_ranks() {
         "-host localhost,localhost",
         "-hosts localhost -np 2 -oversubscribe --allow-run-as-root -genvall",
         "-bind-to none -map-by ppr:2:node",
+        "-np 2 --bind-to CORE:overload-allowed --use-hwthread-cpus",
     ] {
         assert_eq!(lines(shell(flags, PLACE)), "0/2:0/2 1/2:1/2", "{flags}");
     }
