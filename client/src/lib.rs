@@ -3,7 +3,7 @@
 //! ```no_run
 //! fn main() -> outrigger::Result<()> {
 //!     let world = outrigger::init()?;
-//!     let mut sum = 0;
+//!     let mut sum = 0_usize;
 //!     world.allreduce(&world.rank(), &mut sum, &outrigger::Op::SUM)?;
 //!     println!("rank {} of {}: the ranks add up to {sum}", world.rank(), world.size());
 //!     world.finalize()
