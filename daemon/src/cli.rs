@@ -23,6 +23,12 @@ use crate::timeouts::Timeouts;
 pub enum Command {
     Run(RunOptions),
     Status(crate::status::Options),
+    /// List the fabrics and devices of this host, and tell which one a job would use
+    Info {
+        /// As for a job
+        #[arg(long, env = "OUTRIGGER_FABRIC", default_value = "auto", ignore_case = true)]
+        fabric: FabricKind,
+    },
     /// Serve one node of a job; mpiexec and the library start this themselves
     Daemon {
         /// Serve the one rank that is connected to standard input
@@ -70,7 +76,7 @@ pub struct RunOptions {
     pub timeouts: Timeouts,
 
     /// What carries traffic between nodes
-    #[arg(long, env = "OUTRIGGER_FABRIC", default_value = "tcp")]
+    #[arg(long, env = "OUTRIGGER_FABRIC", default_value = "auto", ignore_case = true)]
     pub fabric: FabricKind,
 
     /// End the job after so many seconds, with status 124

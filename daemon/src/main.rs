@@ -3,13 +3,16 @@
 use std::process::ExitCode;
 
 use outrigger_daemon::cli::{self, Command};
-use outrigger_daemon::{head, log, node, remote, status};
+use outrigger_daemon::{fabric, head, log, node, remote, status};
 
 fn main() -> ExitCode {
     let command = cli::parse(std::env::args_os()).unwrap_or_else(|error| error.exit());
     let outcome = log::start(None).and_then(|()| match command {
         Command::Run(options) => head::run(options),
         Command::Status(options) => status::run(&options).map(|()| 0),
+        Command::Info { fabric } => {
+            fabric::describe(fabric, &mut std::io::stdout()).map(|works| (!works).into())
+        }
         Command::Join => remote::join::run(),
         Command::Enlist => remote::enlist::run(),
         Command::Manuals { share } => cli::manuals::write(&share).map(|()| 0),

@@ -5,19 +5,29 @@
 //! lost. Only a peer that proves the key of its introduction is heard. No call blocks, and none exposes a
 //! socket: a back end may as well poll completion queues. A job sees an endpoint through [`Lanes`].
 
+mod choice;
+mod direct;
 mod handshake;
+mod hardware;
+#[cfg(feature = "ofi")]
+mod ofi;
 mod peers;
+mod rdma;
 mod shared;
 mod tcp;
+#[cfg(feature = "verbs")]
+mod verbs;
 
-use std::net::IpAddr;
 use std::time::Duration;
 use std::{fmt, io};
 
+use mio::Token;
 use mio::event::Event;
-use mio::{Registry, Token};
 use serde::{Deserialize, Serialize};
 
+pub use self::choice::{FabricKind, describe};
+use self::direct::Registration;
+pub use self::direct::{Direct, Direction, Ending, MAX_TRANSFER, Pinning, Region, Remote, Transfer};
 pub use self::shared::{Counts, Endpoint, Lanes};
 
 /// The most bytes in one record.
@@ -56,8 +66,10 @@ pub type Name = [u8; 16];
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Address {
     pub name: Name,
-    /// Only a fabric of the same kind can read it.
+    /// Where it listens.
     pub place: Vec<u8>,
+    /// What its RDMA device is on, as in "verbs on InfiniBand". Two devices can talk only if this is the same.
+    pub network: Option<String>,
     /// A standing daemon's half of the key that it shares with each other one. A fabric leaves it `None`.
     pub pass: Option<Key>,
 }
@@ -77,20 +89,6 @@ pub enum Lane {
     /// Never waits behind payload.
     Control,
     Data,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
-pub enum FabricKind {
-    Tcp,
-}
-
-impl FabricKind {
-    /// Opens an endpoint that listens on `host`. It registers under the [`TOKENS`] tokens from `first` on.
-    pub fn open(self, host: IpAddr, registry: &Registry, first: Token) -> io::Result<Box<dyn Fabric>> {
-        match self {
-            FabricKind::Tcp => Ok(Box::new(tcp::Tcp::open(host, registry, first)?)),
-        }
-    }
 }
 
 /// An endpoint. In each duty cycle its owner passes on events, receives, sends, and flushes.
@@ -126,4 +124,9 @@ pub trait Fabric {
 
     /// Makes sure that new work raises an event. Returns the longest that the owner may then sleep.
     fn arm(&mut self) -> Option<Duration>;
+
+    /// Only an endpoint on an RDMA device has this.
+    fn direct(&mut self) -> Option<&mut dyn Direct> {
+        None
+    }
 }

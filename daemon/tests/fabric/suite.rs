@@ -1,4 +1,6 @@
-//! What every fabric promises. A back end joins with one line at the end of this file.
+//! What every fabric promises. A back end joins at the end of this file.
+
+use std::time::Duration;
 
 use outrigger_daemon::fabric::{FabricKind, Lane, MAX_RECORD};
 use outrigger_proto::Node;
@@ -157,11 +159,48 @@ fn a_lost_peer_can_be_introduced_again(kind: FabricKind) {
     assert_eq!(cluster.node(0).lost, []);
 }
 
+/// More than any window of credit, in both directions at once, and each flushed alone.
+fn a_burst_of_short_records_overruns_no_one(kind: FabricKind) {
+    const COUNT: u16 = 1500;
+    let mut cluster = Cluster::new(kind, &[KEY; 2]);
+    greet(&mut cluster, 0, 1);
+    for serial in 0..COUNT {
+        for (from, lane) in [(0, Lane::Data), (1, Lane::Data), (0, Lane::Control)] {
+            cluster.send(from, 1 - from, lane, &serial.to_le_bytes());
+            cluster.node(from).fabric.flush();
+        }
+    }
+    cluster.run_until(|cluster| {
+        (0..2).map(|node| cluster.node(node).received.len()).sum::<usize>() >= 3 * COUNT as usize
+    });
+    for (from, lane) in [(0, Lane::Data), (1, Lane::Data), (0, Lane::Control)] {
+        let records = cluster.node(1 - from).records(from, lane);
+        assert!(records.into_iter().eq((0..COUNT).map(|serial| serial.to_le_bytes().to_vec())));
+    }
+}
+
+fn an_idle_endpoint_lets_its_owner_sleep(kind: FabricKind) {
+    let mut cluster = Cluster::new(kind, &[KEY; 2]);
+    for from in [0, 1, 0] {
+        greet(&mut cluster, from, 1 - from);
+        cluster
+            .run_until(|cluster| (0..2).all(|node| cluster.node(node).fabric.arm() != Some(Duration::ZERO)));
+    }
+}
+
+macro_rules! tests {
+    ($kind:expr, #[$note:meta], $home:ident: $($case:ident),+) => {$(
+        #[test]
+        #[$note]
+        fn $case() {
+            crate::$home::$case($kind);
+        }
+    )+};
+}
+
 macro_rules! conforms {
-    ($name:ident, $kind:expr) => {
-        conforms!(
-            $name,
-            $kind,
+    ($kind:expr, #[$note:meta]) => {
+        tests!($kind, #[$note], suite:
             records_arrive_whole_and_in_order,
             either_end_can_start_a_lane,
             control_passes_a_blocked_data_lane_which_loses_nothing,
@@ -169,19 +208,32 @@ macro_rules! conforms {
             a_peer_with_another_key_is_not_heard,
             a_record_waits_until_its_sender_is_introduced_and_each_pair_has_its_key,
             a_forgotten_peer_is_not_heard_and_leaves_its_number_to_the_next,
-            a_lost_peer_can_be_introduced_again
+            a_lost_peer_can_be_introduced_again,
+            a_burst_of_short_records_overruns_no_one,
+            an_idle_endpoint_lets_its_owner_sleep
         );
     };
-    ($name:ident, $kind:expr, $($case:ident),+) => {
-        mod $name {
-            use super::FabricKind;
-
-            $(#[test]
-            fn $case() {
-                super::$case($kind);
-            })+
-        }
+    ($kind:expr, #[$note:meta], with transfers) => {
+        conforms!($kind, #[$note]);
+        tests!($kind, #[$note], direct:
+            a_transfer_moves_just_its_bytes,
+            more_transfers_than_the_device_holds_all_end,
+            a_transfer_that_the_device_refuses_loses_the_peer,
+            a_peer_that_is_given_up_no_longer_reaches_memory
+        );
     };
 }
 
-conforms!(tcp, FabricKind::Tcp);
+mod tcp {
+    conforms!(super::FabricKind::Tcp, #[doc = "On loopback."]);
+}
+
+#[cfg(feature = "ofi")]
+mod ofi {
+    conforms!(super::FabricKind::Ofi, #[doc = "On the provider that `FI_PROVIDER` picks."], with transfers);
+}
+
+#[cfg(feature = "verbs")]
+mod verbs {
+    conforms!(super::FabricKind::Verbs, #[ignore = "needs a device; see `make test-verbs`"], with transfers);
+}

@@ -95,6 +95,7 @@ impl Tcp {
             address: Address {
                 name: peers.us(),
                 place: listener.local_addr()?.to_string().into_bytes(),
+                network: None,
                 pass: None,
             },
             listener,
