@@ -23,6 +23,8 @@ pub enum Submission {
     Expose(Exposure),
     /// End the job with this exit code.
     Abort { code: i32 },
+    /// About a transfer by RDMA.
+    Direct(crate::direct::Request),
 }
 
 /// From a daemon to one of its ranks.

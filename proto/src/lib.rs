@@ -4,6 +4,7 @@
 pub mod attach;
 pub mod control;
 pub mod detector;
+pub mod direct;
 pub mod id;
 pub mod members;
 pub mod placement;

@@ -77,6 +77,8 @@ pub struct Offer {
     pub envelope: Envelope,
     pub bytes: u64,
     pub send: Token,
+    /// 1 if the data can also be fetched by a [direct transfer](crate::direct), with no `Accept`.
+    pub is_pledged: u64,
 }
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]

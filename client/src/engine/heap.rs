@@ -1,7 +1,8 @@
 //! Allocation from this rank's pool, the memory that its neighbours and its daemon can reach.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::ops::Range;
 
 use outrigger_proto::shm::Pools;
 use rangemap::RangeSet;
@@ -21,6 +22,9 @@ pub(crate) struct Heap {
     chunks: Vec<RangeSet<u64>>,
     /// The size of each allocation, and how many hold it.
     allocations: BTreeMap<u64, (u64, usize)>,
+    /// The allocations that the daemon may have registered, and those of them that have been freed.
+    pledged: BTreeSet<u64>,
+    released: Vec<u64>,
 }
 
 impl Heap {
@@ -29,6 +33,8 @@ impl Heap {
             process,
             chunks: Pools::chunks().map(|chunk| RangeSet::from_iter([chunk])).collect(),
             allocations: BTreeMap::new(),
+            pledged: BTreeSet::new(),
+            released: Vec::new(),
         }
     }
 
@@ -54,7 +60,7 @@ impl Heap {
         let align = if bytes >= PAGE { PAGE } else { LINE_PAIR };
         let size = bytes.next_multiple_of(align);
         for free in &mut self.chunks {
-            let fit = |part: &std::ops::Range<u64>| {
+            let fit = |part: &Range<u64>| {
                 Some(part.start.next_multiple_of(align)).filter(|start| start + size <= part.end)
             };
             if let Some(start) = free.iter().find_map(fit) {
@@ -83,12 +89,26 @@ impl Heap {
         })
     }
 
+    /// The allocation that holds all of `bytes`. Its end will be a [release](Heap::take_release).
+    pub(super) fn pledge(&mut self, bytes: &Range<u64>) -> Option<Range<u64>> {
+        let (&offset, (size, _)) = self.allocations.range(..=bytes.start).next_back()?;
+        (bytes.end <= offset + size).then(|| {
+            self.pledged.insert(offset);
+            offset..offset + size
+        })
+    }
+
+    pub(super) fn take_release(&mut self) -> Option<u64> {
+        self.released.pop()
+    }
+
     /// Frees an allocation, unless it has another holder.
     pub fn free(&mut self, offset: u64) {
         let Some((size, holders)) = self.allocations.get_mut(&offset) else { return };
         *holders -= 1;
         let (size, 0) = (*size, *holders) else { return };
         self.allocations.remove(&offset);
+        self.released.extend(self.pledged.take(&offset));
         let chunk = Pools::chunks().position(|chunk| chunk.contains(&offset)).expect("it was allocated");
         self.chunks[chunk].insert(offset..offset + size);
         if offset + size > KEPT_BYTES && size >= PAGE {

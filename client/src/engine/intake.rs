@@ -221,6 +221,7 @@ impl Engine {
     fn is_quiet(&self) -> bool {
         !self.links.has_backlog()
             && self.streams.is_empty()
+            && self.pledges.is_empty()
             && self.ready.is_empty()
             && self.outbox.is_flushed()
     }
@@ -251,7 +252,7 @@ impl Cx {
         }
         worked |= engine.read_boards();
         if !engine.is_quiet() {
-            worked |= engine.flush_backlogs() | engine.pump();
+            worked |= engine.read_receipts() | engine.flush_backlogs() | engine.pump();
             if engine.outbox.flush() {
                 engine.process.wake_daemon();
                 worked = true;

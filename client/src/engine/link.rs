@@ -29,6 +29,8 @@ pub(super) struct Link {
     pub is_paused: bool,
     /// This rank has told it so.
     pub is_told_to_pause: bool,
+    /// It is on another node, and the daemon has not said that there is no RDMA to it.
+    pub may_be_direct: bool,
 }
 
 enum Way {
@@ -214,6 +216,7 @@ fn connect(process: &Process, to: Proc) -> Box<Link> {
         }
     };
     Box::new(Link {
+        may_be_direct: matches!(way, Way::Far { .. }),
         way,
         eager_limit,
         backlog: Default::default(),

@@ -56,7 +56,7 @@ pub(crate) struct Arrival {
 
 pub(crate) enum Body {
     Whole(SmallVec<[u8; 32]>),
-    Offered { bytes: usize, send: Token },
+    Offered { bytes: usize, send: Token, is_pledged: bool },
 }
 
 impl Arrival {

@@ -18,6 +18,7 @@ mod matching;
 mod ops;
 mod outcome;
 mod parked;
+mod pledge;
 mod receive;
 mod retire;
 mod send;
@@ -44,6 +45,7 @@ pub(crate) use self::ops::{Needs, State, Token, number};
 pub use self::outcome::Outcome;
 pub(crate) use self::outcome::{Brief, Garbage};
 pub(crate) use self::parked::{intervene, spawn_without_signals};
+pub(crate) use self::pledge::Purpose;
 pub(crate) use self::send::Letter;
 pub(crate) use self::snapshot::Reason;
 pub(crate) use self::task::{Round, Step};
@@ -58,6 +60,7 @@ pub(crate) struct Engine {
     pub heap: heap::Heap,
     contexts: context::Contexts,
     streams: send::Streams,
+    pledges: pledge::Pledges,
     unmatched: receive::Unmatched,
     boards: exchange::Boards,
     faults: fault::Faults,
@@ -108,6 +111,7 @@ pub(crate) fn start(process: &'static Process) -> io::Result<()> {
         heap: heap::Heap::new(process),
         contexts: context::Contexts::new(),
         streams: send::Streams::new(process),
+        pledges: pledge::Pledges::default(),
         unmatched: receive::Unmatched::default(),
         boards: exchange::Boards::new(process),
         faults: fault::Faults::default(),

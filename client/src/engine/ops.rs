@@ -217,6 +217,9 @@ impl Engine {
     pub fn complete(&mut self, token: Token, mut outcome: Outcome) {
         let Some(op) = self.ops.get(token).filter(|op| op.state.is_pending()) else { return };
         let slot = op.slot;
+        if !self.pledges.is_empty() {
+            self.redeem(token);
+        }
         self.attribute(slot, &mut outcome);
         self.ops.alarms += u64::from(outcome.error.is_some());
         self.ops.table[token as u32 as usize].state = State::ended(outcome);

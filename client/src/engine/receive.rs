@@ -3,6 +3,7 @@
 //! What no receive wants yet is held. Past a limit, its senders are told to pause: they then offer
 //! every message, and the data waits with them.
 
+use outrigger_proto::direct::Errand;
 use outrigger_proto::record::{Accept, Envelope, Kind, Offer};
 use outrigger_proto::route::URGENT;
 use outrigger_proto::{Id, Proc};
@@ -10,7 +11,7 @@ use smallvec::SmallVec;
 use zerocopy::IntoBytes;
 
 use super::matching::Body;
-use super::{Arrival, Brief, Engine, Needs, Outcome, Pattern, Slot, State, Token};
+use super::{Arrival, Brief, Engine, Needs, Outcome, Pattern, Purpose, Slot, State, Token};
 use crate::buffer::Buffer;
 use crate::object::{Object, flag};
 use crate::tools::UNEXPECTED_LIMIT;
@@ -164,28 +165,58 @@ impl Engine {
                 Some(brief) => self.succeeded(brief),
                 None => self.finished(object.slot, deliver(object, arrival.label, &data, buffer)),
             }),
-            Body::Offered { bytes, send } => {
+            Body::Offered { bytes, send, is_pledged } => {
                 self.check(object, Needs::Peer(arrival.from))?;
                 self.check(object, needs)?;
                 let receiving =
                     Receiving { buffer: buffer.clone(), pattern: arrival.label, stream: None, sink: None };
                 let token = self.begin(object.slot, needs, State::Receiving(receiving));
-                self.accept(token, arrival.from, arrival.label, bytes, send);
+                self.accept(token, arrival.from, arrival.label, bytes, (send, is_pledged));
                 Ok(token)
             }
         }
     }
 
-    fn accept(&mut self, token: Token, from: Proc, label: Pattern, bytes: usize, send: Token) {
+    fn accept(
+        &mut self,
+        token: Token,
+        from: Proc,
+        label: Pattern,
+        bytes: usize,
+        (send, is_pledged): (Token, bool),
+    ) {
         let Some(op) = self.ops.get(token) else { return };
         let State::Receiving(receiving) = &mut op.state else { return };
         if op.needs == Needs::Object {
             op.needs = Needs::Peer(from);
         }
         (receiving.pattern, receiving.stream) = (label, Some((bytes, 0)));
-        let accept = Accept { send, receive: token, bytes: bytes.min(receiving.buffer.bytes()) as u64 };
-        self.links.send(from, Kind::Accept as u8 | URGENT, &[accept.as_bytes()]);
-        self.take_part(token, &[]);
+        let wanted = bytes.min(receiving.buffer.bytes());
+        let room = (is_pledged && wanted > 0).then(|| receiving.buffer.clone());
+        let pledge = room.and_then(|room| self.pledgeable(from, &room, wanted));
+        if !pledge.is_some_and(|pledge| self.pledge(token, pledge, Purpose::Move(Errand::Fetch(send), 0))) {
+            self.ask_for_stream(token, from, send);
+        }
+    }
+
+    pub(super) fn ask_for_stream(&mut self, token: Token, from: Proc, send: Token) {
+        if let Some(State::Receiving(Receiving { buffer, stream: Some((bytes, _)), .. })) =
+            self.ops.state(token)
+        {
+            let accept = Accept { send, receive: token, bytes: buffer.bytes().min(*bytes) as u64 };
+            self.links.send(from, Kind::Accept as u8 | URGENT, &[accept.as_bytes()]);
+            self.take_part(token, &[]);
+        }
+    }
+
+    /// Ends a receive whose buffer a direct transfer has filled.
+    pub(super) fn take_fetched(&mut self, token: Token) {
+        if let Some(op) = self.ops.get(token)
+            && let State::Receiving(Receiving { buffer, pattern, stream: Some((bytes, _)), .. }) = &op.state
+        {
+            let outcome = outcome(self.contexts[op.slot].object(), *pattern, *bytes, buffer.bytes());
+            self.complete(token, outcome);
+        }
     }
 
     /// The context for a message that has come, unless the message is to be dropped.
@@ -255,9 +286,10 @@ impl Engine {
     pub(super) fn take_offer(&mut self, from: Proc, offer: Offer) {
         let Some(slot) = self.addressee(offer.envelope.id) else { return };
         let (label, bytes, send) = (Pattern::of(&offer.envelope), offer.bytes as usize, offer.send);
+        let is_pledged = offer.is_pledged != 0;
         match self.contexts[slot].queues[label.queue()].take_posted(label) {
-            Some(token) => self.accept(token, from, label, bytes, send),
-            None => self.hold(slot, Arrival { label, from, body: Body::Offered { bytes, send } }),
+            Some(token) => self.accept(token, from, label, bytes, (send, is_pledged)),
+            None => self.hold(slot, Arrival { label, from, body: Body::Offered { bytes, send, is_pledged } }),
         }
     }
 

@@ -159,6 +159,7 @@ impl Engine {
     fn forget(&mut self, past: Past) {
         self.unpin_all(past.sequences);
         past.held.into_iter().for_each(|offset| self.heap.free(offset));
+        self.report_releases();
     }
 
     /// A fault has hit objects that this rank has freed: claims that it made then have become pressing.

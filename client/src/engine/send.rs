@@ -2,7 +2,8 @@
 //!
 //! A small message is written to the ring whole, and needs no operation if there is room. A large or
 //! synchronous one is offered; once accepted, it is streamed. On a node the stream goes through this
-//! rank's bulk slots, so that both ranks copy at once.
+//! rank's bulk slots, so that both ranks copy at once. Between nodes, pooled memory is also pledged, so
+//! that the receiver can fetch it in place of accepting.
 
 use std::collections::VecDeque;
 
@@ -13,11 +14,14 @@ use outrigger_proto::shm::{BULK_BYTES, BULK_SLOTS, Bulk};
 use zerocopy::IntoBytes;
 
 use super::link::{Link, Links, Waiting};
-use super::{Engine, Needs, Outcome, State, Token};
+use super::{Engine, Needs, Outcome, Purpose, State, Token};
 use crate::buffer::Buffer;
 use crate::object::{Object, flag};
 use crate::process::Process;
 use crate::{Result, Status};
+
+/// A shorter message is not worth a direct transfer.
+const DIRECT_BYTES: usize = 32 << 10;
 
 /// A message, less its data.
 #[derive(Clone, Copy)]
@@ -38,8 +42,16 @@ pub(crate) struct Sending {
 
 enum Phase {
     Queued,
+    /// Its offer waits for room.
+    Prepared {
+        is_pledged: bool,
+    },
     Offered,
-    Streaming { receive: Token, sent: usize, wanted: usize },
+    Streaming {
+        receive: Token,
+        sent: usize,
+        wanted: usize,
+    },
 }
 
 pub(super) struct Streams {
@@ -190,18 +202,33 @@ impl Engine {
         let Some(State::Sending(Sending { letter, buffer, phase })) = self.ops.state(token) else {
             return true;
         };
-        if self.links.get(letter.to).takes_whole(letter, buffer.bytes()) {
+        if matches!(phase, Phase::Queued) && self.links.get(letter.to).takes_whole(letter, buffer.bytes()) {
             let pushed = self.links.push_whole(letter, buffer);
             if pushed {
                 self.complete(token, Outcome::EMPTY);
             }
             return pushed;
         }
-        let offer = Offer { envelope: letter.envelope, bytes: buffer.bytes() as u64, send: token };
+        let (letter, bytes) = (*letter, buffer.bytes());
+        let is_pledged = match *phase {
+            Phase::Prepared { is_pledged } => is_pledged,
+            _ if bytes < DIRECT_BYTES || !self.links.get(letter.to).may_be_direct => false,
+            _ => {
+                let buffer = buffer.clone();
+                let pledge = self.pledgeable(letter.to, &buffer, bytes);
+                pledge.is_some_and(|pledge| self.pledge(token, pledge, Purpose::Offer))
+            }
+        };
+        let offer = Offer {
+            envelope: letter.envelope,
+            bytes: bytes as u64,
+            send: token,
+            is_pledged: is_pledged.into(),
+        };
         let fill = |body: &mut [u8]| body.copy_from_slice(offer.as_bytes());
         let pushed = self.links.push(letter.to, Kind::Offer as u8 | URGENT, size_of::<Offer>(), fill);
-        if pushed {
-            *phase = Phase::Offered;
+        if let Some(State::Sending(sending)) = self.ops.state(token) {
+            sending.phase = if pushed { Phase::Offered } else { Phase::Prepared { is_pledged } };
         }
         pushed
     }
@@ -213,6 +240,8 @@ impl Engine {
             let wanted = buffer.bytes().min(accept.bytes as usize);
             *phase = Phase::Streaming { receive: accept.receive, sent: 0, wanted };
             self.streams.active.push_back(accept.send);
+            // No device reads the data now, or the receiver would not have accepted.
+            self.recall(accept.send);
         }
     }
 
@@ -259,10 +288,10 @@ impl Engine {
     pub(super) fn withdraw(&mut self, token: Token) -> bool {
         let Some(State::Sending(Sending { letter, phase, .. })) = self.ops.state(token) else { return false };
         if let Phase::Offered = phase {
-            let offer = Offer { envelope: letter.envelope, bytes: 0, send: token };
+            let offer = Offer { envelope: letter.envelope, bytes: 0, send: token, is_pledged: 0 };
             self.links.send(letter.to, Kind::Withdraw as u8 | URGENT, &[offer.as_bytes()]);
         }
-        matches!(phase, Phase::Queued)
+        matches!(phase, Phase::Queued | Phase::Prepared { .. })
     }
 
     pub(super) fn withdrawn(&mut self, token: Token) {

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use outrigger_proto::direct::Errand;
 use outrigger_proto::reduce::{Element, Operator};
 use outrigger_proto::rma::{Action, Run};
 use smallvec::SmallVec;
@@ -9,10 +10,15 @@ use smallvec::SmallVec;
 use super::{Part, Server, Target, Window, right};
 use crate::buffer::Buffer;
 use crate::datatype::copy_run;
-use crate::engine::{Needs, Token, enter};
+use crate::engine::{Needs, Outcome, Purpose, State, Token, enter};
 use crate::object::{Object, flag};
 use crate::request::{AnyRequest, Blocking, Form, Plan};
 use crate::{Class, Data, Datatype, Error, Peer, Result, Room, Status, ensure};
+
+/// A direct transfer is waited for. From this length on, that takes about as long as a put's own copy.
+const DIRECT_PUT: usize = 256 << 10;
+/// And from this on, a get by records would wait too.
+const DIRECT_GET: usize = 1 << 20;
 
 /// The place of an access. A pair of a rank and a displacement converts to one.
 #[derive(Clone, Copy, Debug)]
@@ -273,6 +279,9 @@ impl Window {
         bytes: usize,
         has_request: bool,
     ) -> Result<Token> {
+        if self.copy_by_rdma(place, action, buffer, bytes) {
+            return Ok(0);
+        }
         let (operand, result) = match action {
             Action::Put => (buffer.clone(), None),
             _ => (Buffer::empty(), Some(Elements { buffer: buffer.clone(), padded: None, bytes })),
@@ -280,6 +289,30 @@ impl Window {
         let transfer = Transfer { action, how: (Operator::NoOp, Element::Byte), operand, result };
         let server = if place.target.memory != 0 { Server::Daemon } else { Server::Rank };
         self.send(&mut enter(), (place.target, server), &transfer, &place.runs(bytes), has_request)
+    }
+
+    /// Has the daemons move a large block between pools, and waits for that. False if it is not done.
+    fn copy_by_rdma(&self, place: &Place<'_>, action: Action, buffer: &Buffer, bytes: usize) -> bool {
+        let (errand, least) = match action {
+            Action::Put => (Errand::Put(self.id), DIRECT_PUT),
+            _ => (Errand::Get(self.id), DIRECT_GET),
+        };
+        if bytes < least || place.target.memory == 0 {
+            return false;
+        }
+        let Some(first) = place.datatype.contiguous_offset(place.count) else { return false };
+        let (mut inside, peer) = (enter(), place.target.proc);
+        let mut engine = inside.cx().engine();
+        let pledge =
+            engine.check(self, Needs::Peer(peer)).ok().and_then(|()| engine.pledgeable(peer, buffer, bytes));
+        let Some(pledge) = pledge else { return false };
+        let token = engine.begin(self.slot, Needs::Peer(peer), State::Manual);
+        if !engine.pledge(token, pledge, Purpose::Move(errand, (place.offset + first) as u64)) {
+            engine.scrap(token);
+            return false;
+        }
+        drop(engine);
+        matches!(inside.wait_for(token), Outcome { error: None, status: Status { cancelled: false, .. }, .. })
     }
 
     /// Gives `MPI_Rput` or `MPI_Raccumulate` its request, from the result of the plain call: the data has

@@ -18,10 +18,12 @@ pub fn alloc_mem(bytes: usize) -> Result<NonNull<u8>> {
 pub unsafe fn free_mem(base: *mut u8) -> Result<()> {
     let process = Process::running()?;
     let inside = enter();
-    let heap = &mut inside.cx().engine().heap;
+    let mut engine = inside.cx().engine();
+    let heap = &mut engine.heap;
     let offset = process.pools.offset_of(process.me(), base, 0).filter(|&offset| heap.is_allocated(offset));
     heap.free(
         offset.ok_or_else(|| Error::new(Class::Base, format!("{base:p} did not come from MPI_Alloc_mem")))?,
     );
+    engine.report_releases();
     Ok(())
 }

@@ -5,8 +5,10 @@ use std::process::Command;
 
 use outrigger_proto::attach::{RANK_VARIABLE, VERSION};
 use outrigger_proto::control::{Completion, Submission};
-use outrigger_proto::shm::Writer;
-use outrigger_proto::{Id, Span};
+use outrigger_proto::direct::{Pledge, Request};
+use outrigger_proto::route::SERVED;
+use outrigger_proto::shm::{Pools, Writer};
+use outrigger_proto::{Id, Proc, Span};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 use rustix::process::WaitOptions;
@@ -30,13 +32,27 @@ fn a_wrong_hello_is_refused_with_the_reason_and_the_job_goes_on() {
 
 #[test]
 fn a_rank_that_writes_nonsense_to_a_ring_is_killed_and_named() {
-    for (ring, how) in [("control", "malformed"), ("data", "no rank of another node")] {
+    let pledge = |peer, bytes| {
+        let allocation = Pools::chunks().next().unwrap();
+        let pledge = Pledge { peer: Proc(peer), receipt: allocation.start, bytes, allocation };
+        Submission::Direct(Request::Offer(pledge, 1))
+    };
+    for (ring, how) in [
+        ("control", "malformed"),
+        ("data", "no rank of another node"),
+        ("daemon's kind", "only daemons send"),
+        ("pledge to no one", "no rank of another node"),
+        ("pledge of nothing", "outside its pool"),
+    ] {
         let mut command = ranks("-n 2 --nodes 2", |number| {
             let mut rank = Rank::init();
             match (number, &*std::env::var("RING").unwrap()) {
                 (1, "control") => {
                     assert!(Writer::new(rank.block.submit_ring()).push(1, 9, |body| body.fill(255)))
                 }
+                (1, "daemon's kind") => rank.send(0, SERVED, b""),
+                (1, "pledge to no one") => rank.submit(pledge(77, Pools::chunks().next().unwrap())),
+                (1, "pledge of nothing") => rank.submit(pledge(0, 0..u64::MAX)),
                 (1, _) => rank.send(77, 1, b""),
                 _ => {}
             }

@@ -105,7 +105,9 @@ impl Protocol {
                 let posts = vec![(value, Members::from_iter([from]))];
                 exchanges.record(peer, key, members, posts, tree, departures)
             }
-            Submission::Expose(_) | Submission::Abort { .. } => Err(Violation::ForTheDaemon),
+            Submission::Expose(_) | Submission::Abort { .. } | Submission::Direct(_) => {
+                Err(Violation::ForTheDaemon)
+            }
         }
     }
 

@@ -64,6 +64,11 @@ impl Server {
         self.windows.extract_if(span, |_, _| true).for_each(drop);
     }
 
+    /// Where a window lies in its rank's pool, if it does.
+    pub fn memory(&self, target: Proc, id: Id) -> Option<Range<u64>> {
+        self.windows.get(&(target, id))?.exposure.memory.clone()
+    }
+
     /// For the death of any process of the job.
     pub fn bury(&mut self, pools: &Pools, dead: Proc, out: &mut impl ServerOutput) {
         self.dead.insert(dead);

@@ -9,6 +9,8 @@ use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
 
+use memmap2::{Advice, MmapOptions, MmapRaw};
+
 use super::Words;
 use super::atomic::AtomicU64;
 use super::words::sealed_file;
@@ -71,6 +73,14 @@ impl Pools {
     /// Where these bytes of `owner`'s pool are in this process, for as long as `self` lives.
     pub fn address(&self, owner: Local, bytes: Range<u64>) -> io::Result<*mut u8> {
         self.locate(owner, bytes).map(|(words, start)| words.address(0).wrapping_add(start))
+    }
+
+    /// A mapping of these bytes alone, for a device. A child of `fork` does not get it.
+    pub fn map(&self, owner: Local, bytes: Range<u64>) -> io::Result<MmapRaw> {
+        self.locate(owner, bytes.clone())?;
+        let (start, len) = (owner.0 as u64 * POOL_BYTES + bytes.start, (bytes.end - bytes.start) as usize);
+        let map = MmapOptions::new().offset(start).len(len).map_raw(&self.file)?;
+        map.advise(Advice::DontFork).map(|()| map)
     }
 
     pub fn words(&self, owner: Local, offset: u64, len: usize) -> io::Result<&[AtomicU64]> {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{Endpoint, Hub, Tenant, leave};
-use crate::fabric::{Address, Fabric, JobId, Key, Lane, MAX_RECORD};
+use crate::fabric::{Address, Direct, Ending, Fabric, JobId, Key, Lane, MAX_RECORD, Peer, Transfer};
 
 /// What has crossed a job's lanes in one direction.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -33,6 +33,8 @@ pub struct Lanes {
     pub received: Counts,
     /// It is told of each record on a data lane, and so finds one that is stuck.
     pub watch: Watch,
+    /// Of the transfers whose end the job has not noted yet.
+    endings: Vec<Ending>,
 }
 
 impl Lanes {
@@ -61,6 +63,7 @@ impl Lanes {
             sent: Counts::default(),
             received: Counts::default(),
             watch: Watch::default(),
+            endings: Vec::new(),
         })
     }
 
@@ -100,7 +103,9 @@ impl Lanes {
     pub fn has_mail(&self) -> bool {
         let hub = &mut *self.endpoint.0.borrow_mut();
         let Tenant { inboxes, lost, .. } = self.tenant(hub);
-        !lost.is_empty() || inboxes.iter().any(|inbox| !inbox.is_empty())
+        !lost.is_empty()
+            || inboxes.iter().any(|inbox| !inbox.is_empty())
+            || self.endings.iter().any(|ending| ending.get().is_some())
     }
 
     /// See [`Fabric::receive`].
@@ -139,6 +144,26 @@ impl Lanes {
             tagged.extend_from_slice(parts);
             hub.send(self.job, peer, lane, &tagged);
         }
+    }
+
+    /// Acts on the device that reaches `node`. `None` if there is none, or the node is lost.
+    pub fn direct<T>(&mut self, node: Node, act: impl FnOnce(&mut dyn Direct, Peer) -> T) -> Option<T> {
+        let hub = &mut *self.endpoint.0.borrow_mut();
+        let peer = (*self.tenant(hub).peers.get(node.0 as usize)?)?;
+        hub.fabric.direct().filter(|direct| direct.reaches(peer)).map(|direct| act(direct, peer))
+    }
+
+    /// See [`Direct::transfer`]. Its end counts as mail until [`Lanes::note_endings`].
+    pub fn transfer(&mut self, node: Node, transfer: Transfer) -> Option<Ending> {
+        let bytes = transfer.bytes;
+        let ending = self.direct(node, |direct, peer| direct.transfer(peer, transfer))?;
+        self.sent.add(bytes);
+        self.endings.push(ending.clone());
+        Some(ending)
+    }
+
+    pub fn note_endings(&mut self) {
+        self.endings.retain(|ending| ending.get().is_none());
     }
 
     pub fn flush(&mut self) -> usize {

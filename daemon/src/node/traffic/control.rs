@@ -53,15 +53,19 @@ impl Output for Outlets<'_> {
 impl Traffic {
     /// Returns how many submissions were read, or how the rank has broken the rules.
     pub(super) fn take_submissions(&mut self, local: usize, budget: usize) -> Result<usize, String> {
-        let Port { proc, ref mut submissions, .. } = self.ports[local];
+        let proc = self.ports[local].proc;
         for work in 0..budget {
-            match submissions.receive().map_err(|how| how.to_string())? {
+            match self.ports[local].submissions.receive().map_err(|how| how.to_string())? {
                 None => return Ok(work),
                 Some(Submission::Abort { code }) => self.incidents.push_back(Incident::Abort { proc, code }),
                 Some(Submission::Expose(exposure)) => self.server.expose(proc, exposure),
+                Some(Submission::Direct(request)) => {
+                    self.take_request(local, request).map_err(|how| how.to_string())?
+                }
                 Some(submission) => {
                     if let Submission::Freed { ids, .. } = submission {
                         self.server.withdraw(proc, ids);
+                        self.transfers.withdraw(local, ids);
                     }
                     self.protocol.submit(proc, submission).map_err(|how| how.to_string())?;
                 }
@@ -110,6 +114,7 @@ impl Traffic {
     /// The head has declared `node` dead.
     pub fn bury(&mut self, node: Node) {
         self.protocol.bury(node);
+        self.end_transfers_with(node);
         if let Some(fabric) = self.fabric.as_mut().filter(|_| self.protocol.is_buried(node)) {
             fabric.forget(node);
             self.partial_frames.remove(&node);

@@ -11,6 +11,7 @@ use outrigger_proto::shm::{Corrupt, Record};
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::direct::Message;
 use super::port::{Port, Wake};
 use super::{Incident, Traffic, quota};
 use crate::fabric::Lane;
@@ -19,6 +20,8 @@ const BODY_LIMIT: usize = RECORD_LIMIT - size_of::<Route>();
 
 /// The kind of a record that only gives its `cost` back to the quota of its receiver.
 const REFUND: u8 = 0;
+/// That of a [`Message`] between the daemons. No rank may send one.
+const DIRECT: u8 = SERVED;
 
 /// What precedes a record's body on the lane.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -74,6 +77,9 @@ impl Traffic {
             if body.len() > BODY_LIMIT {
                 return Err(Corrupt("a record is too long"));
             }
+            if kind == DIRECT {
+                return Err(Corrupt("a record is of a kind that only daemons send"));
+            }
             self.head.clear();
             let answer = if kind & SERVED == 0 { 0 } else { Access::copy_head(body, &mut self.head)? };
             let cost = quota::cost(body.len() + answer);
@@ -115,6 +121,8 @@ impl Traffic {
             let (port, cost) = (&mut self.ports[(to.0 - self.procs.start) as usize], label.cost.get());
             if kind == REFUND {
                 port.quotas.take_refund(from, cost);
+            } else if kind == DIRECT {
+                self.transfers.hear(from, to, body)?;
             } else if kind & SERVED == 0 {
                 port.deliver(kind, from, cost, body);
             } else if !self.dead.contains(from) {
@@ -129,6 +137,18 @@ impl Traffic {
                 self.incidents.push_back(Incident::Unreachable { node, cause: format!("it sent {how}") });
             }
         })
+    }
+
+    /// A pledge has one message on its way at most, so they cost no quota.
+    pub(super) fn send_direct(&mut self, from: Proc, to: Proc, message: &Message) {
+        let Some(fabric) = &mut self.fabric else { return };
+        let mut room = [0; 128];
+        let body = postcard::to_slice(message, &mut room).expect("a message is short");
+        fabric.send(
+            self.placement.node_of(to),
+            Lane::Data,
+            &[Label::new(from, to, DIRECT, 0).as_bytes(), body],
+        );
     }
 
     pub(super) fn send_replies(&mut self) {

@@ -6,6 +6,7 @@
 
 mod control;
 mod data;
+mod direct;
 mod port;
 mod quota;
 
@@ -22,6 +23,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use self::data::Replies;
+use self::direct::Transfers;
 use self::port::{Port, State, Wake};
 use super::memory::Memory;
 use crate::fabric::Lanes;
@@ -74,6 +76,7 @@ pub struct Traffic {
     partial_frames: FxHashMap<Node, Vec<u8>>,
     server: Server,
     replies: Replies,
+    transfers: Transfers,
     /// The checked copy of the start of an access that is being sent.
     head: Vec<u8>,
     dead: Members,
@@ -101,6 +104,7 @@ impl Traffic {
             fabric,
             partial_frames: FxHashMap::default(),
             replies: Replies::default(),
+            transfers: Transfers::default(),
             head: Vec::new(),
             dead: Members::default(),
             incidents: VecDeque::new(),
@@ -173,6 +177,7 @@ impl Traffic {
         // Data first, so that a rank's last messages tend to arrive before the news of its death.
         let work = submitted + self.receive_data() + self.receive_frames();
         while let Some((node, error)) = self.fabric().and_then(Lanes::take_lost) {
+            self.end_transfers_with(node);
             self.incidents.push_back(Incident::Unreachable { node, cause: crate::explain(&error) });
         }
         work + self.pass_on()
@@ -212,11 +217,12 @@ impl Traffic {
     /// Acts on all that has been read, and ends the batch. Returns the work done.
     fn pass_on(&mut self) -> usize {
         self.advance_protocol();
+        let moved = self.advance_transfers();
         self.send_replies();
         let written = self.fabric().map_or(0, Lanes::flush);
         let rung: usize = self.ports.iter_mut().map(Port::ring).sum();
         self.roused |= rung > 0;
-        written + rung
+        moved + written + rung
     }
 
     fn local(&self, proc: Proc) -> usize {

@@ -6,10 +6,10 @@
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Acquire;
 
-use outrigger_proto::Proc;
 use outrigger_proto::control::Completion;
 use outrigger_proto::route::{Route, URGENT};
 use outrigger_proto::shm::{Bell, Block, Inbox, Outbox, Reader, Writer};
+use outrigger_proto::{Id, Proc, Span};
 use zerocopy::IntoBytes;
 
 use super::quota::{self, QUOTA, Quotas};
@@ -55,6 +55,10 @@ pub struct Port {
     inbound: Writer,
     overflow: VecDeque<Waiting>,
     overflow_bytes: usize,
+    /// The rank's windows that a device is moving bytes of, and the retirements that wait for that: after
+    /// one, the rank uses the memory for something else. Only a transfer whose origin has died is so late.
+    busy_windows: Vec<Id>,
+    withheld: Vec<Span>,
     block: Block,
     bells: [Bell; 2],
     due: Wake,
@@ -74,6 +78,8 @@ impl Port {
             inbound: Writer::new(block.inbound_ring()),
             overflow: VecDeque::new(),
             overflow_bytes: 0,
+            busy_windows: Vec::new(),
+            withheld: Vec::new(),
             bells: [block.bell(), block.parked_bell()],
             block,
             due: Wake::NoOne,
@@ -104,8 +110,25 @@ impl Port {
         self.due = self.due.max(whom);
     }
 
+    pub fn hold_window(&mut self, id: Id) {
+        self.busy_windows.push(id);
+    }
+
+    pub fn let_go_of_window(&mut self, id: Id) {
+        if let Some(place) = self.busy_windows.iter().position(|busy| *busy == id) {
+            self.busy_windows.swap_remove(place);
+        }
+        std::mem::take(&mut self.withheld)
+            .into_iter()
+            .for_each(|ids| self.complete(&Completion::Retired(ids)));
+    }
+
     pub fn complete(&mut self, completion: &Completion) {
-        if self.state != State::Closed {
+        if let Completion::Retired(ids) = completion
+            && self.busy_windows.iter().any(|id| ids.bits().contains(&id.bits()))
+        {
+            self.withheld.push(*ids);
+        } else if self.state != State::Closed {
             self.completions.send(completion);
             let can_wait = matches!(completion, Completion::Retired(_)) && self.completions.is_flushed();
             self.wake(if can_wait { Wake::Waiters } else { Wake::All });

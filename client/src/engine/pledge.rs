@@ -1,0 +1,151 @@
+//! The rank's half of a [direct transfer](outrigger_proto::direct).
+//!
+//! An operation whose buffer is pledged ends only after the daemon's verdict, even in error.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use outrigger_proto::Proc;
+use outrigger_proto::control::Submission;
+use outrigger_proto::direct::{Errand, PLEDGES, Pledge, Request, Verdict};
+use outrigger_proto::shm::NAP;
+use zerocopy::TryFromBytes;
+
+use super::{Engine, Outcome, Token};
+use crate::Status;
+use crate::buffer::Buffer;
+
+/// What an operation pledges its buffer for.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    Offer,
+    /// With the position in the peer's memory. An access that is not done ends as cancelled.
+    Move(Errand, u64),
+}
+
+struct Receipt {
+    offset: u64,
+    word: &'static AtomicU64,
+}
+
+impl Receipt {
+    fn verdict(&self) -> Option<Verdict> {
+        // Pairs with the daemon's store, which follows the device's last access.
+        Verdict::try_read_from_bytes(&self.word.load(Acquire).to_ne_bytes()).ok()
+    }
+}
+
+struct Open {
+    /// 0 once the operation no longer depends on it.
+    token: Token,
+    peer: Proc,
+    purpose: Purpose,
+    receipt: Receipt,
+}
+
+#[derive(Default)]
+pub(super) struct Pledges {
+    open: Vec<Open>,
+    spare: Vec<Receipt>,
+}
+
+impl Pledges {
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+}
+
+impl Engine {
+    /// The pledge of the first `bytes` of a buffer, less its receipt, if they are pooled and have no gap.
+    pub fn pledgeable(&mut self, peer: Proc, buffer: &Buffer, bytes: usize) -> Option<Pledge> {
+        if !self.links.get(peer).may_be_direct || self.pledges.open.len() == PLEDGES {
+            return None;
+        }
+        let address = buffer.base().wrapping_offset(buffer.datatype().contiguous_offset(buffer.count())?);
+        let start = self.process.pools.offset_of(self.process.me(), address, bytes)?;
+        let bytes = start..start + bytes as u64;
+        Some(Pledge { peer, receipt: 0, allocation: self.heap.pledge(&bytes)?, bytes })
+    }
+
+    /// Gives the daemon an operation's buffer. False if there is no receipt to be had.
+    pub fn pledge(&mut self, token: Token, pledge: Pledge, purpose: Purpose) -> bool {
+        let Some(receipt) = self.pledges.spare.pop().or_else(|| self.new_receipt()) else { return false };
+        receipt.word.store(0, Relaxed);
+        self.report_releases();
+        let (peer, pledge) = (pledge.peer, Pledge { receipt: receipt.offset, ..pledge });
+        let request = match purpose {
+            Purpose::Offer => Request::Offer(pledge, token),
+            Purpose::Move(errand, position) => Request::Move(pledge, errand, position),
+        };
+        self.submit(&Submission::Direct(request), true);
+        self.pledges.open.push(Open { token, peer, purpose, receipt });
+        true
+    }
+
+    #[cold]
+    fn new_receipt(&mut self) -> Option<Receipt> {
+        let (process, offset) = (self.process, self.heap.reserve(size_of::<u64>()).ok()?);
+        Some(Receipt { offset, word: process.pools.words(process.me(), offset, 1).ok()?.first()? })
+    }
+
+    /// Lets the daemon unpin what has been freed. It must know before the memory is pledged again.
+    pub fn report_releases(&mut self) {
+        while let Some(allocation) = self.heap.take_release() {
+            self.submit(&Submission::Direct(Request::Release(allocation)), true);
+        }
+    }
+
+    /// Acts on the verdicts that have come. True if any had.
+    pub(super) fn read_receipts(&mut self) -> bool {
+        let (mut next, mut has_worked) = (0, false);
+        while let Some(open) = self.pledges.open.get(next) {
+            let Some(verdict) = open.receipt.verdict() else {
+                next += 1;
+                continue;
+            };
+            let Open { token, peer, purpose, receipt } = self.pledges.open.remove(next);
+            self.pledges.spare.push(receipt);
+            self.links.get(peer).may_be_direct &= verdict != Verdict::Unreachable;
+            has_worked = true;
+            match (purpose, verdict == Verdict::Done) {
+                _ if token == 0 => {}
+                (Purpose::Move(Errand::Fetch(_), _), true) => self.take_fetched(token),
+                (Purpose::Move(Errand::Fetch(send), _), false) => self.ask_for_stream(token, peer, send),
+                (_, true) => self.complete(token, Outcome::EMPTY),
+                // The receiver will ask for a stream.
+                (Purpose::Offer, false) => {}
+                (Purpose::Move(..), false) => self.complete(token, Outcome::of(Status::CANCELLED)),
+            }
+        }
+        has_worked
+    }
+
+    /// Asks for an operation's buffer back, if it is pledged, and returns the pledge's place.
+    pub(super) fn recall(&mut self, token: Token) -> Option<usize> {
+        let place = self.pledges.open.iter().position(|open| open.token == token)?;
+        let open = &mut self.pledges.open[place];
+        open.token = 0;
+        let request = Request::Recall(open.receipt.offset);
+        self.submit(&Submission::Direct(request), true);
+        Some(place)
+    }
+
+    /// Waits until no device can touch the buffer of an operation that ends before its time. That takes as
+    /// long as the few megabytes that are on their way; or, if the other node hangs, until it is buried.
+    #[cold]
+    pub(super) fn redeem(&mut self, token: Token) {
+        let Some(place) = self.recall(token) else { return };
+        let bell = self.process.bell();
+        loop {
+            let ticket = bell.arm();
+            if self.pledges.open[place].receipt.verdict().is_some() {
+                return;
+            }
+            if self.outbox.flush() {
+                self.process.wake_daemon();
+            }
+            bell.sleep(ticket, Some(NAP));
+        }
+    }
+}
