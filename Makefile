@@ -7,12 +7,19 @@
 # make lint                 checks the form of all code
 #
 # PROFILE is a cargo profile: release, quick (optimised, but fast to rebuild) or dev.
+# FABRICS names the RDMA back ends to build in: by default those of "ofi verbs" that can be built here.
 
 PREFIX ?= /usr/local
 PROFILE ?= release
 SEEDS ?= 0..1000
 CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
+
+declares = $(shell $(CC) -E -include $(1) -x c /dev/null 2>/dev/null | grep -q $(2) && echo yes)
+libclang = $(LIBCLANG_PATH)$(shell ls /usr/lib*/libclang*.so* /usr/lib*/llvm*/lib*/libclang*.so* 2>/dev/null)
+FABRICS ?= $(if $(libclang),$(if $(call declares,rdma/fabric.h,fi_getinfo),ofi) \
+	$(if $(call declares,infiniband/verbs.h,ibv_query_gid_ex),verbs))
+features = $(FABRICS:%=--features outrigger-daemon/%)
 
 built = $(CARGO_TARGET_DIR)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 
@@ -25,7 +32,7 @@ export destination = $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(subst
 .PHONY: test-chaos chaos chaos-tools
 
 all:
-	$(CARGO) build --locked --profile $(PROFILE) --package outrigger-daemon --package outrigger-abi \
+	$(CARGO) build --locked --profile $(PROFILE) $(features) --package outrigger-daemon --package outrigger-abi \
 		--package outrigger-abi-mpich
 
 install: all
@@ -53,7 +60,11 @@ install: all
 compiler:
 	@tests/need cc:gcc /usr/include/stdio.h:libc6-dev
 
-prefix: compiler
+fabric-headers: compiler
+	@tests/need /usr/include/rdma/fabric.h:libfabric-dev /usr/include/infiniband/verbs.h:libibverbs-dev \
+		'/usr/lib/llvm*/lib/libclang.so:libclang-dev'
+
+prefix: fabric-headers
 	$(MAKE) install DESTDIR= PREFIX="$(CARGO_TARGET_DIR)/prefix"
 
 dist: prefix
@@ -61,16 +72,16 @@ dist: prefix
 	deploy/dist "$(CARGO_TARGET_DIR)/prefix" "$(CARGO_TARGET_DIR)/dist"
 
 examples: compiler
-	$(CARGO) build --locked --profile $(PROFILE) --package outrigger-daemon --package outrigger-examples
+	$(CARGO) build --locked --profile $(PROFILE) $(features) --package outrigger-daemon --package outrigger-examples
 
 demo: examples
 	@examples/demo "$(built)"
 
 test: test-rust test-chaos test-cases-1 test-cases-2 test-examples test-python
 
-test-rust: compiler
+test-rust: fabric-headers
 	@tests/need c++:g++
-	$(CARGO) test --locked --workspace --no-fail-fast
+	$(CARGO) test --locked --workspace $(features) --no-fail-fast
 
 # Without optimisation, for the sake of the assertions.
 test-chaos: chaos-tools
@@ -88,6 +99,23 @@ chaos-tools: compiler
 test-cases-1 test-cases-2: test-cases-%: prefix
 	@tests/need python3:python3 ip:iproute2 unshare:util-linux
 	tests/cases/run "$(CARGO_TARGET_DIR)/prefix" --nodes $*
+
+.PHONY: fabric-headers test-ofi test-verbs bench-fabric
+test: test-ofi test-verbs
+test-ofi: prefix
+	@tests/need python3:python3 ip:iproute2 unshare:util-linux
+	OUTRIGGER_FABRIC=ofi FI_PROVIDER=tcp tests/cases/run "$(CARGO_TARGET_DIR)/prefix" --folder tests/fabrics --nodes 3
+	OUTRIGGER_FABRIC=tcp tests/cases/run "$(CARGO_TARGET_DIR)/prefix" --folder tests/fabrics --nodes 3
+
+# Cargo hands the conformance suite to the script, which runs it in the guest.
+test-verbs: prefix
+	$(CARGO) test --locked --workspace $(features) --test fabric \
+		--config 'target."cfg(all())".runner = ["$(CURDIR)/tests/fabrics/verbs", "$(abspath $(CARGO_TARGET_DIR))/prefix"]'
+
+bench-fabric: fabric-headers
+	@tests/need fi_pingpong:libfabric-bin ss:iproute2 unshare:util-linux
+	$(CARGO) build --locked --profile $(PROFILE) $(features) --package outrigger-daemon --example pingpong
+	bench/fabric-latency "$(built)/examples/pingpong"
 
 .PHONY: test-serving
 test: test-serving
@@ -116,10 +144,11 @@ linters = $(CARGO_TARGET_DIR)/linters/bin
 
 lint: lint-rust lint-shell lint-python
 
-lint-rust: compiler
+lint-rust: fabric-headers
 	@{ $(CARGO) fmt --version && $(CARGO) clippy --version; } >/dev/null || rustup component add rustfmt clippy
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
+	$(CARGO) clippy --locked --workspace --all-targets --all-features -- -D warnings
 
 lint-shell:
 	@tests/need shellcheck:shellcheck

@@ -1,0 +1,8 @@
+/* ranks: 3  flags: --with-ft ulfm
+ * A job outlives a daemon that is killed in the middle of direct transfers. */
+#include "node_lost.h"
+
+int main(void)
+{
+    return lose_a_node(SIGKILL);
+}
