@@ -55,3 +55,15 @@ fn the_program_starts_without_the_libraries_of_fabrics() {
         "{needed}"
     );
 }
+
+#[cfg(feature = "ofi")]
+#[test]
+fn ranks_inherit_no_descriptor_of_a_provider() {
+    let [on_tcp, on_ofi] = ["tcp", "ofi"].map(|fabric| {
+        let job = ["run", "-n", "2", "--nodes", "2", "--fabric", fabric, "ls", "/proc/self/fd"];
+        let output = Command::new(env!("CARGO_BIN_EXE_outrigger")).args(job).output().unwrap();
+        assert!(output.status.success());
+        String::from_utf8(output.stdout).unwrap().lines().count()
+    });
+    assert_eq!(on_ofi, on_tcp);
+}
