@@ -120,7 +120,9 @@ bench-fabric: fabric-headers
 .PHONY: test-serving
 test: test-serving
 test-serving: compiler
-	$(CARGO) test --locked --workspace --test api --test jobs -- --ignored serving
+	@tests/need systemd-analyze:systemd
+	$(CARGO) test --locked --workspace --test jobs -- --ignored serving
+	OUTRIGGER_TEST_STANDING=1 $(CARGO) test --locked --workspace --test api
 
 test-examples: prefix examples
 	examples/check "$(CARGO_TARGET_DIR)/prefix" "$(built)"

@@ -29,11 +29,16 @@ pub enum Command {
         #[arg(long, env = "OUTRIGGER_FABRIC", default_value = "auto", ignore_case = true)]
         fabric: FabricKind,
     },
-    /// Serve one node of a job; mpiexec and the library start this themselves
+    /// Stand on this machine, and carry the traffic of all your jobs here
     Daemon {
+        /// Serve one node for the mpiexec that is connected to standard input
+        #[arg(long, hide = true, exclusive = true)]
+        private: bool,
         /// Serve the one rank that is connected to standard input
-        #[arg(long)]
+        #[arg(long, hide = true, exclusive = true)]
         singleton: bool,
+        #[command(flatten)]
+        standing: crate::node::standing::Options,
     },
     /// Make this host a node of the job that is described on standard input
     #[command(hide = true)]

@@ -125,6 +125,8 @@ pub enum Report {
     Renewal(Renewal),
     /// The daemon is ending its ranks, as its lease has run out.
     LeaseLost,
+    /// The daemon is ending its ranks, for this reason. To the job it is a death.
+    Leaving(String),
     /// A lane has broken, or has brought something that makes no sense.
     Unreachable {
         node: Node,

@@ -70,6 +70,10 @@ impl Link {
         }
     }
 
+    pub fn is_flushed(&self) -> bool {
+        self.outgoing.is_empty()
+    }
+
     /// The next message, if a whole one has come. `UnexpectedEof` means that the peer has gone.
     pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
         loop {

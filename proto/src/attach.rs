@@ -71,11 +71,18 @@ pub fn send(
     message: &impl Serialize,
     files: Option<Files<BorrowedFd<'_>>>,
 ) -> io::Result<()> {
+    match files {
+        Some(files) => send_with(socket, message, &[files.segment, files.pools, files.waker, files.lifeline]),
+        None => send_with(socket, message, &[]),
+    }
+}
+
+/// One message, with up to four descriptors.
+pub fn send_with(socket: impl AsFd, message: &impl Serialize, files: &[BorrowedFd<'_>]) -> io::Result<()> {
     let bytes = postcard::to_stdvec(message).map_err(io::Error::other)?;
-    let files = files.map(|files| [files.segment, files.pools, files.waker, files.lifeline]);
     let mut space = [MaybeUninit::uninit(); FILES_SPACE];
     let mut ancillary = SendAncillaryBuffer::new(&mut space);
-    if let Some(files) = &files {
+    if !files.is_empty() {
         ancillary.push(SendAncillaryMessage::ScmRights(files));
     }
     retry_on_intr(|| sendmsg(&socket, &[IoSlice::new(&bytes)], &mut ancillary, SendFlags::NOSIGNAL))?;
@@ -87,6 +94,13 @@ pub fn receive<T: DeserializeOwned>(
     socket: impl AsFd,
     limit: usize,
 ) -> io::Result<(T, Option<Files<OwnedFd>>)> {
+    let (message, files) = receive_with(socket, limit)?;
+    let files = <[_; 4]>::try_from(files).ok();
+    Ok((message, files.map(|[segment, pools, waker, lifeline]| Files { segment, pools, waker, lifeline })))
+}
+
+/// One message of at most `limit` bytes, and the descriptors that came with it.
+pub fn receive_with<T: DeserializeOwned>(socket: impl AsFd, limit: usize) -> io::Result<(T, Vec<OwnedFd>)> {
     let mut bytes = vec![0; limit];
     let mut space = [MaybeUninit::uninit(); FILES_SPACE];
     let mut ancillary = RecvAncillaryBuffer::new(&mut space);
@@ -97,13 +111,8 @@ pub fn receive<T: DeserializeOwned>(
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
     let files = ancillary.drain().find_map(|message| {
-        let RecvAncillaryMessage::ScmRights(mut files) = message else { return None };
-        Some(Files {
-            segment: files.next()?,
-            pools: files.next()?,
-            waker: files.next()?,
-            lifeline: files.next()?,
-        })
+        let RecvAncillaryMessage::ScmRights(files) = message else { return None };
+        Some(files.collect())
     });
-    Ok((postcard::from_bytes(&bytes[..len]).map_err(io::Error::other)?, files))
+    Ok((postcard::from_bytes(&bytes[..len]).map_err(io::Error::other)?, files.unwrap_or_default()))
 }

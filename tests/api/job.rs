@@ -5,7 +5,9 @@
 //! starts one job, which runs once for each layout.
 
 use std::error::Error;
+use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::io::Read;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
@@ -13,10 +15,12 @@ use std::{env, panic, thread};
 
 use outrigger::World;
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
 
 /// Names a folder that lives as long as the job. Only ranks have it.
 const FOLDER_VARIABLE: &str = "OUTRIGGER_TEST_FOLDER";
+/// If it is set, each node of each job has a standing daemon.
+const STANDING_VARIABLE: &str = "OUTRIGGER_TEST_STANDING";
 /// What a rank prints when it has passed. In a job that outlives its ranks, the exit status is not enough.
 const PASSED: &str = "this rank has passed";
 /// A job that takes this long hangs.
@@ -83,13 +87,22 @@ impl Job {
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let log_path = folder.path().join("log");
         let log = File::options().create(true).append(true).open(&log_path).unwrap();
+        let venue = folder.path().file_name().unwrap();
+        let standing = if env::var_os(STANDING_VARIABLE).is_some() { 0..nodes } else { 0..0 };
+        let standing: Vec<_> = standing.map(|node| stand(venue, node)).collect();
         let mut launcher = Command::new(env!("CARGO_BIN_EXE_test-launcher"))
             .args(["run", "--bind-to", "none", "-n", &self.ranks.to_string(), "--nodes", &nodes.to_string()])
             .args(if self.deaths > 0 { &["--with-ft", "ulfm"][..] } else { &[] })
             .arg(env::current_exe().unwrap())
-            .args(["--exact", "--nocapture", "--quiet", thread::current().name().unwrap()])
+            .args([
+                "--exact",
+                "--include-ignored",
+                "--nocapture",
+                "--quiet",
+                thread::current().name().unwrap(),
+            ])
             .env(FOLDER_VARIABLE, folder.path())
-            .env("OUTRIGGER_VENUE", folder.path().file_name().unwrap())
+            .env("OUTRIGGER_VENUE", venue)
             .stdin(Stdio::null())
             .stdout(log.try_clone().unwrap())
             .stderr(log)
@@ -100,10 +113,32 @@ impl Job {
             launcher.kill().unwrap();
         }
         let (status, log) = (launcher.wait().unwrap(), fs::read_to_string(log_path).unwrap());
+        let served: Vec<_> = standing.into_iter().map(drain).collect();
+        assert!(served.iter().all(|log| log.contains("took a job") && !log.contains("ERROR")), "{served:?}");
         assert!(!hangs, "on {nodes} node(s) the job hangs:\n{log}");
         assert!(status.success(), "on {nodes} node(s) the job ends with {status}:\n{log}");
         assert_eq!(log.matches(PASSED).count(), self.ranks - self.deaths, "on {nodes} node(s):\n{log}");
+        // For `--nocapture`.
+        print!("{log}");
     }
+}
+
+/// Returns once the daemon listens.
+fn stand(venue: &OsStr, node: usize) -> Child {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_test-launcher"));
+    command
+        .args(["daemon", "--node", &node.to_string()])
+        .env("OUTRIGGER_VENUE", venue)
+        .env_remove("OUTRIGGER_LOG");
+    let mut daemon = command.stderr(Stdio::piped()).spawn().unwrap();
+    daemon.stderr.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    daemon
+}
+
+/// Returns the daemon's log.
+fn drain(daemon: Child) -> String {
+    kill_process(Pid::from_child(&daemon), Signal::TERM).unwrap();
+    String::from_utf8(daemon.wait_with_output().unwrap().stderr).unwrap()
 }
 
 fn ends_within(child: &Child, limit: Duration) -> bool {

@@ -46,6 +46,10 @@ impl Court {
         self.breaks.entry((node, peer)).or_insert(cause);
     }
 
+    pub fn leaving(&mut self, node: Node, cause: String) {
+        self.causes.insert(node, cause);
+    }
+
     pub fn lease_lost(&mut self, node: Node) {
         let cause = || format!("heard nothing from mpiexec for {:?}", self.timeouts.lease);
         self.causes.entry(node).or_insert_with(cause);

@@ -309,6 +309,10 @@ impl Head {
             Report::Ended { proc, end } => self.verdict.ended(proc, end),
             Report::Renewal(renewal) => self.renew(from, &renewal),
             Report::LeaseLost => self.court.iter_mut().for_each(|court| court.lease_lost(from)),
+            Report::Leaving(cause) => match &mut self.court {
+                Some(court) => court.leaving(from, cause),
+                None => self.verdict.node_died(from, &cause, false),
+            },
             Report::Unreachable { node, cause } => {
                 if let Some(court) = &mut self.court {
                     court.lane_broke(from, node, cause);

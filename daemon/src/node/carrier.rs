@@ -1,7 +1,7 @@
-//! Drives one job's [`Traffic`].
+//! Drives one job's [`Traffic`], in the job's own daemon or in a standing one.
 //!
 //! The part of the daemon that keeps the ranks' processes reaches it only by [`Request`]s and hears from it
-//! only by [`Incident`]s.
+//! only by [`Incident`]s, so it need not know which.
 
 use std::rc::Rc;
 use std::time::Duration;

@@ -13,10 +13,11 @@ use outrigger_proto::attach::{Files, Welcome};
 use outrigger_proto::protocol::Departure;
 
 use super::attach::{Caller, Door};
-use super::carrier::{Carrier, Request};
+use super::carrier::Request;
 use super::census::{self, Census};
 use super::memory::Memory;
 use super::rank::Rank;
+use super::service::Service;
 use super::source::Source;
 use super::traffic::Incident;
 use super::uplink::Uplink;
@@ -38,7 +39,7 @@ pub struct Daemon<'a> {
     /// Ranks whose wrappers we are waiting for.
     overdue: Vec<Proc>,
     memory: Rc<Memory>,
-    carrier: Carrier,
+    service: Service,
     census: Census,
     /// A job of one node has no heartbeat.
     pub ticker: Option<Ticker>,
@@ -57,7 +58,7 @@ impl<'a> Daemon<'a> {
         welcome: Welcome,
         ranks: Vec<Rank>,
         memory: Rc<Memory>,
-        carrier: Carrier,
+        service: Service,
         census: Census,
     ) -> Daemon<'a> {
         Daemon {
@@ -70,7 +71,7 @@ impl<'a> Daemon<'a> {
             ranks,
             overdue: Vec::new(),
             memory,
-            carrier,
+            service,
             census,
             ticker: None,
             suspended: false,
@@ -84,7 +85,7 @@ impl<'a> Daemon<'a> {
     pub fn run(&mut self, poll: &mut Poll) -> io::Result<()> {
         let mut events = Events::with_capacity(256);
         while !self.stopped {
-            self.carrier.cycle();
+            self.service.cycle();
             self.keep_lease();
             self.take_incidents();
             self.check_overdue();
@@ -94,7 +95,7 @@ impl<'a> Daemon<'a> {
             if let Some(uplink) = &mut self.uplink {
                 uplink.link.flush(self.registry)?;
             }
-            os::poll(poll, &mut events, self.timeout())?;
+            os::poll(poll, &mut events, self.timeout()?)?;
             events.iter().try_for_each(|event| self.dispatch(event))?;
         }
         Ok(())
@@ -106,25 +107,25 @@ impl<'a> Daemon<'a> {
         self.ranks.iter_mut().try_for_each(|rank| rank.child_ended().map(drop))
     }
 
-    fn timeout(&mut self) -> Option<Duration> {
-        let idle = self.carrier.timeout();
+    fn timeout(&mut self) -> io::Result<Option<Duration>> {
+        let idle = self.service.rest(self.registry)?;
         if self.stopped || idle == Some(Duration::ZERO) {
-            return Some(Duration::ZERO);
+            return Ok(Some(Duration::ZERO));
         }
         let wrapper = self.overdue.first().copied().and_then(|proc| self.rank(proc).deadline());
         let wrapper = wrapper.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let tick = self.ticker.as_ref().filter(|_| !self.suspended).map(Ticker::time_left);
-        [idle, wrapper, tick, self.census.time_left()].into_iter().flatten().min()
+        Ok([idle, wrapper, tick, self.census.time_left()].into_iter().flatten().min())
     }
 
     fn dispatch(&mut self, event: &Event) -> io::Result<()> {
         match (Source::of(event.token()), &mut self.uplink) {
-            (None, _) => self.carrier.lanes().into_iter().for_each(|lanes| lanes.notify(event)),
+            (None, _) => self.service.notify(event),
             (Some(Source::Desk), _) => self.census.attend(self.registry),
             (Some(Source::Head), _) => self.take_orders()?,
             (Some(Source::Input), Some(uplink)) => uplink.feed_input(),
             (Some(Source::Output(proc, stream)), Some(uplink)) => uplink.forward(proc, stream),
-            (Some(Source::Waker | Source::Input | Source::Output(..)), _) => {}
+            (Some(Source::Waker | Source::Standing | Source::Input | Source::Output(..)), _) => {}
             (Some(Source::Listener), _) => self.door.accept(self.registry).context("can't accept a rank")?,
             (Some(Source::Caller(number)), _) => {
                 self.door.hear(number).into_iter().for_each(|caller| self.answer(caller));
@@ -159,8 +160,8 @@ impl<'a> Daemon<'a> {
         {
             match order {
                 Order::Stop => self.stopped = true,
-                Order::Grant(grant) => self.carrier.obey(Request::Grant(grant)),
-                Order::Bury(node) => self.carrier.obey(Request::Bury(node)),
+                Order::Grant(grant) => self.service.request(Request::Grant(grant)),
+                Order::Bury(node) => self.service.request(Request::Bury(node)),
                 Order::Census => self.census.start(true),
                 Order::Suspend(suspended) => {
                     self.suspended = suspended;
@@ -176,7 +177,7 @@ impl<'a> Daemon<'a> {
         if let Some(ticker) = self.ticker.as_mut().filter(|_| !self.suspended)
             && ticker.take_tick()
         {
-            self.carrier.obey(Request::Tick { lease: ticker.lease });
+            self.service.request(Request::Tick { lease: ticker.lease });
         }
     }
 
@@ -194,10 +195,10 @@ impl<'a> Daemon<'a> {
             pid = caller.pid.as_raw_pid(),
             "attached"
         );
-        if self.uplink.is_none() {
+        if self.census.blank.program.is_empty() {
             self.census.blank.program = census::program_of(caller.pid);
         }
-        self.carrier.obey(Request::Attach(proc));
+        self.service.request(Request::Attach(proc));
         let [segment, pools, waker] = self.memory.files();
         caller.welcome(&self.welcome, Files { segment, pools, waker, lifeline: lifeline.as_fd() });
         if !std::mem::replace(&mut self.attached, true) {
@@ -209,7 +210,7 @@ impl<'a> Daemon<'a> {
     fn judge(&mut self, proc: Proc, left: bool) {
         if left {
             let has_failed = self.rank(proc).has_failed();
-            self.carrier.obey(Request::Detach { proc, has_failed });
+            self.service.request(Request::Detach { proc, has_failed });
             self.take_incidents();
         }
         self.settle(proc);
@@ -219,9 +220,9 @@ impl<'a> Daemon<'a> {
     fn see_off(&mut self, proc: Proc, stage: Stage) {
         let died = self.rank(proc).leave(stage);
         if !died {
-            self.carrier.obey(Request::Depart(proc, Departure::Finished));
+            self.service.request(Request::Depart(proc, Departure::Finished));
         } else if self.welcome.fault_tolerant && !self.aborted {
-            self.carrier.obey(Request::Depart(proc, Departure::Died));
+            self.service.request(Request::Depart(proc, Departure::Died));
         }
         if self.rank(proc).deadline().is_some() {
             self.overdue.push(proc);
@@ -252,7 +253,7 @@ impl<'a> Daemon<'a> {
     }
 
     fn take_incidents(&mut self) {
-        while let Some(incident) = self.carrier.take_incident() {
+        while let Some(incident) = self.service.take_incident().unwrap_or_else(|error| self.give_up(&error)) {
             match incident {
                 Incident::Detached { proc, stage } => self.see_off(proc, stage),
                 Incident::Ticked(Some(renewal)) => self.report(&Report::Renewal(renewal)),
@@ -279,6 +280,16 @@ impl<'a> Daemon<'a> {
                 }
             }
         }
+    }
+
+    /// This node dies, as nothing carries its traffic any more.
+    fn give_up(&mut self, cause: &io::Error) -> Option<Incident> {
+        if let Some(uplink) = self.uplink.as_mut().filter(|_| !self.stopped) {
+            uplink.link.send(&Report::Leaving(cause.to_string()));
+            uplink.is_cut_off = cause.kind() == io::ErrorKind::TimedOut;
+        }
+        self.stopped = true;
+        None
     }
 
     /// A rank's own child is left to its pidfd, whose events come in the order of the deaths.

@@ -6,6 +6,7 @@
 use std::time::{Duration, Instant};
 
 use outrigger_proto::shm::{Bell, NAP, Ticket};
+use serde::{Deserialize, Serialize};
 
 use crate::job::Job;
 
@@ -21,7 +22,7 @@ const SLOW_YIELD: Duration = Duration::from_millis(1);
 /// How long we then sleep in place of yielding, since a wake-up can preempt such a process.
 const YIELD_BAN: Duration = Duration::from_millis(20);
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Strategy {
     Sleep,
     Spin,
@@ -39,6 +40,11 @@ impl Strategy {
             [bound] if !bound.is_empty() => Strategy::TakeTurns,
             _ => Strategy::Yield,
         }
+    }
+
+    /// For a process that is not bound to the job's cores.
+    pub fn unbound(self) -> Strategy {
+        if self == Strategy::TakeTurns { Strategy::Yield } else { self }
     }
 }
 

@@ -31,6 +31,18 @@ impl Memory {
         })
     }
 
+    /// Takes another process's [`Memory::files`].
+    pub fn open([segment_file, pools, waker]: [OwnedFd; 3], ranks: usize) -> io::Result<Memory> {
+        let segment = Segment::open(&segment_file, ranks)?;
+        Ok(Memory {
+            counters: segment.counters(),
+            segment,
+            segment_file,
+            pools: Pools::open(pools, ranks),
+            waker,
+        })
+    }
+
     /// The segment, the pools and the waker.
     pub fn files(&self) -> [BorrowedFd<'_>; 3] {
         [self.segment_file.as_fd(), self.pools.file(), self.waker.as_fd()]

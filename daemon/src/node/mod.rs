@@ -11,7 +11,9 @@ mod idle;
 mod memory;
 mod program;
 mod rank;
+mod service;
 mod source;
+pub mod standing;
 mod tasks;
 mod traffic;
 mod uplink;
@@ -33,11 +35,13 @@ use self::daemon::Daemon;
 use self::idle::Strategy;
 use self::memory::Memory;
 use self::rank::Rank;
+use self::service::{Booking, Service};
 use self::source::Source;
+use self::standing::Charter;
 pub use self::tasks::Tasks;
 use self::uplink::Uplink;
 use crate::Context;
-use crate::fabric::{FIRST_TOKEN, JobId, Lanes};
+use crate::fabric::{Address, JobId};
 use crate::job::{Job, Order, Program, Report};
 use crate::os::{self, Inherited, children};
 use crate::status::desk::Part;
@@ -96,7 +100,7 @@ pub fn serve_singleton() -> io::Result<()> {
     let carrier = Carrier::new(Node(0), welcome.placement.clone(), memory.clone(), None, Strategy::Sleep);
     let blank = Part::new(JobId::of(&os::random()?), Node(0), &welcome, String::new());
     let census = Census::new(blank, memory.clone(), &Venue::find(None)?, &registry)?;
-    let mut daemon = Daemon::new(&registry, None, welcome, ranks, memory, carrier, census);
+    let mut daemon = Daemon::new(&registry, None, welcome, ranks, memory, Service::Own(carrier), census);
     daemon.door.let_in(socket, &registry)?;
     if daemon.door.has_waiting() { daemon.run(&mut poll) } else { Ok(()) }
 }
@@ -110,14 +114,19 @@ fn serve_job(
 ) -> Result<(), Failure> {
     let setting = job.program.environment.iter().find(|(name, _)| name == venue::VARIABLE);
     let venue = Venue::find(setting.map(|(_, value)| value.as_os_str()))?;
-    let mut fabric = None;
-    if job.placement.nodes() > 1 {
-        let Some(joined) = join_fabric(job, uplink, registry)? else { return Ok(()) };
-        fabric = Some(joined);
-    }
+    let charter = Charter {
+        node: job.node,
+        placement: job.placement.clone(),
+        key: job.key,
+        fabric: (job.placement.nodes() > 1).then_some((job.fabric, job.address)),
+        strategy: Strategy::of(job),
+    };
+    let memory = Rc::new(Memory::create(charter.ranks()).context("can't make shared memory")?);
+    let (booking, address) = Booking::make(&charter, &memory, &venue, registry)?;
+    let Some(addresses) = trade(address, uplink, registry)? else { return Ok(()) };
+    let service = booking.start(&charter, &memory, &addresses, registry)?;
     let mut door = Door::default();
     let orphans = os::catch([Signal::SIGCHLD], registry, Source::Orphans.into())?;
-    // The ranks load their programs while we make their shared memory.
     let ranks = match tasks {
         Some(tasks) => tasks.adopt(job, &mut door, registry)?,
         None => {
@@ -132,14 +141,12 @@ fn serve_job(
         fault_tolerant: job.fault_tolerant,
         crowded: job.crowded,
     };
-    let memory = Rc::new(Memory::create(ranks.len()).context("can't make shared memory")?);
-    os::watch(registry, &memory.waker, Source::Waker.into(), Interest::READABLE)?;
-    let carrier = Carrier::new(job.node, job.placement.clone(), memory.clone(), fabric, Strategy::of(job));
     let paths: Vec<_> = job.program.parts.iter().map(|part| part.path.to_string_lossy()).collect();
-    let blank = Part::new(JobId::of(&job.key), job.node, &welcome, paths.join(" : "));
+    let blank = Part::new(charter.job(), job.node, &welcome, paths.join(" : "));
+    let blank = Part { standing: service.standing_pid(), ..blank };
     tracing::info!(job = %blank.job, node = job.node.0, ranks = ranks.len(), "started the ranks");
     let census = Census::new(blank, memory.clone(), &venue, registry)?;
-    let mut daemon = Daemon::new(registry, Some(uplink), welcome, ranks, memory, carrier, census);
+    let mut daemon = Daemon::new(registry, Some(uplink), welcome, ranks, memory, service, census);
     (daemon.door, daemon.orphans) = (door, Some(orphans));
     daemon.ticker = (job.placement.nodes() > 1).then(|| job.timeouts.ticker());
     let outcome = daemon.run(poll);
@@ -147,12 +154,16 @@ fn serve_job(
 }
 
 /// Trades addresses through the head. `None` if the job is stopped meanwhile.
-fn join_fabric(job: &Job, uplink: &mut Uplink, registry: &Registry) -> io::Result<Option<Lanes>> {
-    let fabric = job.fabric.open(job.address, registry, FIRST_TOKEN).context("can't open the fabric")?;
-    uplink.link.send(&Report::Listening(fabric.address()));
+fn trade(
+    ours: Option<Address>,
+    uplink: &mut Uplink,
+    registry: &Registry,
+) -> io::Result<Option<Vec<Address>>> {
+    let Some(ours) = ours else { return Ok(Some(Vec::new())) };
+    uplink.link.send(&Report::Listening(ours));
     uplink.link.flush_blocking(registry)?;
     let Order::Peers(addresses) = uplink.link.receive_blocking()? else { return Ok(None) };
-    Lanes::new(fabric, job.node, &addresses, &job.key).map(Some)
+    Ok(Some(addresses))
 }
 
 fn start_ranks(

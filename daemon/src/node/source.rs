@@ -23,6 +23,8 @@ pub enum Source {
     Output(Proc, Stream),
     /// Where `outrigger status` asks.
     Desk,
+    /// The link to the standing daemon.
+    Standing,
 }
 
 impl From<Source> for Token {
@@ -39,6 +41,7 @@ impl From<Source> for Token {
             Source::Output(proc, Stream::Stdout) => (8, proc.0),
             Source::Output(proc, Stream::Stderr) => (9, proc.0),
             Source::Desk => (10, 0),
+            Source::Standing => (11, 0),
         };
         Token(kind << u32::BITS | number as usize)
     }
@@ -60,6 +63,7 @@ impl Source {
             8 => Source::Output(Proc(number), Stream::Stdout),
             9 => Source::Output(Proc(number), Stream::Stderr),
             10 => Source::Desk,
+            11 => Source::Standing,
             _ => return None,
         })
     }

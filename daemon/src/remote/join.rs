@@ -65,7 +65,7 @@ fn join() -> io::Result<u8> {
 pub(crate) fn daemon_command() -> Command {
     let mut command = Command::new(std::env::current_exe().unwrap_or("/proc/self/exe".into()));
     // With a process group of its own, it outlives a signal to ours, and cleans up.
-    command.arg0("outrigger").arg("daemon").process_group(0);
+    command.arg0("outrigger").args(["daemon", "--private"]).process_group(0);
     command
 }
 

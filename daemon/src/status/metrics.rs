@@ -1,10 +1,14 @@
-//! The picture in Prometheus's text format.
+//! The picture in Prometheus's text format, and a server for it.
 
 use std::io;
+use std::net::SocketAddr;
 
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
+use tiny_http::{Header, Response, Server};
 
+use super::gather::gather;
 use super::picture::{Inside, Picture, State};
+use crate::venue::Venue;
 
 pub fn render(picture: &Picture) -> io::Result<String> {
     let families = collect(picture).map(|registry| registry.gather());
@@ -79,4 +83,27 @@ fn collect(picture: &Picture) -> prometheus::Result<Registry> {
         }
     }
     Ok(registry)
+}
+
+/// Answers `/metrics` from a thread of its own, for as long as the process lives.
+pub fn serve(address: SocketAddr, venue: Venue) -> io::Result<()> {
+    let server = Server::http(address)
+        .map_err(|error| io::Error::other(format!("can't serve metrics at {address}: {error}")))?;
+    tracing::info!("serving metrics at http://{}/metrics", server.server_addr());
+    let kind = Header::from_bytes("Content-Type", prometheus::TEXT_FORMAT).expect("the header is ASCII");
+    let answer = move |path: Option<&str>| match path {
+        Some("/metrics") => match gather(&venue).and_then(|gathered| render(&Picture::of(gathered))) {
+            Ok(text) => Response::from_string(text).with_header(kind.clone()),
+            Err(error) => Response::from_string(format!("{error}\n")).with_status_code(500),
+        },
+        _ => Response::from_string("the metrics are at /metrics\n").with_status_code(404),
+    };
+    std::thread::Builder::new().name("metrics".into()).spawn(move || {
+        for request in server.incoming_requests() {
+            let response = answer(request.url().split('?').next());
+            // A client that has gone needs no answer.
+            let _ = request.respond(response);
+        }
+    })?;
+    Ok(())
 }

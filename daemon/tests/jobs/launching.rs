@@ -121,7 +121,7 @@ fn ranks_are_bound_when_they_fit_and_know_when_they_are_crowded() {
 
 #[test]
 fn a_daemon_run_by_hand_says_who_starts_it() {
-    for flags in [&["daemon"][..], &["daemon", "--singleton"]] {
+    for flags in [&["daemon", "--private"], &["daemon", "--singleton"]] {
         let mut command = Command::new(OUTRIGGER);
         command.args(flags).stdin(fs::File::open("/dev/null").unwrap());
         Outcome::of(command).expect(1, &[&["standard input"]]);

@@ -13,6 +13,8 @@ mod mpiexec;
 mod overload;
 mod rank;
 mod scribbling;
+mod standing;
+mod standing_load;
 mod status;
 mod streams;
 mod traffic;

@@ -42,13 +42,20 @@ pub fn ranks(launch: &str, body: impl FnOnce(u32)) -> Command {
 }
 
 /// The command line of a rank that runs `body`. It runs the calling test anew, up to its first call of this.
-pub fn this_test(body: impl FnOnce(u32)) -> [OsString; 5] {
+pub fn this_test(body: impl FnOnce(u32)) -> [OsString; 6] {
     if let Some(number) = rank::number() {
         body(number);
         std::process::exit(0);
     }
     let (program, test) = (std::env::current_exe().unwrap(), std::thread::current().name().unwrap().into());
-    [program.into(), "--exact".into(), "--nocapture".into(), "--quiet".into(), test]
+    [
+        program.into(),
+        "--exact".into(),
+        "--include-ignored".into(),
+        "--nocapture".into(),
+        "--quiet".into(),
+        test,
+    ]
 }
 
 #[derive(Debug)]

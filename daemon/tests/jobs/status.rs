@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::symlink;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use rustix::process::Signal;
 use serde_json::Value;
@@ -13,12 +13,6 @@ use crate::mpiexec::{Job, Process, mpiexec, shell, this_test};
 use crate::rank::Rank;
 use crate::venue::{Venue, as_nobody, heard_at, outrigger};
 
-/// Rank 0 reads its input, so the job lasts until [`Job::finish`].
-fn hold(venue: &Venue, mut command: Command) -> Job {
-    command.stdin(Stdio::piped());
-    venue.start(command)
-}
-
 fn has_ranks(count: usize) -> impl Fn(&Value) -> bool {
     move |picture| picture["jobs"][0]["ranks"].as_array().is_some_and(|ranks| ranks.len() == count)
 }
@@ -27,7 +21,7 @@ fn has_ranks(count: usize) -> impl Fn(&Value) -> bool {
 fn a_job_is_shown_while_it_runs_and_only_in_its_venue() {
     let venue = Venue::new();
     assert_eq!(venue.status(""), "no jobs\n");
-    let job = hold(&venue, mpiexec("-n 3 --nodes 2 cat"));
+    let job = venue.hold(mpiexec("-n 3 --nodes 2 cat"));
     let picture = venue
         .picture(|picture| picture["jobs"][0]["ranks"][2]["state"] == "finished" && has_ranks(3)(picture));
     assert_eq!(picture["jobs"][0]["ranks"][0]["state"], "starting");
@@ -47,7 +41,7 @@ fn watching_follows_the_jobs_and_ends_with_its_reader() {
     let lines = BufReader::new(watcher.child.stdout.take().unwrap()).lines();
     let mut pictures = lines.map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
     assert!(pictures.next().unwrap()["jobs"][0].is_null());
-    let job = hold(&venue, mpiexec("-n 1 cat"));
+    let job = venue.hold(mpiexec("-n 1 cat"));
     assert!(pictures.any(|picture| has_ranks(1)(&picture)));
     job.finish().expect(0, &[]);
     assert!(pictures.any(|picture| picture["jobs"][0].is_null()));
@@ -58,7 +52,7 @@ fn watching_follows_the_jobs_and_ends_with_its_reader() {
 #[test]
 fn the_head_tells_of_nodes_that_cannot_be_seen_from_here() {
     let (venue, afar) = (Venue::new(), Venue::new());
-    let job = hold(&venue, across("-H a:2,b:1", &format!("export OUTRIGGER_VENUE={}$1", afar.0), "cat"));
+    let job = venue.hold(across("-H a:2,b:1", &format!("export OUTRIGGER_VENUE={}$1", afar.0), "cat"));
     venue.picture(has_ranks(3));
     let text = Venue(afar.0 + "b").status("");
     assert!(text.contains("no word from node 0") && text.contains("node 1 on"), "{text}");
@@ -68,7 +62,7 @@ fn the_head_tells_of_nodes_that_cannot_be_seen_from_here() {
 #[test]
 fn ranks_go_by_their_numbers_in_the_world() {
     let venue = Venue::new();
-    let job = hold(&venue, mpiexec("-n 4 --nodes 2 --map-by node cat"));
+    let job = venue.hold(mpiexec("-n 4 --nodes 2 --map-by node cat"));
     let picture = venue.picture(has_ranks(4));
     for (number, rank) in picture["jobs"][0]["ranks"].as_array().unwrap().iter().enumerate() {
         assert_eq!([&rank["rank"], &rank["node"]], [number, number % 2]);
@@ -93,7 +87,7 @@ fn a_program_started_alone_is_shown() {
 #[test]
 fn a_daemon_that_does_not_answer_is_named() {
     let venue = Venue::new();
-    let job = hold(&venue, mpiexec("-n 1 cat"));
+    let job = venue.hold(mpiexec("-n 1 cat"));
     let pid = venue.picture(has_ranks(1))["jobs"][0]["nodes"][0]["daemon"].as_u64().unwrap();
     let daemon = Process::new(pid as u32);
     daemon.signal(Signal::STOP);
@@ -106,7 +100,7 @@ fn a_daemon_that_does_not_answer_is_named() {
 #[test]
 fn another_user_is_told_nothing() {
     let venue = Venue::new();
-    let job = hold(&venue, mpiexec("-n 1 cat"));
+    let job = venue.hold(mpiexec("-n 1 cat"));
     venue.picture(has_ranks(1));
     let desks = venue.sockets("status/");
     assert!(
@@ -123,7 +117,7 @@ fn a_programs_name_stays_text() {
     symlink("/bin/sh", &program).unwrap();
     let mut command = mpiexec("-n 1");
     command.arg(&program).args(["-c", "cat"]);
-    let job = hold(&venue, command);
+    let job = venue.hold(command);
     assert_eq!(venue.picture(has_ranks(1))["jobs"][0]["program"], program.to_str().unwrap());
     assert!(venue.status("").lines().next().unwrap().ends_with(r#"a"b\c\nd\u{1b}"#));
     assert!(venue.status("--prometheus").contains(r#"a\"b\\c\nd"#));

@@ -2,13 +2,14 @@
 
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
 use rustix::process::{Uid, geteuid};
 use serde_json::Value;
+use tempfile::NamedTempFile;
 
-use crate::mpiexec::{HANG, Job, OUTRIGGER, Outcome};
+use crate::mpiexec::{HANG, Job, OUTRIGGER, Outcome, Process};
 
 pub struct Venue(pub String);
 
@@ -19,6 +20,31 @@ impl Venue {
 
     pub fn start(&self, mut command: Command) -> Job {
         Job::start(command.env("OUTRIGGER_VENUE", &self.0))
+    }
+
+    /// For a job that reads its input, and so lasts until [`Job::finish`].
+    pub fn hold(&self, mut command: Command) -> Job {
+        command.stdin(Stdio::piped());
+        self.start(command)
+    }
+
+    /// Starts `outrigger daemon`, and returns once it listens.
+    pub fn stand(&self, flags: &str) -> Standing {
+        let log = NamedTempFile::new().unwrap();
+        let mut command = outrigger(&format!("daemon {flags}"));
+        command.env("OUTRIGGER_VENUE", &self.0).stderr(log.reopen().unwrap());
+        let child = command.spawn().unwrap();
+        let daemon = Standing { process: Process::new(child.id()), child, log };
+        self.picture(|picture| {
+            assert!(!daemon.process.has_ended(), "{}", daemon.log());
+            picture["standing"].as_array().unwrap().iter().any(|one| one["pid"] == daemon.child.id())
+        });
+        daemon
+    }
+
+    /// One standing daemon for each of two nodes.
+    pub fn stand_two(&self) -> [Standing; 2] {
+        ["--node 0", "--node 1"].map(|flags| self.stand(flags))
     }
 
     pub fn run(&self, command: Command) -> Outcome {
@@ -52,6 +78,29 @@ impl Venue {
             .filter(|name| name.starts_with(&prefix))
             .map(|name| SocketAddr::from_abstract_name(name).unwrap())
             .collect()
+    }
+}
+
+pub struct Standing {
+    pub child: Child,
+    pub process: Process,
+    log: NamedTempFile,
+}
+
+impl Standing {
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(&self.log).unwrap()
+    }
+
+    pub fn exit_code(&mut self) -> Option<i32> {
+        assert!(self.process.ends());
+        self.child.wait().unwrap().code()
+    }
+}
+
+impl Drop for Standing {
+    fn drop(&mut self) {
+        self.child.kill().and_then(|()| self.child.wait()).unwrap();
     }
 }
 

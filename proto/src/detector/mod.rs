@@ -31,6 +31,13 @@ pub struct Renewal {
     suspects: Vec<Node>,
 }
 
+impl Renewal {
+    /// For a daemon that keeps its lease itself, while another process watches its peers.
+    pub fn with_suspects_of(self, other: Renewal) -> Renewal {
+        Renewal { suspects: other.suspects, ..self }
+    }
+}
+
 /// The head's answer. The lease runs from when the renewal was sent, however late this comes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grant {
