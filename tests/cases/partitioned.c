@@ -145,7 +145,11 @@ static void edges(void)
     MPI_Status status;
     for (int partitions = 0; partitions <= 2; partitions += 2) {
         request = made(NULL, partitions, 0, MPI_INT, 0);
-        run(partitions);
+        OK(MPI_Start(&request));
+        /* Even an empty partition arrives only once it has been sent. */
+        CHECK(rank == 0 || !partitions || !has_arrived(1));
+        OK(MPI_Barrier(WORLD));
+        OK(rank || !partitions ? MPI_SUCCESS : MPI_Pready_range(0, partitions - 1, request));
         OK(MPI_Wait(&request, IGNORE));
         OK(MPI_Request_free(&request));
     }

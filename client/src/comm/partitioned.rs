@@ -273,11 +273,14 @@ impl Partitions {
     fn look(&self, engine: &mut Engine, partition: usize) -> Result<bool> {
         let run = &mut *lock(&self.run);
         let mut has_arrived = self.post(engine, run);
-        if let Some(Ok(Terms { bytes_each: bytes_each @ 1.., .. })) = run.terms {
-            let bytes = self.buffer.bytes() / self.count;
-            let end = ((partition + 1) * bytes).div_ceil(bytes_each).min(run.parts.len());
-            has_arrived &=
-                (partition * bytes / bytes_each..end).all(|part| self.has_ended(engine, run, part));
+        if let Some(Ok(Terms { partitions, bytes_each, .. })) = run.terms {
+            // The lengths of a partition on each side. Empty ones count as equal shares of the whole.
+            let (ours, theirs) = match bytes_each {
+                0 => (partitions, self.count),
+                _ => (self.buffer.bytes() / self.count, bytes_each),
+            };
+            let end = ((partition + 1) * ours).div_ceil(theirs).min(run.parts.len());
+            has_arrived &= (partition * ours / theirs..end).all(|part| self.has_ended(engine, run, part));
         }
         run.error.clone().map_or(Ok(has_arrived), Err)
     }
