@@ -84,7 +84,7 @@ impl Datatype {
 
     /// `count` consecutive items.
     pub(super) fn block(&self, count: usize) -> Option<Map> {
-        self.inner().map.repeat(count, self.extent())
+        self.inner().map.items(count, self.extent())
     }
 
     pub(super) fn recipe(&self, combiner: Combiner, counts: &[&[usize]], addresses: &[isize]) -> Recipe {

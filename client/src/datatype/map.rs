@@ -29,6 +29,9 @@ pub(super) struct Map {
     pub layout: Layout,
     /// From the lowest byte of data to the end of the highest.
     pub data: Option<Reach>,
+    /// The same, with the padding of the items that it is built from. An extent covers that too, as in other
+    /// MPIs: mpi4py relies on it. It matters only where an item is not aligned.
+    pub padded: Option<Reach>,
     /// The outermost bounds that resizing has set. Where there are any, the data's own do not count.
     pub markers: Option<Reach>,
     /// The strictest alignment of a basic type in it.
@@ -56,6 +59,7 @@ impl Map {
     const EMPTY: Map = Map {
         layout: Layout::run(0),
         data: None,
+        padded: None,
         markers: None,
         align: 1,
         elements: 0,
@@ -73,6 +77,7 @@ impl Map {
         Some(Map {
             layout: self.layout.repeat(count, stride),
             data: Reach::moved(self.data, last.min(0), last.max(0))?,
+            padded: Reach::moved(self.padded, last.min(0), last.max(0))?,
             markers: Reach::moved(self.markers, last.min(0), last.max(0))?,
             // Neither of these is larger than the size.
             elements: self.elements * count,
@@ -81,9 +86,19 @@ impl Map {
         })
     }
 
+    /// `count` consecutive items of a datatype with this map and this extent.
+    pub fn items(&self, count: usize, extent: isize) -> Option<Map> {
+        let mut items = self.repeat(count, extent)?;
+        if let (Some(Reach { low, .. }), None) = (items.data, items.markers) {
+            items.padded = Some(Reach { low, high: low.checked_add(extent.checked_mul(count as isize)?)? });
+        }
+        Some(items)
+    }
+
     pub fn shift(self, by: isize) -> Option<Map> {
         Some(Map {
             data: Reach::moved(self.data, by, by)?,
+            padded: Reach::moved(self.padded, by, by)?,
             markers: Reach::moved(self.markers, by, by)?,
             layout: self.layout.shift(by),
             ..self
@@ -106,6 +121,7 @@ impl Map {
                 whole.basic = None;
             }
             whole.data = Reach::hull(whole.data, part.data);
+            whole.padded = Reach::hull(whole.padded, part.padded);
             whole.markers = Reach::hull(whole.markers, part.markers);
             whole.align = whole.align.max(part.align);
             whole.elements += part.elements;
@@ -120,8 +136,12 @@ impl Map {
         let Some(true_extent) = data.high.checked_sub(data.low) else { return None };
         let (lb, extent) = match self.markers {
             Some(markers) => (markers.low, markers.high.checked_sub(markers.low)),
-            // Padded, as a C struct is, so that the next item is aligned as this one.
-            None => (data.low, true_extent.checked_add(-true_extent & (self.align as isize - 1))),
+            None => {
+                let high = if let Some(padded) = self.padded { padded.high } else { data.high };
+                let Some(reach) = high.checked_sub(data.low) else { return None };
+                // Padded, as a C struct is, so that the next item is aligned as this one.
+                (data.low, reach.checked_add(-reach & (self.align as isize - 1)))
+            }
         };
         let Some(extent) = extent else { return None };
         let size = self.layout.size();

@@ -169,6 +169,7 @@ impl Named {
                 _ => Layout::run(size),
             },
             data: Some(Reach { low: 0, high: end as isize }),
+            padded: None,
             markers: None,
             align,
             elements,

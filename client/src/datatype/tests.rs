@@ -13,6 +13,8 @@ use crate::Class;
 struct Naive {
     entries: Vec<(isize, Named)>,
     markers: Vec<(isize, isize)>,
+    /// Where each item that it is built from ends, with its padding.
+    ends: Vec<isize>,
 }
 
 fn size_of(named: Named) -> isize {
@@ -25,7 +27,7 @@ impl Naive {
             Some([value, index]) => vec![(0, value), (size_of(value).max(size_of(index)), index)],
             None => vec![(0, named)],
         };
-        Naive { entries, markers: Vec::new() }
+        Naive { entries, ..Naive::default() }
     }
 
     fn placed<'a>(copies: impl IntoIterator<Item = (isize, &'a Naive)>) -> Naive {
@@ -33,15 +35,20 @@ impl Naive {
         for (at, part) in copies {
             whole.entries.extend(part.entries.iter().map(|&(offset, named)| (at + offset, named)));
             whole.markers.extend(part.markers.iter().map(|&(low, high)| (at + low, at + high)));
+            let (lb, extent) = part.bounds();
+            whole.ends.extend((!part.entries.is_empty()).then_some(at + lb + extent));
         }
         whole
     }
 
     /// Blocks of a length at an offset in bytes.
     fn blocks(&self, blocks: impl IntoIterator<Item = (usize, isize)>) -> Naive {
+        Naive::placed(blocks.into_iter().flat_map(|(length, at)| self.copies(length, at)))
+    }
+
+    fn copies(&self, length: usize, at: isize) -> impl Iterator<Item = (isize, &Naive)> {
         let extent = self.bounds().1;
-        let copies = |(length, at)| (0..length as isize).map(move |i| (at + i * extent, self));
-        Naive::placed(blocks.into_iter().flat_map(copies))
+        (0..length as isize).map(move |i| (at + i * extent, self))
     }
 
     fn resized(self, lb: isize, extent: isize) -> Naive {
@@ -72,6 +79,7 @@ impl Naive {
         hull(self.markers.iter().copied()).unwrap_or_else(|| {
             let align = self.entries.iter().map(|&(_, named)| named.element().size() / named.numbers()).max();
             let (lb, extent) = self.true_bounds();
+            let extent = self.ends.iter().map(|end| end - lb).fold(extent, isize::max);
             (lb, (extent as usize).next_multiple_of(align.unwrap_or(1)) as isize)
         })
     }
@@ -124,11 +132,8 @@ impl Dice {
             6 => (Datatype::hindexed_block(length, &offsets, &old), even(&offsets)),
             7 => {
                 let (types, maps): (Vec<_>, Vec<_>) = (0..count).map(|i| self.datatype(i % depth)).unzip();
-                let fields: Vec<_> = (0..count).map(|i| maps[i].blocks([(lengths[i], offsets[i])])).collect();
-                (
-                    Datatype::structure(&lengths, &offsets, &types),
-                    Naive::placed(fields.iter().map(|it| (0, it))),
-                )
+                let copies = (0..count).flat_map(|i| maps[i].copies(lengths[i], offsets[i]));
+                (Datatype::structure(&lengths, &offsets, &types), Naive::placed(copies))
             }
             8 => (Datatype::resized(step, offset, &old), map.resized(step, offset)),
             9 => (old.dup(), map),
