@@ -1,5 +1,7 @@
 //! The table's types, and how each is spelled in C and in Rust.
 
+use super::prefixed;
+
 /// The kinds of object that have handles.
 pub const HANDLES: [&str; 11] =
     ["Comm", "Datatype", "Errhandler", "File", "Group", "Info", "Message", "Op", "Request", "Session", "Win"];
@@ -70,7 +72,7 @@ impl Type {
             "string" => "const char *".to_owned(),
             "strings" => "char **".to_owned(),
             base @ ("int" | "char" | "void" | "double") => format!("{base} "),
-            base if self.is_callback() => format!("MPI_{base} *"),
+            base if self.is_callback() => format!("{} *", prefixed(base)),
             base => format!("MPI_{base} "),
         };
         match self.direction {

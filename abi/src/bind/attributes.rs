@@ -4,12 +4,13 @@ use std::any::Any;
 use std::ffi::{c_int, c_void};
 use std::mem::transmute;
 use std::ptr;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 
 use outrigger::attribute::WeakKeyval;
 use outrigger::window::{Flavor, Window};
 use outrigger::{Attributes, Class, Comm, Datatype, Error, Keyval, Result};
 
+use super::languages::to_int;
 use crate::arg::Out;
 use crate::c::*;
 use crate::codes::{LAST_USED, returned};
@@ -17,6 +18,17 @@ use crate::handle::{Handle, Handled, Shared};
 
 type CopyFn<K> = unsafe extern "C" fn(Handle<K>, c_int, usize, usize, *mut usize, *mut c_int) -> c_int;
 type DeleteFn<K> = unsafe extern "C" fn(Handle<K>, c_int, usize, usize) -> c_int;
+
+/// What calls a key's functions if they are another language's. Each gets the function, the handle and
+/// the key, and the kind of value before the value.
+#[repr(C)]
+pub struct Proxies {
+    copy: unsafe extern "C" fn(usize, c_int, c_int, usize, c_int, usize, *mut usize, *mut c_int) -> c_int,
+    delete: unsafe extern "C" fn(usize, c_int, c_int, c_int, usize, usize) -> c_int,
+}
+
+/// The kind of value that a proxy passes on as it is.
+const AS_IT_IS: c_int = 0;
 
 /// A kind of object that has attributes.
 pub trait Holder: Handled {
@@ -96,7 +108,11 @@ impl Holder for Window {
 }
 
 /// What a key's number names: an [`Entry`] for one kind of object.
-pub struct Key(Box<dyn Any + Send + Sync>);
+pub struct Key {
+    entry: Box<dyn Any + Send + Sync>,
+    #[cfg(mpich)]
+    proxies: Arc<OnceLock<Proxies>>,
+}
 
 /// A freed key keeps its number while it has attributes, since the program may still delete those.
 struct Entry<K> {
@@ -114,7 +130,7 @@ impl Drop for Number {
 }
 
 fn entry<'a, K: Holder>(keyval: c_int) -> Result<&'a Entry<K>> {
-    let Key(entry) = Handle::new(keyval as usize).get()?;
+    let Key { entry, .. } = Handle::new(keyval as usize).get()?;
     entry.downcast_ref().ok_or_else(|| Error::new(Class::Keyval, "the key is for another kind of object"))
 }
 
@@ -131,6 +147,8 @@ pub fn create_keyval<K: Holder>(
     let (copy, delete, state) = (copy as usize, delete as usize, state as usize);
     let reserved = Handle::<Key>::reserve()?;
     let (number, lease) = (reserved.handle() as c_int, Number(Handle::new(reserved.handle())));
+    let proxies = Arc::new(OnceLock::<Proxies>::new());
+    let (for_copy, for_delete) = (proxies.clone(), proxies.clone());
     let keyval = Keyval::new(
         move |object: &K, _, value| match copy {
             MPI_NULL_COPY_FN => Ok(None),
@@ -140,7 +158,15 @@ pub fn create_keyval<K: Holder>(
                 let (mut copied, mut flag) = (0, 0);
                 // SAFETY: the program gave a function of this type.
                 returned(object.with_handle(|handle| unsafe {
-                    transmute::<usize, CopyFn<K>>(copy)(handle, number, state, value, &mut copied, &mut flag)
+                    let (copied, flag) = (&raw mut copied, &raw mut flag);
+                    match for_copy.get() {
+                        Some(by) => {
+                            (by.copy)(copy, to_int(handle), number, state, AS_IT_IS, value, copied, flag)
+                        }
+                        None => {
+                            transmute::<usize, CopyFn<K>>(copy)(handle, number, state, value, copied, flag)
+                        }
+                    }
                 })?)?;
                 Ok((flag != 0).then_some(copied))
             }
@@ -152,12 +178,25 @@ pub fn create_keyval<K: Holder>(
             }
             // SAFETY: the program gave a function of this type.
             returned(object.with_handle(|handle| unsafe {
-                transmute::<usize, DeleteFn<K>>(delete)(handle, number, value, state)
+                match for_delete.get() {
+                    Some(by) => (by.delete)(delete, to_int(handle), number, AS_IT_IS, value, state),
+                    None => transmute::<usize, DeleteFn<K>>(delete)(handle, number, value, state),
+                }
             })?)
         },
     );
-    reserved.fill(Key(Box::new(Entry { keyval: keyval.downgrade(), until_freed: Mutex::new(Some(keyval)) })));
+    reserved.fill(Key {
+        entry: Box::new(Entry { keyval: keyval.downgrade(), until_freed: Mutex::new(Some(keyval)) }),
+        #[cfg(mpich)]
+        proxies,
+    });
     out.set(number)
+}
+
+#[cfg(mpich)]
+pub fn set_proxies(keyval: c_int, proxies: Proxies) -> Result<()> {
+    let key = Handle::<Key>::new(keyval as usize).get()?;
+    key.proxies.set(proxies).map_err(|_| Error::new(Class::Keyval, "the key already has a language"))
 }
 
 pub fn free_keyval<K: Holder>(keyval: Out<c_int>) -> Result<()> {

@@ -18,6 +18,10 @@ type Query = Option<unsafe extern "C" fn(usize, *mut c::Status) -> c_int>;
 type Free = Option<unsafe extern "C" fn(usize) -> c_int>;
 type Cancel = Option<unsafe extern "C" fn(usize, c_int) -> c_int>;
 
+/// Fortran's callbacks take all by reference, and store their code in one more argument.
+type Fortran1 = unsafe extern "C" fn(usize, *mut c_int);
+type Fortran2 = unsafe extern "C" fn(usize, *mut c_void, *mut c_int);
+
 /// A null callback does nothing.
 struct Callbacks {
     query: Query,
@@ -31,6 +35,7 @@ struct Live {
     completer: Completer,
     /// The program has freed the request, and keeps a copy of the handle to complete it with.
     is_freed: bool,
+    is_fortran: bool,
 }
 
 /// By handle, the requests whose `free` callback has not run.
@@ -40,28 +45,69 @@ fn live() -> MutexGuard<'static, BTreeMap<usize, Live>> {
     LIVE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+fn from_fortran(call: impl FnOnce(*mut c_int)) -> c_int {
+    let mut code = c::MPI_SUCCESS;
+    call(&mut code);
+    code
+}
+
+impl Callbacks {
+    fn is_fortran(&self) -> bool {
+        cfg!(mpich) && live().get(&self.handle.value()).is_some_and(|live| live.is_fortran)
+    }
+}
+
 impl Generalized for Callbacks {
     fn query(&self) -> Result<Status> {
         let mut status = c::Status::default();
         status.set(Status::EMPTY);
-        // SAFETY: the program gave a function of this type.
-        self.query.map_or(Ok(()), |query| returned(unsafe { query(self.state, &mut status) }))?;
+        let Some(query) = self.query else { return Ok(status.get()) };
+        // SAFETY: the program gave a function of its language's type.
+        returned(unsafe {
+            if self.is_fortran() {
+                let query = transmute::<Callback, Fortran2>(query as Callback);
+                from_fortran(|code| query(self.state, (&raw mut status).cast(), code))
+            } else {
+                query(self.state, &mut status)
+            }
+        })?;
         Ok(status.get())
     }
 
     fn free(&self) -> Result<()> {
+        let is_fortran = self.is_fortran();
         let gone = live().remove(&self.handle.value());
         if gone.is_some_and(|gone| gone.is_freed) {
             self.handle.remove()?;
         }
-        // SAFETY: the program gave a function of this type.
-        self.free.map_or(Ok(()), |free| returned(unsafe { free(self.state) }))
+        let Some(free) = self.free else { return Ok(()) };
+        // SAFETY: the program gave a function of its language's type.
+        returned(unsafe {
+            if is_fortran {
+                from_fortran(|code| transmute::<Callback, Fortran1>(free as Callback)(self.state, code))
+            } else {
+                free(self.state)
+            }
+        })
     }
 
     fn cancel(&self, has_ended: bool) -> Result<()> {
-        // SAFETY: the program gave a function of this type.
-        self.cancel.map_or(Ok(()), |cancel| returned(unsafe { cancel(self.state, has_ended.into()) }))
+        let (Some(cancel), mut has_ended) = (self.cancel, c_int::from(has_ended)) else { return Ok(()) };
+        // SAFETY: the program gave a function of its language's type.
+        returned(unsafe {
+            if self.is_fortran() {
+                let cancel = transmute::<Callback, Fortran2>(cancel as Callback);
+                from_fortran(|code| cancel(self.state, (&raw mut has_ended).cast(), code))
+            } else {
+                cancel(self.state, has_ended)
+            }
+        })
     }
+}
+
+#[cfg(mpich)]
+pub fn set_fortran(handle: Handle<Request>) {
+    live().entry(handle.value()).and_modify(|live| live.is_fortran = true);
 }
 
 /// For a request that has just been freed: tells whether its handle must last until it is completed.
@@ -88,7 +134,7 @@ pub fn grequest_start(
     };
     let (request, completer) =
         outrigger::Request::generalized(Callbacks { query, free, cancel, state: state as usize, handle })?;
-    live().insert(handle.value(), Live { completer, is_freed: false });
+    live().insert(handle.value(), Live { completer, is_freed: false, is_fortran: false });
     reserved.fill(request.into_any());
     new.set(handle)
 }

@@ -19,22 +19,26 @@ type Function = unsafe extern "C" fn(*mut usize, *mut c_int, ...);
 
 /// A handler that a C program wrote.
 struct Foreign {
-    function: Function,
-    /// The number of the kind of object that it is for, and how to find such an object's handle.
+    report: Box<dyn Fn(&Incident<'_>) + Send + Sync>,
+    /// The number of the kind of object that it is for.
     kind: u32,
-    handle_of: fn(&Owner) -> usize,
     word: AtomicUsize,
 }
 
 impl Handler for Foreign {
     fn handle(&self, incident: &Incident<'_>) {
-        let (mut handle, mut code) = ((self.handle_of)(incident.owner), codes::code(incident.error.class()));
-        let call: *const c_char = incident.call.as_ptr();
-        // SAFETY: the program gave a function of this type.
-        unsafe {
-            (self.function)(&mut handle, &mut code, call, incident.index.map_or(-1, |index| index as c_int))
-        }
+        (self.report)(incident);
     }
+}
+
+/// `report` is given the object's handle and the error's code.
+pub fn new_handler<K: Handled>(
+    report: impl Fn(Handle<K>, c_int, &Incident<'_>) + Send + Sync + 'static,
+) -> Result<Handle<Errhandler>> {
+    let report = Box::new(move |incident: &Incident<'_>| {
+        report(Handle::of(incident.owner), codes::code(incident.error.class()), incident);
+    });
+    Errhandler::User(Arc::new(Foreign { report, kind: K::NUMBER, word: 0.into() })).hold()
 }
 
 fn foreign(handler: &Errhandler) -> Option<&Foreign> {
@@ -84,11 +88,13 @@ pub fn create_errhandler<K: Handled>(function: Callback, new: Out<Handle<Errhand
     // SAFETY: the program gives a function of this type, or a null pointer.
     let function =
         unsafe { transmute::<Callback, Option<Function>>(function) }.ok_or_else(|| null("the function"))?;
-    let handle_of = |owner: &Owner| Handle::<K>::of(owner).value();
-    new.set(
-        Errhandler::User(Arc::new(Foreign { function, kind: K::NUMBER, handle_of, word: 0.into() }))
-            .hold()?,
-    )
+    new.set(new_handler::<K>(move |object, mut code, incident| {
+        let call: *const c_char = incident.call.as_ptr();
+        // SAFETY: as above.
+        unsafe {
+            function(&mut object.value(), &mut code, call, incident.index.map_or(-1, |index| index as c_int))
+        }
+    })?)
 }
 
 pub fn set_errhandler<K: Handled>(object: Handle<K>, handler: Errhandler) -> Result<()> {

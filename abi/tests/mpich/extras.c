@@ -1,7 +1,28 @@
 /* What only MPICH's ABI has. It follows check.h. */
 
+static int destroyed;
+
+static void add_state(void *in, void *inout, MPI_Count count, MPI_Datatype type, void *state)
+{
+    CHECK(count == 1 && type == MPI_INT);
+    *(int *)inout += *(int *)in + *(int *)state;
+}
+
+static void destroy(void *state)
+{
+    destroyed = *(int *)state;
+}
+
 int main(void)
 {
+    MPI_Op op;
+    int sum = 1, state = 100;
+    OK(MPIX_Op_create_x(add_state, destroy, 1, &state, &op));
+    OK(MPI_Reduce_local(INTS(10), &sum, 1, MPI_INT, op));
+    CHECK(sum == 111 && !destroyed);
+    OK(MPI_Op_free(&op));
+    CHECK(destroyed == 100);
+
     int major, minor, flag, keyval, size, *found;
     OK(MPI_Abi_get_version(&major, &minor));
     CHECK(major == -1 && minor == -1);

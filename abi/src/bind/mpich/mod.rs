@@ -1,9 +1,13 @@
 //! What programs built against MPICH import beyond MPI 5.0's C interface.
 
+mod callbacks;
+mod languages;
+
 use std::ffi::{c_int, c_void};
 
 use outrigger::{Datatype, Result, ensure};
 
+pub use self::callbacks::{create_errhandler_x, op_create_x};
 pub use super::datatypes::{type_create_hindexed, type_create_hvector, type_create_struct};
 pub use super::handlers::{create_errhandler, get_errhandler, set_errhandler};
 pub use super::languages::{from_int, to_int};
