@@ -1,4 +1,4 @@
-/* ranks: 2
+/* ranks: 2  times: 8
  * More than 2 GiB in one message, collective, access or pack, as large counts of bytes and as `int`
  * counts of wider items. All of a buffer's pages but the last few show the same memory. */
 #define _GNU_SOURCE
