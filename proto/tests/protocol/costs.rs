@@ -20,6 +20,11 @@ fn revoke_a_thousand_duplicates(nodes: u32, ranks_each: u32) {
     let others = world.iter().filter(|&proc| proc != origin);
     assert!(network.run().into_iter().eq(others.map(|proc| (proc, all_in_one.clone()))));
     assert_eq!(network.frames, nodes - 1);
+    assert_within_degree(&network);
+}
+
+fn assert_within_degree(network: &Network) {
+    assert!(network.hosts.iter().all(|host| host.frames as usize <= host.protocol.neighbours().count()));
 }
 
 fn revoke_all_at_once(nodes: u32, ranks_each: u32, degree: u32, seed: u64) {
@@ -27,6 +32,7 @@ fn revoke_all_at_once(nodes: u32, ranks_each: u32, degree: u32, seed: u64) {
     world.iter().for_each(|proc| network.submit(proc, revoke(span(0, 0..1), &world)));
     network.run();
     assert!((nodes - 1..=2 * (nodes - 1)).contains(&network.frames), "{} frames", network.frames);
+    assert_within_degree(&network);
 }
 
 #[test]
