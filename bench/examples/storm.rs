@@ -70,7 +70,8 @@ impl Case {
     fn by_flooding(&self, nodes: u32) -> Cost {
         let procs = nodes * RANKS_EACH;
         let steps = (0..procs.ilog2()).flat_map(|power| [1 << power, procs - (1 << power)]);
-        let leaves_the_node = |step: u32| f64::from(step.min(procs - step).min(RANKS_EACH)) / f64::from(RANKS_EACH);
+        let leaves_the_node =
+            |step: u32| f64::from(step.min(procs - step).min(RANKS_EACH)) / f64::from(RANKS_EACH);
         let degree: f64 = steps.collect::<BTreeSet<_>>().into_iter().map(leaves_the_node).sum();
         let each = degree * f64::from(self.communicators);
         let hops = if self.by_all { 1 } else { nodes.ilog2().div_ceil(2) };
@@ -106,7 +107,12 @@ fn main() -> std::io::Result<()> {
     }
     for (file, title, y, series) in [
         ("revoke-frames.svg", "Frames, by nodes of 64 ranks", Scale::Count, frames),
-        ("revoke-time.svg", "Time until the last frame has come, by nodes of 64 ranks", Scale::Nanoseconds, times),
+        (
+            "revoke-time.svg",
+            "Time until the last frame has come, by nodes of 64 ranks",
+            Scale::Nanoseconds,
+            times,
+        ),
     ] {
         std::fs::write(folder.join(file), Chart { title: title.into(), x: Scale::Count, y, series }.svg())?;
     }

@@ -18,6 +18,7 @@ mod buffer;
 mod collective;
 pub mod comm;
 pub mod datatype;
+pub mod dynamic;
 mod engine;
 pub mod errhandler;
 mod error;

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use outrigger_proto::{Id, Proc};
 
 use crate::comm::{self, Comm, SendBuffer};
-use crate::engine::{Birth, Needs, Reason, Sequence, enter};
+use crate::engine::{self, Birth, Engine, Needs, Reason, Sequence, enter};
 use crate::errhandler::Errhandler;
 use crate::object::{Draft, Kind, Shape};
 use crate::process::Process;
@@ -22,9 +22,9 @@ static COMMS: OnceLock<[Comm; 2]> = OnceLock::new();
 ///
 /// Only [`World::finalize`] ends it. A rank that exits without that, as after a `?` in `main`, has died,
 /// so no other waits for it.
-pub struct World(&'static [Comm; 2]);
+pub struct World(&'static [Comm; 2], Option<Comm>);
 
-/// `MPI_Init_thread` with `MPI_THREAD_MULTIPLE`. It can be called once.
+/// `MPI_Init_thread` with `MPI_THREAD_MULTIPLE`. It can be called once. In a spawned job, it connects to the parents.
 pub fn init() -> Result<World> {
     static IS_TAKEN: AtomicBool = AtomicBool::new(false);
 
@@ -46,9 +46,10 @@ pub fn init() -> Result<World> {
         comm
     };
     let Proc(me) = process.proc;
-    Ok(World(COMMS.get_or_init(|| {
+    let comms = COMMS.get_or_init(|| {
         [make("MPI_COMM_WORLD", process.world.clone()), make("MPI_COMM_SELF", Group::range(me..me + 1))]
-    })))
+    });
+    Ok(World(comms, comms[0].connect_to_parents()?))
 }
 
 impl World {
@@ -68,13 +69,18 @@ impl World {
         self.0.each_ref().map(|comm| Comm::new(comm.handle.share()))
     }
 
+    /// `MPI_Comm_get_parent`: the intercommunicator to the ranks that have spawned this job. It is given once.
+    pub fn take_parent(&mut self) -> Option<Comm> {
+        self.1.take()
+    }
+
     /// Whether the job outlives its dead ranks.
     pub fn is_fault_tolerant(&self) -> bool {
         self.home.process.fault_tolerant
     }
 
     /// Deletes the attributes of the predefined communicators, and waits until every live rank has
-    /// come here. No fault makes it fail.
+    /// come here, and ranks of other jobs have done with this one. No fault makes it fail.
     pub fn finalize(self) -> Result<()> {
         let deleted =
             [self.self_comm(), self.comm()].into_iter().try_for_each(|comm| comm.attributes().clear(comm));
@@ -84,8 +90,12 @@ impl World {
             |round| async move { round.exchange(Sequence::Last, &[], Needs::Nothing).await },
         )
         .run(Some(&self))?;
+        if self.home.process.others.any() {
+            engine::change(Engine::let_go_of_other_jobs);
+        }
         // What is still being sent now will never be received.
-        enter().wait(|| Reason::Sends("finalize"), |cx| cx.engine().is_flushed().then_some(()));
+        let may_end = |engine: &Engine| engine.is_flushed() && !engine.is_needed_by_other_jobs();
+        enter().wait(|| Reason::Sends("finalize"), |cx| may_end(&cx.engine()).then_some(()));
         self.home.close();
         deleted
     }

@@ -46,6 +46,12 @@ pub enum Command {
     /// Make the calling task of srun a rank
     #[command(hide = true)]
     Enlist,
+    /// Run the job that a rank spawns, which standard input describes
+    #[command(hide = true)]
+    Spawned {
+        #[arg(allow_hyphen_values = true)]
+        flags: Vec<OsString>,
+    },
     /// Write man pages and shell completions
     Manuals {
         /// A folder such as /usr/local/share
@@ -64,6 +70,10 @@ pub struct RunOptions {
     /// The programs that follow a `:`.
     #[arg(skip)]
     pub more: Vec<PartOptions>,
+
+    /// Of a spawned job: its first process, and the address at which its parents can reach this host.
+    #[arg(skip)]
+    pub parentage: Option<(outrigger_proto::Proc, std::net::IpAddr)>,
 
     /// Set a variable for all ranks; also as -genv NAME VALUE
     #[arg(long, value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(Setting::parse))]
@@ -142,7 +152,7 @@ impl RunOptions {
     }
 
     /// `name` is what the user has called us.
-    fn read(name: &str, words: &[OsString]) -> Result<RunOptions, clap::Error> {
+    pub(crate) fn read(name: &str, words: &[OsString]) -> Result<RunOptions, clap::Error> {
         let mut syntax = RunOptions::command().bin_name(name);
         let mut parts =
             spelling::respell(words, &syntax).into_iter().map(|part| [name.into()].into_iter().chain(part));

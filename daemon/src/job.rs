@@ -9,6 +9,7 @@ use std::net::IpAddr;
 
 use nix::sys::signal::Signal;
 use outrigger_proto::detector::{Grant, Renewal};
+use outrigger_proto::spawn::Spawn;
 use outrigger_proto::{Node, Placement, Proc};
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +38,8 @@ pub struct Job {
     pub address: IpAddr,
     pub fabric: FabricKind,
     pub fault_tolerant: bool,
+    /// It has no use for a standing daemon, which may have its parents.
+    pub is_spawned: bool,
     pub timeouts: Timeouts,
     /// More processes want to run than there are cores.
     pub crowded: bool,
@@ -97,6 +100,8 @@ pub enum Order {
     Census,
     /// End what is left of the job, hand over its last output, and exit.
     Stop,
+    /// The same for this node alone, while the job may go on.
+    Evict,
 }
 
 /// From a daemon to the head.
@@ -122,6 +127,7 @@ pub enum Report {
         proc: Proc,
         end: End,
     },
+    Spawn(Box<Spawn>),
     Renewal(Renewal),
     /// The daemon is ending its ranks, as its lease has run out.
     LeaseLost,

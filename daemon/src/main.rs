@@ -14,6 +14,7 @@ fn main() -> ExitCode {
         Command::Info { fabric } => {
             fabric::describe(fabric, &mut std::io::stdout()).map(|works| (!works).into())
         }
+        Command::Spawned { flags } => head::spawned::run(&flags),
         Command::Join => remote::join::run(),
         Command::Enlist => remote::enlist::run(),
         Command::Manuals { share } => cli::manuals::write(&share).map(|()| 0),

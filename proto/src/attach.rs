@@ -21,7 +21,7 @@ use crate::{Placement, Proc};
 pub const VERSION: u32 = 1;
 /// Holds the abstract name of the daemon's socket.
 pub const DAEMON_VARIABLE: &str = "OUTRIGGER_DAEMON";
-/// Holds the process's number in the job.
+/// Holds the process's distance from the first of its job.
 pub const PROC_VARIABLE: &str = "OUTRIGGER_PROC";
 /// Holds its rank in the world, which is the same unless the [`Placement`] is shuffled.
 pub const RANK_VARIABLE: &str = "OUTRIGGER_RANK";
@@ -35,6 +35,7 @@ pub const MAX_SHUFFLED: u32 = 1 << 15;
 pub struct Hello {
     /// First, in every version.
     pub version: u32,
+    /// Counted from 0 in its job.
     pub proc: Proc,
 }
 

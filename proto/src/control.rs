@@ -3,12 +3,14 @@
 //! Each direction keeps its order, and the daemons keep it too: whatever a rank submitted about an
 //! id before it reported the id freed reaches every member before the id is retired there.
 
+use std::net::IpAddr;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::{Id, Members, Proc, Span};
+use crate::spawn::Spawn;
+use crate::{Id, Members, Placement, Proc, Span, Universe};
 
 /// From a rank to its daemon.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,6 +27,12 @@ pub enum Submission {
     Abort { code: i32 },
     /// About a transfer by RDMA.
     Direct(crate::direct::Request),
+    /// Get ready to meet other jobs, and answer with [`Completion::Introduced`].
+    Introduce,
+    /// Connect with the jobs that another daemon knows. A rank of one of them asks the same of its own.
+    Meet(Box<Universe>),
+    /// Have the head start a job.
+    Spawn(Box<Spawn>),
 }
 
 /// From a daemon to one of its ranks.
@@ -38,6 +46,10 @@ pub enum Completion {
     Exchanged { key: ExchangeKey, posts: Posts },
     /// The process has died. All that it submitted has come, but for what was lost with its node.
     Died(Proc),
+    /// This node's address and what to tell another job of this one, or why it can't be reached.
+    Introduced(Result<(IpAddr, Box<Universe>), String>),
+    /// All daemons know of this job, so objects may have its processes as members.
+    Met(Placement),
 }
 
 /// News that spreads to all members of some objects, however many of them start it.

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-/// A process of the job. The processes of one node have consecutive numbers.
+/// A process. Those of one job, and of one node, have consecutive numbers, which all connected jobs know them by.
 #[derive(
     Clone,
     Copy,

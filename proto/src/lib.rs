@@ -15,7 +15,10 @@ pub mod rma;
 pub mod route;
 pub mod shm;
 pub mod snapshot;
+pub mod spawn;
+pub mod universe;
 
 pub use id::{Id, Node, Proc, Span};
 pub use members::Members;
 pub use placement::Placement;
+pub use universe::Universe;

@@ -9,11 +9,12 @@ use crate::{Node, Proc};
 
 /// The job's processes, dealt to its nodes in consecutive blocks.
 ///
-/// A process's rank in the world is its number, unless the placement is *shuffled*. Either way, ranks rise
-/// with the numbers on each node, and rank 0 is process 0.
+/// A process's rank in the world is its distance from the first, unless the placement is *shuffled*. Either
+/// way, ranks rise with the numbers on each node, and rank 0 is the first process.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placement {
-    /// For each node, the number of the first process after its own.
+    first: u32,
+    /// For each node, how many processes it and those before it have.
     ends: Arc<[u32]>,
     /// The rank of each process, if shuffled.
     ranks: Option<Arc<[u32]>>,
@@ -23,7 +24,7 @@ impl Placement {
     /// Blocks whose sizes differ by at most one, the larger ones first.
     pub fn even(procs: u32, nodes: u32) -> Placement {
         let ends = (1..=nodes).map(|n| procs / nodes * n + n.min(procs % nodes)).collect();
-        Placement { ends, ranks: None }
+        Placement { first: 0, ends, ranks: None }
     }
 
     /// From the node of each rank. Nodes must be numbered in the order of their first ranks.
@@ -34,7 +35,33 @@ impl Placement {
             *end += block.len() as u32;
             Some(*end)
         });
-        Placement { ends: ends.collect(), ranks: (!nodes.is_sorted()).then(|| ranks.into()) }
+        Placement { first: 0, ends: ends.collect(), ranks: (!nodes.is_sorted()).then(|| ranks.into()) }
+    }
+
+    pub fn starting_at(self, first: Proc) -> Placement {
+        Placement { first: first.0, ..self }
+    }
+
+    /// Whether one that has come from elsewhere can be used: every node has a process, and the numbers fit.
+    pub fn is_sound(&self) -> bool {
+        let has_ranks = self.ends.first().is_some_and(|&end| end > 0) && self.ends.is_sorted_by(|a, b| a < b);
+        has_ranks && self.procs() <= 1 << 24 && self.first < 1 << 31
+    }
+
+    #[inline]
+    pub fn first(&self) -> Proc {
+        Proc(self.first)
+    }
+
+    /// The numbers of all processes.
+    #[inline]
+    pub fn range(&self) -> Range<u32> {
+        self.first..self.first + self.procs()
+    }
+
+    #[inline]
+    pub fn contains(&self, proc: Proc) -> bool {
+        self.range().contains(&proc.0)
     }
 
     pub fn is_shuffled(&self) -> bool {
@@ -43,12 +70,13 @@ impl Placement {
 
     /// In the world.
     pub fn rank_of(&self, proc: Proc) -> u32 {
-        self.ranks.as_ref().and_then(|ranks| ranks.get(proc.0 as usize).copied()).unwrap_or(proc.0)
+        let place = proc.0.wrapping_sub(self.first);
+        self.ranks.as_ref().and_then(|ranks| ranks.get(place as usize).copied()).unwrap_or(place)
     }
 
     /// All processes, in the order of their ranks.
     pub fn by_rank(&self) -> impl Iterator<Item = Proc> + use<> {
-        let mut procs: Vec<_> = (0..self.procs()).map(Proc).collect();
+        let mut procs: Vec<_> = self.range().map(Proc).collect();
         procs.sort_unstable_by_key(|&proc| self.rank_of(proc));
         procs.into_iter()
     }
@@ -62,7 +90,7 @@ impl Placement {
     }
 
     pub fn node_of(&self, proc: Proc) -> Node {
-        Node(self.ends.partition_point(|&end| end <= proc.0) as u32)
+        Node(self.ends.partition_point(|&end| end <= proc.0.wrapping_sub(self.first)) as u32)
     }
 
     pub fn procs_on(&self, node: Node) -> Range<u32> {
@@ -72,7 +100,7 @@ impl Placement {
     /// The processes of consecutive nodes.
     pub fn procs_on_all(&self, nodes: Range<u32>) -> Range<u32> {
         let start = |node: u32| node.checked_sub(1).map_or(0, |before| self.ends[before as usize]);
-        start(nodes.start)..start(nodes.end)
+        self.first + start(nodes.start)..self.first + start(nodes.end)
     }
 }
 

@@ -6,6 +6,7 @@ mod support;
 mod chaos;
 mod collectives;
 mod constructors;
+mod dynamic;
 mod faults;
 mod files;
 mod floods;

@@ -66,3 +66,12 @@ pub(super) fn negative(value: i64, name: &str) -> Error {
     };
     Error::new(class, format!("{name} cannot be {value}"))
 }
+
+/// A file descriptor of the program.
+pub struct Descriptor<'a>(pub std::os::fd::BorrowedFd<'a>);
+
+convert! {
+    (number: c_int, name) -> Descriptor<'_> {
+        usize::from_c(number, name).map(|_| Descriptor(std::os::fd::BorrowedFd::borrow_raw(number)))
+    }
+}

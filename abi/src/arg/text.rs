@@ -1,19 +1,28 @@
 //! Strings. Bytes that are not UTF-8 are replaced on the way in, except in paths.
 
 use std::borrow::Cow;
-use std::ffi::{CStr, OsStr, c_char, c_int};
+use std::ffi::{CStr, OsStr, OsString, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr::NonNull;
 
 use outrigger::Result;
 
-use super::{Out, convert, present};
+use super::{FromC, Out, convert, present};
 
 /// Room for a string of up to `CAPACITY` bytes, with its terminator.
 pub struct Text<const CAPACITY: c_int>(NonNull<c_char>);
 
+/// An array of strings that ends in a null pointer, or is one.
+#[derive(Default)]
+pub struct Words(pub Vec<OsString>);
+
 convert! {
+    (words: *mut *mut c_char, _) -> Words {
+        let words = (0..).map_while(|place| NonNull::new(*NonNull::new(words)?.add(place).as_ptr()));
+        Ok(Words(words.map(|word| OsStr::from_bytes(CStr::from_ptr(word.as_ptr()).to_bytes()).into()).collect()))
+    }
+    (path: *mut c_char, name) -> &Path { FromC::from_c(path.cast_const(), name) }
     (text: *const c_char, name) -> Cow<'_, str> {
         Ok(CStr::from_ptr(present(text.cast_mut(), name)?.as_ptr()).to_string_lossy())
     }

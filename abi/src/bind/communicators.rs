@@ -109,6 +109,7 @@ fn take(handle: New) -> Result<Comm> {
     let comm = handle.get().get()?;
     ensure!(!handle.get().is_predefined(), Comm, "a predefined communicator cannot be freed");
     comm.attributes().clear(comm)?;
+    super::processes::disown(handle.get());
     handle.take()
 }
 

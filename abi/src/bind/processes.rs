@@ -1,11 +1,157 @@
-//! Process creation.
+//! Process creation and connection. Most arguments mean something only in the root.
 
-use outrigger::{Comm, Result};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::ffi::{c_char, c_int};
+use std::path::Path;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::arg::Out;
+use outrigger::dynamic::{self, Port, Program};
+use outrigger::{Class, Comm, Error, Info, Result};
+
+use crate::arg::{Array, Descriptor, Later, Out, Text, Words};
+use crate::c::{MPI_COMM_SELF, MPI_ERR_SPAWN, MPI_ERRCODES_IGNORE, MPI_MAX_PORT_NAME, MPI_SUCCESS};
 use crate::handle::Handle;
+use crate::object;
+use crate::raise::initial_handler;
 
-/// No job is spawned by another.
-pub fn comm_get_parent(parent: Out<Handle<Comm>>) -> Result<()> {
-    parent.set(Handle::NULL)
+type New = Out<Handle<Comm>>;
+
+/// The handle of the intercommunicator to the parents, until it is freed.
+static PARENT: AtomicUsize = AtomicUsize::new(Handle::<Comm>::NULL.value());
+
+fn ports() -> MutexGuard<'static, BTreeMap<String, Arc<Port>>> {
+    static PORTS: Mutex<BTreeMap<String, Arc<Port>>> = Mutex::new(BTreeMap::new());
+    PORTS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn adopt_parent(parent: Comm) -> Result<()> {
+    parent.owner().set_errhandler(initial_handler());
+    Handle::insert(parent).map(|handle| PARENT.store(handle.value(), SeqCst))
+}
+
+/// The program is freeing a communicator, whose handle may then name another.
+#[inline]
+pub fn disown(comm: Handle<Comm>) {
+    if PARENT.load(SeqCst) == comm.value() {
+        PARENT.store(Handle::<Comm>::NULL.value(), SeqCst);
+    }
+}
+
+pub fn comm_get_parent(parent: New) -> Result<()> {
+    parent.set(Handle::new(PARENT.load(SeqCst)))
+}
+
+fn program(path: &Path, args: Words, ranks: c_int, info: Info) -> Result<Program> {
+    let ranks = usize::try_from(ranks).map_err(|_| Error::new(Class::Arg, "maxprocs is negative"))?;
+    Ok(Program { path: path.into(), args: args.0, ranks, info })
+}
+
+/// A root whose arguments are wrong still takes part, so that the others do not wait for it.
+fn spawn(
+    describe: impl FnOnce() -> Result<Vec<Program>>,
+    (root, comm): (usize, &Comm),
+    new: New,
+    codes: Array<c_int>,
+) -> Result<()> {
+    let programs = if comm.rank() == root { describe() } else { Ok(Vec::new()) };
+    let children = comm.spawn(programs.as_deref().unwrap_or_default(), root);
+    let wanted = programs?.iter().map(|program| program.ranks).sum();
+    let (code, count) =
+        children.as_ref().map_or((MPI_ERR_SPAWN, wanted), |comm| (MPI_SUCCESS, comm.peer_count()));
+    if !codes.is(MPI_ERRCODES_IGNORE) {
+        codes.outs(count)?.fill(std::iter::repeat(code));
+    }
+    new.set(Handle::NULL).and_then(|()| new.put(children?))
+}
+
+#[expect(clippy::too_many_arguments, reason = "they are the call's")]
+pub fn comm_spawn(
+    command: Later<*const c_char>,
+    args: Later<*mut *mut c_char>,
+    ranks: c_int,
+    info: Later<Handle<object::Info>>,
+    root: usize,
+    comm: &Comm,
+    new: New,
+    codes: Array<c_int>,
+) -> Result<()> {
+    spawn(|| Ok(vec![program(command.get()?, args.get()?, ranks, info.get()?)?]), (root, comm), new, codes)
+}
+
+#[expect(clippy::too_many_arguments, reason = "they are the call's")]
+pub fn comm_spawn_multiple(
+    count: Later<c_int>,
+    commands: Array<*mut c_char>,
+    args: Array<*mut *mut c_char>,
+    ranks: Array<c_int>,
+    infos: Array<Handle<object::Info>>,
+    root: usize,
+    comm: &Comm,
+    new: New,
+    codes: Array<c_int>,
+) -> Result<()> {
+    let describe = || {
+        let count = count.get()?;
+        let mut args = if args.is(0) { Vec::new() } else { args.read::<Words>(count)? }.into_iter();
+        let each = commands.read::<&Path>(count)?.into_iter().zip(ranks.read(count)?).zip(infos.read(count)?);
+        each.map(|((path, ranks), info)| program(path, args.next().unwrap_or_default(), ranks, info))
+            .collect()
+    };
+    spawn(describe, (root, comm), new, codes)
+}
+
+pub fn open_port(_info: Info, name: Text<MPI_MAX_PORT_NAME>) -> Result<()> {
+    let port = Port::open()?;
+    name.set(&port.name())?;
+    ports().insert(port.name(), Arc::new(port));
+    Ok(())
+}
+
+pub fn close_port(name: Cow<'_, str>) -> Result<()> {
+    let port = ports().remove(name.trim());
+    port.map(drop).ok_or_else(|| Error::new(Class::Port, "this process has no such port open"))
+}
+
+fn name_in_root<'a>(name: &Later<*const c_char>, root: usize, comm: &Comm) -> Cow<'a, str> {
+    if comm.rank() == root { name.get().unwrap_or_default() } else { Cow::default() }
+}
+
+pub fn comm_accept(
+    name: Later<*const c_char>,
+    _: Handle<object::Info>,
+    root: usize,
+    comm: &Comm,
+    new: New,
+) -> Result<()> {
+    let port = ports().get(name_in_root(&name, root, comm).trim()).cloned();
+    new.put(comm.accept(port.as_deref(), root)?)
+}
+
+pub fn comm_connect(
+    name: Later<*const c_char>,
+    _: Handle<object::Info>,
+    root: usize,
+    comm: &Comm,
+    new: New,
+) -> Result<()> {
+    new.put(comm.connect(&name_in_root(&name, root, comm), root)?)
+}
+
+pub fn comm_join(socket: Descriptor<'_>, new: New) -> Result<()> {
+    new.put(Handle::<Comm>::new(MPI_COMM_SELF).get()?.join(socket.0)?)
+}
+
+pub fn publish_name(service: Cow<'_, str>, _info: Info, port: Cow<'_, str>) -> Result<()> {
+    dynamic::publish(&service, &port)
+}
+
+pub fn unpublish_name(service: Cow<'_, str>, _info: Info, port: Cow<'_, str>) -> Result<()> {
+    dynamic::unpublish(&service, &port)
+}
+
+pub fn lookup_name(service: Cow<'_, str>, _info: Info, port: Text<MPI_MAX_PORT_NAME>) -> Result<()> {
+    port.set(&dynamic::look_up(&service)?).map(drop)
 }

@@ -21,7 +21,8 @@ static START: OnceLock<(ThreadId, c_int)> = OnceLock::new();
 static HAS_ENDED: AtomicBool = AtomicBool::new(false);
 
 fn start(level: c_int) -> Result<()> {
-    let world = outrigger::init()?;
+    let mut world = outrigger::init()?;
+    world.take_parent().map(super::processes::adopt_parent).transpose()?;
     for (handle, comm) in COMMS.into_iter().zip(world.owned_comms()) {
         comm.owner().set_errhandler(initial_handler());
         handle.define(comm);

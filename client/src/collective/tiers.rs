@@ -21,7 +21,7 @@ impl Tiers {
     fn of(group: &Group, process: &Process) -> Option<Box<Tiers>> {
         let mut last = None;
         let leaders = Group::from_procs(group.members().iter().filter(|&proc| {
-            let node = process.placement.node_of(proc);
+            let node = process.first_on_node_of(proc);
             last.replace(node) != Some(node)
         }));
         (2..group.size()).contains(&leaders.size()).then(|| {

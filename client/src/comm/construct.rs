@@ -186,7 +186,7 @@ impl Comm {
         info: &Info,
     ) -> Result<F::Output<Option<Comm>>> {
         let process = self.home.process;
-        let node = Some(process.placement.node_of(process.proc).0);
+        let node = Some(process.neighbours.start);
         let resource = info
             .get("mpi_hw_resource_type")
             .and_then(|kind| find_word(&["mpi_shared_memory"], kind))

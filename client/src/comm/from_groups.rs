@@ -21,6 +21,9 @@ use crate::session::Home;
 use crate::sync::lock;
 use crate::{Class, Error, Group, Info, Result, ensure};
 
+/// The most ranks in the remote group of `MPI_Intercomm_create`.
+const LARGEST_SIDE: usize = 1 << 21;
+
 /// Makes the next object that has this tag and these members.
 fn open_tagged(engine: &mut Engine, tag: Id, draft: Draft, info: &Info) -> Handle {
     static COUNTS: LazyLock<Mutex<FxHashMap<Id, u64>>> = LazyLock::new(Mutex::default);
@@ -50,7 +53,7 @@ struct Side {
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 struct Head {
-    /// Unique to this call of this side, or else the id of the child.
+    /// Unique to this call of this side, or else the id of the child, or the reason that there is none.
     nonce: Id,
     /// 0 if the side has failed.
     size: u64,
@@ -69,13 +72,18 @@ impl Side {
 
     /// Tells all of `team` what its leader has learned, and makes that the other side of its group.
     async fn spread(&mut self, team: Team<'_>, leader: usize) -> Result<Shape> {
+        self.tell(team, leader).await?;
+        self.facing(team.group())
+    }
+
+    async fn tell(&mut self, team: Team<'_>, leader: usize) -> Result<()> {
         // SAFETY: each is borrowed until its broadcast has ended, and any bytes are valid in it.
         unsafe {
             broadcast(team, leader, &Buffer::of_bytes(std::ptr::from_mut(self.head.as_mut_bytes()))).await?;
             self.procs.resize(self.head.size as usize, Proc(0));
             broadcast(team, leader, &Buffer::of_bytes(std::ptr::from_mut(self.procs.as_mut_bytes()))).await?;
         }
-        self.facing(team.group())
+        Ok(())
     }
 
     fn facing(&self, group: &Group) -> Result<Shape> {
@@ -103,15 +111,16 @@ impl Bridge {
         );
         // One message each way, so that calls which share a tag match in order.
         let ours = [ours.head.as_bytes(), ours.procs.as_bytes()].concat();
-        let mut theirs =
-            vec![0; size_of::<Head>() + peer.home.process.placement.procs() as usize * size_of::<Proc>()];
-        // SAFETY: both outlive their steps.
-        let (data, room) =
-            unsafe { (Buffer::of_bytes(&raw const *ours), Buffer::of_bytes(&raw mut *theirs)) };
+        let mut theirs = Vec::<u8>::with_capacity(size_of::<Head>() + LARGEST_SIDE * size_of::<Proc>());
+        let room = std::ptr::slice_from_raw_parts_mut(theirs.as_mut_ptr(), theirs.capacity());
+        // SAFETY: both outlive their steps, and the room is only written.
+        let (data, room) = unsafe { (Buffer::of_bytes(&raw const *ours), Buffer::of_bytes(room)) };
         let send = round.step(|engine| engine.send(peer, &letter, &data, Needs::Peer(to)))?;
         let status = round.step(|engine| engine.receive(peer, pattern, &room, Needs::Peer(to)))?.await?;
         send.await?;
-        let (head, procs) = Head::read_from_prefix(&theirs[..status.bytes]).unwrap_or_default();
+        // SAFETY: the receive has written so many bytes.
+        unsafe { theirs.set_len(status.bytes) };
+        let (head, procs) = Head::read_from_prefix(&theirs).unwrap_or_default();
         let procs = procs.chunks_exact(size_of::<Proc>()).filter_map(|proc| Proc::read_from_bytes(proc).ok());
         Ok(Side { head, procs: procs.collect() })
     }
@@ -143,7 +152,54 @@ async fn join(round: Round, draft: Draft, leader: usize, bridge: Option<Bridge>)
     confirm(&round, child).await
 }
 
+/// The classes with which a meeting of two jobs can fail. The first stands for any other.
+const MISHAPS: [Class; 5] = [Class::Other, Class::Port, Class::Spawn, Class::Arg, Class::ProcFailed];
+
 impl Comm {
+    /// Ends a meeting with another group. Only the `root` has its `outcome`: a nonce that both sides
+    /// share, and that group.
+    pub(crate) fn face(
+        &self,
+        name: &'static str,
+        root: usize,
+        outcome: Option<Result<(Id, Group)>>,
+    ) -> Result<Comm> {
+        let (draft, mut theirs) = (self.draft(self.shape.clone(), HINTS), Side::default());
+        // The other side may make the child whether or not this one learns of it, so the root makes it first.
+        let child = outcome.map(|outcome| {
+            let (nonce, remote) = outcome?;
+            let side = Side::of(Birth::Other.id(nonce, 0), &remote);
+            let draft = Draft { shape: side.facing(self.group())?, ..draft.clone() };
+            theirs = side;
+            Ok::<_, Error>(enter().cx().engine().open(theirs.head.nonce, draft))
+        });
+        if let Some(Err(error)) = &child {
+            let mishap = MISHAPS.iter().position(|&class| class == error.class());
+            theirs.head.nonce = Id::from_bits(mishap.unwrap_or(0) as u128);
+        }
+        let task = Task::new(name, move |round: Round| async move {
+            let spread = async { theirs.tell(round.team()?.urgent(), root).await }.await;
+            let child = match child {
+                Some(child) => {
+                    let child = child?;
+                    round.build(&child, async |_| spread).await.map(|()| child)?
+                }
+                None if spread.is_ok() && theirs.procs.is_empty() => {
+                    return Err(Error::new(
+                        MISHAPS[theirs.head.nonce.bits() as usize],
+                        "the root has failed",
+                    ));
+                }
+                None => {
+                    let shape = spread.and_then(|()| theirs.facing(round.object().group()))?;
+                    round.engine().open(theirs.head.nonce, Draft { shape, ..draft })
+                }
+            };
+            confirm(&round, child).await
+        });
+        Blocking.once(Some(&self.handle), task)
+    }
+
     pub fn from_group(group: &Group, tag: &str, info: &Info) -> Result<Option<Comm>> {
         Comm::ifrom_group(Blocking, group, tag, info, Errhandler::Return)
     }

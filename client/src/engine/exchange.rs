@@ -7,9 +7,9 @@
 
 use std::collections::VecDeque;
 
+use outrigger_proto::Members;
 use outrigger_proto::control::{ExchangeKey, Posts, Submission, Value};
 use outrigger_proto::shm::{BoardReader, BoardWriter, Local, Pin, PostKey};
-use outrigger_proto::{Members, Proc};
 
 use super::{Engine, Needs, Slot, State, Token, broken};
 use crate::object::Object;
@@ -230,7 +230,7 @@ impl Engine {
                 let absent =
                     everyone.procs().find(|&proc| posts.iter().all(|(_, posters)| !posters.contains(proc)));
                 let object = object.clone();
-                let error = self.blame(&object, absent.unwrap_or(Proc(0)), Class::ProcFailed);
+                let error = self.blame(&object, absent.unwrap_or(self.process.proc), Class::ProcFailed);
                 self.complete(token, error.into());
                 continue;
             }

@@ -93,7 +93,11 @@ impl Engine {
             // The call may end without a sweep, and the program may not call again.
             self.process.parked_bell().ring();
         }
-        Error::new(class, format!("rank {} of the job", dead.0))
+        let job = &self.process.placement;
+        match job.contains(dead) {
+            true => Error::new(class, format!("rank {} of the job", job.rank_of(dead))),
+            false => Error::new(class, "a rank of another job"),
+        }
     }
 
     pub fn dead_among<'a>(&'a self, group: &'a Group) -> impl Iterator<Item = Proc> + 'a {
@@ -229,8 +233,10 @@ impl Engine {
             self.faults.troubled.push(object.slot);
             bereaved_sessions.insert(object.home.number);
         }
+        // A job that has disconnected may end as it likes.
+        let is_ours = self.process.placement.contains(dead) || !bereaved_sessions.is_empty();
         let is_in_range = |object: &&Arc<Object>| {
-            object.has(flag::RANGE_GLOBAL)
+            object.has(flag::RANGE_GLOBAL) && is_ours
                 || object.has(flag::RANGE_SESSION) && bereaved_sessions.contains(&object.home.number)
                 || object.has(flag::RANGE_GROUP) && object.shape.everyone().contains(dead)
         };

@@ -140,6 +140,11 @@ impl Intake {
                 Completion::Retired(ids) => engine.retired(ids),
                 Completion::Exchanged { key, posts } => engine.exchanged(key, posts),
                 Completion::Died(proc) => engine.died(proc),
+                Completion::Introduced(answer) => engine.introductions.push_back(answer),
+                Completion::Met(job) => {
+                    self.inbound.get_or_insert_with(|| Reader::new(self.process.block.inbound_ring()));
+                    self.process.others.add(job);
+                }
             }
         }
     }

@@ -10,6 +10,7 @@ use outrigger_proto::Proc;
 use outrigger_proto::record::{Envelope, Kind};
 use outrigger_proto::route::{RECORD_LIMIT, Route, URGENT};
 use outrigger_proto::shm::{Bell, Writer};
+use rustc_hash::FxHashMap;
 use zerocopy::IntoBytes;
 
 use super::{Engine, Token};
@@ -72,9 +73,45 @@ impl Link {
 
 pub(crate) struct Links {
     process: &'static Process,
-    table: Box<[Option<Box<Link>>]>,
+    table: Table,
     outbound: Writer,
     backlogged: Vec<Proc>,
+}
+
+struct Table {
+    first: u32,
+    /// To the processes of this job.
+    own: Box<[Option<Box<Link>>]>,
+    foreign: FxHashMap<Proc, Box<Link>>,
+}
+
+impl Table {
+    #[inline(always)]
+    fn place(&self, to: Proc) -> usize {
+        to.0.wrapping_sub(self.first) as usize
+    }
+
+    #[inline(always)]
+    fn get(&mut self, process: &Process, to: Proc) -> &mut Link {
+        match self.own.get_mut(self.place(to)) {
+            Some(link) => link.get_or_insert_with(|| connect(process, to)),
+            None => Table::get_foreign(&mut self.foreign, process, to),
+        }
+    }
+
+    #[inline(never)]
+    fn get_foreign<'a>(
+        links: &'a mut FxHashMap<Proc, Box<Link>>,
+        process: &Process,
+        to: Proc,
+    ) -> &'a mut Link {
+        links.entry(to).or_insert_with(|| connect(process, to))
+    }
+
+    #[inline]
+    fn find(&self, to: Proc) -> Option<&Link> {
+        self.own.get(self.place(to)).map_or_else(|| self.foreign.get(&to), Option::as_ref).map(Box::as_ref)
+    }
 }
 
 fn lane(kind: u8) -> usize {
@@ -85,7 +122,11 @@ impl Links {
     pub(super) fn new(process: &'static Process) -> Links {
         Links {
             process,
-            table: (0..process.placement.procs()).map(|_| None).collect(),
+            table: Table {
+                first: process.placement.first().0,
+                own: process.placement.range().map(|_| None).collect(),
+                foreign: FxHashMap::default(),
+            },
             outbound: Writer::new(process.block.outbound_ring()),
             backlogged: Vec::new(),
         }
@@ -93,7 +134,7 @@ impl Links {
 
     #[inline(always)]
     pub(super) fn get(&mut self, to: Proc) -> &mut Link {
-        self.table[to.0 as usize].get_or_insert_with(|| connect(self.process, to))
+        self.table.get(self.process, to)
     }
 
     /// The longest body of a record for `to`.
@@ -108,7 +149,7 @@ impl Links {
     #[inline(always)]
     pub(super) fn push(&mut self, to: Proc, kind: u8, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
         let process = self.process;
-        match &mut self.table[to.0 as usize].get_or_insert_with(|| connect(process, to)).way {
+        match &mut self.table.get(process, to).way {
             Way::Near(near) => near.push(kind, len, fill),
             Way::Far { credit, .. } => push_far(process, &mut self.outbound, credit, to, kind, len, fill),
             Way::Dead => true,
@@ -118,7 +159,7 @@ impl Links {
     /// The way to a neighbour that has been sent to before, if its link `suits`.
     #[inline(always)]
     pub(super) fn near_if(&mut self, to: Proc, suits: impl FnOnce(&Link) -> bool) -> Option<&mut Near> {
-        let link = self.table.get_mut(to.0 as usize)?.as_deref_mut().filter(|link| suits(link))?;
+        let link = self.table.own.get_mut(self.table.place(to))?.as_deref_mut().filter(|link| suits(link))?;
         if let Way::Near(near) = &mut link.way { Some(near) } else { None }
     }
 
@@ -158,7 +199,7 @@ impl Links {
 
     /// How many messages and records wait.
     pub(super) fn backlog(&self) -> usize {
-        let links = self.backlogged.iter().filter_map(|to| self.table[to.0 as usize].as_ref());
+        let links = self.backlogged.iter().filter_map(|&to| self.table.find(to));
         links.flat_map(|link| &link.backlog).map(VecDeque::len).sum()
     }
 
@@ -167,7 +208,7 @@ impl Links {
         let process = self.process;
         let has_finished = |local| process.segment.block(local).open().load(SeqCst) == 0;
         let listening = self.backlogged.iter().filter(|&&to| !process.local(to).is_some_and(has_finished));
-        let links = listening.filter_map(|to| self.table[to.0 as usize].as_ref());
+        let links = listening.filter_map(|&to| self.table.find(to));
         links.flat_map(|link| link.backlog.iter().flatten()).any(|waiting| {
             matches!(*waiting, Waiting::Record(kind, _)
                 if matches!(Kind::of(kind), Some(Kind::Accept | Kind::Withdrawn | Kind::Reply)))
@@ -197,7 +238,7 @@ impl Links {
 
     #[inline]
     pub fn is_dead(&self, proc: Proc) -> bool {
-        self.table[proc.0 as usize].as_ref().is_some_and(|link| matches!(link.way, Way::Dead))
+        self.table.find(proc).is_some_and(|link| matches!(link.way, Way::Dead))
     }
 }
 

@@ -29,8 +29,10 @@ mod wait;
 use std::cell::{RefCell, RefMut};
 use std::collections::VecDeque;
 use std::io;
+use std::net::IpAddr;
 use std::sync::OnceLock;
 
+use outrigger_proto::Universe;
 use outrigger_proto::control::Submission;
 use outrigger_proto::shm::{Outbox, Writer};
 
@@ -66,6 +68,8 @@ pub(crate) struct Engine {
     faults: fault::Faults,
     graves: retire::Graves,
     outbox: Outbox,
+    /// The daemon's answers to [`Submission::Introduce`].
+    pub introductions: VecDeque<Result<(IpAddr, Box<Universe>), String>>,
     /// Tasks to poll, because something that they await has ended.
     ready: VecDeque<Token>,
     /// Tasks to poll after any change.
@@ -117,6 +121,7 @@ pub(crate) fn start(process: &'static Process) -> io::Result<()> {
         faults: fault::Faults::default(),
         graves: retire::Graves::default(),
         outbox: Outbox::new(Writer::new(process.block.submit_ring())),
+        introductions: VecDeque::new(),
         ready: VecDeque::new(),
         watchers: Vec::new(),
         ready_for_program: Vec::new(),

@@ -29,6 +29,8 @@ pub(super) struct Graves {
     /// Pasts that have been kept since the daemon was last woken for them.
     new_pasts: usize,
     reported: RangeSet<u128>,
+    /// Those of them that have members in other jobs.
+    foreign: RangeSet<u128>,
     pasts: BTreeMap<Id, Box<Past>>,
     /// Ids whose retirement some member waits for.
     hurried: RangeSet<u128>,
@@ -88,7 +90,9 @@ impl Engine {
             graves.unreported.push((Span::one(id), everyone.clone()));
         }
         graves.frees += 1;
-        pressing |= graves.new_pasts >= PASTS;
+        // Another job may be waiting to end.
+        pressing |=
+            graves.new_pasts >= PASTS || !object.is_near && !self.process.job_holds(everyone.members());
         let is_due = pressing || graves.unreported.len() >= SPANS || graves.frees >= FREES;
         if object.has(flag::TROUBLE) {
             self.end_wait(id);
@@ -113,7 +117,26 @@ impl Engine {
     /// Reports ids as freed.
     pub(super) fn bury(&mut self, ids: Span, members: Members) {
         self.graves.reported.insert(ids.bits());
+        if !self.process.job_holds(&members) {
+            self.graves.foreign.insert(ids.bits());
+        }
         self.submit(&Submission::Freed { ids, members }, false);
+    }
+
+    /// Gives up every object that has a member in another job, whether or not the program has freed it.
+    pub fn let_go_of_other_jobs(&mut self) {
+        let objects = self.contexts.objects().map(|object| (object.id, object.shape.everyone().members()));
+        let foreign = objects.filter(|(_, members)| !self.process.job_holds(members));
+        for (id, members) in foreign.map(|(id, members)| (id, members.clone())).collect::<Vec<_>>() {
+            self.bury(Span::one(id), members);
+        }
+        self.report_frees(true);
+    }
+
+    /// Whether a rank of another job may still use an object that this one has given up. To that rank,
+    /// the end of this job would be a death.
+    pub fn is_needed_by_other_jobs(&self) -> bool {
+        !self.graves.foreign.is_empty()
     }
 
     /// An operation that ends once this rank's last user has let go of `object` and every live member
@@ -149,6 +172,7 @@ impl Engine {
     pub(super) fn retired(&mut self, ids: Span) {
         let graves = &mut self.graves;
         graves.reported.remove(ids.bits());
+        graves.foreign.remove(ids.bits());
         graves.hurried.remove(ids.bits());
         self.faults.forget_revokes(ids);
         let pasts: Vec<_> = graves.pasts.extract_if(ids_of(ids), |_, _| true).collect();

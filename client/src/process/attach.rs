@@ -41,6 +41,7 @@ pub(super) fn attach() -> io::Result<Process> {
         step::tie(socket, lifeline);
     }
 
+    let proc = Proc(welcome.placement.first().0 + proc.0);
     let neighbours = welcome.placement.procs_on(welcome.placement.node_of(proc));
     let segment = Segment::open(files.segment, neighbours.len())?;
     let blocks = (0..neighbours.len()).map(|rank| segment.block(Local(rank)));
@@ -49,6 +50,7 @@ pub(super) fn attach() -> io::Result<Process> {
         world: Group::from_procs(welcome.placement.by_rank()),
         program: daemon.as_ref().and(number(APPNUM_VARIABLE)).unwrap_or(0),
         placement: welcome.placement,
+        others: Default::default(),
         fault_tolerant: welcome.fault_tolerant,
         crowded: welcome.crowded,
         pools: Pools::open(files.pools, neighbours.len()),
@@ -100,7 +102,7 @@ pub(super) fn start_program(prepare: impl FnOnce(&mut Command) -> &mut Command) 
 }
 
 /// The program in this library's prefix, or beside a Rust executable, or else on the `PATH`.
-fn daemon_program() -> PathBuf {
+pub fn daemon_program() -> PathBuf {
     env::var_os(PROGRAM_VARIABLE).map(PathBuf::from).unwrap_or_else(|| {
         let in_prefix = this_library().and_then(|library| {
             let up = if library.parent()?.ends_with("lib/mpich") { "../.." } else { ".." };

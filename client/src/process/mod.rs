@@ -1,6 +1,7 @@
 //! This process's place in its job. It attaches once, at its first session, and stays until it exits.
 
 mod attach;
+mod others;
 mod step;
 
 use std::fmt;
@@ -13,12 +14,15 @@ use outrigger_proto::control::Submission;
 use outrigger_proto::shm::{Bell, Block, Local, Pools, Segment};
 use outrigger_proto::{Members, Placement, Proc};
 
+pub(crate) use self::attach::daemon_program;
+use self::others::Others;
 use crate::sync::lock;
 use crate::{Class, Error, Group, Result, engine};
 
 pub(crate) struct Process {
     pub proc: Proc,
     pub placement: Placement,
+    pub others: Others,
     /// All processes, in the order of their ranks.
     pub world: Group,
     /// The number of its program among the job's.
@@ -36,7 +40,7 @@ pub(crate) struct Process {
     daemon_bell: Bell,
     waker: OwnedFd,
     /// Whether it was started without `mpiexec`.
-    is_alone: bool,
+    pub is_alone: bool,
 }
 
 static PROCESS: OnceLock<Process> = OnceLock::new();
@@ -81,6 +85,18 @@ impl Process {
     pub fn holds(&self, members: &Members) -> bool {
         let hull = members.hull();
         self.neighbours.start <= hull.start && hull.end <= self.neighbours.end
+    }
+
+    #[inline]
+    pub fn job_holds(&self, members: &Members) -> bool {
+        let (hull, job) = (members.hull(), self.placement.range());
+        job.start <= hull.start && hull.end <= job.end
+    }
+
+    /// Names the node of a process of any job.
+    pub fn first_on_node_of(&self, proc: Proc) -> u32 {
+        let first = |job: &Placement| job.contains(proc).then(|| job.procs_on(job.node_of(proc)).start);
+        first(&self.placement).or_else(|| self.others.find(proc, first)).unwrap_or(proc.0)
     }
 
     #[inline(always)]

@@ -20,7 +20,7 @@ use crate::{Peer, Result, ensure};
 impl Process {
     fn wake_all(&self) {
         self.wake_neighbours();
-        if self.placement.nodes() > 1 {
+        if self.placement.nodes() > 1 || self.others.any() {
             self.wake_daemon();
         }
     }

@@ -51,6 +51,11 @@ impl JobId {
         let hash = blake3::derive_key("outrigger job id", key);
         JobId(std::array::from_fn(|place| hash[place]))
     }
+
+    /// Where the job starts to number its processes.
+    pub fn first_proc(self) -> outrigger_proto::Proc {
+        outrigger_proto::universe::first_from(u64::from_be_bytes(self.0) as u32)
+    }
 }
 
 impl fmt::Display for JobId {

@@ -71,8 +71,10 @@ impl Head {
             self.order_all(&Order::Suspend(true));
             self.flush_links()?;
         }
+        self.spawned.signal(rustix::process::Signal::TSTP);
         let stop = SigSet::from(Signal::SIGTSTP);
         raise(Signal::SIGTSTP).and_then(|()| stop.thread_unblock()).and_then(|()| stop.thread_block())?;
+        self.spawned.signal(rustix::process::Signal::CONT);
         if has_started {
             self.order_all(&Order::Suspend(false));
         }
@@ -98,7 +100,7 @@ impl Head {
                     let how = how.map_or("no answer", String::as_str);
                     causes
                         .insert(node, format!("lost its connection to {} ({how})", self.verdict.place(peer)));
-                    self.order_node(node, &Order::Stop);
+                    self.order_node(node, &Order::Evict);
                 }
             }
         }

@@ -15,7 +15,7 @@ use rustix::process::Pid;
 use super::binding::{self, Binding};
 use super::layout::{Layout, Way};
 use crate::cli::{PartOptions, RunOptions, Setting};
-use crate::fabric::Key;
+use crate::fabric::{JobId, Key};
 use crate::job::{Exit, Job, Part, Program};
 use crate::link::Link;
 use crate::os::{self, Inherited, Machine, children};
@@ -55,7 +55,7 @@ impl Launch {
             options.timeouts.check().and_then(|()| Layout::of(options)).map_err(|mistake| (2, mistake))?;
         let (key, arrived) =
             gather(options, &layout, starters).map_err(|halt| explain(halt, &layout, options))?;
-        Ok(Launch { layout, key, arrived })
+        Ok(Launch::new(options, layout, key, arrived))
     }
 
     /// Waits for the daemons that the tasks of srun have started.
@@ -70,7 +70,14 @@ impl Launch {
         let arrived = gathering.wait(nodes, &mut Vec::new(), launch_timeout(options));
         let arrived = arrived.map_err(|halt| explain(halt, &layout, options))?;
         layout.hosts = arrived.values().map(|(_, site)| (site.name.clone(), Way::Slurm)).collect();
-        Ok(Launch { layout, key, arrived })
+        Ok(Launch::new(options, layout, key, arrived))
+    }
+
+    fn new(options: &RunOptions, mut layout: Layout, key: Key, arrived: Arrived) -> Launch {
+        let drawn = || JobId::of(&key).first_proc();
+        layout.placement =
+            layout.placement.starting_at(options.parentage.map_or_else(drawn, |(first, _)| first));
+        Launch { layout, key, arrived }
     }
 
     /// The token of each daemon's link is the number of its node.
@@ -111,6 +118,7 @@ impl Launch {
                 },
                 fabric: options.fabric,
                 fault_tolerant: options.with_ft.is_some(),
+                is_spawned: options.parentage.is_some(),
                 timeouts: options.timeouts,
                 crowded: binding.crowded,
                 daemon_cpus: binding.daemon,
@@ -204,11 +212,12 @@ fn explain(halt: Halt, layout: &Layout, options: &RunOptions) -> Refusal {
     }
 }
 
-/// Where a node on this host listens: on loopback alone, unless the job spans hosts.
+/// Where a node on this host listens: on loopback alone, unless the job spans hosts, has been given an
+/// interface, or has parents elsewhere.
 fn own_address(options: &RunOptions, arrived: &Arrived) -> io::Result<IpAddr> {
-    match (arrived.values().find(|(socket, _)| !is_from_here(socket)), &options.reach.interface) {
-        (None, _) => Ok(Ipv4Addr::LOCALHOST.into()),
-        (Some(_), Some(interface)) => interface.address().context(format_args!("on {}", os::host_name())),
+    match (arrived.values().next(), &options.reach.interface) {
+        (_, Some(interface)) => interface.address().context(format_args!("on {}", os::host_name())),
+        (None, None) => Ok(options.parentage.map_or(Ipv4Addr::LOCALHOST.into(), |(_, address)| address)),
         (Some((socket, _)), None) => Ok(socket.local_addr()?.ip()),
     }
 }

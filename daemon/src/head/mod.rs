@@ -12,6 +12,7 @@ mod launch;
 mod layout;
 mod lines;
 mod output;
+pub mod spawned;
 mod tags;
 mod verdict;
 
@@ -29,6 +30,7 @@ use outrigger_proto::{Node, Placement, Proc};
 use self::deaths::Court;
 use self::launch::{Daemon, Launch, Refusal};
 use self::output::Output;
+use self::spawned::Spawned;
 use self::tags::Tags;
 use self::verdict::Verdict;
 use crate::cli::RunOptions;
@@ -129,6 +131,7 @@ struct Head {
     verdict: Verdict,
     timeouts: Timeouts,
     court: Option<Court>,
+    spawned: Spawned,
     /// Where `outrigger status` asks about the nodes on other hosts.
     desk: Desk,
     /// Why the user's input or output is incomplete.
@@ -166,6 +169,7 @@ impl Head {
             output,
             timeouts: options.timeouts,
             court: None,
+            spawned: Spawned::new(options, inherited),
             lost_data: None,
             in_step: false,
             stopping: false,
@@ -178,6 +182,12 @@ impl Head {
     /// Returns when all daemons have gone, or a signal's grace has run out.
     fn supervise(&mut self) -> io::Result<()> {
         self.run_while(|head| head.daemons.iter().any(|daemon| daemon.link.is_some()))?;
+        self.court = None;
+        self.run_while(|head| {
+            !head.spawned.is_empty() && !head.verdict.is_cut_short() && head.deadline.is_none()
+        })?;
+        self.daemons_cleaned_up &= self.spawned.is_empty();
+        self.spawned.abandon();
         for daemon in &mut self.daemons {
             self.daemons_cleaned_up &= daemon.link.take().is_none();
         }
@@ -186,7 +196,6 @@ impl Head {
 
     /// Waits for the last output to be written.
     fn finish(mut self) -> io::Result<u8> {
-        self.court = None;
         self.unflushed = self.output.finish();
         self.deadline = self.deadline.map(|_| Instant::now() + GRACE);
         self.run_while(|head| head.unflushed > 0)?;
@@ -206,6 +215,12 @@ impl Head {
                     SIGNALS => self.take_signals()?,
                     NEWS => self.take_news(),
                     DESK => self.take_visitors(),
+                    Token(token @ spawned::FIRST_TOKEN..) => {
+                        self.spawned
+                            .reap(token)?
+                            .iter()
+                            .for_each(|exit| self.verdict.spawned_ended(exit.status()));
+                    }
                     Token(node) => self.take_reports(Node(node as u32))?,
                 }
             }
@@ -239,6 +254,9 @@ impl Head {
             }
             let (status, line) = ending(signal);
             self.verdict.end(status, Some(line));
+            if !self.spawned.is_empty() {
+                self.verdict.spawned_interrupted(status);
+            }
             self.deadline.get_or_insert_with(|| Instant::now() + GRACE);
         }
         Ok(())
@@ -251,7 +269,7 @@ impl Head {
                     if let Err(error) = &chunk {
                         self.lost_data = Some(format!("can't read standard input: {error}"));
                     }
-                    self.order(Proc(0), &Order::Input(chunk.unwrap_or_default()));
+                    self.order(self.placement.first(), &Order::Input(chunk.unwrap_or_default()));
                 }
                 News::Written { proc, stream, bytes } => {
                     self.order(proc, &Order::Written { proc, stream, bytes })
@@ -307,6 +325,11 @@ impl Head {
             Report::Attached => self.verdict.attached(),
             Report::Aborted { proc, code } => self.verdict.aborted(proc, code),
             Report::Ended { proc, end } => self.verdict.ended(proc, end),
+            Report::Spawn(request) => {
+                if let Err(error) = self.spawned.start(&request, self.poll.registry()) {
+                    self.output.say(&format!("can't spawn a job: {}", crate::explain(&error)))?;
+                }
+            }
             Report::Renewal(renewal) => self.renew(from, &renewal),
             Report::LeaseLost => self.court.iter_mut().for_each(|court| court.lease_lost(from)),
             Report::Leaving(cause) => match &mut self.court {

@@ -45,6 +45,11 @@ impl Verdict {
         self.over || self.running == 0
     }
 
+    /// Whether it is over other than by the end of its last rank.
+    pub fn is_cut_short(&self) -> bool {
+        self.over
+    }
+
     pub fn status(&self) -> u8 {
         self.status.or(self.first_death.filter(|_| self.absent.is_empty())).unwrap_or(0)
     }
@@ -89,6 +94,19 @@ impl Verdict {
             let next = if self.running > 0 { "; the job goes on" } else { "" };
             self.lines.push(format!("{daemon}; {ranks} died with it{next}"));
         }
+    }
+
+    /// A job that this one has spawned counts as one more rank. One that was killed is a death to outlive.
+    pub fn spawned_ended(&mut self, status: u8) {
+        let is_outlived = self.fault_tolerant && status > 128;
+        if !self.over && !is_outlived && status != super::spawned::UNBORN {
+            self.count(status);
+        }
+    }
+
+    /// The user's signal ends spawned jobs, perhaps after this one's last rank.
+    pub fn spawned_interrupted(&mut self, status: u8) {
+        self.count(status);
     }
 
     pub fn aborted(&mut self, proc: Proc, code: i32) {

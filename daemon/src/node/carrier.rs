@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use outrigger_proto::detector::Grant;
 use outrigger_proto::protocol::Departure;
-use outrigger_proto::{Node, Placement, Proc};
+use outrigger_proto::{Node, Proc};
 use serde::{Deserialize, Serialize};
 
 use super::idle::{Idle, Strategy};
 use super::memory::Memory;
 use super::traffic::{Incident, Traffic};
 use crate::fabric::Lanes;
+use crate::timeouts::Ticker;
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
@@ -31,12 +32,16 @@ pub enum Request {
     },
     Grant(Grant),
     Bury(Node),
+    /// The whole job is over.
+    Leave,
 }
 
 pub struct Carrier {
     traffic: Traffic,
     memory: Rc<Memory>,
     idle: Idle,
+    /// For when no ticks are requested, yet other jobs are to be watched.
+    ticker: Ticker,
     /// In the last cycle.
     received: usize,
     sent: usize,
@@ -45,15 +50,10 @@ pub struct Carrier {
 }
 
 impl Carrier {
-    pub fn new(
-        node: Node,
-        placement: Placement,
-        memory: Rc<Memory>,
-        lanes: Option<Lanes>,
-        strategy: Strategy,
-    ) -> Carrier {
+    pub fn new(traffic: Traffic, memory: Rc<Memory>, strategy: Strategy) -> Carrier {
         Carrier {
-            traffic: Traffic::new(node, placement, memory.clone(), lanes),
+            ticker: traffic.abroad.timeouts.ticker(),
+            traffic,
             idle: Idle::new(strategy, memory.segment.daemon_bell()),
             memory,
             received: 0,
@@ -81,6 +81,7 @@ impl Carrier {
             }
             Request::Grant(grant) => self.traffic.granted(grant),
             Request::Bury(node) => self.traffic.bury(node),
+            Request::Leave => self.traffic.take_leave(),
         }
     }
 
@@ -91,6 +92,9 @@ impl Carrier {
     /// One duty cycle, between two polls.
     pub fn cycle(&mut self) {
         self.is_behind = false;
+        if self.traffic.watches_alone() && self.ticker.take_tick() {
+            self.traffic.tick(u32::MAX);
+        }
         self.received = self.traffic.serve_fabric();
         self.idle.pause(self.sent + self.received, self.traffic.take_roused());
         self.sent = self.traffic.serve_ranks();
@@ -105,6 +109,7 @@ impl Carrier {
         if self.traffic.take_unfinished() || self.is_behind || idle == Some(Duration::ZERO) {
             return Some(Duration::ZERO);
         }
-        idle.into_iter().chain(self.traffic.fabric().and_then(Lanes::arm)).min()
+        let tick = self.traffic.watches_alone().then(|| self.ticker.time_left());
+        idle.into_iter().chain(tick).chain(self.traffic.fabric().and_then(Lanes::arm)).min()
     }
 }

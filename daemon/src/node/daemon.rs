@@ -159,7 +159,8 @@ impl<'a> Daemon<'a> {
             && let Some(order) = self.uplink.as_mut().map_or(Ok(None), |uplink| uplink.take_order())?
         {
             match order {
-                Order::Stop => self.stopped = true,
+                Order::Stop => self.leave()?,
+                Order::Evict => self.stopped = true,
                 Order::Grant(grant) => self.service.request(Request::Grant(grant)),
                 Order::Bury(node) => self.service.request(Request::Bury(node)),
                 Order::Census => self.census.start(true),
@@ -173,6 +174,13 @@ impl<'a> Daemon<'a> {
         Ok(())
     }
 
+    /// The whole job is over.
+    fn leave(&mut self) -> io::Result<()> {
+        self.stopped = true;
+        self.service.request(Request::Leave);
+        self.service.rest(self.registry).map(drop)
+    }
+
     fn keep_lease(&mut self) {
         if let Some(ticker) = self.ticker.as_mut().filter(|_| !self.suspended)
             && ticker.take_tick()
@@ -182,11 +190,12 @@ impl<'a> Daemon<'a> {
     }
 
     fn answer(&mut self, caller: Caller) {
-        let proc = caller.proc;
+        let (place, proc) =
+            (caller.proc.0, Proc(caller.proc.0.wrapping_add(self.welcome.placement.first().0)));
         let Some(rank) = self.ranks.get_mut(proc.0.wrapping_sub(self.first) as usize) else {
-            return caller.refuse(format!("rank {} does not run on this node", proc.0));
+            return caller.refuse(format!("rank {place} does not run on this node"));
         };
-        let lifeline = match rank.attach(&caller, self.registry) {
+        let lifeline = match rank.attach(&caller, self.welcome.placement.rank_of(proc), self.registry) {
             Ok(lifeline) => lifeline,
             Err(reason) => return caller.refuse(reason),
         };
@@ -248,7 +257,7 @@ impl<'a> Daemon<'a> {
         tracing::info!(job = %self.census.blank.job, rank = self.welcome.placement.rank_of(proc), "the rank {end}");
         match &mut self.uplink {
             Some(uplink) => uplink.report_after_output(proc, &Report::Ended { proc, end }),
-            None => self.stopped = true,
+            None => drop(self.leave()),
         }
     }
 
@@ -268,6 +277,7 @@ impl<'a> Daemon<'a> {
                         uplink.report_after_output(proc, &Report::Aborted { proc, code });
                     }
                 }
+                Incident::Spawn(request) => self.report(&Report::Spawn(request)),
                 Incident::Corrupt { proc, how } => {
                     if self.uplink.is_none() {
                         complain(format_args!("the program {}", Exit::Corrupt(how.clone())));

@@ -20,27 +20,28 @@ mod uplink;
 
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal};
+use std::net::Ipv4Addr;
 use std::rc::Rc;
 
-use mio::{Interest, Poll, Registry};
+use mio::{Poll, Registry};
 use nix::sys::signal::Signal;
 use outrigger_proto::attach::Welcome;
 use outrigger_proto::{Node, Placement, Proc};
 use rustix::stdio::{dup2_stdin, dup2_stdout, stdin};
 
 use self::attach::Door;
-use self::carrier::Carrier;
 use self::census::Census;
 use self::daemon::Daemon;
 use self::idle::Strategy;
 use self::memory::Memory;
 use self::rank::Rank;
-use self::service::{Booking, Service};
+use self::service::Booking;
 use self::source::Source;
 use self::standing::Charter;
 pub use self::tasks::Tasks;
 use self::uplink::Uplink;
 use crate::Context;
+use crate::cli::RunOptions;
 use crate::fabric::{Address, JobId};
 use crate::job::{Job, Order, Program, Report};
 use crate::os::{self, Inherited, children};
@@ -93,14 +94,28 @@ pub fn serve_singleton() -> io::Result<()> {
     dup2_stdin(&null).and_then(|()| dup2_stdout(&null))?;
     let mut poll = Poll::new()?;
     let registry = poll.registry().try_clone()?;
-    let welcome = Welcome { placement: Placement::even(1, 1), fault_tolerant: false, crowded: false };
-    let ranks = vec![Rank::new(Proc(0), None, &registry)?];
+    // It has the settings that the variables would give to `mpiexec`.
+    let options = RunOptions::read("outrigger", &["program".into()]).map_err(crate::invalid)?;
+    let host =
+        options.reach.interface.map_or(Ok(Ipv4Addr::LOCALHOST.into()), |interface| interface.address())?;
+    let key = os::random()?;
+    let placement = Placement::even(1, 1).starting_at(JobId::of(&key).first_proc());
+    let (fabric, timeouts) = ((options.fabric, host), options.timeouts);
+    let charter = Charter {
+        node: Node(0),
+        placement: placement.clone(),
+        key,
+        fabric,
+        timeouts,
+        strategy: Strategy::Sleep,
+    };
+    let ranks = vec![Rank::new(placement.first(), None, &registry)?];
+    let welcome = Welcome { placement, fault_tolerant: false, crowded: false };
     let memory = Rc::new(Memory::create(1).context("can't make shared memory")?);
-    os::watch(&registry, &memory.waker, Source::Waker.into(), Interest::READABLE)?;
-    let carrier = Carrier::new(Node(0), welcome.placement.clone(), memory.clone(), None, Strategy::Sleep);
-    let blank = Part::new(JobId::of(&os::random()?), Node(0), &welcome, String::new());
+    let service = Booking::Own(None).start(&charter, &memory, &[], &registry)?;
+    let blank = Part::new(charter.job(), Node(0), &welcome, String::new());
     let census = Census::new(blank, memory.clone(), &Venue::find(None)?, &registry)?;
-    let mut daemon = Daemon::new(&registry, None, welcome, ranks, memory, Service::Own(carrier), census);
+    let mut daemon = Daemon::new(&registry, None, welcome, ranks, memory, service, census);
     daemon.door.let_in(socket, &registry)?;
     if daemon.door.has_waiting() { daemon.run(&mut poll) } else { Ok(()) }
 }
@@ -118,12 +133,17 @@ fn serve_job(
         node: job.node,
         placement: job.placement.clone(),
         key: job.key,
-        fabric: (job.placement.nodes() > 1).then_some((job.fabric, job.address)),
+        fabric: (job.fabric, job.address),
+        timeouts: job.timeouts,
         strategy: Strategy::of(job),
     };
     let memory = Rc::new(Memory::create(charter.ranks()).context("can't make shared memory")?);
-    let (booking, address) = Booking::make(&charter, &memory, &venue, registry)?;
-    let Some(addresses) = trade(address, uplink, registry)? else { return Ok(()) };
+    let (booking, address) = Booking::make(&charter, &memory, (!job.is_spawned).then_some(&venue), registry)?;
+    let addresses = match address {
+        Some(ours) if job.placement.nodes() > 1 => trade(ours, uplink, registry)?,
+        ours => Some(Vec::from_iter(ours)),
+    };
+    let Some(addresses) = addresses else { return Ok(()) };
     let service = booking.start(&charter, &memory, &addresses, registry)?;
     let mut door = Door::default();
     let orphans = os::catch([Signal::SIGCHLD], registry, Source::Orphans.into())?;
@@ -154,12 +174,7 @@ fn serve_job(
 }
 
 /// Trades addresses through the head. `None` if the job is stopped meanwhile.
-fn trade(
-    ours: Option<Address>,
-    uplink: &mut Uplink,
-    registry: &Registry,
-) -> io::Result<Option<Vec<Address>>> {
-    let Some(ours) = ours else { return Ok(Some(Vec::new())) };
+fn trade(ours: Address, uplink: &mut Uplink, registry: &Registry) -> io::Result<Option<Vec<Address>>> {
     uplink.link.send(&Report::Listening(ours));
     uplink.link.flush_blocking(registry)?;
     let Order::Peers(addresses) = uplink.link.receive_blocking()? else { return Ok(None) };
@@ -177,7 +192,7 @@ fn start_ranks(
         let mut command = program::command(job, Proc(proc), socket)?;
         let (path, rank) = (command.get_program().to_owned(), job.placement.rank_of(Proc(proc)));
         let doing = format_args!("can't start rank {rank}");
-        uplink.connect(Proc(proc), &mut command, *merged_output, registry).context(doing)?;
+        uplink.connect(Proc(proc), &mut command, [*merged_output, rank == 0], registry).context(doing)?;
         let pid = children::spawn_rank(command, *inherited, os::cpu_set(cpus))
             .context(format_args!("can't run '{}'", path.display()))
             .map_err(|error| Failure(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }, error))?;

@@ -49,7 +49,7 @@ pub fn command(job: &Job, proc: Proc, door: &str) -> io::Result<Command> {
         command.envs(super::abi::variables(abi, variable)?);
     }
     let numbers = [
-        (PROC_VARIABLE, proc.0),
+        (PROC_VARIABLE, proc.0 - job.placement.first().0),
         (RANK_VARIABLE, rank),
         (APPNUM_VARIABLE, number as u32),
         ("PMI_RANK", rank),

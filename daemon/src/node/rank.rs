@@ -88,8 +88,8 @@ impl Rank {
     }
 
     /// Takes the caller as the rank's process in MPI, and returns its end of the lifeline.
-    pub fn attach(&mut self, caller: &Caller, registry: &Registry) -> Result<PipeReader, String> {
-        let (rank, pid) = (self.proc.0, caller.pid);
+    pub fn attach(&mut self, caller: &Caller, rank: u32, registry: &Registry) -> Result<PipeReader, String> {
+        let pid = caller.pid;
         if self.lifeline.is_some() {
             return Err(format!("rank {rank} has attached before; a rank can run only one MPI program"));
         }

@@ -29,17 +29,22 @@ pub enum Service {
 }
 
 impl Booking {
-    /// With it comes the node's address, if the job has other nodes.
+    /// With it comes the node's address, if an endpoint is open.
     pub fn make(
         charter: &Charter,
         memory: &Memory,
-        venue: &Venue,
+        venue: Option<&Venue>,
         registry: &Registry,
     ) -> io::Result<(Booking, Option<Address>)> {
-        if let Some((client, address)) = Client::find(venue, charter, memory, registry) {
+        if let Some((client, address)) =
+            venue.and_then(|venue| Client::find(venue, charter, memory, registry))
+        {
             return Ok((Booking::Standing(client), address));
         }
-        let Some((kind, host)) = charter.fabric else { return Ok((Booking::Own(None), None)) };
+        if charter.placement.nodes() == 1 {
+            return Ok((Booking::Own(None), None));
+        }
+        let (kind, host) = charter.fabric;
         let endpoint =
             Endpoint::private(kind.open(host, registry, FIRST_TOKEN).context("can't open the fabric")?);
         Ok((Booking::Own(Some(charter.reserve(&endpoint)?)), Some(endpoint.address())))
@@ -55,7 +60,7 @@ impl Booking {
         match self {
             Booking::Own(lanes) => {
                 os::watch(registry, &memory.waker, Source::Waker.into(), Interest::READABLE)?;
-                charter.carrier(memory.clone(), lanes, addresses).map(Service::Own)
+                charter.carrier(memory.clone(), lanes, addresses, registry).map(Service::Own)
             }
             Booking::Standing(mut client) => {
                 client.link.send(&addresses);

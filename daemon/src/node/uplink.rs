@@ -87,7 +87,7 @@ impl Uplink {
         &mut self,
         proc: Proc,
         command: &mut Command,
-        merged: bool,
+        [merged, gets_input]: [bool; 2],
         registry: &Registry,
     ) -> io::Result<()> {
         let mut outlet = |stream| -> io::Result<PipeWriter> {
@@ -100,7 +100,7 @@ impl Uplink {
         let stdout = outlet(Stream::Stdout)?;
         command.stderr(if merged { stdout.try_clone()? } else { outlet(Stream::Stderr)? });
         command.stdout(stdout).stdin(Stdio::null());
-        if proc == Proc(0) {
+        if gets_input {
             let (theirs, pipe) = io::pipe()?;
             ioctl_fionbio(&pipe, true)?;
             os::watch(registry, &pipe, Source::Input.into(), Interest::WRITABLE)?;

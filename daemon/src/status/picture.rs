@@ -260,7 +260,7 @@ impl Rank {
 impl Operation {
     fn of(activity: &snapshot::Activity, part: &Part, entered: &Entered) -> Operation {
         let present = activity.exchange.and_then(|key| entered.get(&key));
-        let peers = activity.peers.within(0..part.placement.procs());
+        let peers = activity.peers.within(part.placement.range());
         let absent = peers.filter(|&peer| !present.is_some_and(|present| present.contains(peer)));
         let mut ranks: Vec<_> = absent.map(|peer| part.placement.rank_of(peer)).collect();
         ranks.sort_unstable();

@@ -2,7 +2,6 @@
 
 use std::process::{Stdio, exit};
 
-use outrigger_proto::Proc;
 use outrigger_proto::control::{Completion, Submission};
 use rustix::process::{Signal, getpid, kill_process};
 
@@ -97,11 +96,11 @@ fn with_ft_the_survivors_learn_of_each_death_and_give_the_status() {
             }
             let mut rank = Rank::init();
             assert!(rank.welcome.fault_tolerant);
-            assert_eq!(rank.completion(), Completion::Died(Proc(0)));
+            assert_eq!(rank.completion(), Completion::Died(rank.proc(0)));
             if number == 3 {
                 die();
             }
-            assert_eq!(rank.completion(), Completion::Died(Proc(3)));
+            assert_eq!(rank.completion(), Completion::Died(rank.proc(3)));
             rank.finalize();
         });
         let outcome = Outcome::of(command);

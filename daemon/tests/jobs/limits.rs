@@ -2,8 +2,6 @@
 
 use std::process::{Command, Stdio};
 
-use outrigger_proto::Proc;
-
 use crate::mpiexec::{OUTRIGGER, Outcome, this_test};
 use crate::rank::Rank;
 
@@ -15,12 +13,10 @@ fn limited(limit: &str, words: &str) -> Command {
     command
 }
 
-fn use_every_lane(number: u32) {
+fn use_every_lane(_: u32) {
     let mut rank = Rank::init();
-    let placement = rank.welcome.placement.clone();
-    let is_far = |&peer: &Proc| placement.node_of(peer) != placement.node_of(Proc(number));
-    let peers: Vec<_> = rank.world().iter().filter(is_far).collect();
-    peers.iter().for_each(|peer| rank.send(peer.0, 1, b""));
+    let peers = rank.far_peers();
+    peers.iter().for_each(|&peer| rank.send(peer, 1, b""));
     peers.iter().for_each(|_| drop(rank.receive()));
     rank.barrier(0);
     rank.finalize();

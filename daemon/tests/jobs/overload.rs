@@ -5,7 +5,7 @@ use outrigger_proto::record::Kind;
 use outrigger_proto::rma::{Access, Action, Run, Verdict};
 use outrigger_proto::route::SERVED;
 use outrigger_proto::shm::Pools;
-use outrigger_proto::{Id, Members, Proc, Span};
+use outrigger_proto::{Id, Members, Span};
 use zerocopy::IntoBytes;
 
 use crate::rank::{Rank, key};
@@ -25,7 +25,7 @@ fn flood(rank: &mut Rank, to: u32, kind: u8, body: &[u8], most: usize) -> usize 
             assert!(sent <= most, "the daemons have taken more than {most} records");
         } else {
             refusals += 1;
-            let members = Members::one(Proc(rank.number));
+            let members = Members::one(rank.proc(rank.number));
             rank.submit(Submission::Post { key: key(u64::MAX), members, value: Value::new() });
             assert!(matches!(rank.completion(), Completion::Exchanged { .. }));
         }

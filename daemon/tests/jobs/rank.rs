@@ -63,9 +63,10 @@ impl Rank {
         attach::send(&socket, &Hello { version, proc: Proc(number) }, None).unwrap();
         let (answer, files): (Answer, _) = attach::receive(&socket, 4096).unwrap();
         let (welcome, Files { segment: segment_file, pools, waker, lifeline }) = (answer?, files.unwrap());
-        let procs = welcome.placement.procs_on(welcome.placement.node_of(Proc(number)));
+        let proc = Proc(welcome.placement.first().0 + number);
+        let procs = welcome.placement.procs_on(welcome.placement.node_of(proc));
         let segment = Segment::open(&segment_file, procs.len()).unwrap();
-        let local = Local((number - procs.start) as usize);
+        let local = Local((proc.0 - procs.start) as usize);
         let block = segment.block(local);
         block.open().store(1, Release);
         Ok(Rank {
@@ -90,7 +91,17 @@ impl Rank {
     }
 
     pub fn world(&self) -> Members {
-        (0..self.welcome.placement.procs()).map(Proc).collect()
+        self.welcome.placement.range().map(Proc).collect()
+    }
+
+    pub fn proc(&self, number: u32) -> Proc {
+        Proc(self.welcome.placement.first().0.wrapping_add(number))
+    }
+
+    /// The numbers of the ranks on other nodes.
+    pub fn far_peers(&self) -> Vec<u32> {
+        let node = |number| self.welcome.placement.node_of(self.proc(number));
+        (0..self.welcome.placement.procs()).filter(|&peer| node(peer) != node(self.number)).collect()
     }
 
     pub fn wake_daemon(&self) {
@@ -130,7 +141,7 @@ impl Rank {
 
     /// False if the ring is full.
     pub fn try_send(&mut self, to: u32, kind: u8, body: &[u8]) -> bool {
-        let record = [Route::new(Proc(to)).as_bytes(), body].concat();
+        let record = [Route::new(self.proc(to)).as_bytes(), body].concat();
         let fits = self.outbound.push(kind, record.len(), |room| room.copy_from_slice(&record));
         self.wake_daemon();
         fits
@@ -140,7 +151,11 @@ impl Rank {
         self.until(|rank| {
             let message = rank.inbound.pop(|record| {
                 let (route, body) = Route::read_from_prefix(record.body).unwrap();
-                Message { kind: record.kind, from: route.peer.0, body: body.into() }
+                Message {
+                    kind: record.kind,
+                    from: route.peer.0 - rank.welcome.placement.first().0,
+                    body: body.into(),
+                }
             });
             if rank.inbound.take_stalled() {
                 rank.wake_daemon();

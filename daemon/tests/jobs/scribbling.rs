@@ -7,7 +7,6 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::Relaxed;
 
 use fastrand::Rng;
-use outrigger_proto::Proc;
 use outrigger_proto::control::Completion;
 use outrigger_proto::shm::Pools;
 
@@ -66,7 +65,7 @@ fn the_daemon_of_a_scribbler_goes_on_serving_the_job() {
                 return;
             }
             (0..100).for_each(|_| rank.send(0, 1, &[0; LONGEST]));
-            while rank.completion() != Completion::Died(Proc(0)) {}
+            while rank.completion() != Completion::Died(rank.proc(0)) {}
             rank.barrier(1);
             println!("survived");
             rank.finalize();

@@ -176,7 +176,7 @@ fn a_dead_or_frozen_daemon_is_a_dead_node_to_a_fault_tolerant_job() {
             let mut rank = Rank::init();
             rank.barrier(0);
             println!("pids {}", std::process::id());
-            while rank.completion() != Completion::Died(Proc(1 - number)) {}
+            while rank.completion() != Completion::Died(rank.proc(1 - number)) {}
             rank.finalize();
         });
         let venue = Venue::new();

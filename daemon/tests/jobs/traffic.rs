@@ -7,7 +7,7 @@ use outrigger_proto::record::Kind;
 use outrigger_proto::rma::{Access, Action, Reply, Run, Verdict};
 use outrigger_proto::route::{RECORD_LIMIT, Route, SERVED, URGENT};
 use outrigger_proto::shm::Pools;
-use outrigger_proto::{Id, Members, Proc, Span};
+use outrigger_proto::{Id, Members, Span};
 use zerocopy::{IntoBytes, TryFromBytes};
 
 use crate::mpiexec::{LAYOUTS, Outcome, noise, ranks};
@@ -35,9 +35,7 @@ fn records_of_all_sizes_arrive_whole_and_in_order_though_no_one_reads_meanwhile(
         body: noise((serial * 100) as u64 + u64::from(from * 10 + to), SIZES[serial % SIZES.len()]),
     };
     succeed("-n 5 --nodes 3", |rank| {
-        let (me, placement) = (rank.number, rank.welcome.placement.clone());
-        let peers: Vec<_> =
-            (0..5).filter(|&peer| placement.node_of(Proc(peer)) != placement.node_of(Proc(me))).collect();
+        let (me, peers) = (rank.number, rank.far_peers());
         for serial in 0..RECORDS {
             for &peer in &peers {
                 let Message { kind, body, .. } = message(me, peer, serial);
@@ -116,7 +114,7 @@ fn revokes_reach_all_members_and_freed_ids_are_retired() {
     for flags in ["-n 4", "-n 4 --nodes 2", "-n 19 --nodes 19"] {
         succeed(flags, |rank| {
             let last = rank.welcome.placement.procs() - 1;
-            let members: Members = [0, 1, last].map(Proc).into_iter().collect();
+            let members: Members = [0, 1, last].map(|number| rank.proc(number)).into_iter().collect();
             let revoke =
                 |object| Notice { kind: NoticeKind::Revoke, ids: span(object), members: members.clone() };
             if rank.number == last {
@@ -145,7 +143,8 @@ fn an_exchange_gives_all_the_same_posts_even_if_they_outgrow_a_frames_record() {
     for layout in LAYOUTS {
         succeed(layout, |rank| {
             rank.submit(Submission::Post { key: key(0), members: rank.world(), value: value(rank.number) });
-            let posts = (0..4).map(|number| (value(number), Members::from_iter([Proc(number)]))).collect();
+            let posts =
+                (0..4).map(|number| (value(number), Members::from_iter([rank.proc(number)]))).collect();
             assert!(rank.completion() == Completion::Exchanged { key: key(0), posts });
         });
     }
@@ -226,7 +225,7 @@ fn a_lock_that_waits_for_a_reader_is_granted_when_the_reader_dies() {
             rank.send(1, 1, b"die");
             assert_eq!(reply(&mut rank), (Verdict::Done, Vec::new()));
         }
-        assert_eq!(rank.completion(), Completion::Died(Proc(1)));
+        assert_eq!(rank.completion(), Completion::Died(rank.proc(1)));
         rank.barrier(1);
         rank.finalize();
     });

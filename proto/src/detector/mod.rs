@@ -38,6 +38,12 @@ impl Renewal {
     }
 }
 
+impl Renewal {
+    pub fn suspects(&self) -> &[Node] {
+        &self.suspects
+    }
+}
+
 /// The head's answer. The lease runs from when the renewal was sent, however late this comes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grant {

@@ -1,12 +1,11 @@
-//! From one tree to the next, when the head declares a node dead.
+//! From one tree to the next, when a node has died or another job has been met.
 //!
-//! An epoch is the count of the dead nodes, which all daemons learn in one order. Frames of an earlier
-//! epoch are dropped. A new one begins with a [`Repair`]; until that has ended here, ranks are heard but
-//! told nothing. All protocols then start again from what this node's own ranks have submitted.
+//! An epoch is one state of the [`Universe`], and frames of any other are dropped. A node that learns more
+//! tells its old and new neighbours, so all come to the same one. It begins with a [`Repair`]; until that has
+//! ended here, ranks are heard but told nothing. All protocols then start again from what this node's own
+//! ranks have submitted. A repair can end only once every live node is in its epoch.
 
-use std::collections::BTreeMap;
-
-use rangemap::RangeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::departures::{Departure, Departures};
 use super::frame::{Frame, Outbox};
@@ -15,20 +14,27 @@ use super::repair::{Digest, Repair};
 use super::tree::{Peer, Tree};
 use super::{Output, Protocol, Violation};
 use crate::control::Completion;
-use crate::{Members, Node, Placement, Proc};
+use crate::universe::Card;
+use crate::{Members, Node, Placement, Proc, Universe};
 
 #[derive(Debug)]
 pub(super) struct Epoch {
     node: Node,
-    placement: Placement,
+    universe: Universe,
     degree: u32,
-    dead: RangeSet<u32>,
-    deaths: u32,
-    /// That of the tree in use. It catches up with `deaths` in a flush.
-    number: u32,
+    /// The fingerprint of `universe`.
+    latest: u64,
+    /// That of the tree in use. It catches up in a flush.
+    number: u64,
     repair: Option<Repair>,
-    /// From nodes that have heard of a death before we did: the epoch and digest that each sent last.
-    early: BTreeMap<Node, (u32, Digest)>,
+    /// The digests that have come for `latest` before that flush.
+    early: BTreeMap<Node, Digest>,
+    /// Those who are to be told of the universe.
+    uninformed: BTreeSet<Node>,
+    /// The other jobs that the ranks have been told of, by their first processes.
+    met: BTreeSet<Proc>,
+    /// Those that they will be told of when the repair ends.
+    newcomers: Vec<Placement>,
     unsent: Vec<(Node, Digest)>,
     /// Departures during the repair. All nodes must start again from the same ones.
     deferred: Vec<(Proc, Departure)>,
@@ -40,25 +46,47 @@ impl Epoch {
     pub fn new(node: Node, placement: Placement, degree: u32) -> Epoch {
         Epoch {
             node,
-            placement,
+            universe: Universe::of(placement),
             degree,
-            dead: RangeSet::new(),
-            deaths: 0,
+            latest: 0,
             number: 0,
             repair: None,
             early: BTreeMap::new(),
+            uninformed: BTreeSet::new(),
+            met: BTreeSet::new(),
+            newcomers: Vec::new(),
             unsent: Vec::new(),
             deferred: Vec::new(),
             owed: Vec::new(),
         }
     }
 
-    pub fn number(&self) -> u32 {
+    pub fn number(&self) -> u64 {
         self.number
     }
 
     pub fn tree(&self) -> Tree {
-        Tree::new(self.node, &self.placement, self.degree, &self.dead)
+        Tree::new(self.node, &self.universe, self.degree)
+    }
+
+    /// Takes in what another daemon knows, unless that has this one for dead.
+    pub fn learn(&mut self, other: &Universe) -> Result<(), Violation> {
+        let mut merged = self.universe.clone();
+        merged.merge(other)?;
+        (!merged.is_dead(self.node)).then_some(()).ok_or(Violation::NotNeighbour(self.node))?;
+        self.universe = merged;
+        self.note_change();
+        Ok(())
+    }
+
+    pub fn has_card(&self) -> bool {
+        self.universe.own().card.is_some()
+    }
+
+    fn note_change(&mut self) {
+        if std::mem::replace(&mut self.latest, self.universe.fingerprint()) != self.latest {
+            self.early.clear();
+        }
     }
 
     /// Holds a departure back until the repair has ended. False if there is none.
@@ -87,48 +115,72 @@ impl Epoch {
 }
 
 impl Protocol {
-    /// The head has declared another node dead, with all its ranks. Every daemon must be told of the
-    /// same nodes in the same order.
+    /// The head has declared another node of this job dead, with all its ranks. Or else the node is of
+    /// another job and out of reach, and so all of that job counts as dead.
     pub fn bury(&mut self, node: Node) {
-        let epoch = &mut self.epoch;
-        if node != epoch.node && node.0 < epoch.placement.nodes() && !epoch.dead.contains(&node.0) {
-            epoch.dead.insert(node.0..node.0 + 1);
-            epoch.deaths += 1;
-            epoch.early.remove(&node);
+        if node != self.epoch.node && !self.is_buried(node) {
+            self.epoch.universe.bury(node);
+            self.epoch.note_change();
             self.has_input = true;
         }
     }
 
     pub fn is_buried(&self, node: Node) -> bool {
-        self.epoch.dead.contains(&node.0)
+        self.epoch.universe.is_dead(node)
     }
 
-    /// Takes a frame's digest, and returns the frame if the rest of it counts.
+    #[inline]
+    pub fn universe(&self) -> &Universe {
+        &self.epoch.universe
+    }
+
+    /// Comes before any [`crate::control::Submission::Meet`] of this node's ranks.
+    pub fn set_card(&mut self, card: Card) {
+        self.epoch.universe.set_card(card);
+    }
+
+    /// The whole job is ending. Tells the neighbours in other jobs, which then need not wait to find that out.
+    pub fn take_leave(&self, output: &mut impl Output) {
+        let Epoch { universe, .. } = &self.epoch;
+        for node in self.neighbours().filter(|node| node.0 >= universe.own().placement.nodes()) {
+            output.send(node, Frame { universe: Some(Box::new(universe.farewell())), ..Frame::default() });
+        }
+    }
+
+    /// Takes a frame's universe and digest, and returns the frame if the rest of it counts.
     pub(super) fn screen(&mut self, from: Node, mut frame: Frame) -> Result<Option<Frame>, Violation> {
-        if frame.epoch < self.epoch.number || self.is_buried(from) {
+        if self.is_buried(from) {
             return Ok(None);
         }
-        let is_early = frame.epoch > self.epoch.number;
+        let epoch = &mut self.epoch;
+        if let Some(universe) = frame.universe.take() {
+            epoch.learn(&universe)?;
+            epoch.uninformed.extend((frame.epoch != epoch.latest).then_some(from));
+        }
+        let is_early = frame.epoch != epoch.number;
+        if is_early && frame.epoch != epoch.latest || epoch.universe.is_dead(from) {
+            return Ok(None);
+        }
         if let Some(digest) = frame.digest.take() {
-            digest.check(&self.tree)?;
+            digest.check(&epoch.universe.procs())?;
             if is_early {
-                self.epoch.early.insert(from, (frame.epoch, *digest));
+                epoch.early.insert(from, *digest);
             } else {
-                self.epoch.repair.as_mut().ok_or(Violation::OutOfTurn(from))?.hear(from, *digest)?;
+                epoch.repair.as_mut().ok_or(Violation::OutOfTurn(from))?.hear(from, *digest)?;
                 self.push_repair();
             }
         }
-        if !is_early && self.epoch.repair.is_none() {
-            return Ok(Some(frame));
+        // Former neighbours send the universe alone.
+        if frame == (Frame { epoch: frame.epoch, ..Frame::default() }) {
+            return Ok(None);
         }
         // The sender can't have ended its repair without us.
-        let is_empty = frame == Frame { epoch: frame.epoch, ..Frame::default() };
-        is_empty.then_some(None).ok_or(Violation::OutOfTurn(from))
+        (!is_early && self.epoch.repair.is_none()).then_some(Some(frame)).ok_or(Violation::OutOfTurn(from))
     }
 
-    /// Moves to the latest tree, if a node has died since the last flush.
+    /// Moves to the latest tree, if the universe has changed since the last flush.
     pub(super) fn change_epoch(&mut self, output: &mut dyn Output) {
-        if self.epoch.number == self.epoch.deaths {
+        if self.epoch.number == self.epoch.latest {
             return;
         }
         if self.epoch.repair.is_none() {
@@ -136,25 +188,33 @@ impl Protocol {
             self.advance(&mut Outbox::new(output));
         }
         let Protocol { epoch, tree, notices, departures, history, .. } = self;
-        (epoch.number, *tree) = (epoch.deaths, epoch.tree());
+        output.rearrange(&epoch.universe);
+        let former = std::mem::replace(tree, epoch.tree());
+        epoch.number = epoch.latest;
+        epoch.uninformed.extend(former.edges().iter().chain(tree.edges()).map(|edge| edge.node));
         epoch.unsent.clear();
+        epoch.met.retain(|&first| !epoch.universe.is_severed(first));
+        let others = epoch.universe.others().map(|job| &job.placement);
+        epoch.newcomers = others.filter(|job| !epoch.met.contains(&job.first())).cloned().collect();
         // What this node has only relayed, its members' nodes have too. It may now be off their tree.
         notices.retain(|members| tree.has_any_of(members));
         let history = history.entries().cloned().collect();
         let own =
             Digest { notices: notices.all(), history, died: departures.died(), gone: departures.gone() };
         let repair = epoch.repair.insert(Repair::new(tree, own));
-        for (from, (number, digest)) in epoch.early.extract_if(.., |_, (number, _)| *number <= epoch.number) {
-            if number == epoch.number {
-                // One that is no neighbour had no right to send it, and loses nothing.
-                let _ = repair.hear(from, digest);
-            }
+        for (from, digest) in std::mem::take(&mut epoch.early) {
+            // One that is no neighbour had no right to send it, and loses nothing.
+            let _ = repair.hear(from, digest);
         }
         self.push_repair();
     }
 
     /// Sends the digests that are due. True unless a repair is going on.
     pub(super) fn advance_repair(&mut self, out: &mut Outbox) -> bool {
+        let Epoch { universe, uninformed, .. } = &mut self.epoch;
+        for node in std::mem::take(uninformed).into_iter().filter(|&node| !universe.is_dead(node)) {
+            out.frame(node).universe = Some(Box::new(universe.news()));
+        }
         for (node, digest) in self.epoch.unsent.drain(..) {
             out.frame(node).digest = Some(Box::new(digest));
         }
@@ -169,6 +229,10 @@ impl Protocol {
 
         departures.record_all(Peer::Job, &known.died.union(tree.lost()), Departure::Died);
         departures.record_all(Peer::Job, &known.gone, Departure::Finished);
+        for job in epoch.newcomers.drain(..) {
+            epoch.met.insert(job.first());
+            epoch.owed.extend(tree.local().map(|proc| (Proc(proc), Completion::Met(job.clone()))));
+        }
         exchanges.restart(&known, tree, departures, &mut epoch.owed);
         let forgotten = ledger.restart(&known, tree, departures, &mut epoch.owed);
         let ours = known.digest(|members: &Members| tree.has_any_of(members));

@@ -8,13 +8,15 @@ use super::Output;
 use super::history::Rounds;
 use super::repair::Digest;
 use crate::control::{Completion, ExchangeKey, Notice, Posts};
-use crate::{Members, Node, Proc, Span};
+use crate::{Members, Node, Proc, Span, Universe};
 
 /// A batch for the control lane. It speaks for all processes on its sender's side of the edge.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Frame {
-    /// How many nodes the sender knows to be dead. It tells which tree the frame belongs to.
-    pub(super) epoch: u32,
+    /// The fingerprint of the sender's universe. It tells which tree the frame belongs to.
+    pub(super) epoch: u64,
+    /// In the first frame of an epoch.
+    pub(super) universe: Option<Box<Universe>>,
     pub(super) digest: Option<Box<Digest>>,
     pub(super) notices: Vec<Notice>,
     pub(super) reports: Vec<Report>,
@@ -55,7 +57,7 @@ impl<'a> Outbox<'a> {
         self.output.complete(to, completion);
     }
 
-    pub fn send_frames(self, epoch: u32) {
+    pub fn send_frames(self, epoch: u64) {
         for (to, frame) in self.frames {
             self.output.send(to, Frame { epoch, ..frame });
         }

@@ -3,7 +3,7 @@
 //! Input is only checked and recorded; all that follows from it happens in [`Protocol::flush`], in
 //! the order notices, departures, exchanges, ledger, history. Edges and rings keep their order, so
 //! nothing that a rank submitted is overtaken by its own departure or by its freeing of the object.
-//! The death of a node starts a new epoch.
+//! The death of a node, or a meeting with another job, starts a new epoch.
 //! `docs/protocols.md` gives the rules.
 
 mod departures;
@@ -31,7 +31,7 @@ use self::ledger::Ledger;
 use self::notices::Notices;
 use self::tree::{Peer, Tree};
 use crate::control::{Completion, Submission};
-use crate::{Members, Node, Placement, Proc};
+use crate::{Members, Node, Placement, Proc, Universe};
 
 /// The most children that a node has, unless [`Protocol::with_degree`] says otherwise.
 pub const DEFAULT_DEGREE: u32 = 16;
@@ -40,6 +40,9 @@ pub const DEFAULT_DEGREE: u32 = 16;
 pub trait Output {
     fn send(&mut self, to: Node, frame: Frame);
     fn complete(&mut self, to: Proc, completion: &Completion);
+
+    /// Nodes have come or gone. No frame has been sent to a new one yet.
+    fn rearrange(&mut self, _universe: &Universe) {}
 }
 
 /// One node's share of one job. It relays for other nodes, so it must outlive its own ranks.
@@ -61,7 +64,7 @@ impl Protocol {
         Protocol::with_degree(node, placement, DEFAULT_DEGREE)
     }
 
-    /// All nodes of a job must use the same degree, of at least 1.
+    /// All nodes of all jobs must use the same degree, of at least 1.
     pub fn with_degree(node: Node, placement: Placement, degree: u32) -> Protocol {
         let epoch = Epoch::new(node, placement, degree);
         let tree = epoch.tree();
@@ -77,7 +80,7 @@ impl Protocol {
         }
     }
 
-    /// The only nodes that this one sends frames to. They change in the flush after a node has died.
+    /// The nodes that this one shares an edge with. They change in the flush after the universe has.
     pub fn neighbours(&self) -> impl Iterator<Item = Node> + '_ {
         self.tree.edges().iter().map(|edge| edge.node).filter(|&node| !self.is_buried(node))
     }
@@ -105,9 +108,8 @@ impl Protocol {
                 let posts = vec![(value, Members::from_iter([from]))];
                 exchanges.record(peer, key, members, posts, tree, departures)
             }
-            Submission::Expose(_) | Submission::Abort { .. } | Submission::Direct(_) => {
-                Err(Violation::ForTheDaemon)
-            }
+            Submission::Meet(other) if epoch.has_card() => epoch.learn(&other),
+            _ => Err(Violation::ForTheDaemon),
         }
     }
 

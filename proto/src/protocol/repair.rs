@@ -1,4 +1,4 @@
-//! Pools what the surviving nodes know, after the tree has closed over a dead one.
+//! Pools what the surviving nodes know, after the tree has closed over a dead one or taken in another job.
 //!
 //! Frames of the old tree may be lost, so each node offers what it keeps for its own members. The
 //! offers saturate the new tree, as posts do, and an edge carries only what concerns its far side.
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Violation;
 use super::history::Entry;
-use super::tree::Tree;
+use super::tree::{Tree, admit_procs};
 use crate::control::{ExchangeKey, Notice, NoticeKind, Posts};
 use crate::{Members, Node, Span};
 
@@ -43,10 +43,10 @@ pub(super) struct Repair {
 }
 
 impl Digest {
-    pub fn check(&self, tree: &Tree) -> Result<(), Violation> {
+    pub fn check(&self, known: &Members) -> Result<(), Violation> {
         let members = self.notices.iter().map(|notice| &notice.members);
         let mut sets = members.chain(self.history.iter().map(Entry::members)).chain([&self.died, &self.gone]);
-        sets.try_for_each(|procs| tree.admit_procs(procs))
+        sets.try_for_each(|procs| admit_procs(known, procs))
     }
 }
 

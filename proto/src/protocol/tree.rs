@@ -1,6 +1,6 @@
 //! One node's view of the tree that spans the job: its own ranks, and who lies beyond each edge.
 //!
-//! Nodes are numbered in preorder, so a subtree's processes are consecutive. A dead node's place goes
+//! It spans all connected jobs. Their nodes take its places in preorder, so a subtree's processes are consecutive. A dead node's place goes
 //! to the first live node below it, so a death moves no edge but those of that place. The protocols
 //! rely only on this: a node's ranks and the sides of its edges divide the live nodes' processes between
 //! them, and the two ends of an edge see opposite sides.
@@ -10,7 +10,7 @@ use std::ops::Range;
 use rangemap::RangeSet;
 
 use super::Violation;
-use crate::{Members, Node, Placement, Proc};
+use crate::{Members, Node, Placement, Proc, Universe};
 
 /// Someone that a node talks to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,7 +23,7 @@ pub(super) enum Peer {
 
 #[derive(Debug)]
 pub(super) struct Tree {
-    procs: u32,
+    procs: Members,
     local: Range<u32>,
     /// The processes of dead nodes.
     lost: Members,
@@ -38,32 +38,34 @@ pub(super) struct Edge {
 }
 
 impl Tree {
-    /// `dead` holds the numbers of nodes, and not that of `node`.
-    pub fn new(node: Node, placement: &Placement, degree: u32, dead: &RangeSet<u32>) -> Tree {
-        assert!(node.0 < placement.nodes() && !dead.contains(&node.0), "{node:?} is not in the job");
-        let heir = |subtree: &Range<u32>| dead.gaps(subtree).next().map(|live| Node(live.start));
-        let side = |parts: &[Range<u32>]| {
+    pub fn new(us: Node, universe: &Universe, degree: u32) -> Tree {
+        let places = Places::of(universe);
+        let (node, dead, all) = (places.start_of_own + us.0, &places.dead, places.count);
+        assert!(us.0 < universe.own().placement.nodes() && !dead.contains(&node), "{us:?} is not in the job");
+        let heir = |subtree: &Range<u32>| dead.gaps(subtree).next().map(|live| live.start);
+        let edge = |place, parts: &[Range<u32>]| {
             let live = parts.iter().filter(|part| !part.is_empty()).flat_map(|part| dead.gaps(part));
-            Members::from_runs(live.map(|nodes| placement.procs_on_all(nodes)))
+            Edge {
+                node: places.node_at(place),
+                side: Members::from_runs(live.flat_map(|live| places.procs(live))),
+            }
         };
-        let (mut up, mut down, mut subtree) = (None, Vec::new(), Some(0..placement.nodes()));
+        let (mut up, mut down, mut subtree) = (None, Vec::new(), Some(0..all));
         while let Some(place) = subtree.take() {
             let holder = heir(&place).expect("this node is live");
             for child in children(place, degree) {
-                if child.contains(&node.0) {
+                if child.contains(&node) {
                     if holder != node {
-                        let side = side(&[0..child.start, child.end..placement.nodes()]);
-                        up = Some(Edge { node: holder, side });
+                        up = Some(edge(holder, &[0..child.start, child.end..all]));
                     }
                     subtree = Some(child);
                 } else if holder == node {
-                    down.extend(heir(&child).map(|node| Edge { node, side: side(&[child]) }));
+                    down.extend(heir(&child).map(|heir| edge(heir, &[child])));
                 }
             }
         }
         let edges = up.into_iter().chain(down).collect();
-        let lost = Members::from_runs(dead.iter().map(|nodes| placement.procs_on_all(nodes.clone())));
-        Tree { procs: placement.procs(), local: placement.procs_on(node), lost, edges }
+        Tree { procs: universe.procs(), local: universe.procs_on(us), lost: universe.lost(), edges }
     }
 
     /// The numbers of this node's ranks.
@@ -100,14 +102,9 @@ impl Tree {
         self.edges_toward(members).next().is_some() && self.has_any_of(members)
     }
 
-    pub fn admit_procs(&self, procs: &Members) -> Result<(), Violation> {
-        let end = procs.hull().end;
-        if end > self.procs { Err(Violation::OutsideJob(Proc(end - 1))) } else { Ok(()) }
-    }
-
     /// Checks that `from` may tell this node about an object with these members.
     pub fn admit(&self, from: Peer, members: &Members) -> Result<(), Violation> {
-        self.admit_procs(members)?;
+        admit_procs(&self.procs, members)?;
         let concerned = match from {
             Peer::Rank(proc) => members.contains(proc),
             Peer::Node(node) => {
@@ -130,6 +127,49 @@ impl Edge {
     pub fn admit(&self, procs: &Members) -> Result<(), Violation> {
         includes(&self.side, procs).then_some(()).ok_or(Violation::WrongSide(self.node))
     }
+}
+
+/// The nodes of all jobs in one row.
+struct Places<'a> {
+    universe: &'a Universe,
+    /// Each job, with the place of its first node.
+    jobs: Vec<(u32, &'a Placement)>,
+    start_of_own: u32,
+    count: u32,
+    dead: RangeSet<u32>,
+}
+
+impl Places<'_> {
+    fn of(universe: &Universe) -> Places<'_> {
+        let mut row = Places { universe, jobs: Vec::new(), start_of_own: 0, count: 0, dead: RangeSet::new() };
+        for job in universe.jobs().map(|job| &job.placement) {
+            let start = row.count;
+            if job.first() == universe.home() {
+                row.start_of_own = start;
+            }
+            row.dead.extend(universe.dead_in(job).map(|nodes| start + nodes.start..start + nodes.end));
+            row.jobs.push((start, job));
+            row.count += job.nodes();
+        }
+        row
+    }
+
+    fn node_at(&self, place: u32) -> Node {
+        let (start, job) = self.jobs[self.jobs.partition_point(|&(start, _)| start <= place) - 1];
+        self.universe.name(job, Node(place - start))
+    }
+
+    fn procs(&self, places: Range<u32>) -> impl Iterator<Item = Range<u32>> + '_ {
+        self.jobs.iter().map(move |&(start, job)| {
+            let node = |place: u32| place.saturating_sub(start).min(job.nodes());
+            job.procs_on_all(node(places.start)..node(places.end))
+        })
+    }
+}
+
+pub(super) fn admit_procs(known: &Members, procs: &Members) -> Result<(), Violation> {
+    let stray = procs.runs().iter().find(|run| clip(known, run).next().as_ref() != Some(run));
+    stray.map_or(Ok(()), |run| Err(Violation::OutsideJob(Proc(run.end - 1))))
 }
 
 /// The subtrees below the first node of `subtree`, with sizes that differ by at most one.
@@ -160,7 +200,13 @@ mod tests {
     use super::*;
 
     fn whole(node: Node, placement: &Placement, degree: u32) -> Tree {
-        Tree::new(node, placement, degree, &RangeSet::new())
+        bereft(node, placement, degree, &[])
+    }
+
+    fn bereft(node: Node, placement: &Placement, degree: u32, dead: &[u32]) -> Tree {
+        let mut universe = Universe::of(placement.clone());
+        dead.iter().for_each(|&dead| universe.bury(Node(dead)));
+        Tree::new(node, &universe, degree)
     }
 
     #[test]
@@ -170,8 +216,9 @@ mod tests {
             for mortality in [0.0, 0.1, 0.5, 0.9] {
                 let placement = Placement::even(2 * nodes + 1, nodes);
                 let (dead, live): (Vec<_>, Vec<_>) = (0..nodes).partition(|_| rng.f64() < mortality);
-                let dead = dead.into_iter().map(|node| node..node + 1).collect();
-                let tree = |node| Tree::new(node, &placement, degree, &dead);
+                let mut universe = Universe::of(placement.clone());
+                dead.iter().for_each(|&dead| universe.bury(Node(dead)));
+                let tree = |node| Tree::new(node, &universe, degree);
                 let everyone: usize = live.iter().map(|&node| placement.procs_on(Node(node)).len()).sum();
                 let ends: usize = live.iter().map(|&node| tree(Node(node)).edges.len()).sum();
                 assert_eq!(ends, 2 * live.len().saturating_sub(1));
@@ -199,8 +246,7 @@ mod tests {
         for dead in 0..40 {
             for node in (0..40).filter(|&node| node != dead).map(Node) {
                 let before = neighbours(whole(node, &placement, 3));
-                let after =
-                    neighbours(Tree::new(node, &placement, 3, &std::iter::once(dead..dead + 1).collect()));
+                let after = neighbours(bereft(node, &placement, 3, &[dead]));
                 assert!(before.iter().all(|other| *other == dead || after.contains(other)));
             }
         }

@@ -1,5 +1,6 @@
 //! The ways in which a rank's submission or a neighbour's frame can break the protocols.
 
+use crate::universe::Clash;
 use crate::{Id, Node, Proc};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -20,6 +21,8 @@ pub enum Violation {
     PostedTwice(Id),
     #[error("node {} sends a frame out of turn while the tree is repaired", .0.0)]
     OutOfTurn(Node),
-    #[error("exposures and aborts are no part of the control protocols")]
+    #[error("another job can't be connected: {0}")]
+    Clash(#[from] Clash),
+    #[error("the submission is no part of the control protocols")]
     ForTheDaemon,
 }

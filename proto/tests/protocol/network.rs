@@ -1,14 +1,17 @@
 //! A job's daemons and its head, each around the real state machines, on virtual [`Wires`].
 //!
+//! The nodes may belong to several jobs, each of which hears only of its own dead nodes from the head.
 //! When a message arrives, and when a daemon flushes, is drawn from the seed. The heartbeats run only
 //! after [`Network::start_heartbeats`], so that a test of costs counts nothing but its own frames.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use fastrand::Rng;
 use outrigger_proto::control::{Completion, Submission};
 use outrigger_proto::detector::{Judge, Ruling, Watch};
 use outrigger_proto::protocol::{Departure, Frame, Output, Protocol};
+use outrigger_proto::universe::Card;
 use outrigger_proto::{Node, Placement, Proc};
 
 use super::wires::{Event, HEAD, Lane, Message, Time, Wire, Wires};
@@ -52,6 +55,8 @@ pub enum News {
 
 pub struct Host {
     pub protocol: Protocol,
+    /// The nodes of its job.
+    pub job: Range<u32>,
     watch: Watch,
     /// The longest delays before a flush and on the way here. They differ widely between nodes.
     flush_delay: Time,
@@ -87,9 +92,16 @@ pub struct Network {
 
 impl Network {
     pub fn new(placement: Placement, degree: u32, seed: u64) -> Network {
+        Network::of_jobs(placement.clone(), &[placement], degree, seed)
+    }
+
+    /// `placement` is that of all `jobs`, end to end.
+    pub fn of_jobs(placement: Placement, jobs: &[Placement], degree: u32, seed: u64) -> Network {
         let mut rng = Rng::with_seed(seed);
-        let hosts = (0..placement.nodes()).map(|node| Host {
-            protocol: Protocol::with_degree(Node(node), placement.clone(), degree),
+        let nodes = jobs.iter().flat_map(|job| (0..job.nodes()).map(move |node| (job, node)));
+        let hosts = (0..).zip(nodes).map(|(place, (job, node))| Host {
+            protocol: Protocol::with_degree(Node(node), job.clone(), degree),
+            job: place - node..place - node + job.nodes(),
             watch: Watch::default(),
             flush_delay: 1 << rng.u32(..8),
             wire_delay: 1 << rng.u32(..10),
@@ -134,8 +146,39 @@ impl Network {
         self.wake(self.placement.node_of(proc)).depart(proc, how);
     }
 
+    /// Has a rank connect its job with that of another.
+    pub fn meet(&mut self, from: Proc, other: Proc) {
+        let [ours, theirs] = [from, other].map(|proc| self.placement.node_of(proc));
+        for node in [ours, theirs] {
+            let card = Card { network: String::new(), is_shared: false, directions: Vec::new() };
+            self.host(node).protocol.set_card(card);
+        }
+        let theirs = self.host(theirs).protocol.universe().clone();
+        if self.host(ours).protocol.universe().admits(&theirs).is_ok() {
+            self.submit(from, Submission::Meet(Box::new(theirs)));
+        }
+    }
+
+    /// What the protocol of node `at` calls `node`.
+    fn name(&self, at: Node, node: Node) -> Node {
+        let [ours, theirs] = [at, node].map(|node| self.hosts[node.0 as usize].job.start);
+        let first = if ours == theirs { 0 } else { self.placement.procs_on(Node(theirs)).start };
+        Node(first + node.0 - theirs)
+    }
+
+    fn named(&self, at: Node, name: Node) -> Node {
+        let Host { protocol, job, .. } = &self.hosts[at.0 as usize];
+        let (roster, Node(node)) = protocol.universe().locate(name).expect("a neighbour is of a known job");
+        let is_own = roster.placement.first() == protocol.universe().home();
+        Node(node + if is_own { job.start } else { self.placement.node_of(roster.placement.first()).0 })
+    }
+
+    fn has_buried(&self, at: Node, node: Node) -> bool {
+        self.hosts[at.0 as usize].protocol.is_buried(self.name(at, node))
+    }
+
     pub fn send_payload(&mut self, from: Node, to: Node) {
-        if from != to && !self.host(from).protocol.is_buried(to) {
+        if from != to && !self.has_buried(from, to) {
             self.stir(0);
             self.host(from).watch.sent(to);
             *self.payloads.entry((from, to)).or_default() += 1;
@@ -247,7 +290,8 @@ impl Network {
         let Flushed { frames, completions } = Flushed::from(&mut host.protocol);
         host.frames += frames.len() as u32;
         for (place, (to, frame)) in (1..).zip(frames) {
-            let (wire, bytes) = (Wire::control(from, to), postcard::to_stdvec(&frame).unwrap());
+            let (wire, bytes) =
+                (Wire::control(from, self.named(from, to)), postcard::to_stdvec(&frame).unwrap());
             (self.frames, self.bytes) = (self.frames + 1, self.bytes + bytes.len());
             self.stir(0);
             match self.steady {
@@ -262,12 +306,20 @@ impl Network {
     }
 
     fn tick(&mut self, node: Node) {
+        let neighbours = self.hosts[node.0 as usize].protocol.neighbours().map(|name| self.named(node, name));
+        let neighbours: Vec<_> = neighbours.collect();
+        for &other in &neighbours {
+            // A job with no node left has no one to tell of its end, and is given up for its silence.
+            if self.host(other).job.clone().all(|other| self.hosts[other as usize].is_declared_dead) {
+                let name = self.name(node, other);
+                self.wake(node).bury(name);
+            }
+        }
         let Host { protocol, watch, period, .. } = &mut self.hosts[node.0 as usize];
         self.wires.schedule(self.wires.now + *period, Event::Tick(node));
         protocol.tick();
         let mut beats = Vec::new();
-        let renewal = watch
-            .tick(self.lease, &protocol.neighbours().collect::<Vec<_>>(), |to, beat| beats.push((to, beat)));
+        let renewal = watch.tick(self.lease, &neighbours, |to, beat| beats.push((to, beat)));
         let Some(renewal) = renewal else { return self.take_down(node, true) };
         self.send(Wire::control(node, HEAD), Message::Renewal(renewal));
         beats.into_iter().for_each(|(to, beat)| self.send(Wire::control(node, to), Message::Beat(beat)));
@@ -276,8 +328,9 @@ impl Network {
 
     fn take(&mut self, Wire { from, to, .. }: Wire, message: Message) {
         match message {
-            _ if self.host(to).protocol.is_buried(from) => {}
+            _ if from != HEAD && self.has_buried(to, from) => {}
             Message::Frame(bytes) => {
+                let from = self.name(to, from);
                 self.wake(to).receive(from, postcard::from_bytes(&bytes).unwrap()).unwrap()
             }
             Message::Beat(beat) => self.host(to).watch.heard(from, beat),
@@ -287,7 +340,8 @@ impl Network {
             }
             Message::Grant(grant) => self.host(to).watch.granted(grant),
             Message::Bury(node) => {
-                self.wake(to).bury(node);
+                let name = self.name(to, node);
+                self.wake(to).bury(name);
                 self.host(to).watch.forget(node);
             }
             Message::Stop | Message::Closed if from == HEAD => self.take_down(to, true),
@@ -327,7 +381,7 @@ impl Network {
         host.is_declared_dead = true;
         self.note_loss(node);
         self.wires.sever(Wire::control(HEAD, node), |count| count, true);
-        for other in (0..self.placement.nodes()).map(Node) {
+        for other in self.host(node).job.clone().map(Node) {
             self.send(Wire::control(HEAD, other), Message::Bury(node));
         }
     }

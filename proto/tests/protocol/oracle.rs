@@ -41,6 +41,8 @@ struct Rank {
     freed: BTreeSet<Id>,
     retired: BTreeSet<Id>,
     deaths: BTreeSet<Proc>,
+    /// The first processes of other jobs.
+    met: BTreeSet<Proc>,
     outcomes: HashMap<ExchangeKey, Posts>,
 }
 
@@ -69,12 +71,12 @@ pub struct Oracle {
     facts: BTreeMap<Fact, Members>,
     families: HashMap<Id, Members>,
     exchanges: HashMap<ExchangeKey, Exchange>,
-    has_lost_a_node: bool,
+    may_have_repaired: bool,
 }
 
 impl Oracle {
-    pub fn new(procs: u32) -> Oracle {
-        Oracle { ranks: (0..procs).map(|proc| (Proc(proc), Rank::default())).collect(), ..Oracle::default() }
+    pub fn new(procs: Range<u32>) -> Oracle {
+        Oracle { ranks: procs.map(|proc| (Proc(proc), Rank::default())).collect(), ..Oracle::default() }
     }
 
     pub fn is_live(&self, proc: Proc) -> bool {
@@ -87,8 +89,12 @@ impl Oracle {
 
     /// A node has died, with these ranks.
     pub fn lost(&mut self, procs: Range<u32>) {
-        self.has_lost_a_node = true;
+        self.may_have_repaired = true;
         procs.for_each(|proc| self.ranks.get_mut(&Proc(proc)).unwrap().is_lost = true);
+    }
+
+    pub fn met(&mut self) {
+        self.may_have_repaired = true;
     }
 
     /// The ranks, live or not, of the nodes that are.
@@ -98,6 +104,10 @@ impl Oracle {
 
     pub fn has_freed(&self, proc: Proc, id: Id) -> bool {
         self.ranks[&proc].freed.contains(&id)
+    }
+
+    pub fn jobs_met(&self, proc: Proc) -> usize {
+        self.ranks[&proc].met.len()
     }
 
     pub fn has_outcome(&self, proc: Proc, key: ExchangeKey) -> bool {
@@ -140,6 +150,8 @@ impl Oracle {
                 assert!(dead.has_died(), "{completion:?} is false");
                 self.assert_knows(to, "a death", |fact| !dead.is_lost && dead.said.contains(&fact));
             }
+            Completion::Met(_) => {}
+            Completion::Introduced(_) => panic!("the protocols introduce no one"),
         }
         let rank = self.ranks.get_mut(&to).unwrap();
         let is_news = match completion.clone() {
@@ -147,6 +159,8 @@ impl Oracle {
             Completion::Retired(ids) => ids.ids().all(|id| rank.retired.insert(id)),
             Completion::Exchanged { key, posts } => rank.outcomes.insert(key, posts).is_none(),
             Completion::Died(dead) => rank.deaths.insert(dead),
+            Completion::Met(job) => rank.met.insert(job.first()),
+            Completion::Introduced(_) => false,
         };
         assert!(is_news, "{to:?} gets {completion:?} twice");
     }
@@ -202,7 +216,7 @@ impl Oracle {
             }
             // Retirement may have dropped a post, but only if the reader has no more use for it. A repair
             // may have, if its poster is gone.
-            let may_be_lost = self.is_abandoned(key) && self.has_freed(to, key.id) || self.has_lost_a_node;
+            let may_be_lost = self.is_abandoned(key) && self.has_freed(to, key.id) || self.may_have_repaired;
             if let Some(value) = values.get(&member).filter(|_| is_counted || !may_be_lost) {
                 expected.entry(value.clone()).or_default().insert(member);
             }

@@ -1,5 +1,5 @@
 //! Random jobs: ranks send notices, post, free and depart in any order that their contract allows,
-//! while nodes, lanes and the head suffer [`Faults`].
+//! while nodes, lanes and the head suffer [`Faults`]. In one run of four they are several jobs that meet.
 //!
 //! `OUTRIGGER_SEEDS` picks the runs: one seed such as `17`, or a range such as `0..100000`.
 
@@ -8,6 +8,7 @@ use std::ops::Range;
 use fastrand::Rng;
 use outrigger_proto::control::{ExchangeKey, NoticeKind, Submission};
 use outrigger_proto::protocol::Departure;
+use outrigger_proto::universe::first_from;
 use outrigger_proto::{Id, Members, Node, Placement, Proc};
 
 use crate::faults::Faults;
@@ -69,6 +70,8 @@ enum Task {
     Depart(Departure),
     Send(Node),
     Lineage(Step),
+    /// With the job of that rank.
+    Meet(Proc),
 }
 
 struct Job {
@@ -81,23 +84,48 @@ struct Job {
     exchanges: Vec<Exchange>,
     /// What the live ranks have yet to do, in no order.
     tasks: Vec<(Proc, Task)>,
+    jobs: Vec<Placement>,
+    /// Some rank has been told of all jobs, so objects may span them.
+    are_joined: bool,
+}
+
+fn one_job(rng: &mut Rng) -> (Placement, Vec<Placement>) {
+    let nodes = rng.u32(1..=12);
+    let placement = Placement::even(rng.u32(nodes.div_ceil(2)..=3 * nodes), nodes);
+    (placement.clone(), vec![placement])
+}
+
+/// All of them end to end, and each.
+fn several_jobs(rng: &mut Rng) -> (Placement, Vec<Placement>) {
+    let (mut nodes, mut jobs) = (Vec::<Node>::new(), Vec::new());
+    for _ in 0..rng.u32(2..=4) {
+        let (count, before) = (rng.u32(1..=4), nodes.last().map_or(0, |last| last.0 + 1));
+        let job =
+            Placement::even(rng.u32(count..=2 * count), count).starting_at(first_from(nodes.len() as u32));
+        nodes.extend(job.range().map(|proc| Node(before + job.node_of(Proc(proc)).0)));
+        jobs.push(job);
+    }
+    (Placement::of_ranks(&nodes).starting_at(first_from(0)), jobs)
 }
 
 impl Job {
     fn new(seed: u64) -> Job {
         let mut rng = Rng::with_seed(seed);
-        let nodes = rng.u32(1..=12);
-        let procs = rng.u32(nodes.div_ceil(2)..=3 * nodes);
-        let mut network = Network::new(Placement::even(procs, nodes), rng.u32(1..=4), rng.u64(..));
+        let (placement, jobs) = if seed % 4 == 3 { several_jobs(&mut rng) } else { one_job(&mut rng) };
+        let (nodes, procs) = (placement.nodes(), placement.range());
+        let mut network = Network::of_jobs(placement, &jobs, rng.u32(1..=4), rng.u64(..));
         let faults = Faults::plan(&mut rng, nodes);
         network.start_heartbeats(faults.lease);
-        let (oracle, lineage) = (Oracle::new(procs), Lineage::new(Members::default()));
+        let (oracle, lineage) = (Oracle::new(procs.clone()), Lineage::new(Members::default()));
+        let (families, exchanges, tasks) = Default::default();
+        let are_joined = jobs.len() == 1;
         let mut job =
-            Job { rng, network, oracle, faults, lineage, families: vec![], exchanges: vec![], tasks: vec![] };
-        let world = crate::members(0..procs);
+            Job { rng, network, oracle, faults, lineage, families, exchanges, tasks, jobs, are_joined };
+        let world = crate::members(procs.clone());
+        job.plan_meetings();
         job.plan_lineage(&world);
         for _ in 0..job.rng.u32(..=2 * nodes) {
-            job.tasks.push((Proc(job.rng.u32(..procs)), Task::Send(Node(job.rng.u32(..nodes)))));
+            job.tasks.push((Proc(job.rng.u32(procs.clone())), Task::Send(Node(job.rng.u32(..nodes)))));
         }
         for _ in 0..job.rng.u32(1..=4) {
             job.plan_family(&world);
@@ -115,7 +143,18 @@ impl Job {
         job
     }
 
+    fn plan_meetings(&mut self) {
+        self.rng.shuffle(&mut self.jobs);
+        for late in 1..self.jobs.len() {
+            let [a, b] = [self.rng.usize(..late), late].map(|job| Proc(self.rng.u32(self.jobs[job].range())));
+            self.tasks.extend([(a, Task::Meet(b)), (b, Task::Meet(a))]);
+        }
+    }
+
     fn subgroup(&mut self, of: &Members) -> Members {
+        let job = self.jobs[self.rng.usize(..self.jobs.len())].range();
+        let within: Members = of.within(job).collect();
+        let of = if self.rng.bool() || within.is_empty() { of } else { &within };
         let size = if self.rng.bool() { self.rng.usize(1..=of.len()) } else { self.rng.usize(2..=4) };
         self.rng.choose_multiple(of.iter(), size).into_iter().collect()
     }
@@ -172,9 +211,11 @@ impl Job {
         for _ in 0..STEP_LIMIT {
             // Faults are spread among the ranks' steps, and over the frames that follow the last of them.
             let (faults, tasks) = (self.faults.planned.len(), self.tasks.len());
-            let news = if faults + tasks == 0 && self.faults.is_calm(&self.network) {
+            let is_ready = |&(proc, task): &_| self.is_ready(proc, task);
+            let is_idle = faults == 0 && (tasks == 0 || !self.are_joined && !self.tasks.iter().any(is_ready));
+            let news = if is_idle && self.faults.is_calm(&self.network) {
                 return self.check_end();
-            } else if faults + tasks == 0 || self.rng.f64() < network_share {
+            } else if is_idle || self.rng.f64() < network_share {
                 self.network.step().expect("the head never stops ticking")
             } else if let turn = self.rng.usize(..faults + tasks + 10)
                 && turn < faults + tasks
@@ -198,6 +239,7 @@ impl Job {
             News::Told(to, completion) => {
                 let answers = self.lineage.told(to, &completion);
                 self.oracle.delivered(to, completion);
+                self.are_joined |= self.oracle.jobs_met(to) + 1 == self.jobs.len();
                 answers.into_iter().for_each(|submission| self.submit(to, submission));
             }
             News::Lost(node) => {
@@ -210,6 +252,10 @@ impl Job {
     }
 
     fn check_end(&self) {
+        if !self.are_joined {
+            let has_lost_one = self.network.placement.range().any(|proc| !self.oracle.is_live(Proc(proc)));
+            return assert!(has_lost_one, "the jobs never meet");
+        }
         self.oracle.check_end();
         self.lineage.check_end(&self.oracle);
         self.faults.check_end(&self.network);
@@ -237,6 +283,10 @@ impl Job {
                 self.network.depart(proc, how);
             }
             Task::Send(to) => self.network.send_payload(self.network.placement.node_of(proc), to),
+            Task::Meet(other) => {
+                self.oracle.met();
+                self.network.meet(proc, other);
+            }
             Task::Lineage(step) => {
                 self.lineage
                     .step(proc, step)
@@ -248,6 +298,7 @@ impl Job {
 
     fn is_ready(&self, proc: Proc, task: Task) -> bool {
         match task {
+            _ if !self.are_joined && self.spans_jobs(task) => false,
             Task::Await { exchange } => {
                 let Exchange { key, quitter, .. } = self.exchanges[exchange];
                 self.oracle.has_outcome(proc, key)
@@ -259,6 +310,16 @@ impl Job {
             }),
             _ => true,
         }
+    }
+
+    fn spans_jobs(&self, task: Task) -> bool {
+        let members = match task {
+            Task::Post { exchange } | Task::Await { exchange } => &self.exchanges[exchange].members,
+            Task::Notify { family } | Task::Free { family, .. } => &self.families[family].members,
+            Task::Lineage(_) | Task::Send(_) => return true,
+            Task::Depart(_) | Task::Meet(_) => return false,
+        };
+        !self.jobs.iter().any(|job| members.within(job.range()).count() == members.len())
     }
 
     /// Submits a notice about a random part of the family, unless the rank has freed its subject.

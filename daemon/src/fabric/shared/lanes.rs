@@ -73,12 +73,31 @@ impl Lanes {
         self.tenant(hub).peers = vec![None; addresses.len()];
         for (node, address) in (0..).map(Node).zip(addresses).filter(|(node, _)| *node != us) {
             let peer = hub.meet(address, key)?;
-            let Tenant { peers, nodes, .. } = self.tenant(hub);
-            peers[node.0 as usize] = Some(peer);
-            nodes.resize(nodes.len().max(peer.index() + 1), None);
-            nodes[peer.index()] = Some(node);
+            self.tenant(hub).peers[node.0 as usize] = Some(peer);
+            self.tenant(hub).name(peer, node);
         }
         Ok(())
+    }
+
+    /// Takes a node of another `job`, which does the same for us with the same key.
+    pub fn introduce_foreign(
+        &mut self,
+        node: Node,
+        address: &Address,
+        key: &Key,
+        job: JobId,
+    ) -> io::Result<()> {
+        let hub = &mut *self.endpoint.0.borrow_mut();
+        let peer = hub.meet(address, key)?;
+        self.tenant(hub).foreign.insert(node, (peer, job));
+        self.tenant(hub).name(peer, node);
+        Ok(())
+    }
+
+    /// Forgets all other nodes.
+    pub fn retain(&mut self, is_wanted: impl Fn(Node) -> bool) {
+        let known = self.tenant(&mut self.endpoint.0.borrow_mut()).nodes.clone();
+        known.into_iter().flatten().filter(|&node| !is_wanted(node)).for_each(|node| self.forget(node));
     }
 
     fn tenant<'a>(&self, hub: &'a mut Hub) -> &'a mut Tenant {
@@ -90,7 +109,7 @@ impl Lanes {
         let hub = &mut *self.endpoint.0.borrow_mut();
         self.watch.forget(node);
         self.tenant(hub).lost.retain(|(other, _)| *other != node);
-        if let Some(peer) = self.tenant(hub).peers[node.0 as usize] {
+        if let Some((peer, _)) = self.tenant(hub).peer(node) {
             hub.part(self.job, peer);
         }
     }
@@ -135,12 +154,13 @@ impl Lanes {
     /// Queues one record: `parts` end to end, at most [`Lanes::MAX_RECORD`] bytes in all.
     pub fn send(&mut self, to: Node, lane: Lane, parts: &[&[u8]]) {
         let hub = &mut *self.endpoint.0.borrow_mut();
-        if let Some(peer) = self.tenant(hub).peers[to.0 as usize] {
+        if let Some((peer, job)) = self.tenant(hub).peer(to) {
+            let tag = job.unwrap_or(self.job);
             self.sent.add(parts.iter().map(|part| part.len()).sum());
             if lane == Lane::Data {
                 self.watch.sent(to);
             }
-            let mut tagged = SmallVec::<[&[u8]; 6]>::from_slice(&[&self.job.0]);
+            let mut tagged = SmallVec::<[&[u8]; 6]>::from_slice(&[&tag.0]);
             tagged.extend_from_slice(parts);
             hub.send(self.job, peer, lane, &tagged);
         }
@@ -184,7 +204,9 @@ impl Lanes {
 impl Drop for Lanes {
     fn drop(&mut self) {
         let hub = &mut *self.endpoint.0.borrow_mut();
-        for peer in self.tenant(hub).peers.clone().into_iter().flatten() {
+        let Tenant { peers, foreign, .. } = self.tenant(hub);
+        let peers = peers.iter().flatten().copied().chain(foreign.values().map(|&(peer, _)| peer));
+        for peer in peers.collect::<Vec<_>>() {
             hub.part(self.job, peer);
         }
         hub.tenants.remove(&self.job);

@@ -35,6 +35,8 @@ const TURN: usize = 64 << 10;
 struct Tenant {
     /// By node. We have none, nor has a node that is forgotten. Empty until the job has the addresses.
     peers: Vec<Option<Peer>>,
+    /// The nodes of other jobs, each with the tag that its records need.
+    foreign: FxHashMap<Node, (Peer, JobId)>,
     /// By peer.
     nodes: Vec<Option<Node>>,
     /// By lane.
@@ -45,6 +47,20 @@ struct Tenant {
 impl Tenant {
     fn node(&self, peer: Peer) -> Option<Node> {
         *self.nodes.get(peer.index())?
+    }
+
+    /// With the tag of the node's job, unless that is this one.
+    #[inline]
+    fn peer(&self, node: Node) -> Option<(Peer, Option<JobId>)> {
+        match self.peers.get(node.0 as usize) {
+            Some(peer) => Some(((*peer)?, None)),
+            None => self.foreign.get(&node).map(|&(peer, job)| (peer, Some(job))),
+        }
+    }
+
+    fn name(&mut self, peer: Peer, node: Node) {
+        self.nodes.resize(self.nodes.len().max(peer.index() + 1), None);
+        self.nodes[peer.index()] = Some(node);
     }
 
     fn keep(&mut self, from: Peer, lane: Lane, record: &[u8]) {
@@ -59,7 +75,10 @@ impl Tenant {
     fn drop_peer(&mut self, peer: Peer) -> bool {
         self.inboxes.iter_mut().for_each(|inbox| inbox.retain(|(other, _)| *other != peer));
         let node = self.nodes.get_mut(peer.index()).and_then(Option::take);
-        node.inspect(|node| self.peers[node.0 as usize] = None).is_some()
+        let Some(node) = node else { return false };
+        self.peers.get_mut(node.0 as usize).map(Option::take);
+        self.foreign.remove(&node);
+        true
     }
 }
 

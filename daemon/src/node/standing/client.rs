@@ -32,7 +32,8 @@ use crate::node::carrier::{Carrier, Request};
 use crate::node::idle::Strategy;
 use crate::node::memory::Memory;
 use crate::node::source::Source;
-use crate::node::traffic::Incident;
+use crate::node::traffic::{Abroad, Incident, Traffic};
+use crate::timeouts::Timeouts;
 use crate::venue::Venue;
 use crate::{complain, explain, os, version};
 
@@ -58,8 +59,9 @@ pub struct Charter {
     pub node: Node,
     pub placement: Placement,
     pub key: Key,
-    /// What to open and where, if the job has other nodes.
-    pub fabric: Option<(FabricKind, IpAddr)>,
+    /// What to open, and where.
+    pub fabric: (FabricKind, IpAddr),
+    pub timeouts: Timeouts,
     pub strategy: Strategy,
 }
 
@@ -81,9 +83,12 @@ impl Charter {
         memory: Rc<Memory>,
         mut lanes: Option<Lanes>,
         addresses: &[Address],
+        registry: &Registry,
     ) -> io::Result<Carrier> {
         lanes.iter_mut().try_for_each(|lanes| lanes.introduce(self.node, addresses, &self.key))?;
-        Ok(Carrier::new(self.node, self.placement.clone(), memory, lanes, self.strategy))
+        let abroad = Abroad::new(&self.key, addresses, self.fabric, self.timeouts, registry)?;
+        let traffic = Traffic::new(self.node, self.placement.clone(), memory.clone(), lanes, abroad);
+        Ok(Carrier::new(traffic, memory, self.strategy))
     }
 }
 

@@ -94,7 +94,8 @@ impl Tenant {
                 carrier.obey(request);
             } else if let Stage::Booked(charter, memory, lanes) = &mut self.stage {
                 let Some(addresses) = self.link.receive::<Vec<Address>>()? else { return Ok(()) };
-                self.stage = Stage::Running(charter.carrier(memory.clone(), lanes.take(), &addresses)?);
+                self.stage =
+                    Stage::Running(charter.carrier(memory.clone(), lanes.take(), &addresses, registry)?);
             } else {
                 let Some(charter) = self.link.receive::<Charter>()? else { return Ok(()) };
                 let admission: Admission = match std::mem::replace(&mut self.stage, Stage::Over) {
@@ -118,7 +119,7 @@ impl Tenant {
     ) -> io::Result<Option<Address>> {
         let memory = Memory::open(files, charter.ranks())?;
         os::watch(registry, &memory.waker, self.waker_token, Interest::READABLE)?;
-        let found = charter.fabric.map(|wanted| endpoints.find(wanted, registry)).transpose()?;
+        let found = Some(endpoints.find(charter.fabric, registry)?);
         let lanes = found.map(|(_, endpoint)| charter.reserve(endpoint)).transpose()?;
         tracing::info!(job = %charter.job(), node = charter.node.0, ranks = charter.ranks(), "took a job");
         (self.job, self.endpoint) = (Some(charter.job()), found.map(|(number, _)| number));

@@ -6,12 +6,13 @@
 use outrigger_proto::control::{Completion, Submission};
 use outrigger_proto::detector::{Grant, Renewal};
 use outrigger_proto::protocol::{Frame, Output, Protocol};
-use outrigger_proto::{Node, Proc};
+use outrigger_proto::{Node, Proc, Universe};
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::port::Port;
-use super::{Incident, Traffic};
+use super::{Abroad, Incident, Traffic};
 use crate::fabric::{Lane, Lanes};
 
 const MORE: u8 = 0;
@@ -29,6 +30,8 @@ struct Outlets<'a> {
     ports: &'a mut [Port],
     first: u32,
     fabric: &'a mut Option<Lanes>,
+    abroad: &'a mut Abroad,
+    partial_frames: &'a mut FxHashMap<Node, Vec<u8>>,
     deaths: Vec<Proc>,
 }
 
@@ -48,6 +51,11 @@ impl Output for Outlets<'_> {
         }
         self.ports[(to.0 - self.first) as usize].complete(completion);
     }
+
+    fn rearrange(&mut self, universe: &Universe) {
+        self.fabric.iter_mut().for_each(|fabric| self.abroad.rearrange(fabric, universe));
+        self.partial_frames.retain(|&node, _| !universe.is_dead(node));
+    }
 }
 
 impl Traffic {
@@ -62,6 +70,8 @@ impl Traffic {
                 Some(Submission::Direct(request)) => {
                     self.take_request(local, request).map_err(|how| how.to_string())?
                 }
+                Some(Submission::Introduce) => self.introduce(local),
+                Some(Submission::Spawn(request)) => self.incidents.push_back(Incident::Spawn(request)),
                 Some(submission) => {
                     if let Submission::Freed { ids, .. } = submission {
                         self.server.withdraw(proc, ids);
@@ -104,6 +114,9 @@ impl Traffic {
         for (node, beat) in beats {
             fabric.send(node, Lane::Control, &[&encode(&beat), &[BEAT]]);
         }
+        let suspects = renewal.iter().flat_map(Renewal::suspects).copied();
+        let foreign: Vec<_> = suspects.filter(|node| node.0 >= self.placement.nodes()).collect();
+        self.abroad.tick(&foreign).into_iter().for_each(|node| self.protocol.bury(node));
         renewal
     }
 
@@ -115,20 +128,24 @@ impl Traffic {
     pub fn bury(&mut self, node: Node) {
         self.protocol.bury(node);
         self.end_transfers_with(node);
-        if let Some(fabric) = self.fabric.as_mut().filter(|_| self.protocol.is_buried(node)) {
-            fabric.forget(node);
-            self.partial_frames.remove(&node);
-        }
+    }
+
+    /// Tells other jobs that this one is over.
+    pub fn take_leave(&mut self) {
+        let (protocol, mut outlets) = self.outlets();
+        protocol.take_leave(&mut outlets);
+        self.fabric().map(Lanes::flush);
+    }
+
+    #[inline]
+    fn outlets(&mut self) -> (&mut Protocol, Outlets<'_>) {
+        let Traffic { protocol, ports, procs, fabric, abroad, partial_frames, .. } = self;
+        (protocol, Outlets { ports, first: procs.start, fabric, abroad, partial_frames, deaths: Vec::new() })
     }
 
     pub(super) fn advance_protocol(&mut self) {
-        let mut outlets = Outlets {
-            ports: &mut self.ports,
-            first: self.procs.start,
-            fabric: &mut self.fabric,
-            deaths: Vec::new(),
-        };
-        self.protocol.flush(&mut outlets);
+        let (protocol, mut outlets) = self.outlets();
+        protocol.flush(&mut outlets);
         for proc in outlets.deaths {
             if !self.dead.contains(proc) {
                 self.dead.insert(proc);

@@ -71,13 +71,16 @@ impl Traffic {
         let mut forward = |Record { kind, body: record }: Record<'_>| {
             let (Route { peer, .. }, body) =
                 Route::read_from_prefix(record).map_err(|_| Corrupt("a record has no route"))?;
-            if peer.0 >= self.placement.procs() || self.procs.contains(&peer.0) {
-                return Err(Corrupt("a record is for no rank of another node"));
-            }
+            let universe = self.protocol.universe();
+            let Some(node) = universe.node_of(peer).filter(|_| !self.procs.contains(&peer.0)) else {
+                let stray = Corrupt("a record is for no rank of another node");
+                return universe.is_severed(peer).then_some(Some(record.len())).ok_or(stray);
+            };
             if body.len() > BODY_LIMIT {
                 return Err(Corrupt("a record is too long"));
             }
             if kind == DIRECT {
+                self.placement.contains(from).then_some(()).ok_or(Corrupt("a transfer from another job"))?;
                 return Err(Corrupt("a record is of a kind that only daemons send"));
             }
             self.head.clear();
@@ -94,7 +97,7 @@ impl Traffic {
             }
             let label = Label::new(proc, peer, kind, cost);
             let parts = [label.as_bytes(), &self.head, &body[self.head.len()..]];
-            fabric.send(self.placement.node_of(peer), Lane::Data, &parts);
+            fabric.send(node, Lane::Data, &parts);
             Ok(Some(record.len()))
         };
         let (mut records, mut bytes) = (0, 0);
@@ -133,7 +136,7 @@ impl Traffic {
             Ok(())
         };
         fabric.receive(Lane::Data, &mut |node, record| {
-            if let Err(how) = take(self.placement.procs_on(node), record) {
+            if let Err(how) = take(self.protocol.universe().procs_on(node), record) {
                 self.incidents.push_back(Incident::Unreachable { node, cause: format!("it sent {how}") });
             }
         })
@@ -160,11 +163,9 @@ impl Traffic {
                 );
             }
             for (label, body) in labels.drain(..) {
-                fabric.send(
-                    self.placement.node_of(Proc(label.to.get())),
-                    Lane::Data,
-                    &[label.as_bytes(), &bodies[body]],
-                );
+                if let Some(node) = self.protocol.universe().node_of(Proc(label.to.get())) {
+                    fabric.send(node, Lane::Data, &[label.as_bytes(), &bodies[body]]);
+                }
             }
         }
         bodies.clear();

@@ -4,6 +4,7 @@
 //! a lane is copied and checked before it is used. What the rest of the daemon must act on comes out
 //! as an [`Incident`].
 
+mod abroad;
 mod control;
 mod data;
 mod direct;
@@ -22,6 +23,7 @@ use outrigger_proto::{Members, Node, Placement, Proc};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+pub use self::abroad::Abroad;
 use self::data::Replies;
 use self::direct::Transfers;
 use self::port::{Port, State, Wake};
@@ -52,6 +54,7 @@ pub enum Incident {
         proc: Proc,
         code: i32,
     },
+    Spawn(Box<outrigger_proto::spawn::Spawn>),
     /// The rank has broken the rules of its rings, which are no longer read.
     Corrupt {
         proc: Proc,
@@ -69,8 +72,9 @@ pub struct Traffic {
     procs: Range<u32>,
     memory: Rc<Memory>,
     ports: Vec<Port>,
-    /// A job of one node has none.
+    /// A job of one node has none, until it meets another.
     fabric: Option<Lanes>,
+    pub abroad: Abroad,
     protocol: Protocol,
     /// Control frames of which only the first parts have come.
     partial_frames: FxHashMap<Node, Vec<u8>>,
@@ -87,7 +91,13 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    pub fn new(node: Node, placement: Placement, memory: Rc<Memory>, mut fabric: Option<Lanes>) -> Traffic {
+    pub fn new(
+        node: Node,
+        placement: Placement,
+        memory: Rc<Memory>,
+        mut fabric: Option<Lanes>,
+        abroad: Abroad,
+    ) -> Traffic {
         let protocol = Protocol::new(node, placement.clone());
         if let Some(fabric) = &mut fabric {
             control::open_lanes(fabric, protocol.neighbours().filter(|&peer| peer > node));
@@ -102,6 +112,7 @@ impl Traffic {
             procs,
             memory,
             fabric,
+            abroad,
             partial_frames: FxHashMap::default(),
             replies: Replies::default(),
             transfers: Transfers::default(),
@@ -122,7 +133,15 @@ impl Traffic {
     }
 
     pub fn take_incident(&mut self) -> Option<Incident> {
-        self.incidents.pop_front()
+        loop {
+            match self.incidents.pop_front()? {
+                // The head has no say over the nodes of another job.
+                Incident::Unreachable { node, .. } if node.0 >= self.placement.nodes() => {
+                    self.abroad.lane_broke(node)
+                }
+                incident => return Some(incident),
+            }
+        }
     }
 
     /// Whether the daemon must run another cycle before it sleeps.

@@ -129,7 +129,7 @@ impl Traffic {
         if *count > PLEDGES {
             return Err(Corrupt("it has pledged too much at once"));
         }
-        if peer.0 >= self.placement.procs() || self.procs.contains(&peer.0) {
+        if self.procs.contains(&peer.0) {
             return Err(Corrupt("a pledge is for no rank of another node"));
         }
         let is_inside =
@@ -140,7 +140,8 @@ impl Traffic {
         let stretch =
             Stretch { local, owner: Owner::Allocation(allocation.start), bounds: allocation, bytes };
         let held = Held { peer, receipt, stretch, is_recalled: false };
-        if self.reaches(self.placement.node_of(peer)) {
+        // Remote keys are given only to the job's own daemons.
+        if self.placement.contains(peer) && self.reaches(self.placement.node_of(peer)) {
             return Ok(Some(held));
         }
         self.give_verdict(held, Verdict::Unreachable);

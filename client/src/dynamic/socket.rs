@@ -1,0 +1,81 @@
+//! Waiting on sockets, in a call that must still notice a revoke or a death.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags, recv, send};
+
+use crate::engine::{Needs, enter};
+use crate::{Comm, Error};
+
+/// How long a wait goes without a look at its communicator.
+const GLANCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+
+/// What ends a wait early.
+#[derive(Clone, Copy)]
+pub(super) struct Patience<'a> {
+    /// A revoke of it, or the death of a member.
+    pub comm: Option<&'a Comm>,
+    pub deadline: Option<Instant>,
+}
+
+pub(super) enum Halt {
+    /// This call is at an end.
+    Fault(Error),
+    /// This socket is.
+    Socket(io::Error),
+}
+
+impl From<Errno> for Halt {
+    fn from(error: Errno) -> Halt {
+        Halt::Socket(error.into())
+    }
+}
+
+impl Patience<'_> {
+    pub fn at_most(self, time: Duration) -> Self {
+        Patience { deadline: Some(Instant::now() + time), ..self }
+    }
+
+    /// Returns once any of the sockets is ready.
+    pub fn wait(self, sockets: &mut [PollFd<'_>]) -> Result<(), Halt> {
+        loop {
+            let inside = enter();
+            inside.cx().progress();
+            let checked = self.comm.map(|comm| inside.cx().engine().check(comm, Needs::Everyone));
+            drop(inside);
+            checked.transpose().map_err(Halt::Fault)?;
+            match poll(sockets, Some(&GLANCE)) {
+                Ok(1..) => return Ok(()),
+                _ if self.deadline.is_some_and(|deadline| Instant::now() > deadline) => {
+                    return Err(Halt::Socket(ErrorKind::TimedOut.into()));
+                }
+                Ok(0) | Err(Errno::INTR) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    /// Reads no byte more, so the socket may be the program's own.
+    pub fn read(self, socket: BorrowedFd<'_>, mut room: &mut [u8]) -> Result<(), Halt> {
+        while !room.is_empty() {
+            self.wait(&mut [PollFd::new(&socket, PollFlags::IN)])?;
+            room = match recv(socket, &mut *room, RecvFlags::DONTWAIT)? {
+                (0, _) => return Err(Halt::Socket(io::Error::other("the other end has hung up"))),
+                (bytes, _) => &mut room[bytes..],
+            };
+        }
+        Ok(())
+    }
+
+    pub fn write(self, socket: BorrowedFd<'_>, mut bytes: &[u8]) -> Result<(), Halt> {
+        while !bytes.is_empty() {
+            self.wait(&mut [PollFd::new(&socket, PollFlags::OUT)])?;
+            bytes = &bytes[send(socket, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)?..];
+        }
+        Ok(())
+    }
+}
