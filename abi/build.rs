@@ -6,7 +6,7 @@ mod generate;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use generate::{Abi, calls, constants, entries, header, page};
+use generate::{Abi, calls, constants, entries, header};
 
 fn main() {
     let (abi, root, soname) = match env!("CARGO_PKG_NAME") {
@@ -34,7 +34,6 @@ fn main() {
             for name in ["mpi.h", "mpi-ext.h"] {
                 write(name, header::fill(&input(&format!("include/{name}.in")), &chapters, &constants));
             }
-            write("calls.md", page::markdown(&chapters));
         }
     }
 

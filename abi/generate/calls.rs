@@ -18,8 +18,8 @@ pub struct Chapter {
 #[derive(Clone)]
 pub struct Call {
     pub name: String,
-    /// The function that does the work, unless the call is not built.
-    pub binding: Option<String>,
+    /// The function that does the work.
+    pub binding: String,
     /// The arguments that all twins share.
     pub args: Vec<Arg>,
     /// Which twin this is, if the call has any, and the arguments that it alone has.
@@ -127,7 +127,7 @@ fn param(text: &str) -> Param {
 /// Every C function that one line of the table stands for.
 fn expand(line: &str, bundles: &Bundles) -> Vec<Call> {
     let (name, mut args, rest) = signature(line, bundles);
-    let mut binding = name.trim_start_matches('?').trim_start_matches("MPIX_").to_lowercase();
+    let mut binding = name.trim_start_matches("MPIX_").to_lowercase();
     let (mut value, mut handler, mut large, mut twins) = (None, None, None, Vec::new());
     let mut refusal = None;
     let mut words = rest.split_whitespace();
@@ -155,8 +155,8 @@ fn expand(line: &str, bundles: &Bundles) -> Vec<Call> {
     forms
         .into_iter()
         .map(|(name, form)| Call {
-            name: prefixed(name.trim_start_matches('?')),
-            binding: (!name.starts_with('?')).then(|| binding.clone()),
+            name: prefixed(name),
+            binding: binding.clone(),
             args: args.clone(),
             form,
             value: value.clone(),

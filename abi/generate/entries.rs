@@ -36,16 +36,13 @@ fn list(items: impl Iterator<Item = String>) -> String {
 }
 
 fn body(call: &Call, module: &str) -> String {
-    let work = match &call.binding {
-        Some(binding) if call.value.is_some() => {
-            return format!(
-                "bind::{module}::{binding}({})",
-                list(call.params().map(|param| param.name.clone()))
-            );
-        }
-        Some(_) if let Some(code) = &call.refusal => format!("bind::{module}::refuse(c::{code})"),
-        Some(binding) => format!("bind::{module}::{binding}({})", list(arguments(call).into_iter())),
-        None => "unbuilt()".to_owned(),
+    let binding = &call.binding;
+    if call.value.is_some() {
+        return format!("bind::{module}::{binding}({})", list(call.params().map(|param| param.name.clone())));
+    }
+    let work = match &call.refusal {
+        Some(code) => format!("bind::{module}::refuse(c::{code})"),
+        None => format!("bind::{module}::{binding}({})", list(arguments(call).into_iter())),
     };
     let entry = match call.name.strip_prefix("MPI_T_") {
         Some(name) => format!("bind::{module}::enter(c\"{}\", {}", call.name, name == "init_thread"),

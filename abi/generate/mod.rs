@@ -4,7 +4,6 @@ pub mod calls;
 pub mod constants;
 pub mod entries;
 pub mod header;
-pub mod page;
 pub mod types;
 
 use std::fs;

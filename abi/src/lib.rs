@@ -12,14 +12,14 @@ mod handle;
 mod object;
 mod raise;
 
-// A call that is not built ignores its arguments.
+// A call that is always refused ignores its arguments.
 #[allow(unused_variables, unused_unsafe, clippy::too_many_arguments, clippy::redundant_closure)]
 mod entries {
     use std::ffi::{c_char, c_int, c_void};
 
     use crate::arg::{Form, FromC};
     use crate::handle::Handle;
-    use crate::raise::{Given, NoObject, enter, unbuilt};
+    use crate::raise::{Given, NoObject, enter};
     use crate::{bind, c, object};
 
     include!(concat!(env!("OUT_DIR"), "/entries.rs"));

@@ -108,11 +108,6 @@ pub fn enter<R: Reply>(call: &'static CStr, whose: impl Whose, work: impl FnOnce
 }
 
 #[cold]
-pub fn unbuilt() -> Result<()> {
-    Err(Error::new(Class::UnsupportedOperation, "Outrigger does not have this call"))
-}
-
-#[cold]
 fn panicked(panic: Box<dyn Any + Send>) -> Error {
     let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
     Error::new(Class::Intern, text.unwrap_or_default().to_owned())

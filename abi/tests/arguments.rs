@@ -149,8 +149,7 @@ fn each_wrong_argument_of_each_call_gives_its_class() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let mut trials = String::new();
     for call in calls::read(&root.join("calls"), Abi::Standard).iter().flat_map(|chapter| &chapter.calls) {
-        let returns_a_class =
-            call.binding.is_some() && call.value.is_none() && !call.name.starts_with("MPI_T_");
+        let returns_a_class = call.value.is_none() && !call.name.starts_with("MPI_T_");
         if !returns_a_class || EXEMPT.contains(&&*call.name) {
             continue;
         }

@@ -115,29 +115,38 @@ pub fn close_port(name: Cow<'_, str>) -> Result<()> {
     port.map(drop).ok_or_else(|| Error::new(Class::Port, "this process has no such port open"))
 }
 
-fn name_in_root<'a>(name: &Later<*const c_char>, root: usize, comm: &Comm) -> Cow<'a, str> {
-    if comm.rank() == root { name.get().unwrap_or_default() } else { Cow::default() }
+/// As in [`spawn`], a root whose arguments are wrong still takes part.
+fn meet(
+    (name, info): (Later<*const c_char>, Later<Handle<object::Info>>),
+    is_root: bool,
+    call: impl FnOnce(&str) -> Result<Comm>,
+) -> Result<Comm> {
+    let name = if is_root { info.get::<Info>().and(name.get()) } else { Ok(Cow::<str>::default()) };
+    let met = call(name.as_deref().unwrap_or_default().trim());
+    name.and(met)
 }
 
 pub fn comm_accept(
     name: Later<*const c_char>,
-    _: Handle<object::Info>,
+    info: Later<Handle<object::Info>>,
     root: usize,
     comm: &Comm,
     new: New,
 ) -> Result<()> {
-    let port = ports().get(name_in_root(&name, root, comm).trim()).cloned();
-    new.put(comm.accept(port.as_deref(), root)?)
+    new.put(meet((name, info), comm.rank() == root, |name| {
+        let port = ports().get(name).cloned();
+        comm.accept(port.as_deref(), root)
+    })?)
 }
 
 pub fn comm_connect(
     name: Later<*const c_char>,
-    _: Handle<object::Info>,
+    info: Later<Handle<object::Info>>,
     root: usize,
     comm: &Comm,
     new: New,
 ) -> Result<()> {
-    new.put(comm.connect(&name_in_root(&name, root, comm), root)?)
+    new.put(meet((name, info), comm.rank() == root, |name| comm.connect(name, root))?)
 }
 
 pub fn comm_join(socket: Descriptor<'_>, new: New) -> Result<()> {
