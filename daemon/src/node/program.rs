@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, io};
 
+use clap::ValueEnum;
 use outrigger_proto::Proc;
 use outrigger_proto::attach::{APPNUM_VARIABLE, DAEMON_VARIABLE, PROC_VARIABLE, RANK_VARIABLE};
 
@@ -58,6 +59,7 @@ pub fn command(job: &Job, proc: Proc, door: &str) -> io::Result<Command> {
         ("MPI_LOCALNRANKS", neighbours.len() as u32),
     ];
     command.envs(numbers.map(|(name, number)| (name, number.to_string())));
+    command.envs(job.fabric.to_possible_value().map(|name| ("OUTRIGGER_FABRIC", name.get_name().to_owned())));
     Ok(command)
 }
 
