@@ -33,11 +33,11 @@ export destination = $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(subst
 
 all:
 	$(CARGO) build --locked --profile $(PROFILE) $(features) --package outrigger-daemon --package outrigger-abi \
-		--package outrigger-abi-mpich
+		--package outrigger-abi-mpich --package outrigger-bench
 
 install: all
 	mkdir -p "$$destination/bin" "$$destination/include" "$$destination/lib"
-	install -m 755 "$(built)/outrigger" deploy/mpicc "$$destination/bin"
+	install -m 755 "$(built)/outrigger" "$(built)/outrigger-bench" deploy/mpicc "$$destination/bin"
 	ln -sf outrigger "$$destination/bin/mpiexec"
 	ln -sf outrigger "$$destination/bin/mpirun"
 	ln -sf mpicc "$$destination/bin/mpicxx"
@@ -126,6 +126,12 @@ test-serving: compiler
 
 test-examples: prefix examples
 	examples/check "$(CARGO_TARGET_DIR)/prefix" "$(built)"
+
+.PHONY: test-bench
+test: test-bench
+test-bench: prefix
+	@tests/need python3:python3 unshare:util-linux
+	bench/tests/jobs "$(CARGO_TARGET_DIR)/prefix"
 
 test-python: prefix venv
 	@tests/need '/usr/include/python3*/Python.h:python3-dev'

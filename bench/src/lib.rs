@@ -1,0 +1,8 @@
+//! What `outrigger-bench` does with [`results`] once they are measured: it saves, shows and compares them.
+
+pub mod compare;
+pub mod plot;
+pub mod report;
+pub mod results;
+pub mod text;
+pub mod units;
