@@ -55,7 +55,8 @@ enum Phase {
 }
 
 pub(super) struct Streams {
-    active: VecDeque<Token>,
+    /// For each receiver, the accepted messages. They end in turn, so the first is not kept waiting by the rest.
+    active: Vec<(Proc, VecDeque<Token>)>,
     bulk: Bulk,
     /// Who last borrowed each slot.
     borrowers: [Proc; BULK_SLOTS],
@@ -64,7 +65,7 @@ pub(super) struct Streams {
 
 impl Streams {
     pub fn new(process: &Process) -> Streams {
-        let (active, bulk) = (VecDeque::new(), process.block.bulk());
+        let (active, bulk) = (Vec::new(), process.block.bulk());
         Streams { active, bulk, borrowers: [process.proc; BULK_SLOTS], next_slot: 0 }
     }
 
@@ -234,54 +235,64 @@ impl Engine {
     }
 
     pub(super) fn accepted(&mut self, accept: Accept) {
-        if let Some(State::Sending(Sending { phase: phase @ Phase::Offered, buffer, .. })) =
+        let Some(State::Sending(Sending { phase: phase @ Phase::Offered, buffer, letter })) =
             self.ops.state(accept.send)
-        {
-            let wanted = buffer.bytes().min(accept.bytes as usize);
-            *phase = Phase::Streaming { receive: accept.receive, sent: 0, wanted };
-            self.streams.active.push_back(accept.send);
-            // No device reads the data now, or the receiver would not have accepted.
-            self.recall(accept.send);
+        else {
+            return;
+        };
+        let (wanted, receiver) = (buffer.bytes().min(accept.bytes as usize), letter.to);
+        *phase = Phase::Streaming { receive: accept.receive, sent: 0, wanted };
+        // No device reads the data now, or the receiver would not have accepted.
+        self.recall(accept.send);
+        match self.streams.active.iter_mut().rfind(|(to, _)| *to == receiver) {
+            _ if wanted == 0 => self.complete(accept.send, Outcome::EMPTY),
+            Some((_, tokens)) => tokens.push_back(accept.send),
+            None => self.streams.active.push((receiver, [accept.send].into())),
         }
     }
 
-    /// Streams until every stream has ended or has to wait. True if anything went.
+    /// Streams to each receiver for a turn, or until it has to wait. True if anything went.
     pub(super) fn pump(&mut self) -> bool {
-        let mut moved = false;
-        let mut stuck = smallvec::SmallVec::<[Proc; 8]>::new();
-        for _ in 0..self.streams.active.len() {
-            let Some(token) = self.streams.active.pop_front() else { break };
+        let (mut active, mut moved) = (std::mem::take(&mut self.streams.active), false);
+        active.retain_mut(|(to, tokens)| {
+            moved |= self.pump_to(*to, tokens);
+            !tokens.is_empty()
+        });
+        // No one is always first to the slots.
+        let first = active.len().min(1);
+        active.rotate_left(first);
+        self.streams.active = active;
+        moved
+    }
+
+    fn pump_to(&mut self, to: Proc, tokens: &mut VecDeque<Token>) -> bool {
+        // A turn is bounded, so that a rank which also receives takes turns with itself.
+        const TURN: usize = BULK_SLOTS * BULK_BYTES / 2;
+
+        let (near, mut spent) = (self.process.local(to).is_some(), 0);
+        while let Some(&token) = tokens.front()
+            && spent < TURN
+        {
             let Some(State::Sending(Sending {
-                letter,
                 buffer,
                 phase: Phase::Streaming { receive, sent, wanted },
+                ..
             })) = self.ops.state(token)
             else {
+                tokens.pop_front();
                 continue;
             };
-            let (to, near) = (letter.to, self.process.local(letter.to).is_some());
-            // A turn is bounded, so that a rank which also receives takes turns with itself.
-            let turn_ends = (*wanted).min(*sent + BULK_SLOTS * BULK_BYTES / 2);
-            while *sent < turn_ends && !stuck.contains(&to) {
-                let part = Part { buffer, sent: *sent, left: *wanted - *sent };
-                let Some(bytes) = self.streams.send_part(&mut self.links, to, near, *receive, part) else {
-                    break;
-                };
-                *sent += bytes;
-                moved = true;
-            }
+            let part = Part { buffer, sent: *sent, left: *wanted - *sent };
+            let Some(bytes) = self.streams.send_part(&mut self.links, to, near, *receive, part) else {
+                break;
+            };
+            (*sent, spent) = (*sent + bytes, spent + bytes);
             if sent == wanted {
-                moved = true;
+                tokens.pop_front();
                 self.complete(token, Outcome::EMPTY);
-            } else {
-                // Messages to one rank end in turn, so that the first is not kept waiting by the rest.
-                if !stuck.contains(&to) {
-                    stuck.push(to);
-                }
-                self.streams.active.push_back(token);
             }
         }
-        moved
+        spent > 0
     }
 
     /// Tries to take a send back. True if it has not left yet; else the receiver has the last word.
