@@ -22,7 +22,7 @@ fn a_revoke_by_a_child_reaches_its_parents_and_they_shrink_together() {
             others.revoke();
         }
         assert_eq!(others.recv(&mut 0u8, 0, 0).unwrap_err().class(), Class::Revoked);
-        let (mended, mut sum) = (others.shrink()?, 0);
+        let (mended, mut sum) = (others.shrink()?, 0usize);
         mended.allreduce(&(1 + usize::from(is_child)), &mut sum, &Op::SUM)?;
         assert_eq!(sum, if is_child { 2 } else { 4 });
         mended.disconnect()?;

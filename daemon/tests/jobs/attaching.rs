@@ -34,7 +34,7 @@ fn a_wrong_hello_is_refused_with_the_reason_and_the_job_goes_on() {
 fn a_rank_that_writes_nonsense_to_a_ring_is_killed_and_named() {
     let pledge = |peer, bytes| {
         let allocation = Pools::chunks().next().unwrap();
-        let pledge = Pledge { peer: Proc(peer), receipt: allocation.start, bytes, allocation };
+        let pledge = Pledge { peer, receipt: allocation.start, bytes, allocation };
         Submission::Direct(Request::Offer(pledge, 1))
     };
     for (ring, how) in [
@@ -51,8 +51,10 @@ fn a_rank_that_writes_nonsense_to_a_ring_is_killed_and_named() {
                     assert!(Writer::new(rank.block.submit_ring()).push(1, 9, |body| body.fill(255)))
                 }
                 (1, "daemon's kind") => rank.send(0, SERVED, b""),
-                (1, "pledge to no one") => rank.submit(pledge(77, Pools::chunks().next().unwrap())),
-                (1, "pledge of nothing") => rank.submit(pledge(0, 0..u64::MAX)),
+                (1, "pledge to no one") => {
+                    rank.submit(pledge(rank.proc(77), Pools::chunks().next().unwrap()))
+                }
+                (1, "pledge of nothing") => rank.submit(pledge(rank.proc(0), 0..u64::MAX)),
                 (1, _) => rank.send(77, 1, b""),
                 _ => {}
             }

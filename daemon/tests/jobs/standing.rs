@@ -7,7 +7,7 @@ use std::process::Command;
 
 use outrigger_proto::attach;
 use outrigger_proto::control::{Completion, Notice, NoticeKind, Submission};
-use outrigger_proto::{Id, Proc, Span};
+use outrigger_proto::{Id, Span};
 use rustix::process::Signal;
 use serde_json::Value;
 

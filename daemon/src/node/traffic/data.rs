@@ -80,7 +80,6 @@ impl Traffic {
                 return Err(Corrupt("a record is too long"));
             }
             if kind == DIRECT {
-                self.placement.contains(from).then_some(()).ok_or(Corrupt("a transfer from another job"))?;
                 return Err(Corrupt("a record is of a kind that only daemons send"));
             }
             self.head.clear();
@@ -125,6 +124,7 @@ impl Traffic {
             if kind == REFUND {
                 port.quotas.take_refund(from, cost);
             } else if kind == DIRECT {
+                self.placement.contains(from).then_some(()).ok_or(Corrupt("a transfer from another job"))?;
                 self.transfers.hear(from, to, body)?;
             } else if kind & SERVED == 0 {
                 port.deliver(kind, from, cost, body);

@@ -129,7 +129,8 @@ impl Traffic {
         if *count > PLEDGES {
             return Err(Corrupt("it has pledged too much at once"));
         }
-        if self.procs.contains(&peer.0) {
+        let universe = self.protocol.universe();
+        if universe.node_of(peer).is_none() && !universe.is_severed(peer) || self.procs.contains(&peer.0) {
             return Err(Corrupt("a pledge is for no rank of another node"));
         }
         let is_inside =
