@@ -8,7 +8,7 @@ use outrigger_proto::control::{Completion, Submission};
 use outrigger_proto::direct::{Pledge, Request};
 use outrigger_proto::route::SERVED;
 use outrigger_proto::shm::{Pools, Writer};
-use outrigger_proto::{Id, Proc, Span};
+use outrigger_proto::{Id, Span};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 use rustix::process::WaitOptions;

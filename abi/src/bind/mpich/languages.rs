@@ -6,7 +6,7 @@ use std::mem::transmute;
 use std::sync::atomic::AtomicI32;
 
 use outrigger::window::Window;
-use outrigger::{Comm, Datatype, Result};
+use outrigger::{Class, Comm, Datatype, Error, Result};
 
 use crate::arg::{FromC, Out};
 use crate::bind::attributes::{self, Holder, Proxies};
@@ -14,7 +14,7 @@ use crate::bind::generalized;
 use crate::c::{Aint, Callback, MPI_WIN_BASE, MPI_WIN_SIZE};
 use crate::handle::Handle;
 use crate::object::Request;
-use crate::raise::{NoObject, enter, unbuilt};
+use crate::raise::{NoObject, enter};
 
 #[unsafe(export_name = "MPIR_fortran_true")]
 static TRUE: AtomicI32 = AtomicI32::new(1);
@@ -100,7 +100,9 @@ macro_rules! refused {
 }
 
 fn refuse(call: &'static [u8]) -> c_int {
-    enter(CStr::from_bytes_until_nul(call).unwrap_or_default(), NoObject, unbuilt)
+    let refusal =
+        || Err::<(), _>(Error::new(Class::UnsupportedOperation, "Outrigger does not have this call"));
+    enter(CStr::from_bytes_until_nul(call).unwrap_or_default(), NoObject, refusal)
 }
 
 refused! {
