@@ -85,11 +85,11 @@ test-rust: fabric-headers
 
 # Without optimisation, for the sake of the assertions.
 test-chaos: chaos-tools
-	$(CARGO) build --locked --workspace --bins
+	$(CARGO) build --locked --workspace $(features) --bins
 	"$(CARGO_TARGET_DIR)/debug/chaos" cases 0..40
 
 chaos: chaos-tools
-	$(CARGO) build --locked --profile $(PROFILE) --package outrigger-tests --bins
+	$(CARGO) build --locked --profile $(PROFILE) $(features) --package outrigger-tests --bins
 	"$(built)/chaos" $(SEEDS)
 
 # Only root runs the partitions.

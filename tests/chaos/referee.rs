@@ -58,6 +58,10 @@ impl<'a> Job<'a> {
         command.args(["run", "--bind-to", "none", "-n", &plan.ranks.to_string()]);
         // No standing daemon of the user's may take the job, and be killed with it.
         command.env("OUTRIGGER_VENUE", folder.file_name().unwrap_or_default());
+        // Another fabric may have no connection to break, or mend it unseen.
+        if plan.has(|blow| matches!(blow.fault, Fault::Break(..) | Fault::Partition(..))) {
+            command.env("OUTRIGGER_FABRIC", "tcp");
+        }
         if plan.is_fault_tolerant {
             command.args(["--with-ft", "ulfm"]);
         }
