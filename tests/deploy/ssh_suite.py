@@ -42,6 +42,7 @@ def on(host: str, *names: str) -> list[int]:
 
 class Ssh(unittest.TestCase):
     def tearDown(self) -> None:
+        self.doCleanups()
         until(lambda: not processes(*OURS), "every process of the job has gone")
 
     def test_ranks_run_on_their_hosts_and_reach_each_other(self) -> None:
