@@ -150,22 +150,12 @@ impl Window {
         if self.flavor == Flavor::Dynamic { Part { bytes: 0, ..part } } else { part }
     }
 
-    /// `MPI_Win_shared_query`. A part that is out of reach has no bytes. [`Peer::Null`] gives the first
-    /// part that has some.
+    /// `MPI_Win_shared_query`. A part that is out of reach has no bytes. [`Peer::Null`] stands for the
+    /// first rank that gave some, whether or not they are in reach.
     pub fn shared_part(&self, rank: impl Into<Peer>) -> Result<Part> {
-        let reachable = |target: &Target| Part {
-            bytes: if target.part.base.is_null() { 0 } else { target.part.bytes },
-            ..target.part
-        };
-        Ok(match self.target(rank.into())? {
-            Some(target) => reachable(target),
-            None => self
-                .targets
-                .iter()
-                .map(reachable)
-                .find(|part| part.bytes > 0)
-                .unwrap_or(reachable(&self.targets[0])),
-        })
+        let first = || self.targets.iter().find(|target| target.part.bytes > 0).unwrap_or(&self.targets[0]);
+        let part = self.target(rank.into())?.unwrap_or_else(first).part;
+        Ok(Part { bytes: if part.base.is_null() { 0 } else { part.bytes }, ..part })
     }
 
     pub fn attributes(&self) -> &Attributes<Window> {
