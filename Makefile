@@ -119,10 +119,12 @@ bench-fabric: fabric-headers
 
 .PHONY: test-serving
 test: test-serving
-test-serving: compiler
+test-serving: prefix
 	@tests/need systemd-analyze:systemd
 	$(CARGO) test --locked --workspace --test jobs -- --ignored serving
 	OUTRIGGER_TEST_STANDING=1 $(CARGO) test --locked --workspace --test api
+	cd "$(CARGO_TARGET_DIR)" && export PATH="$$PWD/prefix/bin:$$PATH" OUTRIGGER_VENUE=test-$$$$ && \
+		mpicc "$(CURDIR)/tests/serving/all_to_all.c" -o all_to_all && mpiexec -n 256 --timeout 600 ./all_to_all
 
 test-examples: prefix examples
 	examples/check "$(CARGO_TARGET_DIR)/prefix" "$(built)"

@@ -32,12 +32,11 @@ pub struct Job {
     ranks: usize,
     layouts: &'static [usize],
     deaths: usize,
-    hang: Duration,
 }
 
 /// A job that runs on one node, and then on two.
 pub fn ranks(ranks: usize) -> Job {
-    Job { ranks, layouts: if ranks == 1 { &[1] } else { &[1, 2] }, deaths: 0, hang: HANG }
+    Job { ranks, layouts: if ranks == 1 { &[1] } else { &[1, 2] }, deaths: 0 }
 }
 
 /// A folder that the job's ranks share.
@@ -59,11 +58,6 @@ impl Job {
     /// Runs it with `--with-ft ulfm`, and expects just so many ranks to die.
     pub fn losing(self, deaths: usize) -> Job {
         Job { deaths, ..self }
-    }
-
-    /// For a job that takes long without hanging.
-    pub fn within(self, seconds: u64) -> Job {
-        Job { hang: Duration::from_secs(seconds), ..self }
     }
 
     /// Each rank runs `body` between `init` and `finalize`.
@@ -94,13 +88,7 @@ impl Job {
             .args(["run", "--bind-to", "none", "-n", &self.ranks.to_string(), "--nodes", &nodes.to_string()])
             .args(if self.deaths > 0 { &["--with-ft", "ulfm"][..] } else { &[] })
             .arg(env::current_exe().unwrap())
-            .args([
-                "--exact",
-                "--include-ignored",
-                "--nocapture",
-                "--quiet",
-                thread::current().name().unwrap(),
-            ])
+            .args(["--exact", "--nocapture", "--quiet", thread::current().name().unwrap()])
             .env(FOLDER_VARIABLE, folder.path())
             .env("OUTRIGGER_VENUE", venue)
             .stdin(Stdio::null())
@@ -108,7 +96,7 @@ impl Job {
             .stderr(log)
             .spawn()
             .unwrap();
-        let hangs = !ends_within(&launcher, self.hang);
+        let hangs = !ends_in_time(&launcher);
         if hangs {
             launcher.kill().unwrap();
         }
@@ -118,8 +106,6 @@ impl Job {
         assert!(!hangs, "on {nodes} node(s) the job hangs:\n{log}");
         assert!(status.success(), "on {nodes} node(s) the job ends with {status}:\n{log}");
         assert_eq!(log.matches(PASSED).count(), self.ranks - self.deaths, "on {nodes} node(s):\n{log}");
-        // For `--nocapture`.
-        print!("{log}");
     }
 }
 
@@ -141,9 +127,9 @@ fn drain(daemon: Child) -> String {
     String::from_utf8(daemon.wait_with_output().unwrap().stderr).unwrap()
 }
 
-fn ends_within(child: &Child, limit: Duration) -> bool {
+fn ends_in_time(child: &Child) -> bool {
     let process = pidfd_open(Pid::from_child(child), PidfdFlags::empty()).unwrap();
-    let limit = limit.try_into().unwrap();
+    let limit = HANG.try_into().unwrap();
     rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&limit))).unwrap()
         == 1
 }

@@ -159,39 +159,3 @@ fn a_rank_that_has_finalized_still_answers() {
         Ok(())
     });
 }
-
-#[test]
-#[ignore = "slow; `make test-serving` runs it"]
-fn serving_256_ranks_that_all_talk_to_all_takes_at_most_2_mib_each() {
-    const RANKS: usize = 256;
-
-    ranks(RANKS).on_nodes(&[1]).within(300).run(|world| {
-        let rank = world.rank();
-        // The short ones go round each pair's ring, and the long ones round the bulk slots.
-        for (size, times, peers) in [(1500, 3, RANKS), (LARGE, 1, 2)] {
-            let (data, mut rooms) = (vec![rank as u8; size], vec![0u8; size * times * (peers - 1)]);
-            let steps = || (1..peers).cycle().take(times * (peers - 1));
-            scope(|scope| {
-                let mut requests = Vec::new();
-                for (step, room) in steps().zip(rooms.chunks_mut(size)) {
-                    requests.push(world.irecv(scope, room, (rank + RANKS - step) % RANKS, 0)?);
-                }
-                let sends: Vec<_> =
-                    steps().map(|step| world.isend(scope, &data, (rank + step) % RANKS, 0)).collect();
-                sends.into_iter().try_for_each(|send| send?.wait().map(drop))?;
-                requests.into_iter().try_for_each(|request| request.wait().map(drop))
-            })?;
-            for (step, room) in steps().zip(rooms.chunks(size)) {
-                assert_eq!([room[0], room[size - 1]], [((rank + RANKS - step) % RANKS) as u8; 2]);
-            }
-        }
-        world.barrier()?;
-        if rank == 0 {
-            let picture: Value = serde_json::from_str(&status(&["--json"]))?;
-            let each = picture["jobs"][0]["nodes"][0]["shared_bytes"].as_u64().unwrap() as usize / RANKS;
-            println!("{each} bytes of shared memory for each rank");
-            assert!((RANKS * 4096..=2 << 20).contains(&each), "{each} bytes for each rank");
-        }
-        Ok(world.barrier()?)
-    });
-}

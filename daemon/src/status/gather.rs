@@ -58,8 +58,11 @@ pub fn gather(venue: &Venue) -> io::Result<Gathered> {
         // A process that hangs up has ended, and has nothing to tell.
         visits.retain_mut(|visit| visit.listen(&mut gathered).unwrap_or(false));
     }
-    let silent = visits.iter().filter(|visit| visit.due.is_none());
-    gathered.warnings.extend(silent.map(|visit| format!("process {} does not answer", visit.pid)));
+    let warning = |visit: &Visit| match visit.due {
+        None => format!("process {} does not answer", visit.pid),
+        Some(_) => format!("process {} has not answered in full", visit.pid),
+    };
+    gathered.warnings.extend(visits.iter().map(warning));
     Ok(gathered)
 }
 
