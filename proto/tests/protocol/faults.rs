@@ -36,7 +36,7 @@ pub struct Faults {
 }
 
 impl Faults {
-    pub fn plan(rng: &mut Rng, nodes: u32) -> Faults {
+    pub fn plan(rng: &mut Rng, nodes: u32, jobs: usize) -> Faults {
         let mut faults =
             Faults { lease: MIN_LEASE + rng.u32(..3), planned: vec![], may_die: BTreeSet::new() };
         let node = |rng: &mut Rng| Node(rng.u32(..nodes));
@@ -68,7 +68,8 @@ impl Faults {
             };
             faults.may_die.extend(touched.into_iter().filter(|&node| node != HEAD));
             // The head can't always tell which end of a lane is at fault, and all depend on the head.
-            if matches!(fault, Fault::Stall(HEAD, _) | Fault::Isolate { with_head: false, .. }) {
+            // A job that has lost a node may be severed.
+            if jobs > 1 || matches!(fault, Fault::Stall(HEAD, _) | Fault::Isolate { with_head: false, .. }) {
                 faults.may_die.extend((0..nodes).map(Node));
             }
             faults.planned.push(fault);

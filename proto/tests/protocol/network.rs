@@ -64,6 +64,8 @@ pub struct Host {
     /// Clocks differ in rate.
     period: Time,
     will_flush: bool,
+    /// For how many ticks a neighbour in another job has been dead.
+    waited: u32,
     pub is_down: bool,
     pub is_declared_dead: bool,
     /// When it last went on after a stall, or will.
@@ -107,6 +109,7 @@ impl Network {
             wire_delay: 1 << rng.u32(..10),
             period: rng.u64(PERIOD - 20..=PERIOD + 20),
             will_flush: false,
+            waited: 0,
             is_down: false,
             is_declared_dead: false,
             stalled_until: 0,
@@ -308,13 +311,7 @@ impl Network {
     fn tick(&mut self, node: Node) {
         let neighbours = self.hosts[node.0 as usize].protocol.neighbours().map(|name| self.named(node, name));
         let neighbours: Vec<_> = neighbours.collect();
-        for &other in &neighbours {
-            // A job with no node left has no one to tell of its end, and is given up for its silence.
-            if self.host(other).job.clone().all(|other| self.hosts[other as usize].is_declared_dead) {
-                let name = self.name(node, other);
-                self.wake(node).bury(name);
-            }
-        }
+        self.give_up_on_other_jobs(node, &neighbours);
         let Host { protocol, watch, period, .. } = &mut self.hosts[node.0 as usize];
         self.wires.schedule(self.wires.now + *period, Event::Tick(node));
         protocol.tick();
@@ -324,6 +321,24 @@ impl Network {
         self.send(Wire::control(node, HEAD), Message::Renewal(renewal));
         beats.into_iter().for_each(|(to, beat)| self.send(Wire::control(node, to), Message::Beat(beat)));
         self.schedule_flush(node);
+    }
+
+    /// The news of a death in another job may never come. That job is then severed, which here also ends it.
+    fn give_up_on_other_jobs(&mut self, node: Node, neighbours: &[Node]) {
+        let is_mute = |other: &&Node| {
+            let [ours, theirs] = [node, **other].map(|node| &self.hosts[node.0 as usize]);
+            theirs.is_declared_dead && theirs.job != ours.job
+        };
+        let Some(&mute) = neighbours.iter().find(is_mute) else { return self.host(node).waited = 0 };
+        self.stir(0);
+        self.host(node).waited += 1;
+        let job = self.host(mute).job.clone();
+        if job.clone().all(|other| self.hosts[other as usize].is_declared_dead) {
+            let name = self.name(node, mute);
+            self.wake(node).bury(name);
+        } else if self.host(node).waited > 2 * self.lease {
+            job.for_each(|other| self.take_down(Node(other), true));
+        }
     }
 
     fn take(&mut self, Wire { from, to, .. }: Wire, message: Message) {

@@ -114,7 +114,7 @@ impl Job {
         let (placement, jobs) = if seed % 4 == 3 { several_jobs(&mut rng) } else { one_job(&mut rng) };
         let (nodes, procs) = (placement.nodes(), placement.range());
         let mut network = Network::of_jobs(placement, &jobs, rng.u32(1..=4), rng.u64(..));
-        let faults = Faults::plan(&mut rng, nodes);
+        let faults = Faults::plan(&mut rng, nodes, jobs.len());
         network.start_heartbeats(faults.lease);
         let (oracle, lineage) = (Oracle::new(procs.clone()), Lineage::new(Members::default()));
         let (families, exchanges, tasks) = Default::default();
