@@ -80,6 +80,7 @@ impl Scale {
         let power = 10f64.powf(place);
         match self {
             Scale::Bytes => units::bytes(place.exp2() as u64),
+            Scale::Count if place >= 6.0 => units::scaled(power, &["", "thousand", "million", "billion"]),
             Scale::Count => units::count(power.round() as u64),
             Scale::Nanoseconds => units::time(power),
             Scale::BytesPerSecond => units::scaled(power, &["B/s", "kB/s", "MB/s", "GB/s", "TB/s"]),
