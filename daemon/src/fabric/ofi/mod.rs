@@ -70,7 +70,7 @@ pub struct Ofi {
 
 /// Each provider and device, best first, opened when its turn comes; or why it can't be used.
 pub fn open_all(host: IpAddr) -> io::Result<impl Iterator<Item = io::Result<Box<dyn Nic>>>> {
-    Ok(provider::list(host)?.into_iter().map(move |info| {
+    Ok(provider::list()?.into_iter().map(move |info| {
         let name = info.provider();
         Ok(Box::new(info.bound_to(host).and_then(Ofi::new).context(name)?) as Box<dyn Nic>)
     }))

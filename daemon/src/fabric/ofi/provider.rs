@@ -11,7 +11,7 @@ use crate::fabric::MAX_TRANSFER;
 
 /// The providers that rest on sockets.
 const SOFTWARE: [&str; 4] = ["tcp", "net", "sockets", "udp"];
-/// Those that don't leave the host.
+/// Those that don't leave the host. Their processes share locks, so one's death can hang the others.
 const LOCAL: [&str; 2] = ["shm", "sm2"];
 
 /// A list of descriptions. All their attributes are there, if only as zeros.
@@ -103,7 +103,7 @@ impl Info {
     }
 
     pub fn is_software(&self) -> bool {
-        self.is_among(&SOFTWARE) || self.is_among(&LOCAL)
+        self.is_among(&SOFTWARE)
     }
 
     /// Whether the provider wants a way of registering, such as `FI_MR_VIRT_ADDR`.
@@ -135,19 +135,19 @@ impl Info {
 }
 
 /// One description for each provider and device, in libfabric's order, which heeds `FI_PROVIDER`.
-pub fn list(host: IpAddr) -> io::Result<Vec<Info>> {
+pub fn list() -> io::Result<Vec<Info>> {
     let (mut found, mut seen) = (Info::search(None)?, Vec::new());
     let named = std::env::var("FI_PROVIDER").ok().filter(|named| !named.is_empty());
     found.retain(|info| {
         let device = (info.provider(), (!info.is_software()).then(|| info.domain_name()));
         let is_new = !seen.contains(&device);
         seen.push(device);
-        is_new && (!info.is_among(&LOCAL) || host.is_loopback() && named.is_some())
+        is_new && !info.is_among(&LOCAL)
     });
     if found.is_empty() {
         let among = named.map(|named| format!(" that FI_PROVIDER={named} allows")).unwrap_or_default();
         return Err(io::Error::other(format!(
-            "no provider{among} has reliable datagrams with messages and RMA"
+            "no provider{among} has reliable datagrams with messages and RMA between hosts"
         )));
     }
     Ok(found)
