@@ -70,10 +70,16 @@ pub fn comm_split_type(
     comm: &Comm,
     by: OrUndefined<SplitType>,
     key: c_int,
-    hints: Info,
+    info: Handle<object::Info>,
     new: New,
     form: Form,
 ) -> Result<()> {
+    let info = if info.is_null() { None } else { Some(info.get()?) };
+    let hints = info.map_or_else(Info::new, |info| info.lock().clone());
+    if let (Some(info), Some(SplitType::HardwareUnguided)) = (info, by.0) {
+        // The program is told what the split is by, which is always the node.
+        info.lock().set("mpi_hw_resource_type", "mpi_shared_memory")?;
+    }
     form.construct(new, comm.isplit_type(form.chosen(), by.0, key, &hints))
 }
 
