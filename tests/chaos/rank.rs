@@ -35,6 +35,7 @@ pub fn run(seed: u64, folder: &Path) {
 
 /// Returns how many rounds it took.
 fn survive(world: &Comm, seed: u64, folder: &Path, journal: &Writer) -> Result<u64> {
+    steps::WORLD.get_or_init(|| world.group().clone());
     let (noise, mut buffers) = (steps::noise(seed), steps::buffers()?);
     let (mut comm, mut round) = (world.shrink()?, 0);
     journal.note(topic::MEMBERS, round, format_args!("{:?}", members(&comm)));

@@ -78,9 +78,12 @@ impl<'a> Work<'a> {
     }
 }
 
+pub static WORLD: std::sync::OnceLock<outrigger::Group> = std::sync::OnceLock::new();
+
 /// Their ranks in the job.
 pub fn members(object: &Object) -> Vec<u32> {
-    object.group().procs().map(|proc| proc.0).collect()
+    let world = WORLD.get().expect("the world is noted before any step");
+    object.group().procs().map(|proc| world.rank_of(proc).expect("all are of one job") as u32).collect()
 }
 
 fn guarded<T>(object: &Object, work: impl FnOnce() -> Result<T>) -> Result<T> {
