@@ -24,7 +24,8 @@ const DIAL_LIMIT: Duration = Duration::from_secs(30);
 
 /// A caller wants to connect.
 pub const CONNECT: u8 = 0;
-/// A caller is the `mpiexec` of the job that was spawned. It hangs up by exiting.
+/// A caller is the `mpiexec` of the job that was spawned. It hangs up by exiting, and gets a byte
+/// if the spawn has succeeded.
 pub const LIFELINE: u8 = 1;
 
 /// The name of a port. Whoever knows it can join the job.
@@ -78,14 +79,19 @@ pub struct Program {
 
 impl Spawn {
     /// The command that runs the job, by the program `outrigger`. More flags of `mpiexec` may be added.
-    pub fn command(&self, outrigger: &Path) -> io::Result<Command> {
+    /// The file is its standard input.
+    pub fn command(&self, outrigger: &Path) -> io::Result<(Command, std::fs::File)> {
         let request = rustix::fs::memfd_create("spawn", rustix::fs::MemfdFlags::CLOEXEC)?;
         let request = postcard::to_io(self, std::fs::File::from(request)).map_err(io::Error::other)?;
         rustix::fs::seek(&request, rustix::fs::SeekFrom::Start(0))?;
         let mut command = Command::new(outrigger);
-        command.arg("spawned").stdin(Stdio::from(request)).env_clear().envs(self.environment.iter().cloned());
+        command
+            .arg("spawned")
+            .stdin(Stdio::from(request.try_clone()?))
+            .env_clear()
+            .envs(self.environment.iter().cloned());
         command.env(PARENT_VARIABLE, format!("{} {}", self.first.0, self.parent));
-        Ok(command)
+        Ok((command, request))
     }
 }
 

@@ -82,6 +82,9 @@ int main(int argc, char **argv)
                                    codes), MPI_ERR_SPAWN);
         CHECK(children == MPI_COMM_NULL && (rank != 0 || class_of(codes[1]) == MPI_ERR_SPAWN));
     }
+    CHECK_CLASS(MPI_Comm_spawn_multiple(2, (char *[]){argv[0], "false"}, (char **[]){words, words}, (int[]){1, 1},
+                                        (MPI_Info[]){MPI_INFO_NULL, MPI_INFO_NULL}, 0, MPI_COMM_WORLD, &children,
+                                        codes), MPI_ERR_SPAWN);
     CHECK_CLASS(MPI_Comm_spawn(argv[0], words, -1, MPI_INFO_NULL, 1, MPI_COMM_WORLD, &children, codes), MPI_ERR_ARG);
 
     OK(MPI_Comm_spawn(rank == 2 ? argv[0] : NULL, words, rank == 2 ? 2 : -7, MPI_INFO_NULL, 2, MPI_COMM_WORLD,

@@ -123,7 +123,8 @@ impl Comm {
     /// just this one of them.
     pub fn abort(&self, code: i32) -> ! {
         let process = self.home.process;
-        if process.fault_tolerant && self.shape.everyone().size() == 1 && process.placement.procs() > 1 {
+        let has_company = process.placement.procs() > 1 || process.others.any();
+        if process.fault_tolerant && self.shape.everyone().size() == 1 && has_company {
             process::exit(code)
         }
         process::abort(code)

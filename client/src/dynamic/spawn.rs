@@ -3,6 +3,7 @@
 //! This job's `mpiexec` starts that job's, so that it outlives the root, and waits for it.
 
 use std::ffi::OsString;
+use std::net::TcpStream;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,6 +11,7 @@ use std::{env, io, iter};
 
 use outrigger_proto::control::Submission;
 use outrigger_proto::spawn::{self, LIFELINE, PARENT_VARIABLE, Spawn};
+use rustix::net::{SendFlags, send};
 
 use super::Port;
 use super::meeting::{Acquaintance, introduce, meet, random};
@@ -81,16 +83,20 @@ fn start(process: &Process, request: Spawn) -> io::Result<()> {
         engine::change(|engine| engine.submit(&Submission::Spawn(Box::new(request)), true));
         return Ok(());
     }
-    let mut head = request.command(&daemon_program())?.spawn()?;
+    let mut head = request.command(&daemon_program())?.0.spawn()?;
     engine::spawn_without_signals("outrigger-spawn", move || drop(head.wait()))
 }
 
-fn await_children(comm: &Comm, port: &Port, patience: Patience<'_>) -> Result<Acquaintance, Halt> {
-    let mut lifeline = None;
+fn await_children(
+    comm: &Comm,
+    port: &Port,
+    lifeline: &mut Option<TcpStream>,
+    patience: Patience<'_>,
+) -> Result<Acquaintance, Halt> {
     loop {
         let patience = if lifeline.is_none() { patience.at_most(START_LIMIT) } else { patience };
         match port.answer(patience, lifeline.as_ref())? {
-            Some((head, LIFELINE)) => lifeline = Some(head),
+            Some((head, LIFELINE)) => *lifeline = Some(head),
             Some((root, _)) => return meet(comm, root.as_fd(), patience),
             None => return Err(Halt::Fault(cannot("the job ended before it had initialized MPI"))),
         }
@@ -101,20 +107,25 @@ impl Comm {
     /// `MPI_Comm_spawn_multiple`: starts a job, and gives an intercommunicator to its world. Only the root
     /// needs the `programs`. Either all their ranks start, or none.
     pub fn spawn(&self, programs: &[Program], root: usize) -> Result<Comm> {
-        self.meet_by("comm_spawn", root, |patience| {
+        let mut lifeline = None;
+        let children = self.meet_by("comm_spawn", root, |patience| {
             let port = Port::open()?;
             let started = start(self.home.process, request(programs, &port)?);
             started.map_err(|cause| cannot(format_args!("can't start mpiexec: {cause}")))?;
-            let children = await_children(self, &port, patience);
+            let children = await_children(self, &port, &mut lifeline, patience);
             children.map_err(|halt| halt.into_error(Class::Spawn, "the job has not called back"))
-        })
+        })?;
+        // Only now does the job's end count. If it has ended already, its ranks are simply dead.
+        lifeline.map(|head| send(head, &[0], SendFlags::NOSIGNAL));
+        Ok(children)
     }
 
     /// For the world. A job that a spawned rank runs by itself inherits the variable, but not the number in it.
     pub(crate) fn connect_to_parents(&self) -> Result<Option<Comm>> {
         let variable = env::var(PARENT_VARIABLE).unwrap_or_default();
         let port = variable.strip_prefix(&format!("{} ", self.home.process.placement.first().0));
-        let parents = port.map(|port| self.connect(port, 0)).transpose()?;
+        // The parents must not meet a job of which some rank will never start.
+        let parents = port.map(|port| self.barrier().and_then(|()| self.connect(port, 0))).transpose()?;
         Ok(parents.inspect(|parents| parents.set_name("MPI_COMM_PARENT")))
     }
 }

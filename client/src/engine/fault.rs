@@ -31,6 +31,8 @@ pub(super) struct Faults {
     /// Sessions that a hint wants revoked at the next sweep.
     doomed_sessions: Vec<u32>,
     revoked: u64,
+    /// Other jobs' ranks die whenever their jobs end.
+    own_deaths: u64,
 }
 
 impl Faults {
@@ -39,9 +41,9 @@ impl Faults {
         !self.troubled.is_empty() || !self.doomed_sessions.is_empty()
     }
 
-    /// How many objects have been revoked, and how many ranks have died.
+    /// How many objects have been revoked, and how many ranks of this job have died.
     pub fn counts(&self) -> (u64, u64) {
-        (self.revoked, self.deaths.len() as u64)
+        (self.revoked, self.own_deaths)
     }
 
     pub fn forget_revokes(&mut self, ids: Span) {
@@ -210,6 +212,7 @@ impl Engine {
 
     /// Takes another member's revoke.
     pub(super) fn revoked(&mut self, id: Id) {
+        self.release_other_jobs_from(id);
         if let Some(slot) = self.contexts.find(id).filter(|&slot| self.contexts[slot].object.is_some()) {
             self.mark_revoked(slot);
         } else if self.is_buried(id) {
@@ -221,6 +224,7 @@ impl Engine {
 
     pub(super) fn died(&mut self, dead: Proc) {
         self.faults.deaths.push(dead);
+        self.faults.own_deaths += u64::from(self.process.placement.contains(dead));
         self.ops.alarms += 1;
         self.links.cut(dead);
         self.streams.reclaim_from(dead);

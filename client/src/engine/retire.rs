@@ -99,6 +99,9 @@ impl Engine {
         }
         if is_due {
             self.report_frees(pressing);
+            if object.has(flag::REVOKED) {
+                self.release_other_jobs_from(id);
+            }
         }
         is_due
     }
@@ -123,14 +126,23 @@ impl Engine {
         self.submit(&Submission::Freed { ids, members }, false);
     }
 
-    /// Gives up every object that has a member in another job, whether or not the program has freed it.
+    /// Gives up the world model's objects that have a member in another job, whether or not the program has freed it.
     pub fn let_go_of_other_jobs(&mut self) {
-        let objects = self.contexts.objects().map(|object| (object.id, object.shape.everyone().members()));
+        let objects =
+            self.contexts.objects().filter(|object| object.home.number == 0 && !object.has(flag::REVOKED));
+        let objects = objects.map(|object| (object.id, object.shape.everyone().members()));
         let foreign = objects.filter(|(_, members)| !self.process.job_holds(members));
         for (id, members) in foreign.map(|(id, members)| (id, members.clone())).collect::<Vec<_>>() {
             self.bury(Span::one(id), members);
         }
         self.report_frees(true);
+    }
+
+    /// No one can use a revoked object, and some may never have made it.
+    pub(super) fn release_other_jobs_from(&mut self, id: Id) {
+        if !self.graves.foreign.is_empty() {
+            self.graves.foreign.remove(Span::one(id).bits());
+        }
     }
 
     /// Whether a rank of another job may still use an object that this one has given up. To that rank,

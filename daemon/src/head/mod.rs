@@ -30,7 +30,7 @@ use outrigger_proto::{Node, Placement, Proc};
 use self::deaths::Court;
 use self::launch::{Daemon, Launch, Refusal};
 use self::output::Output;
-use self::spawned::Spawned;
+use self::spawned::{Fate, Spawned};
 use self::tags::Tags;
 use self::verdict::Verdict;
 use crate::cli::RunOptions;
@@ -52,6 +52,10 @@ const GRACE: Duration = Duration::from_secs(2);
 
 /// Runs a job to its end, and returns its exit status.
 pub fn run(options: RunOptions) -> io::Result<u8> {
+    run_to_its_fate(options).map(|(status, _)| status)
+}
+
+fn run_to_its_fate(options: RunOptions) -> io::Result<(u8, Fate)> {
     let inherited = Inherited::take_over()?;
     children::adopt_orphans()?;
     // A shell leaves us such children with `> >(tee log)`.
@@ -68,7 +72,7 @@ pub fn run(options: RunOptions) -> io::Result<u8> {
         Err((status, reason)) => {
             starter::dismiss(starters, false);
             crate::complain(reason);
-            return Ok(status);
+            return Ok((status, Fate::Unborn));
         }
     };
     let outcome =
@@ -77,7 +81,9 @@ pub fn run(options: RunOptions) -> io::Result<u8> {
     if !outcome.as_ref().is_ok_and(|head| head.daemons_cleaned_up) {
         children::sweep(&strangers)?;
     }
-    outcome?.finish()
+    let head = outcome?;
+    let fate = head.verdict.fate();
+    Ok((head.finish()?, fate))
 }
 
 /// Is the head of a job whose ranks Slurm has started, until the job is over.
@@ -216,10 +222,9 @@ impl Head {
                     NEWS => self.take_news(),
                     DESK => self.take_visitors(),
                     Token(token @ spawned::FIRST_TOKEN..) => {
-                        self.spawned
-                            .reap(token)?
-                            .iter()
-                            .for_each(|exit| self.verdict.spawned_ended(exit.status()));
+                        if let Some((status, fate)) = self.spawned.reap(token)? {
+                            self.verdict.spawned_ended(status, fate);
+                        }
                     }
                     Token(node) => self.take_reports(Node(node as u32))?,
                 }

@@ -3,8 +3,10 @@
 //! This head waits for them unless its own job is cut short, and they die with it.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
 
 use clap::ValueEnum;
 use mio::{Interest, Registry, Token};
@@ -12,21 +14,28 @@ use outrigger_proto::spawn::{LIFELINE, Spawn};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
 
 use crate::cli::{PartOptions, RunOptions};
-use crate::job::Exit;
 use crate::os::{self, Inherited, children};
 use crate::{Context, invalid};
 
 /// Their tokens lie above those of the nodes.
 pub const FIRST_TOKEN: usize = 1 << 32;
 
-/// The status of a spawned job that ended before it had met its parents, who have had the error.
-pub const UNBORN: u8 = 127;
+/// How a spawned job has ended. Its head leaves that in its standard input, in place of the request.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    /// Before the spawn had succeeded, so its parents have had an error.
+    Unborn,
+    Finished,
+    Aborted,
+    /// All its ranks, or its head.
+    Died,
+}
 
 pub struct Spawned {
     /// Those of this job's that hold for the jobs that it spawns.
     flags: Vec<String>,
     inherited: Inherited,
-    heads: Vec<(Pid, OwnedFd)>,
+    heads: Vec<(Pid, OwnedFd, File)>,
 }
 
 impl Spawned {
@@ -50,19 +59,25 @@ impl Spawned {
     }
 
     pub fn start(&mut self, request: &Spawn, registry: &Registry) -> io::Result<()> {
-        let mut command = request.command(&std::env::current_exe()?)?;
+        let (mut command, input) = request.command(&std::env::current_exe()?)?;
         command.args(&self.flags);
         let pid = children::spawn_rank(command, self.inherited, None)?;
         let pidfd = pidfd_open(pid, PidfdFlags::empty())?;
         os::watch(registry, &pidfd, Token(FIRST_TOKEN + pid.as_raw_pid() as usize), Interest::READABLE)?;
-        self.heads.push((pid, pidfd));
+        self.heads.push((pid, pidfd, input));
         Ok(())
     }
 
     /// For the event of a head that has ended.
-    pub fn reap(&mut self, token: usize) -> io::Result<Option<Exit>> {
-        let place = self.heads.iter().position(|(pid, _)| pid.as_raw_pid() as usize == token - FIRST_TOKEN);
-        place.map(|place| children::reap(self.heads.swap_remove(place).0)).transpose()
+    pub fn reap(&mut self, token: usize) -> io::Result<Option<(u8, Fate)>> {
+        let place = self.heads.iter().position(|(pid, ..)| pid.as_raw_pid() as usize == token - FIRST_TOKEN);
+        let Some((pid, _, input)) = place.map(|place| self.heads.swap_remove(place)) else { return Ok(None) };
+        let (status, mut left) = (children::reap(pid)?.status(), [0; 2]);
+        let length = input.read_at(&mut left, 0)?;
+        let told = [Fate::Unborn, Fate::Finished, Fate::Aborted]
+            .into_iter()
+            .find(|&fate| left[..length] == [fate as u8]);
+        Ok(Some((status, told.unwrap_or(Fate::Died))))
     }
 
     /// Leaves the rest to be killed and reaped with all other descendants.
@@ -71,7 +86,7 @@ impl Spawned {
     }
 
     pub fn signal(&self, signal: Signal) {
-        for &(pid, _) in &self.heads {
+        for &(pid, ..) in &self.heads {
             // It has not been reaped, so this can't fail.
             let _ = kill_process(pid, signal);
         }
@@ -99,9 +114,11 @@ pub fn run(flags: &[OsString]) -> io::Result<u8> {
     options.more = parts.collect();
     options.place.hostfile = hostfile.map(Into::into);
     options.parentage = Some((first, lifeline.local_addr()?.ip()));
-    let status = super::run(options)?;
-    // The root hangs up once it has met the job.
+    let outcome = super::run_to_its_fate(options);
     lifeline.set_nonblocking(true)?;
-    let is_awaited = lifeline.peek(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
-    Ok(if is_awaited { UNBORN } else { status })
+    let fate = outcome.as_ref().map_or(Fate::Died, |&(_, fate)| fate);
+    let fate = if matches!(lifeline.peek(&mut [0]), Ok(1)) { fate } else { Fate::Unborn };
+    rustix::fs::ftruncate(io::stdin(), 0)?;
+    rustix::io::pwrite(io::stdin(), &[fate as u8], 0)?;
+    outcome.map(|(status, _)| status)
 }

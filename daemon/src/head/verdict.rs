@@ -4,6 +4,7 @@
 
 use outrigger_proto::{Node, Placement, Proc};
 
+use super::spawned::Fate;
 use crate::job::{End, Stage, abort_status};
 
 pub struct Verdict {
@@ -21,6 +22,7 @@ pub struct Verdict {
     status: Option<u8>,
     first_death: Option<u8>,
     over: bool,
+    is_aborted: bool,
     lines: Vec<String>,
 }
 
@@ -37,6 +39,7 @@ impl Verdict {
             status: None,
             first_death: None,
             over: false,
+            is_aborted: false,
             lines: Vec::new(),
         }
     }
@@ -96,11 +99,23 @@ impl Verdict {
         }
     }
 
-    /// A job that this one has spawned counts as one more rank. One that was killed is a death to outlive.
-    pub fn spawned_ended(&mut self, status: u8) {
-        let is_outlived = self.fault_tolerant && status > 128;
-        if !self.over && !is_outlived && status != super::spawned::UNBORN {
-            self.count(status);
+    pub fn fate(&self) -> Fate {
+        match self.status {
+            _ if self.is_aborted => Fate::Aborted,
+            Some(_) if !self.over => Fate::Finished,
+            _ => Fate::Died,
+        }
+    }
+
+    /// A job that this one has spawned counts as one more rank, but that its death never ends this one.
+    pub fn spawned_ended(&mut self, status: u8, fate: Fate) {
+        if self.over || fate == Fate::Unborn || fate == Fate::Died && self.fault_tolerant {
+            return;
+        }
+        self.count(status);
+        if fate == Fate::Aborted {
+            self.lines.push("a spawned job was aborted; ending the job".into());
+            (self.over, self.is_aborted) = (true, true);
         }
     }
 
@@ -111,6 +126,7 @@ impl Verdict {
 
     pub fn aborted(&mut self, proc: Proc, code: i32) {
         let line = format!("{} aborted the job with code {code}", self.rank(proc));
+        self.is_aborted |= !self.is_over();
         self.end(abort_status(code), Some(line));
     }
 
@@ -208,6 +224,21 @@ mod tests {
             assert_eq!((verdict.is_over(), verdict.status()), after_death);
             verdict.ended(Proc(2), End { exit: Code(0), stage: Finalized });
             assert_eq!(outcome(verdict), at_last);
+        }
+    }
+
+    #[test]
+    fn a_spawned_job_counts_as_a_rank_whose_death_ends_nothing() {
+        for (fault_tolerant, fate, expected) in [
+            (false, Fate::Unborn, (false, 0, 0)),
+            (false, Fate::Died, (false, 255, 0)),
+            (true, Fate::Died, (false, 0, 0)),
+            (true, Fate::Finished, (false, 255, 0)),
+            (true, Fate::Aborted, (true, 255, 1)),
+        ] {
+            let mut verdict = after(fault_tolerant, &[]);
+            verdict.spawned_ended(255, fate);
+            assert_eq!(outcome(verdict), expected, "{fate:?}");
         }
     }
 

@@ -160,6 +160,15 @@ impl Traffic {
         self.ports[local].complete(&Completion::Introduced(answer));
     }
 
+    /// A lane to a node of another job has broken. If that is its only one, no news of it can come.
+    pub(super) fn lose_foreign(&mut self, node: Node) {
+        match self.protocol.universe().locate(node) {
+            Some((job, _)) if job.placement.nodes() > 1 => self.abroad.lane_broke(node),
+            _ => self.protocol.bury(node),
+        }
+        self.unfinished = true;
+    }
+
     /// Whether this is the only node of its job, and so has no lease to tick for, yet has others to watch.
     pub fn watches_alone(&self) -> bool {
         self.placement.nodes() == 1 && !self.abroad.introduced.is_empty()

@@ -137,7 +137,7 @@ impl Traffic {
             match self.incidents.pop_front()? {
                 // The head has no say over the nodes of another job.
                 Incident::Unreachable { node, .. } if node.0 >= self.placement.nodes() => {
-                    self.abroad.lane_broke(node)
+                    self.lose_foreign(node)
                 }
                 incident => return Some(incident),
             }
