@@ -14,7 +14,7 @@ BUILD_LIMIT_S = 1800
 class Crates(unittest.TestCase):
     def test_the_program_of_the_readme_runs(self) -> None:
         os.chdir(scratch())
-        # A repository of the files as they are now. The same files make the same commit, which cargo has built.
+        # A repository of the files as they are now.
         repository = TARGET / "repository"
         shutil.rmtree(repository, ignore_errors=True)
         shell(f"""git init -q {quote(repository)}; export GIT_DIR={quote(repository)}/.git
@@ -29,8 +29,11 @@ class Crates(unittest.TestCase):
             dependencies.outrigger.git = "{url}"
             profile.dev.debug = "line-tables-only"\n""")
         shutil.copy(CHECKOUT / "Cargo.lock", "sum")
-        # The checkout's dependencies are built already.
-        Job(f"""export CARGO_BUILD_BUILD_DIR={quote(TARGET)} CARGO_TARGET_DIR=$PWD/built
+        # Dependencies are kept between runs. Cargo would take an older snapshot's crates for this one's.
+        kept = TARGET / "crates"
+        for fingerprint in kept.glob("debug/.fingerprint/outrigger*"):
+            shutil.rmtree(fingerprint)
+        Job(f"""export CARGO_BUILD_BUILD_DIR={quote(kept)} CARGO_TARGET_DIR=$PWD/built
             cargo install --debug --locked --root . --git {quote(url)} outrigger-daemon
             cd sum; cargo build""").finish(limit_s=BUILD_LIMIT_S)
 

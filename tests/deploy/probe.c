@@ -83,6 +83,25 @@ static int hand_over(int sender)
     return 0;
 }
 
+/* Spawns two ranks on node3, and counts all ranks with them. */
+static void spawn(char *program)
+{
+    MPI_Comm others, all;
+    MPI_Info info;
+    MPI_Comm_get_parent(&others);
+    int is_child = others != MPI_COMM_NULL, one = 1, count;
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "host", "node3:2");
+    if (is_child)
+        where();
+    else
+        MPI_Comm_spawn(program, (char *[]){"spawn", NULL}, 2, info, 0, MPI_COMM_WORLD, &others, MPI_ERRCODES_IGNORE);
+    MPI_Intercomm_merge(others, is_child, &all);
+    MPI_Allreduce(&one, &count, 1, MPI_INT, MPI_SUM, all);
+    if (rank == 0 && !is_child)
+        printf("%d in all\n", count);
+}
+
 static void finalize(void)
 {
     MPI_Finalize();
@@ -106,6 +125,8 @@ int main(int count, char **words)
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     if (!strcmp(task, "where"))
         where();
+    if (!strcmp(task, "spawn"))
+        spawn(words[0]);
     if (!strcmp(task, "outlive"))
         outlive();
     if (!strcmp(task, "be-warned"))

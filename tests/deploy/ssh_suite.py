@@ -54,6 +54,12 @@ class Ssh(unittest.TestCase):
     def test_a_host_that_calls_itself_by_ssh_is_reached_on_the_network_of_the_others(self) -> None:
         self.assertEqual(lines("mpiexec -H 10.0.0.1,node2 ./probe where"), ["0 node1 1 1", "1 node2 1 0"])
 
+    def test_a_job_spawns_onto_another_host_unless_it_listens_on_loopback_alone(self) -> None:
+        children = ["0 node3 2 1", "1 node3 2 0"]
+        self.assertEqual(lines("mpiexec -H node2,node1 ./probe spawn"), [*children, "4 in all"])
+        self.assertEqual(lines("mpiexec -iface ib0 ./probe spawn"), [*children, "3 in all"])
+        shell("! mpiexec ./probe spawn", says="--interface")
+
     def test_directory_arguments_environment_and_input_arrive_exactly(self) -> None:
         directory, text = Path.cwd() / AWKWARD, quote(AWKWARD)
         directory.mkdir()

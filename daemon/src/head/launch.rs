@@ -215,7 +215,7 @@ fn explain(halt: Halt, layout: &Layout, options: &RunOptions) -> Refusal {
 /// Where a node on this host listens: on loopback alone, unless the job spans hosts, has been given an
 /// interface, or has parents elsewhere.
 fn own_address(options: &RunOptions, arrived: &Arrived) -> io::Result<IpAddr> {
-    match (arrived.values().next(), &options.reach.interface) {
+    match (arrived.values().find(|(socket, _)| !is_from_here(socket)), &options.reach.interface) {
         (_, Some(interface)) => interface.address().context(format_args!("on {}", os::host_name())),
         (None, None) => Ok(options.parentage.map_or(Ipv4Addr::LOCALHOST.into(), |(_, address)| address)),
         (Some((socket, _)), None) => Ok(socket.local_addr()?.ip()),

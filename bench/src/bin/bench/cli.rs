@@ -53,6 +53,9 @@ pub enum Command {
         #[arg(long)]
         check: bool,
     },
+    /// Write man pages into a folder
+    #[command(hide = true)]
+    Manuals { folder: PathBuf },
 }
 
 #[derive(Clone)]

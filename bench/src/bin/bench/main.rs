@@ -17,7 +17,7 @@ mod watch;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use outrigger_bench::compare::{Comparison, Verdict};
 use outrigger_bench::results::Run;
 use outrigger_bench::text;
@@ -52,6 +52,8 @@ fn obey(command: Command) -> Result<(), String> {
                 cases::all().map(|(group, case)| [group, case.name, case.about].map(String::from).into());
             print(&text::align(&lines.collect::<Vec<_>>(), 3))
         }
+        Command::Manuals { folder } => clap_mangen::generate_to(Cli::command(), &folder)
+            .map_err(|error| format!("can't write the manuals to '{}': {error}", folder.display())),
         Command::Show { results, outputs } => outputs.write(&Run::open(&results)?),
         Command::Compare { before, after, threshold, all, check } => {
             let (before, after) = (Run::open(&before)?, Run::open(&after)?);
