@@ -53,6 +53,9 @@ impl Launch {
     pub fn prepare(options: &RunOptions, starters: &mut Vec<Starter>) -> Result<Launch, Refusal> {
         let layout =
             options.timeouts.check().and_then(|()| Layout::of(options)).map_err(|mistake| (2, mistake))?;
+        if layout.spans_hosts() && options.parentage.is_some_and(|(_, address)| address.is_loopback()) {
+            return Err((2, "to spawn onto another host, start a job of one host with --interface".into()));
+        }
         let (key, arrived) =
             gather(options, &layout, starters).map_err(|halt| explain(halt, &layout, options))?;
         Ok(Launch::new(options, layout, key, arrived))

@@ -72,7 +72,9 @@ impl Traffic {
             let (Route { peer, .. }, body) =
                 Route::read_from_prefix(record).map_err(|_| Corrupt("a record has no route"))?;
             let universe = self.protocol.universe();
-            let Some(node) = universe.node_of(peer).filter(|_| !self.procs.contains(&peer.0)) else {
+            let own = self.placement.contains(peer).then(|| self.placement.node_of(peer));
+            let Some(node) = own.or_else(|| universe.node_of(peer)).filter(|_| !self.procs.contains(&peer.0))
+            else {
                 let stray = Corrupt("a record is for no rank of another node");
                 return universe.is_severed(peer).then_some(Some(record.len())).ok_or(stray);
             };
@@ -135,8 +137,12 @@ impl Traffic {
             }
             Ok(())
         };
+        // Records come in runs from one node.
+        let mut last = None;
         fabric.receive(Lane::Data, &mut |node, record| {
-            if let Err(how) = take(self.protocol.universe().procs_on(node), record) {
+            last.take_if(|(other, _)| *other != node);
+            let (_, senders) = last.get_or_insert_with(|| (node, self.protocol.universe().procs_on(node)));
+            if let Err(how) = take(senders.clone(), record) {
                 self.incidents.push_back(Incident::Unreachable { node, cause: format!("it sent {how}") });
             }
         })
