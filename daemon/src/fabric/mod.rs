@@ -118,6 +118,11 @@ pub trait Fabric {
     /// It is never refused: the ranks' credit bounds the queue.
     fn send(&mut self, to: Peer, lane: Lane, parts: &[&[u8]]);
 
+    /// As [`Fabric::send`] for each of `records`, which a back end may pass on without copying them.
+    fn send_all(&mut self, to: Peer, lane: Lane, records: &[[&[u8]; 3]]) {
+        records.iter().for_each(|parts| self.send(to, lane, parts));
+    }
+
     /// About how many bytes a record that is sent now would wait behind, here in the endpoint.
     fn backlog(&self, to: Peer, lane: Lane) -> usize;
 

@@ -118,6 +118,13 @@ impl Cluster {
         self.node(from).fabric.send(to, lane, &[front, back]);
     }
 
+    pub fn send_all(&mut self, from: u32, to: u32, lane: Lane, records: &[Vec<u8>]) {
+        let to = self.node(from).peer(to);
+        let halves = records.iter().map(|record| record.split_at(record.len() / 3));
+        let records: Vec<_> = halves.map(|(front, back)| [front, &[], back]).collect();
+        self.node(from).fabric.send_all(to, lane, &records);
+    }
+
     pub fn close(&mut self, node: u32) {
         self.nodes[node as usize] = None;
     }

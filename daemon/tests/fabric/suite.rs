@@ -29,7 +29,9 @@ fn records_arrive_whole_and_in_order(kind: FabricKind) {
         routes.zip(0..).map(|(route, seed)| (route, records(seed, ROUNDS * BATCH))).collect();
     for round in 0..ROUNDS {
         for &(((from, to), lane), ref sent) in &routes {
-            sent[round * BATCH..][..BATCH].iter().for_each(|record| cluster.send(from, to, lane, record));
+            let (singly, at_once) = sent[round * BATCH..][..BATCH].split_at(round * BATCH / ROUNDS);
+            singly.iter().for_each(|record| cluster.send(from, to, lane, record));
+            cluster.send_all(from, to, lane, at_once);
         }
         cluster.run_until(|cluster| {
             (0..3).all(|node| cluster.node(node).received.len() >= 4 * BATCH * (round + 1))
@@ -58,7 +60,10 @@ fn control_passes_a_blocked_data_lane_which_loses_nothing(kind: FabricKind) {
     cluster.run_until(|cluster| cluster.node(1).received.pop().is_some());
     cluster.node(1).reads = &[Lane::Control];
     let sent: Vec<_> = (0..250).map(|serial| vec![serial; 60_000 + usize::from(serial) * 50]).collect();
-    sent.iter().for_each(|record| cluster.send(0, 1, Lane::Data, record));
+    for records in sent.chunks(10) {
+        cluster.send(0, 1, Lane::Data, &records[0]);
+        cluster.send_all(0, 1, Lane::Data, &records[1..]);
+    }
     cluster.send(0, 1, Lane::Control, b"revoke");
     cluster.run_until(|cluster| !cluster.node(1).received.is_empty());
     assert_eq!(cluster.node(1).records(0, Lane::Control), [b"revoke"]);

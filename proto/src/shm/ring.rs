@@ -126,7 +126,7 @@ impl Writer {
     }
 
     fn unread(&self) -> u32 {
-        // Acquire pairs with the release in `Reader::advance`: those cells have been read.
+        // Acquire pairs with the release in `Reader::free_room`: those cells have been read.
         let read = self.side.control(CURSOR).load(Acquire) as u32;
         self.side.position.wrapping_sub(read).min(self.side.cells)
     }
@@ -243,6 +243,11 @@ impl Reader {
         Ok(outcome)
     }
 
+    /// For taking several records that are all to stay where they are for a while.
+    pub fn batch(&mut self) -> Batch<'_> {
+        Batch(self)
+    }
+
     /// Whether the writer has found the ring full since the last call. If so, ring its bells.
     #[inline(always)]
     pub fn take_stalled(&self) -> bool {
@@ -269,14 +274,53 @@ impl Reader {
             if kind != PAD || cells_for(len) != to_end || to_end == self.side.cells {
                 return Err(Corrupt("a record runs past the end of its ring"));
             }
-            self.advance(len);
+            // A record follows the padding, and the room of both is freed at once.
+            self.step(len);
         }
     }
 
     #[inline(always)]
-    pub(super) fn advance(&mut self, len: usize) {
+    fn step(&mut self, len: usize) {
         self.side.position = self.side.position.wrapping_add(cells_for(len));
+    }
+
+    #[inline(always)]
+    pub(super) fn advance(&mut self, len: usize) {
+        self.step(len);
+        self.free_room();
+    }
+
+    #[inline(always)]
+    fn free_room(&self) {
         self.side.control(CURSOR).store(self.side.position.into(), Release);
+    }
+}
+
+/// Records that have been taken from a ring. Their room is freed when it is dropped.
+pub struct Batch<'a>(&'a mut Reader);
+
+impl Batch<'_> {
+    /// Hands `read` one record after another, for as long as it tells that it has taken them.
+    #[inline]
+    pub fn take_while<'a>(
+        &'a mut self,
+        mut read: impl FnMut(Record<'a>) -> Result<bool, Corrupt>,
+    ) -> Result<(), Corrupt> {
+        while let Some((kind, body, len)) = self.0.front()? {
+            // SAFETY: `front` found these bytes inside the ring; the writer leaves them until the drop.
+            let body = unsafe { std::slice::from_raw_parts(self.0.side.words.address(body), len) };
+            if !read(Record { kind, body })? {
+                break;
+            }
+            self.0.step(len);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Batch<'_> {
+    fn drop(&mut self) {
+        self.0.free_room();
     }
 }
 
@@ -305,6 +349,25 @@ mod tests {
         }
         assert_eq!(reader.pop(|record| record.kind), Ok(Some(1)));
         assert!(reader.is_empty());
+    }
+
+    #[test]
+    fn a_batch_keeps_its_records_from_the_writer_also_across_the_end_of_the_ring() {
+        let (mut writer, mut reader, _) = ring(512);
+        for _ in 0..5 {
+            assert!(writer.push(1, 0, |_| ()) && reader.pop(|_| ()) == Ok(Some(())));
+        }
+        assert!((1..=3).all(|serial| writer.push(1, 100, |body| body.fill(serial))));
+        let (mut batch, mut taken) = (reader.batch(), Vec::new());
+        let outcome = batch.take_while(|record| {
+            taken.extend((record.body[0] < 3).then_some(record.body));
+            Ok(record.body[0] < 3)
+        });
+        assert!(outcome.is_ok() && !writer.push(1, 100, |body| body.fill(4)));
+        assert_eq!(taken, [[1; 100], [2; 100]]);
+        drop(batch);
+        assert!(writer.push(1, 100, |body| body.fill(4)));
+        assert_eq!(reader.pop(|record| record.body[0]), Ok(Some(3)));
     }
 
     #[test]

@@ -166,6 +166,20 @@ impl Lanes {
         }
     }
 
+    /// Queues records of two parts each on the data lane.
+    pub fn send_data<'a>(&mut self, to: Node, records: impl Iterator<Item = [&'a [u8]; 2]>) {
+        let hub = &mut *self.endpoint.0.borrow_mut();
+        if let Some((peer, job)) = self.tenant(hub).peer(to) {
+            let (tag, mut tagged) = (job.unwrap_or(self.job), SmallVec::<[_; 8]>::new());
+            for [front, back] in records {
+                self.sent.add(front.len() + back.len());
+                self.watch.sent(to);
+                tagged.push([&tag.0, front, back]);
+            }
+            hub.send_all(self.job, peer, Lane::Data, &tagged);
+        }
+    }
+
     /// Acts on the device that reaches `node`. `None` if there is none, or the node is lost.
     pub fn direct<T>(&mut self, node: Node, act: impl FnOnce(&mut dyn Direct, Peer) -> T) -> Option<T> {
         let hub = &mut *self.endpoint.0.borrow_mut();

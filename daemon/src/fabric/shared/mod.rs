@@ -239,6 +239,13 @@ impl Hub {
         }
     }
 
+    fn send_all(&mut self, job: JobId, to: Peer, lane: Lane, records: &[[&[u8]; 3]]) {
+        match self.pass {
+            None => self.fabric.send_all(to, lane, records),
+            Some(_) => records.iter().for_each(|parts| self.send(job, to, lane, parts)),
+        }
+    }
+
     fn flush(&mut self) -> usize {
         let mut work = 0;
         self.held.retain(|&(peer, lane), turns| {

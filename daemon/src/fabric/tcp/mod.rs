@@ -32,6 +32,10 @@ const DIALS: u32 = 8;
 /// A queue of this size is written without waiting for the flush, while it is still in the cache.
 const BATCH: usize = 512 << 10;
 
+/// So many bytes that are sent at once are written from where they lie. For fewer, a call of their own costs
+/// more than a copy to the queue, as it leaves packets part full.
+const UNCOPIED: usize = 128 << 10;
+
 /// How soon to accept again after running out of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
@@ -271,6 +275,19 @@ impl Fabric for Tcp {
                 queue.write(stream).unwrap_or_else(|error| self.lose(to, lane, error));
             }
             _ => {}
+        }
+    }
+
+    fn send_all(&mut self, to: Peer, lane: Lane, records: &[[&[u8]; 3]]) {
+        let bytes: usize = records.iter().flatten().map(|part| part.len()).sum();
+        match route(&mut self.peers, to, lane) {
+            Route { state: State::Open(stream), queue, .. } if stream.writable && bytes >= UNCOPIED => {
+                if !self.unflushed.contains(&(to, lane)) {
+                    self.unflushed.push((to, lane));
+                }
+                queue.write_with(records, stream).unwrap_or_else(|error| self.lose(to, lane, error));
+            }
+            _ => records.iter().for_each(|parts| self.send(to, lane, parts)),
         }
     }
 

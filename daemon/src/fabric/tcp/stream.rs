@@ -4,10 +4,11 @@
 //! changes that raises a new event, so no call is made just to see it fail.
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
 
 use mio::event::Event;
 use mio::net::TcpStream;
+use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
 
 use crate::fabric::MAX_RECORD;
 use crate::invalid;
@@ -18,9 +19,6 @@ const PREFIX: usize = size_of::<u32>();
 const READ_SIZE: usize = 256 << 10;
 
 /// Bytes that wait for the socket, or for there to be one.
-///
-/// Large records are copied here too. A call of its own for each costs more than the copy: it leaves
-/// packets part full, and a packet costs several times as much as copying its bytes.
 #[derive(Default)]
 pub struct Queue(VecDeque<u8>);
 
@@ -30,10 +28,28 @@ impl Queue {
     }
 
     pub fn push(&mut self, parts: &[&[u8]]) {
-        let length: usize = parts.iter().map(|part| part.len()).sum();
-        assert!(length <= MAX_RECORD, "a record of {length} bytes is too long for the fabric");
-        self.0.extend(&(length as u32).to_le_bytes());
+        self.0.extend(&prefix(parts));
         parts.iter().for_each(|part| self.0.extend(*part));
+    }
+
+    /// Writes what is queued and then `records` in one call, and queues what `stream` does not take.
+    pub fn write_with(&mut self, records: &[[&[u8]; 3]], stream: &mut Stream) -> io::Result<()> {
+        let prefixes: Vec<_> = records.iter().map(|parts| prefix(parts)).collect();
+        let parts = prefixes.iter().zip(records).flat_map(|(prefix, &[a, b, c])| [prefix, a, b, c]);
+        let (front, back) = self.0.as_slices();
+        let slices: Vec<_> = [front, back]
+            .into_iter()
+            .map(IoSlice::new)
+            .chain(parts.clone().map(|part| IoSlice::new(part)))
+            .collect();
+        let mut written = stream.write_slices(&slices)?;
+        written -= self.0.drain(..written.min(self.0.len())).len();
+        for part in parts {
+            let (gone, rest) = part.split_at(written.min(part.len()));
+            self.0.extend(rest);
+            written -= gone.len();
+        }
+        Ok(())
     }
 
     /// Writes as much as `stream` takes.
@@ -44,6 +60,12 @@ impl Queue {
         }
         Ok(())
     }
+}
+
+fn prefix(parts: &[&[u8]]) -> [u8; PREFIX] {
+    let length: usize = parts.iter().map(|part| part.len()).sum();
+    assert!(length <= MAX_RECORD, "a record of {length} bytes is too long for the fabric");
+    (length as u32).to_le_bytes()
 }
 
 pub struct Stream {
@@ -92,6 +114,15 @@ impl Stream {
             self.start += PREFIX + length;
         }
         Ok(())
+    }
+
+    fn write_slices(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        let slices = &slices[..slices.len().min(libc::UIO_MAXIOV as usize)];
+        // Unlike a plain write to a socket, `writev` would raise SIGPIPE.
+        let sent = sendmsg(&self.socket, slices, &mut SendAncillaryBuffer::default(), SendFlags::NOSIGNAL);
+        let written = unless_blocked(sent.map_err(Into::into))?.unwrap_or(0);
+        self.writable = written == slices.iter().map(|slice| slice.len()).sum::<usize>();
+        Ok(written)
     }
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
