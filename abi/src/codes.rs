@@ -40,24 +40,26 @@ pub fn returned(code: c_int) -> Result<()> {
     if code == MPI_SUCCESS { Ok(()) } else { Err(Class::User(code).into()) }
 }
 
-/// Remembers the error that a call is about to report.
+/// Remembers the error that a call is about to report, if it has particulars.
 pub fn note(call: &'static CStr, error: &Error) {
     // A call from a destructor may come after the thread's variables are gone.
-    let _ = LATEST.try_with(|latest| latest.replace(Some((call, error.clone()))));
+    let _ =
+        LATEST.try_with(|latest| latest.replace((!error.detail().is_empty()).then(|| (call, error.clone()))));
 }
 
 fn added() -> MutexGuard<'static, BTreeMap<c_int, Added>> {
     ADDED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn standard(code: c_int) -> Option<String> {
+/// The name and the meaning of one of the ABI's codes.
+fn standard(code: c_int) -> Option<(&'static str, &'static str)> {
     match code {
-        MPI_SUCCESS => Some("MPI_SUCCESS: no error".to_owned()),
-        MPI_ERR_LASTCODE => Some("MPI_ERR_LASTCODE: the last standard code".to_owned()),
+        MPI_SUCCESS => Some(("MPI_SUCCESS", "no error")),
+        MPI_ERR_LASTCODE => Some(("MPI_ERR_LASTCODE", "the last standard code")),
         _ => {
-            let classes = CLASSES.iter().map(|&(class, code, name)| (code, name, class.text()));
-            let tools = TOOL_ERRORS.iter().map(|&(code, name)| (code, name, "error of the tool interface"));
-            classes.chain(tools).find(|row| row.0 == code).map(|(_, name, text)| format!("{name}: {text}"))
+            let class = CLASSES.iter().find(|row| row.1 == code).map(|row| (row.2, row.0.text()));
+            let tool = || TOOL_ERRORS.iter().find(|row| row.0 == code);
+            class.or_else(|| tool().map(|row| (row.1, "error of the tool interface")))
         }
     }
 }
@@ -74,6 +76,7 @@ pub fn class(code: c_int) -> Result<c_int> {
 /// What a code means, whichever call gave it.
 pub fn meaning(code: c_int) -> Result<String> {
     standard(code)
+        .map(|(name, text)| format!("{name}: {text}"))
         .or_else(|| added().get(&code).map(|added| added.text.clone()))
         .ok_or_else(|| not_added(code))
 }
@@ -81,7 +84,7 @@ pub fn meaning(code: c_int) -> Result<String> {
 /// What a code means, with the particulars if this thread's last error had that code.
 pub fn text(wanted: c_int) -> Result<String> {
     let particulars = LATEST.try_with(|latest| match &*latest.borrow() {
-        Some((call, error)) if code(error.class()) == wanted && !error.detail().is_empty() => {
+        Some((call, error)) if code(error.class()) == wanted => {
             format!(" (last in {}: {})", call.to_string_lossy(), error.detail())
         }
         _ => String::new(),

@@ -6,6 +6,7 @@
 use std::ffi::CStr;
 use std::fmt;
 use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use crate::sync::lock;
@@ -44,28 +45,48 @@ pub enum Errhandler {
     User(Arc<dyn Handler>),
 }
 
+const PREDEFINED: [Errhandler; 3] = [Errhandler::Return, Errhandler::Fatal, Errhandler::Abort];
+
+impl Errhandler {
+    #[inline]
+    fn place(&self) -> usize {
+        match self {
+            Errhandler::Return => 0,
+            Errhandler::Fatal => 1,
+            Errhandler::Abort => 2,
+            Errhandler::User(_) => PREDEFINED.len(),
+        }
+    }
+}
+
 /// A communicator, window, file or session, as far as its errors are concerned. Clones are the same one.
 #[derive(Clone)]
 pub struct Owner(Arc<Inner>);
 
 struct Inner {
     handler: Mutex<Errhandler>,
+    /// Where the handler is in [`PREDEFINED`], if it is, so that each constructor need not take the lock.
+    place: AtomicUsize,
     foreign: AtomicUsize,
 }
 
 impl Owner {
     #[inline]
     pub fn new(handler: Errhandler) -> Owner {
-        Owner(Arc::new(Inner { handler: Mutex::new(handler), foreign: AtomicUsize::new(0) }))
+        let place = AtomicUsize::new(handler.place());
+        Owner(Arc::new(Inner { handler: Mutex::new(handler), place, foreign: AtomicUsize::new(0) }))
     }
 
     #[inline]
     pub fn errhandler(&self) -> Errhandler {
-        lock(&self.0.handler).clone()
+        PREDEFINED.get(self.0.place.load(Relaxed)).cloned().unwrap_or_else(|| lock(&self.0.handler).clone())
     }
 
     pub fn set_errhandler(&self, handler: Errhandler) {
-        let _former = std::mem::replace(&mut *lock(&self.0.handler), handler);
+        let mut held = lock(&self.0.handler);
+        self.0.place.store(handler.place(), Relaxed);
+        let _former = std::mem::replace(&mut *held, handler);
+        drop(held);
     }
 
     /// Where a language binding keeps its handle for the object. It starts as 0.

@@ -25,7 +25,7 @@ pub use self::table::{Reserved, Table};
 pub trait Kind: Sized + 'static {
     /// The unsigned integer that is as wide as its handles are in C.
     type Word: Copy + Send + Sync;
-    /// From 1 to 15. It is part of each handle, so that one of another kind finds nothing.
+    /// From 1 to 13. It is part of each handle, so that one of another kind finds nothing.
     const NUMBER: u32;
     /// The class of the error for a handle that names nothing.
     const CLASS: Class;

@@ -1,4 +1,4 @@
-//! Handles of requests. That of a plain send or receive is the client's number for it, under a kind of
+//! Handles of requests. That of a plain one is the client's number for it, under two kinds of
 //! its own, so it takes no place in the table.
 
 use std::mem::ManuallyDrop;
@@ -10,7 +10,9 @@ use super::Handle;
 use super::table::KIND_SHIFT;
 use crate::object::Request;
 
-const NUMBERED: usize = 15;
+/// The kinds 14 and 15.
+const NUMBERED: usize = 7;
+const NUMBER_BITS: u32 = KIND_SHIFT + 1;
 
 /// A request that a call is working on.
 pub enum Held {
@@ -23,14 +25,14 @@ impl Handle<Request> {
     #[inline(always)]
     pub fn keep(request: Request) -> Result<Self> {
         match request.into_number() {
-            Ok(number) => Ok(Handle::new(NUMBERED << KIND_SHIFT | number as usize)),
+            Ok(number) => Ok(Handle::new(NUMBERED << NUMBER_BITS | number as usize)),
             Err(request) => Handle::insert(request),
         }
     }
 
     #[inline(always)]
     pub fn number(self) -> Option<u32> {
-        (self.value() >> KIND_SHIFT == NUMBERED).then_some(self.value() as u32 % (1 << KIND_SHIFT))
+        (self.value() >> NUMBER_BITS == NUMBERED).then_some(self.value() as u32 % (1 << NUMBER_BITS))
     }
 
     #[inline(always)]

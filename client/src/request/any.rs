@@ -12,7 +12,7 @@ pub struct AnyRequest {
     pub(super) token: Token,
     phase: Phase,
     /// It is collective, partitioned or part of a lifecycle, so it can't be cancelled or freed while it is active.
-    is_fixed: bool,
+    pub(super) is_fixed: bool,
     extra: Option<Box<Extra>>,
 }
 
@@ -111,13 +111,10 @@ impl AnyRequest {
         matches!(self.extra.as_deref(), Some(Extra::Generalized(_)))
     }
 
-    /// A number below 2^27 that stands for the request, if that is plain; see [`AnyRequest::from_number`].
+    /// Whether it is active and all that it holds is in the engine.
     #[inline(always)]
-    pub fn into_number(self) -> Result<u32, AnyRequest> {
-        let is_plain = self.token != 0 && !self.is_fixed && self.extra.is_none();
-        let Some(number) = engine::number(self.token).filter(|_| is_plain) else { return Err(self) };
-        std::mem::forget(self);
-        Ok(number)
+    pub(super) fn is_plain(&self) -> bool {
+        self.token != 0 && self.extra.is_none()
     }
 
     /// `MPI_Start`

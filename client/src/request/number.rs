@@ -1,20 +1,33 @@
 //! Plain requests as numbers, so that a language binding needs no table for them.
 //!
-//! A request is plain if it is active and all that it holds is in the engine, as for a send or a receive.
+//! A request is plain if it is active and all that it holds is in the engine, as for a send, a receive
+//! or a collective.
 
 use super::AnyRequest;
 use crate::Status;
-use crate::engine::{Brief, Inside, enter};
+use crate::engine::{self, Brief, Inside, enter};
+
+/// In a number, above the engine's own: the request can't be cancelled or freed.
+const FIXED: u32 = 1 << 27;
 
 impl AnyRequest {
+    /// A number below 2^28 that stands for the request, if that is plain.
+    #[inline(always)]
+    pub fn into_number(self) -> Result<u32, AnyRequest> {
+        let Some(number) = engine::number(self.token).filter(|_| self.is_plain()) else { return Err(self) };
+        let number = if self.is_fixed { number | FIXED } else { number };
+        std::mem::forget(self);
+        Ok(number)
+    }
+
     /// The request that has this number, if any has.
     ///
     /// # Safety
     /// The number came from [`AnyRequest::into_number`], and no other request for it exists.
     #[inline]
     pub unsafe fn from_number(number: u32) -> Option<AnyRequest> {
-        let token = enter().cx().engine().ops.token_of(number)?;
-        Some(AnyRequest::new(token, false))
+        let token = enter().cx().engine().ops.token_of(number % FIXED)?;
+        Some(AnyRequest::new(token, number >= FIXED))
     }
 }
 
@@ -29,7 +42,7 @@ pub unsafe fn complete_numbered(
     mut report: impl FnMut(usize, Status),
 ) -> usize {
     let (mut inside, mut count) = (enter(), 0);
-    for number in numbers {
+    for number in numbers.map(|number| number % FIXED) {
         let ended = inside.cx().engine().take_numbered(number);
         let Some(brief) = ended.or_else(|| await_numbered(&mut inside, number)) else { break };
         report(count, brief.status());
