@@ -41,6 +41,8 @@ pub(crate) mod flag {
     pub const LOCKED: u32 = 1 << 12;
     /// The program has freed it and waits for that to finish, so its persistent requests are void.
     pub const LEAVING: u32 = 1 << 13;
+    /// `post` or `start` has been called on the window. A fence on any other need not look for their epochs.
+    pub const HAS_HAD_EPOCHS: u32 = 1 << 14;
 }
 
 /// Who is in an object.

@@ -60,6 +60,15 @@ pub struct Notice {
     pub members: Members,
 }
 
+impl Notice {
+    /// Takes in `next`, if that says the same of the one id after these.
+    pub fn absorb(&mut self, next: &Notice) -> bool {
+        let id = next.ids.first();
+        (self.kind, &self.members, Span::one(id)) == (next.kind, &next.members, next.ids)
+            && self.ids.extend_to(id)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum NoticeKind {
     /// The objects are revoked.

@@ -3,7 +3,7 @@
 use outrigger::{Blocking, Class, Op, scope};
 
 use crate::job::ranks;
-use crate::support::failure;
+use crate::support::{LARGE, failure, noise};
 
 #[test]
 fn equal_blocks_are_cut_from_one_buffer() {
@@ -73,6 +73,44 @@ fn buffers_that_do_not_fit_the_ranks_are_refused() {
             Some(Class::Count)
         );
         assert_eq!(failure(world.scan(&1.0, &mut one, &Op::SUM)), Some(Class::Type));
+        Ok(())
+    });
+}
+
+#[test]
+fn ragged_blocks_of_several_segments_reach_all() {
+    ranks(4).run(|world| {
+        let blocks = [0, 1500, 128 << 10, (384 << 10) + 1].map(|len| noise(len, len));
+        let mut rooms = blocks.each_ref().map(|block| vec![0u8; block.len()]);
+        world.allgatherv(&blocks[world.rank()], &mut rooms)?;
+        assert!(rooms == blocks);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_long_broadcast_into_too_short_a_room_fails_that_rank_alone() {
+    ranks(3).on_nodes(&[1]).run(|world| {
+        let (whole, len) = (noise(1, LARGE), if world.rank() == 1 { LARGE / 3 } else { LARGE });
+        let mut buffer = if world.rank() == 0 { whole.clone() } else { vec![0; len] };
+        assert_eq!(failure(world.broadcast(&mut buffer, 0)), (world.rank() == 1).then_some(Class::Truncate));
+        assert!(buffer == whole[..len]);
+        Ok(world.barrier()?)
+    });
+}
+
+#[test]
+fn two_ranks_reduce_a_long_array_whichever_of_them_does_so_in_place() {
+    ranks(2).run(|world| {
+        let operand: Vec<_> = (0..LARGE / 3).map(|place| place * (world.rank() + 1)).collect();
+        for in_place in [[false, false], [false, true], [true, true]] {
+            let (data, mut result) = match in_place[world.rank()] {
+                true => (None, operand.clone()),
+                false => (Some((&operand).into()), vec![0; operand.len()]),
+            };
+            world.iallreduce(Blocking, data, &mut result, &Op::SUM)?;
+            assert!(result.into_iter().eq((0..LARGE / 3).map(|place| 3 * place)));
+        }
         Ok(())
     });
 }

@@ -97,13 +97,17 @@ impl Job {
             .spawn()
             .unwrap();
         let hangs = !ends_in_time(&launcher);
+        let mut picture = String::new();
         if hangs {
+            let mut status = Command::new(env!("CARGO_BIN_EXE_test-launcher"));
+            let status = status.arg("status").env("OUTRIGGER_VENUE", venue).output().unwrap();
+            picture = String::from_utf8_lossy(&status.stdout).into_owned();
             launcher.kill().unwrap();
         }
         let (status, log) = (launcher.wait().unwrap(), fs::read_to_string(log_path).unwrap());
         let served: Vec<_> = standing.into_iter().map(drain).collect();
         assert!(served.iter().all(|log| log.contains("took a job") && !log.contains("ERROR")), "{served:?}");
-        assert!(!hangs, "on {nodes} node(s) the job hangs:\n{log}");
+        assert!(!hangs, "on {nodes} node(s) the job hangs:\n{log}{picture}");
         assert!(status.success(), "on {nodes} node(s) the job ends with {status}:\n{log}");
         assert_eq!(log.matches(PASSED).count(), self.ranks - self.deaths, "on {nodes} node(s):\n{log}");
     }

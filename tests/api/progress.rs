@@ -31,6 +31,28 @@ impl Watched {
 }
 
 #[test]
+fn a_large_message_that_was_offered_during_another_wait_moves_on_after_it() {
+    ranks(2).run(|world| {
+        let (message, watched) = (vec![7u64; LARGE], Watched::new(LARGE));
+        scope(|scope| {
+            if world.rank() == 0 {
+                receive(world, 1, 1)?;
+                let send = world.isend(scope, &message, 1, 0)?;
+                world.send(&0usize, 1, 1)?;
+                await_cue("arrived");
+                return send.wait();
+            }
+            let large = world.irecv(scope, watched.room(), 0, 0)?;
+            world.sendrecv(&0usize, (0, 1), &mut 0usize, (0, 1))?;
+            watched.await_all(7);
+            give_cue("arrived");
+            large.wait()
+        })?;
+        Ok(())
+    });
+}
+
+#[test]
 fn a_large_message_moves_while_both_ranks_are_away() {
     ranks(2).run(|world| {
         let (message, watched) = (vec![7u64; LARGE / 2], Watched::new(LARGE / 2));

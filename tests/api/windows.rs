@@ -37,6 +37,26 @@ fn read(window: &Window, rank: usize) -> Result<u64> {
 }
 
 #[test]
+fn what_one_of_two_ranks_puts_before_a_fence_both_find_after_it() {
+    ranks(2).run(|world| {
+        let (rank, other) = (world.rank(), 1 - world.rank());
+        on_both_kinds(world, LARGE, |window| {
+            window.fence(false)?;
+            for size in [8, 4097, 100_000, LARGE] {
+                let (mut here, mut there) = (vec![0u8; size], vec![0u8; size]);
+                window.put(&noise(size + rank, size), (other, 0))?;
+                window.fence(false)?;
+                window.get(&mut here, (rank, 0))?;
+                window.get(&mut there, (other, 0))?;
+                window.fence(false)?;
+                assert!(here == noise(size + other, size) && there == noise(size + rank, size));
+            }
+            Ok(())
+        })
+    });
+}
+
+#[test]
 fn what_one_rank_puts_before_a_fence_a_third_gets_after_it() {
     ranks(3).run(|world| {
         let (next, previous) = ((world.rank() + 1) % 3, (world.rank() + 2) % 3);

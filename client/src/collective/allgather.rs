@@ -1,15 +1,16 @@
 //! Gathering a block from each rank at every rank.
 
-use super::Team;
-use super::barrier::BOARD_BYTES;
 use super::blocks::Blocks;
 use super::scratch::Spare;
+use super::{Team, pair, showcase};
 use crate::buffer::Buffer;
-use crate::request::{Blocking, Form};
+use crate::request::{Blocking, Form, Ready};
 use crate::{Comm, Data, Result, Room};
 
 /// Up to this mean length, blocks are worth packing to save steps.
 const PACKED_BYTES: usize = 8 << 10;
+/// From this length on, the copies that a showcase saves outweigh reading from each rank.
+const SHOWN_BYTES: usize = 1 << 10;
 
 /// Each rank has its own block in `rooms`, and passes on the one that it got last.
 pub(super) async fn round_a_ring(team: Team<'_>, rooms: &Blocks) -> Result<()> {
@@ -57,8 +58,12 @@ async fn allgather(team: Team<'_>, data: Option<Buffer>, rooms: Blocks) -> Resul
         data.copy_to(&rooms.get(team.rank()))?;
     }
     let mut lengths = (0..size).map(|rank| rooms.get(rank).bytes());
-    if team.round().suits_boards() && lengths.clone().all(|bytes| bytes <= BOARD_BYTES) {
+    let longest = lengths.clone().max().unwrap_or(0);
+    if team.round().fits_boards(longest) {
         on_boards(team, &rooms).await
+    } else if longest >= SHOWN_BYTES && showcase::suits(team) {
+        let (own, room) = (rooms.get(team.rank()), |rank| (rank != team.rank()).then(|| rooms.get(rank)));
+        Box::pin(showcase::circulate(team, Some(&own), room)).await
     } else if size > 3 && lengths.try_fold(size * PACKED_BYTES, usize::checked_sub).is_some() {
         by_doubling(team, &rooms).await
     } else {
@@ -109,6 +114,12 @@ impl Comm {
     ) -> Result<F::Output<()>> {
         self.check_in_place(data.is_none())?;
         let data = data.map(|data| data.0);
+        if let Some(partner) = self.partner_for(&form) {
+            let (own, theirs) = (rooms.get(self.rank), rooms.get(1 - self.rank));
+            let passed = pair::pass("allgather", self, partner, data.as_ref().or(Some(&own)), Some(&theirs));
+            return form
+                .once(None, Ready(passed.and_then(|_| data.map_or(Ok(()), |data| data.copy_to(&own)))));
+        }
         self.collective("allgather", form, false, async move |team| allgather(team, data, rooms).await)
     }
 }

@@ -1,10 +1,13 @@
 //! The reduction whose result all ranks get. They get the same bits: an item is either combined by one
 //! rank alone, or by all in the same order. That is the order of the ranks unless the operation commutes.
 
+use std::mem::MaybeUninit;
+
+use outrigger_proto::control::Value;
 use smallvec::SmallVec;
 
 use super::allgather::round_a_ring;
-use super::barrier::BOARD_BYTES;
+use super::barrier::suits_boards;
 use super::blocks::Blocks;
 use super::reduce::{reduce, to_first};
 use super::reduce_scatter::pairwise;
@@ -12,7 +15,8 @@ use super::reduction::{Reduction, segments};
 use super::scratch::Scratch;
 use super::{Team, broadcast, pair, stage};
 use crate::buffer::Buffer;
-use crate::engine::Round;
+use crate::engine::{Round, enter};
+use crate::object::Object;
 use crate::request::{Blocking, Form, Ready, Task};
 use crate::{Comm, Data, Op, Result, Room, ensure};
 
@@ -21,6 +25,8 @@ const WHOLE_BYTES: usize = 8 << 10;
 /// A longer operand is reduced in segments with so much for each rank, which then stays in its cache
 /// between being combined and being sent back.
 const SHARE_BYTES: usize = 128 << 10;
+/// Between nodes, the round trips of each segment cost more than leaving the cache.
+const FAR_SHARE_BYTES: usize = 1 << 20;
 
 /// Each rank reads all operands from the boards, and combines them itself.
 async fn on_boards(round: &Round, data: &Buffer, result: &Buffer, reduction: &Reduction) -> Result<()> {
@@ -35,6 +41,32 @@ async fn on_boards(round: &Round, data: &Buffer, result: &Buffer, reduction: &Re
         reduction.apply(result, &operand, result);
     }
     Ok(())
+}
+
+/// As [`on_boards`] for a blocking call, if it is of a few predefined items by a built-in operation.
+#[inline(never)]
+fn on_boards_at_once(object: &Object, data: &Buffer, result: &Buffer, op: &Op) -> Option<Result<()>> {
+    let mut operand = MaybeUninit::<[u128; 4]>::uninit();
+    let (datatype, count, bytes) = (result.datatype(), result.count(), data.bytes());
+    let fits = |_: &_| count * datatype.extent() as usize <= size_of_val(&operand);
+    let kernel = op.array_kernel(datatype).filter(fits)?;
+    // SAFETY: the items of a predefined datatype start at its address, and these fit.
+    let operand = unsafe { Buffer::new(operand.as_mut_ptr().cast(), count, datatype) };
+    let (mut own, mut are_alike) = (Value::from_elem(0, bytes), true);
+    data.pack(0, &mut own);
+    let shared = enter().share("allreduce", object, own, |rank, value| match rank {
+        _ if value.len() != bytes => are_alike = false,
+        0 => result.unpack(0, value),
+        _ => {
+            operand.unpack(0, value);
+            // SAFETY: both hold so many items.
+            unsafe { kernel(result.base(), operand.base(), result.base(), count) }
+        }
+    });
+    Some(shared.and_then(|()| {
+        ensure!(are_alike, Truncate, "the ranks' counts differ");
+        Ok(())
+    }))
 }
 
 /// The ranks as the corners of a hypercube. Where their number is no power of two, the first ones pair
@@ -130,18 +162,32 @@ async fn by_halving(team: Team<'_>, data: &Buffer, result: &Buffer, reduction: &
     Ok(())
 }
 
+/// Two ranks send as much this way as by halving, and wait for each other half as often.
+async fn by_one_swap(team: Team<'_>, data: &Buffer, result: &Buffer, reduction: &Reduction) -> Result<()> {
+    // Parts that are combined as they come would overwrite what is yet to be sent.
+    if data.base() == result.base() {
+        return by_doubling(team, data, result, reduction).await;
+    }
+    let send = team.send(team.ahead(1), data)?;
+    reduction.absorb(team, team.ahead(1), data, result).await?;
+    send.await.map(drop)
+}
+
 async fn in_one_tier(team: Team<'_>, data: &Buffer, result: &Buffer, reduction: &Reduction) -> Result<()> {
     let size = team.size();
     if data.bytes() <= WHOLE_BYTES || size == 1 {
         return by_doubling(team, data, result, reduction).await;
     }
-    for (first, count) in segments(data, size * SHARE_BYTES) {
+    let share = if team.round().object().is_near { SHARE_BYTES } else { FAR_SHARE_BYTES };
+    for (first, count) in segments(data, size * share) {
         let (data, result) = (data.part(first, count), result.part(first, count));
         // Pairing up would double the work of some ranks, which outweighs the steps that it saves.
         if !size.is_power_of_two() && reduction.commutes && data.bytes() >= size * SHARE_BYTES / 2 {
             let shares = Blocks::cut(result, size);
             pairwise(team, &Blocks::cut(data, size), &shares.get(team.rank()), reduction).await?;
             round_a_ring(team, &shares).await?;
+        } else if size == 2 && !team.round().object().is_near {
+            by_one_swap(team, &data, &result, reduction).await?;
         } else {
             by_halving(team, &data, &result, reduction).await?;
         }
@@ -176,7 +222,7 @@ async fn allreduce(round: Round, data: Buffer, result: Buffer, reduction: Reduct
     if !object.is_near || object.shape.remote().is_some() || data.bytes() > WHOLE_BYTES {
         return Box::pin(in_general(round.team()?, &data, &result, &reduction)).await;
     }
-    if data.bytes() <= BOARD_BYTES && round.suits_boards() {
+    if round.fits_boards(data.bytes()) {
         return on_boards(&round, &data, &result, &reduction).await;
     }
     by_doubling(round.team()?, &data, &result, &reduction).await
@@ -204,9 +250,13 @@ impl Comm {
         op: &Op,
     ) -> Result<F::Output<()>> {
         let (data, result) = self.operands(data, result.into())?;
-        if let Some(partner) = self.partner.filter(|_| form.is_blocking())
-            && let Some(reduced) = pair::allreduce(self, partner, &data, &result, op)
-        {
+        let reduced = match self.partner {
+            _ if !form.is_blocking() => None,
+            Some(partner) => pair::allreduce(self, partner, &data, &result, op),
+            None if suits_boards(self) && !self.is_inter() => on_boards_at_once(self, &data, &result, op),
+            None => None,
+        };
+        if let Some(reduced) = reduced {
             return form.once(None, Ready(reduced));
         }
         self.start_allreduce(form, data, result, op)

@@ -1,10 +1,10 @@
 //! Sending a block from each rank to each rank.
 
-use super::Team;
 use super::blocks::Blocks;
 use super::scratch::Spare;
+use super::{Team, pair};
 use crate::buffer::Buffer;
-use crate::request::{Blocking, Form};
+use crate::request::{Blocking, Form, Ready};
 use crate::{Comm, Data, Result, Room};
 
 /// With more ranks than this, equal blocks up to `RELAYED_BYTES` go through other ranks to save messages.
@@ -79,6 +79,14 @@ impl Comm {
         self.check_in_place(data.is_none())?;
         let data = data.map(|data| Blocks::even(data.0, self.peer_count())).transpose()?;
         let rooms = Blocks::even(room.into().0, self.peer_count())?;
+        if let (Some(partner), Some(data)) = (self.partner_for(&form), &data)
+            && let (going, coming) = (data.get(1 - self.rank), rooms.get(1 - self.rank))
+            && going.bytes().min(coming.bytes()) > 0
+        {
+            let passed = pair::pass("alltoall", self, partner, Some(&going), Some(&coming));
+            return form
+                .once(None, Ready(passed.and_then(|_| data.get(self.rank).copy_to(&rooms.get(self.rank)))));
+        }
         self.collective("alltoall", form, false, async move |team| {
             if team.size() > DIRECT_RANKS && !team.is_inter() && rooms.get(0).bytes() <= RELAYED_BYTES {
                 return by_doubling(team, data.as_ref().unwrap_or(&rooms), &rooms).await;

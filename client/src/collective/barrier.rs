@@ -7,24 +7,48 @@ use super::broadcast::down_a_tree;
 use super::gather::up_a_tree;
 use super::{Team, Tiers, pair};
 use crate::buffer::Buffer;
-use crate::engine::{Needs, Round, Sequence};
+use crate::engine::{Needs, Round, Sequence, enter};
+use crate::object::Object;
 use crate::request::{Blocking, Form, Ready, Task};
 use crate::{Comm, Result};
 
 /// On one node, up to so many ranks are quicker to read each other's boards than to pass messages.
 const BOARD_RANKS: usize = 64;
-/// So much fits a board's slot.
-pub(super) const BOARD_BYTES: usize = 32;
+/// Beyond so much from all ranks together, it costs more for each to read it all than boards save in steps.
+const BOARDS_BYTES: usize = 4 << 10;
+
+/// Whether a small collective should be one exchange. It takes each rank one turn on a core, where
+/// messages take one for each doubling.
+#[inline(always)]
+pub(super) fn suits_boards(object: &Object) -> bool {
+    object.is_near && (3..=BOARD_RANKS).contains(&object.shape.everyone().size())
+}
+
+/// A blocking barrier, if it is of the kind that needs no future.
+#[inline(always)]
+pub(crate) fn barrier_at_once(name: &'static str, object: &Object) -> Option<Result<()>> {
+    match object.partner {
+        Some(partner) => Some(pair::swap(name, object, partner, &Buffer::empty(), &Buffer::empty())),
+        None => suits_boards(object).then(|| barrier_on_boards(name, object)),
+    }
+}
+
+#[inline(never)]
+fn barrier_on_boards(name: &'static str, object: &Object) -> Result<()> {
+    enter().share(name, object, Value::new(), |_, _| ())
+}
 
 impl Round {
-    /// Whether a small collective should be one exchange. It takes each rank one turn on a core, where
-    /// messages take one for each doubling. Persistent ones can't, as they start in any order.
+    /// Persistent collectives can't be exchanges, as they start in any order.
     #[inline(always)]
     pub(super) fn suits_boards(&self) -> bool {
-        let object = self.object();
-        object.is_near
-            && (3..=BOARD_RANKS).contains(&object.shape.everyone().size())
-            && self.kept_tag.is_none()
+        suits_boards(self.object()) && self.kept_tag.is_none()
+    }
+
+    /// Whether each rank may also post so many bytes.
+    #[inline(always)]
+    pub(super) fn fits_boards(&self, bytes: usize) -> bool {
+        self.suits_boards() && bytes <= BOARDS_BYTES / self.object().shape.everyone().size()
     }
 
     /// Every member's packed `data`, by rank, where boards suit. Call it before the future first waits.
@@ -78,9 +102,10 @@ impl Comm {
 
     #[inline(always)]
     pub fn ibarrier<F: Form<'static>>(&self, form: F) -> Result<F::Output<()>> {
-        if let Some(partner) = self.partner.filter(|_| form.is_blocking()) {
-            return form
-                .once(None, Ready(pair::swap("barrier", self, partner, &Buffer::empty(), &Buffer::empty())));
+        if form.is_blocking()
+            && let Some(met) = barrier_at_once("barrier", self)
+        {
+            return form.once(None, Ready(met));
         }
         form.start(&self.handle, Task::new("barrier", |round| async move { round.barrier().await }))
     }

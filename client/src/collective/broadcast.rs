@@ -5,9 +5,9 @@ use super::blocks::Blocks;
 use super::scatter::scatter;
 use super::scratch::Spare;
 use super::tree::Tree;
-use super::{Role, Root, Team};
+use super::{Role, Root, Team, pair, showcase};
 use crate::buffer::Buffer;
-use crate::request::{Blocking, Form};
+use crate::request::{Blocking, Form, Ready};
 use crate::{Class, Comm, Result, Room};
 
 /// With so many bytes for each rank, and more ranks than `TREE_RANKS`, the data is sent in pieces.
@@ -70,6 +70,12 @@ pub(crate) async fn broadcast(team: Team<'_>, root: usize, buffer: &Buffer) -> R
     Ok(())
 }
 
+/// A shorter message goes down the tree whole, so no rank waits for its children.
+fn is_worth_showing(team: Team<'_>, buffer: &Buffer) -> bool {
+    showcase::suits(team)
+        && buffer.bytes() > team.round().engine().links.eager_limit(team.group().proc(team.ahead(1)))
+}
+
 impl Comm {
     /// `MPI_Bcast`: the root's `buffer` is read, and the others' are written.
     pub fn broadcast<'a>(&self, buffer: impl Into<Room<'a>>, root: impl Into<Root>) -> Result<()> {
@@ -83,8 +89,16 @@ impl Comm {
         root: impl Into<Root>,
     ) -> Result<F::Output<()>> {
         let (role, buffer) = (self.role(root.into())?, buffer.into().0);
+        if let (Some(partner), Role::Within { is_root, .. }) = (self.partner_for(&form), role) {
+            let (data, room) = (is_root.then_some(&buffer), (!is_root).then_some(&buffer));
+            return form.once(None, Ready(pair::pass("bcast", self, partner, data, room).map(drop)));
+        }
         self.collective("bcast", form, false, async move |team| {
             let root = match role {
+                Role::Within { root, is_root } if is_worth_showing(team, &buffer) => {
+                    let room = |rank| (rank == root && !is_root).then(|| buffer.clone());
+                    return Box::pin(showcase::circulate(team, is_root.then_some(&buffer), room)).await;
+                }
                 Role::Within { root, .. } => root,
                 Role::Facing { root } if team.rank() == 0 => {
                     team.peers().receive(root, &buffer).await?;

@@ -20,11 +20,13 @@ mod root;
 mod scan;
 mod scatter;
 mod scratch;
+mod showcase;
 mod stage;
 mod team;
 mod tiers;
 mod tree;
 
+pub(crate) use self::barrier::barrier_at_once;
 pub(crate) use self::broadcast::broadcast;
 pub use self::root::{Role, Root};
 pub(crate) use self::team::Team;

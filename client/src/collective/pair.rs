@@ -1,6 +1,6 @@
-//! Blocking collectives that are one swap between two ranks of a node.
+//! Blocking collectives that are one message or one swap between two ranks of a node.
 //!
-//! The swap takes less time than setting up a future does, so it is done without one. Its messages
+//! That takes less time than setting up a future does, so it is done without one. The messages
 //! are those that a [`Team`](super::Team) would send.
 
 use std::mem::MaybeUninit;
@@ -11,7 +11,48 @@ use outrigger_proto::record::Envelope;
 use crate::buffer::Buffer;
 use crate::engine::{Inside, Letter, Needs, Pattern, Reason, Token, enter};
 use crate::object::Object;
-use crate::{Op, Result, Status, ensure};
+use crate::request::Form;
+use crate::{Comm, Op, Result, Status, ensure};
+
+impl Comm {
+    /// The other rank, if a collective in this `form` can do without a future.
+    #[inline(always)]
+    pub(super) fn partner_for<'a>(&self, form: &impl Form<'a>) -> Option<Proc> {
+        self.partner.filter(|_| form.is_blocking())
+    }
+}
+
+/// Sends `data` and receives into `room`, as far as they are given. Returns the length received.
+#[inline(always)]
+pub(super) fn pass(
+    name: &'static str,
+    object: &Object,
+    partner: Proc,
+    data: Option<&Buffer>,
+    room: Option<&Buffer>,
+) -> Result<usize> {
+    let mut inside = enter();
+    inside.cx().heed();
+    let mut engine = inside.cx().engine();
+    let tag = engine.draw_tag(object.slot, false);
+    let envelope = Envelope { id: object.id, source: engine.process.proc.0, tag };
+    let letter = Letter { to: partner, envelope, synchronous: false, urgent: false };
+    let send = match data {
+        Some(data) => engine.send(object, &letter, data, Needs::Everyone)?,
+        None => engine.check(object, Needs::Everyone).map(|()| 0)?,
+    };
+    drop(engine);
+    let pattern = Pattern { source: partner.0, tag };
+    let direct = match room {
+        _ if send != 0 => None,
+        Some(room) => inside.cx().receive_directly(object, partner, pattern, room).map(|brief| brief.bytes),
+        None => Some(0),
+    };
+    match direct {
+        Some(bytes) => Ok(bytes),
+        None => Ok(wait_for_both(name, &mut inside, object, send, pattern, room.cloned())?.bytes),
+    }
+}
 
 #[inline(always)]
 pub(super) fn swap(
@@ -21,20 +62,7 @@ pub(super) fn swap(
     data: &Buffer,
     room: &Buffer,
 ) -> Result<()> {
-    let mut inside = enter();
-    inside.cx().heed();
-    let mut engine = inside.cx().engine();
-    let tag = engine.draw_tag(object.slot, false);
-    let envelope = Envelope { id: object.id, source: engine.process.proc.0, tag };
-    let letter = Letter { to: partner, envelope, synchronous: false, urgent: false };
-    let send = engine.send(object, &letter, data, Needs::Everyone)?;
-    drop(engine);
-    let pattern = Pattern { source: partner.0, tag };
-    let direct = if send == 0 { inside.cx().receive_directly(object, partner, pattern, room) } else { None };
-    let bytes = match direct {
-        Some(brief) => brief.bytes,
-        None => wait_for_both(name, &mut inside, object, send, pattern, room.clone())?.bytes,
-    };
+    let bytes = pass(name, object, partner, Some(data), Some(room))?;
     ensure!(bytes == room.bytes(), Truncate, "the ranks' counts differ");
     Ok(())
 }
@@ -46,9 +74,10 @@ fn wait_for_both(
     object: &Object,
     send: Token,
     pattern: Pattern,
-    room: Buffer,
+    room: Option<Buffer>,
 ) -> Result<Status> {
-    let receive = inside.cx().engine().receive(object, pattern, &room, Needs::Everyone);
+    let receive =
+        room.map_or(Ok(0), |room| inside.cx().engine().receive(object, pattern, &room, Needs::Everyone));
     let reason = || Reason::Steps(name, object.slot);
     let received = receive.and_then(|receive| inside.wait_because(reason, receive).into_result());
     let sent = inside.wait_because(reason, send).into_result::<()>();
@@ -64,7 +93,7 @@ pub(super) fn allreduce(
     result: &Buffer,
     op: &Op,
 ) -> Option<Result<()>> {
-    let mut theirs = MaybeUninit::<[u128; 8]>::uninit();
+    let mut theirs = MaybeUninit::<[u128; 128]>::uninit();
     let (datatype, count) = (result.datatype(), result.count());
     let kernel =
         op.array_kernel(datatype).filter(|_| count * datatype.extent() as usize <= size_of_val(&theirs))?;

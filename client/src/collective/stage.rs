@@ -86,6 +86,8 @@ async fn segment(
             ours.copy_to(&total)?;
         } else {
             reduction.apply(&total, &ours, &total);
+            // Once now, and once more by whoever copies the total out.
+            team.round().engine().count_read(2 * total.bytes());
         }
         totals.push((total, result.get(owner)));
     }
@@ -109,11 +111,15 @@ fn skew(data: &Buffer, result: &Buffer) -> usize {
 /// Items like those of `share`, at `offset` in `owner`'s stage.
 fn staged(team: Team<'_>, owner: usize, offset: u64, share: &Buffer) -> Result<Buffer> {
     assert!(share.bytes() <= SHARE_BYTES);
+    let base = in_pool(team, owner, offset, SHARE_BYTES)?;
+    // SAFETY: the items are dense and fit, and a pool stays mapped for as long as the process lives.
+    Ok(unsafe { Buffer::new(base, share.count(), share.datatype()) })
+}
+
+/// The address of so many bytes at `offset` in `owner`'s pool.
+pub(super) fn in_pool(team: Team<'_>, owner: usize, offset: u64, bytes: usize) -> Result<*mut u8> {
     let process = team.round().object().home.process;
     let owner = process.local(team.group().proc(owner)).expect("all ranks are on this node");
     let unmapped = |cause: io::Error| Error::new(Class::NoMem, format!("can't map a rank's memory: {cause}"));
-    let base =
-        process.pools.address(owner, offset..offset.saturating_add(SHARE_BYTES as u64)).map_err(unmapped)?;
-    // SAFETY: the items are dense and fit, and a pool stays mapped for as long as the process lives.
-    Ok(unsafe { Buffer::new(base, share.count(), share.datatype()) })
+    process.pools.address(owner, offset..offset.saturating_add(bytes as u64)).map_err(unmapped)
 }

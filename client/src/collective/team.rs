@@ -166,9 +166,14 @@ impl<'a> Team<'a> {
         sends: impl IntoIterator<Item = (usize, Buffer)>,
         receives: impl IntoIterator<Item = (usize, Buffer)>,
     ) -> Result<Steps> {
-        let sends = sends.into_iter().map(|(to, data)| self.send(to, &data));
-        let receives = receives.into_iter().map(|(from, room)| self.post(from, &room));
-        sends.chain(receives).collect::<Result<_>>().map(Steps)
+        let mut steps = SmallVec::new();
+        for (to, data) in sends {
+            steps.extend(Some(self.send(to, &data)?).filter(|send| !send.is_done()));
+        }
+        for (from, room) in receives {
+            steps.push(self.post(from, &room)?);
+        }
+        Ok(Steps(steps))
     }
 }
 

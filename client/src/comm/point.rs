@@ -119,6 +119,7 @@ impl<C: Carrier> Plan for Sending<C> {
 
 #[inline(never)]
 fn receive_and_wait(mut inside: Inside, object: &Object, wanted: Wanted, buffer: Buffer) -> Result<Status> {
+    inside.cx().take_revoke_directly(object, wanted.from);
     let token = inside.cx().engine().receive(object, wanted.pattern, &buffer, wanted.needs())?;
     inside.wait_for(token).into_result()
 }

@@ -17,6 +17,8 @@ use super::{Cx, Engine};
 use crate::object::{Draft, Handle, Object, flag};
 use crate::window::Exposed;
 
+const SPARE_PASTS: usize = 256;
+
 /// A place in the table of contexts.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub(crate) struct Slot(u32);
@@ -63,11 +65,6 @@ impl Past {
 }
 
 impl Context {
-    #[inline]
-    pub fn past(&mut self) -> &mut Past {
-        self.past.get_or_insert_default()
-    }
-
     #[inline(always)]
     pub fn object(&self) -> &Arc<Object> {
         self.object.as_ref().expect("the context is no placeholder")
@@ -83,6 +80,9 @@ pub(super) struct Contexts {
     /// Those that have lost their last user, and are yet to be freed.
     pub unused: Vec<Slot>,
     pub placeholders: usize,
+    /// Blank ones. Pasts end in batches, which are more than the allocator keeps at hand.
+    #[expect(clippy::vec_box, reason = "the boxes are what is kept")]
+    spare_pasts: Vec<Box<Past>>,
 }
 
 impl Contexts {
@@ -94,6 +94,21 @@ impl Contexts {
             vacant: Vec::new(),
             unused: Vec::new(),
             placeholders: 0,
+            spare_pasts: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub fn past(&mut self, slot: Slot) -> &mut Past {
+        self.table[slot.0 as usize].past.get_or_insert_with(|| self.spare_pasts.pop().unwrap_or_default())
+    }
+
+    /// Takes a past that has no pins and holds nothing.
+    pub fn recycle(&mut self, mut past: Box<Past>) {
+        if self.spare_pasts.len() < SPARE_PASTS {
+            past.sequences.reset();
+            past.offspring = Offspring::default();
+            self.spare_pasts.push(past);
         }
     }
 

@@ -11,8 +11,8 @@ use outrigger_proto::Members;
 use outrigger_proto::control::{ExchangeKey, Posts, Submission, Value};
 use outrigger_proto::shm::{BoardReader, BoardWriter, Local, Pin, PostKey};
 
-use super::{Engine, Needs, Slot, State, Token, broken};
-use crate::object::Object;
+use super::{Engine, Inside, Needs, Reason, Slot, State, Token, broken};
+use crate::object::{Object, flag};
 use crate::process::Process;
 use crate::{Class, Error, Group, Result};
 
@@ -52,6 +52,16 @@ pub(super) struct Counts {
 impl Sequences {
     pub fn get(&mut self, sequence: Sequence) -> &mut Counts {
         &mut self.0[sequence as usize]
+    }
+
+    /// Starts again from nothing, with a little room kept.
+    pub fn reset(&mut self) {
+        for Counts { posted, ended, confirmed, pending, pins } in &mut self.0 {
+            (*posted, *ended, *confirmed) = (0, 0, 0);
+            pending.clear();
+            pending.shrink_to(FEW);
+            pins.shrink_to(FEW);
+        }
     }
 
     pub fn has_split(&self) -> bool {
@@ -106,34 +116,77 @@ impl Engine {
         needs: Needs,
         urgent: bool,
     ) -> Result<Token> {
-        self.check(object, needs)?;
-        let counts = self.contexts[object.slot].past().sequences.get(sequence);
-        let key = ExchangeKey { id: object.id, sequence: sequence as u8, serial: counts.posted };
-        let (process, post_key, everyone) = (self.process, key.into(), object.shape.everyone());
         // This rank keeps its own post: reading it back would fetch a line that another has just taken.
-        let mut posts = Posts::with_capacity(if object.is_near { everyone.size() } else { 1 });
-        let (own, _) = posts.push_mut((Value::new(), Members::one(process.proc)));
-        own.extend_from_slice(value);
-        own.push((counts.posted - counts.ended).try_into().unwrap_or(u8::MAX));
+        let mut own = Value::from_slice(value);
+        let key = self.post(object, sequence, &mut own, needs, urgent)?;
+        Ok(self.await_posts(object, sequence, key, own, needs))
+    }
 
+    /// Adds the lag to this rank's value, and posts it.
+    #[inline(always)]
+    fn post(
+        &mut self,
+        object: &Object,
+        sequence: Sequence,
+        own: &mut Value,
+        needs: Needs,
+        urgent: bool,
+    ) -> Result<PostKey> {
+        self.check(object, needs)?;
+        let counts = self.contexts.past(object.slot).sequences.get(sequence);
+        let key = ExchangeKey { id: object.id, sequence: sequence as u8, serial: counts.posted };
+        let (process, post_key, members) = (self.process, key.into(), object.shape.everyone().members());
+        own.push((counts.posted - counts.ended).try_into().unwrap_or(u8::MAX));
         if object.is_near {
             let pin = self.boards.own.post(&process.pools, post_key, own, |bytes| self.heap.reserve(bytes));
             counts.pins.push_back(pin.map_err(|cause| Error::new(Class::NoMem, cause.to_string()))?);
-            let others = everyone.members().iter().filter(|&proc| proc != process.proc);
+            counts.posted += 1;
+            let others = members.iter().filter(|&proc| proc != process.proc);
             others.filter_map(|proc| process.local(proc)).for_each(|local| process.wake(local, urgent));
         } else {
-            let value = std::mem::take(own);
-            self.submit(&Submission::Post { key, members: everyone.members().clone(), value }, true);
+            counts.posted += 1;
+            self.submit(
+                &Submission::Post { key, members: members.clone(), value: std::mem::take(own) },
+                true,
+            );
         }
-        let token = self
-            .begin_with(object.slot, needs, || State::Exchange(Exchange { key: post_key, posts, read: 0 }));
-        let counts = self.contexts[object.slot].past().sequences.get(sequence);
-        counts.posted += 1;
+        Ok(post_key)
+    }
+
+    /// The operation that reads the posts, for the last exchange that this rank has posted in.
+    #[inline(always)]
+    fn await_posts(
+        &mut self,
+        object: &Object,
+        sequence: Sequence,
+        key: PostKey,
+        own: Value,
+        needs: Needs,
+    ) -> Token {
+        let mut posts = Posts::with_capacity(if object.is_near { object.shape.everyone().size() } else { 1 });
+        posts.push((own, Members::one(self.process.proc)));
+        let token = self.begin_with(object.slot, needs, || State::Exchange(Exchange { key, posts, read: 0 }));
+        let counts = self.contexts.past(object.slot).sequences.get(sequence);
         counts.pending.push_back(token);
         if object.is_near && counts.pending.len() == 1 && !self.conclude(object.slot, sequence).1 {
             self.boards.awaited.push((object.slot, sequence));
         }
-        Ok(token)
+        token
+    }
+
+    /// Counts an exchange that has ended well, with the largest `lag` among its posts.
+    #[inline(always)]
+    fn count_end(&mut self, slot: Slot, sequence: Sequence, lag: u8) {
+        let counts = self.contexts.past(slot).sequences.get(sequence);
+        if lag < u8::MAX {
+            counts.confirmed = counts.confirmed.max(counts.ended.saturating_sub(lag.into()));
+        }
+        counts.ended += 1;
+        while counts.pins.len() as u64 > counts.posted - counts.confirmed
+            && let Some(pin) = counts.pins.pop_front()
+        {
+            self.boards.own.unpin(pin).into_iter().for_each(|spill| self.heap.free(spill));
+        }
     }
 
     /// Looks for the posts that are awaited. True if an exchange ended.
@@ -172,7 +225,7 @@ impl Engine {
         else {
             return;
         };
-        let counts = self.contexts[slot].past().sequences.get(sequence);
+        let counts = self.contexts.past(slot).sequences.get(sequence);
         let place = key.serial.checked_sub(counts.posted - counts.pending.len() as u64);
         if let Some(&token) = place.and_then(|place| counts.pending.get(place as usize))
             && let Some(State::Exchange(exchange)) = self.ops.state(token)
@@ -235,15 +288,7 @@ impl Engine {
                 continue;
             }
             let lag = posts.iter_mut().filter_map(|(value, _)| value.pop()).max().unwrap_or(0);
-            if lag < u8::MAX {
-                counts.confirmed = counts.confirmed.max(counts.ended.saturating_sub(lag.into()));
-            }
-            counts.ended += 1;
-            while counts.pins.len() as u64 > counts.posted - counts.confirmed
-                && let Some(pin) = counts.pins.pop_front()
-            {
-                self.boards.own.unpin(pin).into_iter().for_each(|spill| self.heap.free(spill));
-            }
+            self.count_end(slot, sequence, lag);
             if let Some(state) = self.ops.state(token) {
                 *state = State::Exchanged(posts);
                 self.announce_end(token);
@@ -252,9 +297,76 @@ impl Engine {
     }
 
     /// Takes an object's posts off the board, once no one can read them.
-    pub(super) fn unpin_all(&mut self, sequences: Sequences) {
-        for pin in sequences.0.into_iter().flat_map(|counts| counts.pins) {
+    pub(super) fn unpin_all(&mut self, sequences: &mut Sequences) {
+        for pin in sequences.0.iter_mut().flat_map(|counts| counts.pins.drain(..)) {
             self.boards.own.unpin(pin).into_iter().for_each(|spill| self.heap.free(spill));
         }
+    }
+}
+
+impl Inside {
+    /// The exchange of a blocking collective on one node. `take` gets each member's rank and value, in order,
+    /// and must not call the engine. Only a wait that goes on for long, or meets a fault, needs an operation.
+    #[inline(always)]
+    pub fn share(
+        &mut self,
+        name: &'static str,
+        object: &Object,
+        mut own: Value,
+        mut take: impl FnMut(usize, &[u8]),
+    ) -> Result<()> {
+        let (cx, sequence, everyone) = (self.cx(), Sequence::Collective, object.shape.everyone());
+        cx.heed();
+        let is_first = cx.engine().contexts.past(object.slot).sequences.get(sequence).pending.is_empty();
+        let key = cx.engine().post(object, sequence, &mut own, Needs::Everyone, false)?;
+        let (mut read, mut lag) = (0, 0);
+        self.wait_briefly(|cx| {
+            let Engine { process, boards, .. } = &*cx.engine();
+            while is_first && read < everyone.size() {
+                let mut take_post = |post: &[u8]| {
+                    let (&its_lag, value) = post.split_last().unwrap_or((&0, &[]));
+                    lag = lag.max(its_lag);
+                    take(read, value);
+                };
+                match process.local(everyone.proc(read)).filter(|&local| local != process.me()) {
+                    None => take_post(&own),
+                    Some(local) => {
+                        let post = boards.all[local.0].read(&process.pools, key, |post| take_post(&post));
+                        if post.unwrap_or_else(|how| broken(how)).is_none() {
+                            return object.has(flag::TROUBLE);
+                        }
+                    }
+                }
+                read += 1;
+            }
+            true
+        });
+        if read == everyone.size() {
+            cx.engine().count_end(object.slot, sequence, lag);
+        } else {
+            let posts = self.wait_for_posts(name, object, key, own)?;
+            posts.iter().enumerate().skip(read).for_each(|(rank, (value, _))| take(rank, value));
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn wait_for_posts(
+        &mut self,
+        name: &'static str,
+        object: &Object,
+        key: PostKey,
+        own: Value,
+    ) -> Result<Posts> {
+        let mut engine = self.cx().engine();
+        let token = engine.await_posts(object, Sequence::Collective, key, own, Needs::Everyone);
+        // The sweep for a fault may have come before the operation.
+        if let Err(error) = engine.check(object, Needs::Everyone) {
+            engine.abort(token, error.into());
+        }
+        drop(engine);
+        let posts = self.wait(|| Reason::Steps(name, object.slot), |cx| cx.engine().take_posts(token));
+        self.cx().tidy();
+        posts
     }
 }

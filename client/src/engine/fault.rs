@@ -4,6 +4,7 @@
 //! a whole session costs no more sweeps than that of one object.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use outrigger_proto::control::{Notice, NoticeKind, Submission};
 use outrigger_proto::record::Kind;
@@ -19,6 +20,8 @@ use crate::{Class, Error, Group, Result};
 
 /// A larger batch reaches this node's members through the daemon alone.
 const SHOWN: usize = 64;
+/// Revokes that follow each other so closely are taken for a burst, which is best passed on as one batch.
+const BURST: Duration = Duration::from_micros(20);
 
 #[derive(Default)]
 pub(super) struct Faults {
@@ -33,6 +36,8 @@ pub(super) struct Faults {
     revoked: u64,
     /// Other jobs' ranks die whenever their jobs end.
     own_deaths: u64,
+    /// Until then, a revoke belongs to the last one's burst.
+    burst_ends: Option<Instant>,
 }
 
 impl Faults {
@@ -93,7 +98,7 @@ impl Engine {
         if object.has(flag::SCOPE_SESSION) {
             self.faults.doomed_sessions.push(object.home.number);
             // The call may end without a sweep, and the program may not call again.
-            self.process.parked_bell().ring();
+            self.process.door().bell.ring();
         }
         let job = &self.process.placement;
         match job.contains(dead) {
@@ -190,8 +195,13 @@ impl Engine {
                 self.process.wake_daemon();
             }
             // A daemon that shares this core passes the batch on sooner if it runs now.
-            if !are_near && self.process.crowded && news.len() > SHOWN {
-                rustix::thread::sched_yield();
+            if !are_near && self.process.crowded {
+                let mut now = Instant::now();
+                if news.len() > SHOWN || self.faults.burst_ends.is_none_or(|end| end < now) {
+                    rustix::thread::sched_yield();
+                    now = Instant::now();
+                }
+                self.faults.burst_ends = Some(now + BURST);
             }
         }
         slots.iter().for_each(|&slot| self.mark_revoked(slot));
@@ -265,7 +275,7 @@ impl Engine {
         if !self.faults.is_due() {
             return false;
         }
-        let troubled = std::mem::take(&mut self.faults.troubled);
+        let mut troubled = std::mem::take(&mut self.faults.troubled);
         let is_troubled =
             |slot| self.contexts[slot].object.as_ref().is_some_and(|object| object.has(flag::TROUBLE));
         let at_risk = self
@@ -281,11 +291,14 @@ impl Engine {
             }
         }
         self.search_boards_afresh();
-        for slot in troubled {
+        for slot in troubled.drain(..) {
             // The slot may have been freed since, and used again.
             if self.contexts[slot].object.as_ref().is_some_and(|object| object.has(flag::TROUBLE)) {
                 self.close_lineage(slot, false);
             }
+        }
+        if self.faults.troubled.is_empty() {
+            self.faults.troubled = troubled;
         }
         while let Some(session) = self.faults.doomed_sessions.pop() {
             self.faults.doomed_sessions.retain(|&other| other != session);

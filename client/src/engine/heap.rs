@@ -15,11 +15,14 @@ const LINE_PAIR: u64 = 128;
 const PAGE: u64 = 4096;
 /// Below this offset freed memory keeps its pages, which spares the next user their faults.
 const KEPT_BYTES: u64 = 16 << 20;
+/// So many freed allocations of the least size are kept apart, as each window takes one for its lock.
+const SPARES: usize = 64;
 
 pub(crate) struct Heap {
     process: &'static Process,
     /// The free parts of each chunk.
     chunks: Vec<RangeSet<u64>>,
+    spares: Vec<u64>,
     /// The size of each allocation, and how many hold it.
     allocations: BTreeMap<u64, (u64, usize)>,
     /// The allocations that the daemon may have registered, and those of them that have been freed.
@@ -32,6 +35,7 @@ impl Heap {
         Heap {
             process,
             chunks: Pools::chunks().map(|chunk| RangeSet::from_iter([chunk])).collect(),
+            spares: Vec::new(),
             allocations: BTreeMap::new(),
             pledged: BTreeSet::new(),
             released: Vec::new(),
@@ -59,6 +63,10 @@ impl Heap {
         }
         let align = if bytes >= PAGE { PAGE } else { LINE_PAIR };
         let size = bytes.next_multiple_of(align);
+        if let Some(start) = self.spares.pop_if(|_| size == LINE_PAIR) {
+            self.allocations.insert(start, (size, 1));
+            return Ok(start);
+        }
         for free in &mut self.chunks {
             let fit = |part: &Range<u64>| {
                 Some(part.start.next_multiple_of(align)).filter(|start| start + size <= part.end)
@@ -109,6 +117,9 @@ impl Heap {
         let (size, 0) = (*size, *holders) else { return };
         self.allocations.remove(&offset);
         self.released.extend(self.pledged.take(&offset));
+        if size == LINE_PAIR && self.spares.len() < SPARES {
+            return self.spares.push(offset);
+        }
         let chunk = Pools::chunks().position(|chunk| chunk.contains(&offset)).expect("it was allocated");
         self.chunks[chunk].insert(offset..offset + size);
         if offset + size > KEPT_BYTES && size >= PAGE {

@@ -12,7 +12,7 @@ use outrigger_proto::control::{Completion, NoticeKind};
 use outrigger_proto::record::{Envelope, Kind, Loan};
 use outrigger_proto::route::{Route, URGENT};
 use outrigger_proto::shm::{BULK_BYTES, BULK_SLOTS, Bulk, Inbox, Local, Reader, Record};
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::receive::deliver_well;
 use super::{Brief, Cx, Engine, Pattern, Token, broken, parked};
@@ -275,6 +275,23 @@ impl Cx {
         alerts.shortcuts.update(|count| count.wrapping_add(1));
         if alerts.are_new() || alerts.shortcuts.get() == 0 {
             self.progress();
+        }
+    }
+
+    /// Takes a revoke of `object` if that is the next record from a neighbour. A receive that has found it
+    /// there then fails at its start, which is quicker than being posted and swept.
+    #[inline]
+    pub fn take_revoke_directly(self, object: &Object, from: Option<Proc>) {
+        let mut intake = self.0.intake.borrow_mut();
+        let Some(local) = from.and_then(|from| intake.process.local(from)) else { return };
+        let is_ours = |Record { kind, body }: Record<'_>| {
+            (kind == Kind::Revoke as u8 && body == object.id.as_bytes()).then_some(())
+        };
+        let taken = intake.sources[local.0].as_mut().map(|source| source.ring.pop_if(is_ours));
+        if let Some(Ok(Some(()))) = taken {
+            drop(intake);
+            self.engine().revoked(object.id);
+            self.tidy();
         }
     }
 

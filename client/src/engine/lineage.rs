@@ -89,7 +89,7 @@ impl Engine {
             dead.map_or(Ok(()), |dead| self.check(parent, Needs::Peer(dead)))?;
         }
         let lineage = parent.id.mix_id(Id::from_bits(draft.shape.digest().bits().wrapping_add(salt.into())));
-        let families = &mut self.contexts[parent.slot].past().offspring.families;
+        let families = &mut self.contexts.past(parent.slot).offspring.families;
         for epoch in 0.. {
             let first = birth.id(lineage, epoch << 32);
             let family = families.entry(first).or_insert_with(|| Family {
@@ -108,13 +108,13 @@ impl Engine {
 
     /// The serial that the object's next exchange in `sequence` will have.
     pub fn next_serial(&mut self, object: &Object, sequence: Sequence) -> u64 {
-        self.contexts[object.slot].past().sequences.get(sequence).posted
+        self.contexts.past(object.slot).sequences.get(sequence).posted
     }
 
     /// Makes the child of a split whose exchange, of this `serial`, has ended well.
     pub fn make_split_child(&mut self, parent: &Object, serial: u64, draft: Draft) -> Handle {
         let id = Birth::Split.id(parent.id.mix_id(draft.shape.digest()), serial);
-        let past = self.contexts[parent.slot].past();
+        let past = self.contexts.past(parent.slot);
         let (confirmed, unconfirmed) =
             (past.sequences.get(Sequence::Split).confirmed, &mut past.offspring.unconfirmed);
         while unconfirmed.pop_front_if(|&mut (serial, ..)| serial < confirmed).is_some() {}
@@ -165,7 +165,7 @@ impl Engine {
     /// Takes another member's claim.
     pub(super) fn claimed(&mut self, parent: Id, ids: Span, members: Members) {
         if let Some(slot) = self.contexts.find(parent).or_else(|| self.placeholder(parent)) {
-            self.contexts[slot].past().offspring.claims.push((ids, members));
+            self.contexts.past(slot).offspring.claims.push((ids, members));
             if self.contexts[slot].object.as_ref().is_some_and(|parent| parent.has(flag::TROUBLE)) {
                 self.faults.troubled.push(slot);
             }
@@ -175,7 +175,7 @@ impl Engine {
     }
 
     fn answer_claim(&mut self, parent: &Object, is_freed: bool, ids: Span, members: Members) {
-        let Some(unmade) = self.contexts[parent.slot].past().unmade(ids) else { return };
+        let Some(unmade) = self.contexts.past(parent.slot).unmade(ids) else { return };
         let is_frozen = is_freed
             || parent.has(flag::REVOKED)
             || !Birth::Group.gave(ids.first())
@@ -183,7 +183,7 @@ impl Engine {
         if is_frozen {
             self.disown(unmade, members);
         } else {
-            self.contexts[parent.slot].past().offspring.claims.push((ids, members));
+            self.contexts.past(parent.slot).offspring.claims.push((ids, members));
         }
     }
 
@@ -193,7 +193,7 @@ impl Engine {
         while let Some((ids, members)) = orphans.pop() {
             for id in ids.ids() {
                 if let Some(slot) = self.contexts.find(id) {
-                    orphans.append(&mut self.contexts[slot].past().offspring.claims);
+                    orphans.append(&mut self.contexts.past(slot).offspring.claims);
                     self.drop_placeholder(id);
                 }
             }

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use outrigger_proto::Proc;
 use outrigger_proto::record::{Envelope, Kind};
 use outrigger_proto::route::{RECORD_LIMIT, Route, URGENT};
-use outrigger_proto::shm::{Bell, Writer};
+use outrigger_proto::shm::{Bell, Door, Writer};
 use rustc_hash::FxHashMap;
 use zerocopy::IntoBytes;
 
@@ -43,7 +43,7 @@ enum Way {
 pub(super) struct Near {
     ring: Writer,
     bell: Bell,
-    parked_bell: Bell,
+    door: Door,
 }
 
 impl Near {
@@ -53,7 +53,7 @@ impl Near {
         self.bell.ring();
         // A full ring cannot wait for the receiver's next call.
         if !pushed || kind & URGENT != 0 {
-            self.parked_bell.ring();
+            self.door.knock();
         }
         pushed
     }
@@ -137,6 +137,11 @@ impl Links {
         self.table.get(self.process, to)
     }
 
+    /// The longest message that goes to `to` whole. It is the same for all ranks of this node.
+    pub fn eager_limit(&mut self, to: Proc) -> usize {
+        self.get(to).eager_limit
+    }
+
     /// The longest body of a record for `to`.
     pub fn limit(&mut self, to: Proc) -> usize {
         match &self.get(to).way {
@@ -193,7 +198,7 @@ impl Links {
     }
 
     #[inline(always)]
-    pub(super) fn has_backlog(&self) -> bool {
+    pub fn has_backlog(&self) -> bool {
         !self.backlogged.is_empty()
     }
 
@@ -250,7 +255,7 @@ fn connect(process: &Process, to: Proc) -> Box<Link> {
             let ring = Writer::new(block.ring_from(process.me()));
             block.announce(process.me());
             let eager_limit = (ring.limit() + 8) / 2;
-            (Way::Near(Near { ring, bell: block.bell(), parked_bell: block.parked_bell() }), eager_limit)
+            (Way::Near(Near { ring, bell: block.bell(), door: block.door() }), eager_limit)
         }
         None => {
             (Way::Far { credit: CREDIT, owed: 0 }, RECORD_LIMIT - size_of::<Route>() - size_of::<Envelope>())

@@ -80,6 +80,8 @@ pub(crate) struct Engine {
     current: Token,
     /// Threads and futures that may be asleep on the bell.
     pub sleepers: usize,
+    /// Threads that attend the door.
+    attendants: usize,
     waits: snapshot::Waits,
     /// The program's values that no one wants any more. It drops them itself, outside the lock.
     garbage: Vec<Garbage>,
@@ -127,6 +129,7 @@ pub(crate) fn start(process: &'static Process) -> io::Result<()> {
         ready_for_program: Vec::new(),
         current: 0,
         sleepers: 0,
+        attendants: 0,
         waits: snapshot::Waits::default(),
         garbage: Vec::new(),
     };

@@ -1,6 +1,7 @@
 //! The parked thread, which drives the engine while the program is outside the library.
 //!
-//! It sleeps on a bell of its own, rung only for what cannot wait. If it then finds the program
+//! It sleeps on a bell of its own, rung only for what cannot wait, and not while a thread of the
+//! program attends the door. If it then finds the program
 //! inside, it naps without listening, so a busy job wakes it at most once a nap. It goes back to deep
 //! sleep only when it, or the program, has looked at everything since the bell was armed.
 
@@ -14,7 +15,8 @@ use outrigger_proto::shm::{Bell, NAP, Slate, Ticket};
 use super::{Cx, core};
 use crate::process::Process;
 
-/// How long to stay after the last work, in case the peer follows up at once.
+/// How long to stay after the last work, in case the peer follows up at once. Where cores are short,
+/// staying would keep the answer from leaving.
 const LINGER: Duration = Duration::from_micros(50);
 
 /// Counts the program's rounds of progress that found nothing to do. Written under the engine's lock.
@@ -26,10 +28,11 @@ pub(super) fn note_idle_round() {
 }
 
 pub(super) fn spawn(process: &'static Process) -> io::Result<()> {
-    let ticket = process.parked_bell().arm();
+    let ticket = process.door().bell.arm();
     spawn_without_signals("outrigger-park", move || {
         ask_for_short_slices();
-        serve(process.parked_bell(), ticket, &process.block.slate())
+        let linger = if process.crowded { Duration::ZERO } else { LINGER };
+        serve(&process.door().bell, ticket, &process.block.slate(), linger)
     })
 }
 
@@ -61,7 +64,7 @@ fn ask_for_short_slices() {
     }
 }
 
-fn serve(bell: &Bell, mut ticket: Ticket, slate: &Slate) -> ! {
+fn serve(bell: &Bell, mut ticket: Ticket, slate: &Slate, linger: Duration) -> ! {
     let mut answered = 0;
     loop {
         // The bell is armed here, so a later question rings it.
@@ -72,7 +75,7 @@ fn serve(bell: &Bell, mut ticket: Ticket, slate: &Slate) -> ! {
         while !bell.has_rung(ticket) {
             watch(bell, ticket);
         }
-        let has_visited = visit(LINGER);
+        let has_visited = visit(linger);
         ticket = bell.arm();
         if has_visited && visit(Duration::ZERO) {
             bell.sleep(ticket, Some(NAP));

@@ -168,12 +168,12 @@ impl Engine {
 
     /// Keeps an allocation until every member has freed the object, as others may still touch it.
     pub fn hold_until_retired(&mut self, object: &Object, offset: u64) {
-        self.contexts[object.slot].past().held.push(offset);
+        self.contexts.past(object.slot).held.push(offset);
     }
 
     /// Frees those allocations now, as no member will touch them again.
     pub fn release_held(&mut self, object: &Object) {
-        self.contexts[object.slot].past().held.drain(..).for_each(|offset| self.heap.free(offset));
+        self.contexts.past(object.slot).held.drain(..).for_each(|offset| self.heap.free(offset));
     }
 
     pub(super) fn hurried(&mut self, ids: Span) {
@@ -188,13 +188,14 @@ impl Engine {
         graves.hurried.remove(ids.bits());
         self.faults.forget_revokes(ids);
         let pasts: Vec<_> = graves.pasts.extract_if(ids_of(ids), |_, _| true).collect();
-        pasts.into_iter().for_each(|(_, past)| self.forget(*past));
+        pasts.into_iter().for_each(|(_, past)| self.forget(past));
         self.end_waits(ids_of(ids), |_, _| true);
     }
 
-    fn forget(&mut self, past: Past) {
-        self.unpin_all(past.sequences);
-        past.held.into_iter().for_each(|offset| self.heap.free(offset));
+    fn forget(&mut self, mut past: Box<Past>) {
+        self.unpin_all(&mut past.sequences);
+        past.held.drain(..).for_each(|offset| self.heap.free(offset));
+        self.contexts.recycle(past);
         self.report_releases();
     }
 

@@ -22,6 +22,8 @@ use crate::{Result, Status};
 
 /// A shorter message is not worth a direct transfer.
 const DIRECT_BYTES: usize = 32 << 10;
+/// A lone message on a node that is shorter than this goes in half slots, so that its receiver starts sooner.
+const WHOLE_SLOTS_BYTES: usize = 8 * BULK_BYTES;
 
 /// A message, less its data.
 #[derive(Clone, Copy)]
@@ -89,11 +91,11 @@ impl Streams {
         receive: Token,
         part: Part<'_>,
     ) -> Option<usize> {
-        let Part { buffer, sent, left } = part;
+        let Part { buffer, sent, left, most } = part;
         if near {
             let mut slots = (0..BULK_SLOTS).map(|offset| (self.next_slot + offset) % BULK_SLOTS);
             if let Some(slot) = slots.find(|&slot| self.bulk.is_free(slot)) {
-                let bytes = left.min(BULK_BYTES);
+                let bytes = left.min(most);
                 let loan = Loan { receive, slot: slot as u32, bytes: bytes as u32 };
                 let pushed = links.push(to, Kind::Bulk as u8 | URGENT, size_of::<Loan>(), |body| {
                     // SAFETY: the slot has `BULK_BYTES`, and no one reads it while it is free.
@@ -125,6 +127,8 @@ struct Part<'a> {
     buffer: &'a Buffer,
     sent: usize,
     left: usize,
+    /// The most to put in one bulk slot.
+    most: usize,
 }
 
 impl Link {
@@ -234,6 +238,11 @@ impl Engine {
         pushed
     }
 
+    /// Counts bytes that a collective has read from a neighbour's pool among the node's traffic.
+    pub fn count_read(&self, bytes: usize) {
+        self.streams.bulk.count(bytes);
+    }
+
     pub(super) fn accepted(&mut self, accept: Accept) {
         let Some(State::Sending(Sending { phase: phase @ Phase::Offered, buffer, letter })) =
             self.ops.state(accept.send)
@@ -267,7 +276,7 @@ impl Engine {
 
     fn pump_to(&mut self, to: Proc, tokens: &mut VecDeque<Token>) -> bool {
         // A turn is bounded, so that a rank which also receives takes turns with itself.
-        const TURN: usize = BULK_SLOTS * BULK_BYTES / 2;
+        const TURN: usize = 256 << 10;
 
         let (near, mut spent) = (self.process.local(to).is_some(), 0);
         while let Some(&token) = tokens.front()
@@ -282,7 +291,9 @@ impl Engine {
                 tokens.pop_front();
                 continue;
             };
-            let part = Part { buffer, sent: *sent, left: *wanted - *sent };
+            let is_short = tokens.len() == 1 && *wanted < WHOLE_SLOTS_BYTES;
+            let most = if is_short { BULK_BYTES / 2 } else { BULK_BYTES };
+            let part = Part { buffer, sent: *sent, left: *wanted - *sent, most };
             let Some(bytes) = self.streams.send_part(&mut self.links, to, near, *receive, part) else {
                 break;
             };

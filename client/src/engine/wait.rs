@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use outrigger_proto::shm::NAP;
 
 use super::{Brief, Core, Cx, Engine, Outcome, Reason, Token, core};
+use crate::process::Process;
 use crate::sync::Guard;
 use crate::tools::YIELD_MICROSECONDS;
 
@@ -16,11 +17,15 @@ const SPINS: u32 = 512;
 const ROUNDS: u32 = 16;
 
 /// A thread of the program inside the engine.
-pub(crate) struct Inside(Guard<'static, Core>);
+pub(crate) struct Inside {
+    guard: Guard<'static, Core>,
+    /// From its first yield on, it attends the rank's door.
+    attends: bool,
+}
 
 #[inline(always)]
 pub(crate) fn enter() -> Inside {
-    Inside(core().lock())
+    Inside { guard: core().lock(), attends: false }
 }
 
 impl Cx {
@@ -34,15 +39,15 @@ impl Cx {
 impl Inside {
     #[inline(always)]
     pub fn cx(&self) -> Cx {
-        Cx::of(&self.0)
+        Cx::of(&self.guard)
     }
 
-    /// Leaves without looking for garbage, which then waits for the next call.
+    /// For a call that has not waited: leaves without looking for garbage, which then waits for the next call.
     #[inline(always)]
     pub fn leave_quickly(self) {
         let inside = ManuallyDrop::new(self);
         // SAFETY: the guard is read once, and its holder is not dropped.
-        drop(unsafe { std::ptr::read(&inside.0) });
+        drop(unsafe { std::ptr::read(&inside.guard) });
     }
 
     /// Makes progress until `done` gives a value. Only a wait that goes to sleep is asked for its `reason`.
@@ -61,6 +66,15 @@ impl Inside {
                 self.cx().engine().waits.note(reason());
                 is_noted = true;
             }
+        }
+    }
+
+    /// Makes progress until `is_done`, or until the next step would be to sleep.
+    #[inline(always)]
+    pub(super) fn wait_briefly(&mut self, mut is_done: impl FnMut(Cx) -> bool) {
+        let mut idle = Idle::default();
+        while !is_done(self.cx()) && idle.armed.is_none() {
+            self.pause(&mut idle);
         }
     }
 
@@ -143,16 +157,15 @@ impl Inside {
             drop_garbage(self.cx());
         } else if self.cx().progress() {
             *idle = Idle::default();
-            if self.0.is_wanted() {
+            if self.guard.is_wanted() {
                 self.step_out(rustix::thread::sched_yield);
             }
         } else if idle.rounds < SPINS && !process.crowded {
             idle.rounds += 1;
             std::hint::spin_loop();
-        } else if idle.since.get_or_insert_with(Instant::now).elapsed()
-            < Duration::from_micros(YIELD_MICROSECONDS.get() as u64)
-        {
-            if self.0.is_wanted() {
+        } else if idle.since.get_or_insert_with(Instant::now).elapsed() < yield_time(process) {
+            self.attend();
+            if self.guard.is_wanted() {
                 self.step_out(rustix::thread::sched_yield);
             } else {
                 rustix::thread::sched_yield();
@@ -173,8 +186,19 @@ impl Inside {
         }
     }
 
+    #[inline]
+    fn attend(&mut self) {
+        if !std::mem::replace(&mut self.attends, true) {
+            let mut engine = self.cx().engine();
+            engine.attendants += 1;
+            if engine.attendants == 1 {
+                engine.process.door().attend();
+            }
+        }
+    }
+
     pub(super) fn step_out(&mut self, meanwhile: impl FnOnce()) {
-        self.0.unlocked(meanwhile);
+        self.guard.unlocked(meanwhile);
     }
 }
 
@@ -189,6 +213,29 @@ fn drop_garbage(cx: Cx) {
     unsafe { core().step_out(discard) };
 }
 
+/// Where ranks share cores, it takes longer for each to have had a turn, and a yield costs this one no more.
+#[inline]
+fn yield_time(process: &Process) -> Duration {
+    const RANKS_A_TURN: usize = 8;
+
+    let turns = if process.crowded { process.neighbours.len().div_ceil(RANKS_A_TURN) } else { 1 };
+    Duration::from_micros(YIELD_MICROSECONDS.get().saturating_mul(turns) as u64)
+}
+
+/// What others have knocked for, and is not done within a few rounds, is left to the parked thread.
+#[inline(never)]
+fn stop_attending(cx: Cx) {
+    const LAST_ROUNDS: usize = 3;
+
+    let mut engine = cx.engine();
+    engine.attendants -= 1;
+    let (door, is_last) = (engine.process.door(), engine.attendants == 0);
+    drop(engine);
+    if is_last && door.leave() && (std::thread::panicking() || (0..LAST_ROUNDS).all(|_| cx.progress())) {
+        door.bell.ring();
+    }
+}
+
 #[derive(Default)]
 struct Idle {
     rounds: u32,
@@ -200,6 +247,9 @@ struct Idle {
 impl Drop for Inside {
     #[inline(always)]
     fn drop(&mut self) {
+        if self.attends {
+            stop_attending(self.cx());
+        }
         if !self.cx().engine().garbage.is_empty() {
             drop_garbage(self.cx());
         }

@@ -55,7 +55,7 @@ pub(super) fn attach() -> io::Result<Process> {
         crowded: welcome.crowded,
         pools: Pools::open(files.pools, neighbours.len()),
         block: segment.block(Local((proc.0 - neighbours.start) as usize)),
-        bells: blocks.map(|block| [block.bell(), block.parked_bell()]).collect(),
+        bells: blocks.map(|block| (block.bell(), block.door())).collect(),
         daemon_bell: segment.daemon_bell(),
         waker: files.waker,
         is_alone: daemon.is_none() && task.is_none(),

@@ -11,7 +11,7 @@ use std::os::fd::OwnedFd;
 use std::sync::{Mutex, OnceLock};
 
 use outrigger_proto::control::Submission;
-use outrigger_proto::shm::{Bell, Block, Local, Pools, Segment};
+use outrigger_proto::shm::{Bell, Block, Door, Local, Pools, Segment};
 use outrigger_proto::{Members, Placement, Proc};
 
 pub(crate) use self::attach::daemon_program;
@@ -35,8 +35,8 @@ pub(crate) struct Process {
     pub segment: Segment,
     pub pools: Pools,
     pub block: Block,
-    /// The bell and the parked thread's bell of each rank of the node.
-    bells: Box<[[Bell; 2]]>,
+    /// The bell and the door of each rank of the node.
+    bells: Box<[(Bell, Door)]>,
     daemon_bell: Bell,
     waker: OwnedFd,
     /// Whether it was started without `mpiexec`.
@@ -101,20 +101,20 @@ impl Process {
 
     #[inline(always)]
     pub fn bell(&self) -> &Bell {
-        &self.bells[self.me().0][0]
+        &self.bells[self.me().0].0
     }
 
-    pub fn parked_bell(&self) -> &Bell {
-        &self.bells[self.me().0][1]
+    pub fn door(&self) -> &Door {
+        &self.bells[self.me().0].1
     }
 
     /// Wakes a neighbour that waits in the library, and if it is `urgent`, one that is outside too.
     #[inline(always)]
     pub fn wake(&self, neighbour: Local, urgent: bool) {
-        let [bell, parked] = &self.bells[neighbour.0];
+        let (bell, door) = &self.bells[neighbour.0];
         bell.ring();
         if urgent {
-            parked.ring();
+            door.knock();
         }
     }
 
@@ -124,7 +124,7 @@ impl Process {
     }
 
     pub fn wake_neighbours(&self) {
-        self.bells.iter().for_each(|[bell, _]| bell.ring());
+        self.bells.iter().for_each(|(bell, _)| bell.ring());
     }
 
     #[inline]

@@ -8,6 +8,7 @@ use outrigger_proto::record::Envelope;
 
 use super::{Window, right};
 use crate::buffer::Buffer;
+use crate::collective::barrier_at_once;
 use crate::engine::{Engine, Letter, Needs, Pattern, Token, enter};
 use crate::object::flag;
 use crate::request::AnyRequest;
@@ -32,7 +33,7 @@ impl Window {
     }
 
     pub(super) fn is_in_active_epoch(&self) -> bool {
-        self.is_started() || lock(&self.active).exposure.is_some()
+        self.has(flag::HAS_HAD_EPOCHS) && (self.is_started() || lock(&self.active).exposure.is_some())
     }
 
     /// Completes all members' accesses since the last fence, and opens an epoch on every rank unless it
@@ -43,9 +44,13 @@ impl Window {
         inside.cx().heed();
         inside.cx().engine().check(self, Needs::Object)?;
         ensure!(!is_busy, RmaSync, "another epoch is open");
+        self.targets.iter().for_each(|target| self.leave_to_barrier(&inside.cx().engine(), target));
         // The others go on to the barrier, so a refused access must not keep this rank from it.
         let flushed = self.flush_targets(&mut inside, self.targets.iter(), true);
-        let met = inside.run("win_fence", Some(self), |round| async move { round.barrier().await });
+        drop(inside);
+        let met = barrier_at_once("win_fence", self).unwrap_or_else(|| {
+            enter().run("win_fence", Some(self), |round| async move { round.barrier().await })
+        });
         self.right.store(if is_last { right::NONE } else { right::FENCE }, Relaxed);
         met.and(flushed)
     }
@@ -89,6 +94,7 @@ impl Window {
         let receives = receives.collect();
         drop(engine);
         drop(inside);
+        self.set(flag::HAS_HAD_EPOCHS, true);
         lock(&self.active).exposure = Some(receives);
         Ok(())
     }
@@ -98,6 +104,7 @@ impl Window {
         let ranks = self.ranks_of(targets)?;
         ensure!(!self.has(flag::LOCKED) && !self.is_started(), RmaSync, "another epoch is open");
         self.right.store(right::NONE, Relaxed);
+        self.set(flag::HAS_HAD_EPOCHS, true);
         lock(&self.active).access = Some(ranks.clone());
         let mut inside = enter();
         let mut outcome = inside.cx().engine().check(self, Needs::Object);

@@ -54,7 +54,7 @@ impl Census {
         let ask = |local| {
             let block = self.memory.segment.block(Local(local));
             let question = block.slate().ask();
-            block.parked_bell().ring();
+            block.door().bell.ring();
             question
         };
         let questions: Vec<_> = (0..self.memory.segment.ranks()).map(ask).collect();

@@ -19,7 +19,8 @@ const TURN: Duration = Duration::from_micros(40);
 /// A yield that takes this long has gone to a process that computes, for a whole time slice.
 const SLOW_YIELD: Duration = Duration::from_millis(1);
 
-/// How long we then sleep in place of yielding, since a wake-up can preempt such a process.
+/// How long we sleep in place of yielding once that has happened twice in as long, since a wake-up can
+/// preempt such a process. A single one may have been a rank's start, or any hiccup of the machine.
 const YIELD_BAN: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -61,6 +62,8 @@ pub struct Idle {
     last_work: Instant,
     lingering: bool,
     no_yield_until: Instant,
+    /// Until then, a slow yield is a second one.
+    wary_until: Instant,
     turn_ends: Instant,
 }
 
@@ -74,6 +77,7 @@ impl Idle {
             last_work: now,
             lingering: false,
             no_yield_until: now,
+            wary_until: now,
             turn_ends: now,
         }
     }
@@ -120,7 +124,10 @@ impl Idle {
             rustix::thread::sched_yield();
             let after = Instant::now();
             if after - before > SLOW_YIELD {
-                self.no_yield_until = after + YIELD_BAN;
+                if before < self.wary_until {
+                    self.no_yield_until = after + YIELD_BAN;
+                }
+                self.wary_until = after.max(self.no_yield_until) + YIELD_BAN;
             }
         }
     }

@@ -90,7 +90,7 @@ fn only_an_urgent_record_rings_the_parked_thread() {
             }
             return;
         }
-        let parked = rank.block.parked_bell();
+        let parked = rank.block.door().bell;
         let ticket = parked.arm();
         // By the second answer, the daemon has rung all that it would for the first.
         for _ in 0..2 {
@@ -104,6 +104,34 @@ fn only_an_urgent_record_rings_the_parked_thread() {
         }
         assert_eq!(rank.receive().kind, 1 | URGENT);
     });
+}
+
+#[test]
+fn a_sleeper_is_woken_though_its_neighbour_died_halfway_through_ringing() {
+    let command = ranks("-n 2 --with-ft ulfm", |number| {
+        let mut rank = Rank::init();
+        if number == 0 {
+            return rank.barrier(0);
+        }
+        let (bell, (tell, told)) = (rank.block.door().bell, std::sync::mpsc::channel());
+        let (ticket, rung) = (bell.arm(), bell.clone());
+        let sleeper = std::thread::spawn(move || {
+            tell.send(rustix::thread::gettid().as_raw_pid()).unwrap();
+            while !bell.has_rung(ticket) {
+                bell.sleep(ticket, None);
+            }
+        });
+        let state = format!("/proc/self/task/{}/stat", told.recv().unwrap());
+        while !std::fs::read_to_string(&state).unwrap().contains(") S ") {
+            std::thread::yield_now();
+        }
+        // It makes no difference to the sleeper which process does the first half.
+        assert!(rung.disarm());
+        rank.barrier(0);
+        sleeper.join().unwrap();
+        rank.finalize();
+    });
+    Outcome::of(command).expect(0, &[&["rank 0", "goes on"]]);
 }
 
 #[test]

@@ -86,8 +86,10 @@ impl Bell {
         }
     }
 
+    /// The second half of ringing. Whoever buries a process does it for each bell that the process could reach,
+    /// as that may have died after the first half, and no one else would then find the bell armed.
     #[cold]
-    fn wake(&self) {
+    pub fn wake(&self) {
         // It fails only for a bad address.
         let _ = futex::wake(self.futex(), futex::Flags::empty(), i32::MAX as u32);
     }

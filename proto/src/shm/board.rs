@@ -125,7 +125,12 @@ impl BoardReader {
     #[cold]
     fn read_spilled(&self, pools: &Pools, offset: u64, len: usize) -> io::Result<Value> {
         let words = pools.words(self.owner, offset, len.div_ceil(8))?;
-        Ok(words.iter().flat_map(|word| word.load(Relaxed).to_ne_bytes()).take(len).collect())
+        let mut value = Value::from_elem(0, words.len() * 8);
+        for (part, word) in value.chunks_exact_mut(8).zip(words) {
+            part.copy_from_slice(&word.load(Relaxed).to_ne_bytes());
+        }
+        value.truncate(len);
+        Ok(value)
     }
 }
 

@@ -7,6 +7,7 @@
 
 mod bell;
 mod board;
+mod door;
 mod lock;
 mod mailbox;
 mod pool;
@@ -17,6 +18,7 @@ mod words;
 
 pub use bell::{Bell, NAP, Ticket};
 pub use board::{BoardReader, BoardWriter, Pin, PostKey};
+pub use door::Door;
 pub use lock::{Attempt, Holder, Lock, LockMode};
 pub use mailbox::{Inbox, Outbox};
 pub use pool::{Local, Pools};

@@ -76,6 +76,31 @@ fn a_sleeper_sees_the_record_or_is_rung() {
 }
 
 #[test]
+fn a_knock_is_left_to_the_parked_thread_unless_an_attendant_sees_the_record() {
+    model(3, || {
+        let (words, door) = (Words::private(ring_words(128)), Door::new(Words::private(2)));
+        let (mut writer, mut reader, knocked) =
+            (Writer::new(words.clone()), Reader::new(words), door.clone());
+        door.attend();
+        let sender = thread::spawn(move || {
+            [(); 2].map(|()| {
+                writer.claim(0).unwrap();
+                writer.publish(1, 0, || ());
+                knocked.reaches_attendant()
+            })
+        });
+        let mut seen = 0;
+        if door.leave() {
+            while reader.front().unwrap().is_some() {
+                reader.advance(0);
+                seen += 1;
+            }
+        }
+        assert!(sender.join().unwrap()[seen..].iter().all(|is_attended| !is_attended));
+    });
+}
+
+#[test]
 fn a_stalled_writer_finds_room_or_is_rung() {
     model(3, || {
         let (words, bell) = (Words::private(ring_words(128)), Bell::new(Words::private(1)));

@@ -12,10 +12,10 @@ use super::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::board::BOARD_WORDS;
 use super::ring::{bytes_read, ring_words};
 use super::words::sealed_file;
-use super::{Bell, BoardReader, BoardWriter, Local, Slate, Words};
+use super::{Bell, BoardReader, BoardWriter, Door, Local, Slate, Words};
 
 pub const BULK_SLOTS: usize = 16;
-pub const BULK_BYTES: usize = 32 << 10;
+pub const BULK_BYTES: usize = 64 << 10;
 
 /// Words that different processes write lie this far apart: processors fetch lines in pairs.
 const APART: usize = 16;
@@ -25,11 +25,11 @@ const CONTROL_RING_WORDS: usize = ring_words(64 << 10);
 const BELL: usize = 0;
 /// Counts new senders and revokes. Every call reads it, and it changes as rarely as the bell.
 const ALERTS: usize = 1;
-const PARKED_BELL: usize = APART;
+const DOOR: usize = APART;
 const OPEN: usize = 2 * APART;
 const DROPPED: usize = OPEN + 1;
 const QUESTIONS: usize = OPEN + 2;
-/// Counts the bytes that the rank has lent in bulk slots.
+/// Counts the bytes that the rank has lent in bulk slots, or has read from pools in collectives.
 const LENT: usize = OPEN + 3;
 const BULK_FLAGS: usize = 3 * APART;
 const BOARD: usize = BULK_FLAGS + BULK_SLOTS * APART;
@@ -69,7 +69,11 @@ impl Layout {
             data_ring_words,
             bulk,
             // This keeps each of 256 ranks below 2 MiB, with room for the stage of an allreduce in its pool.
-            bulk_slots: if ranks <= 128 { BULK_SLOTS } else { BULK_SLOTS / 2 },
+            bulk_slots: match ranks {
+                ..=64 => BULK_SLOTS,
+                65..=128 => BULK_SLOTS / 2,
+                _ => BULK_SLOTS / 4,
+            },
             pair_rings,
             pair_ring_words,
             slate,
@@ -141,9 +145,9 @@ impl Block {
         Bell::new(self.words.part(BELL, 1))
     }
 
-    /// Wakes the rank's parked thread. Ring it too for what cannot wait until the rank next calls.
-    pub fn parked_bell(&self) -> Bell {
-        Bell::new(self.words.part(PARKED_BELL, 1))
+    /// Knock at it too for what cannot wait until the rank next calls.
+    pub fn door(&self) -> Door {
+        Door::new(self.words.part(DOOR, 2))
     }
 
     /// How many sessions, the world model counting as one, the rank has started and not ended.
@@ -199,7 +203,7 @@ impl Block {
         (0..self.layout.ranks).filter(has_sent).map(Local)
     }
 
-    /// What it has read from its neighbours' rings, in whole cells, and has lent them in bulk slots.
+    /// What it has read from its neighbours' rings, in whole cells, and what [`Bulk::count`] has been told.
     pub fn bytes_moved(&self) -> u64 {
         let read: u64 = self.senders().map(|sender| bytes_read(&self.ring_from(sender))).sum();
         read.wrapping_add(self.words[LENT].load(Relaxed))
@@ -245,6 +249,11 @@ impl Bulk {
 
     pub fn lend(&self, slot: usize, bytes: usize) {
         self.flags[slot * APART].store(1, Relaxed);
+        self.count(bytes);
+    }
+
+    /// For the owner: counts bytes that pass between it and a neighbour outside the rings.
+    pub fn count(&self, bytes: usize) {
         self.lent[0].store(self.lent[0].load(Relaxed).wrapping_add(bytes as u64), Relaxed);
     }
 

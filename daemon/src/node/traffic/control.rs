@@ -3,7 +3,7 @@
 //! A frame may be longer than a record of the fabric, so each record ends in a byte that tells whether
 //! it is its frame's last part, or else a heartbeat.
 
-use outrigger_proto::control::{Completion, Submission};
+use outrigger_proto::control::{Completion, Notice, Submission};
 use outrigger_proto::detector::{Grant, Renewal};
 use outrigger_proto::protocol::{Frame, Output, Protocol};
 use outrigger_proto::{Node, Proc, Universe};
@@ -61,10 +61,22 @@ impl Output for Outlets<'_> {
 impl Traffic {
     /// Returns how many submissions were read, or how the rank has broken the rules.
     pub(super) fn take_submissions(&mut self, local: usize, budget: usize) -> Result<usize, String> {
-        let proc = self.ports[local].proc;
-        for work in 0..budget {
-            match self.ports[local].submissions.receive().map_err(|how| how.to_string())? {
+        let (proc, mut run) = (self.ports[local].proc, None::<Notice>);
+        for work in 0..=budget {
+            let next = if work < budget { self.ports[local].submissions.receive() } else { Ok(None) };
+            // A loop of revokes mostly names consecutive ids, which are recorded as one span.
+            if let (Some(run), Ok(Some(Submission::Notices(batch)))) = (&mut run, &next)
+                && matches!(&batch[..], [notice] if run.absorb(notice))
+            {
+                continue;
+            }
+            if let Some(run) = run.take() {
+                self.protocol.submit(proc, Submission::Notices(vec![run])).map_err(|how| how.to_string())?;
+            }
+            match next.map_err(|how| how.to_string())? {
+                None if work == budget => break,
                 None => return Ok(work),
+                Some(Submission::Notices(mut batch)) if batch.len() == 1 => run = batch.pop(),
                 Some(Submission::Abort { code }) => self.incidents.push_back(Incident::Abort { proc, code }),
                 Some(Submission::Expose(exposure)) => self.server.expose(proc, exposure),
                 Some(Submission::Direct(request)) => {

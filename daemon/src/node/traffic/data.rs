@@ -8,9 +8,9 @@ use outrigger_proto::record::Kind;
 use outrigger_proto::rma::{Access, ServerOutput};
 use outrigger_proto::route::{RECORD_LIMIT, Route, SERVED};
 use outrigger_proto::shm::{Corrupt, Record};
-use zerocopy::little_endian::U32;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::{FromBytes, IntoBytes};
 
+use super::bundle::{Bundler, Label};
 use super::direct::Message;
 use super::port::{Port, Wake};
 use super::{Incident, Traffic, quota};
@@ -22,22 +22,6 @@ const BODY_LIMIT: usize = RECORD_LIMIT - size_of::<Route>();
 const REFUND: u8 = 0;
 /// That of a [`Message`] between the daemons. No rank may send one.
 const DIRECT: u8 = SERVED;
-
-/// What precedes a record's body on the lane.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-struct Label {
-    from: U32,
-    to: U32,
-    cost: U32,
-    kind: u8,
-}
-
-impl Label {
-    fn new(from: Proc, to: Proc, kind: u8, cost: u32) -> Label {
-        Label { from: from.0.into(), to: to.0.into(), cost: cost.into(), kind }
-    }
-}
 
 /// The window server's answers, held until the fabric has finished delivering.
 #[derive(Default)]
@@ -52,7 +36,8 @@ impl ServerOutput for Replies {
         let start = self.bodies.len();
         self.bodies.extend_from_slice(body);
         // Its request has paid for it.
-        self.labels.push((Label::new(target, origin, Kind::Reply as u8, 0), start..self.bodies.len()));
+        let label = Label::new(target, origin, Kind::Reply as u8, 0, body.len());
+        self.labels.push((label, start..self.bodies.len()));
     }
 
     fn wake(&mut self) {
@@ -63,12 +48,14 @@ impl ServerOutput for Replies {
 impl Traffic {
     /// Moves about `budget` bytes from a rank's outbound ring to the fabric. Returns how many records.
     pub(super) fn send_data(&mut self, local: usize, budget: usize) -> Result<usize, Corrupt> {
-        let Some(fabric) = &mut self.fabric else { return Ok(0) };
         let port = &mut self.ports[local];
+        port.is_held &= budget == 0;
+        let Some(fabric) = self.fabric.as_mut().filter(|_| !port.outbound.is_empty()) else { return Ok(0) };
         let is_behind = port.is_behind();
         let Port { proc, is_leaving, ref mut outbound, ref mut quotas, ref mut is_held, .. } = *port;
-        *is_held &= budget == 0;
-        let mut forward = |Record { kind, body: record }: Record<'_>| {
+        let (mut batch, mut records, mut bytes) = (outbound.batch(), 0, 0);
+        let mut bundler = Bundler::new(fabric, &mut self.bundles);
+        let mut forward = |kind: u8, record| {
             let (Route { peer, .. }, body) =
                 Route::read_from_prefix(record).map_err(|_| Corrupt("a record has no route"))?;
             let universe = self.protocol.universe();
@@ -76,7 +63,7 @@ impl Traffic {
             let Some(node) = own.or_else(|| universe.node_of(peer)).filter(|_| !self.procs.contains(&peer.0))
             else {
                 let stray = Corrupt("a record is for no rank of another node");
-                return universe.is_severed(peer).then_some(Some(record.len())).ok_or(stray);
+                return universe.is_severed(peer).then_some(true).ok_or(stray);
             };
             if body.len() > BODY_LIMIT {
                 return Err(Corrupt("a record is too long"));
@@ -89,35 +76,30 @@ impl Traffic {
             let cost = quota::cost(body.len() + answer);
             if is_behind && answer > 0 || !quotas.charge(peer, cost) {
                 if self.dead.contains(peer) {
-                    return Ok(Some(record.len()));
+                    return Ok(true);
                 }
                 if !is_leaving {
                     *is_held = true;
-                    return Ok(None);
+                    return Ok(false);
                 }
             }
-            let label = Label::new(proc, peer, kind, cost);
-            let parts = [label.as_bytes(), &self.head, &body[self.head.len()..]];
-            fabric.send(node, Lane::Data, &parts);
-            Ok(Some(record.len()))
+            let label = Label::new(proc, peer, kind, cost, body.len());
+            bundler.add(node, label, &self.head, &body[self.head.len()..]);
+            Ok(true)
         };
-        let (mut records, mut bytes) = (0, 0);
-        while bytes < budget {
-            let Some(sent) = outbound.pop_if(|record| forward(record).transpose())? else {
-                return Ok(records);
-            };
-            bytes += sent?;
-            records += 1;
-        }
-        self.unfinished |= records > 0;
+        batch.take_while(|Record { kind, body }| {
+            let is_taken = bytes < budget && forward(kind, body)?;
+            (records, bytes) = if is_taken { (records + 1, bytes + body.len()) } else { (records, bytes) };
+            Ok(is_taken)
+        })?;
+        self.unfinished |= records > 0 && bytes >= budget;
         Ok(records)
     }
 
     pub(super) fn receive_data(&mut self) -> usize {
         let Some(fabric) = &mut self.fabric else { return 0 };
-        let mut take = |senders: Range<u32>, record: &[u8]| {
-            let (label, body) =
-                Label::read_from_prefix(record).map_err(|_| Corrupt("a record without a label"))?;
+        let mut take = |senders: Range<u32>, bundle: &mut &[u8]| {
+            let (label, body) = Label::split_off(bundle).ok_or(Corrupt("a record that is cut short"))?;
             let (from, to, kind) = (Proc(label.from.get()), Proc(label.to.get()), label.kind);
             if !senders.contains(&from.0) || !self.procs.contains(&to.0) || body.len() > BODY_LIMIT {
                 return Err(Corrupt("a malformed record"));
@@ -139,11 +121,14 @@ impl Traffic {
         };
         // Records come in runs from one node.
         let mut last = None;
-        fabric.receive(Lane::Data, &mut |node, record| {
+        fabric.receive(Lane::Data, &mut |node, mut bundle| {
             last.take_if(|(other, _)| *other != node);
             let (_, senders) = last.get_or_insert_with(|| (node, self.protocol.universe().procs_on(node)));
-            if let Err(how) = take(senders.clone(), record) {
-                self.incidents.push_back(Incident::Unreachable { node, cause: format!("it sent {how}") });
+            while !bundle.is_empty() {
+                if let Err(how) = take(senders.clone(), &mut bundle) {
+                    let cause = format!("it sent {how}");
+                    return self.incidents.push_back(Incident::Unreachable { node, cause });
+                }
             }
         })
     }
@@ -156,7 +141,7 @@ impl Traffic {
         fabric.send(
             self.placement.node_of(to),
             Lane::Data,
-            &[Label::new(from, to, DIRECT, 0).as_bytes(), body],
+            &[Label::new(from, to, DIRECT, 0, body.len()).as_bytes(), body],
         );
     }
 
@@ -165,12 +150,13 @@ impl Traffic {
         if let Some(fabric) = &mut self.fabric {
             for Port { proc, quotas, .. } in &mut self.ports {
                 labels.extend(
-                    quotas.due.drain(..).map(|(to, cost)| (Label::new(*proc, to, REFUND, cost), 0..0)),
+                    quotas.due.drain(..).map(|(to, cost)| (Label::new(*proc, to, REFUND, cost, 0), 0..0)),
                 );
             }
+            let mut bundler = Bundler::new(fabric, &mut self.bundles);
             for (label, body) in labels.drain(..) {
                 if let Some(node) = self.protocol.universe().node_of(Proc(label.to.get())) {
-                    fabric.send(node, Lane::Data, &[label.as_bytes(), &bodies[body]]);
+                    bundler.add(node, label, &[], &bodies[body]);
                 }
             }
         }

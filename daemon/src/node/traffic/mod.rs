@@ -5,6 +5,7 @@
 //! as an [`Incident`].
 
 mod abroad;
+mod bundle;
 mod control;
 mod data;
 mod direct;
@@ -80,6 +81,8 @@ pub struct Traffic {
     partial_frames: FxHashMap<Node, Vec<u8>>,
     server: Server,
     replies: Replies,
+    /// Scratch for bundling.
+    bundles: Vec<u8>,
     transfers: Transfers,
     /// The checked copy of the start of an access that is being sent.
     head: Vec<u8>,
@@ -115,6 +118,7 @@ impl Traffic {
             abroad,
             partial_frames: FxHashMap::default(),
             replies: Replies::default(),
+            bundles: Vec::new(),
             transfers: Transfers::default(),
             head: Vec::new(),
             dead: Members::default(),
@@ -172,6 +176,9 @@ impl Traffic {
         self.ports[local].is_leaving = true;
         self.serve_rank(local, EVERYTHING);
         self.ports[local].close();
+        if has_failed || stage == Stage::Open {
+            self.ports.iter().for_each(Port::wake_if_rung);
+        }
         self.fabric().map(Lanes::flush);
         stage
     }

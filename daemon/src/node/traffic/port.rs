@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Acquire;
 
 use outrigger_proto::control::Completion;
 use outrigger_proto::route::{Route, URGENT};
-use outrigger_proto::shm::{Bell, Block, Inbox, Outbox, Reader, Writer};
+use outrigger_proto::shm::{Bell, Block, Door, Inbox, Outbox, Reader, Writer};
 use outrigger_proto::{Id, Proc, Span};
 use zerocopy::IntoBytes;
 
@@ -60,7 +60,8 @@ pub struct Port {
     busy_windows: Vec<Id>,
     withheld: Vec<Span>,
     block: Block,
-    bells: [Bell; 2],
+    bell: Bell,
+    door: Door,
     due: Wake,
 }
 
@@ -80,7 +81,8 @@ impl Port {
             overflow_bytes: 0,
             busy_windows: Vec::new(),
             withheld: Vec::new(),
-            bells: [block.bell(), block.parked_bell()],
+            bell: block.bell(),
+            door: block.door(),
             block,
             due: Wake::NoOne,
         }
@@ -166,11 +168,22 @@ impl Port {
         work
     }
 
+    /// Finishes what ringing a neighbour that has ended may have begun.
+    pub fn wake_if_rung(&self) {
+        self.bell.wake();
+        self.door.bell.wake();
+    }
+
     /// Ends a batch. Returns the work done.
     pub fn ring(&mut self) -> usize {
-        let bells = &self.bells[..std::mem::replace(&mut self.due, Wake::NoOne) as usize];
-        bells.iter().for_each(Bell::ring);
-        bells.len()
+        let whom = std::mem::replace(&mut self.due, Wake::NoOne);
+        if whom >= Wake::Waiters {
+            self.bell.ring();
+        }
+        if whom == Wake::All {
+            self.door.knock();
+        }
+        whom as usize
     }
 }
 
