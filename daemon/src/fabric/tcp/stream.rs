@@ -37,11 +37,10 @@ impl Queue {
         let prefixes: Vec<_> = records.iter().map(|parts| prefix(parts)).collect();
         let parts = prefixes.iter().zip(records).flat_map(|(prefix, &[a, b, c])| [prefix, a, b, c]);
         let (front, back) = self.0.as_slices();
-        let slices: Vec<_> = [front, back]
-            .into_iter()
-            .map(IoSlice::new)
-            .chain(parts.clone().map(|part| IoSlice::new(part)))
-            .collect();
+        let mut slices = vec![IoSlice::new(front), IoSlice::new(back)];
+        for part in parts.clone() {
+            slices.push(IoSlice::new(part));
+        }
         let mut written = stream.write_slices(&slices)?;
         written -= self.0.drain(..written.min(self.0.len())).len();
         for part in parts {
