@@ -9,7 +9,9 @@ use std::path::Path;
 use fastrand::Rng;
 use outrigger::file::Mode;
 use outrigger::window::{LockMode, Part, alloc_mem};
-use outrigger::{Blocking, Comm, File, Immediate, Info, Object, Op, Peer, Result, Window, scope, wait_all};
+use outrigger::{
+    Blocking, Class, Comm, File, Immediate, Info, Object, Op, Peer, Result, Window, scope, wait_all,
+};
 
 use self::revokes::{recovery, revoke, revoke_a_child, rumours, session};
 
@@ -125,7 +127,9 @@ fn any_source(comm: &Comm, work: &mut Work) -> Result<()> {
                 assert!(room == message(from) && !heard.contains(&from));
                 heard.push(from);
             }
-            wait_all(&mut sends).into_iter().try_for_each(|sent| sent.map(drop))
+            // A send that is still pending has the failure of another to report.
+            let failures = wait_all(&mut sends).into_iter().filter_map(Result::err);
+            failures.min_by_key(|error| error.class() == Class::Pending).map_or(Ok(()), Err)
         })
     })
 }
