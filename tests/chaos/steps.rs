@@ -92,6 +92,12 @@ fn guarded<T>(object: &Object, work: impl FnOnce() -> Result<T>) -> Result<T> {
     work().inspect_err(|_| object.revoke())
 }
 
+/// Of what `wait_all` gives. A request that is still pending stands for the failure of another.
+fn all_well<T>(results: &[Result<T>]) -> Result<()> {
+    let failures = results.iter().filter_map(|result| result.as_ref().err());
+    failures.min_by_key(|error| error.class() == Class::Pending).cloned().map_or(Ok(()), Err)
+}
+
 /// The members of `comm` say over it who they are.
 fn roll_call(comm: &Comm, expected: &[u32]) -> Result<()> {
     let mut heard = vec![0; comm.size()];
@@ -127,9 +133,7 @@ fn any_source(comm: &Comm, work: &mut Work) -> Result<()> {
                 assert!(room == message(from) && !heard.contains(&from));
                 heard.push(from);
             }
-            // A send that is still pending has the failure of another to report.
-            let failures = wait_all(&mut sends).into_iter().filter_map(Result::err);
-            failures.min_by_key(|error| error.class() == Class::Pending).map_or(Ok(()), Err)
+            all_well(&wait_all(&mut sends))
         })
     })
 }
@@ -194,6 +198,7 @@ fn constructors(comm: &Comm, work: &mut Work) -> Result<()> {
         let mut splits = [comm.isplit(Immediate, colour, rank)?, copy.isplit(Immediate, Some(0), -rank)?];
         let made = wait_all(&mut splits);
         let outcome = (|| {
+            all_well(&made)?;
             let [half, reversed] = [&made[0], &made[1]].map(|made| made.as_ref().map_err(Clone::clone));
             let (half, reversed) = (half?.as_ref().unwrap(), reversed?.as_ref().unwrap());
             roll_call(half, &half_of(side))?;
