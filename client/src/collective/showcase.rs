@@ -7,7 +7,7 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Team;
-use super::stage::in_pool;
+use super::stage::{in_pool, release};
 use crate::buffer::Buffer;
 use crate::engine::{Needs, Sequence};
 use crate::{Class, Error, Result};
@@ -77,10 +77,6 @@ pub(super) async fn circulate(
         Ok(())
     }
     .await;
-    match outcome {
-        Ok(()) => round.engine().heap.free(showcase),
-        // A rank that has not heard of the fault may still read it.
-        Err(_) => round.engine().hold_until_retired(round.object(), showcase),
-    }
+    release(team, showcase, &outcome);
     outcome.and(fits)
 }

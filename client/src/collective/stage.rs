@@ -49,11 +49,7 @@ pub(super) async fn allreduce(
         disseminate(team).await
     }
     .await;
-    match outcome {
-        Ok(()) => round.engine().heap.free(stage),
-        // A rank that has not heard of the fault may still read or write it.
-        Err(_) => round.engine().hold_until_retired(round.object(), stage),
-    }
+    release(team, stage, &outcome);
     outcome
 }
 
@@ -122,4 +118,14 @@ pub(super) fn in_pool(team: Team<'_>, owner: usize, offset: u64, bytes: usize) -
     let owner = process.local(team.group().proc(owner)).expect("all ranks are on this node");
     let unmapped = |cause: io::Error| Error::new(Class::NoMem, format!("can't map a rank's memory: {cause}"));
     process.pools.address(owner, offset..offset.saturating_add(bytes as u64)).map_err(unmapped)
+}
+
+/// Gives up an allocation that the team has used in a collective with this `outcome`.
+pub(super) fn release(team: Team<'_>, offset: u64, outcome: &Result<()>) {
+    let round = team.round();
+    match outcome {
+        Ok(()) => round.engine().heap.free(offset),
+        // A rank that has not heard of the fault may still read or write it.
+        Err(_) => round.engine().hold_until_retired(round.object(), offset),
+    }
 }

@@ -44,7 +44,7 @@ impl Window {
         inside.cx().heed();
         inside.cx().engine().check(self, Needs::Object)?;
         ensure!(!is_busy, RmaSync, "another epoch is open");
-        self.targets.iter().for_each(|target| self.leave_to_barrier(&inside.cx().engine(), target));
+        self.leave_to_barrier(&inside.cx().engine());
         // The others go on to the barrier, so a refused access must not keep this rank from it.
         let flushed = self.flush_targets(&mut inside, self.targets.iter(), true);
         drop(inside);

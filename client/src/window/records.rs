@@ -188,12 +188,15 @@ impl Window {
     }
 
     /// Spares a fence of two ranks its flush where the barrier's message does as well: that follows the
-    /// writes to `target` on one way, as will all later accesses, and no third rank can come between.
-    pub(super) fn leave_to_barrier(&self, engine: &Engine, target: &Target) {
+    /// writes to the other on one way, as will all later accesses, and no third rank can come between.
+    pub(super) fn leave_to_barrier(&self, engine: &Engine) {
+        if self.size() != 2 {
+            return;
+        }
+        let target = &self.targets[1 - self.rank];
         let has_two_ways = target.memory != 0 && target.last[Server::Rank as usize].load(Relaxed) != 0;
         let awaits_answers = target.has_reads.load(Relaxed) || self.flavor == Flavor::Dynamic;
-        let is_other = self.size() == 2 && target.proc != engine.process.proc;
-        if is_other && !has_two_ways && !awaits_answers && !engine.links.has_backlog() {
+        if !has_two_ways && !awaits_answers && !engine.links.has_backlog() {
             target.forget();
         }
     }

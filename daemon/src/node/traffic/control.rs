@@ -62,19 +62,16 @@ impl Traffic {
     /// Returns how many submissions were read, or how the rank has broken the rules.
     pub(super) fn take_submissions(&mut self, local: usize, budget: usize) -> Result<usize, String> {
         let (proc, mut run) = (self.ports[local].proc, None::<Notice>);
-        for work in 0..=budget {
-            let next = if work < budget { self.ports[local].submissions.receive() } else { Ok(None) };
+        for work in 0..budget {
+            let next = self.ports[local].submissions.receive();
             // A loop of revokes mostly names consecutive ids, which are recorded as one span.
             if let (Some(run), Ok(Some(Submission::Notices(batch)))) = (&mut run, &next)
                 && matches!(&batch[..], [notice] if run.absorb(notice))
             {
                 continue;
             }
-            if let Some(run) = run.take() {
-                self.protocol.submit(proc, Submission::Notices(vec![run])).map_err(|how| how.to_string())?;
-            }
+            self.submit_run(proc, run.take())?;
             match next.map_err(|how| how.to_string())? {
-                None if work == budget => break,
                 None => return Ok(work),
                 Some(Submission::Notices(mut batch)) if batch.len() == 1 => run = batch.pop(),
                 Some(Submission::Abort { code }) => self.incidents.push_back(Incident::Abort { proc, code }),
@@ -93,8 +90,14 @@ impl Traffic {
                 }
             }
         }
+        self.submit_run(proc, run)?;
         self.unfinished = true;
         Ok(budget)
+    }
+
+    fn submit_run(&mut self, from: Proc, run: Option<Notice>) -> Result<(), String> {
+        let Some(run) = run else { return Ok(()) };
+        self.protocol.submit(from, Submission::Notices(vec![run])).map_err(|how| how.to_string())
     }
 
     pub(super) fn receive_frames(&mut self) -> usize {

@@ -177,7 +177,7 @@ impl Traffic {
         self.serve_rank(local, EVERYTHING);
         self.ports[local].close();
         if has_failed || stage == Stage::Open {
-            self.ports.iter().for_each(Port::wake_if_rung);
+            self.ports.iter().for_each(Port::wake_sleepers);
         }
         self.fabric().map(Lanes::flush);
         stage

@@ -169,7 +169,7 @@ impl Port {
     }
 
     /// Finishes what ringing a neighbour that has ended may have begun.
-    pub fn wake_if_rung(&self) {
+    pub fn wake_sleepers(&self) {
         self.bell.wake();
         self.door.bell.wake();
     }
