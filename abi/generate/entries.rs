@@ -13,9 +13,11 @@ pub fn rust(chapters: &[Chapter]) -> String {
             let params = list(params.map(|param| format!("{}: {}", param.name, param.ty.rust())));
             let returns = call.value.as_ref().map_or("c_int".to_owned(), |ty| ty.rust());
             let (name, body) = (&call.name, body(call, &chapter.module));
+            // A callback's exception passes through `enter`. The other calls run no callback.
+            let convention = if call.value.is_some() { "C" } else { "C-unwind" };
             out += &format!(
                 "#[unsafe(no_mangle)]\nextern \"C\" fn {name}() {{}}\n\
-                 #[unsafe(no_mangle)]\nunsafe extern \"C\" fn P{name}({params}) -> {returns} {{\n    {body}\n}}\n\n"
+                 #[unsafe(no_mangle)]\nunsafe extern \"{convention}\" fn P{name}({params}) -> {returns} {{\n    {body}\n}}\n\n"
             );
         }
     }

@@ -27,7 +27,8 @@ pub type Word = usize;
 
 /// The address of a function, or one of the constants that stand for one.
 pub type Callback = *const c_void;
-pub type UserFunction<N> = Option<unsafe extern "C" fn(*const u8, *mut u8, *mut N, *mut Handle<Datatype>)>;
+pub type UserFunction<N> =
+    Option<unsafe extern "C-unwind" fn(*const u8, *mut u8, *mut N, *mut Handle<Datatype>)>;
 
 /// The first two of the internal fields hold the length in bytes, and in their top bit whether the
 /// request was cancelled.

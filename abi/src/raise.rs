@@ -1,15 +1,16 @@
-//! The way out of every call: an error, or a panic, goes to an error handler and becomes a code.
+//! The way out of every call. An error goes to an error handler and becomes a code. An exception that
+//! one of the program's callbacks throws passes through to the program. A panic ends the job.
 
-use std::any::Any;
-use std::env;
 use std::ffi::{CStr, c_int};
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{env, mem, thread};
 
 use outrigger::errhandler::{Errhandler, Owner};
 use outrigger::request::Tally;
 use outrigger::{Class, Comm, Error, Result};
 
-use crate::c::{MPI_COMM_SELF, MPI_ERR_IN_STATUS, MPI_SUCCESS};
+use crate::c::{MPI_COMM_SELF, MPI_COMM_WORLD, MPI_ERR_IN_STATUS, MPI_SUCCESS};
 use crate::codes;
 use crate::handle::{Handle, Handled};
 
@@ -58,9 +59,14 @@ pub fn initial_handler() -> Errhandler {
     }
 }
 
-/// `MPI_COMM_SELF`, or the initial handler while there is no such communicator.
+/// Whether the program has set the handler of `MPI_COMM_SELF`.
+pub static SELF_HAS_HANDLER: AtomicBool = AtomicBool::new(false);
+
+/// Who hears of an error that has no object. Before MPI 4.0 that was `MPI_COMM_WORLD`, so many programs
+/// set only its handler. While there are no such communicators, it is the initial handler.
 fn process() -> Owner {
-    Handle::<Comm>::new(MPI_COMM_SELF).owner().unwrap_or_else(|| Owner::new(initial_handler()))
+    let comm = if SELF_HAS_HANDLER.load(Relaxed) { MPI_COMM_SELF } else { MPI_COMM_WORLD };
+    Handle::<Comm>::new(comm).owner().unwrap_or_else(|| Owner::new(initial_handler()))
 }
 
 /// What a binding returns when it has done its work.
@@ -101,16 +107,26 @@ impl Completed {
 
 #[inline(always)]
 pub fn enter<R: Reply>(call: &'static CStr, whose: impl Whose, work: impl FnOnce() -> Result<R>) -> c_int {
-    match catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(panicked(panic))) {
+    let guard = PanicGuard(call);
+    let code = match work() {
         Ok(reply) => reply.code(call),
         Err(error) => raise(call, whose, error),
-    }
+    };
+    mem::forget(guard);
+    code
 }
 
-#[cold]
-fn panicked(panic: Box<dyn Any + Send>) -> Error {
-    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-    Error::new(Class::Intern, text.unwrap_or_default().to_owned())
+/// Keeps a panic from unwinding into the program. `catch_unwind` would stop C++ exceptions too.
+struct PanicGuard(&'static CStr);
+
+impl Drop for PanicGuard {
+    #[cold]
+    fn drop(&mut self) {
+        if thread::panicking() {
+            let error = Error::new(Class::Intern, "the library has panicked");
+            Owner::new(Errhandler::Fatal).raise(&error, self.0, None, exit_status(&error));
+        }
+    }
 }
 
 /// The error's code, unless a shell would take that for success or a signal.
@@ -129,12 +145,21 @@ fn raise(call: &'static CStr, whose: impl Whose, error: Error) -> c_int {
 
 #[cfg(test)]
 mod tests {
+    use std::process::Command;
+
     use super::*;
     use crate::c::MPI_ERR_INTERN;
 
+    /// The test runs itself again, as the process that is to end.
     #[test]
-    fn a_panic_becomes_an_internal_error_with_its_words() {
-        assert_eq!(enter::<()>(c"MPI_Send", Nobody, || panic!("ring {}", 7)), MPI_ERR_INTERN);
-        assert!(codes::text(MPI_ERR_INTERN).unwrap().ends_with("(last in MPI_Send: ring 7)"));
+    fn a_panic_ends_the_process_with_an_internal_error_whatever_the_handler() {
+        if env::var_os("IS_TO_PANIC").is_some() {
+            enter::<()>(c"MPI_Send", Nobody, || panic!("ring {}", 7));
+        }
+        let mut again = Command::new(env::current_exe().unwrap());
+        let ended = again.args(["a_panic_ends", "--nocapture"]).env("IS_TO_PANIC", "1").output().unwrap();
+        let said = String::from_utf8_lossy(&ended.stderr);
+        assert_eq!(ended.status.code(), Some(MPI_ERR_INTERN), "{said}");
+        assert!(said.contains("ring 7") && said.contains("MPI_Send failed: internal error"), "{said}");
     }
 }

@@ -16,15 +16,24 @@ use crate::c::*;
 use crate::codes::{LAST_USED, returned};
 use crate::handle::{Handle, Handled, Shared};
 
-type CopyFn<K> = unsafe extern "C" fn(Handle<K>, c_int, usize, usize, *mut usize, *mut c_int) -> c_int;
-type DeleteFn<K> = unsafe extern "C" fn(Handle<K>, c_int, usize, usize) -> c_int;
+type CopyFn<K> = unsafe extern "C-unwind" fn(Handle<K>, c_int, usize, usize, *mut usize, *mut c_int) -> c_int;
+type DeleteFn<K> = unsafe extern "C-unwind" fn(Handle<K>, c_int, usize, usize) -> c_int;
 
 /// What calls a key's functions if they are another language's. Each gets the function, the handle and
 /// the key, and the kind of value before the value.
 #[repr(C)]
 pub struct Proxies {
-    copy: unsafe extern "C" fn(usize, c_int, c_int, usize, c_int, usize, *mut usize, *mut c_int) -> c_int,
-    delete: unsafe extern "C" fn(usize, c_int, c_int, c_int, usize, usize) -> c_int,
+    copy: unsafe extern "C-unwind" fn(
+        usize,
+        c_int,
+        c_int,
+        usize,
+        c_int,
+        usize,
+        *mut usize,
+        *mut c_int,
+    ) -> c_int,
+    delete: unsafe extern "C-unwind" fn(usize, c_int, c_int, c_int, usize, usize) -> c_int,
 }
 
 /// The kind of value that a proxy passes on as it is.

@@ -14,13 +14,13 @@ use crate::codes::returned;
 use crate::handle::Handle;
 use crate::object::Request;
 
-type Query = Option<unsafe extern "C" fn(usize, *mut c::Status) -> c_int>;
-type Free = Option<unsafe extern "C" fn(usize) -> c_int>;
-type Cancel = Option<unsafe extern "C" fn(usize, c_int) -> c_int>;
+type Query = Option<unsafe extern "C-unwind" fn(usize, *mut c::Status) -> c_int>;
+type Free = Option<unsafe extern "C-unwind" fn(usize) -> c_int>;
+type Cancel = Option<unsafe extern "C-unwind" fn(usize, c_int) -> c_int>;
 
 /// Fortran's callbacks take all by reference, and store their code in one more argument.
-type Fortran1 = unsafe extern "C" fn(usize, *mut c_int);
-type Fortran2 = unsafe extern "C" fn(usize, *mut c_void, *mut c_int);
+type Fortran1 = unsafe extern "C-unwind" fn(usize, *mut c_int);
+type Fortran2 = unsafe extern "C-unwind" fn(usize, *mut c_void, *mut c_int);
 
 /// A null callback does nothing.
 struct Callbacks {

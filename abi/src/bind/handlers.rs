@@ -5,17 +5,18 @@ use std::ffi::{c_char, c_int};
 use std::mem::transmute;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use outrigger::errhandler::{Errhandler, Handler, Incident, Owner};
 use outrigger::{Class, Error, Result, ensure};
 
 use crate::arg::{Out, null};
-use crate::c::{Callback, MPI_ERRORS_ABORT, MPI_ERRORS_ARE_FATAL, MPI_ERRORS_RETURN};
+use crate::c::{Callback, MPI_COMM_SELF, MPI_ERRORS_ABORT, MPI_ERRORS_ARE_FATAL, MPI_ERRORS_RETURN};
 use crate::codes;
 use crate::handle::{Handle, Handled, Pending, Shared};
-use crate::raise::exit_status;
+use crate::raise::{SELF_HAS_HANDLER, exit_status};
 
-type Function = unsafe extern "C" fn(*mut usize, *mut c_int, ...);
+type Function = unsafe extern "C-unwind" fn(*mut usize, *mut c_int, ...);
 
 /// A handler that a C program wrote.
 struct Foreign {
@@ -99,6 +100,9 @@ pub fn create_errhandler<K: Handled>(function: Callback, new: Out<Handle<Errhand
 
 pub fn set_errhandler<K: Handled>(object: Handle<K>, handler: Errhandler) -> Result<()> {
     let handler = fitting::<K>(handler)?;
+    if K::CLASS == Class::Comm && object.value() == MPI_COMM_SELF && object.get().is_ok() {
+        SELF_HAS_HANDLER.store(true, Relaxed);
+    }
     match holder(object) {
         Err(_) if Pending::set_errhandler(object, &handler) => Ok(()),
         holder => holder.map(|holder| holder.set_errhandler(handler)),

@@ -11,8 +11,8 @@ use crate::bind::handlers::new_handler;
 use crate::c::{Callback, Count};
 use crate::handle::{Handle, Handled, Shared};
 
-type Reduce = unsafe extern "C" fn(*const c_void, *mut c_void, Count, Handle<Datatype>, usize);
-type Report<K> = unsafe extern "C" fn(Handle<K>, c_int, usize);
+type Reduce = unsafe extern "C-unwind" fn(*const c_void, *mut c_void, Count, Handle<Datatype>, usize);
+type Report<K> = unsafe extern "C-unwind" fn(Handle<K>, c_int, usize);
 type Destroy = unsafe extern "C" fn(usize);
 
 /// The program's state, which goes to its destructor with the object.

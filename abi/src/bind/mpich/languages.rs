@@ -42,7 +42,7 @@ fn get_value<K: Holder>(object: &K, keyval: c_int, value: Out<*mut c_void>, flag
 macro_rules! attribute_calls {
     ($($kind:ty: $get:ident $get_name:literal, $set:ident $set_name:literal;)*) => {$(
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $get(
+        unsafe extern "C-unwind" fn $get(
             object: Handle<$kind>,
             keyval: c_int,
             value: *mut *mut c_void,
@@ -56,7 +56,7 @@ macro_rules! attribute_calls {
         }
 
         #[unsafe(no_mangle)]
-        extern "C" fn $set(object: Handle<$kind>, keyval: c_int, value: *mut c_void, _: c_int) -> c_int {
+        extern "C-unwind" fn $set(object: Handle<$kind>, keyval: c_int, value: *mut c_void, _: c_int) -> c_int {
             enter($set_name, object, || attributes::set_attr(object.get()?, keyval, value))
         }
     )*};
@@ -69,14 +69,14 @@ attribute_calls! {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn MPII_Keyval_set_proxy(keyval: c_int, copy: Callback, delete: Callback) {
+unsafe extern "C-unwind" fn MPII_Keyval_set_proxy(keyval: c_int, copy: Callback, delete: Callback) {
     // SAFETY: the caller gives functions of these types.
     let proxies = unsafe { transmute::<[Callback; 2], Proxies>([copy, delete]) };
     enter(c"MPII_Keyval_set_proxy", NoObject, || attributes::set_proxies(keyval, proxies));
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn MPII_Grequest_set_lang_f77(request: Handle<Request>) {
+extern "C-unwind" fn MPII_Grequest_set_lang_f77(request: Handle<Request>) {
     generalized::set_fortran(request);
 }
 
@@ -87,12 +87,12 @@ macro_rules! refused {
             const NAME: &[u8] = concat!("MPIX_", stringify!($name), "\0").as_bytes();
 
             #[unsafe(export_name = concat!("MPIX_", stringify!($name)))]
-            extern "C" fn call() -> c_int {
+            extern "C-unwind" fn call() -> c_int {
                 refuse(NAME)
             }
 
             #[unsafe(export_name = concat!("PMPIX_", stringify!($name)))]
-            extern "C" fn profiled() -> c_int {
+            extern "C-unwind" fn profiled() -> c_int {
                 refuse(NAME)
             }
         };
