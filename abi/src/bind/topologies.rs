@@ -3,15 +3,31 @@
 use std::ffi::c_int;
 
 use outrigger::comm::Edge;
-use outrigger::topology::{self, Cartesian, Edges, Graph, Topology};
-use outrigger::{Comm, Info, Result, ensure};
+use outrigger::topology::{self, Cartesian, Edges, Graph, NO_RANK, Topology};
+use outrigger::{Class, Comm, Error, Info, Peer, Result, ensure};
 
 use super::communicators::New;
 use crate::arg::{Array, Form, Out, Outs, rank_of};
-use crate::c::{MPI_CART, MPI_DIST_GRAPH, MPI_GRAPH, MPI_UNDEFINED, MPI_UNWEIGHTED, MPI_WEIGHTS_EMPTY};
+use crate::c::{
+    MPI_CART, MPI_DIST_GRAPH, MPI_GRAPH, MPI_PROC_NULL, MPI_UNDEFINED, MPI_UNWEIGHTED, MPI_WEIGHTS_EMPTY,
+};
 
 fn ints(values: &[usize]) -> impl Iterator<Item = c_int> {
     values.iter().map(|&value| value as c_int)
+}
+
+/// Ranks at the ends of edges, as the client has them.
+fn ends(ranks: impl IntoIterator<Item = Peer>) -> Result<Vec<usize>> {
+    let end = |peer| match peer {
+        Peer::Rank(rank) => Ok(rank),
+        Peer::Null => Ok(NO_RANK),
+        Peer::Any => Err(Error::new(Class::Rank, "MPI_ANY_SOURCE cannot be a neighbour")),
+    };
+    ranks.into_iter().map(end).collect()
+}
+
+fn ends_in_c(ranks: &[usize]) -> impl Iterator<Item = c_int> {
+    ranks.iter().map(|&rank| if rank == NO_RANK { MPI_PROC_NULL } else { rank as c_int })
 }
 
 pub fn topo_test(comm: &Comm, kind: Out<c_int>) -> Result<()> {
@@ -90,7 +106,7 @@ pub fn cart_map(comm: &Comm, dims: Vec<usize>, periods: Vec<bool>, rank: Out<c_i
 }
 
 fn edges_of(index: &[usize], edges: Array<c_int>) -> Result<Vec<usize>> {
-    edges.read(index.last().copied().unwrap_or(0))
+    ends(edges.read(index.last().copied().unwrap_or(0))?)
 }
 
 pub fn graph_create(
@@ -111,7 +127,7 @@ pub fn graphdims_get(comm: &Comm, nodes: Out<c_int>, edges: Out<c_int>) -> Resul
 
 pub fn graph_get(comm: &Comm, index: Outs<c_int>, edges: Outs<c_int>) -> Result<()> {
     index.fill(ints(comm.graph()?.index()));
-    edges.fill(ints(comm.graph()?.edges()));
+    edges.fill(ends_in_c(comm.graph()?.edges()));
     Ok(())
 }
 
@@ -120,7 +136,7 @@ pub fn graph_neighbors_count(comm: &Comm, rank: usize, count: Out<c_int>) -> Res
 }
 
 pub fn graph_neighbors(comm: &Comm, rank: usize, neighbours: Outs<c_int>) -> Result<()> {
-    comm.graph()?.neighbours(rank).map(|found| neighbours.fill(ints(found)))
+    comm.graph()?.neighbours(rank).map(|found| neighbours.fill(ends_in_c(found)))
 }
 
 pub fn graph_map(comm: &Comm, index: Vec<usize>, edges: Array<c_int>, rank: Out<c_int>) -> Result<()> {
@@ -139,7 +155,7 @@ fn weights_of(weights: Array<c_int>, edges: usize) -> Result<Option<Vec<u32>>> {
 
 pub fn dist_graph_create(
     comm: &Comm,
-    sources: Vec<usize>,
+    sources: Vec<Peer>,
     degrees: Vec<usize>,
     destinations: Array<c_int>,
     weights: Array<c_int>,
@@ -149,9 +165,11 @@ pub fn dist_graph_create(
     form: Form,
 ) -> Result<()> {
     let count = degrees.iter().sum();
-    let (destinations, weights) = (destinations.read(count)?, weights_of(weights, count)?);
-    let sources =
-        sources.into_iter().zip(degrees).flat_map(|(source, degree)| std::iter::repeat_n(source, degree));
+    let (destinations, weights) = (ends(destinations.read(count)?)?, weights_of(weights, count)?);
+    let sources = ends(sources)?
+        .into_iter()
+        .zip(degrees)
+        .flat_map(|(source, degree)| std::iter::repeat_n(source, degree));
     let edge = |(i, (source, destination))| Edge {
         source,
         destination,
@@ -163,17 +181,18 @@ pub fn dist_graph_create(
 
 pub fn dist_graph_create_adjacent(
     comm: &Comm,
-    sources: Vec<usize>,
+    sources: Vec<Peer>,
     source_weights: Array<c_int>,
-    destinations: Vec<usize>,
+    destinations: Vec<Peer>,
     weights: Array<c_int>,
     hints: Info,
     _reorder: bool,
     new: New,
     form: Form,
 ) -> Result<()> {
-    let sources = Edges { weights: weights_of(source_weights, sources.len())?, ranks: sources };
-    let destinations = Edges { weights: weights_of(weights, destinations.len())?, ranks: destinations };
+    let sources = Edges { weights: weights_of(source_weights, sources.len())?, ranks: ends(sources)? };
+    let destinations =
+        Edges { weights: weights_of(weights, destinations.len())?, ranks: ends(destinations)? };
     form.construct(new, comm.idist_graph_create_adjacent(form.chosen(), sources, destinations, &hints))
 }
 
@@ -206,7 +225,7 @@ pub fn dist_graph_neighbors(
             room.outs(weights.len().min(ranks.capacity()))?
                 .fill(weights.iter().map(|&weight| weight as c_int));
         }
-        ranks.fill(ints(&edges.ranks));
+        ranks.fill(ends_in_c(&edges.ranks));
     }
     Ok(())
 }

@@ -10,10 +10,10 @@ use crate::buffer::Buffer;
 use crate::engine::{Birth, Round};
 use crate::object::Shape;
 use crate::request::{Blocking, Form, Ready, Task};
-use crate::topology::{Cartesian, DistGraph, Edges, Graph, Topology};
-use crate::{Class, Error, Group, Info, Result, ensure};
+use crate::topology::{Cartesian, DistGraph, Edges, Graph, NO_RANK, Topology, check_neighbour};
+use crate::{Class, Error, Group, Info, Result};
 
-/// An edge of a distributed graph.
+/// An edge of a distributed graph. Either end may be [`NO_RANK`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Edge {
     pub source: usize,
@@ -27,7 +27,9 @@ async fn route(round: &Round, edges: &[Edge]) -> Result<Vec<[u32; 3]>> {
     let mut outgoing = vec![Vec::<[u32; 3]>::new(); team.size()];
     for &Edge { source, destination, weight } in edges {
         let ends = if source == destination { &[source][..] } else { &[source, destination] };
-        ends.iter().for_each(|&end| outgoing[end].push([source as u32, destination as u32, weight]));
+        for &end in ends.iter().filter(|&&end| end != NO_RANK) {
+            outgoing[end].push([source as u32, destination as u32, weight]);
+        }
     }
     let counts: Vec<_> = outgoing.iter().map(Vec::len).collect();
     let mut sends = Vec::new();
@@ -163,7 +165,7 @@ impl Comm {
         self.check_intra()?;
         let (rank, size) = (self.rank as u32, self.size());
         for end in edges.iter().flat_map(|edge| [edge.source, edge.destination]) {
-            ensure!(end < size, Rank, "rank {} is not in a communicator of {size}", end as isize);
+            check_neighbour(end, size)?;
         }
         let made = self.arrange(size, None, info);
         let task = Task::new("dist_graph_create", move |round: Round| async move {
@@ -171,7 +173,8 @@ impl Comm {
             let mine = round.build(&child, async |round| route(round, &edges).await).await?;
             let [sources, destinations] = [0, 1].map(|far_end| {
                 let edges = mine.iter().filter(|edge| edge[1 - far_end] == rank);
-                let (ranks, weights) = edges.map(|edge| (edge[far_end] as usize, edge[2])).unzip();
+                let widened = |end: u32| if end == NO_RANK as u32 { NO_RANK } else { end as usize };
+                let (ranks, weights) = edges.map(|edge| (widened(edge[far_end]), edge[2])).unzip();
                 Edges { ranks, weights: is_weighted.then_some(weights) }
             });
             let graph = DistGraph::new(sources, destinations, size)?;

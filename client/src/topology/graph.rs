@@ -3,6 +3,13 @@
 use super::check_rank;
 use crate::{Result, ensure};
 
+/// `MPI_PROC_NULL` at the end of an edge. It has a block in a neighbourhood collective, which is left alone.
+pub const NO_RANK: usize = usize::MAX;
+
+pub(crate) fn check_neighbour(rank: usize, size: usize) -> Result<()> {
+    if rank == NO_RANK { Ok(()) } else { check_rank(rank, size) }
+}
+
 /// A graph that every rank knows whole.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Graph {
@@ -19,7 +26,7 @@ impl Graph {
         ensure!(index.is_sorted(), Arg, "the index of a graph must not decrease");
         let total = index.last().copied().unwrap_or(0);
         ensure!(total == edges.len(), Arg, "the index counts {total} edges, not {}", edges.len());
-        edges.iter().try_for_each(|&rank| check_rank(rank, size))?;
+        edges.iter().try_for_each(|&rank| check_neighbour(rank, size))?;
         Ok(Graph { index: index.to_vec(), edges: edges.to_vec() })
     }
 
@@ -62,7 +69,7 @@ impl DistGraph {
     pub fn new(sources: Edges, destinations: Edges, size: usize) -> Result<DistGraph> {
         let graph = DistGraph { sources, destinations };
         for Edges { ranks, weights } in [&graph.sources, &graph.destinations] {
-            ranks.iter().try_for_each(|&rank| check_rank(rank, size))?;
+            ranks.iter().try_for_each(|&rank| check_neighbour(rank, size))?;
             let (edges, weights) = (ranks.len(), weights.as_ref().map_or(0, Vec::len));
             ensure!(!graph.is_weighted() || weights == edges, Arg, "{weights} weights for {edges} edges");
         }

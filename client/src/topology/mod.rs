@@ -8,7 +8,8 @@ mod graph;
 
 pub use cartesian::Cartesian;
 pub use dims::dims_create;
-pub use graph::{DistGraph, Edges, Graph};
+pub(crate) use graph::check_neighbour;
+pub use graph::{DistGraph, Edges, Graph, NO_RANK};
 
 use crate::{Result, ensure};
 
@@ -29,7 +30,8 @@ pub struct Neighbours {
 impl Topology {
     /// A distributed graph knows only the calling rank's neighbours, so there `rank` must be that one.
     pub fn neighbours(&self, rank: usize) -> Result<Neighbours> {
-        let present = |ranks: &[usize]| ranks.iter().copied().map(Some).collect::<Vec<_>>();
+        let present =
+            |ranks: &[usize]| ranks.iter().map(|&rank| (rank != NO_RANK).then_some(rank)).collect::<Vec<_>>();
         let mutual = |ranks: Vec<_>| Neighbours { sources: ranks.clone(), destinations: ranks };
         Ok(match self {
             Topology::Cartesian(grid) => mutual(grid.neighbours(rank)?),
