@@ -52,6 +52,19 @@ impl Heap {
         Ok((offset, address.inspect_err(|_| self.free(offset)).map_err(refusal)?))
     }
 
+    /// As [`Heap::allocate`], but the bytes are zeros. The pages of a large allocation stay untouched.
+    pub fn allocate_zeroed(&mut self, bytes: usize) -> Result<(u64, *mut u8)> {
+        const WRITTEN_BYTES: usize = 32 << 10;
+
+        let (offset, address) = self.allocate(bytes)?;
+        let pages = offset..offset + (bytes as u64).next_multiple_of(PAGE);
+        if bytes <= WRITTEN_BYTES || self.process.pools.release(self.process.me(), pages).is_err() {
+            // SAFETY: the allocation is that long, and no one else knows of it yet.
+            unsafe { address.write_bytes(0, bytes) };
+        }
+        Ok((offset, address))
+    }
+
     pub(super) fn reserve(&mut self, bytes: usize) -> io::Result<u64> {
         let bytes = bytes.max(1) as u64;
         // The pool is sparse, so only a touch would show that there is too little.

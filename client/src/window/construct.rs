@@ -54,7 +54,7 @@ async fn gather(round: &Round, ours: Layout, urgent: bool) -> Result<Vec<Layout>
 
 fn allocate(round: &Round, bytes: usize) -> Result<(u64, *mut u8)> {
     let mut engine = round.engine();
-    let (offset, address) = engine.heap.allocate(bytes)?;
+    let (offset, address) = engine.heap.allocate_zeroed(bytes)?;
     engine.hold_until_retired(round.object(), offset);
     Ok((offset, address))
 }
@@ -63,9 +63,7 @@ fn allocate(round: &Round, bytes: usize) -> Result<(u64, *mut u8)> {
 fn prepare(round: &Round, wish: Wish) -> Result<(Layout, Arc<Exposed>)> {
     let (object, process) = (round.object(), round.object().home.process);
     let lock_bytes = Lock::words(process.neighbours.len()) * size_of::<u64>();
-    let (lock, words) = allocate(round, lock_bytes)?;
-    // SAFETY: the allocation is that long, and no one else knows of it yet.
-    unsafe { words.write_bytes(0, lock_bytes) };
+    let (lock, _) = allocate(round, lock_bytes)?;
 
     let wants_contiguous = wish.flavor == Flavor::Shared && !object.has(flag::NONCONTIGUOUS);
     let (memory, base) = match wish.flavor {
@@ -196,7 +194,7 @@ impl Window {
         Window::iallocate(Blocking, comm, bytes, unit, info)
     }
 
-    /// A window on new memory of arbitrary content. Displacements count in units of `unit` bytes.
+    /// A window on new memory, which starts as zeros. Displacements count in units of `unit` bytes.
     pub fn iallocate<F: Form<'static>>(
         form: F,
         comm: &Comm,
