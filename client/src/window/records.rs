@@ -32,6 +32,14 @@ pub(crate) struct Awaiting {
     window: Option<Arc<Exposed>>,
 }
 
+impl Awaiting {
+    /// For replies that fill `room`. The operation itself reports a refusal.
+    pub(crate) fn filling(room: crate::buffer::Buffer) -> Awaiting {
+        let bytes = room.bytes();
+        Awaiting { result: Some(Elements { buffer: room, padded: None, bytes }), left: bytes, window: None }
+    }
+}
+
 pub(crate) fn take_reply(engine: &mut Engine, body: &[u8]) {
     let (reply, data) = Reply::try_read_from_prefix(body).unwrap_or_else(|_| broken("a malformed reply"));
     let Some(State::Awaiting(awaiting)) = engine.ops.state(reply.token) else { return };

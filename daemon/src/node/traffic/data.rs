@@ -6,7 +6,7 @@ use std::ops::Range;
 use outrigger_proto::Proc;
 use outrigger_proto::record::Kind;
 use outrigger_proto::rma::{Access, ServerOutput};
-use outrigger_proto::route::{RECORD_LIMIT, Route, SERVED};
+use outrigger_proto::route::{RECORD_LIMIT, Route, SERVED, URGENT};
 use outrigger_proto::shm::{Corrupt, Record};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -29,6 +29,8 @@ pub struct Replies {
     bodies: Vec<u8>,
     labels: Vec<(Label, Range<usize>)>,
     wake: bool,
+    /// [`URGENT`] while an access with that flag is served: its origin may be outside the library.
+    urgency: u8,
 }
 
 impl ServerOutput for Replies {
@@ -36,7 +38,7 @@ impl ServerOutput for Replies {
         let start = self.bodies.len();
         self.bodies.extend_from_slice(body);
         // Its request has paid for it.
-        let label = Label::new(target, origin, Kind::Reply as u8, 0, body.len());
+        let label = Label::new(target, origin, Kind::Reply as u8 | self.urgency, 0, body.len());
         self.labels.push((label, start..self.bodies.len()));
     }
 
@@ -115,7 +117,9 @@ impl Traffic {
             } else if !self.dead.contains(from) {
                 // The news of a death can overtake a request for a lock, which no one would release.
                 port.quotas.settle(from, cost);
+                self.replies.urgency = kind & URGENT;
                 self.server.serve(&self.memory.pools, from, to, body, &mut self.replies)?;
+                self.replies.urgency = 0;
             }
             Ok(())
         };
