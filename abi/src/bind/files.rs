@@ -21,8 +21,10 @@ use crate::object;
 
 pub struct File {
     inner: outrigger::File,
-    /// The split collective that has begun, by the name that its two calls share.
-    split: Mutex<Option<(&'static str, Request<'static>)>>,
+    /// As the program gave it.
+    amode: c_int,
+    /// The split collective that has begun.
+    split: Mutex<Option<Request<'static>>>,
 }
 
 impl Handled for File {
@@ -47,15 +49,9 @@ const MODES: [(c_int, Mode); 9] = [
     (MPI_MODE_APPEND, Mode::APPEND),
 ];
 
-fn amode_of(mode: Mode) -> c_int {
-    MODES.iter().filter(|&&(_, one)| mode.has(one)).map(|(bit, _)| bit).sum()
-}
-
-fn mode_of(amode: c_int) -> Result<Mode> {
-    let given = MODES.iter().filter(|&(bit, _)| amode & bit != 0);
-    let mode = given.fold(Mode::default(), |mode, &(_, one)| mode | one);
-    ensure!(amode_of(mode) == amode, Amode, "{amode:#x} has bits that are no mode of a file");
-    Ok(mode)
+/// Bits that are no mode of a file are ignored, as in other MPIs.
+fn mode_of(amode: c_int) -> Mode {
+    MODES.iter().filter(|&(bit, _)| amode & bit != 0).fold(Mode::default(), |mode, &(_, one)| mode | one)
 }
 
 fn unsigned(value: isize, name: &str) -> Result<u64> {
@@ -91,14 +87,16 @@ pub fn file_open(
     new: Out<Handle<File>>,
     form: Form,
 ) -> Result<()> {
-    let started =
-        mode_of(amode).and_then(|mode| outrigger::File::iopen(form.chosen(), comm, name, mode, &hints));
-    form.construct_with(new, on_no_file(started), |inner| Ok(Some(File { inner, split: Mutex::default() })))
+    let started = outrigger::File::iopen(form.chosen(), comm, name, mode_of(amode), &hints);
+    let wrap = move |inner| Ok(Some(File { inner, amode, split: Mutex::default() }));
+    form.construct_with(new, on_no_file(started), wrap)
 }
 
 pub fn file_close(handle: Out<Handle<File>>, form: Form) -> Result<()> {
     let file = handle.take().map_err(|error| owned_by(outrigger::File::default_owner(), error))?;
     let owner = file.inner.owner().clone();
+    // A split collective that has not ended leaves its failure to the close.
+    drop(file.split);
     form.finish(file.inner.iclose(form.chosen())).map_err(|error| owned_by(&owner, error))
 }
 
@@ -137,7 +135,7 @@ pub fn file_get_group(file: &File, group: Out<Handle<Group>>) -> Result<()> {
 }
 
 pub fn file_get_amode(file: &File, amode: Out<c_int>) -> Result<()> {
-    amode.set(amode_of(file.inner.mode()))
+    amode.set(file.amode)
 }
 
 pub fn file_set_atomicity(file: &File, flag: bool) -> Result<()> {
@@ -213,23 +211,21 @@ pub fn file_get_position_shared(file: &File, offset: Out<Offset>) -> Result<()> 
 }
 
 impl File {
-    fn split(&self) -> MutexGuard<'_, Option<(&'static str, Request<'static>)>> {
+    fn split(&self) -> MutexGuard<'_, Option<Request<'static>>> {
         self.split.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn begin(&self, name: &'static str, start: impl FnOnce() -> Result<Request<'static>>) -> Result<()> {
-        let begun = self.split().as_ref().map(|&(begun, _)| begun);
-        ensure!(begun.is_none(), Io, "the split collective {} has not ended", begun.unwrap_or_default());
+    fn begin(&self, start: impl FnOnce() -> Result<Request<'static>>) -> Result<()> {
+        ensure!(self.split().is_none(), Io, "the last split collective has not ended");
         let request = start()?;
-        *self.split() = Some((name, request));
+        *self.split() = Some(request);
         Ok(())
     }
 
-    fn end(&self, name: &str, status: Statuses) -> Result<()> {
-        let begun = self.split().take_if(|&mut (begun, _)| begun == name);
-        let (_, request) =
-            begun.ok_or_else(|| Error::new(Class::Io, format!("no split {name} has begun")))?;
-        status.report(request.wait())
+    /// Any of the calls that end a split collective ends any, as in other MPIs.
+    fn end(&self, status: Statuses) -> Result<()> {
+        let begun = self.split().take();
+        status.report(begun.ok_or_else(|| Error::new(Class::Io, "no split collective has begun"))?.wait())
     }
 }
 
@@ -268,27 +264,27 @@ macro_rules! accesses {
         }
 
         pub fn $at_begin(file: &File, offset: usize, buffer: $buffer<'static>) -> Result<()> {
-            file.begin(stringify!($at_all), || file.inner.$all(Immediate, offset as u64, buffer))
+            file.begin(|| file.inner.$all(Immediate, offset as u64, buffer))
         }
 
         pub fn $own_begin(file: &File, buffer: $buffer<'static>) -> Result<()> {
-            file.begin(stringify!($own_all), || file.inner.$all(Immediate, At::Own, buffer))
+            file.begin(|| file.inner.$all(Immediate, At::Own, buffer))
         }
 
         pub fn $ordered_begin(file: &File, buffer: $buffer<'static>) -> Result<()> {
-            file.begin(stringify!($ordered), || file.inner.$all(Immediate, At::Shared, buffer))
+            file.begin(|| file.inner.$all(Immediate, At::Shared, buffer))
         }
 
         pub fn $at_end(file: &File, _: $pointer, status: Statuses) -> Result<()> {
-            file.end(stringify!($at_all), status)
+            file.end(status)
         }
 
         pub fn $own_end(file: &File, _: $pointer, status: Statuses) -> Result<()> {
-            file.end(stringify!($own_all), status)
+            file.end(status)
         }
 
         pub fn $ordered_end(file: &File, _: $pointer, status: Statuses) -> Result<()> {
-            file.end(stringify!($ordered), status)
+            file.end(status)
         }
     };
 }

@@ -12,7 +12,7 @@ use crate::arg::null;
 use crate::c::{Aint, Callback, Count, MPI_MAX_DATAREP_STRING, MPI_SUCCESS, Offset};
 use crate::handle::{Handle, Shared};
 
-type ExtentFn = unsafe extern "C" fn(Handle<Datatype>, *mut Aint, usize) -> c_int;
+type ExtentFn = unsafe extern "C-unwind" fn(Handle<Datatype>, *mut Aint, usize) -> c_int;
 type ConversionFn<N> = unsafe extern "C" fn(*mut u8, Handle<Datatype>, N, *mut u8, Offset, usize) -> c_int;
 
 fn registered() -> MutexGuard<'static, Vec<Representation>> {

@@ -3,13 +3,14 @@
 //! A pointer moves by what a call asks for, even if a read meets the end of the file.
 
 use std::io::SeekFrom;
-use std::sync::atomic::Ordering::Relaxed;
 
+use super::pointer::Start;
+use super::pool::{self, Pooling};
 use super::transfer::{Direction, Transfer};
 use super::turn::Turn;
 use super::view::{LIMIT, advanced};
 use super::vote::{agree, cast};
-use super::{File, SIEVE_BYTES, number_in_effect, pool};
+use super::{File, SIEVE_BYTES, number_in_effect};
 use crate::buffer::Buffer;
 use crate::engine::Needs;
 use crate::request::{Blocking, Form};
@@ -37,22 +38,32 @@ fn moved(bytes: usize) -> Status {
     Status { bytes, ..Status::EMPTY }
 }
 
-/// The position that a seek leads to, where `base` is the one that it counts from.
-fn sought(to: SeekFrom, base: u64) -> Result<u64> {
-    let position = match to {
-        SeekFrom::Start(position) => Some(position),
-        SeekFrom::Current(by) | SeekFrom::End(by) => base.checked_add_signed(by),
+/// The position that a seek leads to, where `base` is the one that it counts from, and an etype counts
+/// as `unit`.
+fn sought(to: SeekFrom, base: u64, unit: u64) -> Result<u64> {
+    let (base, by) = match to {
+        SeekFrom::Start(position) => (0, i128::from(position)),
+        SeekFrom::Current(by) | SeekFrom::End(by) => (base, by.into()),
     };
-    let position = position.filter(|&position| position <= LIMIT);
+    let position = u64::try_from(i128::from(base) + by * i128::from(unit)).ok().filter(|&it| it <= LIMIT);
     position.ok_or_else(|| Error::new(Class::Arg, "the pointer would be negative, or too large"))
 }
 
-/// Moves the shared pointer past the transfers of all members, and gives the position of this rank's.
-async fn line_up(turn: &Turn, etypes: Result<u64>) -> Result<u64> {
-    let (object, seen) = (turn.round.object(), turn.storage().pointer.seen);
-    let votes = agree(&turn.round, etypes.map(|etypes| [seen, etypes])).await?;
-    turn.storage().pointer.start_epoch(advanced(votes.max(0), votes.sum(1, object.size()))?);
-    Ok(votes.max(0) + votes.sum(1, object.rank()))
+/// Moves the shared pointer past the transfers of all members, and gives the start of this rank's.
+async fn line_up(turn: &Turn, bytes: Result<u64>) -> Result<u64> {
+    let (object, pointer) = (turn.round.object(), &turn.open.pointer);
+    let votes = agree(&turn.round, bytes.map(|bytes| [pointer.count(), bytes])).await?;
+    let first = pointer.position(votes.max(0));
+    pointer.set(votes.max(0), advanced(first, votes.sum(1, object.size()))?);
+    Ok(first + votes.sum(1, object.rank()))
+}
+
+/// Ends a collective access with a vote, in which a member that has not failed posts `numbers`.
+async fn conclude<const N: usize>(turn: Turn, done: Result<usize>, numbers: [u64; N]) -> Result<usize> {
+    let ballot = cast(&turn.round, done.clone().map(|_| numbers))?;
+    // The rank's later independent calls must not wait for the other members.
+    drop(turn);
+    ballot.count().await.and(done)
 }
 
 impl File {
@@ -101,7 +112,7 @@ impl File {
         self.iwrite_all(Blocking, at, data)
     }
 
-    /// Collective: if one member fails, all do. All call it blocking, or none.
+    /// Collective: if one member fails, all do.
     pub fn iwrite_all<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -111,28 +122,32 @@ impl File {
         self.access_all(form, at.into(), Direction::Write, data.into().0)
     }
 
-    /// Checks an access, and gives its position unless that is the shared pointer's.
+    /// Checks an access, and gives its start in the stream unless that is at the shared pointer.
     fn prepare(&self, at: At, direction: Direction, buffer: Buffer) -> Result<(Transfer, Option<u64>)> {
         let mode = self.mode();
-        if direction == Direction::Read { mode.check_readable() } else { mode.check_writable() }?;
+        if buffer.bytes() > 0 {
+            if direction == Direction::Read { mode.check_readable() } else { mode.check_writable() }?;
+        }
         if at != At::Shared {
             mode.check_seekable()?;
         }
-        let mut cursor = lock(&self.open.cursor);
-        let mut transfer = Transfer::new(cursor.view.clone(), direction, buffer)?;
+        // This may run the program's code, so the cursor is not locked meanwhile.
+        let mut transfer = Transfer::new(self.view(), direction, buffer)?;
         transfer.is_atomic = self.is_atomic();
-        if direction == Direction::Read && cursor.view.has_holes() {
+        if direction == Direction::Read && transfer.view.has_holes() {
             transfer.sieve_bytes = number_in_effect(self, &SIEVE_BYTES, 10);
         }
         let position = match at {
-            At::Offset(position) => Some(position),
+            At::Offset(position) => position,
             At::Own => {
+                let mut cursor = lock(&self.open.cursor);
                 let next = advanced(cursor.position, transfer.etypes)?;
-                Some(std::mem::replace(&mut cursor.position, next))
+                std::mem::replace(&mut cursor.position, next)
             }
-            At::Shared => None,
+            At::Shared => return Ok((transfer, None)),
         };
-        Ok((transfer, position))
+        let start = transfer.view.start_of(position)?;
+        Ok((transfer, Some(start)))
     }
 
     fn access<'a, F: Form<'a>>(
@@ -142,12 +157,18 @@ impl File {
         direction: Direction,
         buffer: Buffer,
     ) -> Result<F::Output<Status>> {
-        let (transfer, position) = self.prepare(at, direction, buffer)?;
-        // A dead member may have moved the shared pointer past bytes that it never wrote.
-        let needs = if position.is_some() { Needs::Object } else { Needs::Everyone };
-        self.alone(form, needs, move |storage| {
-            let position = position.map_or_else(|| storage.pointer.advance(transfer.etypes), Ok)?;
-            transfer.run(&mut storage.data, position).map(moved)
+        let (transfer, start) = self.prepare(at, direction, buffer)?;
+        let start = start.map_or_else(|| self.start_at_pointer(transfer.bytes), |it| Start::Known(Ok(it)));
+        self.loosely(form, async move |turn| {
+            let start = start.settle(&turn.round, transfer.bytes).await;
+            let done = match turn.check(Needs::Object).and(start) {
+                Ok(start) => turn.transfer(transfer, start).await,
+                Err(error) => Err(error),
+            };
+            if direction == Direction::Write {
+                turn.record(&done);
+            }
+            done.map(moved)
         })
     }
 
@@ -159,28 +180,39 @@ impl File {
         buffer: Buffer,
     ) -> Result<F::Output<Status>> {
         let prepared = self.prepare(at, direction, buffer);
-        self.together(form, async move |turn| {
-            turn.check(Needs::Everyone)?;
-            let mut shared = 0;
-            if at == At::Shared {
-                let etypes = prepared.as_ref().map(|(transfer, _)| transfer.etypes);
-                shared = line_up(&turn, etypes.map_err(Error::clone)).await?;
+        let queued = (at == At::Shared).then(|| self.queue_for_pointer());
+        self.loosely(form, async move |turn| {
+            let is_write = direction == Direction::Write;
+            let mut shared = turn.check(Needs::Everyone).map(|()| 0);
+            if let (Ok(_), Some(_queued)) = (&shared, queued) {
+                let bytes = prepared.as_ref().map(|(transfer, _)| transfer.bytes as u64);
+                shared = line_up(&turn, bytes.map_err(Error::clone)).await;
             }
-            let placed = prepared.map(|(transfer, position)| (transfer, position.unwrap_or(shared)));
+            if is_write {
+                turn.record(&shared);
+            }
+            let shared = shared?;
+            let placed = prepared.map(|(transfer, start)| (transfer, start.unwrap_or(shared)));
+            let may_pool = is_write && turn.storage().suits_pooling;
             // Pooling keeps the turn while it waits for others, which a nonblocking call must not.
-            let may_pool =
-                direction == Direction::Write && turn.round.is_blocking && turn.storage().suits_pooling;
-            if may_pool && let Some(bytes) = pool::write(&turn, &placed).await? {
-                return Ok(moved(bytes));
+            let pooling = match may_pool && turn.round.is_blocking {
+                true => Some(Box::pin(pool::write(&turn, &placed)).await?),
+                false => None,
+            };
+            let done = match (&pooling, placed) {
+                (&Some(Pooling::Done(bytes)), _) => return Ok(moved(bytes)),
+                (_, Ok((transfer, start))) => turn.transfer(transfer, start).await,
+                (_, Err(error)) => Err(error),
+            };
+            if is_write {
+                turn.record(&done);
             }
-            let done = turn.on_disk(move |storage| {
-                placed.and_then(|(transfer, position)| transfer.run(&mut storage.data, position))
-            });
-            let done = done.await;
-            let ballot = cast(&turn.round, done.clone().map(|_| []))?;
-            // The rank's later independent calls must not wait for the other members.
-            drop(turn);
-            ballot.count().await.and(done).map(moved)
+            match pooling {
+                Some(Pooling::Abstained) => done,
+                None if may_pool => conclude(turn, done, pool::ABSTENTION).await,
+                _ => conclude(turn, done, []).await,
+            }
+            .map(moved)
         })
     }
 
@@ -193,7 +225,7 @@ impl File {
     /// Moves this rank's own pointer. It counts etypes.
     pub fn seek(&self, to: SeekFrom) -> Result<()> {
         let base = if let SeekFrom::End(_) = to { self.end()? } else { self.position()? };
-        lock(&self.open.cursor).position = sought(to, base)?;
+        lock(&self.open.cursor).position = sought(to, base, 1)?;
         Ok(())
     }
 
@@ -206,7 +238,8 @@ impl File {
     /// The shared pointer, in etypes.
     pub fn shared_position(&self) -> Result<u64> {
         self.mode().check_seekable()?;
-        self.alone(Blocking, Needs::Everyone, |storage| storage.pointer.advance(0))
+        let (start, unit) = (self.start_at_pointer(0), self.view().unit());
+        self.loosely(Blocking, async move |turn| Ok(start.settle(&turn.round, 0).await? / unit))
     }
 
     /// Collective, with the same argument in all members.
@@ -218,28 +251,21 @@ impl File {
             SeekFrom::Current(by) => [1, by as u64],
             SeekFrom::End(by) => [2, by as u64],
         };
+        let queued = self.queue_for_pointer();
         self.together(Blocking, async move |turn| {
+            let (pointer, unit, _queued) = (&turn.open.pointer, view.unit(), queued);
             // Each measures the file after its own writes, so the largest size is after all of them.
-            let base = match to {
+            let end = match to {
                 SeekFrom::End(_) => {
-                    turn.on_disk(move |storage| Ok(view.position_at(storage.data.len()?))).await
+                    turn.on_disk(move |storage| view.start_of(view.position_at(storage.data.len()?))).await
                 }
-                _ => Ok(turn.storage().pointer.seen),
+                _ => Ok(0),
             };
-            let votes = agree(&turn.round, base.map(|base| [whence, by, base])).await?;
+            let votes = agree(&turn.round, end.map(|end| [whence, by, end, pointer.count(), unit])).await?;
             votes.same(0, "what the offset counts from")?;
             votes.same(1, "the offset")?;
-            turn.storage().pointer.start_epoch(sought(to, votes.max(2))?);
-            Ok(())
-        })
-    }
-
-    /// Collective, with the same argument in all members. In atomic mode each access locks the bytes
-    /// that it spans, so accesses that overlap take effect one after another.
-    pub fn set_atomic(&self, is_atomic: bool) -> Result<()> {
-        self.together(Blocking, async move |turn| {
-            agree(&turn.round, Ok([is_atomic.into()])).await?.same(0, "the atomicity")?;
-            turn.open.is_atomic.store(is_atomic, Relaxed);
+            let base = if let SeekFrom::End(_) = to { votes.max(2) } else { pointer.position(votes.max(3)) };
+            pointer.set(votes.max(3), sought(to, base, votes.max(4))?);
             Ok(())
         })
     }

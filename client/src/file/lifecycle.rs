@@ -1,19 +1,21 @@
-//! Opening, sizing, syncing, closing and deleting files.
+//! Opening, sizing, closing and deleting files.
 //!
 //! What must be done once, rank 0 does between two votes: after all members' earlier calls, and before
 //! any of their later ones.
 
-use std::hash::{BuildHasher, RandomState};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
+use super::counter::Counters;
+use super::name::Name;
 use super::pointer::SharedPointer;
 use super::posix::{self, Descriptor};
 use super::turn::{Chore, Turn};
 use super::view::{LIMIT, View};
 use super::vote::{self, agree};
-use super::{Cursor, File, HINTS, Mode, Open, PERMISSIONS, Storage, number_in_effect};
+use super::{Cursor, File, HINTS, Mode, Open, PERMISSIONS, Storage, flush, number_in_effect};
 use crate::engine::{Birth, Needs, Round, enter};
 use crate::object::{Draft, Kind};
 use crate::process::Process;
@@ -23,19 +25,26 @@ use crate::{Comm, Error, Info, Result, ensure};
 /// Files are counted apart from a communicator's other children.
 const SALT: u64 = 2;
 
+struct Opened {
+    data: Descriptor,
+    counters: Counters,
+    /// Where the pointers start.
+    position: u64,
+}
+
 /// Opens the file in all members. None touches it before all have called, as one may yet delete it.
-async fn open_together(round: &Round, path: Result<PathBuf>, mode: Mode) -> Result<Storage> {
+async fn open_together(round: &Round, name: Result<Name>, mode: Mode) -> Result<Opened> {
     let object = round.object();
     let creates = object.rank() == 0 && mode.has(Mode::CREATE);
-    let nonce = if object.rank() == 0 { RandomState::new().hash_one(object.id) } else { 0 };
-    let votes = agree(round, path.clone().map(|_| [mode.0.into(), nonce])).await?;
+    let offset = if object.rank() == 0 { Counters::allocate(round).map(|it| it.offset) } else { Ok(0) };
+    let votes = agree(round, name.clone().and(offset).map(|offset| [mode.0.into(), offset])).await?;
     votes.same(0, "the access mode")?;
 
-    let (path, permissions) = (path?, creates.then(|| number_in_effect(object, &PERMISSIONS, 8) as u32));
+    let (name, permissions) = (name?, creates.then(|| number_in_effect(object, &PERMISSIONS, 8) as u32));
     let open = || {
-        let path = path.clone();
+        let name = name.clone();
         round.errand(move || {
-            let data = Descriptor::open(path, mode, permissions)?;
+            let mut data = Descriptor::open(name, mode, permissions)?;
             Ok((if mode.has(Mode::APPEND) { data.len()? } else { 0 }, data))
         })
     };
@@ -49,8 +58,7 @@ async fn open_together(round: &Round, path: Result<PathBuf>, mode: Mode) -> Resu
     }
     let opened = if let Some(created) = created { created } else { open().await };
     let position = agree(round, opened.as_ref().map(|&(end, _)| [end]).map_err(Error::clone)).await?.max(0);
-    let pointer = SharedPointer::new(&path, (object.size() > 1).then(|| votes.max(1)), position);
-    Ok(Storage { data: opened?.1, pointer, suits_pooling: false })
+    Ok(Opened { data: opened?.1, counters: Counters { offset: votes.max(1) }, position })
 }
 
 async fn close(turn: Turn) -> Result<()> {
@@ -60,16 +68,19 @@ async fn close(turn: Turn) -> Result<()> {
         Err(error) if !vote::is_agreed(&error) => (own, false),
         agreed => (agreed.map(drop), true),
     };
-    let stored = turn.on_disk(move |storage| if deletes { Ok(()) } else { storage.data.sync() });
-    let (stored, is_whole) = vote(stored.await).await;
+    let (flushed, is_whole) = vote(turn.flush_for_good().await).await;
+    if is_whole {
+        round.engine().release_held(round.object());
+    }
     // Rank 0 may be the one that is dead.
     let is_deleter = deletes && (round.object().rank() == 0 || !is_whole);
-    let cleared = turn.on_disk(move |Storage { data, pointer, .. }| {
+    let closed = turn.on_disk(move |Storage { data, .. }| {
         let deleted = if is_deleter { data.delete() } else { Ok(()) };
-        data.close();
-        pointer.discard().and(deleted)
+        data.close().and(deleted)
     });
-    stored.and(vote(cleared.await).await.0)
+    let closed = closed.await;
+    turn.record(&closed);
+    flushed.and(vote(closed).await.0)
 }
 
 impl File {
@@ -87,7 +98,7 @@ impl File {
     ) -> Result<F::Output<File>> {
         comm.check_intra()?;
         let name = name.as_ref().to_owned();
-        let path = mode.check().and_then(|()| posix::anchor(&name));
+        let parsed = mode.check().and_then(|()| Name::parse(&name));
         let hints = &HINTS[usize::from(!mode.has(Mode::CREATE))..];
         let draft = Draft {
             kind: Kind::File,
@@ -103,22 +114,27 @@ impl File {
         let start = move |round: Round| async move {
             let handle = made?;
             // An error that all have agreed on must not revoke the object: that could reach a member first.
-            let build = async |round: &Round| match open_together(round, path, mode).await {
+            let build = async |round: &Round| match open_together(round, parsed, mode).await {
                 Err(error) if !vote::is_agreed(&error) => Err(error),
                 opened => Ok(opened),
             };
-            let storage = round.build(&handle, build).await??;
-            let open = Open {
+            let Opened { data, counters, position } = round.build(&handle, build).await??;
+            let open = Arc::new(Open {
+                key: (handle.home.number, handle.id),
                 name,
                 mode,
                 is_atomic: AtomicBool::new(false),
-                cursor: Mutex::new(Cursor { view: Arc::new(View::whole()), position: storage.pointer.seen }),
+                is_closing: AtomicBool::new(false),
+                counters,
+                pointer: SharedPointer::new(counters, position),
+                cursor: Mutex::new(Cursor { view: Arc::new(View::whole()), position }),
                 turns: Mutex::default(),
-                storage: Mutex::new(storage),
-            };
-            Ok(File { handle, open: Arc::new(open), is_closing: false })
+                storage: Mutex::new(Storage { data, has_locks: None, suits_pooling: false }),
+            });
+            flush::register(&open);
+            Ok(File { handle, open })
         };
-        form.once(Some(&comm.handle), Chore { start, is_loose: false })
+        form.once(Some(&comm.handle), Chore::fixed(start))
     }
 
     pub fn close(self) -> Result<()> {
@@ -126,13 +142,14 @@ impl File {
     }
 
     /// Collective. It syncs the file, and ends once the pending operations have and all members have
-    /// closed it. If the file is revoked or has a dead member it waits for no other, and does not fail.
-    pub fn iclose<F: Form<'static>>(mut self, form: F) -> Result<F::Output<()>> {
+    /// closed it. If the file is revoked or has a dead member it waits for no other, and fails only if
+    /// data is lost that no request can tell of.
+    pub fn iclose<F: Form<'static>>(self, form: F) -> Result<F::Output<()>> {
         self.start_closing(form)
     }
 
-    pub(super) fn start_closing<F: Form<'static>>(&mut self, form: F) -> Result<F::Output<()>> {
-        self.is_closing = true;
+    pub(super) fn start_closing<F: Form<'static>>(&self, form: F) -> Result<F::Output<()>> {
+        self.open.is_closing.store(true, Relaxed);
         self.together(form, close)
     }
 
@@ -142,14 +159,17 @@ impl File {
 
     pub fn idelete<F: Form<'static>>(form: F, name: impl AsRef<Path>) -> Result<F::Output<()>> {
         Process::running()?;
-        let path = posix::anchor(name.as_ref());
-        let start = move |round: Round| async move { round.errand(move || posix::delete(&path?)).await };
-        form.once(None, Chore { start, is_loose: false })
+        let name = Name::parse(name.as_ref());
+        let start = move |round: Round| async move { round.errand(move || posix::delete(&name?.path)).await };
+        form.once(None, Chore::fixed(start))
     }
 
     /// `MPI_File_get_size`
     pub fn bytes(&self) -> Result<u64> {
-        self.alone(Blocking, Needs::Object, |storage| storage.data.len())
+        self.loosely(Blocking, async |turn| {
+            turn.check(Needs::Object)?;
+            turn.on_disk(|storage| storage.data.len()).await
+        })
     }
 
     pub fn set_size(&self, bytes: u64) -> Result<()> {
@@ -158,7 +178,7 @@ impl File {
 
     /// Collective, with the same size in all members. It moves no pointer.
     pub fn iset_size<F: Form<'static>>(&self, form: F, bytes: u64) -> Result<F::Output<()>> {
-        self.resize(form, bytes, Descriptor::set_len)
+        self.resize(form, self.mode().check_seekable().map(|()| bytes), Descriptor::set_len)
     }
 
     pub fn preallocate(&self, bytes: u64) -> Result<()> {
@@ -168,35 +188,27 @@ impl File {
     /// Collective, with the same size in all members. It reserves space for the file's first `bytes`
     /// bytes, and never shortens it.
     pub fn ipreallocate<F: Form<'static>>(&self, form: F, bytes: u64) -> Result<F::Output<()>> {
-        self.resize(form, bytes, Descriptor::allocate)
+        self.resize(form, Ok(bytes), Descriptor::allocate)
     }
 
     fn resize<F: Form<'static>>(
         &self,
         form: F,
-        bytes: u64,
+        bytes: Result<u64>,
         resize: fn(&mut Descriptor, u64) -> Result<()>,
     ) -> Result<F::Output<()>> {
-        let allowed = self.mode().check_writable().and(self.mode().check_seekable()).and_then(|()| {
+        let allowed = self.mode().check_writable().and(bytes).and_then(|bytes| {
             ensure!(bytes <= LIMIT, Arg, "no file can have {bytes} bytes");
             Ok([bytes])
         });
         self.together(form, async move |turn| {
-            agree(&turn.round, allowed).await?.same(0, "the size")?;
+            let bytes = agree(&turn.round, allowed).await?.same(0, "the size")?;
             let resized = match turn.round.object().rank() {
                 0 => turn.on_disk(move |storage| resize(&mut storage.data, bytes)).await,
                 _ => Ok(()),
             };
+            turn.record(&resized);
             agree(&turn.round, resized.map(|()| [])).await.map(drop)
-        })
-    }
-
-    /// Collective. When it returns, what all members have written is on the storage device.
-    pub fn sync(&self) -> Result<()> {
-        self.together(Blocking, async |turn| {
-            turn.check(Needs::Everyone)?;
-            let synced = turn.on_disk(|storage| storage.data.sync()).await;
-            agree(&turn.round, synced.map(|()| [])).await.map(drop)
         })
     }
 }

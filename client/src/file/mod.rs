@@ -4,16 +4,23 @@
 //! `turn`, so one rank's operations on a file keep their order. `view` maps data to places in the file,
 //! `transfer` moves it, `posix` makes the system calls, and a collective call ends in a `vote`, which
 //! gives all members the same error. Collective writes that interleave finely meet in a `pool` first.
+//! A failure that no request may ever tell of stays `unreported` until a `flush`.
 
 mod access;
+mod atomic;
+mod counter;
+mod flush;
 mod lifecycle;
+mod lock;
 mod mode;
+mod name;
 mod pointer;
 mod pool;
 mod posix;
 mod representation;
 mod transfer;
 mod turn;
+mod unreported;
 mod view;
 mod vote;
 
@@ -25,11 +32,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, Mutex};
 
 pub use self::access::At;
+use self::counter::Counters;
+pub(crate) use self::flush::flush_session;
 pub use self::mode::Mode;
 use self::pointer::SharedPointer;
 use self::posix::Descriptor;
 pub use self::representation::{Batch, Conversion, Custom, Representation};
 use self::turn::Turns;
+use self::unreported::FileKey;
 pub use self::view::View;
 use crate::errhandler::{Errhandler, Owner};
 use crate::hints::{Answer, Builtin};
@@ -94,19 +104,22 @@ fn number_in_effect(object: &Object, hint: &Builtin, radix: u32) -> usize {
 /// # world.finalize() }
 /// ```
 ///
-/// Dropping it starts to close it, and neither waits nor reports an error.
+/// Dropping it starts to close it, and does not wait. If data is lost, the end of its session says so.
 pub struct File {
     handle: Handle,
     open: Arc<Open>,
-    is_closing: bool,
 }
 
 /// What a file's pending operations share with it.
 struct Open {
+    key: FileKey,
     /// As the program gave it.
     name: PathBuf,
     mode: Mode,
     is_atomic: AtomicBool,
+    is_closing: AtomicBool,
+    counters: Counters,
+    pointer: SharedPointer,
     cursor: Mutex<Cursor>,
     turns: Mutex<Turns>,
     /// Only the operation whose turn it is locks this.
@@ -122,7 +135,8 @@ struct Cursor {
 
 struct Storage {
     data: Descriptor,
-    pointer: SharedPointer,
+    /// Whether a lock on it reaches all members, once they have tried.
+    has_locks: Option<bool>,
     /// Whether the members' views are such that collective writes may gain from pooling.
     suits_pooling: bool,
 }
@@ -136,10 +150,6 @@ impl File {
 
     pub fn mode(&self) -> Mode {
         self.open.mode
-    }
-
-    pub fn is_atomic(&self) -> bool {
-        self.open.is_atomic.load(Relaxed)
     }
 
     pub fn view(&self) -> Arc<View> {
@@ -170,7 +180,7 @@ impl Deref for File {
 
 impl Drop for File {
     fn drop(&mut self) {
-        if !self.is_closing {
+        if !self.open.is_closing.load(Relaxed) {
             drop(self.start_closing(Immediate));
         }
     }

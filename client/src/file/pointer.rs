@@ -1,66 +1,111 @@
-//! The shared file pointer.
+//! The shared file pointer. It counts bytes of the stream, since the members' etypes may differ.
 //!
-//! Each collective call that sets it starts an *epoch* at a position that all members know. Within an
-//! epoch it only grows, so its value is the largest that any member has seen, and collective calls find
-//! that in their vote. Only independent calls need a place in common: a hidden file beside the data,
-//! made by the first of them, which holds an epoch and a position under a lock.
+//! Independent accesses add to a [counter](super::counter), and the pointer is that count plus a shift
+//! which all members know. A collective call sets the pointer by changing the shift: the count is then
+//! the largest that any member has seen, which they find in their vote.
+//!
+//! An access takes its place as it is called, so that accesses which a message or a barrier has put in
+//! order lie in that order. Only behind a pending call that uses the pointer does it wait for its turn.
 
-use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::{Arc, Mutex};
 
-use zerocopy::IntoBytes;
-
-use super::Mode;
-use super::posix::Descriptor;
-use super::view::advanced;
-use crate::{Class, Result};
+use super::counter::{Counter, Counters};
+use super::{File, Open};
+use crate::Result;
+use crate::engine::{FILE_ACCESS, Round};
+use crate::request::{Plan, Task};
+use crate::sync::lock;
 
 pub(super) struct SharedPointer {
-    /// `None` if the file has one member.
-    path: Option<PathBuf>,
-    store: Option<Descriptor>,
-    epoch: u64,
-    /// The last position that this rank knows it to have had, in etypes.
-    pub seen: u64,
+    counters: Counters,
+    known: Mutex<Known>,
+    /// How many [`Queued`] there are. It grows only under `entry`.
+    queued: AtomicUsize,
+    /// Held by a call that takes its place at once, until it has it. It is never locked inside the engine.
+    entry: Mutex<()>,
+}
+
+struct Known {
+    /// The last count that this rank has seen.
+    count: u64,
+    shift: u64,
+}
+
+/// Held by a call that is yet to use the pointer in its turn.
+pub(super) struct Queued(Arc<Open>);
+
+impl Drop for Queued {
+    fn drop(&mut self) {
+        self.0.pointer.queued.fetch_sub(1, AcqRel);
+    }
+}
+
+/// Where in the stream an independent access starts.
+pub(super) enum Start {
+    /// A fault is reported when the access is completed.
+    Known(Result<u64>),
+    /// At the shared pointer, once it is the access's turn.
+    Queued(Queued),
+}
+
+impl Start {
+    /// For an access of so many bytes that has its turn.
+    pub async fn settle(self, round: &Round, bytes: usize) -> Result<u64> {
+        match self {
+            Start::Known(start) => start,
+            Start::Queued(queued) => queued.0.pointer.advance(round, bytes).await,
+        }
+    }
 }
 
 impl SharedPointer {
-    /// The `nonce` is the same in all members, and unique to this opening of the file.
-    pub fn new(data: &Path, nonce: Option<u64>, position: u64) -> SharedPointer {
-        let path = nonce.map(|nonce| data.with_file_name(format!(".outrigger-pointer-{nonce:016x}")));
-        SharedPointer { path, store: None, epoch: 1, seen: position }
+    pub fn new(counters: Counters, position: u64) -> SharedPointer {
+        let known = Mutex::new(Known { count: 0, shift: position });
+        SharedPointer { counters, known, queued: AtomicUsize::new(0), entry: Mutex::new(()) }
     }
 
-    /// All members do this at the same point among their calls, after a vote.
-    pub fn start_epoch(&mut self, position: u64) {
-        (self.epoch, self.seen) = (self.epoch + 1, position);
+    /// What this rank posts in a vote that sets the pointer.
+    pub fn count(&self) -> u64 {
+        lock(&self.known).count
     }
 
-    /// Moves it on, and gives its former position. It may block.
-    pub fn advance(&mut self, etypes: u64) -> Result<u64> {
-        if let (Some(path), None) = (&self.path, &self.store) {
-            let permissions = (etypes > 0).then_some(0o600);
-            match Descriptor::open(path.clone(), Mode::RDWR | Mode::CREATE, permissions) {
-                Err(error) if etypes == 0 && error.class() == Class::NoSuchFile => {}
-                opened => self.store = Some(opened?),
-            }
+    /// Where the pointer is at a count.
+    pub fn position(&self, count: u64) -> u64 {
+        count.wrapping_add(lock(&self.known).shift)
+    }
+
+    /// All members do this after the same vote, in which `count` was the largest.
+    pub fn set(&self, count: u64, position: u64) {
+        *lock(&self.known) = Known { count, shift: position.wrapping_sub(count) };
+    }
+
+    /// Moves it on, and gives its former position.
+    async fn advance(&self, round: &Round, bytes: usize) -> Result<u64> {
+        let former = self.counters.add(round, Counter::Pointer, bytes as u64).await?;
+        lock(&self.known).count = former + bytes as u64;
+        Ok(self.position(former))
+    }
+}
+
+impl File {
+    /// For a collective call that sets the shared pointer.
+    pub(super) fn queue_for_pointer(&self) -> Queued {
+        let _entry = lock(&self.open.pointer.entry);
+        self.open.pointer.queued.fetch_add(1, AcqRel);
+        Queued(self.open.clone())
+    }
+
+    /// For an independent access of so many bytes at the shared pointer. It may wait for a daemon.
+    pub(super) fn start_at_pointer(&self, bytes: usize) -> Start {
+        let entry = lock(&self.open.pointer.entry);
+        if self.open.pointer.queued.load(Acquire) > 0 {
+            drop(entry);
+            return Start::Queued(self.queue_for_pointer());
         }
-        let (epoch, mut former) = (self.epoch, self.seen);
-        if let Some(store) = &mut self.store {
-            let mut record = [0u64; 2];
-            store.locked(0..size_of_val(&record) as u64, true, |store| {
-                store.read(0, record.as_mut_bytes())?;
-                if record[0] >= epoch {
-                    former = record[1];
-                }
-                store.write(0, [epoch.max(record[0]), advanced(former, etypes)?].as_bytes())
-            })?;
-        }
-        self.seen = advanced(former, etypes)?;
-        Ok(former)
-    }
-
-    /// Deletes the hidden file. It may block.
-    pub fn discard(&mut self) -> Result<()> {
-        self.store.take().map_or(Ok(()), |store| store.delete())
+        let open = self.open.clone();
+        let advance = move |round: Round| async move { open.pointer.advance(&round, bytes).await };
+        Start::Known(Task::new(FILE_ACCESS, advance).run(Some(self)))
     }
 }

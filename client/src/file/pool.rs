@@ -9,7 +9,7 @@ use std::ops::Range;
 use zerocopy::IntoBytes;
 
 use super::posix::Descriptor;
-use super::transfer::Transfer;
+use super::transfer::{Direction, Transfer};
 use super::turn::Turn;
 use super::view::Stretch;
 use super::vote::agree;
@@ -20,6 +20,19 @@ use crate::collective::Team;
 
 /// Where a rank goes on that has nothing more to write.
 const NOWHERE: u64 = u64::MAX;
+
+/// The only vote of a member whose call is nonblocking, such as a split collective, where others may
+/// pool. It has done its own write, and asks for windows of no bytes, which no hint can.
+pub(super) const ABSTENTION: [u64; 5] = [NOWHERE, 0, 0, 0, 0];
+
+pub(super) enum Pooling {
+    /// So many bytes of this rank's have been written.
+    Done(usize),
+    /// Each member is to do its own write, and vote on it.
+    Declined,
+    /// The same, but with no vote, as a member has abstained.
+    Abstained,
+}
 
 /// One rank's data in one window.
 #[derive(Default)]
@@ -91,17 +104,19 @@ fn store(file: &mut Descriptor, window: u64, parcels: Vec<Parcel>) -> Result<()>
         }
         touches
     });
-    runs.into_iter().try_for_each(|[start, end]| {
-        file.write(window + u64::from(start), &image[start as usize..end as usize])
+    file.coherently(window..window + image.len() as u64, Direction::Write, |file| {
+        runs.into_iter().try_for_each(|[start, end]| {
+            file.write(window + u64::from(start), &image[start as usize..end as usize])
+        })
     })
 }
 
-/// Does a collective write and gives its length, or finds with all members that each should do its own.
-pub(super) async fn write(turn: &Turn, placed: &Result<(Transfer, u64)>) -> Result<Option<usize>> {
+/// Does a collective write, or finds with all members that each should do its own.
+pub(super) async fn write(turn: &Turn, placed: &Result<(Transfer, u64)>) -> Result<Pooling> {
     let (round, object) = (&turn.round, turn.round.object());
-    let share = placed.as_ref().map_err(Clone::clone).and_then(|(transfer, position)| {
+    let share = placed.as_ref().map_err(Clone::clone).and_then(|(transfer, start)| {
         let stretch =
-            (transfer.bytes > 0).then(|| transfer.view.stretch(*position, transfer.bytes)).transpose()?;
+            (transfer.bytes > 0).then(|| transfer.view.stretch(*start, transfer.bytes)).transpose()?;
         let hull = stretch.as_ref().map(Stretch::hull).transpose()?;
         Ok((transfer, stretch, hull.map_or([NOWHERE, 0], |hull| [hull.start, hull.end])))
     });
@@ -117,7 +132,7 @@ pub(super) async fn write(turn: &Turn, placed: &Result<(Transfer, u64)>) -> Resu
     let writers = object.size().min(votes.min(4) as usize);
     let interleaves = votes.sum(2, object.size()) > reach;
     if writers == 0 || !interleaves {
-        return Ok(None);
+        return Ok(if votes.min(3) == 0 { Pooling::Abstained } else { Pooling::Declined });
     }
 
     let (team, width) = (round.team()?, votes.min(3).min(reach.div_ceil(writers as u64)));
@@ -148,5 +163,5 @@ pub(super) async fn write(turn: &Turn, placed: &Result<(Transfer, u64)>) -> Resu
         let next = rest.map_or(NOWHERE, |stretch| stretch.offset_of(done));
         start = agree(round, stored.map(|()| [next])).await?.min(0);
     }
-    Ok(Some(done))
+    Ok(Pooling::Done(done))
 }

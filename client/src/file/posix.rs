@@ -2,15 +2,20 @@
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind};
-use std::ops::Range;
-use std::os::fd::AsRawFd;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rustix::io::{Errno, retry_on_intr};
 
 use super::Mode;
-use crate::{Class, Error, Result, ensure};
+use super::name::Name;
+use super::transfer::Direction;
+use crate::{Class, Error, Result};
+
+/// So many zeros are written at a time.
+const FILL_BYTES: u64 = 1 << 20;
 
 fn failure(action: &str, path: &Path, cause: io::Error) -> Error {
     let class = match Errno::from_io_error(&cause) {
@@ -28,19 +33,40 @@ fn failure(action: &str, path: &Path, cause: io::Error) -> Error {
     Error::new(class, format!("can't {action} {path:?}: {cause}"))
 }
 
-/// A name that means the same after the program has changed its directory. This does not block.
-pub(super) fn anchor(name: &Path) -> Result<PathBuf> {
-    let bytes = name.as_os_str().len();
-    ensure!(bytes < libc::PATH_MAX as usize, BadFile, "the name has {bytes} bytes, more than a path can");
-    std::path::absolute(name).map_err(|cause| failure("find", name, cause))
-}
-
 pub(super) fn delete(path: &Path) -> Result<()> {
     fs::remove_file(path).map_err(|cause| failure("delete", path, cause))
 }
 
+fn is_on_nfs(file: &fs::File) -> io::Result<bool> {
+    let mut status = MaybeUninit::uninit();
+    // SAFETY: it is given room for a `statfs`.
+    if unsafe { libc::fstatfs(file.as_raw_fd(), status.as_mut_ptr()) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: it has succeeded, and so has filled that.
+    Ok(unsafe { status.assume_init() }.f_type == libc::NFS_SUPER_MAGIC)
+}
+
+fn open_afresh(options: &OpenOptions, path: &Path) -> io::Result<fs::File> {
+    options.open(path).or_else(|cause| {
+        // NFS remembers that a name was missing, although another node has made the file since. Opening
+        // the directory makes it ask again.
+        let may_be_stale =
+            cause.kind() == ErrorKind::NotFound && path.parent().is_some_and(|it| fs::read_dir(it).is_ok());
+        if may_be_stale { options.open(path) } else { Err(cause) }
+    })
+}
+
+fn extend_with_zeros(file: &fs::File, bytes: u64) -> io::Result<()> {
+    let zeros = vec![0; FILL_BYTES as usize];
+    let mut starts = (file.metadata()?.len()..bytes).step_by(zeros.len());
+    starts.try_for_each(|start| file.write_all_at(&zeros[..FILL_BYTES.min(bytes - start) as usize], start))
+}
+
 pub(super) struct Descriptor {
-    path: PathBuf,
+    pub name: Name,
+    pub is_on_nfs: bool,
+    mode: Mode,
     /// `None` once it is closed.
     file: Option<fs::File>,
     /// Whether it has been changed since the last sync.
@@ -48,27 +74,34 @@ pub(super) struct Descriptor {
 }
 
 impl Descriptor {
-    /// It creates the file if `mode` says so and there are `permissions` to give it.
-    pub fn open(path: PathBuf, mode: Mode, permissions: Option<u32>) -> Result<Descriptor> {
+    /// It creates the file if there are `permissions` to give it.
+    pub fn open(name: Name, mode: Mode, permissions: Option<u32>) -> Result<Descriptor> {
         let mut options = OpenOptions::new();
         options.read(!mode.has(Mode::WRONLY)).write(!mode.has(Mode::RDONLY)).custom_flags(libc::O_NOCTTY);
-        if let Some(permissions) = permissions.filter(|_| mode.has(Mode::CREATE)) {
+        if let Some(permissions) = permissions {
             options.create(true).create_new(mode.has(Mode::EXCL)).mode(permissions);
         }
-        let opened = options.open(&path).and_then(|file| match file.metadata()?.is_dir() {
+        let opened = open_afresh(&options, &name.path).and_then(|file| match file.metadata()?.is_dir() {
             true => Err(Errno::ISDIR.into()),
-            false => Ok(file),
+            // A file system that can't describe itself is not NFS.
+            false => Ok((name.prefix == Some("nfs:") || is_on_nfs(&file).unwrap_or(false), file)),
         });
-        let file = Some(opened.map_err(|cause| failure("open", &path, cause))?);
-        Ok(Descriptor { path, file, is_dirty: false })
+        let (is_on_nfs, file) = opened.map_err(|cause| failure("open", &name.path, cause))?;
+        Ok(Descriptor { name, is_on_nfs, mode, file: Some(file), is_dirty: false })
     }
 
-    fn call<T>(&self, action: &str, call: impl FnOnce(&fs::File) -> io::Result<T>) -> Result<T> {
+    pub fn call<T>(&self, action: &str, call: impl FnOnce(&fs::File) -> io::Result<T>) -> Result<T> {
         let file = self.file.as_ref().ok_or_else(|| Error::new(Class::File, "the file is closed"))?;
-        call(file).map_err(|cause| failure(action, &self.path, cause))
+        call(file).map_err(|cause| failure(action, &self.name.path, cause))
     }
 
-    pub fn len(&self) -> Result<u64> {
+    /// One in which the mode lets data move.
+    pub fn allowed_direction(&self) -> Direction {
+        if self.mode.has(Mode::WRONLY) { Direction::Write } else { Direction::Read }
+    }
+
+    /// The file's size, as far as this node knows.
+    pub fn cached_len(&self) -> Result<u64> {
         self.call("measure", |file| Ok(file.metadata()?.len()))
     }
 
@@ -77,18 +110,24 @@ impl Descriptor {
         self.call("resize", |file| file.set_len(bytes))
     }
 
+    /// No one may write to the file meanwhile.
     pub fn allocate(&mut self, bytes: u64) -> Result<()> {
         if bytes == 0 {
             return Ok(());
         }
-        self.is_dirty = true;
-        self.call("allocate space for", |file| {
+        let allocate = |file: &fs::File| loop {
             // SAFETY: it takes no pointer. Unlike the system call, it works on every file system.
-            let allocate = || match unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, bytes as i64) } {
-                0 => Ok(()),
-                code => Err(Errno::from_raw_os_error(code)),
-            };
-            Ok(retry_on_intr(allocate)?)
+            match unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, bytes as i64) } {
+                0 => return Ok(()),
+                libc::EINTR => {}
+                // Where the C library has to write the blocks, it reads them first.
+                libc::EBADF => return extend_with_zeros(file, bytes),
+                code => return Err(io::Error::from_raw_os_error(code)),
+            }
+        };
+        self.coherently(0..bytes, Direction::Write, |data| {
+            data.is_dirty = true;
+            data.call("allocate space for", allocate)
         })
     }
 
@@ -123,48 +162,27 @@ impl Descriptor {
         self.call("sync", sync)
     }
 
-    /// Runs `work` under a lock on some bytes, at least one. A process that dies loses its locks.
-    pub fn locked<T>(
-        &mut self,
-        bytes: Range<u64>,
-        is_exclusive: bool,
-        work: impl FnOnce(&mut Descriptor) -> Result<T>,
-    ) -> Result<T> {
-        self.set_lock(&bytes, if is_exclusive { libc::F_WRLCK } else { libc::F_RDLCK })?;
-        let result = work(self);
-        self.set_lock(&bytes, libc::F_UNLCK).and(result)
-    }
-
-    fn set_lock(&self, bytes: &Range<u64>, kind: libc::c_int) -> Result<()> {
-        let lock = libc::flock {
-            l_type: kind as _,
-            l_whence: libc::SEEK_SET as _,
-            l_start: bytes.start as _,
-            l_len: (bytes.end - bytes.start) as _,
-            l_pid: 0,
-        };
-        self.call("lock", |file| {
-            // SAFETY: the command reads a `flock`. Such a lock belongs to this descriptor, not the process.
-            let set = || match unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLKW, &lock) } {
-                0 => Ok(()),
-                _ => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
-            };
-            Ok(retry_on_intr(set)?)
-        })
-    }
-
     /// Deletes the file, unless its name is gone or has passed to another.
     pub fn delete(&self) -> Result<()> {
         self.call("delete", |file| {
             let own = file.metadata()?;
             let is_own = |named: fs::Metadata| (named.dev(), named.ino()) == (own.dev(), own.ino());
-            let deleted = fs::metadata(&self.path)
-                .and_then(|named| if is_own(named) { fs::remove_file(&self.path) } else { Ok(()) });
+            let deleted = fs::metadata(&self.name.path)
+                .and_then(|named| if is_own(named) { fs::remove_file(&self.name.path) } else { Ok(()) });
             deleted.or_else(|cause| if cause.kind() == ErrorKind::NotFound { Ok(()) } else { Err(cause) })
         })
     }
 
-    pub fn close(&mut self) {
-        self.file = None;
+    /// A network file system may tell only now that it has lost a write.
+    pub fn close(&mut self) -> Result<()> {
+        let Some(file) = self.file.take() else { return Ok(()) };
+        // SAFETY: the descriptor is owned, and is gone afterwards whatever the result.
+        if unsafe { libc::close(file.into_raw_fd()) } == 0 {
+            return Ok(());
+        }
+        match io::Error::last_os_error() {
+            cause if cause.kind() == ErrorKind::Interrupted => Ok(()),
+            cause => Err(failure("close", &self.name.path, cause)),
+        }
     }
 }

@@ -45,18 +45,18 @@ impl Transfer {
         Ok(Transfer { view, direction, buffer, bytes, etypes, is_atomic: false, sieve_bytes: 0 })
     }
 
-    /// Gives how many bytes of the buffer's data have been moved.
-    pub fn run(&self, file: &mut Descriptor, position: u64) -> Result<usize> {
+    /// Runs from `start` in the stream, and gives how many bytes of the buffer's data have been moved.
+    pub fn run(&self, file: &mut Descriptor, start: u64) -> Result<usize> {
         if self.bytes == 0 {
             return Ok(0);
         }
-        let stretch = self.view.stretch(position, self.bytes)?;
+        let stretch = self.view.stretch(start, self.bytes)?;
         let work = |file: &mut Descriptor| match self.direction {
             Direction::Read => self.read(file, &stretch),
             Direction::Write => self.write(file, &stretch).map(|()| self.buffer.bytes()),
         };
-        if self.is_atomic {
-            file.locked(stretch.hull()?, self.direction == Direction::Write, work)
+        if self.is_atomic || file.is_on_nfs {
+            file.locked(stretch.hull()?, self.direction, work)
         } else {
             work(file)
         }

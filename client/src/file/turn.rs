@@ -3,14 +3,16 @@
 //! A turn always ends, since errands do and a fault ends every vote. Votes are cast only during a turn,
 //! which gives them the same order in all members.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::{Arc, MutexGuard};
 
+use super::unreported::{self, Recorder, Reporter};
 use super::{File, Open, Storage};
 use crate::Result;
 use crate::engine::{FILE_ACCESS, Needs, Outcome, Round, Slot, State, Token, enter};
 use crate::object::Object;
-use crate::request::{AnyRequest, Form, Plan, Task};
+use crate::request::{AnyRequest, Form, Plan, Request, Task};
 use crate::sync::lock;
 
 #[derive(Default)]
@@ -22,10 +24,12 @@ pub(super) struct Turns {
 pub(super) struct Turn {
     pub round: Round,
     pub open: Arc<Open>,
+    /// That of a nonblocking call, until it has a failure.
+    recorder: Cell<Option<Recorder>>,
 }
 
 impl Turn {
-    async fn take(round: Round, open: Arc<Open>) -> Result<Turn> {
+    pub async fn take(round: Round, open: Arc<Open>, recorder: Option<Recorder>) -> Result<Turn> {
         let step = round.step(|engine| {
             let mut turns = lock(&open.turns);
             if !std::mem::replace(&mut turns.is_taken, true) {
@@ -36,7 +40,17 @@ impl Turn {
             Ok(token)
         });
         step?.await?;
-        Ok(Turn { round, open })
+        Ok(Turn { round, open, recorder: Cell::new(recorder) })
+    }
+
+    /// For a result whose error means that the file lacks what the program has put there: sees to it
+    /// that the program hears of that, even if it never completes the call's request.
+    pub fn record<T>(&self, result: &Result<T>) {
+        if let Err(error) = result
+            && let Some(recorder) = self.recorder.take()
+        {
+            recorder.record(error);
+        }
     }
 
     pub fn check(&self, needs: Needs) -> Result<()> {
@@ -70,9 +84,16 @@ impl Drop for Turn {
 
 /// A [`Task`] that has errands.
 pub(super) struct Chore<S> {
-    pub start: S,
+    start: S,
     /// Whether its request may be freed while it is active.
-    pub is_loose: bool,
+    is_loose: bool,
+    reporter: Option<Reporter>,
+}
+
+impl<S> Chore<S> {
+    pub fn fixed(start: S) -> Chore<S> {
+        Chore { start, is_loose: false, reporter: None }
+    }
 }
 
 impl<T, F, S> Plan for Chore<S>
@@ -91,12 +112,14 @@ where
 
     fn begin(self, object: Option<&Object>) -> AnyRequest {
         let task = Task::new(FILE_ACCESS, self.start);
-        if self.is_loose { task.loose() } else { task }.begin(object)
+        let request = if self.is_loose { task.loose() } else { task }.begin(object);
+        let Some(reporter) = self.reporter else { return request };
+        Request::new(request).then(|result: Result<T>| result.inspect_err(|_| reporter.reported())).into_any()
     }
 }
 
 impl File {
-    /// Runs a collective operation, after the rank's earlier ones on the file.
+    /// Runs an operation after the rank's earlier ones on the file. Its request can't be freed.
     pub(super) fn together<'a, F: Form<'a>, T: Send + 'static>(
         &self,
         form: F,
@@ -105,17 +128,13 @@ impl File {
         self.in_turn(form, false, work)
     }
 
-    /// Runs an independent operation, after the rank's earlier ones on the file.
-    pub(super) fn alone<'a, F: Form<'a>, T: Send + 'static>(
+    /// As [`File::together`], for a read or write, whose request can.
+    pub(super) fn loosely<'a, F: Form<'a>, T: Send + 'static>(
         &self,
         form: F,
-        needs: Needs,
-        work: impl FnOnce(&mut Storage) -> Result<T> + Send + 'static,
+        work: impl AsyncFnOnce(Turn) -> Result<T> + Send + 'static,
     ) -> Result<F::Output<T>> {
-        self.in_turn(form, true, async move |turn| {
-            turn.check(needs)?;
-            turn.on_disk(work).await
-        })
+        self.in_turn(form, true, work)
     }
 
     fn in_turn<'a, F: Form<'a>, T: Send + 'static>(
@@ -125,7 +144,8 @@ impl File {
         work: impl AsyncFnOnce(Turn) -> Result<T> + Send + 'static,
     ) -> Result<F::Output<T>> {
         let open = self.open.clone();
-        let start = move |round| async move { work(Turn::take(round, open).await?).await };
-        form.once(Some(&self.handle), Chore { start, is_loose })
+        let (recorder, reporter) = (!form.is_blocking()).then(|| unreported::track(open.key)).unzip();
+        let start = move |round| async move { work(Turn::take(round, open, recorder).await?).await };
+        form.once(Some(&self.handle), Chore { start, is_loose, reporter })
     }
 }

@@ -6,8 +6,6 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use outrigger_proto::Id;
-
 use super::vote::agree;
 use super::{Cursor, File, Mode, Representation};
 use crate::request::{Blocking, Form};
@@ -35,7 +33,6 @@ pub struct View {
     etype: Datatype,
     filetype: Datatype,
     representation: Representation,
-    /// The size of an etype in the file.
     unit: u64,
     tile: Datatype,
     /// Whether it has holes, and short runs between them.
@@ -77,7 +74,7 @@ impl View {
         let (unit, tile) = (representation.lay_out(etype)?.size(), representation.lay_out(filetype)?);
         ensure!(unit > 0, Type, "the etype is empty");
         ensure!(tile.size().is_multiple_of(unit), Type, "the filetype is not made of whole etypes");
-        ensure!(tile.size() == 0 || tile.extent() > 0, Type, "the filetype's extent is not positive");
+        ensure!(tile.size() == 0 || tile.extent() >= 0, Type, "the filetype's extent is negative");
 
         let (mut least, mut is_ordered, mut runs) = (0, true, 0);
         tile.runs(1, 0, tile.size(), |offset, length| {
@@ -129,7 +126,22 @@ impl View {
 
     /// `MPI_File_get_byte_offset`: where in the file the etype at `position` starts.
     pub fn byte_offset(&self, position: u64) -> Result<u64> {
-        if self.is_empty() { self.displacement() } else { Ok(self.stretch(position, 1)?.offset_of(0)) }
+        self.offset_of(self.start_of(position)?)
+    }
+
+    /// Where in the file a byte of the stream is.
+    fn offset_of(&self, byte: u64) -> Result<u64> {
+        if self.is_empty() { self.displacement() } else { Ok(self.stretch(byte, 1)?.offset_of(0)) }
+    }
+
+    /// Where in the stream the etype at `position` starts.
+    pub(super) fn start_of(&self, position: u64) -> Result<u64> {
+        position.checked_mul(self.unit).filter(|&start| start <= LIMIT).ok_or_else(beyond_limit)
+    }
+
+    /// The size of an etype in the file.
+    pub(super) fn unit(&self) -> u64 {
+        self.unit
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -149,14 +161,15 @@ impl View {
 
     /// The position of the first etype that starts at or after `offset`.
     pub(super) fn position_at(&self, offset: u64) -> u64 {
-        let count = if self.is_empty() { 0 } else { LIMIT };
+        // Where tiles do not advance, only the first is in order.
+        let is_endless = !self.is_empty() && self.tile.extent() > 0;
+        let count = if is_endless { LIMIT } else { self.tile.size() as u64 / self.unit };
         partition_point(count, |position| self.byte_offset(position).is_ok_and(|start| start < offset))
     }
 
-    /// So many bytes of the stream, from the etype at `position`. The view is not empty.
-    pub(super) fn stretch(&self, position: u64, bytes: usize) -> Result<Stretch> {
+    /// So many bytes of the stream, from its byte `start`. The view is not empty.
+    pub(super) fn stretch(&self, start: u64, bytes: usize) -> Result<Stretch> {
         let (tile, origin) = (self.tile.clone(), self.displacement()?);
-        let start = position.checked_mul(self.unit).ok_or_else(beyond_limit)?;
         let tiles = advanced(start, bytes as u64)?.div_ceil(tile.size() as u64);
         let (lowest, length) = tile.span(tiles as usize).ok_or_else(beyond_limit)?;
         advanced(advanced(origin, lowest as u64)?, length as u64)?;
@@ -248,22 +261,19 @@ impl File {
             let new = Cursor { view: Arc::new(view), position: 0 };
             (std::mem::replace(&mut *lock(&self.open.cursor), new.clone()), new.view)
         });
+        let queued = self.queue_for_pointer();
         self.together(form, async move |turn| {
-            let name = Id::ROOT.mix_bytes(representation.name().as_bytes()).bits() as u64;
-            let seen = turn.storage().pointer.seen;
-            let own = views
-                .as_ref()
-                .map(|(_, new)| [name, new.unit, seen, new.is_fine.into(), new.is_tangled.into()]);
+            let (pointer, _queued) = (&turn.open.pointer, queued);
+            let own =
+                views.as_ref().map(|(_, new)| [pointer.count(), new.is_fine.into(), new.is_tangled.into()]);
             let votes = agree(&turn.round, own.map_err(Error::clone)).await;
             let Ok((old, new)) = views else { return votes.map(drop) };
             let settled = votes.and_then(|votes| {
-                votes.same(0, "the data representation")?;
-                votes.same(1, "the size of the etype")?;
-                let mut storage = turn.storage();
-                storage.pointer.start_epoch(0);
-                storage.suits_pooling = votes.max(3) > votes.max(4) && turn.round.object().size() > 1;
+                let current = pointer.position(votes.max(0));
+                pointer.set(votes.max(0), 0);
+                turn.storage().suits_pooling = votes.max(1) > votes.max(2) && turn.round.object().size() > 1;
                 if displacement.is_none() {
-                    let current = old.view.byte_offset(votes.max(2))?;
+                    let current = old.view.offset_of(current)?;
                     new.displacement.get_or_init(|| current);
                 }
                 Ok(())
