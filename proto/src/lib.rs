@@ -5,6 +5,7 @@ pub mod attach;
 pub mod control;
 pub mod detector;
 pub mod direct;
+pub mod float_mode;
 pub mod id;
 pub mod members;
 pub mod placement;
@@ -18,6 +19,7 @@ pub mod snapshot;
 pub mod spawn;
 pub mod universe;
 
+pub use float_mode::FloatMode;
 pub use id::{Id, Node, Proc, Span};
 pub use members::Members;
 pub use placement::Placement;
