@@ -3,8 +3,11 @@
 //! [`Data`] and [`Room`] borrow it, and a call's [`Form`](crate::Form) sees to it that the borrow
 //! outlasts the operation. Inside the library both are a [`Buffer`], whose maker has promised that.
 
+mod scratch;
+
 use std::marker::PhantomData;
 
+pub(crate) use self::scratch::Scratch;
 use crate::{Datatype, Plain, Result, ensure};
 
 /// Items of a datatype in memory that is valid for as long as the operation which holds them runs.

@@ -237,7 +237,7 @@ impl Object {
     /// The members that are known to have died, in the order in which that became known.
     pub fn failed(&self) -> Group {
         let inside = engine::enter();
-        inside.cx().progress();
+        inside.cx().progress_without_callbacks();
         let failed = Group::from_procs(inside.cx().engine().dead_among(self.shape.everyone()));
         failed.in_session(self.home.number)
     }

@@ -1,13 +1,13 @@
 //! Reduction operations, and their application to buffers of any datatype.
 
 use std::fmt;
-use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use outrigger_proto::reduce::{Kernel, Operator, kernel};
-use smallvec::SmallVec;
 
+use crate::buffer::Scratch;
 use crate::datatype::{Datatype, Plain};
+use crate::engine::Callback;
 use crate::{Class, Error, Result, ensure};
 
 /// A reduction operation: built in, or the program's own.
@@ -24,6 +24,7 @@ type Function = dyn Fn(*const u8, *mut u8, usize, &Datatype) + Send + Sync;
 
 struct User {
     commutative: bool,
+    callback: Callback,
     /// The one datatype on which the function is sound, if it has only one.
     only: Option<&'static Datatype>,
     function: Box<Function>,
@@ -56,7 +57,20 @@ impl Op {
         commutative: bool,
         function: impl Fn(*const u8, *mut u8, usize, &Datatype) + Send + Sync + 'static,
     ) -> Op {
-        Op(Kind::User(Arc::new(User { commutative, only: None, function: Box::new(function) })))
+        Op::of(User { commutative, callback: Callback::Rust, only: None, function: Box::new(function) })
+    }
+
+    /// As [`Op::user`], for a language binding: the function may throw a C++ exception, which leaves through
+    /// the call that ran it.
+    pub fn foreign(
+        commutative: bool,
+        function: impl Fn(*const u8, *mut u8, usize, &Datatype) + Send + Sync + 'static,
+    ) -> Op {
+        Op::of(User { commutative, callback: Callback::Foreign, only: None, function: Box::new(function) })
+    }
+
+    fn of(user: User) -> Op {
+        Op(Kind::User(Arc::new(user)))
     }
 
     /// An operation on values of `T`. It must be associative; its first argument is from lower ranks.
@@ -70,7 +84,7 @@ impl Op {
                 }
             }
         });
-        Op(Kind::User(Arc::new(User { commutative, only: Some(T::datatype()), function })))
+        Op::of(User { commutative, callback: Callback::Rust, only: Some(T::datatype()), function })
     }
 
     /// Which built-in operation this is, if any.
@@ -153,6 +167,11 @@ impl Reducer {
         matches!(self.0, Plan::User(..))
     }
 
+    #[inline]
+    pub(crate) fn callback(&self) -> Callback {
+        if let Plan::User(user, _) = &self.0 { user.callback } else { Callback::None }
+    }
+
     /// Computes `out[i] = left[i] op right[i]`, always with the operands in that order.
     ///
     /// # Safety
@@ -205,18 +224,16 @@ impl User {
         let most =
             if aside { ASIDE_BYTES / datatype.extent().unsigned_abs().max(1) } else { i32::MAX as usize };
         let step = most.min(count).max(1);
-        let mut scratch = SmallVec::<[MaybeUninit<u8>; 512]>::new();
+        let mut scratch = Scratch::default();
+        let room = aside.then(|| scratch.place(step, datatype, ALIGN).expect("there is memory for a copy"));
         for done in (0..count).step_by(step) {
             let count = step.min(count - done);
             let at = datatype.extent().wrapping_mul(done as isize);
             let (mut left, right, out) =
                 (left.wrapping_offset(at), right.wrapping_offset(at), out.wrapping_offset(at));
-            if aside {
-                let (first, bytes) = datatype.span(count).expect("the items are in memory");
-                scratch.reserve(bytes + ALIGN);
+            if let Some(room) = room {
                 // The copy keeps the alignment of the original, on which the function may rely.
-                let copy = scratch.as_mut_ptr().cast::<u8>().wrapping_offset(first.wrapping_neg());
-                let copy = copy.wrapping_add(left.addr().wrapping_sub(copy.addr()) % ALIGN);
+                let copy = room.wrapping_add(left.addr().wrapping_sub(room.addr()) % ALIGN);
                 // SAFETY: the scratch covers the span of the items.
                 unsafe { datatype.copy(left, copy, count) };
                 left = copy;

@@ -37,6 +37,7 @@ impl Home {
         let home = Arc::new(Home { process, number, defaults, send_buffer: Arc::default() });
         lock(&OPEN).insert(number, home.clone());
         process.block.open().fetch_add(1, SeqCst);
+        engine::session_opened(process);
         Ok(home)
     }
 
@@ -63,6 +64,7 @@ impl Home {
             self.process.block.open().fetch_sub(1, SeqCst);
             // One may be waiting to hand this process an answer.
             self.process.wake_neighbours();
+            engine::session_closed(self.process);
         }
     }
 }

@@ -10,7 +10,6 @@
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicUsize, compiler_fence};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
@@ -220,10 +219,18 @@ impl<T> Biased<T> {
     /// This thread has the guard, and does not use it meanwhile.
     #[inline(never)]
     pub(crate) unsafe fn step_out(&'static self, meanwhile: impl FnOnce()) {
+        // Unlike `catch_unwind`, it lets a C++ exception through.
+        struct Return<T: 'static>(&'static Biased<T>);
+
+        impl<T> Drop for Return<T> {
+            fn drop(&mut self) {
+                self.0.enter();
+            }
+        }
+
         self.leave();
-        let outcome = catch_unwind(AssertUnwindSafe(meanwhile));
-        self.enter();
-        outcome.unwrap_or_else(|panic| resume_unwind(panic));
+        let _return = Return(self);
+        meanwhile();
     }
 }
 

@@ -78,7 +78,7 @@ pub static SETTINGS: [&Setting; 3] = [&UNEXPECTED_LIMIT, &YIELD_MICROSECONDS, &F
 
 pub static UNEXPECTED_LIMIT: Setting = Setting {
     name: "unexpected_limit",
-    meaning: "Bytes of unexpected messages beyond which their senders are told to keep the data",
+    meaning: "Bytes of unexpected messages beyond which their senders are slowed",
     topic: Topic::Messages,
     range: 1 << 10..=isize::MAX as usize,
     value: AtomicUsize::new(64 << 20),

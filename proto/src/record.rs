@@ -2,7 +2,8 @@
 //!
 //! Each is one of the headers here, and then its payload. A small message is one `Eager` record. A
 //! large or synchronous one is an `Offer`, an `Accept` once it is matched, and then its data in
-//! `Fragment` or `Bulk` records.
+//! `Fragment` or `Bulk` records. Where a ring is too short for a small message, that is a `Head` and its
+//! data at once.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
@@ -30,7 +31,7 @@ pub enum Kind {
     Revoke,
     /// A `u64`: so many more bytes of the receiver's records have left the sender's inbound ring.
     Credit,
-    /// The sender holds too much that is unmatched: offer it every message, until `Resume`.
+    /// The sender holds too much that is unmatched: send it no message until `Resume`.
     Pause,
     Resume,
     /// An [`Id`] that the sender has messages for but does not know: has it been retired?
@@ -41,6 +42,8 @@ pub enum Kind {
     Access,
     /// A [`crate::rma::Reply`].
     Reply,
+    /// A [`Head`].
+    Head,
 }
 
 impl Kind {
@@ -60,6 +63,9 @@ impl Kind {
 /// Names an operation in the rank that started it.
 pub type Token = u64;
 
+/// In place of a receive's token: the data follows a [`Head`].
+pub const UNASKED: Token = 0;
+
 /// What a message is matched by. With a ring's own word it leaves 32 bytes of the first cache line.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -69,6 +75,14 @@ pub struct Envelope {
     pub source: u32,
     /// Negative for the library's own messages.
     pub tag: i32,
+}
+
+/// A message whose data follows without an `Accept`. It has arrived when all of that has.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Head {
+    pub envelope: Envelope,
+    pub bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]

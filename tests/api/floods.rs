@@ -1,10 +1,11 @@
 //! More than the rings, the credit and the receiver can hold.
 
+use outrigger::tools::{GAUGES, UNEXPECTED_LIMIT};
 use outrigger::window::Part;
-use outrigger::{Blocking, Comm, Info, Result, Status, Window, scope, wait_all};
+use outrigger::{Blocking, Comm, Immediate, Info, Result, Status, Window, scope, wait_all};
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
-use crate::job::ranks;
+use crate::job::{Verdict, ranks};
 use crate::support::{LARGE, await_cue, await_revoke, give_cue, noise, receive};
 
 fn all(results: Vec<Result<Status>>) -> Result<Vec<Status>> {
@@ -43,33 +44,81 @@ fn all_ranks_flood_each_other_before_any_receives() {
     });
 }
 
-#[test]
-fn past_the_limit_of_unmatched_data_messages_wait_in_their_sender() {
-    ranks(2).run(|world| {
-        const SIZE: usize = 8000;
-        const COUNT: usize = (80 << 20) / SIZE;
+fn gauge(name: &str) -> usize {
+    GAUGES.iter().find(|gauge| gauge.name == name).unwrap().read()
+}
 
-        let bytes = noise(0, COUNT + SIZE);
-        let messages = || bytes.windows(SIZE).take(COUNT);
-        if world.rank() == 1 {
-            // The last message of all must get past the others.
-            receive(world, 0, 1)?;
-            receive(world, 0, 2)?;
-            let mut room = vec![0; SIZE];
-            for message in messages() {
-                world.recv(&mut room, 0, 0)?;
-                assert!(room == message);
-            }
-            return Ok(());
-        }
-        scope(|scope| {
-            let mut sends =
-                messages().map(|message| world.isend(scope, message, 1, 0)).collect::<Result<Vec<_>>>()?;
-            world.send(&0usize, 1, 1)?;
-            assert!(sends[COUNT - 1].test().is_none(), "the receiver has taken in 80 MiB");
-            world.send(&0usize, 1, 2)?;
-            Ok(all(wait_all(&mut sends)).map(drop)?)
+/// Rank 0 sends rank 1 many times the limit of unexpected messages, and then a last one with tag 1.
+fn flood(world: &Comm, await_last: impl FnOnce() -> Result<()>) -> Verdict {
+    const SIZE: usize = 8000;
+    const COUNT: usize = 2000;
+
+    UNEXPECTED_LIMIT.set(1 << 20)?;
+    world.barrier()?;
+    let bytes = noise(0, COUNT + SIZE);
+    let mut messages = bytes.windows(SIZE).take(COUNT);
+    if world.rank() == 0 {
+        messages.try_for_each(|message| world.send(message, 1, 0))?;
+        return Ok(world.send(&[0u8; 0], 1, 1)?);
+    }
+    await_last()?;
+    let mut room = vec![0; SIZE];
+    for message in messages {
+        world.recv(&mut room, 0, 0)?;
+        assert!(room == message);
+    }
+    assert_eq!(gauge("paused_senders"), 0);
+    Ok(())
+}
+
+#[test]
+fn a_rank_that_waits_for_a_later_message_takes_in_a_flood() {
+    ranks(2).run(|world| {
+        flood(world, || world.recv(&mut [0u8; 0], 0, 1).map(drop))?;
+        flood(world, || {
+            let nothing: &'static mut [u8] = &mut [];
+            futures_executor::block_on(world.irecv(Immediate, nothing, 0, 1)?).map(drop)
+        })?;
+        flood(world, || {
+            while world.try_probe(0, 1)?.is_none() {}
+            world.recv(&mut [0u8; 0], 0, 1).map(drop)
         })
+    });
+}
+
+#[test]
+fn a_sender_is_slowed_while_its_receiver_catches_up_and_no_other_is() {
+    ranks(3).run(|world| {
+        const LIMIT: usize = 1 << 20;
+        const COUNT: usize = 5000;
+
+        UNEXPECTED_LIMIT.set(LIMIT)?;
+        world.barrier()?;
+        let mut message = [0u8; 8000];
+        match world.rank() {
+            0 => (0..COUNT).try_for_each(|_| world.send(&message, 1, 0))?,
+            2 => {
+                await_cue("paused");
+                (0..2usize).try_for_each(|tag| world.send(&tag, 1, tag as i32))?;
+                give_cue("sent");
+            }
+            _ => {
+                // The parked thread takes the messages in.
+                while gauge("paused_senders") == 0 {
+                    std::thread::yield_now();
+                }
+                give_cue("paused");
+                await_cue("sent");
+                for _ in 0..COUNT {
+                    // What was on its way when the sender heard of the pause comes on top.
+                    assert!(gauge("unexpected_bytes") < 10 * LIMIT && gauge("paused_senders") <= 1);
+                    world.probe(0, 0)?;
+                    world.recv(&mut message, 0, 0)?;
+                }
+                assert_eq!((receive(world, 2, 1)?, receive(world, 2, 0)?), (1, 0));
+            }
+        }
+        Ok(())
     });
 }
 

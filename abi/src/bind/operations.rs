@@ -14,7 +14,7 @@ pub fn op_create<N: From<c_int> + 'static>(
     new: Out<Handle<Op>>,
 ) -> Result<()> {
     let function = function.ok_or_else(|| null("user_fn"))?;
-    new.put(Op::user(commutes, move |input, inout, count, datatype| {
+    new.put(Op::foreign(commutes, move |input, inout, count, datatype| {
         // SAFETY: the function is the program's, and the client passes it `count` items in each buffer.
         let call = |mut handle| unsafe { function(input, inout, &mut N::from(count as c_int), &mut handle) };
         datatype.lend(call).expect("there is a handle left for the datatype");

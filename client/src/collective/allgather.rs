@@ -4,6 +4,7 @@ use super::blocks::Blocks;
 use super::scratch::Spare;
 use super::{Team, pair, showcase};
 use crate::buffer::Buffer;
+use crate::engine::Callback;
 use crate::request::{Blocking, Form, Ready};
 use crate::{Comm, Data, Result, Room};
 
@@ -120,6 +121,8 @@ impl Comm {
             return form
                 .once(None, Ready(passed.and_then(|_| data.map_or(Ok(()), |data| data.copy_to(&own)))));
         }
-        self.collective("allgather", form, false, async move |team| allgather(team, data, rooms).await)
+        self.collective("allgather", form, Callback::None, async move |team| {
+            allgather(team, data, rooms).await
+        })
     }
 }

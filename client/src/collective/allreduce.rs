@@ -12,9 +12,8 @@ use super::blocks::Blocks;
 use super::reduce::{reduce, to_first};
 use super::reduce_scatter::pairwise;
 use super::reduction::{Reduction, segments};
-use super::scratch::Scratch;
 use super::{Team, broadcast, pair, stage};
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, Scratch};
 use crate::engine::{Round, enter};
 use crate::object::Object;
 use crate::request::{Blocking, Form, Ready, Task};
@@ -38,7 +37,7 @@ async fn on_boards(round: &Round, data: &Buffer, result: &Buffer, reduction: &Re
     result.unpack(0, &posts[0].0);
     for (value, _) in &posts[1..] {
         operand.unpack(0, value);
-        reduction.apply(result, &operand, result);
+        reduction.apply(round, result, &operand, result);
     }
     Ok(())
 }
@@ -116,13 +115,13 @@ async fn by_doubling(team: Team<'_>, data: &Buffer, result: &Buffer, reduction: 
             return team.receive(mate, result).await;
         }
         team.receive(mate, &theirs).await?;
-        reduction.apply(&theirs, data, result);
+        reduction.apply(team.round(), &theirs, data, result);
         ours = result;
     }
     for partner in cube.partners() {
         team.swap(partner, ours, partner, &theirs).await?;
         let (left, right) = if partner < team.rank() { (&theirs, ours) } else { (ours, &theirs) };
-        reduction.apply(left, right, result);
+        reduction.apply(team.round(), left, right, result);
         ours = result;
     }
     if let Some(mate) = cube.mate() {
@@ -271,8 +270,8 @@ impl Comm {
         op: &Op,
     ) -> Result<F::Output<()>> {
         let reduction = Reduction::new(op, &result)?;
-        let runs_program_code = reduction.is_user();
+        let callback = reduction.callback();
         let task = Task::new("allreduce", move |round| allreduce(round, data, result, reduction));
-        form.start(&self.handle, task.running_program_code(runs_program_code))
+        form.start(&self.handle, task.with_callback(callback))
     }
 }

@@ -4,6 +4,7 @@ use super::blocks::Blocks;
 use super::scratch::Spare;
 use super::{Team, pair};
 use crate::buffer::Buffer;
+use crate::engine::Callback;
 use crate::request::{Blocking, Form, Ready};
 use crate::{Comm, Data, Result, Room};
 
@@ -87,7 +88,7 @@ impl Comm {
             return form
                 .once(None, Ready(passed.and_then(|_| data.get(self.rank).copy_to(&rooms.get(self.rank)))));
         }
-        self.collective("alltoall", form, false, async move |team| {
+        self.collective("alltoall", form, Callback::None, async move |team| {
             if team.size() > DIRECT_RANKS && !team.is_inter() && rooms.get(0).bytes() <= RELAYED_BYTES {
                 return by_doubling(team, data.as_ref().unwrap_or(&rooms), &rooms).await;
             }
@@ -114,6 +115,8 @@ impl Comm {
         self.check_in_place(data.is_none())?;
         let data = data.map(|data| Blocks::of_data(data, self.peer_count())).transpose()?;
         let rooms = Blocks::of_rooms(rooms, self.peer_count())?;
-        self.collective("alltoallv", form, false, async move |team| alltoall(team, data, rooms).await)
+        self.collective("alltoallv", form, Callback::None, async move |team| {
+            alltoall(team, data, rooms).await
+        })
     }
 }

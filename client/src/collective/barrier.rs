@@ -9,7 +9,7 @@ use super::{Team, Tiers, pair};
 use crate::buffer::Buffer;
 use crate::engine::{Needs, Round, Sequence, enter};
 use crate::object::Object;
-use crate::request::{Blocking, Form, Ready, Task};
+use crate::request::{Blocking, Form, Plan, Ready, Task};
 use crate::{Comm, Result};
 
 /// On one node, up to so many ranks are quicker to read each other's boards than to pass messages.
@@ -31,6 +31,17 @@ pub(crate) fn barrier_at_once(name: &'static str, object: &Object) -> Option<Res
         Some(partner) => Some(pair::swap(name, object, partner, &Buffer::empty(), &Buffer::empty())),
         None => suits_boards(object).then(|| barrier_on_boards(name, object)),
     }
+}
+
+/// A barrier within a blocking call of this name.
+#[inline(always)]
+pub(crate) fn blocking_barrier(name: &'static str, object: &Object) -> Result<()> {
+    barrier_at_once(name, object).unwrap_or_else(|| barrier_as_future(name, object))
+}
+
+#[inline(never)]
+fn barrier_as_future(name: &'static str, object: &Object) -> Result<()> {
+    Task::new(name, |round| async move { round.barrier().await }).run(Some(object))
 }
 
 #[inline(never)]
@@ -102,10 +113,8 @@ impl Comm {
 
     #[inline(always)]
     pub fn ibarrier<F: Form<'static>>(&self, form: F) -> Result<F::Output<()>> {
-        if form.is_blocking()
-            && let Some(met) = barrier_at_once("barrier", self)
-        {
-            return form.once(None, Ready(met));
+        if form.is_blocking() {
+            return form.once(None, Ready(blocking_barrier("barrier", self)));
         }
         form.start(&self.handle, Task::new("barrier", |round| async move { round.barrier().await }))
     }

@@ -7,6 +7,7 @@ use super::scratch::Spare;
 use super::tree::Tree;
 use super::{Role, Root, Team, pair, showcase};
 use crate::buffer::Buffer;
+use crate::engine::Callback;
 use crate::request::{Blocking, Form, Ready};
 use crate::{Class, Comm, Result, Room};
 
@@ -93,7 +94,7 @@ impl Comm {
             let (data, room) = (is_root.then_some(&buffer), (!is_root).then_some(&buffer));
             return form.once(None, Ready(pair::pass("bcast", self, partner, data, room).map(drop)));
         }
-        self.collective("bcast", form, false, async move |team| {
+        self.collective("bcast", form, Callback::None, async move |team| {
             let root = match role {
                 Role::Within { root, is_root } if is_worth_showing(team, &buffer) => {
                     let room = |rank| (rank == root && !is_root).then(|| buffer.clone());

@@ -5,6 +5,7 @@ use super::scratch::Spare;
 use super::tree::Tree;
 use super::{Role, Root, Team};
 use crate::buffer::Buffer;
+use crate::engine::Callback;
 use crate::request::{Blocking, Form};
 use crate::{Comm, Data, Result, Room};
 
@@ -60,7 +61,7 @@ impl Comm {
         let rooms =
             if role.is_root() { Blocks::even(room.into().0, self.peer_count())? } else { Blocks::none() };
         let data = role.block(data.map(|data| data.0), |root| rooms.get(root))?;
-        self.collective("gather", form, false, async move |team| match role {
+        self.collective("gather", form, Callback::None, async move |team| match role {
             Role::Within { root, .. } if Tree::suits(team, data.bytes()) => {
                 up_a_tree(team, root, &data, &rooms).await
             }
@@ -89,6 +90,8 @@ impl Comm {
         let role = self.role(root.into())?;
         let rooms = if role.is_root() { Blocks::of_rooms(rooms, self.peer_count())? } else { Blocks::none() };
         let data = role.block(data.map(|data| data.0), |root| rooms.get(root))?;
-        self.collective("gatherv", form, false, async move |team| gather(team, role, &data, &rooms).await)
+        self.collective("gatherv", form, Callback::None, async move |team| {
+            gather(team, role, &data, &rooms).await
+        })
     }
 }

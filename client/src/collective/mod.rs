@@ -26,25 +26,26 @@ mod team;
 mod tiers;
 mod tree;
 
-pub(crate) use self::barrier::barrier_at_once;
+pub(crate) use self::barrier::{barrier_at_once, blocking_barrier};
 pub(crate) use self::broadcast::broadcast;
 pub use self::root::{Role, Root};
 pub(crate) use self::team::Team;
 pub(crate) use self::tiers::Tiers;
+use crate::engine::Callback;
 use crate::request::{Form, Task};
 use crate::{Comm, Result};
 
 impl Comm {
-    /// Runs `algorithm` in any form. `runs_program_code` tells whether it has a user's operation.
+    /// Runs `algorithm` in any form.
     #[inline(always)]
     fn collective<'a, F: Form<'a>>(
         &self,
         name: &'static str,
         form: F,
-        runs_program_code: bool,
+        callback: Callback,
         algorithm: impl AsyncFnOnce(Team<'_>) -> Result<()> + Clone + Send + 'static,
     ) -> Result<F::Output<()>> {
         let task = Task::new(name, move |round| async move { algorithm(round.team()?).await });
-        form.start(&self.handle, task.running_program_code(runs_program_code))
+        form.start(&self.handle, task.with_callback(callback))
     }
 }

@@ -4,6 +4,7 @@
 //! except that on a grid what goes up an axis arrives from below.
 
 use super::blocks::Blocks;
+use crate::engine::Callback;
 use crate::request::{Blocking, Form};
 use crate::topology::{Neighbours, Topology};
 use crate::{Class, Comm, Data, Error, Result, Room};
@@ -100,7 +101,7 @@ impl Comm {
         rooms: Blocks,
     ) -> Result<F::Output<()>> {
         let flip = usize::from(matches!(self.topology(), Some(Topology::Cartesian(_))));
-        self.collective("neighbor_exchange", form, false, async move |team| {
+        self.collective("neighbor_exchange", form, Callback::None, async move |team| {
             let sends = (0..destinations.len())
                 .filter_map(|at| Some((destinations[at ^ flip]?, data.get(at ^ flip))));
             let receives = (0..sources.len()).filter_map(|at| Some((sources[at]?, rooms.get(at))));

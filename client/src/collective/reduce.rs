@@ -5,6 +5,7 @@ use super::reduction::{Reduction, check_result, segments};
 use super::scratch::Spare;
 use super::{Role, Root, Team};
 use crate::buffer::Buffer;
+use crate::engine::Callback;
 use crate::request::{Blocking, Form};
 use crate::{Comm, Data, Op, Result, Room};
 
@@ -80,8 +81,8 @@ impl Comm {
             check_result(&data, &result, data.count())?;
         }
         let reduction = role.has_block().then(|| Reduction::new(op, &data)).transpose()?;
-        let is_user = reduction.as_ref().is_some_and(Reduction::is_user);
-        self.collective("reduce", form, is_user, async move |team| match (role, &reduction) {
+        let callback = reduction.as_ref().map_or(Callback::None, Reduction::callback);
+        self.collective("reduce", form, callback, async move |team| match (role, &reduction) {
             (Role::Within { root, is_root }, Some(reduction)) => {
                 reduce(team, root, &data, is_root.then_some(&result), reduction).await
             }

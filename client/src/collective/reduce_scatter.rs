@@ -120,7 +120,7 @@ impl Comm {
         };
         check_result(&data, &result, counts[self.rank()])?;
         let (reduction, counts) = (Reduction::new(op, &data)?, counts.to_vec());
-        self.collective("reduce_scatter", form, reduction.is_user(), async move |team| {
+        self.collective("reduce_scatter", form, reduction.callback(), async move |team| {
             reduce_scatter(team, &data, &result, &counts, &reduction).await
         })
     }

@@ -2,11 +2,12 @@
 
 use std::cell::Cell;
 
+use outrigger_proto::FloatMode;
 use outrigger_proto::record::PART_GRAIN;
 
 use super::Team;
-use super::scratch::Scratch;
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, Scratch};
+use crate::engine::{Callback, Round};
 use crate::{Comm, Data, Op, Reducer, Result, Room, ensure};
 
 /// An operation on the datatype of all the buffers that it is given.
@@ -23,24 +24,26 @@ impl Reduction {
     }
 
     #[inline(always)]
-    pub fn is_user(&self) -> bool {
-        self.reducer.is_user()
+    pub fn callback(&self) -> Callback {
+        self.reducer.callback()
     }
 
     /// Whether it is built in, and so commutes, and `operand` is a plain array that parts do not split.
     pub fn is_of_numbers(&self, operand: &Buffer) -> bool {
         let datatype = operand.datatype();
         let is_array = datatype.as_named().is_some() && datatype.extent() == datatype.size() as isize;
-        is_array && PART_GRAIN.is_multiple_of(datatype.size()) && !self.is_user()
+        is_array && PART_GRAIN.is_multiple_of(datatype.size()) && !self.reducer.is_user()
     }
 
     /// `out = left op right`. All three are alike, and `out` is one of the others or apart from both.
     #[inline(always)]
-    pub fn apply(&self, left: &Buffer, right: &Buffer, out: &Buffer) {
+    pub fn apply(&self, round: &Round, left: &Buffer, right: &Buffer, out: &Buffer) {
         assert!(left.count() == out.count() && right.count() == out.count());
         if out.count() > 0 {
             // SAFETY: buffers are valid while they are in use, and these have the reducer's datatype.
-            unsafe { self.reducer.combine(left.base(), right.base(), out.base(), out.count()) }
+            let combine =
+                || unsafe { self.reducer.combine(left.base(), right.base(), out.base(), out.count()) };
+            if self.reducer.is_user() { round.cx.call_back(combine) } else { combine() }
         }
     }
 
@@ -49,7 +52,8 @@ impl Reduction {
     pub async fn absorb(&self, team: Team<'_>, from: usize, ours: &Buffer, out: &Buffer) -> Result<()> {
         let (datatype, is_left, mut scratch) = (out.datatype(), from < team.rank(), Scratch::default());
         let merge = |theirs: &Buffer, ours: &Buffer, out: &Buffer| {
-            if is_left { self.apply(theirs, ours, out) } else { self.apply(ours, theirs, out) }
+            let (left, right) = if is_left { (theirs, ours) } else { (ours, theirs) };
+            self.apply(team.round(), left, right, out);
         };
         let theirs = if ours.base() == out.base() {
             // SAFETY: the scratch outlives it.
@@ -57,12 +61,13 @@ impl Reduction {
         } else {
             out.clone()
         };
-        let is_merged = Cell::new(false);
+        let (is_merged, float_mode) = (Cell::new(false), FloatMode::current());
         let sink = |position: usize, part: &[u8]| {
             let (first, count) = (position / datatype.size(), part.len() / datatype.size());
             // SAFETY: the part holds so many items, which are only read.
             let theirs = unsafe { Buffer::new(part.as_ptr().cast_mut(), count, datatype) };
-            merge(&theirs, &ours.part(first, count), &out.part(first, count));
+            // Whichever thread drives the engine runs this.
+            float_mode.run(|| merge(&theirs, &ours.part(first, count), &out.part(first, count)));
             is_merged.set(true);
         };
         let receive = team.post(from, &theirs)?;

@@ -22,10 +22,10 @@ async fn scan(
         let receive = rank.checked_sub(distance).map(|from| (from, theirs.clone()));
         team.trade(send, receive)?.finish().await?;
         if distance <= rank {
-            reduction.apply(&theirs, inclusive, inclusive);
+            reduction.apply(team.round(), &theirs, inclusive, inclusive);
             match exclusive {
                 Some(exclusive) if distance == 1 => theirs.copy_to(exclusive)?,
-                Some(exclusive) => reduction.apply(&theirs, exclusive, exclusive),
+                Some(exclusive) => reduction.apply(team.round(), &theirs, exclusive, exclusive),
                 None => {}
             }
         }
@@ -50,7 +50,7 @@ impl Comm {
         self.check_intra()?;
         let (data, result) = self.operands(data, result.into())?;
         let reduction = Reduction::new(op, &data)?;
-        self.collective("scan", form, reduction.is_user(), async move |team| {
+        self.collective("scan", form, reduction.callback(), async move |team| {
             scan(team, &data, &result, None, &reduction).await
         })
     }
@@ -74,7 +74,7 @@ impl Comm {
             data => self.operands(data, result.into()).map(|(data, result)| (data, Some(result)))?,
         };
         let reduction = Reduction::new(op, &data)?;
-        self.collective("exscan", form, reduction.is_user(), async move |team| {
+        self.collective("exscan", form, reduction.callback(), async move |team| {
             scan(team, &data, &*Spare::like(&data)?, result.as_ref(), &reduction).await
         })
     }

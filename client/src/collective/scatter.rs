@@ -5,6 +5,7 @@ use super::scratch::Spare;
 use super::tree::Tree;
 use super::{Role, Root, Team};
 use crate::buffer::Buffer;
+use crate::engine::Callback;
 use crate::request::{Blocking, Form};
 use crate::{Comm, Data, Result, Room};
 
@@ -66,7 +67,7 @@ impl Comm {
         let data =
             if role.is_root() { Blocks::even(data.into().0, self.peer_count())? } else { Blocks::none() };
         let room = role.block(room.map(|room| room.0), |root| data.get(root))?;
-        self.collective("scatter", form, false, async move |team| match role {
+        self.collective("scatter", form, Callback::None, async move |team| match role {
             Role::Within { root, .. } if Tree::suits(team, room.bytes()) => {
                 down_a_tree(team, root, &data, &room, is_in_place).await
             }
@@ -95,6 +96,8 @@ impl Comm {
         let role = self.role(root.into())?;
         let data = if role.is_root() { Blocks::of_data(data, self.peer_count())? } else { Blocks::none() };
         let room = role.block(room.map(|room| room.0), |root| data.get(root))?;
-        self.collective("scatterv", form, false, async move |team| scatter(team, role, &data, &room).await)
+        self.collective("scatterv", form, Callback::None, async move |team| {
+            scatter(team, role, &data, &room).await
+        })
     }
 }

@@ -81,7 +81,7 @@ async fn segment(
         if distance == 0 {
             ours.copy_to(&total)?;
         } else {
-            reduction.apply(&total, &ours, &total);
+            reduction.apply(team.round(), &total, &ours, &total);
             // Once now, and once more by whoever copies the total out.
             team.round().engine().count_read(2 * total.bytes());
         }

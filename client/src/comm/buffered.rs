@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 use super::Comm;
 use super::point::Carrier;
 use crate::buffer::Buffer;
-use crate::engine::{Cx, Letter, Needs, Reason, Token, enter};
+use crate::engine::{Callback, Cx, Letter, Needs, Reason, Token, enter};
 use crate::object::Object;
 use crate::process::Process;
 use crate::request::{Form, Task};
@@ -111,13 +111,18 @@ impl Carrier for Reserves {
             if let Some(share) = Share::take(buffer, data.bytes()) {
                 break share;
             }
-            ensure!(cx.progress(), Buffer, "the attached buffer has no room for {} more bytes", data.bytes());
+            ensure!(
+                cx.progress_without_callbacks(),
+                Buffer,
+                "the attached buffer has no room for {} more bytes",
+                data.bytes()
+            );
         };
         if cx.engine().send_at_once(object, letter, data) {
             return Ok(0);
         }
         let (letter, copy) = (*letter, data.to_vec());
-        let task = cx.spawn("bsend", Some(object), false, None, move |round| async move {
+        let task = cx.spawn("bsend", Some(object), Callback::None, None, move |round| async move {
             let _until_it_has_left = share;
             // SAFETY: the copy outlives the send.
             let data = unsafe { Buffer::of_bytes(&raw const *copy) };

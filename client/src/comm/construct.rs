@@ -1,7 +1,8 @@
 //! Communicators made from one parent.
 //!
 //! Where each member knows the child's members, it makes the child alone and at once. Only a split,
-//! and what amounts to one, needs an exchange.
+//! and what amounts to one, needs an exchange. A blocking call then waits for all members, as programs
+//! count on that to keep apart their messages before and after it.
 
 use outrigger_proto::Proc;
 use outrigger_proto::control::Posts;
@@ -9,7 +10,8 @@ use smallvec::SmallVec;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{Comm, HINTS};
-use crate::engine::{Birth, Needs, Round, Sequence, enter};
+use crate::collective::blocking_barrier;
+use crate::engine::{Birth, Needs, Round, Sequence, change, enter};
 use crate::hints::find_word;
 use crate::object::{Draft, Shape};
 use crate::request::{Blocking, Form, Ready, Task};
@@ -85,6 +87,23 @@ impl Comm {
         Ok(Some(Comm::new(handle)))
     }
 
+    /// For a constructor of all members that has `made` its child without them. If it is blocking, it waits for them.
+    #[inline]
+    pub(super) fn synchronize(
+        &self,
+        name: &'static str,
+        form: &impl Form<'static>,
+        made: Result<Option<Comm>>,
+    ) -> Result<Option<Comm>> {
+        let child = made?;
+        if form.is_blocking() {
+            // Other members may have got through, and would wait for this one on the child.
+            let revoke = |child: &Comm| change(|engine| engine.revoke_unbuilt(child));
+            blocking_barrier(name, self).inspect_err(|_| child.iter().for_each(revoke))?;
+        }
+        Ok(child)
+    }
+
     #[inline]
     pub fn dup(&self) -> Result<Comm> {
         self.idup(Blocking, &Info::new())
@@ -94,6 +113,7 @@ impl Comm {
     #[inline]
     pub fn idup<F: Form<'static>>(&self, form: F, info: &Info) -> Result<F::Output<Comm>> {
         let made = self.make(Birth::Collective, 0, Some(self.shape.clone()), info);
+        let made = self.synchronize("comm_dup", &form, made);
         let mut made = made.map(|child| child.expect("every member is in a duplicate"));
         if let Ok(child) = &mut made {
             child.topology.clone_from(&self.topology);
@@ -124,7 +144,9 @@ impl Comm {
             let rank = group.rank_of(self.home.process.proc);
             return self.isplit(form, rank.map(|_| 0), rank.unwrap_or(0) as i32);
         }
-        form.once(Some(&self.handle), Ready(self.make(Birth::Collective, 0, shape, &Info::new())))
+        let made =
+            self.synchronize("comm_create", &form, self.make(Birth::Collective, 0, shape, &Info::new()));
+        form.once(Some(&self.handle), Ready(made))
     }
 
     pub fn create_group(&self, group: &Group, tag: i32) -> Result<Option<Comm>> {
@@ -140,9 +162,11 @@ impl Comm {
     ) -> Result<F::Output<Option<Comm>>> {
         self.check_intra()?;
         ensure!(tag >= 0, Tag, "the tag {tag} is negative");
-        let made = self
-            .subgroup(group)?
-            .map_or(Ok(None), |shape| self.make(Birth::Group, tag as u64, Some(shape), &Info::new()));
+        let made = match self.subgroup(group)? {
+            None => Ok(None),
+            Some(shape) if form.is_blocking() => self.create_together(shape, tag).map(Some),
+            shape => self.make(Birth::Group, tag as u64, shape, &Info::new()),
+        };
         form.once(Some(&self.handle), Ready(made))
     }
 

@@ -1,38 +1,28 @@
-//! Communicators whose members have no parent in common.
+//! Communicators that only their own members make, most of them with no parent in common.
 //!
-//! No claim can show that a member never made one of these, so each ends with an exchange on the new
-//! object, and a member whose constructor fails revokes it.
-
-use std::sync::{LazyLock, Mutex};
+//! No claim can show that a member never made one of these, so each ends with an exchange or a barrier
+//! on the new object, and a member whose constructor fails revokes it.
 
 use outrigger_proto::record::Envelope;
 use outrigger_proto::{Id, Proc};
-use rustc_hash::FxHashMap;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::{Comm, HINTS};
 use crate::buffer::Buffer;
 use crate::collective::{Team, broadcast};
-use crate::engine::{Birth, Engine, Letter, Needs, Pattern, Round, Sequence, enter};
+use crate::engine::{Birth, Letter, Needs, Pattern, Round, Sequence, Slot, TagScope, enter};
 use crate::errhandler::Errhandler;
-use crate::object::{Draft, Handle, Kind, Object, Shape};
-use crate::request::{Blocking, Form, Ready, Task};
+use crate::object::{Draft, Handle, Kind, Object, Shape, flag};
+use crate::request::{Blocking, Form, Plan, Ready, Task};
 use crate::session::Home;
-use crate::sync::lock;
 use crate::{Class, Error, Group, Info, Result, ensure};
 
 /// The most ranks in the remote group of `MPI_Intercomm_create`.
 const LARGEST_SIDE: usize = 1 << 21;
 
-/// Makes the next object that has this tag and these members.
-fn open_tagged(engine: &mut Engine, tag: Id, draft: Draft, info: &Info) -> Handle {
-    static COUNTS: LazyLock<Mutex<FxHashMap<Id, u64>>> = LazyLock::new(Mutex::default);
-
-    let lineage = tag.mix_id(draft.shape.digest());
-    let count = *lock(&COUNTS).entry(lineage).and_modify(|count| *count += 1).or_default();
-    let handle = engine.open(Birth::Other.id(lineage, count), draft);
-    handle.hints.present(&handle, info);
-    handle
+/// The calls that the members of `shape` make with no parent. `salt` tells which of them count.
+fn scope_of(shape: &Shape, salt: u64) -> TagScope {
+    TagScope { parent: Slot::NONE, key: shape.digest().mix(salt) }
 }
 
 /// Waits until every member has made `child`.
@@ -41,6 +31,12 @@ async fn confirm(round: &Round, child: Handle) -> Result<Comm> {
         .build(&child, async |round| round.exchange(Sequence::Collective, &[], Needs::Everyone).await)
         .await?;
     Ok(Comm::new(child))
+}
+
+/// As [`confirm`], for a child with a tag.
+async fn confirm_tagged(round: &Round, child: Handle, scope: Option<TagScope>) -> Result<Comm> {
+    round.build(&child, async |round| round.forget_tags(scope).await).await?;
+    confirm(round, child).await
 }
 
 /// What one side of an intercommunicator tells the other.
@@ -200,6 +196,27 @@ impl Comm {
         Blocking.once(Some(&self.handle), task)
     }
 
+    /// The blocking `MPI_Comm_create_group`.
+    pub(super) fn create_together(&self, shape: Shape, tag: i32) -> Result<Comm> {
+        let scope = TagScope { parent: self.slot, key: self.id.mix_id(shape.digest()) };
+        let child =
+            enter().open_tagged(scope, Id::from_bits(tag as u128), self.draft(shape, HINTS), &Info::new());
+        let task = Task::new("comm_create_group", move |round: Round| async move {
+            let meet = async |on_child: &Round| {
+                round.engine().check(round.object(), Needs::Object)?;
+                on_child.forget_tags(Some(scope)).await?;
+                on_child.barrier().await
+            };
+            match round.build(&child, meet).await {
+                // A member that got through has revoked the child already.
+                Err(error) if error.class() == Class::Revoked && !round.object().has(flag::REVOKED) => {}
+                met => met?,
+            }
+            Ok(Comm::new(child))
+        });
+        task.run(Some(self))
+    }
+
     pub fn from_group(group: &Group, tag: &str, info: &Info) -> Result<Option<Comm>> {
         Comm::ifrom_group(Blocking, group, tag, info, Errhandler::Return)
     }
@@ -218,11 +235,12 @@ impl Comm {
             return form.once(None, Ready(Ok(None)));
         }
         let draft = draft_of(group, errhandler)?;
-        let child = open_tagged(&mut enter().cx().engine(), Id::ROOT.mix_bytes(tag.as_bytes()), draft, info);
+        let scope = scope_of(&draft.shape, 0);
+        let child = enter().open_tagged(scope, Id::ROOT.mix_bytes(tag.as_bytes()), draft, info);
         form.once(
             Some(&child.share()),
             Task::new("comm_create_from_group", move |round| async move {
-                confirm(&round, child).await.map(Some)
+                confirm_tagged(&round, child, Some(scope)).await.map(Some)
             }),
         )
     }
@@ -283,25 +301,32 @@ impl Comm {
             theirs = Side::of(tag, remote);
             // The leaders count and make the child at once, so that either can revoke it if its side fails.
             let leaders = u64::from(group.proc(leader).0 ^ remote.proc(remote_leader).0);
-            let tag =
-                tag.mix(leaders << 32 | u64::from(group.proc(leader).min(remote.proc(remote_leader)).0));
+            let leaders = leaders << 32 | u64::from(group.proc(leader).min(remote.proc(remote_leader)).0);
             let draft = Draft { shape: theirs.facing(group)?, ..draft.clone() };
-            let made = open_tagged(&mut enter().cx().engine(), tag, draft, &info);
-            (theirs.head.nonce, child) = (made.id, Some(made));
+            let scope = scope_of(&draft.shape, leaders);
+            let made = enter().open_tagged(scope, tag, draft, &info);
+            (theirs.head.nonce, child) = (made.id, Some((made, scope)));
         }
         // The leader tells its side on a communicator that lives only for that.
-        let side = open_tagged(&mut enter().cx().engine(), tag.mix_id(Id::ROOT), draft, &Info::new());
+        let scope = scope_of(&draft.shape, 1);
+        let side = enter().open_tagged(scope, tag, draft, &Info::new());
         let task = Task::new("intercomm_create_from_groups", move |round: Round| async move {
-            let shape = async { theirs.spread(round.team()?.urgent(), leader).await }.await;
-            let child = match child {
-                Some(child) => round.build(&child, async |_| shape).await.map(|_| child)?,
+            let spread = async {
+                round.forget_tags(Some(scope)).await?;
+                theirs.spread(round.team()?.urgent(), leader).await
+            };
+            let shape = spread.await;
+            let (child, scope) = match child {
+                Some((child, scope)) => {
+                    round.build(&child, async |_| shape).await.map(|_| (child, Some(scope)))?
+                }
                 None => {
                     let child = round.engine().open(theirs.head.nonce, round.object().draft(shape?, HINTS));
                     child.hints.present(&child, &info);
-                    child
+                    (child, None)
                 }
             };
-            confirm(&round, child).await
+            confirm_tagged(&round, child, scope).await
         });
         form.once(Some(&side), task)
     }

@@ -54,6 +54,8 @@ pub struct Partitions {
 /// The latest start of the request.
 #[derive(Default)]
 struct Run {
+    /// What completes the request. The partitions' messages are its steps.
+    task: Token,
     /// A receive has none until they have come.
     terms: Option<Result<Terms>>,
     /// A receive has been started, and has yet to post for its messages.
@@ -137,7 +139,9 @@ impl Partitions {
             // SAFETY: the terms outlive the step, and any bytes are valid in them.
             let buffer = unsafe { Buffer::of_bytes(std::ptr::from_mut(terms.as_mut_bytes())) };
             let met = async { round.step(|engine| this.transfer(engine, None, &buffer))?.await }.await;
-            lock(&this.run).terms.get_or_insert(met.map(|_| terms));
+            let mut run = lock(&this.run);
+            run.terms.get_or_insert(met.map(|_| terms));
+            round.engine().wake(run.task);
             Ok(())
         });
         drop(task.loose().begin(Some(&self.object)));
@@ -150,7 +154,8 @@ impl Partitions {
     }
 
     fn set_out(&self, engine: &mut Engine, run: &mut Run, channel: u64, buffer: &Buffer) -> Token {
-        self.transfer(engine, Some(channel), buffer).unwrap_or_else(|error| {
+        let started = engine.on_behalf_of(run.task, |engine| self.transfer(engine, Some(channel), buffer));
+        started.unwrap_or_else(|error| {
             run.error.get_or_insert(error);
             0
         })
@@ -231,6 +236,7 @@ impl Partitions {
     pub fn ready(&self, partitions: impl IntoIterator<Item = usize>) -> Result<()> {
         engine::change(|engine| {
             let run = &mut *lock(&self.run);
+            engine.wake(run.task);
             partitions.into_iter().try_for_each(|part| {
                 self.check(part, true)?;
                 let (Some(Part::Unready), Some(Ok(Terms { first_channel, .. }))) =
@@ -298,12 +304,13 @@ impl Plan for Arc<Partitions> {
         let task = Task::new(NAME, move |round| async move {
             {
                 let mut run = lock(&self.run);
+                run.task = round.engine().current_task();
                 let unready = if self.is_send { self.count } else { 0 };
                 run.parts.clear();
                 run.parts.resize_with(unready, || Part::Unready);
                 (run.must_post, run.next, run.unready, run.error) = (!self.is_send, 0, unready, None);
             }
-            round.until(|engine| self.result(engine)).await
+            round.until_woken(|engine| self.result(engine)).await
         });
         task.begin(Some(on(object)))
     }

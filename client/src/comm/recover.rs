@@ -114,7 +114,7 @@ impl Comm {
     /// up receives from any source or make agreements fail. Returns how many are acknowledged in all.
     pub fn ack_failed(&self, count: usize) -> usize {
         let inside = engine::enter();
-        inside.cx().progress();
+        inside.cx().progress_without_callbacks();
         inside.cx().engine().acknowledge(self, count)
     }
 

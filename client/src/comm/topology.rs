@@ -1,5 +1,5 @@
 //! Communicators with a topology. None reorders ranks, so only a distributed graph whose edges are
-//! given by other ranks needs communication.
+//! given by other ranks needs more communication than a blocking call's barrier.
 
 use std::sync::Arc;
 
@@ -103,10 +103,9 @@ impl Comm {
     ) -> Result<F::Output<Option<Comm>>> {
         self.check_intra()?;
         let grid = Cartesian::new(dims, periods, self.size())?;
-        form.once(
-            Some(&self.handle),
-            Ready(self.arrange(grid.size(), Some(Topology::Cartesian(grid)), &Info::new())),
-        )
+        let made = self.arrange(grid.size(), Some(Topology::Cartesian(grid)), &Info::new());
+        let made = self.synchronize("cart_create", &form, made);
+        form.once(Some(&self.handle), Ready(made))
     }
 
     pub fn cart_sub(&self, remain: &[bool]) -> Result<Comm> {
@@ -118,6 +117,7 @@ impl Comm {
         let grid = self.cartesian()?;
         let (ranks, subgrid) = grid.sub(self.rank, remain)?;
         let made = self.make(Birth::Collective, 0, Some(Shape::of(self.group().incl(&ranks)?)), &Info::new());
+        let made = self.synchronize("cart_sub", &form, made);
         let topology = Some(Arc::new(Topology::Cartesian(subgrid)));
         form.once(
             Some(&self.handle),
@@ -134,10 +134,9 @@ impl Comm {
     ) -> Result<F::Output<Option<Comm>>> {
         self.check_intra()?;
         let graph = Graph::new(index, edges, self.size())?;
-        form.once(
-            Some(&self.handle),
-            Ready(self.arrange(graph.size(), Some(Topology::Graph(graph)), &Info::new())),
-        )
+        let made = self.arrange(graph.size(), Some(Topology::Graph(graph)), &Info::new());
+        let made = self.synchronize("graph_create", &form, made);
+        form.once(Some(&self.handle), Ready(made))
     }
 
     /// Each rank gives its own edges.
@@ -150,7 +149,11 @@ impl Comm {
     ) -> Result<F::Output<Comm>> {
         self.check_intra()?;
         let graph = Topology::DistGraph(DistGraph::new(sources, destinations, self.size())?);
-        let made = self.arrange(self.size(), Some(graph), info);
+        let made = self.synchronize(
+            "dist_graph_create_adjacent",
+            &form,
+            self.arrange(self.size(), Some(graph), info),
+        );
         form.once(Some(&self.handle), Ready(made.map(|child| child.expect("every rank is in it"))))
     }
 

@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 use super::exchange::Sequences;
 use super::lineage::Offspring;
 use super::matching::Queue;
+use super::tags::TagCounts;
 use super::{Cx, Engine};
 use crate::object::{Draft, Handle, Object, flag};
 use crate::window::Exposed;
@@ -50,6 +51,8 @@ pub(super) struct Context {
 pub(super) struct Past {
     pub sequences: Sequences,
     pub offspring: Offspring,
+    /// By the keys of their scopes.
+    pub tags: FxHashMap<Id, TagCounts>,
     /// Allocations in the pool that others may still touch.
     pub held: Vec<u64>,
 }
@@ -107,7 +110,7 @@ impl Contexts {
     pub fn recycle(&mut self, mut past: Box<Past>) {
         if self.spare_pasts.len() < SPARE_PASTS {
             past.sequences.reset();
-            past.offspring = Offspring::default();
+            (past.offspring, past.tags) = Default::default();
             self.spare_pasts.push(past);
         }
     }
@@ -258,7 +261,7 @@ impl Cx {
         drop(engine);
         // A loop that only makes and frees objects must still learn which have been retired.
         if has_reported {
-            self.progress();
+            self.progress_without_callbacks();
         }
     }
 }

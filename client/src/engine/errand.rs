@@ -1,7 +1,7 @@
 //! Errands: steps that may block in the kernel, and so never run under the engine's lock.
 //!
 //! A blocking call runs its errands on its own thread, stepping out of the engine for each. A task's
-//! go to worker threads, which start as they are needed. No fault ends an errand, so once it has been
+//! go to worker threads, which come and go as they are needed. No fault ends an errand, so once it has been
 //! awaited nothing touches what it was given.
 
 use std::cell::Cell;
@@ -10,8 +10,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::{Condvar, Mutex, PoisonError};
 
+use outrigger_proto::FloatMode;
+
 use super::task::poll_once;
-use super::{Inside, Needs, Outcome, Reason, Round, Slot, State, Token, intervene, spawn_without_signals};
+use super::{
+    IDLE_LIFE, Inside, Needs, Outcome, Reason, Round, Slot, State, Token, intervene, spawn_without_signals,
+};
 use crate::object::Object;
 use crate::sync::lock;
 use crate::tools::FILE_THREADS;
@@ -63,9 +67,13 @@ fn delegate(errand: Errand) -> Result<()> {
 
 fn serve() {
     loop {
-        let waited = HAS_WORK.wait_while(lock(&WORKERS), |workers| workers.queue.is_empty());
-        let mut workers = waited.unwrap_or_else(PoisonError::into_inner);
-        let errand = workers.queue.pop_front().expect("the queue is not empty");
+        let waited =
+            HAS_WORK.wait_timeout_while(lock(&WORKERS), IDLE_LIFE, |workers| workers.queue.is_empty());
+        let (mut workers, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let Some(errand) = workers.queue.pop_front() else {
+            workers.started -= 1;
+            return;
+        };
         workers.busy += 1;
         drop(workers);
 
@@ -86,7 +94,8 @@ impl Round {
             token = engine.begin(Slot::NONE, Needs::Nothing, State::Manual);
             Ok(token)
         })?;
-        let errand = Errand { token, work: Box::new(|| Outcome::from_result(work())) };
+        let float_mode = FloatMode::current();
+        let errand = Errand { token, work: Box::new(move || Outcome::from_result(float_mode.run(work))) };
         if self.is_blocking {
             OWN.set(Some(errand));
         } else {
@@ -114,6 +123,7 @@ impl Inside {
                 Err(errand) => errand,
             };
             let (token, mut outcome) = (errand.token, Outcome::EMPTY);
+            self.stop_attending();
             self.step_out(|| outcome = errand.run());
             self.cx().engine().complete(token, outcome);
         }

@@ -14,7 +14,7 @@ use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 use zerocopy::IntoBytes;
 
-use super::{Engine, Needs, Slot};
+use super::{Engine, Needs, Slot, State};
 use crate::object::{Object, flag};
 use crate::{Class, Error, Group, Result};
 
@@ -278,6 +278,8 @@ impl Engine {
         let mut troubled = std::mem::take(&mut self.faults.troubled);
         let is_troubled =
             |slot| self.contexts[slot].object.as_ref().is_some_and(|object| object.has(flag::TROUBLE));
+        let tasks = self.ops.pending().filter(|(_, op)| matches!(op.state, State::Task(_)));
+        let tasks: Vec<_> = tasks.filter(|(_, op)| is_troubled(op.slot)).map(|(task, _)| task).collect();
         let at_risk = self
             .ops
             .pending()
@@ -305,7 +307,7 @@ impl Engine {
             self.revoke_session(session);
         }
         let super::Engine { ready, watchers, .. } = self;
-        ready.extend(watchers.drain(..));
+        ready.extend(watchers.drain(..).chain(tasks));
         self.rouse();
         true
     }

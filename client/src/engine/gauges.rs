@@ -39,15 +39,18 @@ pub static GAUGES: &[Gauge] = &[
         Topic::Messages,
         "unexpected_bytes",
         "Memory that holds unmatched messages, the library's too",
-        |engine| engine.unmatched.bytes,
+        |engine| engine.flow.bytes,
     ),
-    level(Topic::Messages, "paused_senders", "Processes that have been told to keep their data", |engine| {
-        engine.unmatched.paused.len()
-    }),
+    level(
+        Topic::Messages,
+        "paused_senders",
+        "Processes that have been told to hold their messages back",
+        |engine| engine.flow.paused.len(),
+    ),
     level(
         Topic::Messages,
         "backlog",
-        "Messages and records that wait for room in a ring, or for credit",
+        "Messages and records that wait for room in a ring, for credit, or for a pause to end",
         |engine| engine.links.backlog(),
     ),
     level(

@@ -194,18 +194,21 @@ impl Engine {
         let kind = Kind::of(kind).unwrap_or_else(|| broken("a record is of no known kind"));
         match kind {
             Kind::Eager => broken("a message is marked for the daemon"),
+            Kind::Head => self.take_head(from, header(body).0),
             Kind::Offer => self.take_offer(from, header(body).0),
             Kind::Accept => self.accepted(header(body).0),
             Kind::Fragment => {
                 let (token, data) = header::<Token>(body);
-                self.take_part(token, data);
+                self.take_streamed(from, token, data);
             }
             Kind::Bulk => {
                 let Loan { receive, slot, bytes } = header(body).0;
                 let (slot, bytes) = (slot as usize % BULK_SLOTS, BULK_BYTES.min(bytes as usize));
                 let Some((bulk, lender)) = neighbour else { broken("a loan came from another node") };
                 // SAFETY: the bytes lie in the slot, which its owner leaves alone until it is given back.
-                self.take_part(receive, unsafe { std::slice::from_raw_parts(bulk.address(slot), bytes) });
+                self.take_streamed(from, receive, unsafe {
+                    std::slice::from_raw_parts(bulk.address(slot), bytes)
+                });
                 bulk.give_back(slot);
                 self.process.wake(lender, true);
             }
@@ -233,18 +236,33 @@ impl Engine {
 }
 
 impl Cx {
-    /// One round of all that can be done without waiting, on a thread of the program. True if anything was.
+    /// One round of all that can be done without waiting, for a call that waits, tests or probes. True if
+    /// anything was.
     #[inline]
     pub fn progress(self) -> bool {
-        let worked = self.advance(true);
+        self.progress_with(true)
+    }
+
+    /// As [`Cx::progress`] for any other call, around which the program may hold a lock that its callbacks take.
+    #[inline]
+    pub fn progress_without_callbacks(self) -> bool {
+        self.progress_with(false)
+    }
+
+    #[inline(always)]
+    fn progress_with(self, callbacks: bool) -> bool {
+        let worked = self.advance(callbacks);
         if !worked {
             parked::note_idle_round();
+        }
+        if self.engine().has_paused_senders() {
+            self.engine().review_pauses();
         }
         worked
     }
 
     #[inline(never)]
-    pub(super) fn advance(self, on_program_thread: bool) -> bool {
+    pub(super) fn advance(self, may_call_back: bool) -> bool {
         let (mut intake, mut engine) = (self.0.intake.borrow_mut(), self.engine());
         let mut worked = intake.read_neighbours(&mut engine, &self.0.alerts, TURN)
             | intake.read_inbound(&mut engine, TURN);
@@ -264,7 +282,7 @@ impl Cx {
             }
         }
         drop((intake, engine));
-        self.settle(worked, on_program_thread) | worked
+        self.settle(worked, may_call_back) | worked
     }
 
     /// Makes progress if a neighbour has asked for that, and now and then in any case. Calls that
@@ -274,7 +292,7 @@ impl Cx {
         let alerts = &self.0.alerts;
         alerts.shortcuts.update(|count| count.wrapping_add(1));
         if alerts.are_new() || alerts.shortcuts.get() == 0 {
-            self.progress();
+            self.progress_without_callbacks();
         }
     }
 
@@ -306,6 +324,9 @@ impl Cx {
         buffer: &Buffer,
     ) -> Option<Brief> {
         let (mut intake, mut engine) = (self.0.intake.borrow_mut(), self.engine());
+        if !engine.ready_for_program.is_empty() {
+            return None;
+        }
         let (process, queue) = (intake.process, &mut engine.contexts[object.slot].queues[pattern.queue()]);
         if queue.has_posted() || queue.find(pattern).is_some() || object.has(flag::TROUBLE) {
             return None;

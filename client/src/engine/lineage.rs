@@ -6,9 +6,11 @@
 //! others claim the orphan's own children, and so on down.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use outrigger_proto::control::{Notice, NoticeKind, Submission};
 use outrigger_proto::{Id, Members, Span};
+use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
 use super::context::Past;
@@ -42,16 +44,44 @@ impl Birth {
 }
 
 /// Children of one parent with the same members, made without communication.
+#[derive(Clone, PartialEq, Eq)]
 struct Family {
     everyone: Group,
     made: u64,
     claimed: u64,
 }
 
+impl Family {
+    fn new(everyone: &Group) -> Family {
+        Family { everyone: everyone.clone(), made: 0, claimed: 0 }
+    }
+
+    /// The serial of the next child, unless the family is full.
+    #[inline]
+    fn add(&mut self) -> Option<u64> {
+        (self.made < 1 << 32).then(|| {
+            self.made += 1;
+            self.made - 1
+        })
+    }
+
+    /// The children that have been made since the last call.
+    fn claim(&mut self) -> Range<u128> {
+        std::mem::replace(&mut self.claimed, self.made).into()..self.made.into()
+    }
+}
+
+/// Families with consecutive numbers have consecutive tags.
+fn family_number(id: Id) -> u128 {
+    id.bits() >> 32
+}
+
 #[derive(Default)]
 pub(super) struct Offspring {
     /// By their first ids.
     families: FxHashMap<Id, Family>,
+    /// Those of [`Birth::Group`], by their numbers. A program that takes a new tag in each step makes one run.
+    tagged: RangeMap<u128, Family>,
     /// Children of splits that some member may not have ended.
     unconfirmed: VecDeque<(u64, Id, Group)>,
     /// Others' claims to children that this rank may still make.
@@ -60,7 +90,10 @@ pub(super) struct Offspring {
 
 impl Offspring {
     pub fn is_empty(&self) -> bool {
-        self.families.is_empty() && self.unconfirmed.is_empty() && self.claims.is_empty()
+        self.families.is_empty()
+            && self.tagged.is_empty()
+            && self.unconfirmed.is_empty()
+            && self.claims.is_empty()
     }
 }
 
@@ -72,7 +105,9 @@ impl Past {
             let ahead = first.serial().wrapping_sub(self.sequences.get(Sequence::Split).ended as u32);
             return (ahead as i32 >= 0).then_some(ids);
         }
-        let made = self.offspring.families.get(&first.family()).map_or(0, |family| family.made);
+        let Offspring { families, tagged, .. } = &self.offspring;
+        let family = families.get(&first.family()).or_else(|| tagged.get(&family_number(first)));
+        let made = family.map_or(0, |family| family.made);
         Span::covering(first.bits().max(first.family().bits() + u128::from(made))..ids.bits().end).next()
     }
 }
@@ -88,19 +123,19 @@ impl Engine {
             let dead = self.dead_among(everyone).next();
             dead.map_or(Ok(()), |dead| self.check(parent, Needs::Peer(dead)))?;
         }
-        let lineage = parent.id.mix_id(Id::from_bits(draft.shape.digest().bits().wrapping_add(salt.into())));
-        let families = &mut self.contexts.past(parent.slot).offspring.families;
+        let lineage = parent.id.mix_id(draft.shape.digest());
+        let Offspring { families, tagged, .. } = &mut self.contexts.past(parent.slot).offspring;
         for epoch in 0.. {
-            let first = birth.id(lineage, epoch << 32);
-            let family = families.entry(first).or_insert_with(|| Family {
-                everyone: everyone.clone(),
-                made: 0,
-                claimed: 0,
-            });
-            if family.made < 1 << 32 {
-                let id = Id::from_bits(first.bits() + u128::from(family.made));
-                family.made += 1;
-                return Ok(self.open_child(parent, id, draft));
+            let first = Id::from_bits(birth.id(lineage, epoch << 32).bits() + (u128::from(salt) << 32));
+            let serial = if birth == Birth::Group {
+                let number = family_number(first);
+                let mut family = tagged.get(&number).cloned().unwrap_or_else(|| Family::new(everyone));
+                family.add().inspect(|_| tagged.insert(number..number + 1, family))
+            } else {
+                families.entry(first).or_insert_with(|| Family::new(everyone)).add()
+            };
+            if let Some(serial) = serial {
+                return Ok(self.open_child(parent, Id::from_bits(first.bits() + u128::from(serial)), draft));
             }
         }
         unreachable!("no rank makes 2^64 children")
@@ -144,14 +179,20 @@ impl Engine {
         let claim = |ids, everyone: &Group| {
             (everyone.size() > 1).then(|| Notice { kind, ids, members: everyone.members().clone() })
         };
-        let Offspring { families, unconfirmed, claims } = &mut past.offspring;
+        let Offspring { families, tagged, unconfirmed, claims } = &mut past.offspring;
         let mut notices: Vec<_> =
             unconfirmed.drain(..).filter_map(|(_, id, everyone)| claim(Span::one(id), &everyone)).collect();
-        for (first, family) in families {
-            let claimed = std::mem::replace(&mut family.claimed, family.made);
-            let unclaimed =
-                Span::covering(first.bits() + u128::from(claimed)..first.bits() + u128::from(family.made));
-            notices.extend(unclaimed.filter_map(|ids| claim(ids, &family.everyone)));
+        let mut claim_family = |number: u128, serials: &Range<u128>, everyone: &Group| {
+            let ids = Span::covering((number << 32) + serials.start..(number << 32) + serials.end);
+            notices.extend(ids.filter_map(|ids| claim(ids, everyone)));
+        };
+        for (&first, family) in families {
+            claim_family(family_number(first), &family.claim(), &family.everyone);
+        }
+        for (numbers, mut family) in std::mem::take(tagged) {
+            let serials = family.claim();
+            numbers.clone().for_each(|number| claim_family(number, &serials, &family.everyone));
+            tagged.insert(numbers, family);
         }
         for (ids, members) in std::mem::take(claims) {
             self.answer_claim(&parent, is_freed, ids, members);

@@ -16,20 +16,22 @@ use zerocopy::IntoBytes;
 use super::{Engine, Token};
 use crate::process::Process;
 
+/// Programs count on a send of so much to need no receive, however short the rings of a wide node are.
+const LEAST_EAGER_BYTES: usize = 8 << 10;
 const CREDIT: isize = 1 << 20;
 /// What a record costs beyond its body.
 const OVERHEAD: usize = 64;
 
 pub(super) struct Link {
     way: Way,
-    /// The longest message that is sent without being offered first.
-    pub eager_limit: usize,
+    /// The longest message that is one record.
+    pub record_limit: usize,
     /// Records that need credit, and those that do not. Each keeps its order.
-    backlog: [VecDeque<Waiting>; 2],
-    /// It wants every message offered.
+    records: [VecDeque<(u8, Box<[u8]>)>; 2],
+    /// Sends that have yet to start. They wait apart, so that a pause holds up no record.
+    sends: VecDeque<Token>,
+    /// It wants no message for now.
     pub is_paused: bool,
-    /// This rank has told it so.
-    pub is_told_to_pause: bool,
     /// It is on another node, and the daemon has not said that there is no RDMA to it.
     pub may_be_direct: bool,
 }
@@ -59,15 +61,19 @@ impl Near {
     }
 }
 
-pub(super) enum Waiting {
-    Record(u8, Box<[u8]>),
-    Send(Token),
-}
-
 impl Link {
     #[inline(always)]
-    pub fn has_backlog(&self) -> bool {
-        !self.backlog[0].is_empty()
+    pub fn has_queued_sends(&self) -> bool {
+        !self.sends.is_empty()
+    }
+
+    /// The longest message that is sent without being offered first.
+    pub fn eager_limit(&self) -> usize {
+        self.record_limit.max(LEAST_EAGER_BYTES)
+    }
+
+    fn backlog(&self) -> usize {
+        self.sends.len() + self.records.iter().map(VecDeque::len).sum::<usize>()
     }
 }
 
@@ -137,9 +143,9 @@ impl Links {
         self.table.get(self.process, to)
     }
 
-    /// The longest message that goes to `to` whole. It is the same for all ranks of this node.
+    /// The longest message that goes to `to` without an offer. It is the same for all ranks of this node.
     pub fn eager_limit(&mut self, to: Proc) -> usize {
-        self.get(to).eager_limit
+        self.get(to).eager_limit()
     }
 
     /// The longest body of a record for `to`.
@@ -181,20 +187,23 @@ impl Links {
 
     /// Sends a record that `fill` writes once, now or later.
     pub fn send_with(&mut self, to: Proc, kind: u8, len: usize, fill: impl Fn(&mut [u8])) {
-        if !(self.get(to).backlog[lane(kind)].is_empty() && self.push(to, kind, len, &fill)) {
+        if !(self.get(to).records[lane(kind)].is_empty() && self.push(to, kind, len, &fill)) {
             let mut body = vec![0; len];
             fill(&mut body);
-            self.queue(to, lane(kind), Waiting::Record(kind, body.into()));
+            self.list(to).records[lane(kind)].push_back((kind, body.into()));
         }
     }
 
-    pub(super) fn queue(&mut self, to: Proc, lane: usize, waiting: Waiting) {
-        let backlog = &mut self.get(to).backlog;
-        let was_listed = backlog.iter().any(|lane| !lane.is_empty());
-        backlog[lane].push_back(waiting);
-        if !was_listed {
+    pub(super) fn queue_send(&mut self, to: Proc, send: Token) {
+        self.list(to).sends.push_back(send);
+    }
+
+    /// The link, whose backlog the caller is about to add to.
+    fn list(&mut self, to: Proc) -> &mut Link {
+        if self.get(to).backlog() == 0 {
             self.backlogged.push(to);
         }
+        self.get(to)
     }
 
     #[inline(always)]
@@ -205,7 +214,7 @@ impl Links {
     /// How many messages and records wait.
     pub(super) fn backlog(&self) -> usize {
         let links = self.backlogged.iter().filter_map(|&to| self.table.find(to));
-        links.flat_map(|link| &link.backlog).map(VecDeque::len).sum()
+        links.map(Link::backlog).sum()
     }
 
     /// Whether a record is queued that its receiver waits for.
@@ -214,10 +223,9 @@ impl Links {
         let has_finished = |local| process.segment.block(local).open().load(SeqCst) == 0;
         let listening = self.backlogged.iter().filter(|&&to| !process.local(to).is_some_and(has_finished));
         let links = listening.filter_map(|&to| self.table.find(to));
-        links.flat_map(|link| link.backlog.iter().flatten()).any(|waiting| {
-            matches!(*waiting, Waiting::Record(kind, _)
-                if matches!(Kind::of(kind), Some(Kind::Accept | Kind::Withdrawn | Kind::Reply)))
-        })
+        links
+            .flat_map(|link| link.records.iter().flatten())
+            .any(|&(kind, _)| matches!(Kind::of(kind), Some(Kind::Accept | Kind::Withdrawn | Kind::Reply)))
     }
 
     /// Counts a record that came from another node, and returns credit now and then.
@@ -249,13 +257,13 @@ impl Links {
 
 #[cold]
 fn connect(process: &Process, to: Proc) -> Box<Link> {
-    let (way, eager_limit) = match process.local(to) {
+    let (way, record_limit) = match process.local(to) {
         Some(local) => {
             let block = process.segment.block(local);
             let ring = Writer::new(block.ring_from(process.me()));
             block.announce(process.me());
-            let eager_limit = (ring.limit() + 8) / 2;
-            (Way::Near(Near { ring, bell: block.bell(), door: block.door() }), eager_limit)
+            let record_limit = (ring.limit() + 8) / 2;
+            (Way::Near(Near { ring, bell: block.bell(), door: block.door() }), record_limit)
         }
         None => {
             (Way::Far { credit: CREDIT, owed: 0 }, RECORD_LIMIT - size_of::<Route>() - size_of::<Envelope>())
@@ -264,10 +272,10 @@ fn connect(process: &Process, to: Proc) -> Box<Link> {
     Box::new(Link {
         may_be_direct: matches!(way, Way::Far { .. }),
         way,
-        eager_limit,
-        backlog: Default::default(),
+        record_limit,
+        records: Default::default(),
+        sends: VecDeque::new(),
         is_paused: false,
-        is_told_to_pause: false,
     })
 }
 
@@ -304,21 +312,21 @@ impl Engine {
         let mut backlogged = std::mem::take(&mut self.links.backlogged);
         backlogged.retain(|&to| {
             for lane in 0..2 {
-                while let Some(waiting) = self.links.get(to).backlog[lane].pop_front() {
-                    let went = match &waiting {
-                        Waiting::Record(kind, body) => {
-                            self.links.push(to, *kind, body.len(), |out| out.copy_from_slice(body))
-                        }
-                        Waiting::Send(token) => self.dispatch(*token),
-                    };
-                    if !went {
-                        self.links.get(to).backlog[lane].push_front(waiting);
+                while let Some((kind, body)) = self.links.get(to).records[lane].pop_front() {
+                    if !self.links.push(to, kind, body.len(), |out| out.copy_from_slice(&body)) {
+                        self.links.get(to).records[lane].push_front((kind, body));
                         break;
                     }
                     moved = true;
                 }
             }
-            self.links.get(to).backlog.iter().any(|lane| !lane.is_empty())
+            while let Some(&send) = self.links.get(to).sends.front()
+                && self.dispatch(send)
+            {
+                self.links.get(to).sends.pop_front();
+                moved = true;
+            }
+            self.links.get(to).backlog() > 0
         });
         self.links.backlogged = backlogged;
         moved

@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use outrigger_proto::Proc;
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Token;
@@ -60,6 +61,11 @@ pub(crate) enum Body {
 }
 
 impl Arrival {
+    /// The sender and its token, if the data is still there.
+    fn offer(&self) -> Option<(Proc, Token)> {
+        if let Body::Offered { send, .. } = self.body { Some((self.from, send)) } else { None }
+    }
+
     pub fn bytes(&self) -> usize {
         match self.body {
             Body::Whole(ref data) => data.len(),
@@ -79,6 +85,9 @@ pub(super) struct Queue {
 struct Index {
     serial: u64,
     posted: BTreeMap<(Pattern, u64), Token>,
+    /// The serials of the posted receives and of the offers, for cancelling one among many like it.
+    receives: FxHashMap<Token, u64>,
+    offers: FxHashMap<(Proc, Token), u64>,
     unexpected: BTreeMap<u64, Arrival>,
     /// Each unexpected message, under each pattern that admits it.
     admitted: BTreeSet<(Pattern, u64)>,
@@ -112,8 +121,10 @@ impl Queue {
         if let Some(at) = self.posted.iter().take(DEPTH).position(|&(_, token)| token == receive) {
             self.posted.remove(at);
         } else if self.has_posted() {
-            let posted = &mut self.index_posted().posted;
-            posted.extract_if(pattern.entries(), |_, token| *token == receive).next();
+            let index = self.index_posted();
+            if let Some(serial) = index.receives.remove(&receive) {
+                index.posted.remove(&(pattern, serial));
+            }
         }
     }
 
@@ -142,6 +153,7 @@ impl Queue {
         for (pattern, token) in self.posted.drain(..) {
             index.serial += 1;
             index.posted.insert((pattern, index.serial), token);
+            index.receives.insert(token, index.serial);
         }
         index
     }
@@ -177,19 +189,15 @@ impl Queue {
         for arrival in self.unexpected.drain(..) {
             index.serial += 1;
             index.admitted.extend(arrival.label.admitters().map(|pattern| (pattern, index.serial)));
+            index.offers.extend(arrival.offer().map(|offer| (offer, index.serial)));
             index.unexpected.insert(index.serial, arrival);
         }
         index
     }
 
-    /// The offer that `from` made with this label and token.
-    pub fn find_offer(&mut self, label: Pattern, from: Proc, token: Token) -> Option<Place> {
-        let index = self.index_unexpected();
-        index.admitted.range(label.entries()).map(|&(_, serial)| serial).find_map(|serial| {
-            let arrival = &index.unexpected[&serial];
-            (arrival.from == from && matches!(arrival.body, Body::Offered { send, .. } if send == token))
-                .then_some(Place::Indexed(serial))
-        })
+    /// The offer that `from` made with this token.
+    pub fn find_offer(&mut self, from: Proc, token: Token) -> Option<Place> {
+        self.index_unexpected().offers.get(&(from, token)).copied().map(Place::Indexed)
     }
 
     pub fn get(&self, place: Place) -> Option<&Arrival> {
@@ -209,6 +217,9 @@ impl Queue {
                 let arrival = index.unexpected.remove(&serial)?;
                 for pattern in arrival.label.admitters() {
                     index.admitted.remove(&(pattern, serial));
+                }
+                if let Some(offer) = arrival.offer() {
+                    index.offers.remove(&offer);
                 }
                 Some(arrival)
             }
@@ -247,7 +258,7 @@ impl Index {
     fn take_posted(&mut self, label: Pattern) -> Option<Token> {
         let first = |pattern: Pattern| self.posted.range(pattern.entries()).next().map(|(&key, _)| key);
         let oldest = label.admitters().into_iter().filter_map(first).min_by_key(|&(_, serial)| serial)?;
-        self.posted.remove(&oldest)
+        self.posted.remove(&oldest).inspect(|token| _ = self.receives.remove(token))
     }
 
     fn find(&self, pattern: Pattern) -> Option<Place> {

@@ -5,16 +5,19 @@
 //! they are not. A message goes through `send`, `link`, `intake`, `matching` and `receive`; a revoke
 //! through `fault` and `intake`. Operations of many steps are futures, which `task` runs.
 
+mod callback;
 mod context;
 mod errand;
 mod exchange;
 mod fault;
+mod flow;
 mod gauges;
 mod heap;
 mod intake;
 mod lineage;
 mod link;
 mod matching;
+mod memory_share;
 mod ops;
 mod outcome;
 mod parked;
@@ -23,6 +26,7 @@ mod receive;
 mod retire;
 mod send;
 mod snapshot;
+mod tags;
 mod task;
 mod wait;
 
@@ -36,6 +40,7 @@ use outrigger_proto::Universe;
 use outrigger_proto::control::Submission;
 use outrigger_proto::shm::{Outbox, Writer};
 
+pub(crate) use self::callback::Callback;
 pub(crate) use self::context::Slot;
 pub(crate) use self::errand::FILE_ACCESS;
 pub(crate) use self::exchange::{Sequence, is_whole};
@@ -46,10 +51,11 @@ pub(crate) use self::matching::{Arrival, Pattern};
 pub(crate) use self::ops::{Needs, State, Token, number};
 pub use self::outcome::Outcome;
 pub(crate) use self::outcome::{Brief, Garbage};
-pub(crate) use self::parked::{intervene, spawn_without_signals};
+pub(crate) use self::parked::{IDLE_LIFE, intervene, session_closed, session_opened, spawn_without_signals};
 pub(crate) use self::pledge::Purpose;
 pub(crate) use self::send::Letter;
 pub(crate) use self::snapshot::Reason;
+pub(crate) use self::tags::TagScope;
 pub(crate) use self::task::{Round, Step};
 pub(crate) use self::wait::{Inside, enter};
 use crate::process::{self, Process};
@@ -63,7 +69,8 @@ pub(crate) struct Engine {
     contexts: context::Contexts,
     streams: send::Streams,
     pledges: pledge::Pledges,
-    unmatched: receive::Unmatched,
+    inflow: receive::Inflow,
+    flow: flow::Flow,
     boards: exchange::Boards,
     faults: fault::Faults,
     graves: retire::Graves,
@@ -74,7 +81,7 @@ pub(crate) struct Engine {
     ready: VecDeque<Token>,
     /// Tasks to poll after any change.
     watchers: Vec<Token>,
-    /// Tasks that are ready, but run the program's code and so wait for one of its threads.
+    /// Tasks that are ready, but have a callback and so wait for a call that may run it.
     ready_for_program: Vec<Token>,
     /// The task that is being polled, or 0.
     current: Token,
@@ -118,7 +125,8 @@ pub(crate) fn start(process: &'static Process) -> io::Result<()> {
         contexts: context::Contexts::new(),
         streams: send::Streams::new(process),
         pledges: pledge::Pledges::default(),
-        unmatched: receive::Unmatched::default(),
+        inflow: receive::Inflow::default(),
+        flow: flow::Flow::default(),
         boards: exchange::Boards::new(process),
         faults: fault::Faults::default(),
         graves: retire::Graves::default(),
@@ -144,7 +152,7 @@ pub(crate) fn start(process: &'static Process) -> io::Result<()> {
     });
     // Claiming the bias is much cheaper while the process has one thread.
     drop(core.lock());
-    parked::spawn(process)
+    Ok(())
 }
 
 #[inline(always)]
@@ -156,7 +164,7 @@ fn core() -> &'static Biased<Core> {
 pub(crate) fn change<T>(change: impl FnOnce(&mut Engine) -> T) -> T {
     let inside = enter();
     let value = change(&mut inside.cx().engine());
-    inside.cx().settle(true, true);
+    inside.cx().settle(true, false);
     value
 }
 

@@ -4,20 +4,30 @@
 //! program attends the door. If it then finds the program
 //! inside, it naps without listening, so a busy job wakes it at most once a nap. It goes back to deep
 //! sleep only when it, or the program, has looked at everything since the bell was armed.
+//!
+//! It runs while a session is open. No thread of the library stays for good, because a process whose main
+//! thread has called `pthread_exit` ends only with its last thread.
 
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 use std::{io, mem, ptr, thread};
 
-use outrigger_proto::shm::{Bell, NAP, Slate, Ticket};
+use outrigger_proto::shm::{Bell, NAP, Ticket};
 
 use super::{Cx, core};
-use crate::process::Process;
+use crate::process::{self, Process};
+use crate::sync::lock;
 
 /// How long to stay after the last work, in case the peer follows up at once. Where cores are short,
 /// staying would keep the answer from leaving.
 const LINGER: Duration = Duration::from_micros(50);
+
+/// The library's other threads end when they have had nothing to do for so long.
+pub(crate) const IDLE_LIFE: Duration = Duration::from_millis(200);
+
+static IS_RUNNING: Mutex<bool> = Mutex::new(false);
 
 /// Counts the program's rounds of progress that found nothing to do. Written under the engine's lock.
 static IDLE_ROUNDS: AtomicU32 = AtomicU32::new(0);
@@ -27,13 +37,30 @@ pub(super) fn note_idle_round() {
     IDLE_ROUNDS.store(IDLE_ROUNDS.load(Relaxed).wrapping_add(1), Relaxed);
 }
 
-pub(super) fn spawn(process: &'static Process) -> io::Result<()> {
-    let ticket = process.door().bell.arm();
-    spawn_without_signals("outrigger-park", move || {
-        ask_for_short_slices();
-        let linger = if process.crowded { Duration::ZERO } else { LINGER };
-        serve(&process.door().bell, ticket, &process.block.slate(), linger)
-    })
+/// Starts the thread, unless it is there. The session has been counted as open.
+pub(crate) fn session_opened(process: &'static Process) {
+    let mut is_running = lock(&IS_RUNNING);
+    if !*is_running {
+        let ticket = process.door().bell.arm();
+        spawn_without_signals("outrigger-park", move || {
+            ask_for_short_slices();
+            serve(process, ticket)
+        })
+        .unwrap_or_else(|cause| process::fail(format_args!("can't start a thread: {cause}"), 1));
+        *is_running = true;
+    }
+}
+
+/// Lets the thread end, if that was the last session. The session is no longer counted as open.
+pub(crate) fn session_closed(process: &Process) {
+    process.door().bell.ring();
+}
+
+/// Whether the thread is to end now.
+fn resigns(process: &Process) -> bool {
+    let mut is_running = lock(&IS_RUNNING);
+    *is_running = process.block.open().load(SeqCst) != 0;
+    !*is_running
 }
 
 /// Starts a thread of the library. The program's signals never go to it.
@@ -64,10 +91,11 @@ fn ask_for_short_slices() {
     }
 }
 
-fn serve(bell: &Bell, mut ticket: Ticket, slate: &Slate, linger: Duration) -> ! {
-    let mut answered = 0;
-    loop {
-        // The bell is armed here, so a later question rings it.
+fn serve(process: &Process, mut ticket: Ticket) {
+    let (bell, slate, mut answered) = (&process.door().bell, process.block.slate(), 0);
+    let linger = if process.crowded { Duration::ZERO } else { LINGER };
+    // The bell is armed here, so a later question, or the end of a session, rings it.
+    while !resigns(process) {
         if slate.question() != answered {
             answered = slate.question();
             intervene(|engine| slate.answer(answered, engine.snapshot()));

@@ -1,12 +1,12 @@
 //! The receiver's half of a message: posting, probing, and taking data in.
 //!
-//! What no receive wants yet is held. Past a limit, its senders are told to pause: they then offer
-//! every message, and the data waits with them.
+//! What no receive wants yet is held, within the bounds of [flow control](super::flow).
 
 use outrigger_proto::direct::Errand;
-use outrigger_proto::record::{Accept, Envelope, Kind, Offer};
+use outrigger_proto::record::{Accept, Envelope, Head, Kind, Offer, UNASKED};
 use outrigger_proto::route::URGENT;
 use outrigger_proto::{Id, Proc};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use zerocopy::IntoBytes;
 
@@ -14,7 +14,6 @@ use super::matching::Body;
 use super::{Arrival, Brief, Engine, Needs, Outcome, Pattern, Purpose, Slot, State, Token};
 use crate::buffer::Buffer;
 use crate::object::{Object, flag};
-use crate::tools::UNEXPECTED_LIMIT;
 use crate::{Class, Error, Peer, Result, Status};
 
 /// There may be so many placeholders before their senders are asked whether they are stale.
@@ -36,15 +35,18 @@ pub(super) struct Sink(pub *const dyn Fn(usize, &[u8]));
 unsafe impl Send for Sink {}
 
 #[derive(Default)]
-pub(super) struct Unmatched {
-    pub bytes: usize,
-    pub paused: Vec<Proc>,
+pub(super) struct Inflow {
+    /// The eager message that a neighbour is sending in parts, and the parts so far.
+    partial: FxHashMap<Proc, (Head, Vec<u8>)>,
     /// How many placeholders there were at the last inquiry.
     inquired_at: usize,
 }
 
 fn cost(arrival: &Arrival) -> usize {
-    size_of::<Arrival>() + if let Body::Whole(data) = &arrival.body { data.len() } else { 0 }
+    /// With its entries in an index.
+    const OVERHEAD: usize = 256;
+
+    OVERHEAD + if let Body::Whole(data) = &arrival.body { data.len() } else { 0 }
 }
 
 impl Pattern {
@@ -149,7 +151,7 @@ impl Engine {
         let queue = &mut self.contexts[object.slot].queues[pattern.queue()];
         let place = queue.find(pattern)?;
         let arrival = queue.remove(place)?;
-        self.relieve(cost(&arrival));
+        self.discharge(arrival.from, cost(&arrival));
         Some(arrival)
     }
 
@@ -232,9 +234,9 @@ impl Engine {
         if self.is_buried(id) {
             return None;
         }
-        self.unmatched.inquired_at = self.unmatched.inquired_at.min(self.contexts.placeholders);
-        if self.contexts.placeholders >= FEW_PLACEHOLDERS + 2 * self.unmatched.inquired_at {
-            self.unmatched.inquired_at = self.contexts.placeholders;
+        self.inflow.inquired_at = self.inflow.inquired_at.min(self.contexts.placeholders);
+        if self.contexts.placeholders >= FEW_PLACEHOLDERS + 2 * self.inflow.inquired_at {
+            self.inflow.inquired_at = self.contexts.placeholders;
             for (id, slot) in self.contexts.ids().filter(|&(_, slot)| self.contexts[slot].object.is_none()) {
                 let sender = self.contexts[slot].queues.iter().find_map(|queue| queue.a_sender());
                 if let Some(sender) = sender.filter(|&sender| self.process.local(sender).is_none()) {
@@ -283,6 +285,28 @@ impl Engine {
         );
     }
 
+    /// Starts an eager message that comes in parts. It replaces one that its sender has given up.
+    pub(super) fn take_head(&mut self, from: Proc, head: Head) {
+        self.inflow.partial.insert(from, (head, Vec::new()));
+    }
+
+    /// Takes the next bytes for a receive, or for the message whose head has come.
+    pub(super) fn take_streamed(&mut self, from: Proc, receive: Token, data: &[u8]) {
+        if receive != UNASKED {
+            return self.take_part(receive, data);
+        }
+        let Some((head, mut parts)) = self.inflow.partial.remove(&from) else { return };
+        if data.len() as u64 == head.bytes {
+            return self.take_whole(from, &head.envelope, data);
+        }
+        parts.extend_from_slice(data);
+        if parts.len() as u64 >= head.bytes {
+            self.take_whole(from, &head.envelope, &parts);
+        } else {
+            self.inflow.partial.insert(from, (head, parts));
+        }
+    }
+
     pub(super) fn take_offer(&mut self, from: Proc, offer: Offer) {
         let Some(slot) = self.addressee(offer.envelope.id) else { return };
         let (label, bytes, send) = (Pattern::of(&offer.envelope), offer.bytes as usize, offer.send);
@@ -301,7 +325,7 @@ impl Engine {
     }
 
     /// Takes the next bytes of an accepted message.
-    pub(super) fn take_part(&mut self, token: Token, data: &[u8]) {
+    fn take_part(&mut self, token: Token, data: &[u8]) {
         let Some(op) = self.ops.get(token) else { return };
         let State::Receiving(Receiving { buffer, pattern, stream: Some((bytes, received)), sink }) =
             &mut op.state
@@ -325,12 +349,11 @@ impl Engine {
         if let Some(slot) = self.contexts.find(offer.envelope.id) {
             let label = Pattern::of(&offer.envelope);
             let queue = &mut self.contexts[slot].queues[label.queue()];
-            let Some(arrival) =
-                queue.find_offer(label, from, offer.send).and_then(|place| queue.remove(place))
+            let Some(arrival) = queue.find_offer(from, offer.send).and_then(|place| queue.remove(place))
             else {
                 return;
             };
-            self.relieve(cost(&arrival));
+            self.discharge(from, cost(&arrival));
         }
         self.links.send(from, Kind::Withdrawn as u8, &[offer.send.as_bytes()]);
     }
@@ -367,34 +390,17 @@ impl Engine {
 
     #[inline]
     fn hold(&mut self, slot: Slot, arrival: Arrival) {
-        self.unmatched.bytes += cost(&arrival);
-        let from = arrival.from;
+        self.charge(arrival.from, cost(&arrival));
         self.contexts[slot].queues[arrival.label.queue()].hold(arrival);
-        if self.unmatched.bytes > UNEXPECTED_LIMIT.get()
-            && !std::mem::replace(&mut self.links.get(from).is_told_to_pause, true)
-        {
-            self.links.send(from, Kind::Pause as u8, &[]);
-            self.process.alert(from);
-            self.unmatched.paused.push(from);
-        }
-    }
-
-    #[inline(always)]
-    fn relieve(&mut self, bytes: usize) {
-        self.unmatched.bytes -= bytes;
-        if !self.unmatched.paused.is_empty() && self.unmatched.bytes < UNEXPECTED_LIMIT.get() / 2 {
-            for sender in std::mem::take(&mut self.unmatched.paused) {
-                self.links.get(sender).is_told_to_pause = false;
-                self.links.send(sender, Kind::Resume as u8, &[]);
-            }
-        }
     }
 
     /// Drops the unexpected messages of a context, and forgets its posted receives.
     #[inline]
     pub(super) fn clear_queues(&mut self, slot: Slot) {
-        let mut bytes = 0;
-        self.contexts[slot].queues.iter_mut().for_each(|queue| queue.clear(|arrival| bytes += cost(arrival)));
-        self.relieve(bytes);
+        let mut dropped = Vec::new();
+        for queue in &mut self.contexts[slot].queues {
+            queue.clear(|arrival| dropped.push((arrival.from, cost(arrival))));
+        }
+        dropped.into_iter().for_each(|(from, bytes)| self.discharge(from, bytes));
     }
 }

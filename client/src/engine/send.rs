@@ -1,19 +1,19 @@
 //! The sender's half of a message.
 //!
-//! A small message is written to the ring whole, and needs no operation if there is room. A large or
-//! synchronous one is offered; once accepted, it is streamed. On a node the stream goes through this
+//! A small message is written to the ring whole, and needs no operation if there is room; where the ring
+//! is too short for it, it is streamed at once. A large or synchronous one is offered; once accepted, it is streamed. On a node the stream goes through this
 //! rank's bulk slots, so that both ranks copy at once. Between nodes, pooled memory is also pledged, so
 //! that the receiver can fetch it in place of accepting.
 
 use std::collections::VecDeque;
 
 use outrigger_proto::Proc;
-use outrigger_proto::record::{Accept, Envelope, Kind, Loan, Offer, PART_GRAIN};
+use outrigger_proto::record::{Accept, Envelope, Head, Kind, Loan, Offer, PART_GRAIN, UNASKED};
 use outrigger_proto::route::URGENT;
 use outrigger_proto::shm::{BULK_BYTES, BULK_SLOTS, Bulk};
 use zerocopy::IntoBytes;
 
-use super::link::{Link, Links, Waiting};
+use super::link::{Link, Links};
 use super::{Engine, Needs, Outcome, Purpose, State, Token};
 use crate::buffer::Buffer;
 use crate::object::{Object, flag};
@@ -44,6 +44,10 @@ pub(crate) struct Sending {
 
 enum Phase {
     Queued,
+    /// Its head has gone, and so many bytes after that. Later sends wait for the rest.
+    Eager {
+        sent: usize,
+    },
     /// Its offer waits for room.
     Prepared {
         is_pledged: bool,
@@ -80,6 +84,31 @@ impl Streams {
         (0..BULK_SLOTS)
             .filter(|&slot| self.borrowers[slot] == dead)
             .for_each(|slot| self.bulk.give_back(slot));
+    }
+
+    /// Goes on with an eager message to a neighbour that is too long for one record. True once it has gone.
+    fn send_unasked(
+        &mut self,
+        links: &mut Links,
+        letter: &Letter,
+        buffer: &Buffer,
+        phase: &mut Phase,
+    ) -> bool {
+        let head = Head { envelope: letter.envelope, bytes: buffer.bytes() as u64 };
+        if matches!(phase, Phase::Queued)
+            && links.push(letter.to, Kind::Head as u8, size_of::<Head>(), |body| {
+                body.copy_from_slice(head.as_bytes())
+            })
+        {
+            *phase = Phase::Eager { sent: 0 };
+        }
+        let Phase::Eager { sent } = phase else { return false };
+        while *sent < buffer.bytes() {
+            let part = Part { buffer, sent: *sent, left: buffer.bytes() - *sent, most: BULK_BYTES };
+            let Some(bytes) = self.send_part(links, letter.to, true, UNASKED, part) else { return false };
+            *sent += bytes;
+        }
+        true
     }
 
     /// Sends the next part of a message, and returns its length.
@@ -134,7 +163,7 @@ struct Part<'a> {
 impl Link {
     #[inline(always)]
     fn takes_whole(&self, letter: &Letter, bytes: usize) -> bool {
-        bytes <= self.eager_limit && !letter.synchronous && !self.is_paused
+        bytes <= self.record_limit && !letter.synchronous && !self.is_paused
     }
 }
 
@@ -167,7 +196,7 @@ impl Engine {
         self.check(object, needs)?;
         let bytes = buffer.bytes();
         if let Some(near) =
-            self.links.near_if(letter.to, |link| link.takes_whole(letter, bytes) && !link.has_backlog())
+            self.links.near_if(letter.to, |link| link.takes_whole(letter, bytes) && !link.has_queued_sends())
             && near.push(
                 letter.kind(),
                 size_of::<Envelope>() + bytes,
@@ -185,7 +214,7 @@ impl Engine {
         let (link, may_pass) =
             (self.links.get(letter.to), object.has(flag::OVERTAKING) && letter.envelope.tag >= 0);
         link.takes_whole(letter, buffer.bytes())
-            && (may_pass || !link.has_backlog())
+            && (may_pass || !link.has_queued_sends())
             && self.links.push_whole(letter, buffer)
     }
 
@@ -196,23 +225,30 @@ impl Engine {
         }
         let sending = Sending { letter, buffer, phase: Phase::Queued };
         let token = self.begin(object.slot, needs, State::Sending(sending));
-        if self.links.get(letter.to).has_backlog() || !self.dispatch(token) {
-            self.links.queue(letter.to, 0, Waiting::Send(token));
+        if self.links.get(letter.to).has_queued_sends() || !self.dispatch(token) {
+            self.links.queue_send(letter.to, token);
         }
         token
     }
 
-    /// Writes the first record of a send. False if there is no room for it.
+    /// Writes an eager message, or the offer of another. False if it must be tried again.
     pub(super) fn dispatch(&mut self, token: Token) -> bool {
         let Some(State::Sending(Sending { letter, buffer, phase })) = self.ops.state(token) else {
             return true;
         };
-        if matches!(phase, Phase::Queued) && self.links.get(letter.to).takes_whole(letter, buffer.bytes()) {
-            let pushed = self.links.push_whole(letter, buffer);
-            if pushed {
+        let link = self.links.get(letter.to);
+        if link.is_paused && matches!(phase, Phase::Queued) {
+            return false;
+        }
+        if buffer.bytes() <= link.eager_limit() && !letter.synchronous {
+            let has_gone = match buffer.bytes() <= link.record_limit {
+                true => self.links.push_whole(letter, buffer),
+                false => self.streams.send_unasked(&mut self.links, letter, buffer, phase),
+            };
+            if has_gone {
                 self.complete(token, Outcome::EMPTY);
             }
-            return pushed;
+            return has_gone;
         }
         let (letter, bytes) = (*letter, buffer.bytes());
         let is_pledged = match *phase {
@@ -313,7 +349,7 @@ impl Engine {
             let offer = Offer { envelope: letter.envelope, bytes: 0, send: token, is_pledged: 0 };
             self.links.send(letter.to, Kind::Withdraw as u8 | URGENT, &[offer.as_bytes()]);
         }
-        matches!(phase, Phase::Queued | Phase::Prepared { .. })
+        matches!(phase, Phase::Queued | Phase::Eager { .. } | Phase::Prepared { .. })
     }
 
     pub(super) fn withdrawn(&mut self, token: Token) {

@@ -133,7 +133,10 @@ impl Engine {
                 ..self.activity(if op.is_step() { "synchronization" } else { "send" }, op.slot)
             },
             State::Receiving(receiving) if op.is_step() => Activity {
-                peers: Members::one(Proc(receiving.pattern.source)),
+                peers: Members::one(match op.needs {
+                    Needs::Peer(from) => from,
+                    _ => Proc(receiving.pattern.source),
+                }),
                 ..self.activity("synchronization", op.slot)
             },
             State::Receiving(receiving) => self.message("receive", op.slot, receiving.pattern),

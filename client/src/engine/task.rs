@@ -9,9 +9,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
 
-use outrigger_proto::Proc;
 use outrigger_proto::control::Posts;
+use outrigger_proto::{FloatMode, Proc};
 
+use super::callback::{self, Callback};
 use super::receive::Sink;
 use super::{Brief, Cx, Engine, Inside, Needs, Outcome, Pattern, Reason, Sequence, Slot, State, Token};
 use crate::buffer::Buffer;
@@ -22,7 +23,9 @@ pub(crate) struct Job {
     pub(super) name: &'static str,
     /// `None` while it is being polled.
     future: Option<Pin<Box<dyn Future<Output = Outcome>>>>,
-    runs_program_code: bool,
+    callback: Callback,
+    /// That of the thread which started it.
+    float_mode: FloatMode,
 }
 
 // SAFETY: a task is made from values that are `Send`, and is only touched under the engine's lock.
@@ -123,6 +126,12 @@ impl Round {
         Step { cx: self.cx, token: 0 }
     }
 
+    /// Waits until `holds` gives a value. It is asked again when one of the task's steps has ended, when its
+    /// object has met a fault, and after [`Engine::wake`]. So any number of tasks can wait like this.
+    pub async fn until_woken<T>(&self, mut holds: impl FnMut(&mut Engine) -> Option<T>) -> T {
+        poll_fn(|_| holds(&mut self.engine()).map_or(Poll::Pending, Poll::Ready)).await
+    }
+
     /// Waits until `holds` gives a value. It is asked again after anything has happened.
     pub async fn until<T>(&self, mut holds: impl FnMut(&mut Engine) -> Option<T>) -> T {
         poll_fn(|_| {
@@ -145,6 +154,11 @@ pub(crate) struct Step {
 }
 
 impl Step {
+    #[inline(always)]
+    pub(super) fn new(cx: Cx, token: Token) -> Step {
+        Step { cx, token }
+    }
+
     #[inline(always)]
     pub fn is_done(&self) -> bool {
         self.token == 0
@@ -182,7 +196,7 @@ impl Step {
 
     /// Waits for a receive from any source, which here fails where a request would stall.
     pub async fn unless_stalled(self, round: &Round) -> Result<Status> {
-        round.until(|engine| (!engine.fail_if_stalled(self.token)).then_some(())).await;
+        round.until_woken(|engine| (!engine.fail_if_stalled(self.token)).then_some(())).await;
         self.await
     }
 
@@ -243,13 +257,51 @@ impl Inside {
     }
 }
 
+impl Engine {
+    /// The task that is being polled, or 0.
+    pub fn current_task(&self) -> Token {
+        self.current
+    }
+
+    /// Has a task polled, if it has not ended.
+    pub fn wake(&mut self, task: Token) {
+        self.ready.push_back(task);
+    }
+
+    /// Starts operations as steps of `task`, so that the end of each wakes it.
+    pub fn on_behalf_of<T>(&mut self, task: Token, start: impl FnOnce(&mut Engine) -> T) -> T {
+        let outer = std::mem::replace(&mut self.current, task);
+        let started = start(self);
+        self.current = outer;
+        started
+    }
+}
+
+/// One poll of a task. If the future unwinds, the task fails.
+struct Polling {
+    cx: Cx,
+    token: Token,
+    outer: Token,
+    future: Option<Pin<Box<dyn Future<Output = Outcome>>>>,
+}
+
+impl Drop for Polling {
+    fn drop(&mut self) {
+        if self.future.take().is_some() {
+            let error = Error::new(Class::Other, "the operation panicked, or threw an exception");
+            self.cx.engine().complete(self.token, error.into());
+        }
+        self.cx.engine().current = self.outer;
+    }
+}
+
 impl Cx {
     /// Starts an operation as a task.
     pub fn spawn<T: Send + 'static, F: Future<Output = Result<T>> + 'static>(
         self,
         name: &'static str,
         object: Option<&Object>,
-        runs_program_code: bool,
+        callback: Callback,
         kept_tag: Option<i32>,
         start: impl FnOnce(Round) -> F + Send,
     ) -> Token {
@@ -257,7 +309,8 @@ impl Cx {
         let job = Job {
             name,
             future: Some(Box::pin(async { Outcome::from_result(future.await) })),
-            runs_program_code,
+            callback,
+            float_mode: FloatMode::current(),
         };
         let token = self.engine().begin(
             object.map_or(Slot::NONE, |object| object.slot),
@@ -269,32 +322,42 @@ impl Cx {
         token
     }
 
-    fn poll_task(self, token: Token, on_program_thread: bool) {
+    fn poll_task(self, token: Token, may_call_back: bool) {
         let mut engine = self.engine();
         let Some(State::Task(job)) = engine.ops.state(token) else { return };
-        if job.runs_program_code && !on_program_thread {
+        let (callback, float_mode) = (job.callback, job.float_mode);
+        if callback != Callback::None && !may_call_back {
             engine.ready_for_program.push(token);
             return engine.rouse();
         }
-        let Some(mut future) = job.future.take() else { return };
+        // A task that is in its callback looks at its steps when that has returned.
+        let Some(future) = job.future.take() else { return };
         let outer = std::mem::replace(&mut engine.current, token);
         drop(engine);
 
-        // The caller may be another operation, whose buffers are still in use, so a panic stops here.
-        let outcome = catch_unwind(AssertUnwindSafe(|| poll_once(future.as_mut())))
-            .unwrap_or_else(|_| Some(Error::new(Class::Other, "the operation panicked").into()));
-        if let Some(outcome) = outcome {
-            drop(future);
-            self.engine().complete(token, outcome);
-        } else if let Some(State::Task(job)) = self.engine().ops.state(token) {
-            job.future = Some(future);
+        let mut polling = Polling { cx: self, token, outer, future: Some(future) };
+        let mut poll = || float_mode.run(|| poll_once(polling.future.as_mut()?.as_mut()));
+        // The caller may be another operation, which has no use for a panic. An exception can't be caught.
+        let polled =
+            if callback == Callback::Foreign { Ok(poll()) } else { catch_unwind(AssertUnwindSafe(poll)) };
+        match polled {
+            Ok(Some(outcome)) => {
+                polling.future = None;
+                self.engine().complete(token, outcome);
+            }
+            Ok(None) => {
+                let future = polling.future.take();
+                if let Some(State::Task(job)) = self.engine().ops.state(token) {
+                    job.future = future;
+                }
+            }
+            Err(_) => {}
         }
-        self.engine().current = outer;
     }
 
     /// Does what the last steps have left to do. True if there was anything.
     #[inline(always)]
-    pub(super) fn settle(self, has_changed: bool, on_program_thread: bool) -> bool {
+    pub(super) fn settle(self, has_changed: bool, may_call_back: bool) -> bool {
         let mut engine = self.engine();
         if has_changed {
             engine.rouse();
@@ -308,11 +371,11 @@ impl Cx {
         let has_work = !engine.ready.is_empty()
             || engine.faults.is_due()
             || !engine.contexts.unused.is_empty()
-            || on_program_thread && !engine.ready_for_program.is_empty()
+            || may_call_back && !engine.ready_for_program.is_empty() && !callback::is_running()
             || !self.0.dropped.borrow().is_empty();
         drop(engine);
         if has_work {
-            self.do_chores(on_program_thread);
+            self.do_chores(may_call_back);
         }
         has_work
     }
@@ -320,12 +383,13 @@ impl Cx {
     /// For the end of a call that may have left work behind without making progress.
     #[inline(always)]
     pub fn tidy(self) {
-        self.settle(false, true);
+        self.settle(false, false);
     }
 
     #[inline(never)]
-    fn do_chores(self, on_program_thread: bool) {
-        if on_program_thread {
+    fn do_chores(self, may_call_back: bool) {
+        let may_call_back = may_call_back && !callback::is_running();
+        if may_call_back {
             let Engine { ready, ready_for_program, .. } = &mut *self.engine();
             ready.extend(ready_for_program.drain(..));
         }
@@ -334,7 +398,7 @@ impl Cx {
             // Tasks go first: what had come before a fault may let them end well.
             let task = self.engine().ready.pop_front();
             if let Some(task) = task {
-                self.poll_task(task, on_program_thread);
+                self.poll_task(task, may_call_back);
                 has_polled = true;
             } else if !self.engine().sweep() {
                 break;
@@ -347,7 +411,7 @@ impl Cx {
         if has_polled && !engine.watchers.is_empty() {
             let watchers = std::mem::take(&mut engine.watchers);
             drop(engine);
-            watchers.into_iter().for_each(|task| self.poll_task(task, on_program_thread));
+            watchers.into_iter().for_each(|task| self.poll_task(task, may_call_back));
         }
     }
 }

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use outrigger_proto::shm::NAP;
 
-use super::{Brief, Core, Cx, Engine, Outcome, Reason, Token, core};
+use super::flow::TICK;
+use super::{Brief, Core, Cx, Engine, Outcome, Reason, Step, Token, core};
 use crate::process::Process;
 use crate::sync::Guard;
 use crate::tools::YIELD_MICROSECONDS;
@@ -86,11 +87,13 @@ impl Inside {
 
     #[inline(always)]
     pub fn wait_because(&mut self, reason: impl Fn() -> Reason, token: Token) -> Outcome {
-        self.wait_on(
-            reason,
-            token,
-            |engine| if engine.fail_if_stalled(token) { None } else { engine.take(token) },
-        )
+        // Another operation's callback may throw meanwhile, and the caller's buffer is then gone.
+        let unless_unwinding = Step::new(self.cx(), token);
+        let outcome = self.wait_on(reason, token, |engine| {
+            if engine.fail_if_stalled(token) { None } else { engine.take(token) }
+        });
+        std::mem::forget(unless_unwinding);
+        outcome
     }
 
     /// Waits until `look` finds that an operation has ended or stalled.
@@ -177,8 +180,9 @@ impl Inside {
         } else if let Some((ticket, has_napped)) =
             idle.armed.filter(|&(ticket, _)| !process.bell().has_rung(ticket))
         {
+            let limit = self.cx().engine().has_paused_senders().then_some(TICK);
             self.cx().engine().sleepers += 1;
-            self.step_out(|| process.bell().sleep(ticket, (!has_napped).then_some(NAP)));
+            self.step_out(|| process.bell().sleep(ticket, if has_napped { limit } else { Some(NAP) }));
             self.cx().engine().sleepers -= 1;
             idle.armed = Some((ticket, true));
         } else {
@@ -194,6 +198,14 @@ impl Inside {
             if engine.attendants == 1 {
                 engine.process.door().attend();
             }
+        }
+    }
+
+    /// Leaves the door to the parked thread again.
+    #[inline(always)]
+    pub(super) fn stop_attending(&mut self) {
+        if std::mem::take(&mut self.attends) {
+            stop_attending(self.cx());
         }
     }
 
@@ -231,7 +243,10 @@ fn stop_attending(cx: Cx) {
     engine.attendants -= 1;
     let (door, is_last) = (engine.process.door(), engine.attendants == 0);
     drop(engine);
-    if is_last && door.leave() && (std::thread::panicking() || (0..LAST_ROUNDS).all(|_| cx.progress())) {
+    if is_last
+        && door.leave()
+        && (std::thread::panicking() || (0..LAST_ROUNDS).all(|_| cx.progress_without_callbacks()))
+    {
         door.bell.ring();
     }
 }
@@ -247,9 +262,7 @@ struct Idle {
 impl Drop for Inside {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.attends {
-            stop_attending(self.cx());
-        }
+        self.stop_attending();
         if !self.cx().engine().garbage.is_empty() {
             drop_garbage(self.cx());
         }

@@ -1,8 +1,8 @@
 //! Requests as futures, under any executor.
 //!
 //! A poll makes progress itself. If that does not end the operation, it arms the rank's bell and leaves
-//! its waker with a thread that wakes all of them when the bell rings. That thread starts at the first
-//! such poll, and never touches the engine.
+//! its waker with a thread that wakes all of them when the bell rings. That thread comes and goes as
+//! it is needed, and never touches the engine.
 
 use std::sync::{Condvar, Mutex, Once, PoisonError};
 use std::task::{Poll, Waker};
@@ -10,17 +10,22 @@ use std::task::{Poll, Waker};
 use outrigger_proto::shm::{Bell, NAP, Ticket};
 
 use super::{AnyRequest, Outcome};
-use crate::engine::{enter, spawn_without_signals};
+use crate::engine::{IDLE_LIFE, enter, spawn_without_signals};
 use crate::process;
 use crate::sync::lock;
 
-/// The wakers, each with the ticket of the bell at its poll. Tickets only grow.
-static WAITING: Mutex<Vec<(Ticket, Waker)>> = Mutex::new(Vec::new());
+struct Waiting {
+    /// Each with the ticket of the bell at its poll. Tickets only grow.
+    wakers: Vec<(Ticket, Waker)>,
+    has_thread: bool,
+}
+
+static WAITING: Mutex<Waiting> = Mutex::new(Waiting { wakers: Vec::new(), has_thread: false });
 static HAS_WAITING: Condvar = Condvar::new();
 
 impl AnyRequest {
     pub(super) fn poll(&mut self, waker: &Waker) -> Poll<Outcome> {
-        static STARTED: Once = Once::new();
+        static COUNTED: Once = Once::new();
 
         let inside = enter();
         let (cx, bell) = (inside.cx(), inside.cx().engine().process.bell());
@@ -34,14 +39,18 @@ impl AnyRequest {
         }
         let found = cx.engine().find(self.token, true);
         let Some(found) = found else {
-            STARTED.call_once(|| {
-                cx.engine().sleepers += 1;
+            COUNTED.call_once(|| cx.engine().sleepers += 1);
+            // No record says that a pause has lasted too long.
+            if cx.engine().has_paused_senders() {
+                bell.ring();
+            }
+            let mut waiting = lock(&WAITING);
+            if !std::mem::replace(&mut waiting.has_thread, true) {
                 spawn_without_signals("outrigger-wake", || wake_futures(bell))
                     .unwrap_or_else(|cause| process::fail(format_args!("can't start a thread: {cause}"), 1));
-            });
-            let mut waiting = lock(&WAITING);
-            if !waiting.last().is_some_and(|(_, last)| last.will_wake(waker)) {
-                waiting.extend(ticket.map(|ticket| (ticket, waker.clone())));
+            }
+            if !waiting.wakers.last().is_some_and(|(_, last)| last.will_wake(waker)) {
+                waiting.wakers.extend(ticket.map(|ticket| (ticket, waker.clone())));
             }
             HAS_WAITING.notify_one();
             return Poll::Pending;
@@ -54,10 +63,16 @@ impl AnyRequest {
 fn wake_futures(bell: &Bell) {
     let mut napped_on = None;
     loop {
-        let waiting = HAS_WAITING.wait_while(lock(&WAITING), |waiting| waiting.is_empty());
-        let ticket = waiting.unwrap_or_else(PoisonError::into_inner)[0].0;
+        let waited =
+            HAS_WAITING.wait_timeout_while(lock(&WAITING), IDLE_LIFE, |waiting| waiting.wakers.is_empty());
+        let (mut waiting, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let Some(&(ticket, _)) = waiting.wakers.first() else {
+            waiting.has_thread = false;
+            return;
+        };
+        drop(waiting);
         bell.sleep(ticket, (napped_on.replace(ticket) != Some(ticket)).then_some(NAP));
-        let woken = std::mem::take(&mut *lock(&WAITING));
+        let woken = std::mem::take(&mut lock(&WAITING).wakers);
         woken.into_iter().for_each(|(_, waker)| waker.wake());
     }
 }

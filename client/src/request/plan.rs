@@ -4,7 +4,7 @@
 
 use super::AnyRequest;
 use crate::Result;
-use crate::engine::{Engine, Outcome, Round, Slot, Token, enter};
+use crate::engine::{Callback, Engine, Outcome, Round, Slot, Token, enter};
 use crate::object::Object;
 
 pub trait Plan {
@@ -32,7 +32,7 @@ pub(crate) struct Task<S> {
     /// What `outrigger status` calls it.
     name: &'static str,
     start: S,
-    runs_program_code: bool,
+    callback: Callback,
     is_fixed: bool,
     kept_tag: Option<i32>,
 }
@@ -43,13 +43,13 @@ impl<S> Task<S> {
     where
         S: FnOnce(Round) -> F,
     {
-        Task { name, start, runs_program_code: false, is_fixed: true, kept_tag: None }
+        Task { name, start, callback: Callback::None, is_fixed: true, kept_tag: None }
     }
 
-    /// Keeps it off the parked thread, if it may call the program's functions.
+    /// Tells which of the program's code it may run.
     #[inline(always)]
-    pub fn running_program_code(self, runs_program_code: bool) -> Task<S> {
-        Task { runs_program_code, ..self }
+    pub fn with_callback(self, callback: Callback) -> Task<S> {
+        Task { callback, ..self }
     }
 
     /// Lets its request be freed while it is active, as one that is not collective may be.
@@ -78,7 +78,7 @@ where
         let inside = enter();
         inside.cx().heed();
         AnyRequest::new(
-            inside.cx().spawn(self.name, object, self.runs_program_code, self.kept_tag, self.start),
+            inside.cx().spawn(self.name, object, self.callback, self.kept_tag, self.start),
             self.is_fixed,
         )
     }
