@@ -150,7 +150,7 @@ impl Traffic {
     }
 
     pub(super) fn send_replies(&mut self) {
-        let Replies { bodies, labels, wake } = &mut self.replies;
+        let Replies { bodies, labels, wake, .. } = &mut self.replies;
         if let Some(fabric) = &mut self.fabric {
             for Port { proc, quotas, .. } in &mut self.ports {
                 labels.extend(
