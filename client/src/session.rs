@@ -10,7 +10,7 @@ use crate::comm::SendBuffer;
 use crate::engine::{self, Reason, enter};
 use crate::errhandler::{Errhandler, Owner};
 use crate::hints::{Builtin, RANGES, SCOPES, find_word};
-use crate::process::Process;
+use crate::process::{Process, is_forked};
 use crate::sync::lock;
 use crate::{Class, Error, Group, Info, Result};
 
@@ -129,16 +129,27 @@ impl Session {
         engine::change(|engine| engine.revoke_session(self.home.number));
     }
 
+    /// Waits until this process's writes to the session's files are on the device, closed or not. It fails
+    /// if one has failed and no call has reported that, which in [`Session::finalize`] ends the job.
+    pub fn flush_files(&self) -> Result<()> {
+        if is_forked() { Ok(()) } else { crate::file::flush_session(self.home.number) }
+    }
+
     /// Waits until all that this process has sent in the session has left it. It is not collective.
     pub fn finalize(self) {
-        self.home.flush();
-        self.home.close();
+        if let Err(error) = self.flush_files() {
+            crate::process::fail(format_args!("{error}"), 1)
+        }
+        if !is_forked() {
+            self.home.flush();
+            self.home.close();
+        }
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
-        if lock(&OPEN).contains_key(&self.home.number) {
+        if !is_forked() && lock(&OPEN).contains_key(&self.home.number) {
             self.home.process.block.dropped().fetch_add(1, SeqCst);
             self.home.close();
         }

@@ -1,17 +1,19 @@
 //! The world model: `MPI_Init`, the two predefined communicators, and `MPI_Finalize`.
 
+use std::env;
 use std::ops::Deref;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
+use outrigger_proto::attach::DAEMON_VARIABLE;
 use outrigger_proto::{Id, Proc};
 
 use crate::comm::{self, Comm, SendBuffer};
 use crate::engine::{self, Birth, Engine, Needs, Reason, Sequence, enter};
 use crate::errhandler::Errhandler;
 use crate::object::{Draft, Kind, Shape};
-use crate::process::Process;
+use crate::process::{Process, is_forked};
 use crate::request::{Plan, Task};
 use crate::session::Home;
 use crate::{Group, Info, Result, ensure};
@@ -80,11 +82,17 @@ impl World {
     }
 
     /// Deletes the attributes of the predefined communicators, and waits until every live rank has
-    /// come here, and ranks of other jobs have done with this one. No fault makes it fail.
+    /// come here, and ranks of other jobs have done with this one. No death makes it fail, but a
+    /// write to a file that has failed unreported does.
     pub fn finalize(self) -> Result<()> {
+        if is_forked() {
+            std::mem::forget(self);
+            return Ok(());
+        }
         let deleted =
             [self.self_comm(), self.comm()].into_iter().try_for_each(|comm| comm.attributes().clear(comm));
         SendBuffer::of_process().drain();
+        let flushed = crate::file::flush_session(self.home.number);
         Task::new(
             "finalize",
             |round| async move { round.exchange(Sequence::Last, &[], Needs::Nothing).await },
@@ -97,7 +105,7 @@ impl World {
         let may_end = |engine: &Engine| engine.is_flushed() && !engine.is_needed_by_other_jobs();
         enter().wait(|| Reason::Sends("finalize"), |cx| may_end(&cx.engine()).then_some(()));
         self.home.close();
-        deleted
+        deleted.and(flushed)
     }
 }
 
@@ -119,7 +127,17 @@ pub fn program_number() -> Option<usize> {
     Some(Process::running().ok()?.program as usize)
 }
 
-/// The number of processes in the job, once a session has started.
+/// The number of processes in the job. Before a session has started, it is what the launcher has announced.
 pub fn job_size() -> Option<usize> {
-    Some(Process::running().ok()?.placement.procs() as usize)
+    let has_launcher = [DAEMON_VARIABLE, "PMI_FD"].iter().any(|name| env::var_os(name).is_some());
+    match Process::running() {
+        Ok(process) => Some(process.placement.procs() as usize),
+        Err(_) if has_launcher => env::var("PMI_SIZE").ok()?.parse().ok(),
+        Err(_) => Some(1),
+    }
+}
+
+/// `MPI_UNIVERSE_SIZE`: the number of slots on the job's hosts, once a session has started.
+pub fn universe_size() -> Option<usize> {
+    Some(Process::running().ok()?.slots as usize)
 }

@@ -98,6 +98,10 @@ pub struct RunOptions {
     #[arg(long, env = "MPIEXEC_TIMEOUT", value_name = "SECONDS")]
     pub timeout: Option<u32>,
 
+    /// MPI_UNIVERSE_SIZE [default: the number of slots]
+    #[arg(long, env = "MPIEXEC_UNIVERSE_SIZE", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
+    pub usize: Option<u32>,
+
     /// Begin each line of output with [1,RANK]<stdout>: or [1,RANK]<stderr>:
     #[arg(long)]
     pub tag_output: bool,

@@ -43,6 +43,8 @@ pub struct Job {
     pub timeouts: Timeouts,
     /// More processes want to run than there are cores.
     pub crowded: bool,
+    /// How many ranks the job's hosts have room for.
+    pub slots: u32,
     pub daemon_cpus: Cpus,
     /// For each of this node's ranks.
     pub rank_cpus: Vec<Cpus>,
@@ -82,7 +84,7 @@ pub enum Stream {
 /// From the head to a daemon.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// Every node's address. A job of several nodes starts its ranks on this.
+    /// Every node's address. A job of several nodes starts its ranks on this, and any job its next MPI program.
     Peers(Vec<Address>),
     /// Answers [`Report::InputWanted`]. Empty at the end of the input.
     Input(#[serde(with = "serde_bytes")] Vec<u8>),
@@ -94,10 +96,16 @@ pub enum Order {
     Grant(Grant),
     /// The node is dead. All daemons are told in the same order.
     Bury(Node),
-    /// Stop the ranks and the lease's clock, as the head is about to stop; or let both go on.
+    /// Answer with [`Report::Vacant`] once all ranks have left the present MPI program.
+    Vacate,
+    /// Pass this signal on to the ranks.
+    Signal(i32),
+    /// Stop the ranks, or let them go on.
     Suspend(bool),
     /// Asks for a [`Report::Census`].
     Census,
+    /// All ranks have ended. Wait for what they have left behind, and then stop.
+    Finish,
     /// End what is left of the job, hand over its last output, and exit.
     Stop,
     /// The same for this node alone, while the job may go on.
@@ -127,6 +135,14 @@ pub enum Report {
         proc: Proc,
         end: End,
     },
+    /// A rank that has finished one MPI program starts another.
+    NextProgram,
+    /// The node is ready for that, at this address.
+    Vacant(Option<Address>),
+    /// The daemon has got a signal to end, and has passed it on to its ranks.
+    Signalled(i32),
+    /// The daemon is killing these processes, which have outlived their ranks.
+    Leftovers(String),
     Spawn(Box<Spawn>),
     Renewal(Renewal),
     /// The daemon is ending its ranks, as its lease has run out.
@@ -137,6 +153,8 @@ pub enum Report {
     Unreachable {
         node: Node,
         cause: String,
+        /// How many MPI programs had run before. Going on to the next closes all lanes.
+        program: u32,
     },
     /// What the ranks are doing, for `outrigger status`.
     Census(Box<crate::status::desk::Part>),
@@ -175,6 +193,12 @@ pub struct End {
 }
 
 impl Exit {
+    /// The signal to end that the process has died of. A shell tells that of its command by its own status.
+    pub fn ending_signal(&self) -> Option<rustix::process::Signal> {
+        let signal = i32::from(self.status().checked_sub(128)?);
+        rustix::process::Signal::from_named_raw(signal).filter(|_| crate::os::is_ending(signal))
+    }
+
     /// As a shell would report it.
     pub fn status(&self) -> u8 {
         match *self {

@@ -1,7 +1,6 @@
 //! The link between the head and a daemon: length-prefixed postcard frames on a byte stream.
 //!
-//! The two directions are separate descriptors, so pipes serve as well as a socket. Sending only
-//! queues; credit (see [`crate::job`]) bounds the queue.
+//! Sending only queues; credit (see [`crate::job`]) bounds the queue.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -36,8 +35,7 @@ pub struct Link {
 }
 
 impl Link {
-    /// An event for `token` means that [`Link::receive`] or [`Link::flush`] may get further.
-    pub fn new(reader: OwnedFd, writer: OwnedFd, registry: &Registry, token: Token) -> io::Result<Link> {
+    fn new(reader: OwnedFd, writer: OwnedFd, registry: &Registry, token: Token) -> io::Result<Link> {
         rustix::io::ioctl_fionbio(&reader, true)?;
         rustix::io::ioctl_fionbio(&writer, true)?;
         os::watch(registry, &reader, token, Interest::READABLE)?;
@@ -45,6 +43,7 @@ impl Link {
         Ok(Link { reader, writer, token, incoming: Vec::new(), outgoing: VecDeque::new(), stalled: false })
     }
 
+    /// An event for `token` means that [`Link::receive`] or [`Link::flush`] may get further.
     pub fn over(socket: impl Into<OwnedFd>, registry: &Registry, token: Token) -> io::Result<Link> {
         let socket = socket.into();
         Link::new(socket.try_clone()?, socket, registry, token)

@@ -1,9 +1,11 @@
-//! The failure detector's settings, and the ticks by which it counts time.
+//! How long a job waits for its nodes and processes, and the ticks by which the failure detector counts time.
 
 use std::time::{Duration, Instant};
 
 use outrigger_proto::detector::MIN_LEASE;
 use serde::{Deserialize, Serialize};
+
+use crate::os::Pulse;
 
 /// How many heartbeats a lease lasts, unless both are set.
 const BEATS: u32 = 20;
@@ -17,6 +19,19 @@ pub struct Timeouts {
     /// The time between heartbeats [default: a twentieth of the lease]
     #[arg(long, value_name = "SECONDS", env = "OUTRIGGER_HEARTBEAT", value_parser = seconds)]
     heartbeat: Option<Duration>,
+
+    /// How long the ranks have to exit after SIGTERM, SIGINT or SIGHUP, before they are killed
+    #[arg(long, value_name = "SECONDS", env = "OUTRIGGER_GRACE", default_value = "10", value_parser = seconds_or_none)]
+    pub grace: Duration,
+
+    /// How long a process that outlives its rank and holds its output may be idle, before it is killed
+    #[arg(long, value_name = "SECONDS", env = "OUTRIGGER_LINGER", default_value = "15", value_parser = seconds_or_none)]
+    pub linger: Duration,
+}
+
+fn seconds_or_none(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.trim().parse().ok().filter(|seconds| (0.0..=1e6).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds from 0 to 1000000")
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -40,6 +55,22 @@ impl Timeouts {
 
     fn lease_in_ticks(&self) -> u32 {
         self.lease.div_duration_f64(self.heartbeat()).round() as u32
+    }
+
+    /// Rounded up.
+    pub fn ticks(&self, time: Duration) -> u32 {
+        time.div_duration_f64(self.heartbeat()).ceil() as u32
+    }
+
+    /// In ticks. The end of an outage shows only at the next probe, and its start at the last heartbeat.
+    pub fn remote_lease(&self) -> u32 {
+        self.lease_in_ticks().saturating_add(self.ticks(Pulse::LAG) + 2)
+    }
+
+    /// For how many ticks two nodes may not hear each other. TCP doubles its wait at each loss, so it may stay
+    /// silent for as long again as an outage has lasted, and a second more if it was just connecting.
+    pub fn lane_patience(&self) -> u32 {
+        self.ticks(2 * self.lease + Duration::from_secs(1))
     }
 
     /// Its first tick is due at once.

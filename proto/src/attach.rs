@@ -1,7 +1,7 @@
 //! How a rank attaches to its daemon: one [`Hello`] and one answer over a `SOCK_SEQPACKET` socket.
 //!
-//! The socket has an abstract name, so no file is left behind. Once the answer is sent, only a task
-//! of srun has a use for it: it sends one byte, its exit status, in place of exiting.
+//! The socket has an abstract name, so no file is left behind. The rank keeps its end open, so that the
+//! daemon sees when it ends, and may send [`Farewell`]s.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Placement, Proc};
 
 /// Of everything in this crate. Processes of different versions refuse each other.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// Holds the abstract name of the daemon's socket.
 pub const DAEMON_VARIABLE: &str = "OUTRIGGER_DAEMON";
 /// Holds the process's distance from the first of its job.
@@ -37,7 +37,21 @@ pub struct Hello {
     pub version: u32,
     /// Counted from 0 in its job.
     pub proc: Proc,
+    /// The process does not attach, but aborts the job with this code. The daemon hangs up once it has noted that.
+    pub abort: Option<i32>,
 }
+
+/// What a process that has attached says as it ends.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Farewell {
+    /// End the job with this code, once this process has written its last output and exited.
+    Abort(i32),
+    /// A task of srun tells its exit status in place of exiting.
+    Exit(u8),
+}
+
+/// The most bytes in a [`Hello`] or a [`Farewell`].
+pub const SHORT_LIMIT: usize = 64;
 
 /// What `outrigger enlist` tells a task of srun: its number and the name of its daemon's socket.
 pub type Enlistment = Result<(Proc, String), String>;
@@ -52,6 +66,8 @@ pub struct Welcome {
     pub fault_tolerant: bool,
     /// Whether more processes want to run than the machine has cores, so that none should spin.
     pub crowded: bool,
+    /// `MPI_UNIVERSE_SIZE`
+    pub slots: u32,
 }
 
 /// The descriptors that come with a welcome, in this order.
@@ -76,6 +92,14 @@ pub fn send(
         Some(files) => send_with(socket, message, &[files.segment, files.pools, files.waker, files.lifeline]),
         None => send_with(socket, message, &[]),
     }
+}
+
+/// A [`Hello`] or a [`Farewell`]. It neither allocates nor locks, so a signal handler may call it.
+pub fn send_short(socket: impl AsFd, message: &impl Serialize) -> io::Result<()> {
+    let mut room = [0; SHORT_LIMIT];
+    let bytes = postcard::to_slice(message, &mut room).map_err(|_| io::ErrorKind::InvalidInput)?;
+    retry_on_intr(|| rustix::net::send(&socket, bytes, SendFlags::NOSIGNAL))?;
+    Ok(())
 }
 
 /// One message, with up to four descriptors.

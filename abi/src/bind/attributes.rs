@@ -73,7 +73,7 @@ impl Holder for Comm {
 
     /// Each value is the address of an int.
     fn builtin(&self, keyval: c_int) -> Option<usize> {
-        static JOB_SIZE: LazyLock<c_int> = LazyLock::new(|| outrigger::job_size().unwrap_or(1) as c_int);
+        static SLOTS: LazyLock<c_int> = LazyLock::new(|| outrigger::universe_size().unwrap_or(1) as c_int);
         static APPNUM: LazyLock<c_int> = LazyLock::new(|| outrigger::program_number().unwrap_or(0) as c_int);
         let value: *const c_int = match keyval {
             MPI_TAG_UB => &outrigger::MAX_TAG,
@@ -81,7 +81,7 @@ impl Holder for Comm {
             MPI_IO => &MPI_ANY_SOURCE,
             MPI_WTIME_IS_GLOBAL => &0,
             MPI_APPNUM => &*APPNUM,
-            MPI_UNIVERSE_SIZE => &*JOB_SIZE,
+            MPI_UNIVERSE_SIZE => &*SLOTS,
             MPI_LASTUSEDCODE => LAST_USED.as_ptr(),
             _ => return None,
         };

@@ -13,14 +13,20 @@ use crate::object::Info;
 
 type New = Out<Handle<Info>>;
 
-/// What `MPI_INFO_ENV` holds.
+/// What `MPI_INFO_ENV` holds. It is taken once, by `MPI_Init` at the latest, and so is the same at every call.
 pub fn environment() -> outrigger::Info {
+    static AT_START: std::sync::LazyLock<outrigger::Info> = std::sync::LazyLock::new(describe_process);
+    AT_START.clone()
+}
+
+fn describe_process() -> outrigger::Info {
     let system = rustix::system::uname();
     let mut words = env::args_os().map(|word| word.to_string_lossy().into_owned());
     let facts = [
         ("command", words.next()),
         ("argv", words.reduce(|line, word| line + " " + &word)),
         ("maxprocs", outrigger::job_size().map(|size| size.to_string())),
+        ("soft", outrigger::job_size().map(|size| size.to_string())),
         ("host", Some(outrigger::processor_name())),
         ("arch", Some(system.machine().to_string_lossy().into_owned())),
         ("wdir", env::current_dir().ok().map(|path| path.display().to_string())),

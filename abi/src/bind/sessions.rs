@@ -18,7 +18,13 @@ pub fn session_init(hints: Info, handler: Errhandler, new: Out<Handle<Session>>)
 }
 
 pub fn session_finalize(session: Out<Handle<Session>>) -> Result<()> {
-    session.take().map(Session::finalize)
+    let session = session.take()?;
+    let flushed = session.flush_files().map_err(|mut error| {
+        error.set_owner(session.owner().clone());
+        error
+    });
+    session.finalize();
+    flushed
 }
 
 pub fn session_get_info(session: &Session, info: Out<Handle<object::Info>>) -> Result<()> {

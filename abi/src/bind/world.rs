@@ -22,6 +22,8 @@ static HAS_ENDED: AtomicBool = AtomicBool::new(false);
 
 fn start(level: c_int) -> Result<()> {
     let mut world = outrigger::init()?;
+    // The program may change its directory next.
+    super::info::environment();
     world.take_parent().map(super::processes::adopt_parent).transpose()?;
     for (handle, comm) in COMMS.into_iter().zip(world.owned_comms()) {
         comm.owner().set_errhandler(initial_handler());
@@ -55,6 +57,10 @@ pub fn init_thread(
 }
 
 pub fn finalize() -> Result<()> {
+    if outrigger::is_forked() {
+        HAS_ENDED.store(true, SeqCst);
+        return Ok(());
+    }
     let world = WORLD.lock().unwrap_or_else(PoisonError::into_inner).take();
     let world = world.ok_or_else(|| Error::new(Class::Other, "MPI is not initialized, or is finalized"))?;
     let deleted = COMMS.into_iter().rev().try_for_each(|handle| {
@@ -86,9 +92,10 @@ pub fn is_thread_main(flag: Out<c_int>) -> Result<()> {
     flag.set(START.get().is_some_and(|&(main, _)| main == thread::current().id()))
 }
 
+/// A signal handler may call it, so it makes no error of a handle that names nothing: that would allocate.
 pub fn abort(comm: Handle<Comm>, code: c_int) -> Result<()> {
-    match comm.get() {
-        Ok(comm) => comm.abort(code),
-        Err(_) => outrigger::abort(code),
+    match Comm::table().find(comm.value()) {
+        Some(_) => comm.get()?.abort(code),
+        None => outrigger::abort(code),
     }
 }

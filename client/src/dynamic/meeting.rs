@@ -116,7 +116,7 @@ impl Comm {
     ) -> Result<Comm> {
         self.check_intra()?;
         ensure!(root < self.size(), Root, "the root {} is not in a group of {}", root as isize, self.size());
-        let outcome = (self.rank() == root).then(|| find(Patience { comm: Some(self), deadline: None }));
+        let outcome = (self.rank() == root).then(|| find(Patience { comm: Some(self), limit: None }));
         self.face(name, root, outcome)
     }
 

@@ -2,9 +2,9 @@
 
 use std::io::{self, ErrorKind};
 use std::os::fd::BorrowedFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
@@ -12,14 +12,15 @@ use crate::engine::{Needs, enter};
 use crate::{Comm, Error};
 
 /// How long a wait goes without a look at its communicator.
-const GLANCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+const GLANCE: Duration = Duration::from_millis(20);
 
 /// What ends a wait early.
 #[derive(Clone, Copy)]
 pub(super) struct Patience<'a> {
     /// A revoke of it, or the death of a member.
     pub comm: Option<&'a Comm>,
-    pub deadline: Option<Instant>,
+    /// The time that each wait may take. Time for which the process is stopped does not count.
+    pub limit: Option<Duration>,
 }
 
 pub(super) enum Halt {
@@ -37,23 +38,25 @@ impl From<Errno> for Halt {
 
 impl Patience<'_> {
     pub fn at_most(self, time: Duration) -> Self {
-        Patience { deadline: Some(Instant::now() + time), ..self }
+        Patience { limit: Some(time), ..self }
     }
 
     /// Returns once any of the sockets is ready.
     pub fn wait(self, sockets: &mut [PollFd<'_>]) -> Result<(), Halt> {
+        let mut waited = Duration::ZERO;
         loop {
             let inside = enter();
             inside.cx().progress();
             let checked = self.comm.map(|comm| inside.cx().engine().check(comm, Needs::Everyone));
             drop(inside);
             checked.transpose().map_err(Halt::Fault)?;
-            match poll(sockets, Some(&GLANCE)) {
+            match poll(sockets, GLANCE.try_into().ok().as_ref()) {
                 Ok(1..) => return Ok(()),
-                _ if self.deadline.is_some_and(|deadline| Instant::now() > deadline) => {
+                _ if self.limit.is_some_and(|limit| waited >= limit) => {
                     return Err(Halt::Socket(ErrorKind::TimedOut.into()));
                 }
-                Ok(0) | Err(Errno::INTR) => {}
+                Ok(0) => waited += GLANCE,
+                Err(Errno::INTR) => {}
                 Err(error) => return Err(error.into()),
             }
         }

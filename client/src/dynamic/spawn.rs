@@ -21,8 +21,8 @@ use crate::{Class, Comm, Error, Info, Result, engine, ensure};
 
 const MAX_RANKS: usize = 1 << 20;
 
-/// How long it may take to start `mpiexec`. The ranks may take any time.
-const START_LIMIT: Duration = Duration::from_secs(60);
+/// How long it may take to start `mpiexec`, whose parent may be stopped. The ranks may take any time.
+const START_LIMIT: Duration = Duration::from_secs(600);
 
 /// One program of a job that is to be spawned.
 #[derive(Clone)]

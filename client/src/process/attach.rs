@@ -2,10 +2,11 @@
 
 use std::ffi::{CStr, OsStr};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 use std::{env, mem};
 
 use outrigger_proto::Proc;
@@ -13,11 +14,11 @@ use outrigger_proto::attach::{
     self, APPNUM_VARIABLE, Answer, DAEMON_VARIABLE, Hello, PROC_VARIABLE, VERSION,
 };
 use outrigger_proto::shm::{Local, Pools, Segment};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with, socketpair};
 
-use super::{Process, step};
+use super::{Process, stdio, step, ties};
 use crate::Group;
 
 /// Names the `outrigger` program, for a process that is started alone.
@@ -25,6 +26,7 @@ const PROGRAM_VARIABLE: &str = "OUTRIGGER_PROGRAM";
 pub(super) const ANSWER_LIMIT: usize = 128 << 10;
 
 pub(super) fn attach() -> io::Result<Process> {
+    stdio::prepare();
     let daemon = env::var_os(DAEMON_VARIABLE);
     let task = if daemon.is_none() { step::enlist()? } else { None };
     let (socket, proc) = match (&daemon, &task) {
@@ -32,13 +34,13 @@ pub(super) fn attach() -> io::Result<Process> {
         (None, Some((proc, name))) => (call(name.as_ref())?, *proc),
         (None, None) => (start_daemon()?, Proc(0)),
     };
-    attach::send(&socket, &Hello { version: VERSION, proc }, None)?;
+    attach::send_short(&socket, &Hello { version: VERSION, proc, abort: None })?;
     let (answer, files) = attach::receive::<Answer>(&socket, ANSWER_LIMIT)?;
     let welcome = answer.map_err(io::Error::other)?;
     let files = files.ok_or_else(|| io::Error::other("out of file descriptors; raise `ulimit -n`"))?;
-    let lifeline = hold(files.lifeline)?;
+    ties::hold(socket, files.lifeline)?;
     if task.is_some() {
-        step::tie(socket, lifeline);
+        step::linger_at_exit();
     }
 
     let proc = Proc(welcome.placement.first().0 + proc.0);
@@ -53,6 +55,7 @@ pub(super) fn attach() -> io::Result<Process> {
         others: Default::default(),
         fault_tolerant: welcome.fault_tolerant,
         crowded: welcome.crowded,
+        slots: welcome.slots,
         pools: Pools::open(files.pools, neighbours.len()),
         block: segment.block(Local((proc.0 - neighbours.start) as usize)),
         bells: blocks.map(|block| (block.bell(), block.door())).collect(),
@@ -70,11 +73,31 @@ fn own_number() -> io::Result<Proc> {
 }
 
 fn call(name: &OsStr) -> io::Result<OwnedFd> {
+    dial(name.as_bytes())
+        .map_err(|cause| io::Error::other(format!("no daemon answers at {DAEMON_VARIABLE}: {cause}")))
+}
+
+fn dial(name: &[u8]) -> io::Result<OwnedFd> {
     let socket = socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
-    let address = SocketAddrUnix::new_abstract_name(name.as_bytes())?;
-    retry_on_intr(|| connect(&socket, &address))
-        .map_err(|cause| io::Error::other(format!("no daemon answers at {DAEMON_VARIABLE}: {cause}")))?;
+    let address = SocketAddrUnix::new_abstract_name(name)?;
+    retry_on_intr(|| connect(&socket, &address))?;
     Ok(socket)
+}
+
+/// Has the daemon, if there is one, end the job. It neither allocates nor locks, as `env::var` would.
+pub(super) fn abort_unattached(code: i32) -> Option<()> {
+    let variable = |name: &str| {
+        let mut terminated = [0; 32];
+        terminated[..name.len()].copy_from_slice(name.as_bytes());
+        // SAFETY: the name ends in a zero, and so does a value that is found.
+        unsafe { libc::getenv(terminated.as_ptr().cast()).as_ref().map(|value| CStr::from_ptr(value)) }
+    };
+    let proc = Proc(variable(PROC_VARIABLE)?.to_str().ok()?.parse().ok()?);
+    let socket = dial(variable(DAEMON_VARIABLE)?.to_bytes()).ok()?;
+    attach::send_short(&socket, &Hello { version: VERSION, proc, abort: Some(code) }).ok()?;
+    // The daemon must not learn of this process's end first, unless it is stuck.
+    set_socket_timeout(&socket, Timeout::Recv, Some(Duration::from_secs(10))).ok()?;
+    retry_on_intr(|| rustix::io::read(&socket, &mut [0])).ok().map(drop)
 }
 
 pub(super) fn number(variable: &str) -> Option<u32> {
@@ -120,23 +143,4 @@ fn this_library() -> Option<PathBuf> {
         (libc::dladdr(this_library as *const _, &mut found) != 0).then(|| CStr::from_ptr(found.dli_fname))?
     };
     Path::new(OsStr::from_bytes(name.to_bytes())).canonicalize().ok()
-}
-
-/// Has the kernel kill this process when the daemon's end of the pipe closes.
-fn hold(lifeline: OwnedFd) -> io::Result<BorrowedFd<'static>> {
-    const F_SETSIG: libc::c_int = 10;
-
-    let pid = std::process::id() as libc::c_int;
-    for (command, value) in [(libc::F_SETOWN, pid), (F_SETSIG, libc::SIGKILL), (libc::F_SETFL, libc::O_ASYNC)]
-    {
-        // SAFETY: each of these commands takes an integer.
-        if unsafe { libc::fcntl(lifeline.as_raw_fd(), command, value) } < 0 {
-            return Err(io::Error::last_os_error());
-        }
-    }
-    if retry_on_intr(|| poll(&mut [PollFd::new(&lifeline, PollFlags::IN)], Some(&Timespec::default())))? > 0 {
-        return Err(io::Error::other("the daemon has ended"));
-    }
-    let open_until_exit: &'static OwnedFd = Box::leak(Box::new(lifeline));
-    Ok(open_until_exit.as_fd())
 }

@@ -1,21 +1,24 @@
 //! This process's place in its job. It attaches once, at its first session, and stays until it exits.
 
+mod abort;
 mod attach;
 mod others;
+mod stdio;
 mod step;
+mod ties;
 
-use std::fmt;
-use std::io::Write;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::{Mutex, OnceLock};
 
-use outrigger_proto::control::Submission;
 use outrigger_proto::shm::{Bell, Block, Door, Local, Pools, Segment};
 use outrigger_proto::{Members, Placement, Proc};
 
+pub use self::abort::abort;
+pub(crate) use self::abort::{exit, fail};
 pub(crate) use self::attach::daemon_program;
 use self::others::Others;
+pub use self::ties::is_forked;
 use crate::sync::lock;
 use crate::{Class, Error, Group, Result, engine};
 
@@ -32,6 +35,8 @@ pub(crate) struct Process {
     pub fault_tolerant: bool,
     /// Whether more processes want to run than there are cores.
     pub crowded: bool,
+    /// How many ranks the job's hosts have room for.
+    pub slots: u32,
     pub segment: Segment,
     pub pools: Pools,
     pub block: Block,
@@ -134,38 +139,6 @@ impl Process {
             let _ = rustix::io::write(&self.waker, &1u64.to_ne_bytes());
         }
     }
-}
-
-/// `MPI_Abort` on the world: ends every process of the job, which exits with `code`.
-pub fn abort(code: i32) -> ! {
-    flush_output();
-    if PROCESS.get().is_some_and(|process| !process.is_alone) {
-        engine::submit_last(&Submission::Abort { code });
-        step::linger(code);
-    }
-    exit(code)
-}
-
-/// Says why the job cannot go on, and ends it.
-pub(crate) fn fail(why: fmt::Arguments<'_>, code: i32) -> ! {
-    let rank = PROCESS.get().map(|process| process.placement.rank_of(process.proc));
-    let who = rank.map(|rank| format!(" rank {rank}:")).unwrap_or_default();
-    // One write, so that the line stays whole. There is no one to tell if it fails.
-    let _ = std::io::stderr().write_all(format!("outrigger:{who} {why}\n").as_bytes());
-    abort(code)
-}
-
-/// Ends this process alone, which the others see as its death.
-pub(crate) fn exit(code: i32) -> ! {
-    flush_output();
-    // SAFETY: it has no precondition. Exit handlers are skipped, as they may call MPI.
-    unsafe { libc::_exit(code) }
-}
-
-fn flush_output() {
-    let _ = std::io::stdout().flush();
-    // SAFETY: a null stream means all of them.
-    unsafe { libc::fflush(std::ptr::null_mut()) };
 }
 
 /// `MPI_Get_processor_name`

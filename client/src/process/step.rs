@@ -6,29 +6,18 @@
 
 use std::ffi::{c_int, c_void};
 use std::fs::File;
-use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
-use std::sync::OnceLock;
-use std::sync::atomic::AtomicI32;
+use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::atomic::Ordering::SeqCst;
-use std::{env, io, process, ptr};
+use std::sync::atomic::{AtomicBool, AtomicI32};
+use std::{env, io, ptr};
 
 use outrigger_proto::Proc;
 use outrigger_proto::attach::{self, Enlistment};
-use rustix::fs::{OFlags, fcntl_setfl};
-use rustix::io::retry_on_intr;
-use rustix::net::SendFlags;
 
-use super::Process;
 use super::attach::{ANSWER_LIMIT, number, socket_pair, start_program};
+use super::{Process, stdio, ties};
 
-struct Ties {
-    /// Tells the rank from what it forks.
-    pid: u32,
-    socket: OwnedFd,
-    lifeline: BorrowedFd<'static>,
-}
-
-static TIES: OnceLock<Ties> = OnceLock::new();
+static IS_TASK: AtomicBool = AtomicBool::new(false);
 static STATUS: AtomicI32 = AtomicI32::new(0);
 
 /// The rank's number and the name of its daemon, if it is one of several tasks.
@@ -57,7 +46,7 @@ pub(super) fn enlist() -> io::Result<Option<(Proc, String)>> {
 }
 
 /// Arranges for [`linger`] at the process's exit.
-pub(super) fn tie(socket: OwnedFd, lifeline: BorrowedFd<'static>) {
+pub(super) fn linger_at_exit() {
     unsafe extern "C" {
         fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
     }
@@ -69,27 +58,23 @@ pub(super) fn tie(socket: OwnedFd, lifeline: BorrowedFd<'static>) {
     #[unsafe(link_section = ".fini_array")]
     static LAST: extern "C" fn() = {
         extern "C" fn last() {
-            let is_task = TIES.get().is_some_and(|ties| ties.pid == process::id());
+            let is_task = IS_TASK.load(SeqCst) && !ties::is_forked();
             if is_task && Process::running().is_ok_and(|process| process.block.open().load(SeqCst) == 0) {
-                super::flush_output();
+                stdio::flush();
                 linger(STATUS.load(SeqCst));
             }
         }
         last
     };
 
-    TIES.get_or_init(|| Ties { pid: process::id(), socket, lifeline });
+    IS_TASK.store(true, SeqCst);
     // SAFETY: the handler does not look at its argument.
     unsafe { on_exit(note, ptr::null_mut()) };
 }
 
 /// Under `srun`, leaves the job and waits for its end on this node.
 pub(super) fn linger(status: i32) {
-    let Some(Ties { socket, lifeline, .. }) = TIES.get().filter(|ties| ties.pid == process::id()) else {
-        return;
-    };
-    // Without O_ASYNC the daemon's end kills no one. If a step fails, the daemon has gone already.
-    let _ = fcntl_setfl(lifeline, OFlags::empty())
-        .and_then(|()| rustix::net::send(socket, &[status as u8], SendFlags::NOSIGNAL))
-        .and_then(|_| retry_on_intr(|| rustix::io::read(lifeline, &mut [0])));
+    if IS_TASK.load(SeqCst) {
+        ties::outlive_daemon(status as u8);
+    }
 }

@@ -52,7 +52,7 @@ pub struct PlaceOptions {
     pub hostfile: Option<PathBuf>,
 
     /// Split the ranks among K daemons on this machine, which share no memory
-    #[arg(long, value_name = "K", conflicts_with_all = ["hosts", "hostfile"], value_parser = value_parser!(u32).range(1..=MAX_RANKS_ON_HOST.into()))]
+    #[arg(long, value_name = "K", value_parser = value_parser!(u32).range(1..=MAX_RANKS_ON_HOST.into()))]
     pub nodes: Option<u32>,
 
     /// Ranks on each node, in place of its slots

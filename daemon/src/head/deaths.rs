@@ -3,15 +3,13 @@
 use std::io;
 use std::time::Duration;
 
-use nix::sys::signal::{SigSet, Signal, raise};
-
 use outrigger_proto::detector::{Judge, Renewal, Ruling};
 use outrigger_proto::{Node, Proc};
 use rustc_hash::FxHashMap;
 
 use super::Head;
 use crate::job::{Exit, Order, Stream};
-use crate::os::children;
+use crate::os::{Pulse, children};
 use crate::timeouts::{Ticker, Timeouts};
 
 /// There is one from when the daemons of a job of several nodes have been introduced to each other.
@@ -26,10 +24,12 @@ pub struct Court {
 }
 
 impl Court {
-    pub fn new(nodes: u32, timeouts: Timeouts) -> Court {
+    /// A job `has_pulses` if it spans hosts.
+    pub fn new(nodes: u32, timeouts: Timeouts, has_pulses: bool) -> Court {
         let ticker = timeouts.ticker();
+        let lease = if has_pulses { timeouts.remote_lease() } else { ticker.lease };
         Court {
-            judge: Judge::new(nodes, ticker.lease),
+            judge: Judge::new(nodes, lease).with_patience(timeouts.lane_patience()),
             ticker,
             timeouts,
             breaks: FxHashMap::default(),
@@ -63,31 +63,19 @@ impl Head {
         }
     }
 
-    /// Stops the job, and then this process, until someone continues it. A head that stopped alone
-    /// would cost the daemons their leases.
-    pub(super) fn suspend(&mut self) -> io::Result<()> {
-        let has_started = self.court.is_some() || self.placement.nodes() == 1;
-        if has_started {
-            self.order_all(&Order::Suspend(true));
-            self.flush_links()?;
-        }
-        self.spawned.signal(rustix::process::Signal::TSTP);
-        let stop = SigSet::from(Signal::SIGTSTP);
-        raise(Signal::SIGTSTP).and_then(|()| stop.thread_unblock()).and_then(|()| stop.thread_block())?;
-        self.spawned.signal(rustix::process::Signal::CONT);
-        if has_started {
-            self.order_all(&Order::Suspend(false));
-        }
-        Ok(())
-    }
-
     /// Carries out the rulings that are due.
     pub(super) fn hold_court(&mut self) -> io::Result<()> {
-        let rulings = match &mut self.court {
-            Some(court) => court.ticker.take_tick().then(|| court.judge.tick()),
-            None => None,
-        };
-        for ruling in rulings.into_iter().flatten() {
+        let Some(Court { judge, ticker, .. }) = &mut self.court else { return Ok(()) };
+        if !ticker.take_tick() {
+            return Ok(());
+        }
+        for (node, daemon) in (0..).map(Node).zip(&self.daemons) {
+            let silence = daemon.pulse.as_ref().filter(|_| judge.is_quiet(node)).and_then(Pulse::silence);
+            if silence > Some(Pulse::LAG) {
+                judge.out_of_reach(node);
+            }
+        }
+        for ruling in judge.tick() {
             let Some(Court { timeouts, breaks, causes, .. }) = &mut self.court else { break };
             match ruling {
                 Ruling::Dead(node) => {
@@ -100,6 +88,7 @@ impl Head {
                     let how = how.map_or("no answer", String::as_str);
                     causes
                         .insert(node, format!("lost its connection to {} ({how})", self.verdict.place(peer)));
+                    self.daemons[node.0 as usize].pulse = None;
                     self.order_node(node, &Order::Evict);
                 }
             }
@@ -110,7 +99,7 @@ impl Head {
     /// A daemon has closed its link, which it does by exiting, or has outstayed its lease.
     pub(super) fn bury(&mut self, node: Node) -> io::Result<()> {
         let daemon = &mut self.daemons[node.0 as usize];
-        daemon.link = None;
+        (daemon.link, daemon.pulse) = (None, None);
         let exit = daemon.reap(self.verdict.is_over())?;
         self.daemons_cleaned_up &= exit == Exit::Code(0);
         let cause = self.court.as_mut().and_then(|court| {
@@ -129,6 +118,7 @@ impl Head {
         self.verdict.node_died(node, &cause, self.court.is_some());
         if !self.verdict.is_over() {
             self.order_all(&Order::Bury(node));
+            self.stop_awaiting(node);
         }
         Ok(())
     }

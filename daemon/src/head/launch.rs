@@ -18,8 +18,8 @@ use crate::cli::{PartOptions, RunOptions, Setting};
 use crate::fabric::{JobId, Key};
 use crate::job::{Exit, Job, Part, Program};
 use crate::link::Link;
-use crate::os::{self, Inherited, Machine, children};
-use crate::remote::gather::{Arrived, Gathering, Halt};
+use crate::os::{self, Inherited, Machine, Pulse, children};
+use crate::remote::gather::{Arrived, Gathering, Halt, Host};
 use crate::remote::join::daemon_command;
 use crate::remote::starter::{self, Members, Shell, Starter};
 use crate::{Context, invalid};
@@ -29,6 +29,8 @@ pub struct Daemon {
     pub pid: Option<Pid>,
     /// `None` once the daemon has gone.
     pub link: Option<Link>,
+    /// To another host, for as long as its daemon may hold a lease.
+    pub pulse: Option<Pulse>,
 }
 
 impl Daemon {
@@ -43,6 +45,9 @@ pub struct Launch {
     pub layout: Layout,
     pub key: Key,
     pub arrived: Arrived,
+    pub here: Machine,
+    /// `MPI_UNIVERSE_SIZE`
+    pub slots: u32,
 }
 
 /// The exit status of a job that never started, and the reason.
@@ -58,7 +63,7 @@ impl Launch {
         }
         let (key, arrived) =
             gather(options, &layout, starters).map_err(|halt| explain(halt, &layout, options))?;
-        Ok(Launch::new(options, layout, key, arrived))
+        Launch::new(options, layout, key, arrived)
     }
 
     /// Waits for the daemons that the tasks of srun have started.
@@ -69,18 +74,21 @@ impl Launch {
     ) -> Result<Launch, Refusal> {
         let (key, nodes) = (gathering.ticket.key, (0..placement.nodes()).map(Node));
         let hosts = nodes.clone().map(|node| (format!("the step's node {}", node.0), Way::Slurm)).collect();
-        let mut layout = Layout { placement, hosts, ends: Vec::new() };
+        let mut layout = Layout { placement, hosts, ends: Vec::new(), slots: Some(0) };
         let arrived = gathering.wait(nodes, &mut Vec::new(), launch_timeout(options));
         let arrived = arrived.map_err(|halt| explain(halt, &layout, options))?;
-        layout.hosts = arrived.values().map(|(_, site)| (site.name.clone(), Way::Slurm)).collect();
-        Ok(Launch::new(options, layout, key, arrived))
+        layout.hosts = arrived.values().map(|Host { site, .. }| (site.name.clone(), Way::Slurm)).collect();
+        Launch::new(options, layout, key, arrived)
     }
 
-    fn new(options: &RunOptions, mut layout: Layout, key: Key, arrived: Arrived) -> Launch {
+    fn new(options: &RunOptions, mut layout: Layout, key: Key, arrived: Arrived) -> Result<Launch, Refusal> {
         let drawn = || JobId::of(&key).first_proc();
         layout.placement =
             layout.placement.starting_at(options.parentage.map_or_else(drawn, |(first, _)| first));
-        Launch { layout, key, arrived }
+        let here = Machine::here().map_err(|error| (1, format!("can't find the allowed cores: {error}")))?;
+        let slots =
+            layout.slots.unwrap_or(here.cores.len() as u32).clamp(layout.placement.procs(), i32::MAX as u32);
+        Ok(Launch { layout, key, arrived, here, slots: options.usize.unwrap_or(slots) })
     }
 
     /// The token of each daemon's link is the number of its node.
@@ -90,17 +98,16 @@ impl Launch {
         program: &Program,
         registry: &Registry,
     ) -> io::Result<Vec<Daemon>> {
-        let Launch { layout, key, arrived } = self;
+        let Launch { layout, key, arrived, here, slots } = self;
         let nodes = (0..layout.placement.nodes()).map(Node);
         let connect = |node: Node| match arrived.get(&node) {
-            Some((socket, _)) => {
+            Some(Host { socket, .. }) => {
                 Ok((None, Link::over(socket.try_clone()?, registry, Token(node.0 as usize))?))
             }
             None => spawn_here(registry, Token(node.0 as usize)).context("can't start a daemon"),
         };
         let started: Vec<_> = nodes.clone().map(connect).collect::<io::Result<_>>()?;
-        let here = Machine::here().context("can't find the allowed cores")?;
-        let site = |node| arrived.get(&node).map(|(_, site)| site);
+        let site = |node| arrived.get(&node).map(|host| &host.site);
         let machines: Vec<_> =
             nodes.clone().map(|node| site(node).map_or(&here, |site| &site.machine)).collect();
         let bindings =
@@ -116,7 +123,7 @@ impl Launch {
                 placement: layout.placement.clone(),
                 key: if pid.is_some() { key } else { Key::default() },
                 address: match arrived.get(&node) {
-                    Some((socket, site)) if !is_from_here(socket) => site.address,
+                    Some(Host { socket, site, .. }) if !is_from_here(socket) => site.address,
                     _ => own_address(options, &arrived)?,
                 },
                 fabric: options.fabric,
@@ -124,12 +131,14 @@ impl Launch {
                 is_spawned: options.parentage.is_some(),
                 timeouts: options.timeouts,
                 crowded: binding.crowded,
+                slots,
                 daemon_cpus: binding.daemon,
                 rank_cpus: binding.ranks,
                 program: program.clone(),
             });
             link.flush(registry)?;
-            Ok(Daemon { pid, link: Some(link) })
+            let pulse = arrived.get(&node).map(|host| Pulse::start(host.pulse.try_clone()?.into()));
+            Ok(Daemon { pid, link: Some(link), pulse: pulse.transpose()? })
         };
         nodes.zip(bindings).zip(started).map(instruct).collect()
     }
@@ -210,7 +219,7 @@ fn explain(halt: Halt, layout: &Layout, options: &RunOptions) -> Refusal {
             let limit = options.reach.launch_timeout;
             (1, format!("no answer from {} after {limit} s; --launch-timeout sets that time", names(&nodes)))
         }
-        Halt::Signal(signal) => super::ending(signal),
+        Halt::Signal(signal) => super::signals::ending(signal),
         Halt::Broken(error) => (1, crate::explain(&error)),
     }
 }
@@ -218,10 +227,10 @@ fn explain(halt: Halt, layout: &Layout, options: &RunOptions) -> Refusal {
 /// Where a node on this host listens: on loopback alone, unless the job spans hosts, has been given an
 /// interface, or has parents elsewhere.
 fn own_address(options: &RunOptions, arrived: &Arrived) -> io::Result<IpAddr> {
-    match (arrived.values().find(|(socket, _)| !is_from_here(socket)), &options.reach.interface) {
+    match (arrived.values().find(|host| !is_from_here(&host.socket)), &options.reach.interface) {
         (_, Some(interface)) => interface.address().context(format_args!("on {}", os::host_name())),
         (None, None) => Ok(options.parentage.map_or(Ipv4Addr::LOCALHOST.into(), |(_, address)| address)),
-        (Some((socket, _)), None) => Ok(socket.local_addr()?.ip()),
+        (Some(host), None) => Ok(host.socket.local_addr()?.ip()),
     }
 }
 

@@ -28,6 +28,8 @@ pub struct Layout {
     pub hosts: Vec<(String, Way)>,
     /// For each program, the first rank after its own.
     pub ends: Vec<u32>,
+    /// Of all hosts that the job may use. `None` if it names none, and so has this machine's cores.
+    pub slots: Option<u32>,
 }
 
 /// The hosts that one program may use, each with its number in the job's [`Dealer`].
@@ -47,15 +49,17 @@ impl Layout {
             ),
             (None, None) => allocation,
         };
+        let names_hosts = common.is_some() || options.parts().any(|part| !part.hosts.is_empty());
         let common = match common {
-            Some(hosts) => dealer.pool(hosts, per_node),
-            None => dealer.local_pool(options, per_node)?,
+            Some(hosts) if options.place.nodes.is_none() => dealer.pool(hosts, per_node),
+            hosts => dealer.local_pool(options, hosts, per_node)?,
         };
         let map_by = options.place.map_by;
         let cyclic = map_by.unit == Unit::Node && map_by.per_unit.is_none();
         let mut ends = Vec::new();
         for part in options.parts() {
-            let own = listed(&part.hosts)?.map(|hosts| dealer.pool(hosts, per_node));
+            let own = listed(&part.hosts)?.filter(|_| options.place.nodes.is_none() || !ends.is_empty());
+            let own = own.map(|hosts| dealer.pool(hosts, per_node));
             let pool = own.as_ref().unwrap_or(&common);
             let slots = pool.iter().fold(0u32, |sum, (_, host)| sum.saturating_add(host.slots));
             let ranks =
@@ -63,7 +67,8 @@ impl Layout {
             dealer.deal(pool, ranks, cyclic)?;
             ends.push(dealer.dealt.len() as u32);
         }
-        dealer.finish(ends, by_slurm)
+        let slots = dealer.slots.values().fold(0, |sum: u32, &slots| sum.saturating_add(slots));
+        dealer.finish(ends, names_hosts.then_some(slots), by_slurm)
     }
 
     pub fn spans_hosts(&self) -> bool {
@@ -113,6 +118,8 @@ struct Dealer {
     /// Each host's name, and the ranks that it has so far.
     hosts: Vec<(String, u32)>,
     numbers: HashMap<String, usize>,
+    /// By the number of each host that has been named.
+    slots: HashMap<usize, u32>,
     /// The host of each rank.
     dealt: Vec<usize>,
 }
@@ -124,22 +131,39 @@ impl Dealer {
                 self.hosts.push((host.name.clone(), 0));
                 self.hosts.len() - 1
             });
-            (number, Host { slots: per_node.unwrap_or(host.slots), ..host })
+            let slots = per_node.unwrap_or(host.slots);
+            self.slots.entry(number).and_modify(|most| *most = slots.max(*most)).or_insert(slots);
+            (number, Host { slots, ..host })
         };
         hosts.list.into_iter().map(enrol).collect()
     }
 
-    /// The nodes of `--nodes`, which come first and share the ranks evenly.
-    fn local_pool(&mut self, options: &RunOptions, per_node: Option<u32>) -> Result<Pool, String> {
-        let nodes = options.place.nodes.unwrap_or(1);
+    /// The nodes of `--nodes`, which come first and share the ranks evenly. If this machine is named as a host,
+    /// they share its slots, and like any host, one that gets no rank is not used.
+    fn local_pool(
+        &mut self,
+        options: &RunOptions,
+        hosts: Option<Hosts>,
+        per_node: Option<u32>,
+    ) -> Result<Pool, String> {
+        let (mut nodes, name) = (options.place.nodes.unwrap_or(1), os::host_name());
+        let mut named = hosts.iter().flat_map(|hosts| &hosts.list);
+        let slots = named.clone().map(|host| host.slots).reduce(u32::saturating_add);
+        if let Some(other) = named.find(|host| !is_here(&host.name, &name)) {
+            return Err(format!("--nodes splits this machine, and does not go with the host {}", other.name));
+        }
         let ranks = match &options.more[..] {
-            [] => options.first.ranks.unwrap_or(nodes),
+            [] => options.first.ranks.or(slots).unwrap_or(nodes),
             _ => options.parts().fold(0u32, |sum, part| sum.saturating_add(part.ranks.unwrap_or(1))),
         };
+        if let Some(slots) = slots {
+            nodes = nodes.min(ranks).max(1);
+            self.slots.insert(0, slots);
+        }
         if ranks < nodes {
             return Err(format!("--nodes {nodes} needs at least {nodes} ranks, but -n is {ranks}"));
         }
-        let (even, name) = (Placement::even(ranks, nodes), os::host_name());
+        let even = Placement::even(ranks, nodes);
         self.hosts = vec![(name.clone(), 0); nodes as usize];
         let slots = |node| per_node.unwrap_or(even.procs_on(Node(node)).len() as u32);
         let host = |node| (node as usize, Host { name: name.clone(), slots: slots(node), max_slots: None });
@@ -175,7 +199,7 @@ impl Dealer {
     }
 
     /// Hosts that have a rank become nodes, in the order of their first ranks.
-    fn finish(self, ends: Vec<u32>, by_slurm: bool) -> Result<Layout, String> {
+    fn finish(self, ends: Vec<u32>, slots: Option<u32>, by_slurm: bool) -> Result<Layout, String> {
         let (mut nodes, mut used) = (vec![None; self.hosts.len()], Vec::new());
         let mut node_of = |&host: &usize| {
             *nodes[host].get_or_insert_with(|| {
@@ -201,7 +225,7 @@ impl Dealer {
             Some((name, ranks)) => Err(format!(
                 "{name} would get {ranks} ranks, and a host can have at most {MAX_RANKS_ON_HOST}"
             )),
-            None => Ok(Layout { placement, hosts, ends }),
+            None => Ok(Layout { placement, hosts, ends, slots }),
         }
     }
 }
@@ -231,6 +255,18 @@ mod tests {
         assert_eq!(hosts("-H a:2,b,c:3 -np 3 p"), "aab");
         assert_eq!(hosts("-hosts a,b -n 5 p"), "aaabb");
         assert_eq!(hosts("-H a:2,b -n 6 p"), "aaaabb");
+    }
+
+    #[test]
+    fn nodes_split_the_slots_of_this_machine_alone() {
+        let layout = |words: &str| {
+            let words = Vec::from_iter(words.split(' ').map(Into::into));
+            let layout = Layout::of(&RunOptions::read("mpiexec", &words).unwrap())?;
+            Ok::<_, String>((layout.placement.procs(), layout.placement.nodes(), layout.slots))
+        };
+        assert_eq!(layout("--nodes 2 -H localhost:4 p"), Ok((4, 2, Some(4))));
+        assert_eq!(layout("--nodes 2 -H localhost:4 -n 1 p"), Ok((1, 1, Some(4))));
+        assert!(layout("--nodes 2 -H elsewhere p").is_err_and(|cause| cause.contains("elsewhere")));
     }
 
     #[test]

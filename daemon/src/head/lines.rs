@@ -1,8 +1,8 @@
 //! Merges many writers' bytes so that no line holds the text of two.
 //!
-//! Text is passed on at once, newline or not, and then its writer owns the open line: the others
-//! wait. A newline is added only to take the line from an owner that has ended or kept them waiting
-//! too long, and never after binary data, which has no lines.
+//! Text is passed on at once, newline or not, and then its writer owns the open line: the others'
+//! text is held back. A newline is added only to take the line from an owner that has ended or held back
+//! too much or for too long, and never after binary data, which has no lines.
 
 use std::collections::{HashSet, VecDeque};
 
@@ -26,10 +26,18 @@ pub struct Piece {
 pub struct Lines {
     /// In order of arrival. No bytes mark the end of a writer.
     waiting: VecDeque<(Writer, Vec<u8>)>,
+    /// The memory that those with bytes take.
+    backlog: usize,
     owner: Option<Writer>,
+    /// So many of the first that wait are known not to be the owner's.
+    passed: usize,
     /// A line of text is open, though it may have lost its owner.
     open: bool,
     binary: HashSet<Writer>,
+}
+
+fn cost(bytes: &[u8]) -> usize {
+    if bytes.is_empty() { 0 } else { bytes.len() + size_of::<(Writer, Vec<u8>)>() }
 }
 
 impl Lines {
@@ -37,26 +45,28 @@ impl Lines {
         if bytes.contains(&0) {
             self.binary.insert(writer);
         }
+        self.backlog += cost(&bytes);
         self.waiting.push_back((writer, bytes));
     }
 
-    /// Whether anything is left after [`Lines::pop`] has found nothing to write.
-    pub fn is_held_up(&self) -> bool {
-        self.waiting.iter().any(|(_, bytes)| !bytes.is_empty())
+    /// How much is left after [`Lines::pop`] has found nothing to write.
+    pub fn backlog(&self) -> usize {
+        self.backlog
     }
 
     /// Takes the open line from its owner.
     pub fn evict(&mut self) {
-        self.owner = None;
+        (self.owner, self.passed) = (None, 0);
     }
 
     pub fn pop(&mut self) -> Option<Piece> {
         loop {
-            let at = self
-                .waiting
-                .iter()
-                .position(|(writer, _)| self.owner.is_none_or(|owner| owner == *writer))?;
+            let mut unseen = self.waiting.range(self.passed..);
+            let found = unseen.position(|(writer, _)| self.owner.is_none_or(|owner| owner == *writer));
+            let at = found.map_or(self.waiting.len(), |found| self.passed + found);
+            self.passed = at;
             let (writer, mut bytes) = self.waiting.remove(at)?;
+            self.backlog -= cost(&bytes);
             if bytes.is_empty() {
                 self.evict();
                 continue;
@@ -66,11 +76,16 @@ impl Lines {
                 && let Some(last) = bytes.iter().rposition(|&byte| byte == b'\n')
                 && last + 1 < bytes.len()
             {
-                self.waiting.insert(at, (writer, bytes.split_off(last + 1)));
+                let rest = bytes.split_off(last + 1);
+                self.backlog += cost(&rest);
+                self.waiting.insert(at, (writer, rest));
             }
             let begins_line = self.owner.is_none();
             let newline_first = self.open && begins_line;
             self.owner = (!bytes.ends_with(b"\n")).then_some(writer);
+            if self.owner.is_none() {
+                self.passed = 0;
+            }
             self.open = self.owner.is_some() && !self.binary.contains(&writer);
             return Some(Piece { writer, newline_first, begins_line, bytes });
         }
@@ -108,7 +123,7 @@ mod tests {
     fn an_evicted_owner_goes_on_in_a_new_line() {
         let mut lines = Lines::default();
         assert_eq!(feed(&mut lines, &[(0, "name? "), (1, "x\n")]), "name? ");
-        assert!(lines.is_held_up());
+        assert!(lines.backlog() > 0);
         lines.evict();
         assert_eq!(feed(&mut lines, &[(0, "b\n")]), "\nx\nb\n");
     }

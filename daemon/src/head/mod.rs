@@ -12,30 +12,32 @@ mod launch;
 mod layout;
 mod lines;
 mod output;
+mod programs;
+mod signals;
 pub mod spawned;
 mod tags;
 mod verdict;
 
-use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender};
 use mio::{Events, Poll, Token, Waker};
-use nix::sys::signal::Signal;
+use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
 use outrigger_proto::{Node, Placement, Proc};
 
 use self::deaths::Court;
-use self::launch::{Daemon, Launch, Refusal};
+use self::launch::{Daemon, Launch};
 use self::output::Output;
+use self::programs::Programs;
+use self::signals::{Grace, PATIENCE, Phase};
 use self::spawned::{Fate, Spawned};
 use self::tags::Tags;
 use self::verdict::Verdict;
 use crate::cli::RunOptions;
-use crate::fabric::Address;
-use crate::job::{Exit, Order, Report, Stream};
+use crate::job::{Order, Report, Stream};
 use crate::os::{self, Inherited, children};
 use crate::remote::gather::Gathering;
 use crate::remote::starter;
@@ -47,9 +49,6 @@ const SIGNALS: Token = Token(usize::MAX);
 const NEWS: Token = Token(usize::MAX - 1);
 const DESK: Token = Token(usize::MAX - 2);
 
-/// After a signal, how long we wait for a daemon that is stuck, and then for the reader of the output.
-const GRACE: Duration = Duration::from_secs(2);
-
 /// Runs a job to its end, and returns its exit status.
 pub fn run(options: RunOptions) -> io::Result<u8> {
     run_to_its_fate(options).map(|(status, _)| status)
@@ -57,6 +56,8 @@ pub fn run(options: RunOptions) -> io::Result<u8> {
 
 fn run_to_its_fate(options: RunOptions) -> io::Result<(u8, Fate)> {
     let inherited = Inherited::take_over()?;
+    // They wait until there are ranks to pass them to.
+    SigSet::from_iter(os::USER_SIGNALS).thread_block()?;
     children::adopt_orphans()?;
     // A shell leaves us such children with `> >(tee log)`.
     let strangers = children::list()?;
@@ -97,19 +98,18 @@ pub(crate) fn preside(options: RunOptions, placement: Placement, gathering: Gath
     head.finish()
 }
 
-/// What one of [`os::ending_signals`] makes of the job.
-fn ending(signal: Signal) -> Refusal {
-    match signal {
-        Signal::SIGALRM => (124, "the time limit has passed; ending the job".into()),
-        _ => (Exit::Signal(signal as i32).status(), format!("got {signal}; ending the job")),
-    }
-}
-
 /// From the threads that wait on the user's descriptors.
 enum News {
     Input(io::Result<Vec<u8>>),
-    Written { proc: Proc, stream: Stream, bytes: usize },
-    Unwritable(Stream, io::Error),
+    Written {
+        proc: Proc,
+        stream: Stream,
+        bytes: usize,
+    },
+    /// The stream's reader has gone.
+    Unread(Stream),
+    /// Some output is lost.
+    Unwritten(io::Error),
     Flushed,
 }
 
@@ -131,7 +131,7 @@ struct Head {
     news: Receiver<News>,
     placement: Placement,
     daemons: Vec<Daemon>,
-    addresses: BTreeMap<Node, Address>,
+    programs: Programs,
     input: Option<Sender<()>>,
     output: Output,
     verdict: Verdict,
@@ -140,22 +140,24 @@ struct Head {
     spawned: Spawned,
     /// Where `outrigger status` asks about the nodes on other hosts.
     desk: Desk,
-    /// Why the user's input or output is incomplete.
-    lost_data: Option<String>,
+    /// The user's input or output is incomplete.
+    has_lost_data: bool,
     /// Slurm sees to signals, and kills the head with the last rank of its node.
     in_step: bool,
-    stopping: bool,
+    is_spawned: bool,
+    is_suspended: bool,
+    phase: Phase,
+    grace: Option<Grace>,
     daemons_cleaned_up: bool,
     unflushed: usize,
-    /// Set by a signal.
+    /// When to give up on the daemons or the output, after the grace period.
     deadline: Option<Instant>,
 }
 
 impl Head {
     fn start(options: &RunOptions, launch: Launch, inherited: Inherited) -> io::Result<Head> {
         let poll = Poll::new()?;
-        let suspension = (!Inherited::ignores(Signal::SIGTSTP)).then_some(Signal::SIGTSTP);
-        let signals = os::catch(os::ending_signals().chain(suspension), poll.registry(), SIGNALS)?;
+        let signals = os::catch(signals::caught(), poll.registry(), SIGNALS)?;
         let (sender, news) = crossbeam_channel::unbounded();
         let bell = Bell(sender, Arc::new(Waker::new(poll.registry(), NEWS)?));
         let placement = launch.layout.placement.clone();
@@ -163,6 +165,8 @@ impl Head {
         let program = launch.program(options, inherited, output.shares_pipes())?;
         Ok(Head {
             verdict: Verdict::new(placement.clone(), launch.layout.places(), options.with_ft.is_some()),
+            programs: Programs::new(placement.nodes()),
+            spawned: Spawned::new(options, launch.slots, inherited),
             desk: Desk::open(&Venue::find(None)?, poll.registry(), DESK)?,
             daemons: launch.start(options, &program, poll.registry())?,
             poll,
@@ -170,28 +174,36 @@ impl Head {
             bell,
             news,
             placement,
-            addresses: BTreeMap::new(),
             input: None,
             output,
             timeouts: options.timeouts,
             court: None,
-            spawned: Spawned::new(options, inherited),
-            lost_data: None,
+            has_lost_data: false,
             in_step: false,
-            stopping: false,
+            is_spawned: options.parentage.is_some(),
+            is_suspended: false,
+            phase: Phase::Running,
+            grace: None,
             daemons_cleaned_up: true,
             unflushed: 0,
             deadline: None,
         })
     }
 
-    /// Returns when all daemons have gone, or a signal's grace has run out.
+    /// Before the introductions, a daemon takes any order for the end.
+    fn has_started(&self) -> bool {
+        self.programs.has_begun() || self.placement.nodes() == 1
+    }
+
+    fn has_daemons(&self) -> bool {
+        self.daemons.iter().any(|daemon| daemon.link.is_some())
+    }
+
+    /// Returns when all daemons have gone, or are past the deadline.
     fn supervise(&mut self) -> io::Result<()> {
-        self.run_while(|head| head.daemons.iter().any(|daemon| daemon.link.is_some()))?;
+        self.run_while(Head::has_daemons)?;
         self.court = None;
-        self.run_while(|head| {
-            !head.spawned.is_empty() && !head.verdict.is_cut_short() && head.deadline.is_none()
-        })?;
+        self.run_while(|head| !head.spawned.is_empty() && !head.verdict.is_cut_short())?;
         self.daemons_cleaned_up &= self.spawned.is_empty();
         self.spawned.abandon();
         for daemon in &mut self.daemons {
@@ -203,40 +215,30 @@ impl Head {
     /// Waits for the last output to be written.
     fn finish(mut self) -> io::Result<u8> {
         self.unflushed = self.output.finish();
-        self.deadline = self.deadline.map(|_| Instant::now() + GRACE);
+        self.deadline = self.deadline.map(|_| Instant::now() + PATIENCE);
         self.run_while(|head| head.unflushed > 0)?;
-        self.lost_data.iter().for_each(crate::complain);
-        let incomplete = self.lost_data.is_some() || self.unflushed > 0;
+        let incomplete = self.has_lost_data || self.unflushed > 0;
         Ok(self.verdict.status().max(incomplete.into()))
     }
 
     fn run_while(&mut self, busy: impl Fn(&Head) -> bool) -> io::Result<()> {
         let mut events = Events::with_capacity(64);
         while busy(self) && self.deadline.is_none_or(|deadline| Instant::now() < deadline) {
-            let timeout = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            let due = self.deadline.or(self.grace.as_ref().and_then(|grace| grace.ends));
+            let timeout = due.map(|due| due.saturating_duration_since(Instant::now()));
             let timeout = timeout.into_iter().chain(self.court.as_ref().map(Court::time_left)).min();
             os::poll(&mut self.poll, &mut events, timeout)?;
             for event in &events {
                 match event.token() {
                     SIGNALS => self.take_signals()?,
-                    NEWS => self.take_news(),
+                    NEWS => self.take_news()?,
                     DESK => self.take_visitors(),
-                    Token(token @ spawned::FIRST_TOKEN..) => {
-                        if let Some((status, fate)) = self.spawned.reap(token)? {
-                            self.verdict.spawned_ended(status, fate);
-                        }
-                    }
                     Token(node) => self.take_reports(Node(node as u32))?,
                 }
             }
             self.hold_court()?;
-            if self.verdict.is_over() && !std::mem::replace(&mut self.stopping, true) {
-                self.order_all(&Order::Stop);
-            }
-            match self.verdict.take_lines() {
-                lines if self.in_step => lines.iter().for_each(crate::complain),
-                lines => lines.iter().try_for_each(|line| self.output.say(line))?,
-            }
+            self.wind_down();
+            self.verdict.take_lines().iter().try_for_each(|line| self.say(line))?;
             self.flush_links()?;
         }
         Ok(())
@@ -247,53 +249,44 @@ impl Head {
         links.try_for_each(|link| link.flush(self.poll.registry()))
     }
 
-    fn take_signals(&mut self) -> io::Result<()> {
-        while let Some(caught) = self.signals.read_signal()? {
-            let signal = Signal::try_from(caught.ssi_signo as i32)?;
-            if self.in_step {
-                continue;
-            }
-            if signal == Signal::SIGTSTP {
-                self.suspend()?;
-                continue;
-            }
-            let (status, line) = ending(signal);
-            self.verdict.end(status, Some(line));
-            if !self.spawned.is_empty() {
-                self.verdict.spawned_interrupted(status);
-            }
-            self.deadline.get_or_insert_with(|| Instant::now() + GRACE);
+    fn say(&mut self, line: &str) -> io::Result<()> {
+        if self.in_step {
+            crate::complain(line);
+            return Ok(());
         }
-        Ok(())
+        self.output.say(line)
     }
 
-    fn take_news(&mut self) {
+    fn take_news(&mut self) -> io::Result<()> {
         while let Ok(news) = self.news.try_recv() {
             match news {
                 News::Input(chunk) => {
                     if let Err(error) = &chunk {
-                        self.lost_data = Some(format!("can't read standard input: {error}"));
+                        self.has_lost_data = true;
+                        self.say(&format!("can't read standard input: {error}"))?;
                     }
                     self.order(self.placement.first(), &Order::Input(chunk.unwrap_or_default()));
                 }
                 News::Written { proc, stream, bytes } => {
                     self.order(proc, &Order::Written { proc, stream, bytes })
                 }
-                News::Unwritable(stream, error) => {
-                    if error.kind() != ErrorKind::BrokenPipe {
-                        self.lost_data = Some(format!("can't write the job's output: {error}"));
-                    }
-                    self.output.carried_by(stream).for_each(|stream| self.order_all(&Order::Close(stream)));
+                News::Unread(stream) => {
+                    self.output.carried_by(stream).for_each(|stream| self.order_all(&Order::Close(stream)))
+                }
+                News::Unwritten(error) => {
+                    self.has_lost_data = true;
+                    self.say(&format!(
+                        "can't write the job's output: {error}; what can't be written is dropped"
+                    ))?;
                 }
                 News::Flushed => self.unflushed -= 1,
             }
         }
+        Ok(())
     }
 
     fn take_visitors(&mut self) {
-        // Before the introductions, a daemon takes any other order for the end.
-        let has_started = self.court.is_some() || self.placement.nodes() == 1;
-        let is_afar = |daemon: &Daemon| has_started && daemon.pid.is_none() && daemon.link.is_some();
+        let is_afar = |daemon: &Daemon| self.has_started() && daemon.pid.is_none() && daemon.link.is_some();
         let afar = (0..).map(Node).zip(&self.daemons).filter(|(_, daemon)| is_afar(daemon));
         let nodes: Vec<_> = afar.map(|(node, _)| node).collect();
         if self.desk.attend(&nodes, self.poll.registry()) {
@@ -315,13 +308,14 @@ impl Head {
 
     fn take_report(&mut self, from: Node, report: Report) -> io::Result<()> {
         match report {
-            Report::Listening(address) => {
-                self.addresses.insert(from, address);
-                if self.addresses.len() == self.daemons.len() {
-                    self.order_all(&Order::Peers(self.addresses.values().cloned().collect()));
-                    self.court = Some(Court::new(self.placement.nodes(), self.timeouts));
-                }
-            }
+            Report::Listening(address) => self.listening(from, address),
+            Report::NextProgram => self.prepare_next_program(),
+            Report::Vacant(address) => self.vacant(from, address),
+            Report::Signalled(signal) => self.verdict.node_signalled(from, Signal::try_from(signal)?),
+            Report::Leftovers(names) => self.say(&format!(
+                "killing what the ranks left running on {}: {names}",
+                self.verdict.place(from)
+            ))?,
             Report::InputWanted => {
                 let input = self.input.take().map_or_else(|| input::start(self.bell.clone()), Ok)?;
                 self.input.insert(input).send(()).map_err(io::Error::other)?;
@@ -331,8 +325,8 @@ impl Head {
             Report::Aborted { proc, code } => self.verdict.aborted(proc, code),
             Report::Ended { proc, end } => self.verdict.ended(proc, end),
             Report::Spawn(request) => {
-                if let Err(error) = self.spawned.start(&request, self.poll.registry()) {
-                    self.output.say(&format!("can't spawn a job: {}", crate::explain(&error)))?;
+                if let Err(error) = self.spawned.start(&request) {
+                    self.say(&format!("can't spawn a job: {}", crate::explain(&error)))?;
                 }
             }
             Report::Renewal(renewal) => self.renew(from, &renewal),
@@ -341,8 +335,8 @@ impl Head {
                 Some(court) => court.leaving(from, cause),
                 None => self.verdict.node_died(from, &cause, false),
             },
-            Report::Unreachable { node, cause } => {
-                if let Some(court) = &mut self.court {
+            Report::Unreachable { node, cause, program } => {
+                if let Some(court) = self.court.as_mut().filter(|_| program == self.programs.number) {
                     court.lane_broke(from, node, cause);
                 }
             }

@@ -1,10 +1,11 @@
 //! Writes the job's output to the user's standard output or error.
 //!
 //! Those descriptors are shared with other programs and so stay blocking. Each gets a thread, started
-//! by its first bytes, which gives credit back as it writes.
+//! by its first bytes, which gives credit back as it takes output on. So a slow reader slows the ranks, but
+//! another rank's open line does not.
 
 use std::collections::HashMap;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
@@ -20,13 +21,15 @@ use super::{Bell, News};
 use crate::job::{OUTPUT_CREDIT, Stream};
 use crate::os;
 
-/// How long, in all, one open line may keep others waiting. Its owner may be waiting for them.
+/// For how long in all, and how many bytes of, others' output one open line may hold back.
 const PATIENCE: Duration = Duration::from_secs(1);
+const MAX_BACKLOG: usize = 32 << 20;
 
 pub struct Output {
     sinks: HashMap<Stream, Sender<(Writer, Vec<u8>)>>,
     /// Standard output and error are one file. All then goes by standard output.
     merged: bool,
+    is_finished: bool,
     tags: Option<Tags>,
     bell: Bell,
 }
@@ -34,7 +37,13 @@ pub struct Output {
 impl Output {
     pub fn new(bell: Bell, tags: Option<Tags>) -> Output {
         let identity = |file| rustix::fs::fstat(file).map(|stat| (stat.st_dev, stat.st_ino));
-        Output { sinks: HashMap::new(), merged: identity(stdout()) == identity(stderr()), tags, bell }
+        Output {
+            sinks: HashMap::new(),
+            merged: identity(stdout()) == identity(stderr()),
+            is_finished: false,
+            tags,
+            bell,
+        }
     }
 
     /// Whether a rank can have one pipe for both streams, which keeps their order.
@@ -57,8 +66,13 @@ impl Output {
         let stream = if self.merged { Stream::Stdout } else { stream };
         if !bytes.is_empty() && !self.sinks.contains_key(&stream) {
             let (sender, arrivals) = crossbeam_channel::unbounded();
-            let sink =
-                Sink { stream, tags: self.tags.clone(), bell: self.bell.clone(), owed: HashMap::new() };
+            let sink = Sink {
+                stream,
+                tags: self.tags.clone(),
+                bell: self.bell.clone(),
+                owed: HashMap::new(),
+                has_failed: false,
+            };
             std::thread::Builder::new().spawn(move || sink.run(&arrivals))?;
             self.sinks.insert(stream, sender);
         }
@@ -71,11 +85,16 @@ impl Output {
 
     /// Writes a line of the head's own.
     pub fn say(&mut self, line: &str) -> io::Result<()> {
+        if self.is_finished {
+            crate::complain(line);
+            return Ok(());
+        }
         self.pass(None, Stream::Stderr, crate::own_line(line).into_bytes())
     }
 
     /// Ends the output. Returns how many times [`News::Flushed`] will come.
     pub fn finish(&mut self) -> usize {
+        self.is_finished = true;
         self.sinks.drain().count()
     }
 }
@@ -86,19 +105,19 @@ struct Sink {
     bell: Bell,
     /// Credit goes back in large pieces, so that a short line wakes no daemon twice.
     owed: HashMap<(Proc, Stream), usize>,
+    has_failed: bool,
 }
 
 impl Sink {
     fn run(mut self, arrivals: &Receiver<(Writer, Vec<u8>)>) {
-        if let Err(error) = self.copy(arrivals) {
-            self.bell.ring(News::Unwritable(self.stream, error));
+        if self.copy(arrivals).is_err() {
+            self.bell.ring(News::Unread(self.stream));
             arrivals.iter().for_each(drop);
         }
         self.bell.ring(News::Flushed);
     }
 
     fn copy(&mut self, arrivals: &Receiver<(Writer, Vec<u8>)>) -> io::Result<()> {
-        let file = if self.stream == Stream::Stdout { stdout() } else { stderr() };
         let mut lines = Lines::default();
         let (mut patience, mut last) = (PATIENCE, None);
         loop {
@@ -106,12 +125,15 @@ impl Sink {
                 if last.replace(piece.writer) != Some(piece.writer) || piece.bytes.contains(&b'\n') {
                     patience = PATIENCE;
                 }
-                write_all(file, if piece.newline_first { b"\n" } else { b"" })?;
+                self.write(if piece.newline_first { b"\n" } else { b"" })?;
                 let tagged = self.tags.as_ref().and_then(|tags| tags.apply(&piece));
-                write_all(file, tagged.as_ref().unwrap_or(&piece.bytes))?;
-                self.repay(piece.writer, piece.bytes.len());
+                self.write(tagged.as_ref().unwrap_or(&piece.bytes))?;
             }
-            let arrival = if lines.is_held_up() {
+            if lines.backlog() > MAX_BACKLOG {
+                lines.evict();
+                continue;
+            }
+            let arrival = if lines.backlog() > 0 {
                 let since = Instant::now();
                 let arrival = arrivals.recv_timeout(patience);
                 patience = patience.saturating_sub(since.elapsed());
@@ -120,11 +142,27 @@ impl Sink {
                 arrivals.recv().map_err(RecvTimeoutError::from)
             };
             match arrival {
-                Ok((writer, bytes)) => lines.push(writer, bytes),
-                Err(_) if lines.is_held_up() => lines.evict(),
+                Ok((writer, bytes)) => {
+                    self.repay(writer, bytes.len());
+                    lines.push(writer, bytes);
+                }
+                Err(_) if lines.backlog() > 0 => lines.evict(),
                 Err(_) => return Ok(()),
             }
         }
+    }
+
+    /// Fails only if the reader has gone. What can't be written for another reason, such as a full disk, is
+    /// dropped, and the ranks go on.
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match write_all(if self.stream == Stream::Stdout { stdout() } else { stderr() }, bytes) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => return Err(error),
+            Err(error) if !std::mem::replace(&mut self.has_failed, true) => {
+                self.bell.ring(News::Unwritten(error))
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     fn repay(&mut self, writer: Writer, bytes: usize) {

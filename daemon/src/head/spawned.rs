@@ -5,20 +5,16 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 
 use clap::ValueEnum;
-use mio::{Interest, Registry, Token};
+use nix::sys::signal::{Signal, kill};
 use outrigger_proto::spawn::{LIFELINE, Spawn};
-use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
+use rustix::process::Pid;
 
 use crate::cli::{PartOptions, RunOptions};
-use crate::os::{self, Inherited, children};
+use crate::os::{Inherited, children};
 use crate::{Context, invalid};
-
-/// Their tokens lie above those of the nodes.
-pub const FIRST_TOKEN: usize = 1 << 32;
 
 /// How a spawned job has ended. Its head leaves that in its standard input, in place of the request.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,11 +31,11 @@ pub struct Spawned {
     /// Those of this job's that hold for the jobs that it spawns.
     flags: Vec<String>,
     inherited: Inherited,
-    heads: Vec<(Pid, OwnedFd, File)>,
+    heads: Vec<(Pid, File)>,
 }
 
 impl Spawned {
-    pub fn new(options: &RunOptions, inherited: Inherited) -> Spawned {
+    pub fn new(options: &RunOptions, slots: u32, inherited: Inherited) -> Spawned {
         fn word(value: impl ValueEnum) -> Option<String> {
             Some(value.to_possible_value()?.get_name().into())
         }
@@ -47,6 +43,9 @@ impl Spawned {
             ("with-ft", options.with_ft.and_then(word)),
             ("fabric", word(options.fabric)),
             ("lease", Some(options.timeouts.lease.as_secs_f64().to_string())),
+            ("grace", Some(options.timeouts.grace.as_secs_f64().to_string())),
+            ("linger", Some(options.timeouts.linger.as_secs_f64().to_string())),
+            ("usize", Some(slots.to_string())),
             ("interface", options.reach.interface.as_ref().map(ToString::to_string)),
             ("remote-shell", options.reach.remote_shell.clone()),
         ];
@@ -58,20 +57,24 @@ impl Spawned {
         self.heads.is_empty()
     }
 
-    pub fn start(&mut self, request: &Spawn, registry: &Registry) -> io::Result<()> {
-        let (mut command, input) = request.command(&std::env::current_exe()?)?;
-        command.args(&self.flags);
-        let pid = children::spawn_rank(command, self.inherited, None)?;
-        let pidfd = pidfd_open(pid, PidfdFlags::empty())?;
-        os::watch(registry, &pidfd, Token(FIRST_TOKEN + pid.as_raw_pid() as usize), Interest::READABLE)?;
-        self.heads.push((pid, pidfd, input));
-        Ok(())
+    pub fn start(&mut self, request: &Spawn) -> io::Result<()> {
+        let mut start = || {
+            let (mut command, input) = request.command(&std::env::current_exe()?)?;
+            command.args(&self.flags);
+            self.heads.push((children::spawn_rank(command, self.inherited, None)?, input));
+            Ok(())
+        };
+        start().inspect_err(|_: &io::Error| {
+            // Hanging up ends the root's wait. Failing that, its own limit does.
+            let parent = request.parent;
+            let _ = std::thread::Builder::new().spawn(move || drop(parent.call(LIFELINE)));
+        })
     }
 
-    /// For the event of a head that has ended.
-    pub fn reap(&mut self, token: usize) -> io::Result<Option<(u8, Fate)>> {
-        let place = self.heads.iter().position(|(pid, ..)| pid.as_raw_pid() as usize == token - FIRST_TOKEN);
-        let Some((pid, _, input)) = place.map(|place| self.heads.swap_remove(place)) else { return Ok(None) };
+    /// Reaps a head that has ended, if one has.
+    pub fn reap(&mut self) -> io::Result<Option<(u8, Fate)>> {
+        let place = self.heads.iter().position(|&(pid, _)| children::has_ended(pid));
+        let Some((pid, input)) = place.map(|place| self.heads.swap_remove(place)) else { return Ok(None) };
         let (status, mut left) = (children::reap(pid)?.status(), [0; 2]);
         let length = input.read_at(&mut left, 0)?;
         let told = [Fate::Unborn, Fate::Finished, Fate::Aborted]
@@ -88,7 +91,7 @@ impl Spawned {
     pub fn signal(&self, signal: Signal) {
         for &(pid, ..) in &self.heads {
             // It has not been reaped, so this can't fail.
-            let _ = kill_process(pid, signal);
+            let _ = kill(nix::unistd::Pid::from_raw(pid.as_raw_pid()), signal);
         }
     }
 }

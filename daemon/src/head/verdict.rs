@@ -1,11 +1,13 @@
 //! How the job ends: ranks' ends in; lines, the moment to stop and the exit status out.
 //!
-//! Once the job is over, nothing changes the verdict. The ranks that we then kill have no say.
+//! Once the job is over, nothing changes the verdict. The ranks that we then kill have no say. Nor have
+//! those that die once the job has been asked to end, and their deaths cut no other rank's grace period short.
 
+use nix::sys::signal::Signal;
 use outrigger_proto::{Node, Placement, Proc};
 
 use super::spawned::Fate;
-use crate::job::{End, Stage, abort_status};
+use crate::job::{End, Exit, Stage, abort_status};
 
 pub struct Verdict {
     placement: Placement,
@@ -22,6 +24,10 @@ pub struct Verdict {
     status: Option<u8>,
     first_death: Option<u8>,
     over: bool,
+    /// The job has been asked to end, and its ranks have the grace period.
+    is_interrupted: bool,
+    /// One that has reached a part of the job, and is yet to be passed on to the rest.
+    signal: Option<Signal>,
     is_aborted: bool,
     lines: Vec<String>,
 }
@@ -39,6 +45,8 @@ impl Verdict {
             status: None,
             first_death: None,
             over: false,
+            is_interrupted: false,
+            signal: None,
             is_aborted: false,
             lines: Vec::new(),
         }
@@ -88,7 +96,9 @@ impl Verdict {
     pub fn node_died(&mut self, node: Node, cause: &str, can_be_outlived: bool) {
         let daemon = format!("the daemon on {} {cause}", self.place(node));
         let lost = self.placement.procs_on(node).len() as u32 - self.ended[node.0 as usize];
-        if !(self.fault_tolerant && can_be_outlived) {
+        if self.is_interrupted && can_be_outlived {
+            self.running -= lost.min(self.running);
+        } else if !(self.fault_tolerant && can_be_outlived) {
             self.end(1, Some(format!("{daemon}; ending the job")));
         } else if !self.is_over() {
             self.running -= lost;
@@ -102,7 +112,7 @@ impl Verdict {
     pub fn fate(&self) -> Fate {
         match self.status {
             _ if self.is_aborted => Fate::Aborted,
-            Some(_) if !self.over => Fate::Finished,
+            Some(_) if !self.over && !self.is_interrupted => Fate::Finished,
             _ => Fate::Died,
         }
     }
@@ -119,9 +129,31 @@ impl Verdict {
         }
     }
 
-    /// The user's signal ends spawned jobs, perhaps after this one's last rank.
-    pub fn spawned_interrupted(&mut self, status: u8) {
-        self.count(status);
+    /// The job is asked to end, perhaps after its last rank.
+    pub fn interrupt(&mut self, status: u8, line: String) {
+        if !self.over && !std::mem::replace(&mut self.is_interrupted, true) {
+            self.count(status);
+            self.lines.push(line);
+        }
+    }
+
+    /// A daemon has been asked to end. A fault-tolerant job outlives that, as it does the node's death.
+    pub fn node_signalled(&mut self, node: Node, signal: Signal) {
+        if !self.fault_tolerant {
+            let line = format!("the daemon on {} got {signal}; ending the job", self.place(node));
+            self.interrupt(Exit::Signal(signal as i32).status(), line);
+            self.signal = Some(signal);
+        }
+    }
+
+    pub fn take_signal(&mut self) -> Option<Signal> {
+        self.signal.take()
+    }
+
+    /// The grace period is over.
+    pub fn kill(&mut self, line: Option<String>) {
+        self.lines.extend(line);
+        self.over = true;
     }
 
     pub fn aborted(&mut self, proc: Proc, code: i32) {
@@ -150,7 +182,15 @@ impl Verdict {
 
     fn died(&mut self, proc: Proc, end: &End) {
         let (status, rank) = (end.exit.status().max(1), self.rank(proc));
-        if !self.fault_tolerant {
+        if self.is_interrupted {
+            let is_expected =
+                matches!(end.exit, Exit::Code(_) | Exit::Unknown) || end.exit.ending_signal().is_some();
+            self.lines.extend((!is_expected).then(|| format!("{rank} {end}")));
+        } else if let Some(signal) = end.exit.ending_signal().filter(|_| !self.fault_tolerant) {
+            // A batch system is signalling all processes, and has come to this one first.
+            self.interrupt(status, format!("{rank} {end}; ending the job"));
+            self.signal = Signal::try_from(signal.as_raw()).ok();
+        } else if !self.fault_tolerant {
             self.end(status, Some(format!("{rank} {end}; ending the job")));
         } else if !self.is_over() {
             self.first_death.get_or_insert(status);
@@ -167,7 +207,7 @@ impl Verdict {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::job::Exit::{self, Code, Signal};
+    use crate::job::Exit::{Code, Signal};
     use crate::job::Stage::{Finalized, Open, Unattached};
 
     /// An MPI job of three ranks, of which the first ones have ended so.
@@ -240,6 +280,13 @@ mod tests {
             verdict.spawned_ended(255, fate);
             assert_eq!(outcome(verdict), expected, "{fate:?}");
         }
+    }
+
+    #[test]
+    fn a_rank_that_dies_of_a_signal_to_end_leaves_the_others_their_grace() {
+        let mut verdict = after(false, &[(Signal(libc::SIGTERM), Open), (Code(1), Open)]);
+        assert_eq!(verdict.take_signal().map(|signal| signal as i32), Some(libc::SIGTERM));
+        assert_eq!(outcome(verdict), (false, 143, 1));
     }
 
     #[test]

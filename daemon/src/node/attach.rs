@@ -1,39 +1,45 @@
 //! The socket at which ranks attach. It yields callers of our own user and version, and refuses the rest.
 
-use std::io::{self, ErrorKind};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
+use mio::unix::SourceFd;
 use mio::{Interest, Registry};
 use nix::sys::socket::{getsockopt, sockopt};
 use outrigger_proto::Proc;
-use outrigger_proto::attach::{self, Answer, Files, Hello, VERSION, Welcome};
+use outrigger_proto::attach::{self, Answer, Files, Hello, SHORT_LIMIT, VERSION, Welcome};
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::{self, AddressFamily, RecvFlags, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::{Pid, geteuid};
 
 use super::source::Source;
 use crate::os;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
-const HELLO_LIMIT: usize = 256;
 
 /// A process that wants to be a rank.
 pub struct Caller {
     pub pid: Pid,
     pub proc: Proc,
+    /// See [`Hello::abort`].
+    pub abort: Option<i32>,
     pub socket: OwnedFd,
 }
 
 impl Caller {
-    /// A caller that can't be answered has died, which its pidfd reports.
-    pub fn welcome(self, welcome: &Welcome, files: Files<BorrowedFd<'_>>) {
-        let _ = attach::send(&self.socket, &Answer::Ok(welcome.clone()), Some(files));
-    }
-
-    pub fn refuse(self, reason: String) {
+    pub fn refuse(&self, reason: String) {
         refuse(&self.socket, reason);
     }
+
+    pub fn refuse_for(&self, error: &io::Error) {
+        self.refuse(format!("the daemon can't take a rank: {}", crate::explain(error)));
+    }
+}
+
+/// A caller that can't be answered has died, which its socket reports.
+pub fn welcome(socket: &OwnedFd, welcome: Welcome, files: Files<BorrowedFd<'_>>) {
+    let _ = attach::send(socket, &Answer::Ok(welcome), Some(files));
 }
 
 fn refuse(socket: &OwnedFd, reason: String) {
@@ -102,23 +108,31 @@ impl Door {
         !self.waiting.is_empty()
     }
 
-    /// Reads the hello of the connection that [`Source::Caller`] names.
-    pub fn hear(&mut self, number: u32) -> Option<Caller> {
+    /// Reads the hello of the connection that [`Source::Caller`] names. The caller's socket is no longer watched.
+    pub fn hear(&mut self, number: u32, registry: &Registry) -> Option<Caller> {
         let (socket, pid) = self.waiting.remove(&number)?;
-        match attach::receive(&socket, HELLO_LIMIT) {
-            Ok((Hello { version: VERSION, proc }, _)) => return Some(Caller { pid, proc, socket }),
-            Ok((Hello { version, .. }, _)) => refuse(
-                &socket,
-                format!(
-                    "the library speaks version {version} and the daemon version {VERSION}; \
-                     use the mpiexec that came with the library"
-                ),
-            ),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                drop(self.waiting.insert(number, (socket, pid)))
+        let mut room = [0; SHORT_LIMIT];
+        let hello = match net::recv(&socket, &mut room, RecvFlags::empty()) {
+            Err(Errno::AGAIN) => {
+                self.waiting.insert(number, (socket, pid));
+                return None;
             }
-            Err(error) => refuse(&socket, format!("the daemon can't read the library's hello: {error}")),
-        }
-        None
+            Err(error) => Err(format!("the daemon can't read the library's hello: {error}")),
+            Ok((length, _)) => read_hello(&room[..length]),
+        };
+        let Hello { proc, abort, .. } = hello.map_err(|reason| refuse(&socket, reason)).ok()?;
+        registry.deregister(&mut SourceFd(&socket.as_raw_fd())).ok()?;
+        Some(Caller { pid, proc, abort, socket })
+    }
+}
+
+fn read_hello(bytes: &[u8]) -> Result<Hello, String> {
+    let unreadable = |error| format!("the daemon can't read the library's hello: {error}");
+    match postcard::from_bytes(bytes).map_err(unreadable)? {
+        VERSION => postcard::from_bytes(bytes).map_err(unreadable),
+        version => Err(format!(
+            "the library speaks version {version} and the daemon version {VERSION}; \
+             use the mpiexec that came with the library"
+        )),
     }
 }

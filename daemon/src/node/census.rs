@@ -2,6 +2,7 @@
 
 use std::io;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
 use mio::Registry;
@@ -9,8 +10,9 @@ use outrigger_proto::shm::Local;
 use rustix::process::Pid;
 
 use super::memory::Memory;
-use super::rank::Rank;
+use super::rank::{Rank, Turn};
 use super::source::Source;
+use super::world::World;
 use crate::status::desk::{Answer, Condition, Desk, Part, RankFacts};
 use crate::venue::Venue;
 
@@ -40,6 +42,14 @@ pub struct Census {
 impl Census {
     pub fn new(blank: Part, memory: Rc<Memory>, venue: &Venue, registry: &Registry) -> io::Result<Census> {
         Ok(Census { blank, memory, desk: Desk::open(venue, registry, Source::Desk.into())?, round: None })
+    }
+
+    /// Turns to the job's next MPI program.
+    pub fn follow(&mut self, world: &World) {
+        (self.blank.placement, self.memory) = (world.terms.placement().clone(), world.memory.clone());
+        if self.round.is_some() {
+            self.start(false);
+        }
     }
 
     /// Takes an event of the desk.
@@ -76,9 +86,11 @@ impl Census {
         let mut is_complete = true;
         for (local, (rank, condition)) in ranks.iter().zip(&mut round.conditions).enumerate() {
             if matches!(condition, Condition::Silent) {
-                let answer = || self.memory.segment.block(Local(local)).slate().read(round.questions[local]);
+                let block = self.memory.segment.block(Local(local));
+                let answer = || block.slate().read(round.questions[local]);
                 *condition = (rank.end().map(Condition::Ended))
-                    .or_else(|| (!rank.has_attached()).then_some(Condition::Unattached))
+                    .or_else(|| (rank.turn == Turn::Expected).then_some(Condition::Unattached))
+                    .or_else(|| (block.open().load(Relaxed) == 0).then_some(Condition::Finalized))
                     .or_else(|| answer().map(Condition::Answered))
                     .or_else(|| rank.pid().filter(|&pid| is_stopped(pid)).map(|_| Condition::Stopped))
                     .unwrap_or(Condition::Silent);

@@ -1,29 +1,31 @@
 //! The daemon's progress loop: one thread, one poll, and a duty cycle whose steps all have a budget.
 
+mod programs;
+mod ranks;
+mod signals;
+
 use std::io;
-use std::os::fd::AsFd;
-use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use mio::event::Event;
 use mio::{Events, Poll, Registry};
 use nix::sys::signalfd::SignalFd;
-use outrigger_proto::Proc;
-use outrigger_proto::attach::{Files, Welcome};
-use outrigger_proto::protocol::Departure;
+use outrigger_proto::Node;
+use rustix::process::Signal;
 
-use super::attach::{Caller, Door};
+use self::programs::Next;
+use super::attach::Door;
 use super::carrier::Request;
-use super::census::{self, Census};
-use super::memory::Memory;
+use super::census::Census;
+use super::lease::Lease;
+use super::leftovers::{self, Vigil};
 use super::rank::Rank;
-use super::service::Service;
 use super::source::Source;
 use super::traffic::Incident;
 use super::uplink::Uplink;
-use crate::job::{End, Exit, Order, Report, Stage};
-use crate::os::{self, children};
-use crate::timeouts::Ticker;
+use super::world::World;
+use crate::job::{Exit, Order, Report};
+use crate::os;
 use crate::{Context, complain, invalid};
 
 pub struct Daemon<'a> {
@@ -31,22 +33,28 @@ pub struct Daemon<'a> {
     /// A rank that was started alone has no head.
     uplink: Option<&'a mut Uplink>,
     pub door: Door,
-    /// Tells of the processes that ranks have left behind, which are ours to reap.
-    pub orphans: Option<SignalFd>,
-    welcome: Welcome,
-    first: u32,
+    /// SIGCHLD, and those that end a job.
+    pub signals: Option<SignalFd>,
+    /// A job of one node has none.
+    pub lease: Option<Lease>,
     ranks: Vec<Rank>,
-    /// Ranks whose wrappers we are waiting for.
-    overdue: Vec<Proc>,
-    memory: Rc<Memory>,
-    service: Service,
+    world: World,
+    next: Next,
     census: Census,
-    /// A job of one node has no heartbeat.
-    pub ticker: Option<Ticker>,
-    suspended: bool,
+    /// The nodes that the head has declared dead, in that order.
+    buried: Vec<Node>,
+    /// When to look at the ranks' processes.
+    next_review: Option<Instant>,
+    vigil: Vigil,
+    /// The signals to end the job that have gone to the ranks.
+    passed_on: Vec<Signal>,
+    /// When to leave the job, after a signal to this daemon.
+    notice: Option<(Instant, Signal)>,
     attached: bool,
     /// After an abort no one learns of a death, so no rank's reaction can pre-empt the abort's code.
     aborted: bool,
+    /// All ranks of the job have ended, and we wait for what ours have left behind.
+    finishing: bool,
     stopped: bool,
 }
 
@@ -55,28 +63,28 @@ impl<'a> Daemon<'a> {
     pub fn new(
         registry: &'a Registry,
         uplink: Option<&'a mut Uplink>,
-        welcome: Welcome,
         ranks: Vec<Rank>,
-        memory: Rc<Memory>,
-        service: Service,
+        world: World,
         census: Census,
     ) -> Daemon<'a> {
         Daemon {
             registry,
             uplink,
             door: Door::default(),
-            orphans: None,
-            first: welcome.placement.procs_on(census.blank.node).start,
-            welcome,
+            signals: None,
+            lease: None,
             ranks,
-            overdue: Vec::new(),
-            memory,
-            service,
+            vigil: Vigil::new(world.terms.charter.timeouts.linger),
+            world,
+            next: Next::default(),
             census,
-            ticker: None,
-            suspended: false,
+            buried: Vec::new(),
+            next_review: Some(Instant::now()),
+            passed_on: Vec::new(),
+            notice: None,
             attached: false,
             aborted: false,
+            finishing: false,
             stopped: false,
         }
     }
@@ -85,10 +93,14 @@ impl<'a> Daemon<'a> {
     pub fn run(&mut self, poll: &mut Poll) -> io::Result<()> {
         let mut events = Events::with_capacity(256);
         while !self.stopped {
-            self.service.cycle();
+            self.advance_programs()?;
+            self.world.service.cycle();
             self.keep_lease();
             self.take_incidents();
-            self.check_overdue();
+            while self.next_review.take_if(|due| *due <= Instant::now()).is_some() {
+                self.review();
+                self.take_incidents();
+            }
             if let Some(part) = self.census.conclude(&self.ranks, self.registry) {
                 self.report(&Report::Census(Box::new(part)));
             }
@@ -101,55 +113,49 @@ impl<'a> Daemon<'a> {
         Ok(())
     }
 
-    /// Kills and reaps the ranks that are left. They are not reported.
+    /// Kills and reaps the ranks that are left, and all that they have started. They are not reported.
     pub fn end_ranks(&mut self) -> io::Result<()> {
-        self.ranks.iter().for_each(Rank::kill);
-        self.ranks.iter_mut().try_for_each(|rank| rank.child_ended().map(drop))
+        let Some(uplink) = &mut self.uplink else { return Ok(()) };
+        if self.finishing && os::children::any() {
+            leftovers::name().into_iter().for_each(|names| uplink.link.send(&Report::Leftovers(names)));
+            return os::children::sweep(&[]);
+        }
+        leftovers::cut_short(&mut self.ranks, uplink)
     }
 
     fn timeout(&mut self) -> io::Result<Option<Duration>> {
-        let idle = self.service.rest(self.registry)?;
-        if self.stopped || idle == Some(Duration::ZERO) {
+        let idle = self.world.service.rest(self.registry)?;
+        if self.stopped || idle == Some(Duration::ZERO) || self.next.is_due(&self.ranks) {
             return Ok(Some(Duration::ZERO));
         }
-        let wrapper = self.overdue.first().copied().and_then(|proc| self.rank(proc).deadline());
-        let wrapper = wrapper.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let tick = self.ticker.as_ref().filter(|_| !self.suspended).map(Ticker::time_left);
-        Ok([idle, wrapper, tick, self.census.time_left()].into_iter().flatten().min())
+        let review = self.next_review.map(|due| due.saturating_duration_since(Instant::now()));
+        let tick = self.lease.as_ref().map(|lease| lease.ticker.time_left());
+        Ok([idle, review, tick, self.census.time_left()].into_iter().flatten().min())
     }
 
     fn dispatch(&mut self, event: &Event) -> io::Result<()> {
         match (Source::of(event.token()), &mut self.uplink) {
-            (None, _) => self.service.notify(event),
+            (None, _) if self.next.notify(event) => {}
+            (None, _) => self.world.service.notify(event),
             (Some(Source::Desk), _) => self.census.attend(self.registry),
             (Some(Source::Head), _) => self.take_orders()?,
             (Some(Source::Input), Some(uplink)) => uplink.feed_input(),
-            (Some(Source::Output(proc, stream)), Some(uplink)) => uplink.forward(proc, stream),
+            (Some(Source::Output(proc, stream)), Some(uplink)) => {
+                uplink.forward(proc, stream);
+                if event.is_read_closed() && self.next_review.is_some() {
+                    self.review_soon();
+                }
+            }
             (Some(Source::Waker | Source::Standing | Source::Input | Source::Output(..)), _) => {}
             (Some(Source::Listener), _) => self.door.accept(self.registry).context("can't accept a rank")?,
             (Some(Source::Caller(number)), _) => {
-                self.door.hear(number).into_iter().for_each(|caller| self.answer(caller));
+                self.door.hear(number, self.registry).into_iter().for_each(|caller| self.answer(caller));
                 if self.uplink.is_none() && !self.attached && !self.door.has_waiting() {
                     self.stopped = true;
                 }
             }
-            (Some(Source::Child(proc)), _) => {
-                let left = self.rank(proc).child_ended()?;
-                self.judge(proc, left);
-                self.reap_orphans()?;
-            }
-            (Some(Source::Guest(proc)), _) => {
-                let left = self.rank(proc).guest_ended();
-                self.judge(proc, left);
-            }
-            (Some(Source::Orphans), _) => {
-                while self
-                    .orphans
-                    .as_ref()
-                    .is_some_and(|signals| matches!(signals.read_signal(), Ok(Some(_))))
-                {}
-                self.reap_orphans()?;
-            }
+            (Some(Source::Member(proc)), _) => self.hear((proc.0 - self.ranks[0].proc.0) as usize, false),
+            (Some(Source::Signals), _) => self.take_signals()?,
         }
         Ok(())
     }
@@ -159,15 +165,27 @@ impl<'a> Daemon<'a> {
             && let Some(order) = self.uplink.as_mut().map_or(Ok(None), |uplink| uplink.take_order())?
         {
             match order {
-                Order::Stop => self.leave()?,
-                Order::Evict => self.stopped = true,
-                Order::Grant(grant) => self.service.request(Request::Grant(grant)),
-                Order::Bury(node) => self.service.request(Request::Bury(node)),
-                Order::Census => self.census.start(true),
-                Order::Suspend(suspended) => {
-                    self.suspended = suspended;
-                    self.ranks.iter().for_each(|rank| rank.suspend(suspended));
+                Order::Finish => {
+                    self.finishing = true;
+                    self.review_soon();
                 }
+                Order::Stop => self.leave(),
+                Order::Evict => self.stopped = true,
+                Order::Grant(grant) => self.lease.iter_mut().for_each(|lease| lease.granted(grant)),
+                Order::Bury(node) => {
+                    self.buried.push(node);
+                    self.world.service.request(Request::Bury(node));
+                }
+                Order::Census => self.census.start(true),
+                Order::Signal(number) => {
+                    Signal::from_named_raw(number).into_iter().for_each(|signal| self.pass_on(signal))
+                }
+                Order::Suspend(suspended) => {
+                    let signal = if suspended { Signal::STOP } else { Signal::CONT };
+                    self.ranks.iter().for_each(|rank| rank.signal(signal));
+                }
+                Order::Vacate => self.next.vacate(),
+                Order::Peers(addresses) => self.next.introduce(addresses),
                 _ => return Err(invalid("the head has given an order out of turn")),
             }
         }
@@ -175,118 +193,57 @@ impl<'a> Daemon<'a> {
     }
 
     /// The whole job is over.
-    fn leave(&mut self) -> io::Result<()> {
+    fn leave(&mut self) {
         self.stopped = true;
-        self.service.request(Request::Leave);
-        self.service.rest(self.registry).map(drop)
+        self.take_leave();
+    }
+
+    /// Tells other jobs that the present program is over.
+    fn take_leave(&mut self) {
+        self.world.service.request(Request::Leave);
+        // If the standing daemon can't be told, the other jobs see this one die.
+        let _ = self.world.service.rest(self.registry);
     }
 
     fn keep_lease(&mut self) {
-        if let Some(ticker) = self.ticker.as_mut().filter(|_| !self.suspended)
-            && ticker.take_tick()
-        {
-            self.service.request(Request::Tick { lease: ticker.lease });
+        let Some(lease) = &mut self.lease else { return };
+        match lease.ticker.take_tick().then(|| lease.tick()) {
+            Some(true) => self.world.service.request(Request::Tick { lease: lease.ticker.lease }),
+            Some(false) => self.lose_lease(),
+            None => {}
         }
     }
 
-    fn answer(&mut self, caller: Caller) {
-        let (place, proc) =
-            (caller.proc.0, Proc(caller.proc.0.wrapping_add(self.welcome.placement.first().0)));
-        let Some(rank) = self.ranks.get_mut(proc.0.wrapping_sub(self.first) as usize) else {
-            return caller.refuse(format!("rank {place} does not run on this node"));
-        };
-        let lifeline = match rank.attach(&caller, self.welcome.placement.rank_of(proc), self.registry) {
-            Ok(lifeline) => lifeline,
-            Err(reason) => return caller.refuse(reason),
-        };
-        tracing::debug!(
-            rank = self.welcome.placement.rank_of(proc),
-            pid = caller.pid.as_raw_pid(),
-            "attached"
-        );
-        if self.census.blank.program.is_empty() {
-            self.census.blank.program = census::program_of(caller.pid);
-        }
-        self.service.request(Request::Attach(proc));
-        let [segment, pools, waker] = self.memory.files();
-        caller.welcome(&self.welcome, Files { segment, pools, waker, lifeline: lifeline.as_fd() });
-        if !std::mem::replace(&mut self.attached, true) {
-            self.report(&Report::Attached);
-        }
-    }
-
-    /// One of a rank's processes has ended, and the rank has perhaps `left` MPI with it.
-    fn judge(&mut self, proc: Proc, left: bool) {
-        if left {
-            let has_failed = self.rank(proc).has_failed();
-            self.service.request(Request::Detach { proc, has_failed });
-            self.take_incidents();
-        }
-        self.settle(proc);
-    }
-
-    /// All that the rank had left in its rings has been acted on.
-    fn see_off(&mut self, proc: Proc, stage: Stage) {
-        let died = self.rank(proc).leave(stage);
-        if !died {
-            self.service.request(Request::Depart(proc, Departure::Finished));
-        } else if self.welcome.fault_tolerant && !self.aborted {
-            self.service.request(Request::Depart(proc, Departure::Died));
-        }
-        if self.rank(proc).deadline().is_some() {
-            self.overdue.push(proc);
-        }
-        self.settle(proc);
-    }
-
-    /// Reports the rank's end, if that is known by now.
-    fn settle(&mut self, proc: Proc) {
-        if let Some(end) = self.rank(proc).take_end() {
-            self.overdue.retain(|other| *other != proc);
-            self.report_end(proc, end);
-        }
-    }
-
-    fn check_overdue(&mut self) {
-        if let Some(&proc) = self.overdue.first() {
-            self.settle(proc);
-        }
-    }
-
-    fn report_end(&mut self, proc: Proc, end: End) {
-        tracing::info!(job = %self.census.blank.job, rank = self.welcome.placement.rank_of(proc), "the rank {end}");
-        match &mut self.uplink {
-            Some(uplink) => uplink.report_after_output(proc, &Report::Ended { proc, end }),
-            None => drop(self.leave()),
-        }
+    fn lose_lease(&mut self) {
+        self.report(&Report::LeaseLost);
+        self.uplink.iter_mut().for_each(|uplink| uplink.is_cut_off = true);
+        self.stopped = true;
     }
 
     fn take_incidents(&mut self) {
-        while let Some(incident) = self.service.take_incident().unwrap_or_else(|error| self.give_up(&error)) {
+        while let Some(incident) =
+            self.world.service.take_incident().unwrap_or_else(|error| self.give_up(&error))
+        {
             match incident {
-                Incident::Detached { proc, stage } => self.see_off(proc, stage),
-                Incident::Ticked(Some(renewal)) => self.report(&Report::Renewal(renewal)),
-                Incident::Ticked(None) => {
-                    self.report(&Report::LeaseLost);
-                    self.uplink.iter_mut().for_each(|uplink| uplink.is_cut_off = true);
-                    self.stopped = true;
+                Incident::Detached { proc, stage } => self.see_off(self.world.local(proc), stage),
+                Incident::Ticked(Some(renewal)) => {
+                    // The service's own lease thus runs out only if it stops answering.
+                    self.world.service.request(Request::Grant(renewal.grant()));
+                    let renewal = self.lease.as_mut().and_then(|lease| lease.renewal(renewal));
+                    renewal.into_iter().for_each(|renewal| self.report(&Report::Renewal(renewal)));
                 }
-                Incident::Abort { proc, code } => {
-                    self.aborted = true;
-                    if let Some(uplink) = &mut self.uplink {
-                        uplink.report_after_output(proc, &Report::Aborted { proc, code });
-                    }
-                }
+                Incident::Ticked(None) => self.lose_lease(),
+                Incident::Abort { .. } => {}
                 Incident::Spawn(request) => self.report(&Report::Spawn(request)),
                 Incident::Corrupt { proc, how } => {
                     if self.uplink.is_none() {
                         complain(format_args!("the program {}", Exit::Corrupt(how.clone())));
                     }
-                    self.rank(proc).condemn(how);
+                    self.ranks[self.world.local(proc)].condemn(how);
                 }
                 Incident::Unreachable { node, cause } => {
                     tracing::debug!(node = node.0, "a lane has broken: {cause}");
-                    self.report(&Report::Unreachable { node, cause });
+                    self.report(&Report::Unreachable { node, cause, program: self.world.terms.number });
                 }
             }
         }
@@ -302,22 +259,9 @@ impl<'a> Daemon<'a> {
         None
     }
 
-    /// A rank's own child is left to its pidfd, whose events come in the order of the deaths.
-    fn reap_orphans(&mut self) -> io::Result<()> {
-        let is_orphan = |pid: &_| self.ranks.iter().all(|rank| rank.child() != Some(*pid));
-        while let Some(orphan) = children::any_ended().filter(is_orphan) {
-            children::reap(orphan)?;
-        }
-        Ok(())
-    }
-
     fn report(&mut self, report: &Report) {
         if let Some(uplink) = &mut self.uplink {
             uplink.link.send(report);
         }
-    }
-
-    fn rank(&mut self, proc: Proc) -> &mut Rank {
-        &mut self.ranks[(proc.0 - self.first) as usize]
     }
 }

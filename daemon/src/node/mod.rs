@@ -8,6 +8,8 @@ mod carrier;
 mod census;
 mod daemon;
 mod idle;
+mod lease;
+mod leftovers;
 mod memory;
 mod program;
 mod rank;
@@ -17,34 +19,33 @@ pub mod standing;
 mod tasks;
 mod traffic;
 mod uplink;
+mod world;
 
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal};
 use std::net::Ipv4Addr;
-use std::rc::Rc;
 
 use mio::{Poll, Registry};
 use nix::sys::signal::Signal;
-use outrigger_proto::attach::Welcome;
 use outrigger_proto::{Node, Placement, Proc};
-use rustix::stdio::{dup2_stdin, dup2_stdout, stdin};
+use rustix::stdio::{dup2_stdin, dup2_stdout, stdin, stdout};
 
 use self::attach::Door;
 use self::census::Census;
 use self::daemon::Daemon;
 use self::idle::Strategy;
-use self::memory::Memory;
+use self::lease::Lease;
 use self::rank::Rank;
-use self::service::Booking;
 use self::source::Source;
 use self::standing::Charter;
 pub use self::tasks::Tasks;
 use self::uplink::Uplink;
+use self::world::{Draft, Terms, World};
 use crate::Context;
 use crate::cli::RunOptions;
 use crate::fabric::{Address, JobId};
 use crate::job::{Job, Order, Program, Report};
-use crate::os::{self, Inherited, children};
+use crate::os::{self, Inherited, Machine, Pulse, children};
 use crate::status::desk::Part;
 use crate::venue::{self, Venue};
 
@@ -57,17 +58,15 @@ impl From<io::Error> for Failure {
     }
 }
 
-/// Serves the head that is connected to standard input and output. Without `tasks`, it starts the ranks.
+/// Serves the head that is connected to standard input. If that is on another host, standard output is the
+/// [`Pulse`] to it. Without `tasks`, it starts the ranks.
 pub fn serve_head(tasks: Option<Tasks>) -> io::Result<()> {
     const MISUSE: &str = "the daemon is started by mpiexec, and found none on its standard input";
     if stdin().is_terminal() {
         return Err(io::Error::other(MISUSE));
     }
     Inherited::take_over()?;
-    if tasks.is_none() {
-        // The head blocks the signals that it catches, and we have inherited that.
-        os::pass_over_user_signals()?;
-    }
+    os::pass_over_signals()?;
     children::adopt_orphans()?;
     let mut poll = Poll::new()?;
     let registry = poll.registry().try_clone()?;
@@ -89,6 +88,7 @@ pub fn serve_head(tasks: Option<Tasks>) -> io::Result<()> {
 pub fn serve_singleton() -> io::Result<()> {
     rustix::net::sockopt::socket_type(stdin()).context("the daemon found no rank on its standard input")?;
     children::detach()?;
+    os::pass_over_signals()?;
     let socket = stdin().try_clone_to_owned()?;
     let null = File::options().read(true).write(true).open("/dev/null")?;
     dup2_stdin(&null).and_then(|()| dup2_stdout(&null))?;
@@ -109,13 +109,11 @@ pub fn serve_singleton() -> io::Result<()> {
         timeouts,
         strategy: Strategy::Sleep,
     };
-    let ranks = vec![Rank::new(placement.first(), None, &registry)?];
-    let welcome = Welcome { placement, fault_tolerant: false, crowded: false };
-    let memory = Rc::new(Memory::create(1).context("can't make shared memory")?);
-    let service = Booking::Own(None).start(&charter, &memory, &[], &registry)?;
-    let blank = Part::new(charter.job(), Node(0), &welcome, String::new());
-    let census = Census::new(blank, memory.clone(), &Venue::find(None)?, &registry)?;
-    let mut daemon = Daemon::new(&registry, None, welcome, ranks, memory, service, census);
+    let slots = Machine::here()?.cores.len() as u32;
+    let terms = Terms { charter, venue: None, fault_tolerant: false, crowded: false, slots, number: 0 };
+    let world = Draft::new(terms, &registry)?.start(&[], &registry)?;
+    let census = open_census(&world, String::new(), &Venue::find(None)?, &registry)?;
+    let mut daemon = Daemon::new(&registry, None, vec![Rank::new(placement.first(), None)], world, census);
     daemon.door.let_in(socket, &registry)?;
     if daemon.door.has_waiting() { daemon.run(&mut poll) } else { Ok(()) }
 }
@@ -137,16 +135,29 @@ fn serve_job(
         timeouts: job.timeouts,
         strategy: Strategy::of(job),
     };
-    let memory = Rc::new(Memory::create(charter.ranks()).context("can't make shared memory")?);
-    let (booking, address) = Booking::make(&charter, &memory, (!job.is_spawned).then_some(&venue), registry)?;
-    let addresses = match address {
+    let terms = Terms {
+        charter,
+        venue: (!job.is_spawned).then(|| venue.clone()),
+        fault_tolerant: job.fault_tolerant,
+        crowded: job.crowded,
+        slots: job.slots,
+        number: 0,
+    };
+    let pulse = stdout().try_clone_to_owned().map(|socket| Pulse::start(socket).ok())?;
+    let draft = Draft::new(terms, registry)?;
+    let addresses = match draft.address.clone() {
         Some(ours) if job.placement.nodes() > 1 => trade(ours, uplink, registry)?,
         ours => Some(Vec::from_iter(ours)),
     };
     let Some(addresses) = addresses else { return Ok(()) };
-    let service = booking.start(&charter, &memory, &addresses, registry)?;
+    let world = draft.start(&addresses, registry)?;
     let mut door = Door::default();
-    let orphans = os::catch([Signal::SIGCHLD], registry, Source::Orphans.into())?;
+    // Slurm signals its tasks itself. `nohup` holds for the whole job.
+    let is_heeded = |&signal: &Signal| {
+        tasks.is_none() && (signal != Signal::SIGHUP || !job.program.inherited.had_ignored(signal))
+    };
+    let heeded = os::ENDING_SIGNALS.into_iter().filter(is_heeded).chain([Signal::SIGCHLD]);
+    let signals = os::catch(heeded, registry, Source::Signals.into())?;
     let ranks = match tasks {
         Some(tasks) => tasks.adopt(job, &mut door, registry)?,
         None => {
@@ -156,21 +167,25 @@ fn serve_job(
     if let Some(cpus) = os::cpu_set(&job.daemon_cpus) {
         rustix::thread::sched_setaffinity(None, &cpus).context("can't bind the daemon")?;
     }
-    let welcome = Welcome {
-        placement: job.placement.clone(),
-        fault_tolerant: job.fault_tolerant,
-        crowded: job.crowded,
-    };
     let paths: Vec<_> = job.program.parts.iter().map(|part| part.path.to_string_lossy()).collect();
-    let blank = Part::new(charter.job(), job.node, &welcome, paths.join(" : "));
-    let blank = Part { standing: service.standing_pid(), ..blank };
-    tracing::info!(job = %blank.job, node = job.node.0, ranks = ranks.len(), "started the ranks");
-    let census = Census::new(blank, memory.clone(), &venue, registry)?;
-    let mut daemon = Daemon::new(registry, Some(uplink), welcome, ranks, memory, service, census);
-    (daemon.door, daemon.orphans) = (door, Some(orphans));
-    daemon.ticker = (job.placement.nodes() > 1).then(|| job.timeouts.ticker());
+    let census = open_census(&world, paths.join(" : "), &venue, registry)?;
+    tracing::info!(job = %census.blank.job, node = job.node.0, ranks = ranks.len(), "started the ranks");
+    let mut daemon = Daemon::new(registry, Some(uplink), ranks, world, census);
+    (daemon.door, daemon.signals) = (door, Some(signals));
+    daemon.lease = (job.placement.nodes() > 1).then(|| Lease::new(job.timeouts, pulse));
     let outcome = daemon.run(poll);
     Ok(outcome.and(daemon.end_ranks())?)
+}
+
+fn open_census(world: &World, program: String, venue: &Venue, registry: &Registry) -> io::Result<Census> {
+    let charter = &world.terms.charter;
+    let blank = Part::new(charter.job(), charter.node, &world.terms.welcome(), program);
+    Census::new(
+        Part { standing: world.service.standing_pid(), ..blank },
+        world.memory.clone(),
+        venue,
+        registry,
+    )
 }
 
 /// Trades addresses through the head. `None` if the job is stopped meanwhile.
@@ -196,7 +211,7 @@ fn start_ranks(
         let pid = children::spawn_rank(command, *inherited, os::cpu_set(cpus))
             .context(format_args!("can't run '{}'", path.display()))
             .map_err(|error| Failure(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }, error))?;
-        Ok(Rank::new(Proc(proc), Some(pid), registry).context(doing)?)
+        Ok(Rank::new(Proc(proc), Some(pid)))
     };
     job.placement.procs_on(job.node).zip(&job.rank_cpus).map(start).collect()
 }

@@ -45,7 +45,9 @@ pub fn command(job: &Job, proc: Proc, door: &str) -> io::Result<Command> {
         directory.join(".").metadata().context(format_args!("can't enter '{}'", directory.display()))?;
         command.current_dir(directory);
     }
-    command.args(&part.args).env_clear().envs(environment.clone()).env(DAEMON_VARIABLE, door);
+    // Python holds back what it prints to a pipe, and would lose that in a crash.
+    command.args(&part.args).env_clear().env("PYTHONUNBUFFERED", "1");
+    command.envs(environment.clone()).env(DAEMON_VARIABLE, door);
     if let Some(abi) = program.abi {
         command.envs(super::abi::variables(abi, variable)?);
     }

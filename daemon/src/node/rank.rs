@@ -1,171 +1,260 @@
 //! The processes behind one rank, and when the rank has ended.
 //!
-//! Mostly there is one: our *child*, which attaches. Under a wrapper script another process attaches,
-//! the *guest*. The guest's end is then the rank's end in MPI, and the child's exit status is the rank's.
-//! A *task* of srun is a guest with no child, and tells its status itself.
+//! We start its *child*. The process that attaches is its *member* of the MPI program's world. Mostly they are
+//! the same. Under a wrapper script they are not, and there may be several members in turn, or one that outlives
+//! the child. A member's end is then the rank's end in MPI, and the child's exit status is the rank's. A *task*
+//! of srun is a member with no child, and tells its status itself.
+//!
+//! SIGCHLD tells of the child's end, and the closing of its socket of any other member's.
 
-use std::io::{self, PipeReader, PipeWriter};
+use std::io;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use mio::{Interest, Registry};
 use outrigger_proto::Proc;
-use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open, pidfd_send_signal};
+use outrigger_proto::attach::{self, Farewell, SHORT_LIMIT};
+use rustix::process::{
+    Pid, Signal, kill_process, kill_process_group, test_kill_process, test_kill_process_group,
+};
 
 use super::attach::Caller;
 use super::source::Source;
 use crate::job::{End, Exit, Stage};
 use crate::os::{self, children};
 
-/// How long a wrapper gets to exit with the status of its guest, which has died.
+/// How long a wrapper gets to exit with the status of its member, which has died.
 const WRAPPER_GRACE: Duration = Duration::from_secs(1);
 
-pub struct Rank {
-    proc: Proc,
-    /// Until it is reaped.
-    child: Option<(Pid, OwnedFd)>,
-    /// Until it ends.
-    guest: Option<OwnedFd>,
-    is_task: bool,
-    /// Where a task that has attached tells its status, before it waits for the job's end.
-    farewell: Option<OwnedFd>,
-    /// There once the rank has attached.
-    lifeline: Option<PipeWriter>,
-    /// The process that has attached, or else the one that we started.
-    pid: Option<Pid>,
-    exit: Option<Exit>,
-    /// Its rings are being read for the last time, or have been.
-    is_leaving: bool,
-    /// Known once the rank has left MPI.
-    stage: Option<Stage>,
-    deadline: Option<Instant>,
-    reported: bool,
+/// How long a member that aborts gets to write its last output. The library gives up sooner.
+const ABORT_GRACE: Duration = Duration::from_secs(3);
+
+/// Where a rank is in the present MPI program.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Turn {
+    Expected,
+    Attached,
+    /// Its rings are being read for the last time.
+    Leaving,
+    Left(Stage),
 }
 
-fn watch(pid: Pid, source: Source, registry: &Registry) -> io::Result<OwnedFd> {
-    let pidfd = pidfd_open(pid, PidfdFlags::empty())?;
-    os::watch(registry, &pidfd, source.into(), Interest::READABLE)?;
-    Ok(pidfd)
+pub struct Rank {
+    pub proc: Proc,
+    pub turn: Turn,
+    /// A process that waits to attach to the next MPI program.
+    pub next: Option<Caller>,
+    /// Until it is reaped.
+    child: Option<Pid>,
+    /// The process group that the child has founded, until it is known to be empty.
+    group: Option<Pid>,
+    /// Until it ends. A task is one from the start.
+    member: Option<Pid>,
+    /// The member's, until it hangs up.
+    socket: Option<OwnedFd>,
+    is_task: bool,
+    /// Whether what the child leaves behind is waited for.
+    is_patient: bool,
+    /// There once the rank has attached.
+    lifeline: Option<io::PipeWriter>,
+    /// The process that has attached last, or else the one that we started.
+    pid: Option<Pid>,
+    exit: Option<Exit>,
+    /// The code of an abort that is yet to be reported, and when to stop waiting for the member's end.
+    abort: Option<(i32, Instant)>,
+    /// When to kill the rank, of which one process has died.
+    deadline: Option<Instant>,
+    /// Known once it has been reported.
+    end: Option<End>,
 }
 
 impl Rank {
     /// `child` is `None` for a rank that we did not start.
-    pub fn new(proc: Proc, child: Option<Pid>, registry: &Registry) -> io::Result<Rank> {
-        let child = child
-            .map(|pid| watch(pid, Source::Child(proc), registry).map(|pidfd| (pid, pidfd)))
-            .transpose()?;
-        Ok(Rank {
+    pub fn new(proc: Proc, child: Option<Pid>) -> Rank {
+        Rank {
             proc,
-            pid: child.as_ref().map(|(pid, _)| *pid),
+            turn: Turn::Expected,
+            next: None,
             child,
-            is_leaving: false,
-            guest: None,
+            group: child,
+            member: None,
+            socket: None,
             is_task: false,
-            farewell: None,
+            is_patient: child.is_some(),
             lifeline: None,
+            pid: child,
             exit: None,
-            stage: None,
+            abort: None,
             deadline: None,
-            reported: false,
-        })
+            end: None,
+        }
     }
 
-    pub fn of_task(proc: Proc, pid: Pid, registry: &Registry) -> io::Result<Rank> {
-        let guest = Some(watch(pid, Source::Guest(proc), registry)?);
-        Ok(Rank { guest, pid: Some(pid), is_task: true, ..Rank::new(proc, None, registry)? })
+    pub fn of_task(proc: Proc, pid: Pid) -> Rank {
+        Rank { member: Some(pid), pid: Some(pid), is_task: true, ..Rank::new(proc, None) }
     }
 
     pub fn child(&self) -> Option<Pid> {
-        self.child.as_ref().map(|(pid, _)| *pid)
+        self.child
+    }
+
+    pub fn member(&self) -> Option<Pid> {
+        self.member
+    }
+
+    pub fn group(&self) -> Option<Pid> {
+        self.group
     }
 
     pub fn pid(&self) -> Option<u32> {
         self.pid.map(|pid| pid.as_raw_pid() as u32)
     }
 
+    /// To any of its programs.
     pub fn has_attached(&self) -> bool {
         self.lifeline.is_some()
     }
 
-    /// Takes the caller as the rank's process in MPI, and returns its end of the lifeline.
-    pub fn attach(&mut self, caller: &Caller, rank: u32, registry: &Registry) -> Result<PipeReader, String> {
-        let pid = caller.pid;
-        if self.lifeline.is_some() {
-            return Err(format!("rank {rank} has attached before; a rank can run only one MPI program"));
-        }
-        if self.is_leaving {
-            return Err(format!("rank {rank} has ended already"));
-        }
-        let failed = |error| format!("the daemon can't watch rank {rank}: {}", crate::explain(&error));
-        let (theirs, ours) = io::pipe().map_err(failed)?;
-        if self.is_task {
-            let socket = self.farewell.insert(caller.socket.try_clone().map_err(failed)?);
-            os::watch(registry, socket, Source::Guest(self.proc).into(), Interest::READABLE)
-                .map_err(failed)?;
-        } else if self.child() != Some(pid) {
-            self.guest = Some(watch(pid, Source::Guest(self.proc), registry).map_err(failed)?);
-        }
-        (self.lifeline, self.pid) = (Some(ours), Some(pid));
-        Ok(theirs)
+    /// Takes the caller as the member. Returns its socket, and its end of the lifeline.
+    pub fn attach(&mut self, caller: Caller, registry: &Registry) -> io::Result<(&OwnedFd, io::PipeReader)> {
+        let (theirs, ours) = io::pipe().inspect_err(|error| caller.refuse_for(error))?;
+        os::watch(registry, &caller.socket, Source::Member(self.proc).into(), Interest::READABLE)?;
+        (self.turn, self.lifeline) = (Turn::Attached, Some(ours));
+        (self.member, self.pid) = (Some(caller.pid), Some(caller.pid));
+        Ok((self.socket.insert(caller.socket), theirs))
     }
 
-    /// Reaps the child. True if the rank has thereby left MPI.
-    pub fn child_ended(&mut self) -> io::Result<bool> {
-        let Some((pid, _)) = self.child.take() else { return Ok(false) };
-        if *self.exit.get_or_insert(children::reap(pid)?) != Exit::Code(0) {
-            self.kill();
+    /// Reads what the member has said, and notes its end. The child hangs up before it can be reaped, and
+    /// has not ended by that alone, unless `is_replaced` by a new program.
+    pub fn hear(&mut self, is_replaced: bool) {
+        while let Some(socket) = &self.socket {
+            match attach::receive_with(socket, SHORT_LIMIT) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
+                Ok((Farewell::Abort(code), _)) => self.abort(code),
+                Ok((Farewell::Exit(status), _)) => {
+                    (self.exit, self.socket) = (Some(Exit::Code(status)), None)
+                }
+                Err(_) => self.socket = None,
+            }
         }
-        Ok(self.guest.is_none() && !std::mem::replace(&mut self.is_leaving, true))
+        let has_ended = match self.member {
+            Some(task) if self.turn == Turn::Expected => test_kill_process(task).is_err(),
+            member => member != self.child || is_replaced,
+        };
+        self.member.take_if(|_| has_ended);
     }
 
-    /// True if the rank has thereby left MPI.
-    pub fn guest_ended(&mut self) -> bool {
-        let mut status = [0];
-        if self.farewell.take().is_some_and(|socket| rustix::io::read(socket, &mut status) == Ok(1)) {
-            self.exit.get_or_insert(Exit::Code(status[0]));
+    /// Whether only polling can tell of its end.
+    pub fn is_unwatched(&self) -> bool {
+        self.turn == Turn::Expected && self.member.is_some()
+    }
+
+    pub fn abort(&mut self, code: i32) {
+        self.abort.get_or_insert((code, Instant::now() + ABORT_GRACE));
+    }
+
+    pub fn is_aborting(&self) -> bool {
+        self.abort.is_some()
+    }
+
+    /// The code of its abort: once, when the member has written all that it will.
+    pub fn take_abort(&mut self) -> Option<i32> {
+        let is_due =
+            |(_, deadline): &mut (i32, Instant)| self.member.is_none() || *deadline <= Instant::now();
+        self.abort.take_if(is_due).map(|(code, _)| code)
+    }
+
+    /// Whether the end of this child of ours is the rank's concern.
+    pub fn owns(&self, pid: Pid) -> bool {
+        self.child.or(self.pid.filter(|_| self.end.is_none())) == Some(pid)
+    }
+
+    /// We have reaped the child, or a member that it had left in the background. If the rank has been asked to
+    /// end, its member gets `grace` to follow a child that has failed.
+    pub fn reaped(&mut self, pid: Pid, exit: Exit, grace: Option<Duration>) {
+        self.hear(false);
+        if self.member == Some(pid) {
+            (self.member, self.socket) = (None, None);
         }
-        self.guest.take().is_some() && !std::mem::replace(&mut self.is_leaving, true)
+        self.child.take_if(|child| *child == pid);
+        self.has_leftovers();
+        if exit != Exit::Code(0) && self.member.is_some() && !self.is_aborting() {
+            self.deadline = Some(Instant::now() + grace.unwrap_or_default());
+        }
+        self.exit = self.exit.take().filter(|first| *first != Exit::Code(0)).or(Some(exit));
+    }
+
+    /// Whether the child has exited with 0 and no member runs, so that only what it has left behind could still
+    /// start an MPI program.
+    pub fn may_linger(&self) -> bool {
+        self.end.is_none() && self.child.or(self.member).is_none() && self.is_patient && !self.has_failed()
+    }
+
+    pub fn stop_lingering(&mut self) {
+        self.is_patient = false;
+    }
+
+    pub fn has_leftovers(&mut self) -> bool {
+        self.group.take_if(|group| test_kill_process_group(*group).is_err());
+        self.group.is_some()
+    }
+
+    /// True once, when the rank has left the present program or can no longer come to it.
+    pub fn starts_leaving(&mut self, lingers: bool) -> bool {
+        let has_left = match self.turn {
+            Turn::Expected => self.child.or(self.member).is_none() && self.pid.is_some() && !lingers,
+            Turn::Attached => self.member.is_none(),
+            Turn::Leaving | Turn::Left(_) => false,
+        };
+        if has_left {
+            self.turn = Turn::Leaving;
+        }
+        has_left
     }
 
     pub fn has_failed(&self) -> bool {
         self.exit.as_ref().is_some_and(|exit| *exit != Exit::Code(0))
     }
 
-    /// Notes how far the rank had come. True if the other ranks must take it for dead.
-    pub fn leave(&mut self, stage: Stage) -> bool {
-        self.stage = Some(stage);
-        if stage == Stage::Open && self.child.is_some() {
-            self.deadline = Some(Instant::now() + WRAPPER_GRACE);
-        }
+    /// Notes how far the rank had come. True if the other ranks must take it for dead. `grace` is as for
+    /// [`Rank::reaped`].
+    pub fn leave(&mut self, stage: Stage, grace: Option<Duration>) -> bool {
+        self.turn = Turn::Left(stage);
+        self.deadline = (stage == Stage::Open).then(|| Instant::now() + grace.unwrap_or(WRAPPER_GRACE));
         stage != Stage::Finalized || !matches!(self.exit, None | Some(Exit::Code(_)))
     }
 
-    /// When [`Rank::take_end`] will stop waiting for a wrapper.
+    /// When the rank must be looked at, though nothing happens.
     pub fn deadline(&self) -> Option<Instant> {
-        self.deadline
+        let abort = self.abort.map(|(_, deadline)| deadline);
+        self.deadline.filter(|_| self.end.is_none()).into_iter().chain(abort).min()
     }
 
-    /// How the rank has ended: once, as soon as that is known.
-    pub fn take_end(&mut self) -> Option<End> {
-        self.stage.filter(|_| !self.reported)?;
-        if self.child.is_some() && self.deadline.is_none_or(|deadline| Instant::now() < deadline) {
+    /// How the rank has ended: once, as soon as that is known. If it `lingers`, more may yet come of it.
+    pub fn take_end(&mut self, lingers: bool) -> Option<End> {
+        let is_overdue = self.deadline.take_if(|deadline| *deadline <= Instant::now()).is_some();
+        if is_overdue {
+            self.kill();
+        }
+        let (Turn::Left(stage), None) = (self.turn, &self.end) else { return None };
+        let goes_on = self.child.is_some() || lingers || self.next.is_some() && !self.has_failed();
+        if goes_on && !is_overdue {
             return None;
         }
-        self.kill();
-        (self.reported, self.deadline) = (true, None);
-        self.end()
-    }
-
-    /// How the rank has ended, once that has been taken.
-    pub fn end(&self) -> Option<End> {
-        let stage = self.stage.filter(|_| self.reported)?;
         let unknown = match (self.is_task, stage) {
             (false, _) => Exit::Unknown,
             // Only Slurm knows better, and it tells the user.
             (true, Stage::Finalized) => Exit::Code(0),
             (true, _) => Exit::Gone,
         };
-        Some(End { exit: self.exit.clone().unwrap_or(unknown), stage })
+        self.next = None;
+        self.end = Some(End { exit: self.exit.clone().unwrap_or(unknown), stage });
+        self.end()
+    }
+
+    /// How the rank has ended, once that has been taken.
+    pub fn end(&self) -> Option<End> {
+        self.end.clone()
     }
 
     /// Kills the rank for what it wrote to shared memory.
@@ -174,19 +263,23 @@ impl Rank {
         self.kill();
     }
 
-    /// Stops the rank's processes, or continues them.
-    pub fn suspend(&self, suspended: bool) {
+    /// Signals the child's process group, and a member that has left that.
+    pub fn signal(&self, signal: Signal) {
         // They may have ended already.
-        let _ = self
-            .child()
-            .map(|child| kill_process_group(child, if suspended { Signal::STOP } else { Signal::CONT }));
+        let _ = self.group.filter(|_| self.end.is_none()).map(|group| kill_process_group(group, signal));
+        if self.member.is_some_and(|member| rustix::process::getpgid(Some(member)).ok() != self.group) {
+            self.signal_member(signal);
+        }
     }
 
+    pub fn signal_member(&self, signal: Signal) {
+        // It may have ended just now.
+        let _ = self.member.map(|member| kill_process(member, signal));
+    }
+
+    /// Kills the child with its process group, and the member.
     pub fn kill(&self) {
-        self.child().into_iter().for_each(children::kill);
-        if let Some(guest) = &self.guest {
-            // It may be dead already.
-            let _ = pidfd_send_signal(guest, Signal::KILL);
-        }
+        self.child.into_iter().for_each(children::kill);
+        self.signal_member(Signal::KILL);
     }
 }

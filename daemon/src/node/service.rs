@@ -5,14 +5,14 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use mio::event::Event;
-use mio::{Interest, Registry};
+use mio::{Interest, Registry, Token};
 
 use super::carrier::{Carrier, Request};
 use super::memory::Memory;
 use super::source::Source;
 use super::standing::{Charter, Client};
 use super::traffic::Incident;
-use crate::fabric::{Address, Endpoint, FIRST_TOKEN, Lanes};
+use crate::fabric::{Address, Endpoint, Lanes};
 use crate::venue::Venue;
 use crate::{Context, os};
 
@@ -35,6 +35,7 @@ impl Booking {
         memory: &Memory,
         venue: Option<&Venue>,
         registry: &Registry,
+        first_token: Token,
     ) -> io::Result<(Booking, Option<Address>)> {
         if let Some((client, address)) =
             venue.and_then(|venue| Client::find(venue, charter, memory, registry))
@@ -46,7 +47,7 @@ impl Booking {
         }
         let (kind, host) = charter.fabric;
         let endpoint =
-            Endpoint::private(kind.open(host, registry, FIRST_TOKEN).context("can't open the fabric")?);
+            Endpoint::private(kind.open(host, registry, first_token).context("can't open the fabric")?);
         Ok((Booking::Own(Some(charter.reserve(&endpoint)?)), Some(endpoint.address())))
     }
 

@@ -10,15 +10,12 @@ pub enum Source {
     Head,
     /// The eventfd by which ranks wake us.
     Waker,
-    /// SIGCHLD.
-    Orphans,
+    Signals,
     Listener,
     /// A connection that has yet to say hello.
     Caller(u32),
-    /// The pidfd of the process that we started for a rank.
-    Child(Proc),
-    /// The pidfd of the process that attached as a rank, if that is another one.
-    Guest(Proc),
+    /// The socket of the process that has attached as a rank.
+    Member(Proc),
     Input,
     Output(Proc, Stream),
     /// Where `outrigger status` asks.
@@ -32,16 +29,15 @@ impl From<Source> for Token {
         let (kind, number) = match source {
             Source::Head => (0, 0),
             Source::Waker => (1, 0),
-            Source::Orphans => (2, 0),
+            Source::Signals => (2, 0),
             Source::Listener => (3, 0),
             Source::Caller(caller) => (4, caller),
-            Source::Child(proc) => (5, proc.0),
-            Source::Guest(proc) => (6, proc.0),
-            Source::Input => (7, 0),
-            Source::Output(proc, Stream::Stdout) => (8, proc.0),
-            Source::Output(proc, Stream::Stderr) => (9, proc.0),
-            Source::Desk => (10, 0),
-            Source::Standing => (11, 0),
+            Source::Member(proc) => (5, proc.0),
+            Source::Input => (6, 0),
+            Source::Output(proc, Stream::Stdout) => (7, proc.0),
+            Source::Output(proc, Stream::Stderr) => (8, proc.0),
+            Source::Desk => (9, 0),
+            Source::Standing => (10, 0),
         };
         Token(kind << u32::BITS | number as usize)
     }
@@ -54,16 +50,15 @@ impl Source {
         Some(match token.0 >> u32::BITS {
             0 => Source::Head,
             1 => Source::Waker,
-            2 => Source::Orphans,
+            2 => Source::Signals,
             3 => Source::Listener,
             4 => Source::Caller(number),
-            5 => Source::Child(Proc(number)),
-            6 => Source::Guest(Proc(number)),
-            7 => Source::Input,
-            8 => Source::Output(Proc(number), Stream::Stdout),
-            9 => Source::Output(Proc(number), Stream::Stderr),
-            10 => Source::Desk,
-            11 => Source::Standing,
+            5 => Source::Member(Proc(number)),
+            6 => Source::Input,
+            7 => Source::Output(Proc(number), Stream::Stdout),
+            8 => Source::Output(Proc(number), Stream::Stderr),
+            9 => Source::Desk,
+            10 => Source::Standing,
             _ => return None,
         })
     }

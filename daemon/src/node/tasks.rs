@@ -29,10 +29,7 @@ impl Tasks {
 
     pub(super) fn adopt(self, job: &Job, door: &mut Door, registry: &Registry) -> io::Result<Vec<Rank>> {
         door.listen_on(self.listener, registry)?;
-        let adopt = |(proc, pid)| {
-            let rank = job.placement.rank_of(Proc(proc));
-            Rank::of_task(Proc(proc), pid, registry).context(format_args!("can't watch rank {rank}"))
-        };
-        job.placement.procs_on(job.node).zip(self.pids).map(adopt).collect()
+        let procs = job.placement.procs_on(job.node).map(Proc);
+        Ok(procs.zip(self.pids).map(|(proc, pid)| Rank::of_task(proc, pid)).collect())
     }
 }

@@ -10,8 +10,9 @@ use mio::{Interest, Registry};
 use outrigger_proto::Proc;
 use rustc_hash::FxHashMap;
 use rustix::buffer::spare_capacity;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, ioctl_fionbio, ioctl_fionread};
-use rustix::stdio::{stdin, stdout};
+use rustix::stdio::stdin;
 
 use super::source::Source;
 use crate::job::{CHUNK, OUTPUT_CREDIT, Order, Report, Stream};
@@ -28,6 +29,7 @@ pub struct Uplink {
     pub link: Link,
     outlets: FxHashMap<(Proc, Stream), Outlet>,
     inlet: Option<PipeWriter>,
+    inlet_inode: Option<u64>,
     /// The rest of the last chunk of input.
     unwritten: Vec<u8>,
     /// The lease has run out, so the link may never take another byte.
@@ -35,18 +37,14 @@ pub struct Uplink {
 }
 
 impl Uplink {
-    /// The head is at the other end of our standard input and output.
+    /// The head is at the other end of our standard input.
     pub fn open(registry: &Registry) -> io::Result<Uplink> {
-        let link = Link::new(
-            stdin().try_clone_to_owned()?,
-            stdout().try_clone_to_owned()?,
-            registry,
-            Source::Head.into(),
-        )?;
+        let link = Link::over(stdin().try_clone_to_owned()?, registry, Source::Head.into())?;
         Ok(Uplink {
             link,
             outlets: FxHashMap::default(),
             inlet: None,
+            inlet_inode: None,
             unwritten: Vec::new(),
             is_cut_off: false,
         })
@@ -69,16 +67,43 @@ impl Uplink {
 
     /// Reports on a rank's end, after all that the rank has written.
     pub fn report_after_output(&mut self, proc: Proc, report: &Report) {
+        self.drain_rank(proc);
+        self.link.send(report);
+    }
+
+    pub fn drain_rank(&mut self, proc: Proc) {
         self.drain(proc, Stream::Stdout);
         self.drain(proc, Stream::Stderr);
-        self.link.send(report);
+    }
+
+    pub fn drain_all(&mut self) {
+        for (proc, stream) in self.outlets.keys().copied().collect::<Vec<_>>() {
+            self.drain(proc, stream);
+        }
+    }
+
+    /// Whether any process can still write to a rank's output.
+    pub fn is_held(&self, proc: Proc) -> bool {
+        let outlets = [Stream::Stdout, Stream::Stderr].map(|stream| self.outlets.get(&(proc, stream)));
+        outlets.into_iter().flatten().any(|outlet| {
+            // A hang-up is reported though it is not asked for, and whether or not the pipe is empty.
+            poll(&mut [PollFd::new(&outlet.pipe, PollFlags::empty())], Some(&Timespec::default())) != Ok(1)
+        })
+    }
+
+    /// Whether a writer may be waiting for the user's reader.
+    pub fn is_backed_up(&self) -> bool {
+        self.outlets.values().any(|outlet| outlet.in_flight >= OUTPUT_CREDIT)
+    }
+
+    /// Whether the pipe with this inode is the job's standard input.
+    pub fn is_inlet(&self, inode: u64) -> bool {
+        self.inlet_inode == Some(inode)
     }
 
     /// Hands over the last output, once no one is left to write any.
     pub fn finish(mut self, registry: &Registry) -> io::Result<()> {
-        for (proc, stream) in self.outlets.keys().copied().collect::<Vec<_>>() {
-            self.drain(proc, stream);
-        }
+        self.drain_all();
         if self.is_cut_off { self.link.flush(registry) } else { self.link.flush_blocking(registry) }
     }
 
@@ -104,6 +129,7 @@ impl Uplink {
             let (theirs, pipe) = io::pipe()?;
             ioctl_fionbio(&pipe, true)?;
             os::watch(registry, &pipe, Source::Input.into(), Interest::WRITABLE)?;
+            self.inlet_inode = Some(rustix::fs::fstat(&pipe)?.st_ino);
             self.inlet = Some(pipe);
             self.link.send(&Report::InputWanted);
             command.stdin(theirs);

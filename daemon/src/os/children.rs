@@ -7,6 +7,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::time::Duration;
 
 use nix::sys::signal::SigSet;
 use rustix::io::{Errno, retry_on_intr};
@@ -47,8 +48,12 @@ pub fn unblock_signals(command: &mut Command) {
 /// Goes on in a new process, which our parent's `wait` never sees, outside our process group and
 /// with only the standard descriptors. Call it first, while there is one thread and no other file.
 pub fn detach() -> io::Result<()> {
-    // SAFETY: nothing in this process owns these descriptors; they are our parent's.
-    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+    let open = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let open: Vec<i32> = open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for descriptor in open.into_iter().filter(|&descriptor| descriptor > 2) {
+        // SAFETY: nothing in this process owns it: it is our parent's, or that of the listing, which is closed.
+        unsafe { libc::close(descriptor) };
+    }
     if fork()? {
         std::process::exit(0);
     }
@@ -89,15 +94,34 @@ pub fn any_ended() -> Option<Pid> {
     })
 }
 
+const PEEK: WaitIdOptions = WaitIdOptions::EXITED.union(WaitIdOptions::NOHANG).union(WaitIdOptions::NOWAIT);
+
+/// Whether this is a child that has ended. It is not reaped.
+pub fn has_ended(child: Pid) -> bool {
+    matches!(process::waitid(WaitId::Pid(child), PEEK), Ok(Some(_)))
+}
+
+/// Waits for a SIGCHLD, which [`Inherited::take_over`] has blocked, or for the time to pass.
+pub fn await_end(limit: Duration) {
+    let limit = libc::timespec { tv_sec: limit.as_secs() as _, tv_nsec: limit.subsec_nanos().into() };
+    let awaited = SigSet::from(nix::sys::signal::Signal::SIGCHLD);
+    // SAFETY: the set and the time are valid, and no details are asked for.
+    unsafe { libc::sigtimedwait(awaited.as_ref(), std::ptr::null_mut(), &limit) };
+}
+
+/// Whether there is any child, running or not yet reaped.
+pub fn any() -> bool {
+    process::waitid(WaitId::All, PEEK).is_ok()
+}
+
 /// All children, running or not yet reaped.
 pub fn list() -> io::Result<Vec<Pid>> {
-    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    if process::waitid(WaitId::All, peek).is_err() {
+    if !any() {
         return Ok(Vec::new());
     }
     let pids = std::fs::read_dir("/proc")?
         .filter_map(|entry| Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?));
-    Ok(pids.filter(|&pid| process::waitid(WaitId::Pid(pid), peek).is_ok()).collect())
+    Ok(pids.filter(|&pid| process::waitid(WaitId::Pid(pid), PEEK).is_ok()).collect())
 }
 
 /// Kills and reaps all descendants, a generation at a time, except the children in `spared`.

@@ -24,27 +24,36 @@ static NOTE_SIGPIPE: extern "C" fn() = {
 pub struct Inherited {
     /// Bit `n - 1` stands for signal `n`.
     blocked: u64,
-    ignores_sigpipe: bool,
-    ignores_sigchld: bool,
+    ignored: u64,
     descriptors: Option<u64>,
 }
 
 impl Inherited {
     /// Notes the state, then makes this process fit to have many children and to learn how they end.
+    /// Call it while there is one thread.
     pub fn take_over() -> io::Result<Inherited> {
         let mask = SigSet::thread_get_mask()?;
         // SAFETY: `mask` is an initialized set.
         let is_blocked = |signal: &i32| unsafe { libc::sigismember(mask.as_ref(), *signal) } == 1;
+        let was_ignored = |&signal: &Signal| match signal {
+            Signal::SIGPIPE => SIGPIPE_WAS_IGNORED.load(Ordering::Relaxed),
+            _ => Inherited::ignores(signal),
+        };
         let limit = getrlimit(Resource::Nofile);
         let inherited = Inherited {
             blocked: (1..=64).filter(is_blocked).map(|signal| 1 << (signal - 1)).sum(),
-            ignores_sigpipe: SIGPIPE_WAS_IGNORED.load(Ordering::Relaxed),
-            ignores_sigchld: Inherited::ignores(Signal::SIGCHLD),
+            ignored: Signal::iterator().filter(was_ignored).map(|signal| 1 << (signal as i32 - 1)).sum(),
             descriptors: limit.current,
         };
         set_ignored(Signal::SIGCHLD, false)?;
+        // A write past `ulimit -f` then just fails.
+        SigSet::from_iter([Signal::SIGCHLD, Signal::SIGXFSZ]).thread_block()?;
         setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
         Ok(inherited)
+    }
+
+    pub fn had_ignored(&self, signal: Signal) -> bool {
+        self.ignored >> (signal as i32 - 1) & 1 == 1
     }
 
     /// Whether this process ignores `signal` now.
@@ -59,8 +68,10 @@ impl Inherited {
 
     /// Safe to call between fork and exec.
     pub(super) fn restore(&self) -> io::Result<()> {
-        set_ignored(Signal::SIGPIPE, self.ignores_sigpipe)?;
-        set_ignored(Signal::SIGCHLD, self.ignores_sigchld)?;
+        for signal in Signal::iterator().filter(|signal| !matches!(signal, Signal::SIGKILL | Signal::SIGSTOP))
+        {
+            set_ignored(signal, self.had_ignored(signal))?;
+        }
         let mut mask = *SigSet::empty().as_ref();
         // SAFETY: `mask` is an initialized set. Going through libc keeps the real-time signals.
         unsafe {

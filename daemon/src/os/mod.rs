@@ -1,8 +1,10 @@
 //! What the head and the daemon need from Linux. All their `unsafe` process handling is below here.
 
 pub mod children;
+pub mod family;
 mod inherited;
 mod machine;
+mod pulse;
 
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd};
@@ -15,6 +17,7 @@ use mio::{Events, Interest, Poll, Registry, Token};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::socket::{getsockopt, sockopt};
+pub use pulse::Pulse;
 use rustix::event::{PollFd, PollFlags};
 use rustix::thread::CpuSet;
 
@@ -49,15 +52,29 @@ pub fn catch(
     Ok(caught)
 }
 
+/// Those that ask a job to end, and give it the grace period to do so.
+pub const ENDING_SIGNALS: [Signal; 3] = [Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM];
+
+/// Those that mean something only to the ranks.
+pub const USER_SIGNALS: [Signal; 2] = [Signal::SIGUSR1, Signal::SIGUSR2];
+
+pub fn is_ending(signal: i32) -> bool {
+    ENDING_SIGNALS.iter().any(|&ending| ending as i32 == signal)
+}
+
+pub fn signal_name(signal: i32) -> &'static str {
+    Signal::try_from(signal).map_or("a signal", Signal::as_str)
+}
+
 /// The signals on which the head ends its job. SIGALRM comes from `--timeout`.
 pub fn ending_signals() -> impl Iterator<Item = Signal> {
     let hangup = (!Inherited::ignores(Signal::SIGHUP)).then_some(Signal::SIGHUP);
     [Signal::SIGINT, Signal::SIGTERM, Signal::SIGALRM].into_iter().chain(hangup)
 }
 
-/// Blocks these signals and no others. Slurm sends them to every process of a step, for the ranks' sake.
-pub fn pass_over_user_signals() -> io::Result<()> {
-    Ok(SigSet::from_iter([Signal::SIGUSR1, Signal::SIGUSR2]).thread_set_mask()?)
+/// Blocks the signals that a batch system sends to every process of a job, for the ranks' sake.
+pub fn pass_over_signals() -> io::Result<()> {
+    Ok(SigSet::from_iter(ENDING_SIGNALS.into_iter().chain(USER_SIGNALS)).thread_block()?)
 }
 
 /// `None` for no CPUs, which stands for no binding.

@@ -11,7 +11,6 @@ use std::net::{Ipv4Addr, TcpStream};
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use nix::sys::signal::{SigSet, Signal};
 use outrigger_proto::attach::{self, Enlistment, MAX_SHUFFLED};
 use outrigger_proto::{Node, Placement, Proc};
 use rustix::process::{Pid, getppid};
@@ -30,14 +29,11 @@ use crate::{Context, head, invalid};
 /// long to load.
 const PATIENCE: Duration = Duration::from_secs(600);
 
-/// Slurm sends these to every process of a step. They are for the ranks, which may need MPI to act on them.
-const PASSED_OVER: [Signal; 5] =
-    [Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM, Signal::SIGUSR1, Signal::SIGUSR2];
-
 /// What is left to do once the task has its answer.
 enum Duty {
     Task,
-    Daemon(TcpStream, Tasks),
+    /// With its link and its pulse.
+    Daemon(TcpStream, TcpStream, Tasks),
     Head(Box<(RunOptions, Placement, Gathering)>),
 }
 
@@ -45,7 +41,7 @@ pub fn run() -> io::Result<u8> {
     rustix::net::sockopt::socket_type(stdout()).context("this command is for the library alone")?;
     let task = getppid().ok_or_else(|| invalid("the task is out of sight"))?;
     children::detach()?;
-    SigSet::from_iter(PASSED_OVER).thread_set_mask()?;
+    os::pass_over_signals()?;
     let (answer, duty): (Enlistment, _) = match enlist(task) {
         Ok((_, Duty::Head(job))) => {
             let null = std::fs::File::open("/dev/null")?;
@@ -57,8 +53,8 @@ pub fn run() -> io::Result<u8> {
     };
     // If the task has died, its daemon will say so.
     let _ = attach::send(stdout(), &answer, None);
-    if let Duty::Daemon(link, tasks) = duty {
-        dup2_stdin(&link).and_then(|()| dup2_stdout(&link))?;
+    if let Duty::Daemon(link, pulse, tasks) = duty {
+        dup2_stdin(&link).and_then(|()| dup2_stdout(&pulse))?;
         node::serve_head(Some(tasks))?;
     }
     Ok(0)
@@ -132,6 +128,7 @@ fn spread_over(tasks: &[Pid]) -> io::Result<()> {
 }
 
 fn call_head(mut ticket: Ticket, node: Node, listener: OwnedFd, pids: Vec<Pid>) -> io::Result<Duty> {
-    let link = join::enter(&mut ticket, node)?.ok_or_else(|| invalid("this node can't start its daemon"))?;
-    Ok(Duty::Daemon(link, Tasks { key: ticket.key, listener, pids }))
+    let (link, pulse) =
+        join::enter(&mut ticket, node)?.ok_or_else(|| invalid("this node can't start its daemon"))?;
+    Ok(Duty::Daemon(link, pulse, Tasks { key: ticket.key, listener, pids }))
 }

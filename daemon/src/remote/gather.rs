@@ -21,8 +21,7 @@ const MAX_STRANGERS: usize = 4096;
 
 const SIGNALS: Token = Token(0);
 const LISTENERS: Token = Token(1);
-const STARTERS: Token = Token(2);
-const FIRST_CALLER: usize = 3;
+const FIRST_CALLER: usize = 2;
 
 /// Why a launch did not come about.
 pub enum Halt {
@@ -39,7 +38,14 @@ impl From<io::Error> for Halt {
     }
 }
 
-pub type Arrived = BTreeMap<Node, (TcpStream, Site)>;
+/// A node's two connections, and what it has said of itself.
+pub struct Host {
+    pub socket: TcpStream,
+    pub pulse: TcpStream,
+    pub site: Site,
+}
+
+pub type Arrived = BTreeMap<Node, Host>;
 
 pub struct Gathering {
     pub ticket: Ticket,
@@ -51,7 +57,9 @@ pub struct Gathering {
     /// They hold the key, and have yet to say who they are.
     proven: BTreeMap<Token, (TcpStream, Link)>,
     missing: BTreeSet<Node>,
-    arrived: Arrived,
+    /// A node is missing until it is in both.
+    links: BTreeMap<Node, (TcpStream, Site)>,
+    pulses: BTreeMap<Node, TcpStream>,
     nodes: BTreeMap<Token, Node>,
 }
 
@@ -82,14 +90,15 @@ impl Gathering {
         let addresses = listeners.iter().map(TcpListener::local_addr).collect::<io::Result<_>>()?;
         Ok(Gathering {
             ticket: Ticket { key: os::random()?, addresses, interface },
-            signals: os::catch(os::ending_signals(), poll.registry(), SIGNALS)?,
+            signals: os::catch(os::ending_signals().chain([Signal::SIGCHLD]), poll.registry(), SIGNALS)?,
             poll,
             listeners,
             next_caller: FIRST_CALLER,
             strangers: BTreeMap::new(),
             proven: BTreeMap::new(),
             missing: BTreeSet::new(),
-            arrived: BTreeMap::new(),
+            links: BTreeMap::new(),
+            pulses: BTreeMap::new(),
             nodes: BTreeMap::new(),
         })
     }
@@ -102,32 +111,32 @@ impl Gathering {
         limit: Duration,
     ) -> Result<Arrived, Halt> {
         self.missing.extend(nodes);
-        for starter in starters.iter() {
-            os::watch(self.poll.registry(), &starter.pidfd, STARTERS, Interest::READABLE)?;
-        }
         let (deadline, mut events) = (Instant::now() + limit, Events::with_capacity(256));
         while !self.missing.is_empty() {
             let left = deadline.checked_duration_since(Instant::now());
             let left = left.ok_or_else(|| Halt::Late(self.missing.iter().copied().collect()))?;
             os::poll(&mut self.poll, &mut events, Some(left))?;
             // Ctrl-C reaches the remote shells too, and their ends are then no news.
-            if let Some(caught) = self.signals.read_signal().map_err(io::Error::from)? {
-                return Err(Halt::Signal(
-                    Signal::try_from(caught.ssi_signo as i32).map_err(io::Error::from)?,
-                ));
+            let mut has_child_ended = false;
+            while let Some(caught) = self.signals.read_signal().map_err(io::Error::from)? {
+                match Signal::try_from(caught.ssi_signo as i32).map_err(io::Error::from)? {
+                    Signal::SIGCHLD => has_child_ended = true,
+                    signal => return Err(Halt::Signal(signal)),
+                }
             }
             for event in &events {
                 match event.token() {
-                    SIGNALS | STARTERS => {}
+                    SIGNALS => {}
                     LISTENERS => self.accept()?,
                     caller => self.hear(caller)?,
                 }
             }
-            if events.iter().any(|event| event.token() == STARTERS) {
+            if has_child_ended {
                 self.check(starters)?;
             }
         }
-        Ok(self.arrived)
+        let hosts = self.links.into_iter().zip(self.pulses.into_values());
+        Ok(hosts.map(|((node, (socket, site)), pulse)| (node, Host { socket, pulse, site })).collect())
     }
 
     fn accept(&mut self) -> io::Result<()> {
@@ -170,9 +179,14 @@ impl Gathering {
         if let Some((socket, mut link)) = self.proven.remove(&token) {
             match link.receive() {
                 Ok(None) => drop(self.proven.insert(token, (socket, link))),
-                Ok(Some(Arrival::Here { node, site })) if self.missing.remove(&node) => {
-                    self.arrived.insert(node, (socket, site));
+                Ok(Some(Arrival::Here { node, site })) if self.missing.contains(&node) => {
+                    self.links.insert(node, (socket, site));
                     self.nodes.insert(token, node);
+                    self.greet(node);
+                }
+                Ok(Some(Arrival::Pulse { node })) if self.missing.contains(&node) => {
+                    self.pulses.insert(node, socket);
+                    self.greet(node);
                 }
                 Ok(Some(Arrival::Failed { node, cause })) if self.missing.contains(&node) => {
                     return Err(Halt::Failed(vec![node], cause));
@@ -182,15 +196,21 @@ impl Gathering {
             }
         }
         match self.nodes.get(&token) {
-            Some(node) if self.arrived[node].0.peek(&mut [0]).map_or_else(is_final, |read| read == 0) => {
+            Some(node) if self.links[node].0.peek(&mut [0]).map_or_else(is_final, |read| read == 0) => {
                 Err(Halt::Failed(vec![*node], "it has ended at once".into()))
             }
             _ => Ok(()),
         }
     }
 
+    fn greet(&mut self, node: Node) {
+        if self.links.contains_key(&node) && self.pulses.contains_key(&node) {
+            self.missing.remove(&node);
+        }
+    }
+
     fn check(&self, starters: &mut Vec<Starter>) -> Result<(), Halt> {
-        while let Some(ended) = starters.iter().position(|starter| starter.ends_by(Instant::now())) {
+        while let Some(ended) = starters.iter().position(Starter::has_ended) {
             let starter = starters.swap_remove(ended);
             let lost: Vec<_> =
                 starter.nodes.iter().copied().filter(|node| self.missing.contains(node)).collect();

@@ -8,8 +8,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use outrigger_proto::Node;
-use rustix::event::{PollFd, PollFlags};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::process::Pid;
 
 use super::starter::{self, Starter, Team};
 use super::{Arrival, KEY_VARIABLE, Site, Ticket, handshake, network};
@@ -48,8 +47,8 @@ fn join() -> io::Result<u8> {
         }
     };
     Inherited::take_over()?;
-    os::pass_over_user_signals()?;
-    let Some(link) = enter(&mut ticket, node)? else { return Ok(1) };
+    os::pass_over_signals()?;
+    let Some((link, pulse)) = enter(&mut ticket, node)? else { return Ok(1) };
     let mut starters = Vec::new();
     for (command, team) in teams {
         let Team::Tree(members, _) = &team else { continue };
@@ -59,7 +58,7 @@ fn join() -> io::Result<u8> {
             Err(error) => excuse(&ticket, first, error.to_string()),
         }
     }
-    keep(daemon_command(), link, &ticket, starters)
+    keep(daemon_command(), link, pulse, &ticket, starters)
 }
 
 pub(crate) fn daemon_command() -> Command {
@@ -69,8 +68,8 @@ pub(crate) fn daemon_command() -> Command {
     command
 }
 
-/// Calls the head, and returns the node's link. `None` if the head has been told why there is none.
-pub(crate) fn enter(ticket: &mut Ticket, node: Node) -> io::Result<Option<TcpStream>> {
+/// Calls the head, and returns the node's link and its pulse. `None` if the head has been told why there is none.
+pub(crate) fn enter(ticket: &mut Ticket, node: Node) -> io::Result<Option<(TcpStream, TcpStream)>> {
     network::rank(&mut ticket.addresses)?;
     let socket = dial(ticket)?;
     ticket.addresses.sort_by_key(|&address| socket.peer_addr().ok() != Some(address));
@@ -86,23 +85,28 @@ pub(crate) fn enter(ticket: &mut Ticket, node: Node) -> io::Result<Option<TcpStr
         Err(error) => Arrival::Failed { node, cause: error.to_string() },
     };
     link::write_frame(&socket, &arrival)?;
-    Ok(matches!(arrival, Arrival::Here { .. }).then_some(socket))
+    if !matches!(arrival, Arrival::Here { .. }) {
+        return Ok(None);
+    }
+    let pulse = call(ticket.addresses[0], &ticket.key).context("can't call mpiexec a second time")?;
+    link::write_frame(&pulse, &Arrival::Pulse { node })?;
+    Ok(Some((socket, pulse)))
 }
 
 /// Runs the daemon, and returns its exit status once all that it started has gone.
 pub(crate) fn keep(
     mut command: Command,
     link: TcpStream,
+    pulse: TcpStream,
     ticket: &Ticket,
     mut starters: Vec<Starter>,
 ) -> io::Result<u8> {
     children::adopt_orphans()?;
     command.env(KEY_VARIABLE, blake3::Hash::from(ticket.key).to_hex().as_str());
-    command.stdin(OwnedFd::from(link.try_clone()?)).stdout(OwnedFd::from(link.try_clone()?));
+    command.stdin(OwnedFd::from(link.try_clone()?)).stdout(OwnedFd::from(pulse));
     let daemon = Pid::from_child(&command.spawn().context("can't start the daemon")?);
     drop(command);
-    let pidfd = pidfd_open(daemon, PidfdFlags::empty())?;
-    while let Some(ended) = wait(&pidfd, &starters)? {
+    while let Some(ended) = wait(daemon, &starters) {
         let starter = starters.swap_remove(ended);
         let node = starter.nodes[0];
         if let (Exit::Code(1..) | Exit::Signal(_), cause) = starter.reap()? {
@@ -126,11 +130,14 @@ pub(crate) fn keep(
 }
 
 /// Waits for the end of a starter, whose place it returns, or of the daemon.
-fn wait(daemon: &OwnedFd, starters: &[Starter]) -> io::Result<Option<usize>> {
-    let pidfds = starters.iter().map(|starter| &starter.pidfd).chain([daemon]);
-    let mut watched: Vec<_> = pidfds.map(|pidfd| PollFd::new(pidfd, PollFlags::IN)).collect();
-    rustix::io::retry_on_intr(|| rustix::event::poll(&mut watched, None))?;
-    Ok(watched[..starters.len()].iter().position(|pidfd| !pidfd.revents().is_empty()))
+fn wait(daemon: Pid, starters: &[Starter]) -> Option<usize> {
+    loop {
+        let ended = starters.iter().position(Starter::has_ended);
+        if ended.is_some() || children::has_ended(daemon) {
+            return ended;
+        }
+        children::await_end(Duration::from_secs(u32::MAX.into()));
+    }
 }
 
 /// Tells the head that a node will not come. If the launch is over, no one listens and nothing is amiss.

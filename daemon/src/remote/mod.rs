@@ -50,6 +50,8 @@ pub(crate) struct Ticket {
 pub(crate) enum Arrival {
     /// The connection is this node's link from here on.
     Here { node: Node, site: Site },
+    /// The connection is this node's [`Pulse`](crate::os::Pulse).
+    Pulse { node: Node },
     /// This node will not come.
     Failed { node: Node, cause: String },
 }

@@ -2,7 +2,6 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -10,8 +9,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use outrigger_proto::Node;
-use rustix::event::{PollFd, PollFlags};
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
 use super::Ticket;
@@ -104,7 +102,6 @@ pub struct Starter {
     /// The nodes that it starts itself.
     pub nodes: Vec<Node>,
     pub pid: Pid,
-    pub pidfd: OwnedFd,
 }
 
 impl Starter {
@@ -118,7 +115,7 @@ impl Starter {
         children::unblock_signals(&mut command);
         let child = command.stdin(ticket.issue(&team)?).stdout(Stdio::null()).spawn();
         let pid = Pid::from_child(&child.context(format_args!("can't run '{name}'"))?);
-        Ok(Starter { name, nodes, pid, pidfd: pidfd_open(pid, PidfdFlags::empty())? })
+        Ok(Starter { name, nodes, pid })
     }
 
     /// Waits for its end. Returns how that came, and what to say of it.
@@ -128,12 +125,17 @@ impl Starter {
         Ok((exit, told))
     }
 
-    pub fn ends_by(&self, deadline: Instant) -> bool {
-        let poll = || {
-            let left = deadline.saturating_duration_since(Instant::now()).try_into().ok();
-            rustix::event::poll(&mut [PollFd::new(&self.pidfd, PollFlags::IN)], left.as_ref())
-        };
-        rustix::io::retry_on_intr(poll) == Ok(1)
+    pub fn has_ended(&self) -> bool {
+        children::has_ended(self.pid)
+    }
+
+    fn ends_by(&self, deadline: Instant) -> bool {
+        while !self.has_ended()
+            && let Some(left) = deadline.checked_duration_since(Instant::now())
+        {
+            children::await_end(left);
+        }
+        self.has_ended()
     }
 }
 
@@ -144,8 +146,8 @@ pub fn dismiss(mut starters: Vec<Starter>, patiently: bool) {
     {
         let deadline = Instant::now() + grace;
         for starter in starters.iter().filter(|starter| !starter.ends_by(deadline)) {
-            // It may have ended since.
-            let _ = pidfd_send_signal(&starter.pidfd, signal);
+            // It may have changed its user.
+            let _ = kill_process(starter.pid, signal);
         }
     }
     starters.drain(..).for_each(|starter| drop(starter.reap()));

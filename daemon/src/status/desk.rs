@@ -92,6 +92,8 @@ pub enum Condition {
     /// By a signal or a debugger.
     Stopped,
     Silent,
+    /// It has no session open, and so no thread that would answer.
+    Finalized,
     Ended(End),
 }
 

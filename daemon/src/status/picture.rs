@@ -230,6 +230,7 @@ impl Rank {
             Condition::Unattached => rank(State::Starting),
             Condition::Stopped => rank(State::Stopped),
             Condition::Silent => rank(State::Silent),
+            Condition::Finalized => Rank { end: Some("has finalized MPI".into()), ..rank(State::Finished) },
             Condition::Ended(end) => Rank {
                 end: Some(end.to_string()),
                 ..rank(if end.is_death() { State::Dead } else { State::Finished })

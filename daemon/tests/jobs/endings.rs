@@ -2,7 +2,7 @@
 
 use std::process::{Stdio, exit};
 
-use outrigger_proto::control::{Completion, Submission};
+use outrigger_proto::control::Completion;
 use rustix::process::{Signal, getpid, kill_process};
 
 use crate::mpiexec::{Job, LAYOUTS, Outcome, Process, ranks, shell};
@@ -66,24 +66,22 @@ fn a_failure_after_finalizing_sets_the_status_and_lets_the_others_finish() {
 
 #[test]
 fn an_abort_gives_its_code_whether_the_rank_then_exits_or_waits() {
-    for layout in LAYOUTS {
-        for (mode, then) in
-            [("", "exit"), ("", "wait"), ("--with-ft ulfm", "exit"), ("--with-ft ulfm", "wait")]
-        {
-            let mut command = ranks(&format!("{layout} {mode}"), |number| {
-                let mut rank = Rank::init();
-                if number == 2 {
-                    eprintln!("the reason");
-                    rank.submit(Submission::Abort { code: 42 });
-                    if std::env::var("THEN").unwrap() == "exit" {
-                        exit(1);
-                    }
+    let exits =
+        LAYOUTS.into_iter().flat_map(|layout| ["", "--with-ft ulfm"].map(|mode| (layout, mode, "exit")));
+    for (layout, mode, then) in exits.chain([(LAYOUTS[1], "--with-ft ulfm", "wait")]) {
+        let mut command = ranks(&format!("{layout} {mode}"), |number| {
+            let mut rank = Rank::init();
+            if number == 2 {
+                rank.abort(42);
+                eprintln!("the reason");
+                if std::env::var("THEN").unwrap() == "exit" {
+                    exit(1);
                 }
-                panic!("told of {:?}", rank.completion());
-            });
-            command.env("THEN", then);
-            Outcome::of(command).expect(42, &[&["the reason"], &["rank 2", "aborted", "42"]]);
-        }
+            }
+            panic!("told of {:?}", rank.completion());
+        });
+        command.env("THEN", then);
+        Outcome::of(command).expect(42, &[&["the reason"], &["rank 2", "aborted", "42"]]);
     }
 }
 
@@ -137,7 +135,7 @@ const DAEMON: usize = 0;
 
 /// Four ranks that wait. For each: its daemon, itself, and a child that has left its session.
 fn waiting_job(layout: &str) -> (Job, Vec<Vec<Process>>) {
-    let script = "setsid sleep 1000 & echo pids $PPID $$ $!; read line || wait";
+    let script = "setsid env --default-signal sh -c 'echo pids $0 $1 $$; exec sleep 1000' $PPID $$ & read line || wait";
     let mut job = Job::start(shell(layout, script).stdin(Stdio::piped()));
     let processes = job.announced(4);
     (job, processes)
@@ -174,10 +172,10 @@ fn nothing_is_left_of_a_killed_mpiexec() {
 #[test]
 fn nothing_is_left_of_a_job_whose_daemon_is_killed() {
     for layout in LAYOUTS {
-        for (signal, name) in [(Signal::KILL, "SIGKILL"), (Signal::TERM, "SIGTERM")] {
+        for (signal, status, name) in [(Signal::KILL, 1, "SIGKILL"), (Signal::TERM, 143, "SIGTERM")] {
             let (job, processes) = waiting_job(layout);
             processes[0][DAEMON].signal(signal);
-            finish(job).expect(1, &[&["the daemon", &host(), name]]);
+            finish(job).expect(status, &[&["the daemon", &host(), name]]);
             assert!(processes.iter().flatten().all(Process::has_ended));
         }
     }
@@ -185,18 +183,9 @@ fn nothing_is_left_of_a_job_whose_daemon_is_killed() {
 
 #[test]
 fn a_stopped_daemon_does_not_keep_an_interrupted_job_alive() {
-    let (job, processes) = waiting_job("-n 4 --nodes 2");
+    let (job, processes) = waiting_job("-n 4 --nodes 2 --grace 0.1");
     processes[0][DAEMON].signal(Signal::STOP);
     job.head.signal(Signal::INT);
-    finish(job).expect(130, &[&["SIGINT"]]);
-    assert!(processes.iter().flatten().all(Process::has_ended));
-}
-
-#[test]
-fn what_the_ranks_leave_running_ends_with_the_job() {
-    let mut command = shell("-n 1", "setsid sleep 1000 & echo pids $PPID $!; cat");
-    let mut job = Job::start(command.stdin(Stdio::piped()));
-    let processes = job.announced(1);
-    job.finish().expect(0, &[]);
+    finish(job).expect(130, &[&["SIGINT"], &["killing", "--grace"]]);
     assert!(processes.iter().flatten().all(Process::has_ended));
 }

@@ -41,11 +41,6 @@ fn wherever_descriptors_run_out_the_limit_is_named() {
 }
 
 #[test]
-fn a_limit_on_the_size_of_files_is_named() {
-    Outcome::of(limited("-f 1000000", "-n 2 sleep 1000")).expect(1, &[&["`ulimit -f` must be unlimited"]]);
-}
-
-#[test]
 fn a_limit_on_the_address_space_is_named() {
     Outcome::of(limited("-v 400000", "-n 256 sleep 1000")).expect(1, &[&["shared memory", "`ulimit -v`"]]);
 }

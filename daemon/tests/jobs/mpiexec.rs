@@ -139,8 +139,9 @@ impl Process {
         Process(pidfd_open(Pid::from_raw(pid as i32).unwrap(), PidfdFlags::empty()).unwrap())
     }
 
+    /// It may have ended.
     pub fn signal(&self, signal: Signal) {
-        pidfd_send_signal(&self.0, signal).unwrap();
+        assert!(matches!(pidfd_send_signal(&self.0, signal), Ok(()) | Err(rustix::io::Errno::SRCH)));
     }
 
     pub fn has_ended(&self) -> bool {
@@ -151,7 +152,7 @@ impl Process {
         self.ends_within(HANG)
     }
 
-    fn ends_within(&self, limit: Duration) -> bool {
+    pub fn ends_within(&self, limit: Duration) -> bool {
         let limit = limit.try_into().unwrap();
         let poll = || rustix::event::poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&limit));
         rustix::io::retry_on_intr(poll).unwrap() == 1

@@ -5,7 +5,9 @@
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Release;
 
-use outrigger_proto::attach::{self, Answer, DAEMON_VARIABLE, Files, Hello, RANK_VARIABLE, VERSION, Welcome};
+use outrigger_proto::attach::{
+    self, Answer, DAEMON_VARIABLE, Farewell, Files, Hello, RANK_VARIABLE, VERSION, Welcome,
+};
 use outrigger_proto::control::{Completion, ExchangeKey, Submission, Value};
 use outrigger_proto::route::Route;
 use outrigger_proto::shm::{Bell, Block, Inbox, Local, NAP, Outbox, Pools, Reader, Segment, Writer};
@@ -44,6 +46,7 @@ pub struct Rank {
     pub block: Block,
     pub pools: Pools,
     pub segment_file: OwnedFd,
+    socket: OwnedFd,
     _lifeline: OwnedFd,
     pub outbound: Writer,
     pub inbound: Reader,
@@ -60,7 +63,7 @@ impl Rank {
     }
 
     pub fn greet(socket: OwnedFd, version: u32, number: u32) -> Result<Rank, String> {
-        attach::send(&socket, &Hello { version, proc: Proc(number) }, None).unwrap();
+        attach::send(&socket, &Hello { version, proc: Proc(number), abort: None }, None).unwrap();
         let (answer, files): (Answer, _) = attach::receive(&socket, 4096).unwrap();
         let (welcome, Files { segment: segment_file, pools, waker, lifeline }) = (answer?, files.unwrap());
         let proc = Proc(welcome.placement.first().0 + number);
@@ -75,6 +78,7 @@ impl Rank {
             welcome,
             pools: Pools::open(pools, procs.len()),
             segment_file,
+            socket,
             _lifeline: lifeline,
             outbound: Writer::new(block.outbound_ring()),
             inbound: Reader::new(block.inbound_ring()),
@@ -88,6 +92,10 @@ impl Rank {
 
     pub fn finalize(self) {
         self.block.open().store(0, Release);
+    }
+
+    pub fn abort(&self, code: i32) {
+        attach::send_short(&self.socket, &Farewell::Abort(code)).unwrap();
     }
 
     pub fn world(&self) -> Members {

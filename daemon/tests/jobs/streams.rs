@@ -84,6 +84,28 @@ fn a_reader_that_leaves_ends_the_writers() {
 }
 
 #[test]
-fn output_that_cannot_be_written_fails_the_job() {
-    redirected("\"$0\" run echo hello >/dev/full").expect(1, &[&["can't write", "No space left"]]);
+fn output_that_cannot_be_written_fails_the_job_but_ends_no_rank() {
+    let job = "\"$0\" run sh -c 'seq 200000 && echo done >&2'";
+    let full = format!("{job} >/dev/full");
+    let outcome = redirected(&full);
+    assert!(outcome.status == 1 && outcome.stderr.lines().count() == 2, "{outcome:?}");
+    assert!(outcome.stderr.contains("No space left") && outcome.stderr.contains("done\n"), "{outcome:?}");
+}
+
+#[test]
+fn an_unfinished_line_stalls_no_other_rank() {
+    // Rank 0 ends each line only once rank 1 has written more than pipes and credit hold.
+    let script = "for step in 1 2 3; do if [ $PMI_RANK = 0 ]; \
+                  then printf 'step ' && echo >go && read _ <back && echo $step; \
+                  else read _ <go && yes | head -c 400000 && echo >back; fi; done";
+    for layout in ["-n 2", "-n 2 --nodes 2"] {
+        let folder = tempfile::tempdir().unwrap();
+        assert!(Command::new("mkfifo").args(["go", "back"]).current_dir(&folder).status().unwrap().success());
+        let mut command = shell(layout, script);
+        command.current_dir(&folder);
+        let outcome = Outcome::of(command);
+        let lines = outcome.expect(0, &[]).sorted_lines();
+        assert_eq!(lines[..4], ["step 1", "step 2", "step 3", "y"]);
+        assert_eq!(lines.len(), 3 + 600_000);
+    }
 }

@@ -26,6 +26,8 @@ pub enum Ruling {
 #[derive(Debug)]
 pub struct Judge {
     lease: u32,
+    /// The age at which a suspicion is old.
+    patience: u32,
     nodes: Vec<Standing>,
     /// By accuser, then accused. Both are members.
     suspicions: BTreeMap<(Node, Node), Suspicion>,
@@ -38,6 +40,16 @@ struct Standing {
     left: u32,
     /// Since the last tick.
     has_renewed: bool,
+    /// Its host answers no probes at this tick.
+    is_out_of_reach: bool,
+    /// For how many ticks on end that has been so.
+    absence: u32,
+}
+
+impl Standing {
+    fn member(left: u32, has_renewed: bool) -> Standing {
+        Standing { state: State::Member, left, has_renewed, is_out_of_reach: false, absence: 0 }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,17 +70,36 @@ impl Judge {
     /// `lease` is in ticks.
     pub fn new(nodes: u32, lease: u32) -> Judge {
         let left = lease.saturating_mul(STARTING_LEASES);
-        let nodes = vec![Standing { state: State::Member, left, has_renewed: false }; nodes as usize];
-        Judge { lease, nodes, suspicions: BTreeMap::new() }
+        let nodes = vec![Standing::member(left, false); nodes as usize];
+        Judge { lease, patience: lease, nodes, suspicions: BTreeMap::new() }
+    }
+
+    /// Lets a suspicion age for so many ticks, in place of a lease.
+    pub fn with_patience(self, patience: u32) -> Judge {
+        Judge { patience, ..self }
+    }
+
+    /// Whether the node is a member that has not renewed since the last tick.
+    pub fn is_quiet(&self, node: Node) -> bool {
+        self.is_member(node) && !self.nodes[node.0 as usize].has_renewed
+    }
+
+    /// The node's host answers no probes, so the next tick counts as absence and not as silence. It takes a
+    /// lease of either to die: a link stays silent for up to as long again as it has lost packets.
+    pub fn out_of_reach(&mut self, node: Node) {
+        self.nodes[node.0 as usize].is_out_of_reach = true;
+    }
+
+    /// The two ends tick out of step, and their clocks may differ in rate.
+    fn longest_lease(&self) -> u32 {
+        self.lease.saturating_add(2 + self.lease / 16)
     }
 
     pub fn renew(&mut self, node: Node, Renewal { tick, suspects }: &Renewal) -> Option<Grant> {
         if !self.is_member(node) {
             return None;
         }
-        // The two ends tick out of step, and their clocks may differ in rate.
-        let left = self.lease.saturating_add(2 + self.lease / 16);
-        self.nodes[node.0 as usize] = Standing { state: State::Member, left, has_renewed: true };
+        self.nodes[node.0 as usize] = Standing::member(self.longest_lease(), true);
         self.suspicions
             .extract_if((node, Node(0))..=(node, Node(u32::MAX)), |(_, accused), suspicion| {
                 !suspicion.is_broken && !suspects.contains(accused)
@@ -97,11 +128,16 @@ impl Judge {
             let in_touch = [accuser, accused].iter().all(|node| self.nodes[node.0 as usize].has_renewed);
             suspicion.age += u32::from(in_touch);
         }
-        let mut rulings = Vec::new();
+        let (mut rulings, longest) = (Vec::new(), self.longest_lease());
         for node in (0..self.nodes.len() as u32).map(Node) {
             let standing = &mut self.nodes[node.0 as usize];
-            (standing.left, standing.has_renewed) = (standing.left.saturating_sub(1), false);
-            if standing.left == 0 && self.closed(node) {
+            if std::mem::take(&mut standing.is_out_of_reach) {
+                standing.absence += 1;
+            } else {
+                (standing.left, standing.absence) = (standing.left.saturating_sub(1), 0);
+            }
+            standing.has_renewed = false;
+            if (standing.left == 0 || standing.absence >= longest) && self.closed(node) {
                 rulings.push(Ruling::Dead(node));
             }
         }
@@ -114,7 +150,7 @@ impl Judge {
 
     /// Of the ends of an old suspicion: the one at odds with more peers, or else the later one.
     fn culprit(&self) -> Option<(Node, Node)> {
-        let limit = |suspicion: &Suspicion| if suspicion.is_broken { BROKEN_AGE } else { self.lease };
+        let limit = |suspicion: &Suspicion| if suspicion.is_broken { BROKEN_AGE } else { self.patience };
         let (&(a, b), _) = self.suspicions.iter().find(|(_, suspicion)| suspicion.age >= limit(suspicion))?;
         let quarrels = |node| {
             let is_counted = |&&(from, to): &&(Node, Node)| {
@@ -140,5 +176,44 @@ impl Judge {
             self.suspicions.retain(|&(accuser, accused), _| accuser != node && accused != node);
         }
         std::mem::replace(&mut self.nodes[node.0 as usize].state, state)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::detector::Watch;
+
+    const LEASE: u32 = 20;
+
+    /// For each tick, whether the host answers probes. No renewal comes after the first. Returns the ticks at
+    /// which the daemon ends its ranks, and at which the head declares it dead.
+    fn ends(reachable: impl Fn(u32) -> bool) -> (Option<u32>, Option<u32>) {
+        let (mut judge, mut watch, mut lapse) = (Judge::new(1, LEASE), Watch::default(), None);
+        judge.renew(Node(0), &watch.tick(LEASE, &[], |_, _| ()).unwrap());
+        let death = (1..10 * LEASE).find(|&tick| {
+            lapse = lapse.or(watch.tick(LEASE, &[], |_, _| ()).is_none().then_some(tick));
+            if reachable(tick) {
+                watch.reached(0)
+            } else {
+                judge.out_of_reach(Node(0))
+            }
+            !judge.tick().is_empty()
+        });
+        (lapse, death)
+    }
+
+    #[test]
+    fn a_link_may_be_silent_for_twice_an_outage_that_is_shorter_than_the_lease() {
+        let (lapse, death) = ends(|tick| tick >= LEASE - 1);
+        assert!(lapse.is_none() && death > Some(2 * LEASE), "{lapse:?} {death:?}");
+    }
+
+    #[test]
+    fn a_node_that_is_cut_off_ends_its_ranks_before_it_is_declared_dead() {
+        for (healed, cut) in [(0, 0), (0, LEASE), (LEASE / 2, LEASE)] {
+            let (lapse, death) = ends(|tick| (healed..cut).contains(&tick));
+            assert!(lapse.is_some() && lapse < death, "{lapse:?} {death:?}");
+        }
     }
 }

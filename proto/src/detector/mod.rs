@@ -36,9 +36,12 @@ impl Renewal {
     pub fn with_suspects_of(self, other: Renewal) -> Renewal {
         Renewal { suspects: other.suspects, ..self }
     }
-}
 
-impl Renewal {
+    /// What the head would answer.
+    pub fn grant(&self) -> Grant {
+        Grant { tick: self.tick }
+    }
+
     pub fn suspects(&self) -> &[Node] {
         &self.suspects
     }

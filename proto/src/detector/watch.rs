@@ -57,6 +57,12 @@ impl Watch {
         self.granted = self.granted.max(tick.min(self.ticks));
     }
 
+    /// The head's host has answered a probe so many ticks ago. That extends the lease as a grant would, for
+    /// the sake of a head that is stopped; see [`Judge::out_of_reach`](super::Judge::out_of_reach).
+    pub fn reached(&mut self, ticks_ago: u64) {
+        self.granted = self.granted.max(self.ticks.saturating_sub(ticks_ago));
+    }
+
     /// The node is dead. It must not be named again.
     pub fn forget(&mut self, node: Node) {
         self.peers.remove(&node);

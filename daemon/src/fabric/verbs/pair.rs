@@ -21,9 +21,10 @@ const DEPTH: u32 = 128;
 const UNSIGNALLED: usize = 16;
 const READS_AT_ONCE: i32 = 16;
 
-/// A packet is sent again after 4.096 µs times two to this power, about a second, and that seven times.
+/// A packet is sent again after 4.096 µs times two to this power, about two seconds, and that seven times,
+/// which outlasts the default lease.
 /// It is the failure detector that finds a dead peer; a congested switch must not look like one.
-const ACK_TIMEOUT: u8 = 18;
+const ACK_TIMEOUT: u8 = 19;
 const RETRIES: u8 = 7;
 /// Credit keeps a receiver ready unless its queue is too short for all its peers. It then has the sender
 /// wait 0.64 ms, as often as it takes.

@@ -1,0 +1,103 @@
+//! Ending the job, or this process, from anywhere: a signal handler, an operation, any thread, and before
+//! MPI is initialized or after it is finalized.
+//!
+//! The daemon is told first, by system calls alone. What follows can block or crash, as the program may be
+//! in any state, so it runs under a timer, and every way out of it is an exit with the given code.
+
+use std::ffi::c_int;
+use std::fmt::{self, Write};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicI32};
+use std::{mem, ptr};
+
+use outrigger_proto::attach::Farewell;
+use rustix::io::retry_on_intr;
+use smallvec::SmallVec;
+
+use super::{PROCESS, attach, stdio, step, ties};
+
+/// The seconds that the last output may take. The daemon waits a little longer.
+const FLUSH_LIMIT: u32 = 2;
+
+static CODE: AtomicI32 = AtomicI32::new(0);
+
+/// A daemon does not wait for the output of a process that has not attached, and so is told last.
+static IS_UNATTACHED: AtomicBool = AtomicBool::new(false);
+
+/// `MPI_Abort` on the world: ends every process of the job, which exits with `code`. It may be called from
+/// a signal handler. In a forked child of a rank, it ends only that child.
+pub fn abort(code: i32) -> ! {
+    announce(code);
+    leave(code)
+}
+
+/// Says why the job cannot go on, and ends it.
+pub(crate) fn fail(why: fmt::Arguments<'_>, code: i32) -> ! {
+    announce(code);
+    let mut line = Line::default();
+    // Writing to a line can't fail, and there is no one to tell if writing the line does.
+    let _ = match PROCESS.get().map(|process| process.placement.rank_of(process.proc)) {
+        Some(rank) => writeln!(line, "outrigger: rank {rank}: {why}"),
+        None => writeln!(line, "outrigger: {why}"),
+    };
+    let _ = retry_on_intr(|| rustix::io::write(std::io::stderr(), &line.0));
+    leave(code)
+}
+
+/// Ends this process alone, which the others see as its death.
+pub(crate) fn exit(code: i32) -> ! {
+    guard(code);
+    stdio::flush();
+    exit_now(0)
+}
+
+fn announce(code: i32) {
+    IS_UNATTACHED.store(PROCESS.get().is_none() && !ties::is_forked(), SeqCst);
+    guard(code);
+    ties::say(Farewell::Abort(code));
+}
+
+fn leave(code: i32) -> ! {
+    stdio::flush();
+    // SAFETY: it only stops this process's timer.
+    unsafe { libc::alarm(0) };
+    step::linger(code);
+    exit_now(0)
+}
+
+/// From here on, none of the program's handlers runs in this thread, and a fault or the timer is an exit.
+fn guard(code: i32) {
+    CODE.store(code, SeqCst);
+    // SAFETY: the structures are plain data, and the handler only makes system calls.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        action.sa_sigaction = exit_now as *const () as usize;
+        libc::sigfillset(&mut action.sa_mask);
+        let mut blocked = action.sa_mask;
+        libc::alarm(FLUSH_LIMIT);
+        for signal in [libc::SIGALRM, libc::SIGSEGV, libc::SIGBUS, libc::SIGABRT] {
+            libc::sigaction(signal, &action, ptr::null_mut());
+            libc::sigdelset(&mut blocked, signal);
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, &blocked, ptr::null_mut());
+    }
+}
+
+extern "C" fn exit_now(_signal: c_int) -> ! {
+    if IS_UNATTACHED.load(SeqCst) {
+        attach::abort_unattached(CODE.load(SeqCst));
+    }
+    // SAFETY: it has no precondition. Exit handlers are skipped, as they may call MPI.
+    unsafe { libc::_exit(CODE.load(SeqCst)) }
+}
+
+/// It goes out in one write, and so stays whole. Only a very long one needs the allocator.
+#[derive(Default)]
+struct Line(SmallVec<[u8; 1024]>);
+
+impl Write for Line {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.extend_from_slice(text.as_bytes());
+        Ok(())
+    }
+}

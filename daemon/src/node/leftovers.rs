@@ -1,0 +1,135 @@
+//! The processes that run beside a rank's own: a wrapper's helpers, and what it starts in the background.
+//!
+//! A *filter* is one that reads a pipe, as `tee` or `xz` do after `|` or in `>(…)`. It ends by itself once the
+//! rank has, and whatever ends it sooner loses output.
+
+use std::hash::{Hash, Hasher};
+use std::io;
+use std::time::{Duration, Instant};
+
+use rustc_hash::{FxHashSet, FxHasher};
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::rank::Rank;
+use super::uplink::Uplink;
+use crate::os::family::{Descendant, descendants};
+use crate::os::{self, children};
+
+/// How long leftovers that hold none of the job's output may be idle.
+const IDLE: Duration = Duration::from_secs(1);
+
+/// The least and the most time between two looks at them, each of which reads all of `/proc`.
+const PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(1)];
+
+/// How long filters get to finish when the job is cut short.
+const DRAIN: Duration = Duration::from_secs(2);
+
+/// How many leftovers are named.
+const NAMED: usize = 8;
+
+/// Decides how long to wait for what ranks have left behind. Those that hold the job's output get any time
+/// while they do anything, and `linger` when they do not. Others get `linger` at most.
+pub struct Vigil {
+    linger: Duration,
+    /// A digest of what they had done by the last look, and since when that has not changed.
+    work: Option<u64>,
+    idle_since: Instant,
+    began: Instant,
+    next_look: Instant,
+}
+
+impl Vigil {
+    pub fn new(linger: Duration) -> Vigil {
+        let now = Instant::now();
+        Vigil { linger, work: None, idle_since: now, began: now, next_look: now }
+    }
+
+    pub fn next_look(&self) -> Instant {
+        self.next_look
+    }
+
+    pub fn is_over(&mut self, ranks: &[Rank], uplink: &Uplink) -> bool {
+        let (now, [least, most]) = (Instant::now(), PAUSES);
+        if now >= self.next_look {
+            if now > self.next_look + most {
+                self.began = now;
+            }
+            self.next_look = now + ((now - self.began) / 8).clamp(least, most);
+            let own = own_processes(ranks);
+            let (leftovers, mut work) = (descendants(|pid| own.contains(&pid)), FxHasher::default());
+            leftovers.iter().for_each(|process| (process.pid, process.work).hash(&mut work));
+            let is_busy = leftovers.iter().any(|process| process.is_busy) || uplink.is_backed_up();
+            if self.work.replace(work.finish()) != self.work || is_busy {
+                self.idle_since = now;
+            }
+            let holds_output = |rank: &Rank| rank.child().is_none() && uplink.is_held(rank.proc);
+            return match ranks.iter().any(holds_output) {
+                true => now - self.idle_since >= self.linger,
+                false => now - self.idle_since >= IDLE || now - self.began >= self.linger,
+            };
+        }
+        false
+    }
+}
+
+fn own_processes(ranks: &[Rank]) -> FxHashSet<Pid> {
+    ranks.iter().flat_map(|rank| [rank.child(), rank.member()]).flatten().collect()
+}
+
+fn is_filter(process: &Descendant, uplink: &Uplink) -> bool {
+    process.input_pipe().is_some_and(|pipe| !uplink.is_inlet(pipe))
+}
+
+/// Says which processes are left, if any are.
+pub fn name() -> Option<String> {
+    let left = descendants(|_| false);
+    let named = Vec::from_iter(left.iter().take(NAMED).map(ToString::to_string)).join(", ");
+    match left.len() {
+        0 => None,
+        1..=NAMED => Some(named),
+        all => Some(format!("{named} and {} more", all - NAMED)),
+    }
+}
+
+/// Passes a user's signal on. Of a rank that has never attached, all processes get it. Otherwise the member does,
+/// but no filter; and a signal that is not meant to end the job goes only to those others that handle it.
+pub fn signal(signal: Signal, ranks: &[Rank], uplink: &Uplink) {
+    let unattached = || ranks.iter().filter(|rank| !rank.has_attached() && rank.end().is_none());
+    unattached().for_each(|rank| rank.signal(signal));
+    let signalled: FxHashSet<_> = unattached().filter_map(Rank::group).collect();
+    let members: FxHashSet<_> = ranks.iter().filter_map(Rank::member).collect();
+    let is_meant = |process: &Descendant| {
+        (os::is_ending(signal.as_raw()) || process.catches(signal)) && !is_filter(process, uplink)
+    };
+    for process in descendants(|_| false) {
+        if process.group.is_none_or(|group| !signalled.contains(&group))
+            && (members.contains(&process.pid) || is_meant(&process))
+        {
+            process.signal(signal);
+        }
+    }
+}
+
+/// Kills the ranks and all else, but lets filters and aborting members write their last output first.
+pub fn cut_short(ranks: &mut [Rank], uplink: &mut Uplink) -> io::Result<()> {
+    ranks.iter_mut().for_each(|rank| rank.hear(false));
+    let aborting = Vec::from_iter(ranks.iter().filter(|rank| rank.is_aborting()).filter_map(Rank::member));
+    let mut doomed = own_processes(ranks);
+    doomed.retain(|pid| !aborting.contains(pid));
+    let deadline = Instant::now() + DRAIN;
+    loop {
+        let mut spared = if children::any() { descendants(|_| false) } else { Vec::new() };
+        let is_doomed = |process: &mut Descendant| {
+            doomed.contains(&process.pid) || !aborting.contains(&process.pid) && !is_filter(process, uplink)
+        };
+        // Parents go first, so that a script does not see its program die and run its next command.
+        spared.extract_if(.., is_doomed).for_each(|process| process.signal(Signal::KILL));
+        // Tasks are no descendants.
+        doomed.drain().for_each(|pid| _ = kill_process(pid, Signal::KILL));
+        if spared.is_empty() || Instant::now() >= deadline {
+            return children::sweep(&[]);
+        }
+        children::await_end(PAUSES[0] / 5);
+        uplink.drain_all();
+    }
+}
