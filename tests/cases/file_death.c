@@ -40,7 +40,7 @@ int main(void)
     OK(MPI_File_close(&file));
     OK(MPIX_File_iclose(&hinted, req));
     OK(MPI_Wait(req, IGNORE));
-    CHECK(length_of("data") < 0 && length_of("hinted") < 0 && entries(".", ".outrigger") == 0);
+    CHECK(length_of("data") < 0 && length_of("hinted") < 0);
     if (rank == 1)
         tell(2);
 

@@ -48,16 +48,16 @@ int main(void)
     OK(MPIX_File_iopen(WORLD, "secret", MPI_MODE_RDWR, MPI_INFO_NULL, &file, &request));
     CHECK_CLASS(MPI_Wait(&request, IGNORE), MPI_ERR_ACCESS);
 
-    /* Writing with holes needs no right to read, and ordered calls none to the folder. */
+    /* Writing with holes needs no right to read, and the shared pointer none to the folder. */
     file = opened(WORLD, "writable", MPI_MODE_WRONLY);
     view_ints(file, 4 * rank, every(3, MPI_INT));
     OK(MPI_File_write_all(file, (int[]){1, 2}, 2, MPI_INT, IGNORE));
     OK(MPI_File_close(&file));
     file = opened(WORLD, "closed/data", MPI_MODE_RDWR);
     OK(MPI_File_write_ordered(file, &word, 1, MPI_INT, IGNORE));
-    CHECK_CLASS(MPI_File_write_shared(file, &word, 1, MPI_INT, IGNORE), MPI_ERR_ACCESS);
+    OK(MPI_File_write_shared(file, &word, 1, MPI_INT, IGNORE));
     OK(MPI_File_close(&file));
-    CHECK(length_of("writable") == 20 && length_of("closed/data") == 8);
+    CHECK(length_of("writable") == 20 && length_of("closed/data") == 16);
 
     REFUSED("frozen/new", NEW, MPI_ERR_READ_ONLY);
     REFUSED("frozen/data", MPI_MODE_RDWR, MPI_ERR_READ_ONLY);

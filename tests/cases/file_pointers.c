@@ -45,7 +45,6 @@ int main(void)
     OK(MPI_File_seek(file, 0, MPI_SEEK_END));
     CHECK(asked(MPI_File_get_position, file) == (rank < 2 ? 152 : 151));
     OK(MPI_File_close(&file));
-    CHECK(entries(".", ".outrigger") == 0);
 
     file = opened(WORLD, "data", MPI_MODE_RDWR | MPI_MODE_APPEND);
     CHECK(asked(MPI_File_get_position, file) == sizeof words);

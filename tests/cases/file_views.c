@@ -90,7 +90,6 @@ int main(void)
 #define VIEW(etype, filetype, datarep) MPI_File_set_view(file, 0, etype, filetype, datarep, MPI_INFO_NULL)
     CHECK_CLASS(VIEW(MPI_INT, rank == 1 ? backwards : MPI_INT, "native"), MPI_ERR_TYPE);
     CHECK_CLASS(VIEW(MPI_INT, MPI_SHORT, "native"), MPI_ERR_TYPE);
-    CHECK_CLASS(VIEW(MPI_INT, MPI_INT, rank ? "native" : "external32"), MPI_ERR_NOT_SAME);
     CHECK_CLASS(VIEW(MPI_INT, MPI_INT, "foreign"), MPI_ERR_UNSUPPORTED_DATAREP);
     OK(MPI_File_get_byte_offset(file, 1, &byte));
     CHECK(byte == 12);

@@ -3,19 +3,17 @@
 //! What must be done once, rank 0 does between two votes: after all members' earlier calls, and before
 //! any of their later ones.
 
-use std::path::Path;
-use std::sync::atomic::AtomicBool;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
 
 use super::counter::Counters;
 use super::name::Name;
-use super::pointer::SharedPointer;
 use super::posix::{self, Descriptor};
 use super::turn::{Chore, Turn};
-use super::view::{LIMIT, View};
+use super::view::LIMIT;
 use super::vote::{self, agree};
-use super::{Cursor, File, HINTS, Mode, Open, PERMISSIONS, Storage, flush, number_in_effect};
+use super::{File, HINTS, Mode, Open, PERMISSIONS, Storage, flush, number_in_effect};
 use crate::engine::{Birth, Needs, Round, enter};
 use crate::object::{Draft, Kind};
 use crate::process::Process;
@@ -25,40 +23,47 @@ use crate::{Comm, Error, Info, Result, ensure};
 /// Files are counted apart from a communicator's other children.
 const SALT: u64 = 2;
 
-struct Opened {
-    data: Descriptor,
-    counters: Counters,
-    /// Where the pointers start.
-    position: u64,
+/// This rank's descriptor, and where it would have the pointers start.
+type Opened = (Box<Descriptor>, u64);
+
+async fn open_here(round: &Round, name: &Name, mode: Mode, creates: bool) -> Result<Opened> {
+    let name = name.clone();
+    let permissions = creates.then(|| number_in_effect(round.object(), &PERMISSIONS, 8) as u32);
+    let open = move || {
+        let mut data = Box::new(Descriptor::open(name, mode, permissions)?);
+        let position = if mode.has(Mode::APPEND) { data.len()? } else { 0 };
+        Ok((data, position))
+    };
+    round.errand(open).await
+}
+
+/// Waits until all members have called, with one mode, and gives the counters that they share.
+async fn meet(round: &Round, checked: Result<()>, mode: Mode) -> Result<Counters> {
+    let offset =
+        if round.object().rank() == 0 { Counters::allocate(round).map(|it| it.offset) } else { Ok(0) };
+    let votes = agree(round, checked.and(offset).map(|offset| [mode.0.into(), offset])).await?;
+    votes.same(0, "the access mode")?;
+    Ok(Counters { offset: votes.max(1) })
 }
 
 /// Opens the file in all members. None touches it before all have called, as one may yet delete it.
-async fn open_together(round: &Round, name: Result<Name>, mode: Mode) -> Result<Opened> {
-    let object = round.object();
-    let creates = object.rank() == 0 && mode.has(Mode::CREATE);
-    let offset = if object.rank() == 0 { Counters::allocate(round).map(|it| it.offset) } else { Ok(0) };
-    let votes = agree(round, name.clone().and(offset).map(|offset| [mode.0.into(), offset])).await?;
-    votes.same(0, "the access mode")?;
-
-    let (name, permissions) = (name?, creates.then(|| number_in_effect(object, &PERMISSIONS, 8) as u32));
-    let open = || {
-        let name = name.clone();
-        round.errand(move || {
-            let mut data = Descriptor::open(name, mode, permissions)?;
-            Ok((if mode.has(Mode::APPEND) { data.len()? } else { 0 }, data))
-        })
-    };
-    let created = if creates { Some(open().await) } else { None };
+async fn open_together(round: &Round, name: PathBuf, parsed: Result<Name>, mode: Mode) -> Result<Arc<Open>> {
+    let counters = meet(round, check(&parsed), mode).await?;
+    let (parsed, mut created) = (parsed?, None);
     if mode.has(Mode::CREATE) {
-        agree(
-            round,
-            created.iter().try_for_each(|it| it.as_ref().map(drop)).map(|()| []).map_err(Error::clone),
-        )
-        .await?;
+        if round.object().rank() == 0 {
+            created = Some(open_here(round, &parsed, mode, true).await);
+        }
+        agree(round, created.iter().try_for_each(check).map(|()| [])).await?;
     }
-    let opened = if let Some(created) = created { created } else { open().await };
-    let position = agree(round, opened.as_ref().map(|&(end, _)| [end]).map_err(Error::clone)).await?.max(0);
-    Ok(Opened { data: opened?.1, counters: Counters { offset: votes.max(1) }, position })
+    let opened =
+        if let Some(created) = created { created } else { open_here(round, &parsed, mode, false).await };
+    let position = agree(round, opened.as_ref().map(|&(_, end)| [end]).map_err(Error::clone)).await?.max(0);
+    Ok(Open::new(round.object(), name, opened?.0, counters, position))
+}
+
+fn check<T>(result: &Result<T>) -> Result<()> {
+    result.as_ref().map(drop).map_err(Error::clone)
 }
 
 async fn close(turn: Turn) -> Result<()> {
@@ -114,23 +119,11 @@ impl File {
         let start = move |round: Round| async move {
             let handle = made?;
             // An error that all have agreed on must not revoke the object: that could reach a member first.
-            let build = async |round: &Round| match open_together(round, parsed, mode).await {
+            let build = async |round: &Round| match Box::pin(open_together(round, name, parsed, mode)).await {
                 Err(error) if !vote::is_agreed(&error) => Err(error),
                 opened => Ok(opened),
             };
-            let Opened { data, counters, position } = round.build(&handle, build).await??;
-            let open = Arc::new(Open {
-                key: (handle.home.number, handle.id),
-                name,
-                mode,
-                is_atomic: AtomicBool::new(false),
-                is_closing: AtomicBool::new(false),
-                counters,
-                pointer: SharedPointer::new(counters, position),
-                cursor: Mutex::new(Cursor { view: Arc::new(View::whole()), position }),
-                turns: Mutex::default(),
-                storage: Mutex::new(Storage { data, has_locks: None, suits_pooling: false }),
-            });
+            let open = round.build(&handle, build).await??;
             flush::register(&open);
             Ok(File { handle, open })
         };

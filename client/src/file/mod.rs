@@ -134,11 +134,35 @@ struct Cursor {
 }
 
 struct Storage {
-    data: Descriptor,
+    data: Box<Descriptor>,
     /// Whether a lock on it reaches all members, once they have tried.
     has_locks: Option<bool>,
     /// Whether the members' views are such that collective writes may gain from pooling.
     suits_pooling: bool,
+}
+
+impl Open {
+    /// Both pointers start at `position`.
+    fn new(
+        object: &Object,
+        name: PathBuf,
+        data: Box<Descriptor>,
+        counters: Counters,
+        position: u64,
+    ) -> Arc<Open> {
+        Arc::new(Open {
+            key: (object.home.number, object.id),
+            name,
+            mode: data.mode,
+            is_atomic: AtomicBool::new(false),
+            is_closing: AtomicBool::new(false),
+            counters,
+            pointer: SharedPointer::new(counters, position),
+            cursor: Mutex::new(Cursor { view: Arc::new(View::whole()), position }),
+            turns: Mutex::default(),
+            storage: Mutex::new(Storage { data, has_locks: None, suits_pooling: false }),
+        })
+    }
 }
 
 impl File {

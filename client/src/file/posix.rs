@@ -66,7 +66,7 @@ fn extend_with_zeros(file: &fs::File, bytes: u64) -> io::Result<()> {
 pub(super) struct Descriptor {
     pub name: Name,
     pub is_on_nfs: bool,
-    mode: Mode,
+    pub mode: Mode,
     /// `None` once it is closed.
     file: Option<fs::File>,
     /// Whether it has been changed since the last sync.

@@ -107,7 +107,8 @@ where
     fn run(self, object: Option<&Object>) -> Result<T> {
         let mut inside = enter();
         inside.cx().heed();
-        inside.run_with_errands(object, self.start)
+        // The caller's stack may be small, and the disk takes longer than the heap.
+        inside.run_with_errands(object, |round| Box::pin((self.start)(round)))
     }
 
     fn begin(self, object: Option<&Object>) -> AnyRequest {
