@@ -9,11 +9,11 @@ mod server;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 pub use self::server::{Server, ServerOutput};
-use crate::Id;
 use crate::record::Token;
 use crate::reduce::{self, Element, Operator};
 use crate::route::RECORD_LIMIT;
 use crate::shm::Corrupt;
+use crate::{FloatMode, Id};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(u8)]
@@ -45,7 +45,8 @@ pub struct Access {
     pub action: Action,
     pub operator: u8,
     pub element: u8,
-    pub _aligned: u8,
+    /// That of the thread which asked, for whoever does its arithmetic.
+    pub mode: FloatMode,
 }
 
 /// Consecutive bytes of a window.
@@ -168,7 +169,7 @@ impl Access {
         reply: &mut Vec<u8>,
     ) -> Verdict {
         self.answer(Verdict::Done, reply);
-        let mut attempt = || {
+        let attempt = || {
             let how @ (operator, element) =
                 (Operator::from_u8(self.operator)?, Element::from_u8(self.element)?);
             let (runs, mut data) = rest.split_at_checked(self.runs as usize * size_of::<Run>())?;
@@ -195,7 +196,7 @@ impl Access {
             }
             Some(())
         };
-        if attempt().is_some() {
+        if self.mode.run(attempt).is_some() {
             return Verdict::Done;
         }
         self.answer(Verdict::OutOfRange, reply);

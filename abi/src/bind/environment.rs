@@ -45,8 +45,8 @@ pub fn pcontrol(_level: c_int) -> Result<()> {
     Ok(())
 }
 
-pub fn alloc_mem(size: usize, _: outrigger::Info, base: Out<*mut c_void>) -> Result<()> {
-    base.set(window::alloc_mem(size)?.as_ptr().cast())
+pub fn alloc_mem(size: usize, hints: outrigger::Info, base: Out<*mut c_void>) -> Result<()> {
+    base.set(window::alloc_mem_with(size, &hints)?.as_ptr().cast())
 }
 
 pub fn free_mem(base: *mut c_void) -> Result<()> {

@@ -63,9 +63,9 @@ impl Engine {
             return None;
         }
         let address = buffer.base().wrapping_offset(buffer.datatype().contiguous_offset(buffer.count())?);
-        let start = self.process.pools.offset_of(self.process.me(), address, bytes)?;
-        let bytes = start..start + bytes as u64;
-        Some(Pledge { peer, receipt: 0, allocation: self.heap.pledge(&bytes)?, bytes })
+        let (start, allocation) = self.heap.locate(address, bytes)?;
+        self.heap.pledge(allocation.start);
+        Some(Pledge { peer, receipt: 0, allocation, bytes: start..start + bytes as u64 })
     }
 
     /// Gives the daemon an operation's buffer. False if there is no receipt to be had.

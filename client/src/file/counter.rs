@@ -6,6 +6,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::AcqRel;
 
+use outrigger_proto::FloatMode;
 use outrigger_proto::control::{Exposure, Submission};
 use outrigger_proto::record::Kind;
 use outrigger_proto::reduce::{Element, Operator};
@@ -90,7 +91,7 @@ async fn add_through_daemon(round: &Round, place: u64, amount: u64) -> Result<u6
             action: Action::Fetch,
             operator: Operator::Sum as u8,
             element: Element::U64 as u8,
-            _aligned: 0,
+            mode: FloatMode::current(),
         };
         // The reply is as urgent as the access.
         let kind = Kind::Access as u8 | SERVED | if round.is_blocking { 0 } else { URGENT };

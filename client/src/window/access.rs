@@ -151,6 +151,8 @@ impl Window {
         if bytes == 0 {
             return Ok(None);
         }
+        // Items that the bytes don't reach may lie outside.
+        let count = if bytes < room { bytes.div_ceil(datatype.size()) } else { count };
         let offset = at.displacement.checked_mul(target.part.unit as isize);
         let end = offset.zip(datatype.span(count)).and_then(|(offset, (first, span))| {
             usize::try_from(offset.checked_add(first)?).ok()?.checked_add(span)
@@ -164,14 +166,13 @@ impl Window {
     /// The rare part of the checks: faults, and the lock that `lock_all` has put off.
     #[cold]
     fn admit(&self, target: &Target) -> Result<()> {
-        let mut inside = enter();
-        inside.cx().engine().check(self, Needs::Peer(target.proc))?;
+        enter().cx().engine().check(self, Needs::Peer(target.proc))?;
         let all = self.right.load(Relaxed);
         if target.right.load(Relaxed) != right::NONE || all == right::FENCE {
             return Ok(());
         }
         ensure!(all != right::NONE, RmaSync, "no epoch is open on the target");
-        self.acquire(&mut inside, target, all)
+        self.acquire(target, all)
     }
 
     /// Writes `data` to a rank's part. The data is copied before the call returns, and is there once
@@ -240,7 +241,8 @@ impl Window {
         room: impl Into<Room<'a>>,
         at: impl Into<At<'b>>,
     ) -> Result<F::Output<Status>> {
-        self.request(form, self.start_get(&room.into().0, at.into(), true))
+        let at = at.into();
+        self.request(form, at.rank, self.start_get(&room.into().0, at, true))
     }
 
     /// `MPI_Get`: the data is there once the epoch is flushed or closed.
@@ -318,15 +320,20 @@ impl Window {
     /// Gives `MPI_Rput` or `MPI_Raccumulate` its request, from the result of the plain call: the data has
     /// been copied, so it is complete.
     pub fn written<F: Form<'static>>(&self, form: F, result: Result<()>) -> Result<F::Output<Status>> {
-        self.request(form, result.map(|()| 0))
+        self.request(form, Peer::Null, result.map(|()| 0))
     }
 
-    /// A fault is for the request to report.
+    /// The request of an access that has read from `source`. A fault is for it to report.
     pub(super) fn request<'a, F: Form<'a>>(
         &self,
         form: F,
-        started: Result<Token>,
+        source: Peer,
+        mut started: Result<Token>,
     ) -> Result<F::Output<Status>> {
+        if let (Ok(0), true, Ok(Some(source))) = (&started, self.has(flag::BEREAVED), self.target(source)) {
+            // If it is the one that died, its memory may have been released during a direct read.
+            started = enter().cx().engine().check(self, Needs::Peer(source.proc)).map(|()| 0);
+        }
         match started {
             Err(error) if !matches!(error.class(), Class::ProcFailed | Class::Revoked) => Err(error),
             started => form.once(Some(&self.handle), Sent(started)),

@@ -1,8 +1,12 @@
 //! Accumulates and compare-and-swap.
 //!
-//! Elements that the processor can update atomically take any route. Others always go to their rank.
+//! Elements that the processor can update atomically take any route. Others always go to their rank, which
+//! uses the same atomics where it can. What goes to the rank never overtakes what took another route, and until it is
+//! flushed all that follows goes there too; so the updates of one origin keep their order.
 
-use outrigger_proto::reduce::{Operator, is_atomic, kernel};
+use std::sync::atomic::Ordering::Relaxed;
+
+use outrigger_proto::reduce::{Element, Operator, is_atomic, kernel};
 use outrigger_proto::rma::Action;
 
 use super::access::{At, Elements, Place, Transfer};
@@ -43,9 +47,11 @@ impl Window {
         at: impl Into<At<'b>>,
         op: &Op,
     ) -> Result<F::Output<Status>> {
+        let at = at.into();
         self.request(
             form,
-            self.combine(Action::Fetch, &data.into().0, Some(&former.into().0), at.into(), op, true),
+            at.rank,
+            self.combine(Action::Fetch, &data.into().0, Some(&former.into().0), at, op, true),
         )
     }
 
@@ -62,10 +68,10 @@ impl Window {
         new: T,
         at: impl Into<At<'b>>,
     ) -> Result<T> {
-        let mut former = expected;
+        let (mut former, at) = (expected, at.into());
         let started =
-            self.swap(Data::from(&expected), Data::from(&new), &Room::from(&mut former).0, at.into(), true);
-        self.request(Blocking, started).map(|_| former)
+            self.swap(Data::from(&expected), Data::from(&new), &Room::from(&mut former).0, at, true);
+        self.request(Blocking, at.rank, started).map(|_| former)
     }
 
     /// `MPI_Compare_and_swap`: the former value is there once the epoch is flushed or closed.
@@ -142,6 +148,8 @@ impl Window {
                 buffer.bytes()
             );
         }
+        // Other MPIs accumulate bytes as small numbers.
+        let element = if element == Element::Byte { Element::U8 } else { element };
         ensure!(kernel(operator, element).is_some(), Op, "{op:?} is not defined on {basic:?}");
 
         let (count, padded) = (bytes / basic.size(), (basic.size() != element.size()).then_some(basic));
@@ -178,9 +186,11 @@ impl Window {
         let runs = place.arrays(element, count);
         // A pool is mapped on page boundaries, so an offset there is aligned as its address is.
         let start = if target.part.base.is_null() { target.memory as usize } else { target.part.base.addr() };
-        let are_atomic = start != 0 && runs.iter().all(|run| is_atomic(element, start + run.offset as usize));
-        if !are_atomic || target.part.base.is_null() {
-            let server = if are_atomic { Server::Daemon } else { Server::Rank };
+        let needs_rank = start == 0
+            || target.last[Server::Rank as usize].load(Relaxed) != 0
+            || !runs.iter().all(|run| is_atomic(element, start + run.offset as usize));
+        if needs_rank || target.part.base.is_null() {
+            let server = if needs_rank { Server::Rank } else { Server::Daemon };
             return self.send(&mut enter(), (target, server), transfer, &runs, has_request);
         }
 

@@ -21,9 +21,10 @@ use std::sync::{Arc, Mutex};
 
 use outrigger_proto::Proc;
 pub use outrigger_proto::shm::LockMode;
+use outrigger_proto::shm::View;
 
 pub use self::access::At;
-pub use self::memory::{alloc_mem, free_mem};
+pub use self::memory::{alloc_mem, alloc_mem_with, free_mem};
 pub(crate) use self::records::{Awaiting, take_reply};
 pub(crate) use self::serve::{Exposed, serve};
 use crate::engine::{Needs, Round, Sequence};
@@ -32,7 +33,9 @@ use crate::object::{Handle, Object, flag};
 use crate::request::{Blocking, Form, Immediate, Ready, Task};
 use crate::{Attributes, Info, Peer, Result, ensure};
 
-const HINTS: &[Builtin] = &[
+const HINTS: &[Builtin] = ALLOCATING_HINTS.split_at(1).1;
+const ALLOCATING_HINTS: &[Builtin] = &[
+    memory::ALIGNMENT,
     Builtin {
         consider: |window, value| {
             if window.has(flag::LOCKED) { Answer::Reject } else { one_of(&["true", "false"], value) }
@@ -90,9 +93,11 @@ enum Server {
 struct Target {
     part: Part,
     proc: Proc,
-    /// Where its part and its lock are in its pool. The first is 0 for private memory.
+    /// Where its part and its lock are in its pool. The first is 0 if only that rank can reach its part.
     memory: u64,
     lock: u64,
+    /// Keeps a large part of another rank's mapped.
+    view: Option<Arc<View>>,
     right: AtomicU8,
     /// The next three change only under the engine's lock. For each [`Server`], the last record sent.
     last: [AtomicU64; 2],
@@ -154,7 +159,8 @@ impl Window {
     /// first rank that gave some, whether or not they are in reach.
     pub fn shared_part(&self, rank: impl Into<Peer>) -> Result<Part> {
         let first = || self.targets.iter().find(|target| target.part.bytes > 0).unwrap_or(&self.targets[0]);
-        let part = self.target(rank.into())?.unwrap_or_else(first).part;
+        let &Target { part, ref view, .. } = self.target(rank.into())?.unwrap_or_else(first);
+        view.iter().for_each(|view| view.lend());
         Ok(Part { bytes: if part.base.is_null() { 0 } else { part.bytes }, ..part })
     }
 
@@ -226,7 +232,8 @@ impl Drop for Window {
     fn drop(&mut self) {
         if !self.is_freed {
             // The program may free private memory next. Entering the engine waits for an access in progress.
-            self.exposed.is_open.store(self.targets[self.rank].memory != 0, Relaxed);
+            let is_pooled = self.flavor == Flavor::Allocate || self.targets[self.rank].memory != 0;
+            self.exposed.is_open.store(is_pooled, Relaxed);
             drop(self.start_freeing(Immediate));
         }
     }

@@ -5,9 +5,10 @@
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
+use std::time::{Duration, Instant};
 
 use outrigger_proto::rma::Action;
-use outrigger_proto::shm::{Attempt, Holder, Local, Lock, LockMode};
+use outrigger_proto::shm::{Attempt, Holder, Local, Lock, LockMode, LockRequest, NAP, Time};
 
 use super::records::poisoned;
 use super::{Server, Target, Window, right};
@@ -43,16 +44,38 @@ impl Window {
         Some((Lock(words.unwrap_or_else(|how| broken(how))), holder))
     }
 
-    pub(super) fn acquire(&self, inside: &mut Inside, target: &Target, right: u8) -> Result<()> {
-        let process = self.home.process;
+    pub(super) fn acquire(&self, target: &Target, right: u8) -> Result<()> {
         match self.near_lock(target, right) {
-            _ if right == right::UNCHECKED => inside.cx().engine().check(self, Needs::Peer(target.proc))?,
-            None => self.ask_daemon(
-                inside,
-                target,
-                if right == right::SHARED { Action::LockShared } else { Action::LockExclusive },
-            )?,
-            Some((lock, holder)) => inside.wait(
+            _ if right == right::UNCHECKED => {
+                let inside = enter();
+                inside.cx().heed();
+                inside.cx().engine().check(self, Needs::Peer(target.proc))?
+            }
+            None => {
+                let mut inside = enter();
+                inside.cx().heed();
+                let action = if right == right::SHARED { Action::LockShared } else { Action::LockExclusive };
+                self.ask_daemon(&mut inside, target, action)?
+            }
+            Some((lock, holder)) => {
+                let mut request = LockRequest::new(self.home.process.proc, holder);
+                self.take_near(target, lock, &mut request).inspect_err(|_| lock.withdraw(&request))?
+            }
+        }
+        target.right.store(right, Relaxed);
+        Ok(())
+    }
+
+    fn take_near(&self, target: &Target, lock: Lock<'_>, request: &mut LockRequest) -> Result<()> {
+        /// Most turns of others are over within this.
+        const SPIN: Duration = Duration::from_micros(100);
+
+        let (process, mut deferred_at) = (self.home.process, None);
+        let mut ticket = None;
+        loop {
+            let mut inside = enter();
+            inside.cx().heed();
+            let attempt = inside.wait(
                 || Reason::Lock(self.slot, target.proc),
                 |cx| {
                     let mut engine = cx.engine();
@@ -62,16 +85,24 @@ impl Window {
                     let is_dead = |holder: Holder| {
                         holder.proc(process.proc_of(Local(0))).is_some_and(|proc| engine.links.is_dead(proc))
                     };
-                    match lock.acquire(holder, is_dead, || process.wake_all()) {
-                        Attempt::Acquired => Some(Ok(())),
+                    match lock.acquire(request, Time::now, is_dead, || process.wake_all()) {
                         Attempt::Busy => None,
                         Attempt::Poisoned => Some(Err(poisoned())),
+                        attempt => Some(Ok(attempt)),
                     }
                 },
-            )?,
+            )?;
+            if attempt == Attempt::Acquired {
+                return Ok(());
+            }
+            // A deferral can end with time alone, for which no one rings.
+            inside.try_for(|_| false);
+            drop(inside);
+            if deferred_at.get_or_insert_with(Instant::now).elapsed() > SPIN {
+                ticket.into_iter().for_each(|ticket| process.bell().sleep(ticket, Some(NAP)));
+                ticket = Some(process.bell().arm());
+            }
         }
-        target.right.store(right, Relaxed);
-        Ok(())
     }
 
     /// Completes the accesses to a target and gives up the right to it, even after a fault.
@@ -122,9 +153,7 @@ impl Window {
             Some(LockMode::Exclusive) => right::EXCLUSIVE,
         };
         self.begin_lock(false)?;
-        let mut inside = enter();
-        inside.cx().heed();
-        self.acquire(&mut inside, target, right).inspect_err(|_| self.end_lock())
+        self.acquire(target, right).inspect_err(|_| self.end_lock())
     }
 
     pub fn unlock(&self, rank: impl Into<Peer>) -> Result<()> {
@@ -141,17 +170,21 @@ impl Window {
     /// Opens an epoch on every rank, with shared locks unless it is `unchecked`.
     pub fn lock_all(&self, unchecked: bool) -> Result<()> {
         self.begin_lock(true)?;
-        let (mut inside, right) = (enter(), if unchecked { right::UNCHECKED } else { right::SHARED });
+        let (inside, right) = (enter(), if unchecked { right::UNCHECKED } else { right::SHARED });
         inside.cx().heed();
         self.right.store(right, Relaxed);
         let mut outcome = inside.cx().engine().check(self, Needs::Object);
+        drop(inside);
+        // A dead rank's part is of concern only to an access.
+        let is_dead =
+            |target: &Target| self.has(flag::BEREAVED) && enter().cx().engine().links.is_dead(target.proc);
         for target in self.targets.iter().filter(|target| self.home.process.local(target.proc).is_some()) {
-            // A dead rank's part is of concern only to an access.
-            if outcome.is_ok() && !inside.cx().engine().links.is_dead(target.proc) {
-                outcome = self.acquire(&mut inside, target, right);
+            if outcome.is_ok() && !is_dead(target) {
+                outcome = self
+                    .acquire(target, right)
+                    .or_else(|error| if is_dead(target) { Ok(()) } else { Err(error) });
             }
         }
-        drop(inside);
         outcome.inspect_err(|_| drop(self.unlock_all()))
     }
 
@@ -203,23 +236,22 @@ impl Window {
 
     #[inline(never)]
     fn flush_one(&self, target: &Target, is_local: bool) -> Result<()> {
-        let is_locked = target.right.load(Relaxed).max(self.right.load(Relaxed)) >= right::UNCHECKED;
-        self.flush_some(std::slice::from_ref(target), is_local, is_locked, Needs::Peer(target.proc))
+        self.flush_some(std::slice::from_ref(target), is_local, Needs::Peer(target.proc))
     }
 
     pub fn flush_all(&self) -> Result<()> {
-        self.flush_some(&self.targets, false, self.has(flag::LOCKED), Needs::Object)
+        self.flush_some(&self.targets, false, Needs::Object)
     }
 
     pub fn flush_local_all(&self) -> Result<()> {
-        self.flush_some(&self.targets, true, self.has(flag::LOCKED), Needs::Object)
+        self.flush_some(&self.targets, true, Needs::Object)
     }
 
-    fn flush_some(&self, targets: &[Target], is_local: bool, is_locked: bool, needs: Needs) -> Result<()> {
+    fn flush_some(&self, targets: &[Target], is_local: bool, needs: Needs) -> Result<()> {
         self.tick();
         let mut inside = enter();
         inside.cx().engine().check(self, needs)?;
-        ensure!(is_locked, RmaSync, "a flush needs a lock");
+        ensure!(self.has(flag::LOCKED), RmaSync, "a flush needs a lock");
         fence(SeqCst);
         self.flush_targets(
             &mut inside,

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use outrigger_proto::FloatMode;
 use outrigger_proto::record::Kind;
 use outrigger_proto::reduce::{Element, Operator};
 use outrigger_proto::rma::{Access, Action, Reply, Run, Verdict};
@@ -67,7 +68,16 @@ pub(super) fn poisoned() -> Error {
 impl Window {
     fn header(&self, action: Action, token: Token) -> Access {
         let (operator, element) = (Operator::NoOp as u8, Element::Byte as u8);
-        Access { window: self.id, token, position: 0, runs: 0, action, operator, element, _aligned: 0 }
+        Access {
+            window: self.id,
+            token,
+            position: 0,
+            runs: 0,
+            action,
+            operator,
+            element,
+            mode: FloatMode::current(),
+        }
     }
 
     /// In a fence's epoch the target is sure to call the library, so its parked thread is left asleep.

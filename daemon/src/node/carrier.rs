@@ -110,6 +110,7 @@ impl Carrier {
             return Some(Duration::ZERO);
         }
         let tick = self.traffic.watches_alone().then(|| self.ticker.time_left());
-        idle.into_iter().chain(tick).chain(self.traffic.fabric().and_then(Lanes::arm)).min()
+        let timers = [idle, tick, self.traffic.time_left()];
+        timers.into_iter().flatten().chain(self.traffic.fabric().and_then(Lanes::arm)).min()
     }
 }

@@ -50,8 +50,7 @@ impl Memory {
 
     /// The size of the pages that have been touched.
     pub fn resident_bytes(&self) -> u64 {
-        let sizes = self.files().into_iter().take(2).filter_map(|file| rustix::fs::fstat(file).ok());
-        sizes.map(|stat| stat.st_blocks as u64 * 512).sum()
+        [Segment::resident_bytes(&self.segment_file), self.pools.resident_bytes()].into_iter().flatten().sum()
     }
 
     /// What the ranks have passed to each other.

@@ -1,5 +1,6 @@
 //! Ranks that keep to no credit: the daemons slow them, hold a bounded amount, and serve all others.
 
+use outrigger_proto::FloatMode;
 use outrigger_proto::control::{Completion, Exposure, Notice, NoticeKind, Submission, Value};
 use outrigger_proto::record::Kind;
 use outrigger_proto::rma::{Access, Action, Run, Verdict};
@@ -95,7 +96,7 @@ fn a_rank_that_reads_no_answers_is_sent_no_more_of_them() {
                 action,
                 operator: 0,
                 element: 0,
-                _aligned: 0,
+                mode: FloatMode::current(),
             };
             // The padding lets few requests fill the ring.
             let body = [get.as_bytes(), run.as_bytes(), &[0; 16 << 10]].concat();

@@ -1,14 +1,16 @@
 //! A daemon's part in its ranks' windows: it answers the accesses that are marked
 //! [`SERVED`](crate::route::SERVED), and holds locks for the ranks of other nodes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::io::ErrorKind;
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
 use zerocopy::TryFromBytes;
 
 use super::{Access, Action, Run, Verdict};
 use crate::control::Exposure;
-use crate::shm::{Attempt, Corrupt, Holder, Local, Lock, Pools};
+use crate::shm::{Attempt, Corrupt, Holder, Local, Lock, LockRequest, Pools, Time, View};
 use crate::{Id, Members, Proc, Span};
 
 /// The most locks that one process may wait for on a node. Each takes a thread of it.
@@ -23,7 +25,9 @@ pub trait ServerOutput {
 
 struct Served {
     exposure: Exposure,
-    readers: Vec<Proc>,
+    /// Of its memory, from the first access on.
+    view: Option<View>,
+    readers: BTreeSet<Proc>,
     writer: Option<Proc>,
 }
 
@@ -31,13 +35,18 @@ struct Waiter {
     origin: Proc,
     target: Proc,
     access: Access,
+    request: LockRequest,
 }
 
 pub struct Server {
     /// The processes of this node.
     procs: Range<u32>,
     windows: BTreeMap<(Proc, Id), Served>,
-    waiters: Vec<Waiter>,
+    /// By target, window and whether they are readers. Only the first of a queue tries for the lock.
+    queues: BTreeMap<(Proc, Id, bool), VecDeque<Waiter>>,
+    /// How many of them each origin has.
+    waits: FxHashMap<Proc, usize>,
+    has_deferred: bool,
     dead: Members,
     reply: Vec<u8>,
 }
@@ -47,7 +56,9 @@ impl Server {
         Server {
             procs,
             windows: BTreeMap::new(),
-            waiters: Vec::new(),
+            queues: BTreeMap::new(),
+            waits: FxHashMap::default(),
+            has_deferred: false,
             dead: Members::default(),
             reply: Vec::new(),
         }
@@ -55,7 +66,10 @@ impl Server {
 
     /// For `Submission::Expose`.
     pub fn expose(&mut self, target: Proc, exposure: Exposure) {
-        self.windows.insert((target, exposure.id), Served { exposure, readers: Vec::new(), writer: None });
+        self.windows.insert(
+            (target, exposure.id),
+            Served { exposure, view: None, readers: BTreeSet::new(), writer: None },
+        );
     }
 
     /// For `Submission::Freed`.
@@ -72,7 +86,9 @@ impl Server {
     /// For the death of any process of the job.
     pub fn bury(&mut self, pools: &Pools, dead: Proc, out: &mut impl ServerOutput) {
         self.dead.insert(dead);
-        self.waiters.retain(|waiter| waiter.origin != dead);
+        if self.waits.remove(&dead).is_some() {
+            self.queues.values_mut().for_each(|queue| queue.retain(|waiter| waiter.origin != dead));
+        }
         let read: Vec<_> = self
             .windows
             .iter()
@@ -80,6 +96,12 @@ impl Server {
             .map(|(&key, _)| key)
             .collect();
         read.into_iter().for_each(|(target, id)| self.unlock(pools, dead, target, id, out));
+    }
+
+    /// Stops reading the memory of a dead rank, which is about to be [released](Pools::bury).
+    pub fn unmap(&mut self, dead: Proc) {
+        let windows = self.windows.range_mut((dead, Id::from_bits(0))..=(dead, Id::from_bits(u128::MAX)));
+        windows.for_each(|(_, window)| window.view = None);
     }
 
     /// Answers the body of a record from `origin` to `target`, a process of this node.
@@ -92,14 +114,19 @@ impl Server {
         out: &mut impl ServerOutput,
     ) -> Result<(), Corrupt> {
         let (access, rest) = Access::try_read_from_prefix(body).map_err(|_| Corrupt("a malformed access"))?;
-        match (access.action, self.windows.get(&(target, access.window))) {
+        let owner = self.local(target);
+        match (access.action, self.windows.get_mut(&(target, access.window))) {
             (action, _) if action.locks() => {
-                let waiter = Waiter { origin, target, access };
-                if self.grant(pools, &waiter, out) {
-                    return Ok(());
-                }
-                if self.waiters.iter().filter(|other| other.origin == origin).count() < WAITS_LIMIT {
-                    self.waiters.push(waiter);
+                let is_reader = action == Action::LockShared;
+                let holder = if is_reader { Holder::RemoteReaders } else { Holder::Writer(origin) };
+                let request = LockRequest::new(origin, holder).waiting_since(Time::now());
+                let (mut waiter, key) =
+                    (Waiter { origin, target, access, request }, (target, access.window, is_reader));
+                if self.waits.get(&origin).is_none_or(|&waits| waits < WAITS_LIMIT) {
+                    if self.queues.contains_key(&key) || !self.grant(pools, &mut waiter, out) {
+                        *self.waits.entry(origin).or_default() += 1;
+                        self.queues.entry(key).or_default().push_back(waiter);
+                    }
                     return Ok(());
                 }
                 access.answer(Verdict::OutOfRange, &mut self.reply);
@@ -110,12 +137,23 @@ impl Server {
                 access.answer(Verdict::Done, &mut self.reply);
             }
             (_, Some(window)) => {
-                let owner = self.local(target);
-                let locate = |run: Run| {
-                    let memory = window.exposure.memory.clone()?;
-                    run.inside(pools.address(owner, memory.clone()).ok()?, memory.end - memory.start)
-                };
-                // SAFETY: `locate` keeps runs within a mapped chunk of the target's pool.
+                let memory = window.exposure.memory.clone().unwrap_or_default();
+                if window.view.is_none() && !memory.is_empty() {
+                    match pools.view(owner, memory.clone(), None) {
+                        Ok(view) => window.view = Some(view),
+                        // The news of the target's death ends the access.
+                        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+                        Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                            return Err(Corrupt(
+                                "an access to a window that can't be mapped; raise `ulimit -v`",
+                            ));
+                        }
+                        Err(_) => {}
+                    }
+                }
+                let locate =
+                    |run: Run| run.inside(window.view.as_ref()?.address(), memory.end - memory.start);
+                // SAFETY: `locate` keeps runs within the view.
                 unsafe { access.apply(rest, locate, &mut self.reply) };
             }
         }
@@ -127,11 +165,26 @@ impl Server {
 
     /// Tries again for the locks that were busy. Call it in every duty cycle; true if any was answered.
     pub fn retry(&mut self, pools: &Pools, out: &mut impl ServerOutput) -> bool {
-        let mut waiters = std::mem::take(&mut self.waiters);
-        let before = waiters.len();
-        waiters.retain(|waiter| !self.grant(pools, waiter, out));
-        self.waiters = waiters;
-        self.waiters.len() != before
+        self.has_deferred = false;
+        if self.queues.is_empty() {
+            return false;
+        }
+        let (mut queues, mut has_answered) = (std::mem::take(&mut self.queues), false);
+        queues.retain(|_, queue| {
+            while let Some(Waiter { origin, .. }) = queue.pop_front_if(|first| self.grant(pools, first, out))
+            {
+                self.waits.entry(origin).and_modify(|waits| *waits -= 1);
+                has_answered = true;
+            }
+            !queue.is_empty()
+        });
+        self.queues = queues;
+        has_answered
+    }
+
+    /// Whether a retry is due within a [`NAP`](crate::shm::NAP), even if no one wakes the daemon.
+    pub fn has_deferred(&self) -> bool {
+        self.has_deferred
     }
 
     fn local(&self, proc: Proc) -> Local {
@@ -144,32 +197,29 @@ impl Server {
     }
 
     /// Answers a request for a lock, unless the lock is busy.
-    fn grant(&mut self, pools: &Pools, waiter: &Waiter, out: &mut impl ServerOutput) -> bool {
-        let &Waiter { origin, target, access } = waiter;
+    fn grant(&mut self, pools: &Pools, waiter: &mut Waiter, out: &mut impl ServerOutput) -> bool {
+        let &mut Waiter { origin, target, access, ref mut request } = waiter;
         let mut verdict = Verdict::Gone;
         if let Some(lock) = self.lock(pools, target, access.window)
             && let Some(window) = self.windows.get_mut(&(target, access.window))
         {
-            let shared = access.action == Action::LockShared;
-            let holder = if shared { Holder::RemoteReaders } else { Holder::Writer(origin) };
             let is_dead = |holder: Holder| {
                 holder.proc(Proc(self.procs.start)).is_some_and(|proc| self.dead.contains(proc))
             };
-            // The daemon has one bit for all its readers, and a failed attempt would clear it.
-            let joins = shared && !window.readers.is_empty();
-            verdict =
-                match if joins { Attempt::Acquired } else { lock.acquire(holder, is_dead, || out.wake()) } {
-                    Attempt::Busy => return false,
-                    Attempt::Poisoned => Verdict::Poisoned,
-                    Attempt::Acquired => {
-                        if !shared {
-                            window.writer = Some(origin)
-                        } else if !window.readers.contains(&origin) {
-                            window.readers.push(origin)
-                        }
-                        Verdict::Done
+            verdict = match lock.acquire(request, Time::now, is_dead, || out.wake()) {
+                attempt @ (Attempt::Busy | Attempt::Deferred) => {
+                    self.has_deferred |= attempt == Attempt::Deferred;
+                    return false;
+                }
+                Attempt::Poisoned => Verdict::Poisoned,
+                Attempt::Acquired => {
+                    match access.action {
+                        Action::LockShared => _ = window.readers.insert(origin),
+                        _ => window.writer = Some(origin),
                     }
-                };
+                    Verdict::Done
+                }
+            };
         }
         access.answer(verdict, &mut self.reply);
         out.reply(target, origin, &self.reply);
@@ -183,9 +233,7 @@ impl Server {
         };
         if window.writer.take_if(|writer| *writer == origin).is_some() {
             lock.release(Holder::Writer(origin), || out.wake());
-        } else if window.readers.extract_if(.., |reader| *reader == origin).count() > 0
-            && window.readers.is_empty()
-        {
+        } else if window.readers.remove(&origin) && window.readers.is_empty() {
             lock.release(Holder::RemoteReaders, || out.wake());
         }
     }

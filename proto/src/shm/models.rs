@@ -143,11 +143,13 @@ fn a_lock_keeps_a_writer_alone_and_wakes_whom_it_turned_away() {
         model(3, move || {
             let words = Words::private(Lock::words(2));
             let shared = Arc::new((UnsafeCell::new(0), AtomicBool::new(false)));
-            let contend = move |holder| {
+            let contend = move |(proc, holder)| {
                 let (words, shared) = (words.clone(), shared.clone());
                 thread::spawn(move || {
                     let wake = || shared.1.store(true, Relaxed);
-                    let acquired = Lock(&words).acquire(holder, |_| false, wake) == Attempt::Acquired;
+                    let mut request = LockRequest::new(Proc(proc), holder);
+                    let acquired =
+                        Lock(&words).acquire(&mut request, || Time(0), |_| false, wake) == Attempt::Acquired;
                     if acquired {
                         // SAFETY: loom fails the test if another thread can be here too.
                         shared.0.with_mut(|count| unsafe { *count += 1 });
@@ -157,8 +159,30 @@ fn a_lock_keeps_a_writer_alone_and_wakes_whom_it_turned_away() {
                 })
             };
             let [(first, _), (second, shared)] =
-                [Holder::Writer(Proc(0)), other].map(contend).map(|thread| thread.join().unwrap());
+                [(0, Holder::Writer(Proc(0))), (1, other)].map(contend).map(|thread| thread.join().unwrap());
             assert!((first && second) || shared.1.load(Relaxed));
         });
     }
+}
+
+#[test]
+fn a_free_lock_goes_to_its_waiter_and_then_forgets_it() {
+    model(3, || {
+        let words = Words::private(Lock::words(2));
+        let (writer, reader) = (Holder::Writer(Proc(0)), Holder::Reader(Local(1)));
+        let attempt = |words: &Words, request: &mut _, time| {
+            Lock(words).acquire(request, || Time(time), |_| false, || ())
+        };
+        let mut waiting = LockRequest::new(Proc(0), writer);
+        assert_eq!(attempt(&words, &mut LockRequest::new(Proc(1), reader), 0), Attempt::Acquired);
+        assert_eq!(attempt(&words, &mut waiting, 0), Attempt::Busy);
+        Lock(&words).release(reader, || ());
+        let theirs = words.clone();
+        let polling = thread::spawn(move || attempt(&theirs, &mut LockRequest::new(Proc(1), reader), 10));
+        let won = attempt(&words, &mut waiting, 10);
+        assert_ne!(polling.join().unwrap(), Attempt::Acquired);
+        assert!(won == Attempt::Acquired || attempt(&words, &mut waiting, 10) == Attempt::Acquired);
+        Lock(&words).release(writer, || ());
+        assert_eq!(attempt(&words, &mut LockRequest::new(Proc(1), reader), 20), Attempt::Acquired);
+    });
 }

@@ -10,8 +10,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use super::atomic::AtomicU64;
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::board::BOARD_WORDS;
+use super::map::{self, Map};
 use super::ring::{bytes_read, ring_words};
-use super::words::sealed_file;
 use super::{Bell, BoardReader, BoardWriter, Door, Local, Slate, Words};
 
 pub const BULK_SLOTS: usize = 16;
@@ -43,7 +43,7 @@ struct Layout {
     data_rings: usize,
     data_ring_words: usize,
     bulk: usize,
-    /// How many of the bulk slots are used.
+    /// A power of two, up to [`BULK_SLOTS`].
     bulk_slots: usize,
     pair_rings: usize,
     pair_ring_words: usize,
@@ -60,7 +60,13 @@ impl Layout {
         let data_rings = control_rings + 2 * CONTROL_RING_WORDS;
         // Large buffers start near the start of a page. Copying is slow between like places in two pages.
         let bulk = (data_rings + 2 * data_ring_words).next_multiple_of(PAGE) + PAGE / 2;
-        let pair_rings = bulk + BULK_SLOTS * BULK_BYTES / 8;
+        // This keeps each of 256 ranks below 2 MiB, with room for the stage of an allreduce in its pool.
+        let bulk_slots = match ranks {
+            ..=64 => BULK_SLOTS,
+            65..=128 => BULK_SLOTS / 2,
+            _ => BULK_SLOTS / 4,
+        };
+        let pair_rings = bulk + bulk_slots * BULK_BYTES / 8;
         let slate = (pair_rings + ranks * pair_ring_words).next_multiple_of(PAGE);
         Layout {
             ranks,
@@ -68,12 +74,7 @@ impl Layout {
             data_rings,
             data_ring_words,
             bulk,
-            // This keeps each of 256 ranks below 2 MiB, with room for the stage of an allreduce in its pool.
-            bulk_slots: match ranks {
-                ..=64 => BULK_SLOTS,
-                65..=128 => BULK_SLOTS / 2,
-                _ => BULK_SLOTS / 4,
-            },
+            bulk_slots,
             pair_rings,
             pair_ring_words,
             slate,
@@ -94,13 +95,24 @@ pub struct Segment {
 impl Segment {
     /// A new segment, and the file by which ranks [`Segment::open`] it.
     pub fn create(ranks: usize) -> io::Result<(Segment, OwnedFd)> {
-        let file = sealed_file("outrigger-rings", Layout::new(ranks).bytes() as u64)?;
-        Ok((Segment::open(&file, ranks)?, file))
+        let layout = Layout::new(ranks);
+        let (file, map) = map::create("outrigger-rings", layout.bytes() as u64, layout.bytes())?;
+        Ok((Segment::new(map, layout)?, file))
     }
 
     pub fn open(file: impl AsFd, ranks: usize) -> io::Result<Segment> {
         let layout = Layout::new(ranks);
-        Ok(Segment { words: Words::map(file, 0, layout.bytes(), false)?, layout })
+        Segment::new(map::open(file, layout.bytes())?, layout)
+    }
+
+    fn new(map: Map, layout: Layout) -> io::Result<Segment> {
+        map.keep_from_children()?;
+        Ok(Segment { words: Words::of(map.into()), layout })
+    }
+
+    /// The size of the pages that have been touched in the segment of `file`.
+    pub fn resident_bytes(file: impl AsFd) -> io::Result<u64> {
+        map::resident_bytes(file, &[])
     }
 
     pub fn ranks(&self) -> usize {
@@ -225,7 +237,7 @@ impl Block {
     pub fn bulk(&self) -> Bulk {
         Bulk {
             flags: self.words.part(BULK_FLAGS, BULK_SLOTS * APART),
-            slots: self.words.part(self.layout.bulk, BULK_SLOTS * BULK_BYTES / 8),
+            slots: self.words.part(self.layout.bulk, self.layout.bulk_slots * BULK_BYTES / 8),
             usable: self.layout.bulk_slots,
             lent: self.words.part(LENT, 1),
         }
@@ -263,7 +275,7 @@ impl Bulk {
 
     /// Where the slot's [`BULK_BYTES`] start.
     pub fn address(&self, slot: usize) -> *mut u8 {
-        self.slots.address(slot % BULK_SLOTS * BULK_BYTES / 8)
+        self.slots.address((slot & (self.usable - 1)) * BULK_BYTES / 8)
     }
 }
 
@@ -276,8 +288,7 @@ mod tests {
         const STAGE: usize = 264 << 10;
         for ranks in 129..=256 {
             let layout = Layout::new(ranks);
-            let unused = (BULK_SLOTS - layout.bulk_slots) * BULK_BYTES - PAGE * 8;
-            assert!(layout.bytes().div_ceil(ranks) - unused + STAGE <= 2 << 20, "with {ranks} ranks");
+            assert!(layout.bytes().div_ceil(ranks) + STAGE <= 2 << 20, "with {ranks} ranks");
         }
     }
 

@@ -8,7 +8,7 @@ use outrigger_proto::reduce::{Element, Operator};
 use outrigger_proto::rma::{Access, Action, Run, Server, ServerOutput};
 use outrigger_proto::route::{RECORD_LIMIT, Route};
 use outrigger_proto::shm::{Local, Pools};
-use outrigger_proto::{Id, Proc, Span};
+use outrigger_proto::{FloatMode, Id, Proc, Span};
 use zerocopy::{IntoBytes, TryFromBytes};
 
 use crate::tools::{damage, seeds};
@@ -41,7 +41,16 @@ fn access(rng: &mut Rng) -> Vec<u8> {
     }));
     let (window, token) = (Id::ROOT.nth(rng.u64(..2)), rng.u64(..3));
     let (count, operator, element) = (runs.len() as u32, operator as u8, element as u8);
-    let head = Access { window, token, position: 0, runs: count, action, operator, element, _aligned: 0 };
+    let head = Access {
+        window,
+        token,
+        position: 0,
+        runs: count,
+        action,
+        operator,
+        element,
+        mode: FloatMode::current(),
+    };
     [head.as_bytes(), runs.as_bytes(), &[0xa5; 1000]].concat()
 }
 
@@ -78,7 +87,7 @@ fn no_access_reaches_beyond_its_window_or_gets_more_than_it_was_charged_for() {
             match rng.u8(..200) {
                 0 => server.bury(&pools, origin, &mut replies),
                 1 => server.withdraw(Proc(0), Span::one(Id::ROOT.nth(1))),
-                2..10 => pools.words(Local(0), lock, 3).unwrap()[rng.usize(..3)]
+                2..10 => pools.words(Local(0), lock, 5).unwrap()[rng.usize(..5)]
                     .store(rng.u64(..) >> rng.u32(..64), Relaxed),
                 _ => _ = server.retry(&pools, &mut replies),
             }

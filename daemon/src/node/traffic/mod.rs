@@ -15,11 +15,12 @@ mod quota;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
+use std::time::Duration;
 
 use outrigger_proto::detector::Renewal;
 use outrigger_proto::protocol::{Departure, Protocol};
 use outrigger_proto::rma::Server;
-use outrigger_proto::shm::Local;
+use outrigger_proto::shm::{Local, NAP};
 use outrigger_proto::{Members, Node, Placement, Proc};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -153,6 +154,11 @@ impl Traffic {
         std::mem::take(&mut self.unfinished)
     }
 
+    /// How soon the daemon must run another cycle, even if nothing wakes it.
+    pub fn time_left(&self) -> Option<Duration> {
+        self.server.has_deferred().then_some(NAP)
+    }
+
     /// Whether any rank has been given something to do since the last call.
     pub fn take_roused(&mut self) -> bool {
         std::mem::take(&mut self.roused)
@@ -185,6 +191,9 @@ impl Traffic {
 
     /// Lets the job know of a rank that has been detached.
     pub fn depart(&mut self, proc: Proc, how: Departure) {
+        if matches!(how, Departure::Died) {
+            self.transfers.wind_up(self.local(proc));
+        }
         self.protocol.depart(proc, how);
     }
 

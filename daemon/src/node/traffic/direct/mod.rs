@@ -72,6 +72,8 @@ pub struct Transfers {
     counts: FxHashMap<usize, usize>,
     /// With sender and receiver, held until the fabric has finished delivering.
     heard: Vec<(Proc, Proc, Message)>,
+    /// The dead ranks whose memory a device may still be using.
+    dying: Vec<usize>,
     /// More might be asked now.
     is_due: bool,
 }
@@ -81,6 +83,19 @@ impl Transfers {
         let message = postcard::from_bytes(body).map_err(|_| Corrupt("a malformed transfer"))?;
         self.heard.push((from, to, message));
         Ok(())
+    }
+
+    /// Ends the transfers of a dead rank, so that its memory can be released.
+    pub fn wind_up(&mut self, local: usize) {
+        self.recall(|held| held.stretch.local == local);
+        self.dying.push(local);
+    }
+
+    fn recall(&mut self, is_meant: impl Fn(&Held) -> bool) {
+        for held in self.offers.values_mut().chain(self.asking.iter_mut().map(|asking| &mut asking.held)) {
+            held.is_recalled |= is_meant(held);
+        }
+        self.is_due = true;
     }
 
     /// For `Submission::Freed`.
@@ -108,11 +123,7 @@ impl Traffic {
                 }
             }
             Request::Recall(receipt) => {
-                let Transfers { offers, asking, is_due, .. } = &mut self.transfers;
-                for held in offers.values_mut().chain(asking.iter_mut().map(|asking| &mut asking.held)) {
-                    held.is_recalled |= (held.stretch.local, held.receipt) == (local, receipt);
-                }
-                *is_due = true;
+                self.transfers.recall(|held| (held.stretch.local, held.receipt) == (local, receipt))
             }
             Request::Release(start) => {
                 self.transfers.tiles.release(local, |owner| owner == Owner::Allocation(start))
@@ -135,7 +146,7 @@ impl Traffic {
         }
         let is_inside =
             allocation.start <= bytes.start && bytes.start < bytes.end && bytes.end <= allocation.end;
-        if !is_inside || self.memory.pools.address(Local(local), allocation.clone()).is_err() {
+        if !is_inside || !self.memory.pools.contains(Local(local), &allocation) {
             return Err(Corrupt("a pledge lies outside its pool"));
         }
         let stretch =
@@ -165,8 +176,8 @@ impl Traffic {
 
     /// Returns the work done.
     pub(super) fn advance_transfers(&mut self) -> usize {
-        let Transfers { heard, moves, is_due, .. } = &mut self.transfers;
-        if heard.is_empty() && moves.is_empty() && !*is_due {
+        let Transfers { heard, moves, dying, is_due, .. } = &mut self.transfers;
+        if heard.is_empty() && moves.is_empty() && dying.is_empty() && !*is_due {
             return 0;
         }
         let work = heard.len();
@@ -181,7 +192,21 @@ impl Traffic {
             self.return_recalled_offers();
             self.ask();
         }
+        self.release_the_dead();
         work
+    }
+
+    fn release_the_dead(&mut self) {
+        let Transfers { dying, counts, moves, tiles, .. } = &mut self.transfers;
+        let is_idle = |&mut local: &mut usize| {
+            counts.get(&local).is_none_or(|&pledges| pledges == 0)
+                && moves.iter().all(|one| one.local != local)
+        };
+        for local in dying.extract_if(.., is_idle) {
+            tiles.release(local, |_| true);
+            self.server.unmap(self.ports[local].proc);
+            self.memory.pools.bury(Local(local));
+        }
     }
 
     fn take_answer(&mut self, from: Proc, to: Proc, receipt: u64, is_done: bool) {

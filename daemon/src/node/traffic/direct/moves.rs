@@ -2,6 +2,7 @@
 //! reading its memory into a window.
 
 use outrigger_proto::direct::{Errand, Verdict};
+use outrigger_proto::shm::Local;
 use outrigger_proto::{Node, Proc};
 
 use super::tiles::{Owner, Piece, Stretch};
@@ -11,7 +12,7 @@ use crate::fabric::{Direction, Ending, MAX_TRANSFER, Remote, Transfer};
 pub struct Move {
     pub node: Node,
     origin: Proc,
-    local: usize,
+    pub local: usize,
     ask: Ask,
     endings: Vec<Ending>,
     /// Every byte has been given to the device.
@@ -34,14 +35,14 @@ impl Traffic {
     fn locate(&self, origin: Proc, target: Proc, ask: &Ask) -> Option<Stretch> {
         let local = self.local(target);
         let whole = match ask.errand {
-            _ if self.dead.contains(origin) => return None,
+            _ if self.dead.contains(origin) || self.transfers.dying.contains(&local) => return None,
             Errand::Fetch(send) => {
                 let offer = self.transfers.offers.get(&(local, send));
                 offer.filter(|offer| offer.peer == origin && !offer.is_recalled)?.stretch.clone()
             }
             Errand::Put(id) | Errand::Get(id) => {
-                let bounds = self.server.memory(target, id)?;
-                self.memory.pools.address(outrigger_proto::shm::Local(local), bounds.clone()).ok()?;
+                let is_pooled = |bounds: &_| self.memory.pools.contains(Local(local), bounds);
+                let bounds = self.server.memory(target, id).filter(is_pooled)?;
                 Stretch { local, owner: Owner::Window(id), bytes: bounds.clone(), bounds }
             }
         };
