@@ -3,7 +3,7 @@
 //! The compiler vectorises a loop only if its arrays are apart or visibly the same, so each way of
 //! aliasing has its own loop. Each loop is compiled once for every vector width.
 
-use half::f16;
+use half::{bf16, f16};
 
 #[cfg(target_arch = "x86_64")]
 use super::long_double::LongDouble;
@@ -11,6 +11,7 @@ use super::number::{
     Band, Binary, Bor, Bxor, Complex, Integer, Land, Lor, Lxor, Max, MaxLoc, Min, MinLoc, Number, Pair, Prod,
     Stored, Sum,
 };
+use super::quad::Quad;
 use super::{Element, Operator};
 
 /// Computes `out[i] = left[i] op right[i]` for `count` elements. Integers wrap.
@@ -57,17 +58,20 @@ const fn choose(operator: Operator, element: Element) -> Option<Kernel> {
         I32 => integer::<i32, i32>(operator),
         I64 => integer::<i64, i64>(operator),
         I128 => integer::<i128, i128>(operator),
-        U8 => integer::<u8, i8>(operator),
+        // The standard has fewer operators for bytes and characters, but Open MPI has these.
+        U8 | Byte | Character => integer::<u8, i8>(operator),
         U16 => integer::<u16, i16>(operator),
         U32 => integer::<u32, i32>(operator),
         U64 => integer::<u64, i64>(operator),
         F16 => real::<f16>(operator),
+        Bf16 => real::<bf16>(operator),
         F32 => real::<f32>(operator),
         F64 => real::<f64>(operator),
+        F128 => real::<Quad>(operator),
         ComplexF16 => arithmetic::<Complex<f16>>(operator),
         ComplexF32 => arithmetic::<Complex<f32>>(operator),
         ComplexF64 => arithmetic::<Complex<f64>>(operator),
-        Byte => bitwise::<i8>(operator),
+        ComplexF128 => arithmetic::<Complex<Quad>>(operator),
         Bool | Logical1 => logical::<i8>(operator),
         Logical2 => logical::<i16>(operator),
         Logical4 => logical::<i32>(operator),
@@ -88,7 +92,7 @@ const fn choose(operator: Operator, element: Element) -> Option<Kernel> {
         LongDoubleInt => located::<self::LongDouble, i32>(operator),
         #[cfg(not(target_arch = "x86_64"))]
         LongDouble | ComplexLongDouble | LongDoubleInt => None,
-        F128 | ComplexF128 | Character | WideCharacter => None,
+        WideCharacter => None,
     }
 }
 

@@ -8,6 +8,7 @@ mod kernels;
 #[cfg(target_arch = "x86_64")]
 mod long_double;
 mod number;
+mod quad;
 #[cfg(test)]
 mod tests;
 
@@ -50,7 +51,7 @@ numbered! {
         F16,
         F32,
         F64,
-        /// IEEE quadruple precision, which can be moved but not computed with.
+        /// IEEE quadruple precision.
         F128,
         /// C's `long double`. It can be computed with only on x86-64, where it has 80 bits.
         LongDouble,
@@ -70,7 +71,7 @@ numbered! {
         /// Fortran's character. C's `char` is an integer.
         Character,
         WideCharacter,
-        /// A value and an index, laid out as a C struct of the two. So are those that follow.
+        /// A value and an index, laid out as a C struct of the two. So are those up to `DoubleDouble`.
         FloatInt,
         DoubleInt,
         LongInt,
@@ -79,6 +80,8 @@ numbered! {
         LongDoubleInt,
         FloatFloat,
         DoubleDouble,
+        /// The high half of an `F32`.
+        Bf16,
     }
 }
 
@@ -111,7 +114,7 @@ impl Element {
         use Element::*;
         match self {
             I8 | U8 | Bool | Byte | Logical1 | Character => 1,
-            I16 | U16 | F16 | Logical2 => 2,
+            I16 | U16 | F16 | Bf16 | Logical2 => 2,
             I32 | U32 | F32 | ComplexF16 | Logical4 | WideCharacter => 4,
             I64 | U64 | F64 | ComplexF32 | Logical8 | FloatInt | IntInt | ShortInt | FloatFloat => 8,
             I128 | F128 | LongDouble | ComplexF64 | Logical16 | DoubleInt | LongInt | DoubleDouble => 16,

@@ -2,7 +2,7 @@
 
 use std::ops::{BitAnd, BitOr, BitXor};
 
-use half::f16;
+use half::{bf16, f16};
 
 /// What can be read from and written to an array at any address.
 pub(super) trait Stored: Copy {
@@ -82,7 +82,7 @@ macro_rules! reals {
         }
     )*};
 }
-reals!(f16, f32, f64);
+reals!(f16, bf16, f32, f64);
 
 #[derive(Clone, Copy)]
 #[repr(C)]

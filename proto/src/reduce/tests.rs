@@ -4,7 +4,7 @@
 use std::ptr;
 
 use fastrand::Rng;
-use half::f16;
+use half::{bf16, f16};
 
 use super::Element::*;
 use super::Operator::*;
@@ -16,6 +16,8 @@ enum Scalar {
     Signed(usize),
     Unsigned(usize),
     Real(usize),
+    Brain,
+    Quad,
 }
 
 impl Scalar {
@@ -25,6 +27,12 @@ impl Scalar {
             Scalar::Real(2) => f16::from_f32(value as f32).to_le_bytes().to_vec(),
             Scalar::Real(4) => (value as f32).to_le_bytes().to_vec(),
             Scalar::Real(8) => (value as f64).to_le_bytes().to_vec(),
+            Scalar::Brain => bf16::from_f32(value as f32).to_le_bytes().to_vec(),
+            Scalar::Quad => {
+                let top = value.unsigned_abs().ilog2();
+                let exponent = u128::from(value < 0) << 15 | u128::from(16382 + top);
+                ((exponent << 112) + (value.unsigned_abs() << (112 - top))).to_le_bytes().to_vec()
+            }
             Scalar::Real(_) => {
                 let top = value.unsigned_abs().ilog2();
                 let exponent = u128::from(value < 0) << 15 | u128::from(16383 + top);
@@ -35,7 +43,7 @@ impl Scalar {
 
     fn random(self, rng: &mut Rng) -> i128 {
         match self {
-            Scalar::Real(_) => rng.i128(-9..9),
+            Scalar::Real(_) | Scalar::Brain | Scalar::Quad => rng.i128(-9..9),
             _ if rng.bool() => rng.i128(0..3),
             Scalar::Signed(size) => rng.i128(..) >> (128 - 8 * size),
             Scalar::Unsigned(size) => (rng.u128(..) >> (128 - 8 * size)) as i128,
@@ -52,10 +60,11 @@ fn model(element: Element) -> (Vec<Scalar>, &'static [Operator]) {
     match element {
         LongDouble | ComplexLongDouble | LongDoubleInt if !cfg!(target_arch = "x86_64") => (vec![], &[]),
         I8 | I16 | I32 | I64 | I128 => (vec![Signed(size)], integer),
-        U8 | U16 | U32 | U64 => (vec![Unsigned(size)], integer),
+        U8 | U16 | U32 | U64 | Byte | Character => (vec![Unsigned(size)], integer),
         F16 | F32 | F64 | LongDouble => (vec![Real(size)], &[Sum, Prod, Min, Max]),
         ComplexF16 | ComplexF32 | ComplexF64 | ComplexLongDouble => (vec![Real(size / 2); 2], &[Sum, Prod]),
-        Byte => (vec![Unsigned(1)], &[Band, Bor, Bxor]),
+        Bf16 => (vec![Brain], &[Sum, Prod, Min, Max]),
+        F128 => (vec![Quad], &[Sum, Prod, Min, Max]),
         Bool | Logical1 | Logical2 | Logical4 | Logical8 | Logical16 => {
             (vec![Signed(size)], &[Land, Lor, Lxor])
         }
@@ -63,8 +72,8 @@ fn model(element: Element) -> (Vec<Scalar>, &'static [Operator]) {
         LongInt | IntInt => (vec![Signed(size / 2), int], located),
         ShortInt => (vec![Signed(2), int], located),
         FloatFloat | DoubleDouble => (vec![Real(size / 2); 2], located),
-        F128 | Character | WideCharacter => (vec![Signed(size)], &[]),
-        ComplexF128 => (vec![Signed(16); 2], &[]),
+        WideCharacter => (vec![Signed(size)], &[]),
+        ComplexF128 => (vec![Quad; 2], &[Sum, Prod]),
     }
 }
 
@@ -108,8 +117,12 @@ fn for_operands(check: impl Fn(Operator, Element, [Vec<u8>; 3], usize, usize)) {
         for &operator in operators.iter().chain(&[Replace, NoOp]).filter(|_| !scalars.is_empty()) {
             for (count, skew) in [(0, 0), (1, 0), (1, 1), (rng.usize(2..40), 3), (rng.usize(64..300), 0)] {
                 // A real zero may have either sign, so none is an operand or a result.
-                let usable =
-                    |value: Value| scalars.iter().zip(value).all(|it| !matches!(it, (Scalar::Real(_), 0)));
+                let usable = |value: Value| {
+                    scalars
+                        .iter()
+                        .zip(value)
+                        .all(|it| !matches!(it, (Scalar::Real(_) | Scalar::Brain | Scalar::Quad, 0)))
+                };
                 let mut value =
                     || [0, 1].map(|part| scalars.get(part).map_or(0, |scalar| scalar.random(&mut rng)));
                 let cases = std::iter::repeat_with(|| (value(), value()));
