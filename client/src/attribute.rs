@@ -3,6 +3,7 @@
 //! No lock is held while a callback runs or a key is dropped, so callbacks may use the same store.
 //! An attribute stays readable during its delete callback, which runs once however many ask for it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
@@ -28,6 +29,10 @@ impl<T> Keyval<T> {
         delete: impl Fn(&T, &Keyval<T>, usize) -> Result<()> + Send + Sync + 'static,
     ) -> Keyval<T> {
         Keyval(Arc::new(Callbacks { copy: Box::new(copy), delete: Box::new(delete) }))
+    }
+
+    fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
     }
 
     pub fn downgrade(&self) -> WeakKeyval<T> {
@@ -68,15 +73,17 @@ impl<T> fmt::Debug for Keyval<T> {
 pub struct Attributes<T>(OnceBox<Mutex<Store<T>>>);
 
 struct Store<T> {
-    /// In the order in which they were set. A key has at most one entry that is not leaving.
-    entries: Vec<Entry<T>>,
+    /// By serial number, so in the order in which they were set.
+    entries: BTreeMap<u64, Entry<T>>,
+    /// The address of each entry's key, with its serial number. Of a key's entries, all but the newest
+    /// are leaving.
+    by_key: BTreeSet<(usize, u64)>,
     serials: u64,
 }
 
 struct Entry<T> {
     keyval: Keyval<T>,
     value: usize,
-    serial: u64,
     /// Its delete callback is running.
     leaving: bool,
 }
@@ -84,7 +91,41 @@ struct Entry<T> {
 impl<T> Store<T> {
     fn push(&mut self, keyval: Keyval<T>, value: usize) {
         self.serials += 1;
-        self.entries.push(Entry { keyval, value, serial: self.serials, leaving: false });
+        self.by_key.insert((keyval.address(), self.serials));
+        self.entries.insert(self.serials, Entry { keyval, value, leaving: false });
+    }
+
+    fn newest(&self, keyval: &Keyval<T>) -> Option<u64> {
+        let key = keyval.address();
+        self.by_key.range((key, 0)..=(key, u64::MAX)).next_back().map(|&(_, serial)| serial)
+    }
+
+    fn staying(&self, keyval: &Keyval<T>) -> Option<u64> {
+        self.newest(keyval).filter(|serial| !self.entries[serial].leaving)
+    }
+
+    fn last_staying(&self) -> Option<u64> {
+        self.entries.iter().rfind(|(_, entry)| !entry.leaving).map(|(&serial, _)| serial)
+    }
+}
+
+/// An attribute whose delete callback is running. Dropping this settles it, also if the callback unwinds.
+struct Leaving<'a, T> {
+    attributes: &'a Attributes<T>,
+    keyval: Keyval<T>,
+    serial: u64,
+    is_deleted: bool,
+}
+
+impl<T> Drop for Leaving<'_, T> {
+    fn drop(&mut self) {
+        let mut store = self.attributes.lock();
+        if self.is_deleted || store.newest(&self.keyval) != Some(self.serial) {
+            store.by_key.remove(&(self.keyval.address(), self.serial));
+            store.entries.remove(&self.serial);
+        } else {
+            store.entries.entry(self.serial).and_modify(|entry| entry.leaving = false);
+        }
     }
 }
 
@@ -100,7 +141,8 @@ impl<T> Attributes<T> {
 
     pub fn get(&self, keyval: &Keyval<T>) -> Option<usize> {
         self.0.get()?;
-        self.lock().entries.iter().rfind(|entry| entry.keyval == *keyval).map(|entry| entry.value)
+        let store = self.lock();
+        store.newest(keyval).map(|serial| store.entries[&serial].value)
     }
 
     /// Deletes any former value first. If its callback fails, that value stays.
@@ -109,7 +151,7 @@ impl<T> Attributes<T> {
             self.delete(object, keyval)?;
             let mut store = self.lock();
             // Another thread may have set the key since, and its value is owed a callback too.
-            if !store.entries.iter().any(|entry| entry.keyval == *keyval && !entry.leaving) {
+            if store.staying(keyval).is_none() {
                 store.push(keyval.clone(), value);
                 return Ok(());
             }
@@ -118,13 +160,13 @@ impl<T> Attributes<T> {
 
     /// Deletes the attribute, if it is set. If its callback fails, it stays.
     pub fn delete(&self, object: &T, keyval: &Keyval<T>) -> Result<()> {
-        self.delete_last(object, |other| other == keyval).map(drop)
+        self.delete_one(object, |store| store.staying(keyval)).map(drop)
     }
 
     /// Deletes all attributes, the last set first. It stops at the first callback that fails.
     #[inline]
     pub fn clear(&self, object: &T) -> Result<()> {
-        while self.0.get().is_some() && self.delete_last(object, |_| true)? {}
+        while self.0.get().is_some() && self.delete_one(object, Store::last_staying)? {}
         Ok(())
     }
 
@@ -138,7 +180,7 @@ impl<T> Attributes<T> {
 
     fn copy_each(&self, object: &T, into: &Attributes<T>) -> Result<()> {
         let staying = |entry: &Entry<T>| (!entry.leaving).then(|| entry.keyval.clone());
-        let keyvals: Vec<_> = self.lock().entries.iter().filter_map(staying).collect();
+        let keyvals: Vec<_> = self.lock().entries.values().filter_map(staying).collect();
         for keyval in keyvals {
             // An earlier callback may have changed or deleted this one's attribute.
             if let Some(value) = self.get(&keyval)
@@ -150,34 +192,24 @@ impl<T> Attributes<T> {
         Ok(())
     }
 
-    /// Deletes the newest attribute whose key is `wanted`, and tells whether there was one.
-    fn delete_last(&self, object: &T, wanted: impl Fn(&Keyval<T>) -> bool) -> Result<bool> {
+    /// Deletes the attribute whose serial number `choose` gives, and tells whether there was one.
+    fn delete_one(&self, object: &T, choose: impl Fn(&Store<T>) -> Option<u64>) -> Result<bool> {
         let mut store = self.lock();
-        let Some(entry) = store.entries.iter_mut().rfind(|entry| !entry.leaving && wanted(&entry.keyval))
-        else {
-            return Ok(false);
-        };
+        let Some(serial) = choose(&store) else { return Ok(false) };
+        let entry = store.entries.get_mut(&serial).expect("it was chosen from the store");
         entry.leaving = true;
-        let (keyval, value, serial) = (entry.keyval.clone(), entry.value, entry.serial);
+        let (keyval, value) = (entry.keyval.clone(), entry.value);
         drop(store);
 
-        let outcome = (keyval.0.delete)(object, &keyval, value);
-
-        let mut store = self.lock();
-        let replaced = store.entries.iter().any(|entry| entry.keyval == keyval && !entry.leaving);
-        store.entries.retain_mut(|entry| {
-            if entry.serial != serial {
-                return true;
-            }
-            entry.leaving = false;
-            outcome.is_err() && !replaced
-        });
-        drop(store);
-        outcome.map(|()| true)
+        let mut leaving = Leaving { attributes: self, keyval, serial, is_deleted: false };
+        (leaving.keyval.0.delete)(object, &leaving.keyval, value)?;
+        leaving.is_deleted = true;
+        Ok(true)
     }
 
     fn lock(&self) -> MutexGuard<'_, Store<T>> {
-        let store = self.0.get_or_init(|| Box::new(Mutex::new(Store { entries: Vec::new(), serials: 0 })));
+        let empty = || Store { entries: BTreeMap::new(), by_key: BTreeSet::new(), serials: 0 };
+        let store = self.0.get_or_init(|| Box::new(Mutex::new(empty())));
         store.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,10 +1,15 @@
 //! Info objects: text values under text keys, kept in the order in which the keys were first set.
 
+mod table;
+
+use std::fmt;
+
+use self::table::Table;
 use crate::{Class, Error, Result, ensure};
 
 /// A list of hints. An empty one owns no memory.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Info(Vec<(String, String)>);
+#[derive(Clone, Default)]
+pub struct Info(Option<Box<Table>>);
 
 impl Info {
     /// The bytes in the longest key. With C's terminator, it fills `MPI_MAX_INFO_KEY`.
@@ -13,12 +18,14 @@ impl Info {
     pub const MAX_VALUE: usize = 1024;
 
     pub const fn new() -> Info {
-        Info(Vec::new())
+        Info(None)
     }
 
     /// Of the library's own hints, whose keys are distinct and within the limits.
     pub(crate) fn of<'a>(hints: impl IntoIterator<Item = (&'a str, &'a str)>) -> Info {
-        Info(hints.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
+        let mut info = Info::new();
+        hints.into_iter().for_each(|(key, value)| info.0.get_or_insert_default().set(key, value));
+        info
     }
 
     /// Tells whether `key` could be set. To [`Info::get`], one that could not is just absent.
@@ -29,7 +36,7 @@ impl Info {
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.find(key).map(|index| self.0[index].1.as_str())
+        self.0.as_ref()?.get(key)
     }
 
     /// A key that is already set keeps its place.
@@ -37,40 +44,56 @@ impl Info {
         Info::check_key(key)?;
         let most = Info::MAX_VALUE;
         ensure!(value.len() <= most, InfoValue, "the value of {key:?} is longer than {most} bytes");
-        match self.find(key) {
-            Some(index) => value.clone_into(&mut self.0[index].1),
-            None => self.0.push((key.to_owned(), value.to_owned())),
-        }
+        self.0.get_or_insert_default().set(key, value);
         Ok(())
     }
 
     pub fn delete(&mut self, key: &str) -> Result<()> {
         Info::check_key(key)?;
-        self.0.remove(self.find(key).ok_or_else(|| Error::new(Class::InfoNokey, format!("{key:?}")))?);
+        let removed = self.0.as_mut().and_then(|table| table.remove(key));
+        removed.ok_or_else(|| Error::new(Class::InfoNokey, format!("{key:?}")))?;
+        self.0.take_if(|table| table.len() == 0);
         Ok(())
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.0.as_ref().map_or(0, |table| table.len())
     }
 
+    #[inline]
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.0.is_none()
     }
 
     /// The key at `index`.
     pub fn nth(&self, index: usize) -> Result<&str> {
         ensure!(index < self.len(), Arg, "there is no key number {index} among {}", self.len());
-        Ok(&self.0[index].0)
+        Ok(self.entry(index).0)
     }
 
     /// The keys with their values.
+    #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
-        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+        (0..self.len()).map(|index| self.entry(index))
     }
 
-    fn find(&self, key: &str) -> Option<usize> {
-        self.0.iter().position(|(other, _)| other == key)
+    fn entry(&self, index: usize) -> (&str, &str) {
+        self.0.as_ref().expect("it has a key").nth(index)
+    }
+}
+
+impl PartialEq for Info {
+    fn eq(&self, other: &Info) -> bool {
+        self.iter().eq(other.iter())
+    }
+}
+
+impl Eq for Info {}
+
+impl fmt::Debug for Info {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_map().entries(self.iter()).finish()
     }
 }
 
@@ -87,6 +110,29 @@ mod tests {
         info.delete("a")?;
         assert_eq!(info.iter().collect::<Vec<_>>(), [("z", "3"), ("m", "")]);
         assert_eq!((info.nth(1)?, info.get("z"), info.get("a")), ("m", Some("3"), None));
+        Ok(())
+    }
+
+    #[test]
+    fn any_mix_of_sets_and_deletes_leaves_what_a_plain_list_would_have() -> Result<()> {
+        let (mut info, mut list) = (Info::new(), Vec::<(String, String)>::new());
+        for step in 0..3000_usize {
+            let (key, value) = ((step * step / 7 % 101).to_string(), step.to_string());
+            let is_shrinking = step / 500 % 2 == 1;
+            match list.iter().position(|(other, _)| *other == key) {
+                Some(index) if is_shrinking || step % 3 == 0 => info.delete(&list.remove(index).0)?,
+                None if is_shrinking => assert_eq!(info.get(&key), None),
+                found => {
+                    info.set(&key, &value)?;
+                    match found {
+                        Some(index) => list[index].1 = value,
+                        None => list.push((key, value)),
+                    }
+                }
+            }
+            assert!(info.iter().eq(list.iter().map(|(key, value)| (&**key, &**value))));
+            assert!(list.iter().all(|(key, value)| info.get(key) == Some(value)));
+        }
         Ok(())
     }
 
