@@ -30,6 +30,8 @@ pub struct Call {
     pub handler: Option<String>,
     /// The code with which the tool interface refuses it, whatever its arguments.
     pub refusal: Option<String>,
+    /// What follows `?` in the table.
+    pub polling: Option<String>,
     /// Whether this is the large-count twin, if the binding wants to know.
     pub large: Option<bool>,
 }
@@ -129,7 +131,7 @@ fn expand(line: &str, bundles: &Bundles) -> Vec<Call> {
     let (name, mut args, rest) = signature(line, bundles);
     let mut binding = name.trim_start_matches("MPIX_").to_lowercase();
     let (mut value, mut handler, mut large, mut twins) = (None, None, None, Vec::new());
-    let mut refusal = None;
+    let (mut refusal, mut polling) = (None, None);
     let mut words = rest.split_whitespace();
     while let Some(word) = words.next() {
         match word.split_at(1) {
@@ -137,6 +139,7 @@ fn expand(line: &str, bundles: &Bundles) -> Vec<Call> {
             ("=", function) => binding = function.replace('<', "::<object::"),
             ("!", code) => refusal = Some(prefixed(code)),
             ("@", whose) => handler = Some(whose.to_owned()),
+            ("?", until) => polling = Some(until.to_owned()),
             ("%", "large") => large = Some(false),
             ("+", twin) => twins.push(signature(twin, bundles)),
             _ => panic!("`{word}` means nothing in `{line}`"),
@@ -162,6 +165,7 @@ fn expand(line: &str, bundles: &Bundles) -> Vec<Call> {
             value: value.clone(),
             handler: handler.clone(),
             refusal: refusal.clone(),
+            polling: polling.clone(),
             large,
         })
         .flat_map(Call::widths)

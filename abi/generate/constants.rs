@@ -56,10 +56,8 @@ pub fn rust(sections: &[Section]) -> String {
             let value = if ty == "usize" { format!("{value}_isize as usize") } else { value.clone() };
             out += &format!("pub const {name}: {ty} = {value};\n");
             if section.ty.starts_with("extern ") {
-                // MPICH's Fortran library writes some of them.
-                out += &format!(
-                    "#[unsafe(export_name = \"{name}\")]\nstatic mut {name}_VARIABLE: {ty} = {name};\n"
-                );
+                out +=
+                    &format!("#[unsafe(export_name = \"{name}\")]\nstatic {name}_VARIABLE: {ty} = {name};\n");
             }
             if name.starts_with("MPI_T_ERR_") {
                 tool_errors += &format!("    ({name}, \"{name}\"),\n");

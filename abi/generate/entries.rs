@@ -46,6 +46,13 @@ fn body(call: &Call, module: &str) -> String {
         Some(code) => format!("bind::{module}::refuse(c::{code})"),
         None => format!("bind::{module}::{binding}({})", list(arguments(call).into_iter())),
     };
+    let work = match &call.polling {
+        Some(polling) => format!(
+            "{{ #[cfg(mpich)] bind::mpich::poll_requests({}, bind::mpich::Polling::{polling})?; {work} }}",
+            requests(call)
+        ),
+        None => work,
+    };
     let entry = match call.name.strip_prefix("MPI_T_") {
         Some(name) => format!("bind::{module}::enter(c\"{}\", {}", call.name, name == "init_thread"),
         None => format!("enter(c\"{}\", {}", call.name, owner(call)),
@@ -54,6 +61,14 @@ fn body(call: &Call, module: &str) -> String {
         "// SAFETY: the program passes what MPI asks of it, which is all that conversions and bindings need.\n    \
          unsafe {{ {entry}, #[inline(always)] move || {work}) }}"
     )
+}
+
+/// The address and the number of the requests that a call completes.
+fn requests(call: &Call) -> String {
+    let Param { name, ty } =
+        call.params().find(|param| param.ty.base == "Request").expect("it takes requests");
+    let address = if ty.direction == Direction::Value { "&raw const " } else { "" };
+    format!("{address}{name}, {}", ty.length.as_deref().unwrap_or("1"))
 }
 
 /// Whose error handler a call uses.

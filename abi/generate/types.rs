@@ -73,7 +73,7 @@ impl Type {
             "strings" => "char **".to_owned(),
             base @ ("int" | "char" | "void" | "double") => format!("{base} "),
             base if self.is_callback() => format!("{} *", prefixed(base)),
-            base => format!("MPI_{base} "),
+            base => format!("{} ", prefixed(base)),
         };
         match self.direction {
             Direction::Value => format!("{base}{name}"),
@@ -97,7 +97,7 @@ impl Type {
             _ if self.is_callback() => "c::Callback".to_owned(),
             base if base == "address" || base.starts_with("T_") => "*mut c_void".to_owned(),
             base if HANDLES.contains(&base) => format!("Handle<object::{base}>"),
-            base => format!("c::{base}"),
+            base => format!("c::{}", base.trim_start_matches("MPIX_")),
         };
         match self.direction {
             Direction::Value => base,

@@ -25,6 +25,14 @@ pub type Word = u32;
 #[cfg(not(mpich))]
 pub type Word = usize;
 
+/// A run of memory, as `MPIX_Type_iov` gives it.
+#[cfg(mpich)]
+#[repr(C)]
+pub struct Iov {
+    pub offset: isize,
+    pub length: usize,
+}
+
 /// The address of a function, or one of the constants that stand for one.
 pub type Callback = *const c_void;
 pub type UserFunction<N> =

@@ -4,7 +4,7 @@
 //! class is right. The particulars of each thread's last error are kept for `MPI_Error_string`.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, c_int};
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,7 +19,16 @@ struct Added {
     text: String,
 }
 
-static ADDED: Mutex<BTreeMap<c_int, Added>> = Mutex::new(BTreeMap::new());
+struct Registry {
+    codes: BTreeMap<c_int, Added>,
+    /// The class and the number of each code. A class is a code of its own.
+    by_class: BTreeSet<(c_int, c_int)>,
+}
+
+static ADDED: Mutex<Registry> = Mutex::new(Registry { codes: BTreeMap::new(), by_class: BTreeSet::new() });
+
+/// MPICH keeps a code's class in these bits, and takes any number for a code.
+const MPICH_CLASS: c_int = 0x7f;
 
 /// The highest class, which is the attribute `MPI_LASTUSEDCODE`.
 pub static LAST_USED: AtomicI32 = AtomicI32::new(MPI_ERR_LASTCODE);
@@ -47,7 +56,7 @@ pub fn note(call: &'static CStr, error: &Error) {
         LATEST.try_with(|latest| latest.replace((!error.detail().is_empty()).then(|| (call, error.clone()))));
 }
 
-fn added() -> MutexGuard<'static, BTreeMap<c_int, Added>> {
+fn added() -> MutexGuard<'static, Registry> {
     ADDED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -69,15 +78,16 @@ fn not_added(code: c_int) -> Error {
 }
 
 pub fn class(code: c_int) -> Result<c_int> {
-    let class = standard(code).map(|_| code).or_else(|| added().get(&code).map(|added| added.class));
-    class.ok_or_else(|| not_added(code))
+    let class = standard(code).map(|_| code).or_else(|| added().codes.get(&code).map(|added| added.class));
+    class.or(cfg!(mpich).then_some(code & MPICH_CLASS)).ok_or_else(|| not_added(code))
 }
 
 /// What a code means, whichever call gave it.
 pub fn meaning(code: c_int) -> Result<String> {
     standard(code)
         .map(|(name, text)| format!("{name}: {text}"))
-        .or_else(|| added().get(&code).map(|added| added.text.clone()))
+        .or_else(|| added().codes.get(&code).map(|added| added.text.clone()))
+        .or_else(|| cfg!(mpich).then(|| format!("unknown error code {code}")))
         .ok_or_else(|| not_added(code))
 }
 
@@ -95,12 +105,13 @@ pub fn text(wanted: c_int) -> Result<String> {
 /// Adds a code of a class, or else a class.
 pub fn add(of: Option<c_int>) -> Result<c_int> {
     if let Some(of) = of {
-        ensure!(of != MPI_SUCCESS && class(of)? == of, Arg, "{of} is not an error class");
+        ensure!(class(of)? == of, Arg, "{of} is not an error class");
     }
     let mut added = added();
-    let code = added.last_key_value().map_or(MPI_ERR_LASTCODE, |(&last, _)| last).checked_add(1);
+    let code = added.codes.last_key_value().map_or(MPI_ERR_LASTCODE, |(&last, _)| last).checked_add(1);
     let code = code.ok_or_else(|| Error::new(Class::Other, "there are no error codes left"))?;
-    added.insert(code, Added { class: of.unwrap_or(code), text: String::new() });
+    added.by_class.insert((of.unwrap_or(code), code));
+    added.codes.insert(code, Added { class: of.unwrap_or(code), text: String::new() });
     if of.is_none() {
         LAST_USED.store(code, Relaxed);
     }
@@ -109,7 +120,7 @@ pub fn add(of: Option<c_int>) -> Result<c_int> {
 
 pub fn remove(code: c_int, is_class: bool) -> Result<()> {
     let mut added = added();
-    let entry = added.get(&code).ok_or_else(|| not_added(code))?;
+    let entry = added.codes.get(&code).ok_or_else(|| not_added(code))?;
     ensure!(
         (entry.class == code) == is_class,
         Arg,
@@ -117,20 +128,26 @@ pub fn remove(code: c_int, is_class: bool) -> Result<()> {
         if is_class { "not " } else { "" }
     );
     ensure!(entry.text.is_empty(), Arg, "{code} still has a string");
+    let class = entry.class;
     ensure!(
-        added.iter().all(|(&other, it)| other == code || it.class != code),
+        added.by_class.range((code, code)..=(code, c_int::MAX)).nth(1).is_none(),
         Arg,
         "{code} still has codes"
     );
-    added.remove(&code);
-    let last = added.iter().rfind(|&(&code, it)| it.class == code);
-    LAST_USED.store(last.map_or(MPI_ERR_LASTCODE, |(&code, _)| code), Relaxed);
+    added.codes.remove(&code);
+    added.by_class.remove(&(class, code));
+    LAST_USED.store(added.by_class.last().map_or(0, |last| last.0).max(MPI_ERR_LASTCODE), Relaxed);
     Ok(())
 }
 
 pub fn set_text(code: c_int, text: &str) -> Result<()> {
     let most = MPI_MAX_ERROR_STRING as usize - 1;
-    ensure!(text.len() <= most, Arg, "an error string has at most {most} bytes, not {}", text.len());
-    text.clone_into(&mut added().get_mut(&code).ok_or_else(|| not_added(code))?.text);
+    ensure!(
+        cfg!(mpich) || text.len() <= most,
+        Arg,
+        "an error string has at most {most} bytes, not {}",
+        text.len()
+    );
+    text.clone_into(&mut added().codes.get_mut(&code).ok_or_else(|| not_added(code))?.text);
     Ok(())
 }

@@ -1,6 +1,5 @@
 //! What each kind of handle names, and which objects the ABI's constants stand for.
 
-use std::sync::atomic::AtomicUsize;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 pub use outrigger::comm::Message;
@@ -8,7 +7,7 @@ pub use outrigger::errhandler::Errhandler;
 use outrigger::errhandler::Owner;
 pub use outrigger::request::AnyRequest as Request;
 pub use outrigger::window::Window as Win;
-use outrigger::{Class, Named};
+use outrigger::{Class, ForeignWord, Named};
 pub use outrigger::{Comm, Datatype, Group, Op, Session};
 
 use crate::bind::attributes::Key;
@@ -74,34 +73,50 @@ impl Handled for Session {
     }
 }
 
-/// The handle of each named datatype, in the order of [`Named::ALL`].
-static NAMED: LazyLock<Vec<usize>> = LazyLock::new(|| {
-    let handle = |named: &Named| DATATYPE_NAMES.iter().find(|(_, name)| *name == named.name());
-    Named::ALL.iter().map(|named| handle(named).expect("the ABI has every named datatype").0).collect()
+/// The handle of each named datatype, in the order of [`Named::ALL`], if the ABI has it.
+static NAMED: LazyLock<Vec<Option<usize>>> = LazyLock::new(|| {
+    let handle =
+        |named: &Named| DATATYPE_NAMES.iter().find(|(_, name)| *name == named.name()).map(|row| row.0);
+    Named::ALL.iter().map(handle).collect()
 });
+
+/// Intel's number for `MPIX_BFLOAT16`.
+const MPIX_C_BF16: usize = 0x4c00_0247;
 
 impl Handled for Datatype {
     fn predefined(handle: usize) -> Option<Datatype> {
-        NAMED
-            .iter()
-            .position(|&other| other == handle)
-            .map(|index| Datatype::named(Named::ALL[index]).clone())
+        let named = match handle {
+            MPIX_C_BF16 if cfg!(mpich) => Named::Bfloat16,
+            _ => Named::ALL[NAMED.iter().position(|&other| other == Some(handle))?],
+        };
+        Some(Datatype::named(named).clone())
     }
 }
 
 impl Shared for Datatype {
-    fn word(&self) -> &AtomicUsize {
+    fn word(&self) -> &ForeignWord {
         self.foreign()
     }
 
     fn constant(&self) -> Option<usize> {
-        self.as_named().map(|named| NAMED[named as usize])
+        NAMED[self.as_named()? as usize]
     }
 }
 
 impl Handled for Group {
     fn predefined(handle: usize) -> Option<Group> {
         (handle == MPI_GROUP_EMPTY).then(Group::empty)
+    }
+}
+
+/// Only for groups of the world model, since the word is common to a group's copies in all sessions.
+impl Shared for Group {
+    fn word(&self) -> &ForeignWord {
+        self.foreign()
+    }
+
+    fn constant(&self) -> Option<usize> {
+        self.is_empty().then_some(MPI_GROUP_EMPTY)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The way out of every call. An error goes to an error handler and becomes a code. An exception that
 //! one of the program's callbacks throws passes through to the program. A panic ends the job.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_int};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -69,6 +70,18 @@ fn process() -> Owner {
     Handle::<Comm>::new(comm).owner().unwrap_or_else(|| Owner::new(initial_handler()))
 }
 
+thread_local! {
+    /// The code that the thread's last handler has stored in place of the one that it was given.
+    pub static AMENDED_CODE: Cell<Option<c_int>> = const { Cell::new(None) };
+}
+
+/// Runs handlers, and gives the code that the call returns. In MPICH's ABI, a handler may change that.
+fn handled(code: c_int, run: impl FnOnce()) -> c_int {
+    AMENDED_CODE.set(None);
+    run();
+    AMENDED_CODE.take().filter(|_| cfg!(mpich)).unwrap_or(code)
+}
+
 /// What a binding returns when it has done its work.
 pub trait Reply {
     fn code(self, call: &'static CStr) -> c_int;
@@ -100,8 +113,8 @@ impl Completed {
     fn raise(self, call: &'static CStr) -> c_int {
         let first = &self.tally.failures[0].1;
         codes::note(call, first);
-        self.tally.raise(call, &process(), exit_status);
-        if self.in_status { MPI_ERR_IN_STATUS } else { codes::code(first.class()) }
+        let code = if self.in_status { MPI_ERR_IN_STATUS } else { codes::code(first.class()) };
+        handled(code, || self.tally.raise(call, &process(), exit_status))
     }
 }
 
@@ -139,8 +152,7 @@ pub fn exit_status(error: &Error) -> c_int {
 fn raise(call: &'static CStr, whose: impl Whose, error: Error) -> c_int {
     codes::note(call, &error);
     let owner = whose.owner().or_else(|| error.owner().cloned()).unwrap_or_else(process);
-    owner.raise(&error, call, None, exit_status(&error));
-    codes::code(error.class())
+    handled(codes::code(error.class()), || owner.raise(&error, call, None, exit_status(&error)))
 }
 
 #[cfg(test)]

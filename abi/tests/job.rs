@@ -16,3 +16,9 @@ macro_rules! programs {
 }
 
 programs!(mistakes pending requests);
+
+#[test]
+fn exceptions() {
+    let program = compile(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/job/exceptions.cc"));
+    output(tool("mpiexec").args(["-n", "2"]).arg(program));
+}

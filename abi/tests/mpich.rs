@@ -25,7 +25,7 @@ fn run(name: &str, text: &str) {
     let mut cc = Command::new("cc");
     cc.current_dir(&folder).arg("-I").arg(reference.parent().unwrap()).arg("-L").arg(&libraries);
     output(cc.args(["-std=c11", "-Werror", "check.c", "-lmpi"]));
-    output(Command::new(folder.join("a.out")).env("LD_LIBRARY_PATH", libraries));
+    output(Command::new(folder.join("a.out")).current_dir(&folder).env("LD_LIBRARY_PATH", libraries));
 }
 
 #[test]
@@ -73,4 +73,9 @@ fn constants_handles_and_the_status_have_the_values_and_layout_that_mpich_gives_
 #[test]
 fn the_calls_that_only_this_abi_has_work() {
     run("extras", &format!("{}{}", include_str!("check.h"), include_str!("mpich/extras.c")));
+}
+
+#[test]
+fn markers_extensions_and_what_mpich_lets_pass_work() {
+    run("leftovers", &format!("{}{}", include_str!("check.h"), include_str!("mpich/leftovers.c")));
 }

@@ -101,7 +101,7 @@ impl Blocks {
         let counts = self.counts.read::<usize>(number, "a count")?;
         let displacements = self.displacements.read::<isize>(number, "a displacement")?;
         let (unit, datatypes) = match self.datatypes {
-            Datatypes::One(_) if number == 0 => return Ok(Vec::new()),
+            Datatypes::One(datatype) if counts.iter().all(|&count| count == 0) => (1, vec![datatype; number]),
             Datatypes::One(datatype) => (datatype.get()?.extent(), vec![datatype; number]),
             // SAFETY: the program vouches for a datatype for each block.
             Datatypes::Each(first) => (1, unsafe { Vec::from_c((first, number), "the array of datatypes") }?),

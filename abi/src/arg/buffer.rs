@@ -3,6 +3,7 @@
 //! A binding takes the client's `Data` or `Room`, or else a [`Buffer`] if it may have to ignore it.
 
 use std::ffi::{c_int, c_void};
+use std::sync::LazyLock;
 
 use outrigger::window::At;
 use outrigger::{Class, Data, Datatype, Error, Peer, Result, Room, ensure};
@@ -36,7 +37,8 @@ macro_rules! buffers {
                 Buffer::from_c(parts, name)?.room()
             }
             ((rank, displacement, count, datatype): (c_int, Aint, $count, Handle<Datatype>), name) -> At<'_> {
-                let layout = Some((usize::from_c(count, "target_count")?, datatype.get()?));
+                let count = usize::from_c(count, "target_count")?;
+                let layout = Some((count, datatype.for_items(count)?));
                 Ok(At { rank: Peer::from_c(rank, name)?, displacement, layout })
             }
         }
@@ -44,6 +46,33 @@ macro_rules! buffers {
 }
 
 buffers!(c_int Count);
+
+impl Handle<Datatype> {
+    /// The datatype of `count` items. MPICH does not look at the handle if there are none, and programs
+    /// pass `MPI_DATATYPE_NULL` then.
+    #[inline(always)]
+    pub fn for_items<'a>(self, count: usize) -> Result<&'a Datatype> {
+        match self.find() {
+            Some(datatype) if count > 0 || datatype.is_committed() => Ok(datatype),
+            _ => self.first_use_or_empty(count),
+        }
+    }
+
+    #[cold]
+    fn first_use_or_empty<'a>(self, count: usize) -> Result<&'a Datatype> {
+        /// Every operation is defined on it.
+        static EMPTY: LazyLock<Datatype> = LazyLock::new(|| {
+            Datatype::contiguous(0, Datatype::byte())
+                .inspect(Datatype::commit)
+                .expect("nothing is not too large")
+        });
+        if count > 0 {
+            return self.get();
+        }
+        let found = (!self.is_null()).then(|| self.get().ok()).flatten();
+        Ok(found.filter(|datatype| datatype.is_committed()).unwrap_or(&EMPTY))
+    }
+}
 
 impl Buffer {
     /// From a call's separate arguments.
@@ -81,7 +110,7 @@ impl Buffer {
     fn items<'a>(self) -> Result<(usize, &'a Datatype)> {
         let count = usize::try_from(self.count).map_err(|_| negative(self.count, "count"))?;
         ensure!(!self.is_in_place() || count == 0, Buffer, "MPI_IN_PLACE cannot be used here");
-        Ok((count, self.datatype.get()?))
+        Ok((count, self.datatype.for_items(count)?))
     }
 
     #[inline(always)]

@@ -28,7 +28,7 @@ pub use self::later::Later;
 pub use self::number::{Descriptor, OrUndefined, Tag};
 pub use self::output::{Out, OutNumber};
 pub use self::status::{Statuses, rank_of};
-pub use self::text::{Text, Words, write_text};
+pub use self::text::{Text, Words, unescaped, write_text};
 use crate::handle::{Handle, Handled, Kind};
 use crate::{c, object};
 

@@ -41,7 +41,10 @@ convert! {
             _ => usize::from_c(root, name).map(Root::Rank),
         }
     }
-    (value: c_int, name) -> u32 { u32::try_from(value).map_err(|_| negative(value.into(), name)) }
+    // A colour or a weight. MPICH takes negative ones.
+    (value: c_int, name) -> u32 {
+        if value >= 0 || cfg!(mpich) { Ok(value as u32) } else { Err(negative(value.into(), name)) }
+    }
     (value: c_int, _) -> c_int { Ok(value) }
     (value: c_int, _) -> bool { Ok(value != 0) }
     [T: super::FromC<c_int>] (value: c_int, name) -> OrUndefined<T> {

@@ -6,8 +6,8 @@ use std::ptr::NonNull;
 use outrigger::{Class, Error, Group, Result};
 
 use super::{convert, present};
-use crate::c::{Aint, Count, MPI_GROUP_EMPTY, MPI_UNDEFINED};
-use crate::handle::{Handle, Handled};
+use crate::c::{Aint, Count, MPI_UNDEFINED};
+use crate::handle::{Handle, Handled, Shared};
 
 /// A variable of the program. Its setters return `Ok`, so that a binding can end in one.
 #[derive(Clone, Copy)]
@@ -75,9 +75,9 @@ impl<K: Handled> Out<Handle<K>> {
 }
 
 impl Out<Handle<Group>> {
-    /// As [`Out::put`], but an empty group is `MPI_GROUP_EMPTY`.
+    /// As [`Out::put`], but an empty group is `MPI_GROUP_EMPTY`, and one that has a handle keeps that.
     pub fn put_group(&self, group: Group) -> Result<()> {
-        if group.is_empty() { self.set(Handle::new(MPI_GROUP_EMPTY)) } else { self.put(group) }
+        if group.is_empty() || group.session() == 0 { self.set(group.hold()?) } else { self.put(group) }
     }
 }
 

@@ -43,8 +43,9 @@ pub fn comm_test_inter(comm: &Comm, flag: Out<c_int>) -> Result<()> {
     flag.set(comm.is_inter())
 }
 
+/// MPICH answers for an intracommunicator too.
 pub fn comm_remote_size(comm: &Comm, size: Out<c_int>) -> Result<()> {
-    size.set_size(comm.remote_group()?.size())
+    size.set_size(if cfg!(mpich) { comm.peer_count() } else { comm.remote_group()?.size() })
 }
 
 pub fn comm_remote_group(comm: &Comm, group: Out<Handle<Group>>) -> Result<()> {

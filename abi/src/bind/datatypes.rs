@@ -10,86 +10,91 @@ use crate::arg::{Choice, OrUndefined, Out, OutNumber, Outs, Text};
 use crate::c::{Aint, Count, MPI_DISTRIBUTE_DFLT_DARG, MPI_MAX_OBJECT_NAME, MPI_UNDEFINED};
 use crate::handle::{Handle, Shared};
 
+type Old = Handle<Datatype>;
 type New = Out<Handle<Datatype>>;
 
 fn made(datatype: Result<Datatype>, new: New, large: bool) -> Result<()> {
     new.set(if large { datatype?.with_large_counts() } else { datatype? }.hold()?)
 }
 
-pub fn type_contiguous(count: usize, old: &Datatype, new: New, large: bool) -> Result<()> {
-    made(Datatype::contiguous(count, old), new, large)
+/// An old datatype. In MPICH's ABI it may be null, unless the new one `has_items` of it.
+fn placed<'a>(old: Old, has_items: bool) -> Result<&'a Datatype> {
+    if cfg!(mpich) && old.is_null() && !has_items { Ok(Datatype::byte()) } else { old.get() }
+}
+
+pub fn type_contiguous(count: usize, old: Old, new: New, large: bool) -> Result<()> {
+    made(Datatype::contiguous(count, placed(old, count > 0)?), new, large)
 }
 
 pub fn type_vector(
     count: usize,
     length: usize,
     stride: isize,
-    old: &Datatype,
+    old: Old,
     new: New,
     large: bool,
 ) -> Result<()> {
-    made(Datatype::vector(count, length, stride, old), new, large)
+    made(Datatype::vector(count, length, stride, placed(old, count > 0 && length > 0)?), new, large)
 }
 
 pub fn type_create_hvector(
     count: usize,
     length: usize,
     stride: isize,
-    old: &Datatype,
+    old: Old,
     new: New,
     large: bool,
 ) -> Result<()> {
-    made(Datatype::hvector(count, length, stride, old), new, large)
+    made(Datatype::hvector(count, length, stride, placed(old, count > 0 && length > 0)?), new, large)
 }
 
-pub fn type_indexed(
-    lengths: Vec<usize>,
-    at: Vec<isize>,
-    old: &Datatype,
-    new: New,
-    large: bool,
-) -> Result<()> {
-    made(Datatype::indexed(&lengths, &at, old), new, large)
+pub fn type_indexed(lengths: Vec<usize>, at: Vec<isize>, old: Old, new: New, large: bool) -> Result<()> {
+    made(Datatype::indexed(&lengths, &at, placed(old, lengths.iter().any(|&length| length > 0))?), new, large)
 }
 
 pub fn type_create_hindexed(
     lengths: Vec<usize>,
     at: Vec<isize>,
-    old: &Datatype,
+    old: Old,
     new: New,
     large: bool,
 ) -> Result<()> {
-    made(Datatype::hindexed(&lengths, &at, old), new, large)
+    made(
+        Datatype::hindexed(&lengths, &at, placed(old, lengths.iter().any(|&length| length > 0))?),
+        new,
+        large,
+    )
 }
 
 pub fn type_create_indexed_block(
     length: usize,
     at: Vec<isize>,
-    old: &Datatype,
+    old: Old,
     new: New,
     large: bool,
 ) -> Result<()> {
-    made(Datatype::indexed_block(length, &at, old), new, large)
+    made(Datatype::indexed_block(length, &at, placed(old, length > 0 && !at.is_empty())?), new, large)
 }
 
 pub fn type_create_hindexed_block(
     length: usize,
     at: Vec<isize>,
-    old: &Datatype,
+    old: Old,
     new: New,
     large: bool,
 ) -> Result<()> {
-    made(Datatype::hindexed_block(length, &at, old), new, large)
+    made(Datatype::hindexed_block(length, &at, placed(old, length > 0 && !at.is_empty())?), new, large)
 }
 
 pub fn type_create_struct(
     lengths: Vec<usize>,
     at: Vec<isize>,
-    types: Vec<Datatype>,
+    types: Vec<Old>,
     new: New,
     large: bool,
 ) -> Result<()> {
-    made(Datatype::structure(&lengths, &at, &types), new, large)
+    let types = types.into_iter().zip(&lengths).map(|(old, &length)| placed(old, length > 0).cloned());
+    made(Datatype::structure(&lengths, &at, &types.collect::<Result<Vec<_>>>()?), new, large)
 }
 
 pub fn type_create_subarray(
@@ -137,6 +142,10 @@ pub fn type_commit(datatype: New) -> Result<()> {
 
 pub fn type_free(handle: New) -> Result<()> {
     let datatype = handle.get().get()?;
+    if cfg!(mpich) && datatype.is_predefined() && datatype.as_named().is_none() {
+        // MPICH lets a program free the Fortran 90 types.
+        return handle.set(Handle::NULL);
+    }
     ensure!(!datatype.is_predefined(), Type, "{datatype:?} is predefined, and cannot be freed");
     if datatype.is_held_once() {
         datatype.attributes().clear(datatype)?;

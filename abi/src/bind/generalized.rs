@@ -36,7 +36,13 @@ struct Live {
     /// The program has freed the request, and keeps a copy of the handle to complete it with.
     is_freed: bool,
     is_fortran: bool,
+    #[cfg(mpich)]
+    poller: Option<Poller>,
 }
+
+/// Advances a request. It is told whether it may wait.
+#[cfg(mpich)]
+pub type Poller = std::sync::Arc<dyn Fn(bool) -> Result<()> + Send + Sync>;
 
 /// By handle, the requests whose `free` callback has not run.
 static LIVE: Mutex<BTreeMap<usize, Live>> = Mutex::new(BTreeMap::new());
@@ -110,6 +116,17 @@ pub fn set_fortran(handle: Handle<Request>) {
     live().entry(handle.value()).and_modify(|live| live.is_fortran = true);
 }
 
+#[cfg(mpich)]
+pub fn set_poller(handle: Handle<Request>, poller: Poller) {
+    live().entry(handle.value()).and_modify(|live| live.poller = Some(poller));
+}
+
+/// That of a request that has one and is not complete.
+#[cfg(mpich)]
+pub fn poller(handle: Handle<Request>) -> Option<Poller> {
+    live().get(&handle.value())?.poller.clone()
+}
+
 /// For a request that has just been freed: tells whether its handle must last until it is completed.
 pub fn keep_until_complete(handle: Handle<Request>) -> bool {
     live().get_mut(&handle.value()).map(|live| live.is_freed = true).is_some()
@@ -134,12 +151,23 @@ pub fn grequest_start(
     };
     let (request, completer) =
         outrigger::Request::generalized(Callbacks { query, free, cancel, state: state as usize, handle })?;
-    live().insert(handle.value(), Live { completer, is_freed: false, is_fortran: false });
+    live().insert(
+        handle.value(),
+        Live {
+            completer,
+            is_freed: false,
+            is_fortran: false,
+            #[cfg(mpich)]
+            poller: None,
+        },
+    );
     reserved.fill(request.into_any());
     new.set(handle)
 }
 
 pub fn grequest_complete(request: Handle<Request>) -> Result<()> {
+    #[cfg(mpich)]
+    live().entry(request.value()).and_modify(|live| live.poller = None);
     let completer = live().get(&request.value()).map(|live| live.completer.clone());
     completer
         .ok_or_else(|| Error::new(Class::Request, "it is not a generalized request, or is gone"))?

@@ -5,8 +5,8 @@ use std::ffi::c_int;
 use outrigger::{Group, Result};
 
 use crate::arg::{Choice, Out, Outs};
-use crate::c::{MPI_GROUP_EMPTY, MPI_PROC_NULL, MPI_UNDEFINED};
-use crate::handle::Handle;
+use crate::c::{MPI_PROC_NULL, MPI_UNDEFINED};
+use crate::handle::{Handle, Shared};
 
 type New = Out<Handle<Group>>;
 
@@ -61,5 +61,10 @@ pub fn group_range_excl(group: &Group, ranges: Vec<(isize, isize, isize)>, new: 
 
 /// Constructors return `MPI_GROUP_EMPTY`, so programs free it.
 pub fn group_free(group: New) -> Result<()> {
-    if group.get().value() == MPI_GROUP_EMPTY { group.set(Handle::NULL) } else { group.take().map(drop) }
+    let handle = group.get();
+    if handle.is_predefined() || handle.get()?.has(handle) {
+        Group::release(handle).and_then(|()| group.set(Handle::NULL))
+    } else {
+        group.take().map(drop)
+    }
 }

@@ -3,43 +3,78 @@
 use std::any::Any;
 use std::ffi::{c_char, c_int};
 use std::mem::transmute;
-use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use outrigger::errhandler::{Errhandler, Handler, Incident, Owner};
-use outrigger::{Class, Error, Result, ensure};
+use outrigger::{Class, Error, ForeignWord, Result, ensure};
 
 use crate::arg::{Out, null};
-use crate::c::{Callback, MPI_COMM_SELF, MPI_ERRORS_ABORT, MPI_ERRORS_ARE_FATAL, MPI_ERRORS_RETURN};
+use crate::c::{
+    Callback, MPI_COMM_SELF, MPI_ERRORS_ABORT, MPI_ERRORS_ARE_FATAL, MPI_ERRORS_RETURN, MPI_SUCCESS,
+};
 use crate::codes;
 use crate::handle::{Handle, Handled, Pending, Shared};
-use crate::raise::{SELF_HAS_HANDLER, exit_status};
+use crate::object::{Comm, File, Win};
+use crate::raise::{AMENDED_CODE, SELF_HAS_HANDLER, exit_status};
 
 type Function = unsafe extern "C-unwind" fn(*mut usize, *mut c_int, ...);
+/// Calls a handler of MPICH's C++ interface. It gets the kind of object first, and the function last.
+pub type CxxProxy = unsafe extern "C-unwind" fn(c_int, *mut usize, *mut c_int, usize);
+type Report = dyn Fn(&mut c_int, &Incident<'_>) + Send + Sync;
+
+/// The handle of `MPI::ERRORS_THROW_EXCEPTIONS`. It returns the code, and MPICH's C++ interface throws that.
+const THROW_EXCEPTIONS: usize = 0x5400_0002;
+static THROWING: LazyLock<Errhandler> = LazyLock::new(|| Errhandler::User(Arc::new(|_: &Incident<'_>| ())));
 
 /// A handler that a C program wrote.
 struct Foreign {
-    report: Box<dyn Fn(&Incident<'_>) + Send + Sync>,
-    /// The number of the kind of object that it is for.
-    kind: u32,
-    word: AtomicUsize,
+    report: Box<Report>,
+    /// The class of the kind of object that it is for.
+    kind: Class,
+    function: usize,
+    /// Takes the place of `report`.
+    proxy: OnceLock<CxxProxy>,
+    word: ForeignWord,
 }
 
 impl Handler for Foreign {
     fn handle(&self, incident: &Incident<'_>) {
-        (self.report)(incident);
+        let given = codes::code(incident.error.class());
+        let mut code = given;
+        if let Some(proxy) = self.proxy.get() {
+            let (kind, mut object) = match self.kind {
+                Class::Comm => (0, Handle::<Comm>::of(incident.owner).value()),
+                Class::File => (1, Handle::<File>::of(incident.owner).value()),
+                _ => (2, Handle::<Win>::of(incident.owner).value()),
+            };
+            // SAFETY: the C++ library gave the proxy for this function.
+            unsafe { proxy(kind, &mut object, &mut code, self.function) };
+            // For any other code, the C++ interface would run the handler again.
+            code = MPI_SUCCESS;
+        } else {
+            (self.report)(&mut code, incident);
+        }
+        AMENDED_CODE.set((code != given).then_some(code));
     }
 }
 
-/// `report` is given the object's handle and the error's code.
+/// `report` is given the object's handle and the error's code. `function` is for a proxy to call.
 pub fn new_handler<K: Handled>(
-    report: impl Fn(Handle<K>, c_int, &Incident<'_>) + Send + Sync + 'static,
+    function: usize,
+    report: impl Fn(Handle<K>, &mut c_int, &Incident<'_>) + Send + Sync + 'static,
 ) -> Result<Handle<Errhandler>> {
-    let report = Box::new(move |incident: &Incident<'_>| {
-        report(Handle::of(incident.owner), codes::code(incident.error.class()), incident);
-    });
-    Errhandler::User(Arc::new(Foreign { report, kind: K::NUMBER, word: 0.into() })).hold()
+    let report: Box<Report> =
+        Box::new(move |code, incident| report(Handle::of(incident.owner), code, incident));
+    let (proxy, word) = Default::default();
+    Errhandler::User(Arc::new(Foreign { report, kind: K::CLASS, function, proxy, word })).hold()
+}
+
+#[cfg(mpich)]
+pub fn set_proxy(handler: &Errhandler, proxy: CxxProxy) -> Result<()> {
+    let is_set = foreign(handler).is_some_and(|it| it.function != 0 && it.proxy.set(proxy).is_ok());
+    ensure!(is_set, Errhandler, "only a new handler can be given a language");
+    Ok(())
 }
 
 fn foreign(handler: &Errhandler) -> Option<&Foreign> {
@@ -51,12 +86,13 @@ impl Handled for Errhandler {
     fn predefined(handle: usize) -> Option<Errhandler> {
         [Errhandler::Return, Errhandler::Fatal, Errhandler::Abort]
             .into_iter()
+            .chain(cfg!(mpich).then(|| THROWING.clone()))
             .find(|it| it.constant() == Some(handle))
     }
 }
 
 impl Shared for Errhandler {
-    fn word(&self) -> &AtomicUsize {
+    fn word(&self) -> &ForeignWord {
         &foreign(self).expect("a C program's handlers are its own").word
     }
 
@@ -65,7 +101,7 @@ impl Shared for Errhandler {
             Errhandler::Return => Some(MPI_ERRORS_RETURN),
             Errhandler::Fatal => Some(MPI_ERRORS_ARE_FATAL),
             Errhandler::Abort => Some(MPI_ERRORS_ABORT),
-            Errhandler::User(_) => None,
+            Errhandler::User(_) => foreign(self).is_none().then_some(THROW_EXCEPTIONS),
         }
     }
 }
@@ -73,7 +109,7 @@ impl Shared for Errhandler {
 /// Refuses a handler that was made for another kind of object.
 pub fn fitting<K: Handled>(handler: Errhandler) -> Result<Errhandler> {
     ensure!(
-        foreign(&handler).is_none_or(|it| it.kind == K::NUMBER),
+        foreign(&handler).is_none_or(|it| it.kind == K::CLASS),
         Errhandler,
         "it is for another kind of object"
     );
@@ -89,11 +125,11 @@ pub fn create_errhandler<K: Handled>(function: Callback, new: Out<Handle<Errhand
     // SAFETY: the program gives a function of this type, or a null pointer.
     let function =
         unsafe { transmute::<Callback, Option<Function>>(function) }.ok_or_else(|| null("the function"))?;
-    new.set(new_handler::<K>(move |object, mut code, incident| {
+    new.set(new_handler::<K>(function as usize, move |object, code, incident| {
         let call: *const c_char = incident.call.as_ptr();
         // SAFETY: as above.
         unsafe {
-            function(&mut object.value(), &mut code, call, incident.index.map_or(-1, |index| index as c_int))
+            function(&mut object.value(), code, call, incident.index.map_or(-1, |index| index as c_int))
         }
     })?)
 }

@@ -6,7 +6,7 @@ use std::ffi::{c_char, c_int};
 
 use outrigger::{Result, ensure};
 
-use crate::arg::{Out, Text, write_text};
+use crate::arg::{Out, Text, unescaped, write_text};
 use crate::c::MPI_MAX_INFO_KEY;
 use crate::handle::Handle;
 use crate::object::Info;
@@ -84,7 +84,7 @@ pub fn info_get_string(
     look_up(info, &key, flag, |value| {
         // SAFETY: the program gives the size of its room.
         unsafe { write_text(room, size.get() as usize, value) }?;
-        size.set_size(value.len() + 1)
+        size.set_size(unescaped(value).len() + 1)
     })
 }
 
@@ -100,7 +100,7 @@ pub fn info_get(
 }
 
 pub fn info_get_valuelen(info: &Info, key: Cow<str>, length: Out<c_int>, flag: Out<c_int>) -> Result<()> {
-    look_up(info, &key, flag, |value| length.set_size(value.len()))
+    look_up(info, &key, flag, |value| length.set_size(unescaped(value).len()))
 }
 
 pub fn info_get_nkeys(info: &Info, keys: Out<c_int>) -> Result<()> {

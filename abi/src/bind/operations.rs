@@ -18,7 +18,10 @@ pub fn op_create<N: From<c_int> + 'static>(
         // SAFETY: the function is the program's, and the client passes it `count` items in each buffer.
         let call = |mut handle| unsafe { function(input, inout, &mut N::from(count as c_int), &mut handle) };
         datatype.lend(call).expect("there is a handle left for the datatype");
-    }))
+    }))?;
+    #[cfg(mpich)]
+    super::mpich::note_operation(new.get(), function as usize);
+    Ok(())
 }
 
 pub fn op_free(op: Out<Handle<Op>>) -> Result<()> {

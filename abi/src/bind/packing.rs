@@ -6,6 +6,7 @@ use std::ffi::c_void;
 use outrigger::{Comm, Datatype, Result, ensure};
 
 use crate::arg::{Buffer, OutNumber, bytes};
+use crate::handle::Handle;
 
 /// Runs `work` on the position, and stores that back.
 fn advance(position: OutNumber, work: impl FnOnce(&mut usize) -> Result<()>) -> Result<()> {
@@ -15,8 +16,13 @@ fn advance(position: OutNumber, work: impl FnOnce(&mut usize) -> Result<()>) -> 
     position.set_size(at)
 }
 
+/// MPICH ignores the name.
 fn check_representation(name: &str) -> Result<()> {
-    ensure!(name == "external32", UnsupportedDatarep, "only \"external32\" can be packed, not {name:?}");
+    ensure!(
+        cfg!(mpich) || name.trim().eq_ignore_ascii_case("external32"),
+        UnsupportedDatarep,
+        "only \"external32\" can be packed, not {name:?}"
+    );
     Ok(())
 }
 
@@ -28,12 +34,25 @@ pub fn pack(data: Buffer, out: *mut c_void, size: usize, position: OutNumber, _:
 
 pub fn unpack(packed: *const c_void, size: usize, position: OutNumber, room: Buffer, _: &Comm) -> Result<()> {
     let ((base, count, datatype), packed) = (room.parts()?, bytes(packed, size, "inbuf")?);
-    // SAFETY: the program vouches for both buffers.
-    advance(position, |at| unsafe { datatype.unpack_from(base, count, &*packed, at) })
+    advance(position, |at| {
+        let left = size.saturating_sub(*at);
+        // MPICH unpacks as much as there is. No MPI minds an empty buffer.
+        let is_short =
+            (cfg!(mpich) || size == 0) && datatype.is_committed() && left <= datatype.pack_size(count)?;
+        // SAFETY: the program vouches for both buffers.
+        unsafe {
+            if !is_short {
+                return datatype.unpack_from(base, count, &*packed, at);
+            }
+            datatype.unpack(base, count, 0, &(&*packed)[size - left..]);
+        }
+        *at += left;
+        Ok(())
+    })
 }
 
-pub fn pack_size(count: usize, datatype: &Datatype, _: &Comm, size: OutNumber) -> Result<()> {
-    size.set_or_undefined(Some(datatype.pack_size(count)?))
+pub fn pack_size(count: usize, datatype: Handle<Datatype>, _: &Comm, size: OutNumber) -> Result<()> {
+    size.set_or_undefined(Some(datatype.for_items(count)?.pack_size(count)?))
 }
 
 pub fn pack_external(
@@ -62,7 +81,12 @@ pub fn unpack_external(
     advance(position, |at| unsafe { datatype.unpack_external32(base, count, &*packed, at) })
 }
 
-pub fn pack_external_size(name: Cow<str>, count: usize, datatype: &Datatype, size: OutNumber) -> Result<()> {
+pub fn pack_external_size(
+    name: Cow<str>,
+    count: usize,
+    datatype: Handle<Datatype>,
+    size: OutNumber,
+) -> Result<()> {
     check_representation(&name)?;
-    size.set_size(datatype.external32_size(count)?)
+    size.set_size(datatype.for_items(count)?.external32_size(count)?)
 }

@@ -6,15 +6,22 @@ use outrigger::{Class, Datatype, Error, Result};
 
 use crate::arg::{Out, OutNumber};
 use crate::c::Status;
+use crate::handle::Handle;
+
+/// In MPICH's ABI, the datatype of an empty message may be null, as it was in the receive.
+#[inline]
+fn counted<'a>(status: &Status, datatype: Handle<Datatype>) -> Result<&'a Datatype> {
+    if cfg!(mpich) { datatype.for_items(status.bytes()) } else { datatype.get() }
+}
 
 #[inline]
-pub fn get_count(status: &Status, datatype: &Datatype, count: OutNumber) -> Result<()> {
-    let (bytes, size) = (status.bytes(), datatype.size());
+pub fn get_count(status: &Status, datatype: Handle<Datatype>, count: OutNumber) -> Result<()> {
+    let (bytes, size) = (status.bytes(), counted(status, datatype)?.size());
     count.set_or_undefined(if size == 0 { Some(0) } else { bytes.is_multiple_of(size).then(|| bytes / size) })
 }
 
-pub fn get_elements(status: &Status, datatype: &Datatype, count: OutNumber) -> Result<()> {
-    count.set_or_undefined(datatype.elements_in(status.bytes()))
+pub fn get_elements(status: &Status, datatype: Handle<Datatype>, count: OutNumber) -> Result<()> {
+    count.set_or_undefined(counted(status, datatype)?.elements_in(status.bytes()))
 }
 
 pub fn test_cancelled(status: &Status, flag: Out<c_int>) -> Result<()> {
@@ -48,7 +55,8 @@ pub fn status_set_error(status: &mut Status, error: c_int) -> Result<()> {
     Ok(())
 }
 
-pub fn status_set_elements(status: &mut Status, datatype: &Datatype, count: usize) -> Result<()> {
+pub fn status_set_elements(status: &mut Status, datatype: Handle<Datatype>, count: usize) -> Result<()> {
+    let datatype = datatype.for_items(count)?;
     let bytes = datatype.bytes_in(count).filter(|&bytes| isize::try_from(bytes).is_ok());
     let refused = || Error::new(Class::Count, format!("no message has {count} elements of {datatype:?}"));
     status.set_outcome(bytes.ok_or_else(refused)?, status.is_cancelled());

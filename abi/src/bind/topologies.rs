@@ -41,6 +41,10 @@ pub fn topo_test(comm: &Comm, kind: Out<c_int>) -> Result<()> {
 
 pub fn dims_create(size: usize, dims: &mut [c_int]) -> Result<()> {
     ensure!(dims.iter().all(|&dim| dim >= 0), Dims, "a grid of {dims:?} has a negative dimension");
+    if cfg!(mpich) && !dims.contains(&0) {
+        // With nothing to choose, MPICH does not check the product.
+        return Ok(());
+    }
     let mut chosen: Vec<_> = dims.iter().map(|&dim| dim as usize).collect();
     topology::dims_create(size, &mut chosen)?;
     dims.iter_mut().zip(chosen).for_each(|(dim, chosen)| *dim = chosen as c_int);
@@ -55,6 +59,10 @@ pub fn cart_create(
     new: New,
     form: Form,
 ) -> Result<()> {
+    if cfg!(mpich) && dims.contains(&0) {
+        // MPICH gives no rank a place in an empty grid, as in an empty graph.
+        return form.construct(new, comm.igraph_create(form.chosen(), &[], &[]));
+    }
     form.construct(new, comm.icart_create(form.chosen(), &dims, &periods))
 }
 
@@ -67,8 +75,8 @@ pub fn cartdim_get(comm: &Comm, ndims: Out<c_int>) -> Result<()> {
 }
 
 pub fn cart_get(comm: &Comm, dims: Outs<c_int>, periods: Outs<c_int>, coords: Outs<c_int>) -> Result<()> {
-    cart_coords(comm, comm.rank(), coords)?;
     let grid = comm.cartesian()?;
+    coords.fill(ints(&grid.coords(comm.rank())?));
     dims.fill(ints(grid.dims()));
     periods.fill(grid.periods().iter().map(|&period| period.into()));
     Ok(())

@@ -18,7 +18,7 @@ use outrigger::{Class, Error, Result};
 pub use self::pending::Pending;
 pub use self::request::Held;
 pub use self::shared::Shared;
-use self::table::{CAPACITY, is_predefined};
+use self::table::{CAPACITY, KIND_SHIFT, is_predefined};
 pub use self::table::{Reserved, Table};
 
 /// A kind of object that has handles.
@@ -102,6 +102,11 @@ impl<K: Handled> Handle<K> {
         is_predefined(self.value())
     }
 
+    /// Whether it has the form of a handle that the program made, which may have been freed since.
+    pub fn is_of_kind(self) -> bool {
+        self.value() >> KIND_SHIFT == K::NUMBER as usize && !self.is_predefined()
+    }
+
     /// Sets a handle aside for an object that is yet to be made.
     #[inline(always)]
     pub fn reserve() -> Result<Reserved<K>> {
@@ -138,15 +143,21 @@ impl<K: Handled> Handle<K> {
     #[inline(always)]
     pub fn get<'a>(self) -> Result<&'a K> {
         loop {
-            if let Some(object) = K::table().find(self.value()) {
-                // SAFETY: slots never move, and this one keeps its object until the program frees the handle.
-                return Ok(unsafe { object.as_ref() });
+            if let Some(object) = self.find() {
+                return Ok(object);
             }
             self.define_predefined()?;
         }
     }
 
-    /// As [`Handle::get`], for a request: MPI lets only one call at a time change it.
+    /// As [`Handle::get`], but a predefined object is found only once that has been called.
+    #[inline(always)]
+    pub fn find<'a>(self) -> Option<&'a K> {
+        // SAFETY: slots never move, and this one keeps its object until the program frees the handle.
+        K::table().find(self.value()).map(|object| unsafe { object.as_ref() })
+    }
+
+    /// As [`Handle::get`], for a request, which MPI lets only one call at a time change, or a new object.
     #[inline(always)]
     pub fn get_mut<'a>(self) -> Option<&'a mut K> {
         // SAFETY: as for `get`, and no other call is using the object.

@@ -84,12 +84,14 @@ impl<T: 'static> Table<T> {
     fn grow(&self, index: u32, _locked: &mut Vacancies) -> &Slot<T> {
         if self.slot(index).is_none() {
             let first = index - index % CHUNK as u32;
-            let chunk = Box::new(std::array::from_fn(|offset| Slot {
-                tag: AtomicU32::new((first + offset as u32) ^ INDEX),
+            let vacant = |index| Slot::<T> {
+                tag: AtomicU32::new(index ^ INDEX),
                 next: AtomicU32::new(0),
                 object: UnsafeCell::new(MaybeUninit::uninit()),
-            }));
-            self.chunks[index as usize / CHUNK].store(Box::into_raw(chunk), Release);
+            };
+            // An array would be built on the stack, which may be small.
+            let chunk: Box<[_]> = (first..first + CHUNK as u32).map(vacant).collect();
+            self.chunks[index as usize / CHUNK].store(Box::into_raw(chunk).cast(), Release);
         }
         self.slot(index).expect("its chunk exists")
     }

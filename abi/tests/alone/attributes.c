@@ -56,7 +56,7 @@ int main(void)
     freed = key;
     OK(MPI_Type_free_keyval(&freed));
     CHECK(freed == MPI_KEYVAL_INVALID);
-    FAILS(MPI_Type_free_keyval(INTS(key)), MPI_ERR_KEYVAL);
+    OK(MPI_Type_free_keyval(INTS(key)));
     OK(MPI_Type_delete_attr(first, key));
     CHECK(deleted == 2);
     FAILS(MPI_Type_get_attr(first, key, &value, &flag), MPI_ERR_KEYVAL);

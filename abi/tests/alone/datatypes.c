@@ -78,10 +78,12 @@ static void decoding(void)
     kept = inner;
     OK(MPI_Type_free(&found));
     OK(MPI_Type_free(&inner));
-    FAILS(MPI_Type_size(kept, &i), MPI_ERR_TYPE);
     OK(MPI_Type_get_contents(outer, 3, 2, 1, ints, addresses, &found));
+    OK(MPI_Type_free(&outer));
     OK(MPI_Type_size_x(found, &size));
-    CHECK(size == 1LL << 34);
+    CHECK(found == kept && size == 1LL << 34);
+    OK(MPI_Type_free(&found));
+    FAILS(MPI_Type_size(kept, &i), MPI_ERR_TYPE);
 }
 
 static void predefined(void)

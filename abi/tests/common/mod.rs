@@ -42,13 +42,14 @@ pub fn output(command: &mut Command) -> String {
     stdout.into_owned()
 }
 
-/// Compiles a C program, which must give no warning, and returns its path.
+/// Compiles a C or C++ program, which must give no warning, and returns its path.
 #[allow(dead_code)]
 pub fn compile(source: impl AsRef<Path>) -> PathBuf {
     let source = source.as_ref();
     let program = scratch(&source.file_name().unwrap().to_string_lossy()).join("program");
+    let wrapper = if source.extension().is_some_and(|it| it == "cc") { "mpicxx" } else { "mpicc" };
     output(
-        tool("mpicc").args(["-Wall", "-Wextra", "-Werror", "-pthread"]).arg(source).arg("-o").arg(&program),
+        tool(wrapper).args(["-Wall", "-Wextra", "-Werror", "-pthread"]).arg(source).arg("-o").arg(&program),
     );
     program
 }

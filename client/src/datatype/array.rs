@@ -70,7 +70,6 @@ fn count_dimensions(lengths: &[usize]) -> Result<usize> {
         Arg,
         "the lists of dimensions differ in length"
     );
-    ensure!((1..=64).contains(&lengths[0]), Dims, "an array has 1 to 64 dimensions, not {}", lengths[0]);
     Ok(lengths[0])
 }
 
@@ -89,7 +88,7 @@ impl Datatype {
         let count = count_dimensions(&[sizes.len(), subsizes.len(), starts.len()])?;
         let dimensions = (0..count).map(|i| {
             let (size, length, start) = (sizes[i], subsizes[i], starts[i]);
-            let fits = length <= size && start <= size - length;
+            let fits = length == 0 || (length <= size && start <= size - length);
             ensure!(fits, Arg, "dimension {i} has {size} elements, too few for {length} from index {start}");
             Ok(Selection { size, start, length, period: usize::MAX })
         });
@@ -115,16 +114,15 @@ impl Datatype {
         let count = count_dimensions(&[sizes.len(), distributions.len(), grid.len()])?;
         ensure!(rank < size, Rank, "rank {rank} is not among {size} processes");
         let places = grid.iter().try_fold(1, |places: usize, &row| places.checked_mul(row));
-        ensure!(places == Some(size), Arg, "a grid of {grid:?} does not hold exactly {size} processes");
+        let fits = places.is_some_and(|places| size.is_multiple_of(places));
+        ensure!(fits, Arg, "a grid of {grid:?} does not divide {size} processes");
         let mut below = size;
         let dimensions = (0..count).map(|i| {
             let (size, row) = (sizes[i], grid[i]);
             below /= row;
             let length = match distributions[i] {
-                (Distribution::None, _) => {
-                    ensure!(row == 1, Arg, "dimension {i} is not distributed, yet has {row} processes");
-                    size
-                }
+                // Other MPIs deal it out in blocks if it has more than one process.
+                (Distribution::None, _) => size.div_ceil(row),
                 (_, Some(0)) => return Err(Error::new(Class::Arg, "a block length is 0")),
                 (Distribution::Cyclic, length) => length.unwrap_or(1),
                 (Distribution::Block, length) => {

@@ -9,9 +9,6 @@ use super::recipe::Recipe;
 use super::{Combiner, Datatype, Inner};
 use crate::{Class, Error, Result, ensure};
 
-/// Walking and dropping a datatype recurse, and must fit a thread's stack.
-const MAX_DEPTH: usize = 1024;
-
 impl Datatype {
     pub fn contiguous(count: usize, old: &Datatype) -> Result<Datatype> {
         Datatype::derive(old.block(count), old.recipe(Combiner::Contiguous, &[&[count]], &[]))
@@ -93,7 +90,6 @@ impl Datatype {
 
     /// A new datatype, or the error for a `map` that has overflowed.
     pub(super) fn derive(map: Option<Map>, recipe: Recipe) -> Result<Datatype> {
-        ensure!(recipe.depth <= MAX_DEPTH, Type, "datatypes can be nested only {MAX_DEPTH} deep");
         match map.and_then(|map| Some((map.bounds()?, map))) {
             Some((bounds, map)) => Ok(Datatype::from_inner(Inner::new(map, bounds, recipe, None, true))),
             None => Err(Error::new(Class::Arg, "the new datatype's size or bounds do not fit in an address")),

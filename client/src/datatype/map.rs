@@ -6,7 +6,7 @@
 use super::Named;
 use super::layout::{Builder, Layout};
 
-/// A range of offsets. Markers may have `high` below `low`, which makes a negative extent.
+/// A range of offsets.
 #[derive(Clone, Copy)]
 pub(super) struct Reach {
     pub low: isize,
@@ -24,6 +24,27 @@ impl Reach {
     }
 }
 
+/// The outermost bounds that resizing, `MPI_LB` or `MPI_UB` has set. They stick to all that is built from
+/// the datatype, and on their side the data's own bound does not count. `high` may be below `low`.
+#[derive(Clone, Copy)]
+pub(super) struct Markers {
+    pub low: Option<isize>,
+    pub high: Option<isize>,
+}
+
+impl Markers {
+    pub const NONE: Markers = Markers { low: None, high: None };
+
+    fn moved(self, low_by: isize, high_by: isize) -> Option<Markers> {
+        let moved = |marker: Option<isize>, by| marker.map_or(Some(None), |at| at.checked_add(by).map(Some));
+        Some(Markers { low: moved(self.low, low_by)?, high: moved(self.high, high_by)? })
+    }
+
+    fn hull(self, other: Markers) -> Markers {
+        Markers { low: self.low.into_iter().chain(other.low).min(), high: self.high.max(other.high) }
+    }
+}
+
 #[derive(Clone)]
 pub(super) struct Map {
     pub layout: Layout,
@@ -32,8 +53,7 @@ pub(super) struct Map {
     /// The same, with the padding of the items that it is built from. An extent covers that too, as in other
     /// MPIs: mpi4py relies on it. It matters only where an item is not aligned.
     pub padded: Option<Reach>,
-    /// The outermost bounds that resizing has set. Where there are any, the data's own do not count.
-    pub markers: Option<Reach>,
+    pub markers: Markers,
     /// The strictest alignment of a basic type in it.
     pub align: usize,
     /// How many basic elements it has.
@@ -56,11 +76,11 @@ pub(super) struct Bounds {
 }
 
 impl Map {
-    const EMPTY: Map = Map {
+    pub const EMPTY: Map = Map {
         layout: Layout::run(0),
         data: None,
         padded: None,
-        markers: None,
+        markers: Markers::NONE,
         align: 1,
         elements: 0,
         external_size: 0,
@@ -78,7 +98,7 @@ impl Map {
             layout: self.layout.repeat(count, stride),
             data: Reach::moved(self.data, last.min(0), last.max(0))?,
             padded: Reach::moved(self.padded, last.min(0), last.max(0))?,
-            markers: Reach::moved(self.markers, last.min(0), last.max(0))?,
+            markers: self.markers.moved(last.min(0), last.max(0))?,
             // Neither of these is larger than the size.
             elements: self.elements * count,
             external_size: self.external_size * count,
@@ -89,7 +109,8 @@ impl Map {
     /// `count` consecutive items of a datatype with this map and this extent.
     pub fn items(&self, count: usize, extent: isize) -> Option<Map> {
         let mut items = self.repeat(count, extent)?;
-        if let (Some(Reach { low, .. }), None) = (items.data, items.markers) {
+        if let (Some(Reach { low, .. }), None) = (items.data, items.markers.high) {
+            let low = items.markers.low.unwrap_or(low);
             items.padded = Some(Reach { low, high: low.checked_add(extent.checked_mul(count as isize)?)? });
         }
         Some(items)
@@ -99,14 +120,14 @@ impl Map {
         Some(Map {
             data: Reach::moved(self.data, by, by)?,
             padded: Reach::moved(self.padded, by, by)?,
-            markers: Reach::moved(self.markers, by, by)?,
+            markers: self.markers.moved(by, by)?,
             layout: self.layout.shift(by),
             ..self
         })
     }
 
     pub fn resize(self, lb: isize, extent: isize) -> Option<Map> {
-        Some(Map { markers: Some(Reach { low: lb, high: lb.checked_add(extent)? }), ..self })
+        Some(Map { markers: Markers { low: Some(lb), high: Some(lb.checked_add(extent)?) }, ..self })
     }
 
     pub fn concat(parts: impl IntoIterator<Item = Option<Map>>) -> Option<Map> {
@@ -122,7 +143,7 @@ impl Map {
             }
             whole.data = Reach::hull(whole.data, part.data);
             whole.padded = Reach::hull(whole.padded, part.padded);
-            whole.markers = Reach::hull(whole.markers, part.markers);
+            whole.markers = whole.markers.hull(part.markers);
             whole.align = whole.align.max(part.align);
             whole.elements += part.elements;
             whole.external_size += part.external_size;
@@ -134,10 +155,12 @@ impl Map {
     pub const fn bounds(&self) -> Option<Bounds> {
         let data = if let Some(data) = self.data { data } else { Reach { low: 0, high: 0 } };
         let Some(true_extent) = data.high.checked_sub(data.low) else { return None };
-        let (lb, extent) = match self.markers {
-            Some(markers) => (markers.low, markers.high.checked_sub(markers.low)),
-            None => {
-                let high = if let Some(padded) = self.padded { padded.high } else { data.high };
+        let high = if let Some(padded) = self.padded { padded.high } else { data.high };
+        let (lb, extent) = match (self.markers.low, self.markers.high) {
+            (Some(lb), Some(ub)) => (lb, ub.checked_sub(lb)),
+            (Some(lb), None) => (lb, high.checked_sub(lb)),
+            (None, Some(ub)) => (data.low, ub.checked_sub(data.low)),
+            (None, None) => {
                 let Some(reach) = high.checked_sub(data.low) else { return None };
                 // Padded, as a C struct is, so that the next item is aligned as this one.
                 (data.low, reach.checked_add(-reach & (self.align as isize - 1)))

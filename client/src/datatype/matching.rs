@@ -2,6 +2,8 @@
 
 use std::sync::{Mutex, PoisonError};
 
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
 use super::recipe::Recipe;
 use super::{Combiner, Datatype, Inner, Integer, Named};
 use crate::{Class, Error, Result, ensure};
@@ -82,20 +84,18 @@ fn real_kind(precision: Option<i32>, range: Option<i32>) -> Option<[Named; 2]> {
 
 /// These datatypes cannot be freed, so each is made only once.
 fn f90(combiner: Combiner, arguments: &[Option<i32>], kind: Option<Named>) -> Result<Datatype> {
-    static MADE: Mutex<Vec<Datatype>> = Mutex::new(Vec::new());
+    type Made = FxHashMap<(Combiner, Vec<Option<i32>>), Datatype>;
+    static MADE: Mutex<Made> = Mutex::new(Made::with_hasher(FxBuildHasher));
 
     ensure!(arguments.iter().any(Option::is_some), Arg, "a precision or a range is needed");
     let kind = kind.ok_or_else(|| Error::new(Class::Arg, "no Fortran kind has that precision and range"))?;
     let integer =
         |argument: &Option<i32>| argument.map_or(Integer::Undefined, |n| Integer::Value(n as isize));
-    let before: Vec<_> = arguments.iter().map(integer).collect();
-
+    let make = || {
+        let Inner { map, bounds, .. } = Datatype::named(kind).inner();
+        let recipe = Recipe { before: arguments.iter().map(integer).collect(), ..Recipe::empty(combiner) };
+        Datatype::from_inner(Inner::new(map.clone(), *bounds, recipe, None, false))
+    };
     let mut made = MADE.lock().unwrap_or_else(PoisonError::into_inner);
-    let same = |recipe: &Recipe| recipe.combiner == combiner && recipe.before == before;
-    if let Some(datatype) = made.iter().find(|datatype| same(&datatype.inner().recipe)) {
-        return Ok(datatype.clone());
-    }
-    let Inner { map, bounds, .. } = Datatype::named(kind).inner();
-    let recipe = Recipe { before, ..Recipe::empty(combiner) };
-    Ok(made.push_mut(Datatype::from_inner(Inner::new(map.clone(), *bounds, recipe, None, false))).clone())
+    Ok(made.entry((combiner, arguments.to_vec())).or_insert_with(make).clone())
 }

@@ -20,9 +20,10 @@ mod signature;
 mod tests;
 
 use std::fmt;
+use std::mem::{self, ManuallyDrop};
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError};
 
 pub use array::{Distribution, Order};
@@ -35,6 +36,7 @@ pub use recipe::{Combiner, Contents, Envelope, Integer};
 pub(crate) use self::copy::copy_run;
 use self::map::{Bounds, Map};
 use self::recipe::Recipe;
+use crate::ForeignWord;
 use crate::attribute::Attributes;
 
 /// An MPI datatype. Clones are the same datatype, and only they compare equal.
@@ -60,7 +62,7 @@ struct Inner {
     /// `None` until the program sets one.
     name: Mutex<Option<String>>,
     attributes: Attributes<Datatype>,
-    foreign: AtomicUsize,
+    foreign: ForeignWord,
 }
 
 impl Inner {
@@ -75,7 +77,21 @@ impl Inner {
             recipe,
             name: Mutex::new(None),
             attributes: Attributes::new(),
-            foreign: AtomicUsize::new(0),
+            foreign: ForeignWord::new(),
+        }
+    }
+}
+
+/// Without recursion, since a chain of constructors may have any length.
+impl Drop for Inner {
+    fn drop(&mut self) {
+        let mut olds = mem::take(&mut self.recipe.datatypes);
+        while let Some(old) = olds.pop().map(ManuallyDrop::new) {
+            // SAFETY: a counted datatype's pointer is from `Arc::into_raw`, and `old` gives up its count.
+            let counted = old.inner().counted.then(|| unsafe { Arc::from_raw(old.0.as_ptr()) });
+            if let Some(mut last) = counted.and_then(Arc::into_inner) {
+                olds.append(&mut last.recipe.datatypes);
+            }
         }
     }
 }
@@ -190,7 +206,7 @@ impl Datatype {
 
     /// Where a language binding keeps its handle for the datatype. It starts as 0.
     #[inline]
-    pub fn foreign(&self) -> &AtomicUsize {
+    pub fn foreign(&self) -> &ForeignWord {
         &self.inner().foreign
     }
 }

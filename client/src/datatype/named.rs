@@ -1,10 +1,11 @@
 //! The predefined datatypes, built at compile time.
 
 use std::ffi::c_char;
+use std::mem;
 use std::ptr::NonNull;
 
 use super::layout::{Layout, Run};
-use super::map::{Map, Reach};
+use super::map::{Map, Markers, Reach};
 use super::recipe::Recipe;
 use super::{Combiner, Datatype, Element, Inner};
 
@@ -14,7 +15,7 @@ const CHAR: Element = if c_char::MIN == 0 { Element::U8 } else { Element::I8 };
 
 macro_rules! named {
     ($($variant:ident $name:literal $element:expr,)*) => {
-        /// The predefined datatypes of MPI 5.0.
+        /// The predefined datatypes of MPI 5.0, and those that MPICH adds.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[repr(u8)]
         pub enum Named {
@@ -117,6 +118,10 @@ named! {
     Real16 "MPI_REAL16" F128,
     Complex16 "MPI_COMPLEX16" ComplexF64,
     Complex32 "MPI_COMPLEX32" ComplexF128,
+    CFloat16 "MPIX_C_FLOAT16" F16,
+    Bfloat16 "MPIX_BFLOAT16" Bf16,
+    Lb "MPI_LB" Byte,
+    Ub "MPI_UB" Byte,
 }
 
 impl Named {
@@ -156,6 +161,19 @@ impl Named {
     }
 
     const fn build(self) -> Inner {
+        let mut map = Map::EMPTY;
+        match self {
+            Named::Lb => map.markers.low = Some(0),
+            Named::Ub => map.markers.high = Some(0),
+            // A constant function cannot drop a map, and the empty one owns nothing.
+            _ => mem::forget(mem::replace(&mut map, self.map())),
+        }
+        let bounds = map.bounds().expect("a predefined datatype is small");
+        Inner::new(map, bounds, Recipe::empty(Combiner::Named), Some(self), false)
+    }
+
+    /// The map of one that has data.
+    const fn map(self) -> Map {
         let align = self.element().size() / self.numbers();
         let (size, end, elements) = match self.pair() {
             Some([value, index]) => {
@@ -163,21 +181,19 @@ impl Named {
             }
             None => (self.element().size(), self.element().size(), 1),
         };
-        let map = Map {
+        Map {
             layout: match self {
                 Named::ShortInt => Layout::fixed(&[Run { offset: 0, end: 2 }, Run { offset: 4, end: 6 }]),
                 _ => Layout::run(size),
             },
             data: Some(Reach { low: 0, high: end as isize }),
             padded: None,
-            markers: None,
+            markers: Markers::NONE,
             align,
             elements,
             external_size: self.external_size(),
             basic: Some(self),
-        };
-        let bounds = map.bounds().expect("a predefined datatype is small");
-        Inner::new(map, bounds, Recipe::empty(Combiner::Named), Some(self), false)
+        }
     }
 }
 

@@ -3,6 +3,8 @@
 //! The datatype is built again from basic types of those sizes, with no alignment. So what
 //! counts extents is scaled, and what counts bytes is not, as the standard has it.
 
+use rustc_hash::FxHashMap;
+
 use super::{Combiner, Datatype, Integer};
 use crate::Result;
 
@@ -10,12 +12,30 @@ impl Datatype {
     /// A datatype of bytes that has this one's size, bounds and holes where `size_of` gives the size
     /// of each predefined one.
     pub(crate) fn with_sizes(&self, size_of: &dyn Fn(&Datatype) -> Result<usize>) -> Result<Datatype> {
+        let (mut rebuilt, mut pending) = (FxHashMap::<_, Datatype>::default(), vec![(self, false)]);
+        while let Some((datatype, has_olds)) = pending.pop() {
+            let olds = datatype.inner().recipe.datatypes.iter();
+            if has_olds {
+                let olds: Vec<_> = olds.map(|old| rebuilt[&old.0].clone()).collect();
+                rebuilt.insert(datatype.0, datatype.rebuild(&olds, size_of)?);
+            } else if !rebuilt.contains_key(&datatype.0) {
+                pending.push((datatype, true));
+                pending.extend(olds.map(|old| (old, false)));
+            }
+        }
+        Ok(rebuilt[&self.0].clone())
+    }
+
+    /// Runs its constructor again, on other old datatypes.
+    fn rebuild(&self, olds: &[Datatype], size_of: &dyn Fn(&Datatype) -> Result<usize>) -> Result<Datatype> {
         let recipe = &self.inner().recipe;
-        let olds = recipe.datatypes.iter().map(|old| old.with_sizes(size_of)).collect::<Result<Vec<_>>>()?;
         let (signed, addresses) = (&recipe.counts[..], &recipe.addresses[..]);
         let counts: Vec<_> = signed.iter().map(|&count| count as usize).collect();
         let Some(old) = olds.first() else {
-            return Datatype::contiguous(size_of(self)?, Datatype::byte());
+            return match self.size() {
+                0 => Ok(self.clone()),
+                _ => Datatype::contiguous(size_of(self)?, Datatype::byte()),
+            };
         };
         let order = || match recipe.after.last() {
             Some(&Integer::Order(order)) => order,
@@ -29,8 +49,11 @@ impl Datatype {
             Combiner::Hindexed => Datatype::hindexed(&counts[1..], addresses, old),
             Combiner::IndexedBlock => Datatype::indexed_block(counts[1], &signed[2..], old),
             Combiner::HindexedBlock => Datatype::hindexed_block(counts[1], addresses, old),
-            Combiner::Struct => Datatype::structure(&counts[1..], addresses, &olds),
+            Combiner::Struct => Datatype::structure(&counts[1..], addresses, olds),
             Combiner::Resized => Datatype::resized(addresses[0], addresses[1], old),
+            Combiner::Subarray | Combiner::Darray if counts.is_empty() => {
+                Datatype::resized(0, old.extent(), old)
+            }
             Combiner::Subarray => {
                 let lists: Vec<_> = counts.chunks(counts.len() / 3).collect();
                 Datatype::subarray(lists[0], lists[1], lists[2], order(), old)

@@ -7,7 +7,7 @@ use super::{Datatype, Distribution, Order};
 use crate::{Result, ensure};
 
 /// The constructor that made a datatype.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Combiner {
     Named,
     Dup,
@@ -67,8 +67,6 @@ pub(super) struct Recipe {
     pub after: Vec<Integer>,
     pub addresses: Vec<isize>,
     pub datatypes: Vec<Datatype>,
-    /// The length of the longest chain of constructors that ends here.
-    pub depth: usize,
     pub large: AtomicBool,
 }
 
@@ -81,7 +79,6 @@ impl Recipe {
             after: Vec::new(),
             addresses: Vec::new(),
             datatypes: Vec::new(),
-            depth: 0,
             large: AtomicBool::new(false),
         }
     }
@@ -96,7 +93,6 @@ impl Recipe {
             counts: counts.iter().copied().flatten().map(|&count| count as isize).collect(),
             addresses: addresses.to_vec(),
             datatypes: datatypes.to_vec(),
-            depth: datatypes.iter().map(|old| old.inner().recipe.depth + 1).max().unwrap_or(0),
             ..Recipe::empty(combiner)
         }
     }

@@ -1,5 +1,7 @@
 //! The sequence of basic types in a datatype, without their places. A pair counts as two elements.
 
+use smallvec::SmallVec;
+
 use super::{Combiner, Datatype, Named};
 
 impl Datatype {
@@ -25,45 +27,51 @@ impl Datatype {
         from: fn(&Datatype) -> usize,
         to: fn(&Datatype) -> usize,
     ) -> Option<usize> {
-        if amount == 0 {
-            return Some(0);
-        }
-        let mut measured = amount.checked_div(from(self))?.checked_mul(to(self))?;
-        let mut rest = amount % from(self);
-        if rest == 0 {
-            return Some(measured);
-        }
-        for (field, count) in self.fields() {
-            if rest <= from(field) * count {
-                return measured.checked_add(field.measure(rest, from, to)?);
+        let (mut datatype, mut rest, mut measured) = (self, amount, 0_usize);
+        while rest > 0 {
+            measured = measured.checked_add(rest.checked_div(from(datatype))?.checked_mul(to(datatype))?)?;
+            rest %= from(datatype);
+            let mut index = 0;
+            while rest > 0 {
+                let (field, count) = datatype.field(index)?;
+                if rest <= from(field) * count {
+                    datatype = field;
+                    break;
+                }
+                rest -= from(field) * count;
+                measured = measured.checked_add(to(field) * count)?;
+                index += 1;
             }
-            rest -= from(field) * count;
-            measured = measured.checked_add(to(field) * count)?;
         }
-        None
+        Some(measured)
     }
 
     /// Calls `visit(type, count)` on the stretches of one basic type in `count` items, in packed order.
     pub(crate) fn signature(&self, count: usize, visit: &mut impl FnMut(Named, usize)) {
-        match self.inner().map.basic {
-            _ if self.size() == 0 => {}
-            Some(basic) if basic.pair().is_none() => visit(basic, self.elements() * count),
-            _ => {
-                for _ in 0..count {
-                    self.fields().for_each(|(field, count)| field.signature(count, visit));
+        // At each level: a datatype, its items that are not finished, and its next field.
+        let mut levels = SmallVec::<[(&Datatype, usize, usize); 8]>::from_iter([(self, count, 0)]);
+        while let Some((datatype, count, index)) = levels.pop() {
+            match (datatype.inner().map.basic, datatype.field(index)) {
+                _ if datatype.size() == 0 || count == 0 => {}
+                (Some(basic), _) if basic.pair().is_none() => visit(basic, datatype.elements() * count),
+                (_, Some((only, each))) if index == 0 && datatype.field(1).is_none() => {
+                    levels.push((only, each * count, 0));
                 }
+                (_, Some((field, each))) => levels.extend([(datatype, count, index + 1), (field, each, 0)]),
+                (_, None) => levels.push((datatype, count - 1, 0)),
             }
         }
     }
 
-    /// The datatypes whose signatures, each some times over, make up this one's. A basic type has none.
-    fn fields(&self) -> impl Iterator<Item = (&Datatype, usize)> {
+    /// One of the datatypes whose signatures, each some times over, make up this one's. A basic type has none.
+    fn field(&self, index: usize) -> Option<(&Datatype, usize)> {
+        if let Some(members) = self.as_named().and_then(Named::pair) {
+            return members.get(index).map(|&member| (Datatype::named(member), 1));
+        }
         let recipe = &self.inner().recipe;
-        let members = self.as_named().and_then(Named::pair).into_iter().flatten();
-        let blocks = recipe.datatypes.iter().enumerate().map(|(i, old)| match recipe.combiner {
-            Combiner::Struct => (old, recipe.counts[1 + i] as usize),
+        recipe.datatypes.get(index).map(|old| match recipe.combiner {
+            Combiner::Struct => (old, recipe.counts[1 + index] as usize),
             _ => (old, self.size().checked_div(old.size()).unwrap_or(0)),
-        });
-        members.map(|member| (Datatype::named(member), 1)).chain(blocks)
+        })
     }
 }

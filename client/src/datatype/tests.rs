@@ -143,6 +143,25 @@ impl Dice {
         (new.unwrap(), map)
     }
 
+    /// Structs inside each other, deeper than recursion goes. Some are repeated, and some stand side by side.
+    fn deep(&mut self, depth: usize) -> (Datatype, Naive) {
+        let (mut datatype, mut map) = self.datatype(0);
+        for level in 0..depth {
+            let (field, field_map) = if level == 12 { self.deep(10) } else { self.datatype(0) };
+            let (mut types, mut maps) = ([datatype, field], [map, field_map]);
+            let (mut lengths, offsets) =
+                ([1 + usize::from(self.below(10) == 0), 1], self.list(2, |it| it.within(-30..30)));
+            if self.below(2) == 0 {
+                types.reverse();
+                maps.reverse();
+                lengths.reverse();
+            }
+            map = Naive::placed((0..2).flat_map(|i| maps[i].copies(lengths[i], offsets[i])));
+            datatype = Datatype::structure(&lengths, &offsets, &types).unwrap();
+        }
+        (datatype, map)
+    }
+
     fn shape(&mut self) -> (Vec<usize>, Order) {
         let dimensions = 1 + self.below(3);
         (
@@ -190,7 +209,7 @@ impl Dice {
 fn for_datatypes(mut check: impl FnMut(&Datatype, &Naive, &mut Dice)) {
     let mut dice = Dice(TestRng::deterministic_rng(RngAlgorithm::XorShift));
     for case in 0..1500 {
-        let (datatype, map) = dice.datatype(1 + case % 3);
+        let (datatype, map) = if case % 25 == 0 { dice.deep(20) } else { dice.datatype(1 + case % 3) };
         datatype.commit();
         check(&datatype, &map, &mut dice);
     }

@@ -14,7 +14,7 @@ use outrigger_proto::{Id, Members, Proc};
 
 use self::list::{List, SHORT};
 use crate::collective::Tiers;
-use crate::{Result, ensure};
+use crate::{ForeignWord, Result, ensure};
 
 /// An MPI group. Groups are equal if they have the same processes in the same order.
 #[derive(Clone)]
@@ -30,6 +30,7 @@ struct Shared {
     /// For a long table, each process with its rank, sorted by process.
     index: OnceLock<Box<[(Proc, u32)]>>,
     tiers: OnceLock<Option<Box<Tiers>>>,
+    foreign: ForeignWord,
 }
 
 /// How two groups relate.
@@ -51,6 +52,7 @@ impl Group {
             digest: OnceLock::new(),
             index: OnceLock::new(),
             tiers: OnceLock::new(),
+            foreign: ForeignWord::new(),
         };
         Group { shared: Arc::new(shared), session }
     }
@@ -160,6 +162,11 @@ impl Group {
         &self.shared.tiers
     }
 
+    /// Where a language binding keeps its handle for the group. Its copies in other sessions share this.
+    pub fn foreign(&self) -> &ForeignWord {
+        &self.shared.foreign
+    }
+
     pub fn compare(&self, other: &Group) -> Comparison {
         if self == other {
             Comparison::Identical
@@ -232,24 +239,25 @@ impl Group {
     }
 
     fn including(&self, ranks: impl Iterator<Item = usize> + Clone) -> Result<Group> {
-        self.mark(ranks.clone())?;
+        self.sorted(ranks.clone())?;
         Ok(Group::new(ranks.map(|rank| self.proc(rank)).collect(), self.session))
     }
 
     fn excluding(&self, ranks: impl Iterator<Item = usize>) -> Result<Group> {
-        let marked = self.mark(ranks)?;
-        let kept = self.procs().zip(marked).filter(|&(_, marked)| !marked);
-        Ok(Group::new(kept.map(|(proc, _)| proc).collect(), self.session))
+        let mut excluded = self.sorted(ranks)?.into_iter().peekable();
+        let kept = (0..self.size()).filter(|rank| excluded.next_if_eq(rank).is_none());
+        Ok(Group::new(kept.map(|rank| self.proc(rank)).collect(), self.session))
     }
 
-    /// Which ranks are among `ranks`, all of which must be valid and distinct.
-    fn mark(&self, ranks: impl Iterator<Item = usize>) -> Result<Vec<bool>> {
-        let mut marked = vec![false; self.size()];
-        for rank in ranks {
-            self.check(rank)?;
-            ensure!(!std::mem::replace(&mut marked[rank], true), Rank, "rank {rank} is given twice");
+    /// `ranks`, all of which must be valid and distinct. Its cost does not grow with the group.
+    fn sorted(&self, ranks: impl Iterator<Item = usize>) -> Result<Vec<usize>> {
+        let checked = ranks.take(self.size() + 1).map(|rank| self.check(rank).map(|()| rank));
+        let mut ranks = checked.collect::<Result<Vec<_>>>()?;
+        ranks.sort_unstable();
+        for pair in ranks.windows(2) {
+            ensure!(pair[0] != pair[1], Rank, "rank {} is given twice", pair[0]);
         }
-        Ok(marked)
+        Ok(ranks)
     }
 
     fn check(&self, rank: usize) -> Result<()> {

@@ -1,14 +1,16 @@
-//! Operations and error handlers whose functions carry a state, as MPICH's other languages make them.
+//! Operations and error handlers as MPICH's other languages make them: their functions carry a state, or
+//! are called through a proxy.
 
-use std::ffi::{c_int, c_void};
-use std::mem::transmute;
+use std::cell::Cell;
+use std::ffi::{CStr, c_int, c_void};
+use std::mem::{MaybeUninit, transmute};
 
 use outrigger::errhandler::Errhandler;
-use outrigger::{Datatype, Op, Result};
+use outrigger::{Datatype, Op, Result, ensure};
 
 use crate::arg::{Out, null};
 use crate::bind::handlers::new_handler;
-use crate::c::{Callback, Count};
+use crate::c::{Callback, Count, MPI_SUCCESS};
 use crate::handle::{Handle, Handled, Shared};
 
 type Reduce = unsafe extern "C-unwind" fn(*const c_void, *mut c_void, Count, Handle<Datatype>, usize);
@@ -49,12 +51,36 @@ pub fn op_create_x(
     let function =
         unsafe { transmute::<Callback, Option<Reduce>>(function) }.ok_or_else(|| null("user_fn"))?;
     let state = State::new(state, destroy);
-    new.put(Op::user(commutes, move |input, inout, count, datatype| {
+    new.put(Op::foreign(commutes, move |input, inout, count, datatype| {
         // SAFETY: the function is the program's, and the client passes it `count` items in each buffer.
         let call =
             |handle| unsafe { function(input.cast(), inout.cast(), count as Count, handle, state.get()) };
         datatype.lend(call).expect("there is a handle left for the datatype");
     }))
+}
+
+thread_local! {
+    /// The handle and the function of the operation that this thread made last.
+    static NEWEST: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
+}
+
+pub fn note_operation(op: Handle<Op>, function: usize) {
+    NEWEST.set((op.value(), function));
+}
+
+/// Has an operation that the thread has just made call `proxy`, which gets its function first.
+pub fn call_through(
+    op: Handle<Op>,
+    proxy: impl Fn(usize, *const u8, *mut u8, usize, Handle<Datatype>) + Send + Sync + 'static,
+) -> Result<()> {
+    let (newest, function) = NEWEST.get();
+    ensure!(newest == op.value(), Op, "only a new operation can be given a language");
+    let op = op.get_mut().ok_or_else(|| op.invalid())?;
+    *op = Op::foreign(op.is_commutative(), move |input, inout, count, datatype| {
+        let call = |handle| proxy(function, input, inout, count, handle);
+        datatype.lend(call).expect("there is a handle left for the datatype");
+    });
+    Ok(())
 }
 
 pub fn create_errhandler_x<K: Handled>(
@@ -67,6 +93,23 @@ pub fn create_errhandler_x<K: Handled>(
     let function =
         unsafe { transmute::<Callback, Option<Report<K>>>(function) }.ok_or_else(|| null("the function"))?;
     let state = State::new(state, destroy);
-    // SAFETY: as above.
-    new.set(new_handler(move |object, code, _| unsafe { function(object, code, state.get()) })?)
+    let is_cxx = is_in_cxx_library(function as Callback);
+    new.set(new_handler(0, move |object, code, _| {
+        // SAFETY: as above.
+        unsafe { function(object, *code, state.get()) };
+        if is_cxx {
+            // For any other code, the C++ interface would run the handler again.
+            *code = MPI_SUCCESS;
+        }
+    })?)
+}
+
+/// MPICH 5 makes the handlers of Fortran and of C++ by one call. Fortran is to get the error's code.
+fn is_in_cxx_library(function: Callback) -> bool {
+    let mut found = MaybeUninit::uninit();
+    // SAFETY: a call that succeeds fills the structure, with the library's path as a string.
+    unsafe {
+        libc::dladdr(function, found.as_mut_ptr()) != 0
+            && CStr::from_ptr(found.assume_init().dli_fname).to_string_lossy().contains("cxx.so")
+    }
 }

@@ -1,17 +1,19 @@
-//! What MPICH's own Fortran and C++ libraries import from its C library. Packages such as PETSc are linked
-//! with them, and would not load without these names.
+//! What the Fortran and C++ libraries of MPICH and Intel MPI import from their C library. Packages such as
+//! PETSc are linked with them, and would not load without these names.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::transmute;
 use std::sync::atomic::AtomicI32;
 
+use outrigger::errhandler::Errhandler;
 use outrigger::window::Window;
-use outrigger::{Class, Comm, Datatype, Error, Result};
+use outrigger::{Class, Comm, Datatype, Error, Op, Result};
 
+use super::callbacks::call_through;
 use crate::arg::{FromC, Out};
 use crate::bind::attributes::{self, Holder, Proxies};
-use crate::bind::generalized;
-use crate::c::{Aint, Callback, MPI_WIN_BASE, MPI_WIN_SIZE};
+use crate::bind::{generalized, handlers};
+use crate::c::{Aint, Callback, Count, MPI_WIN_BASE, MPI_WIN_SIZE};
 use crate::handle::Handle;
 use crate::object::Request;
 use crate::raise::{NoObject, enter};
@@ -20,12 +22,19 @@ use crate::raise::{NoObject, enter};
 static TRUE: AtomicI32 = AtomicI32::new(1);
 #[unsafe(export_name = "MPIR_fortran_false")]
 static FALSE: AtomicI32 = AtomicI32::new(0);
+#[unsafe(no_mangle)]
+static MPII_F_TRUE: c_int = 1;
+#[unsafe(no_mangle)]
+static MPII_F_FALSE: c_int = 0;
+
+/// The kind of attribute that C sets. The others are Fortran's integers, which have been widened already.
+const POINTER: c_int = 0;
 
 /// Fortran's number for a key of MPI's is one more than C's, and gives the value in place of its address.
 fn get_value<K: Holder>(object: &K, keyval: c_int, value: Out<*mut c_void>, flag: Out<c_int>) -> Result<()> {
     let in_c = keyval.wrapping_sub(1);
     let Some(address) = object.builtin(in_c) else {
-        return attributes::get_attr(object, keyval, value, flag);
+        return attributes::get_integer(object, keyval, value, flag);
     };
     // SAFETY: the holder has given the address of an integer of this type.
     let found = unsafe {
@@ -38,7 +47,7 @@ fn get_value<K: Holder>(object: &K, keyval: c_int, value: Out<*mut c_void>, flag
     flag.set(true).and_then(|()| value.set(found as *mut c_void))
 }
 
-/// The last argument of each tells the width of Fortran's value, which has been widened already.
+/// The last argument of each is the kind of value.
 macro_rules! attribute_calls {
     ($($kind:ty: $get:ident $get_name:literal, $set:ident $set_name:literal;)*) => {$(
         #[unsafe(no_mangle)]
@@ -56,8 +65,9 @@ macro_rules! attribute_calls {
         }
 
         #[unsafe(no_mangle)]
-        extern "C-unwind" fn $set(object: Handle<$kind>, keyval: c_int, value: *mut c_void, _: c_int) -> c_int {
-            enter($set_name, object, || attributes::set_attr(object.get()?, keyval, value))
+        extern "C-unwind" fn $set(object: Handle<$kind>, keyval: c_int, value: *mut c_void, kind: c_int) -> c_int {
+            let set = if kind == POINTER { attributes::set_attr } else { attributes::set_integer };
+            enter($set_name, object, || set(object.get()?, keyval, value))
         }
     )*};
 }
@@ -66,6 +76,18 @@ attribute_calls! {
     Comm: MPII_Comm_get_attr c"MPI_Comm_get_attr", MPII_Comm_set_attr c"MPI_Comm_set_attr";
     Datatype: MPII_Type_get_attr c"MPI_Type_get_attr", MPII_Type_set_attr c"MPI_Type_set_attr";
     Window: MPII_Win_get_attr c"MPI_Win_get_attr", MPII_Win_set_attr c"MPI_Win_set_attr";
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn MPII_Comm_get_attr_fort(
+    comm: Handle<Comm>,
+    keyval: c_int,
+    value: *mut *mut c_void,
+    flag: *mut c_int,
+    kind: c_int,
+) -> c_int {
+    // SAFETY: the caller's promise is the same.
+    unsafe { MPII_Comm_get_attr(comm, keyval, value, flag, kind) }
 }
 
 #[unsafe(no_mangle)]
@@ -80,36 +102,70 @@ extern "C-unwind" fn MPII_Grequest_set_lang_f77(request: Handle<Request>) {
     generalized::set_fortran(request);
 }
 
-/// MPICH's experiments with GPU streams and with threads as ranks, of which its Fortran library has forms.
-macro_rules! refused {
-    ($($name:ident)*) => {$(
-        const _: () = {
-            const NAME: &[u8] = concat!("MPIX_", stringify!($name), "\0").as_bytes();
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPII_Errhandler_set_cxx(handler: Handle<Errhandler>, proxy: handlers::CxxProxy) {
+    enter(c"MPII_Errhandler_set_cxx", NoObject, || handlers::set_proxy(handler.get()?, proxy));
+}
 
-            #[unsafe(export_name = concat!("MPIX_", stringify!($name)))]
-            extern "C-unwind" fn call() -> c_int {
-                refuse(NAME)
-            }
+/// The proxy gets the operation's function last.
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPII_Op_set_cxx(
+    op: Handle<Op>,
+    proxy: unsafe extern "C-unwind" fn(*const u8, *mut u8, c_int, Handle<Datatype>, usize),
+) {
+    // SAFETY: the proxy is given what the function would be.
+    let call = move |function, input, inout, count, datatype| unsafe {
+        proxy(input, inout, count as c_int, datatype, function)
+    };
+    enter(c"MPII_Op_set_cxx", NoObject, || call_through(op, call));
+}
 
-            #[unsafe(export_name = concat!("PMPIX_", stringify!($name)))]
-            extern "C-unwind" fn profiled() -> c_int {
-                refuse(NAME)
-            }
-        };
+/// The operations of Intel's `mpi_f08` take the buffers' addresses by reference too.
+#[unsafe(no_mangle)]
+extern "C-unwind" fn MPII_Op_set_f08(op: Handle<Op>) {
+    type Function =
+        unsafe extern "C-unwind" fn(&mut *const u8, &mut *mut u8, &mut Count, &mut Handle<Datatype>);
+    // SAFETY: the program gave a function of this type. One that takes an int reads the count's low half.
+    let call = |function, mut input, mut inout, count, mut datatype| unsafe {
+        transmute::<usize, Function>(function)(&mut input, &mut inout, &mut (count as Count), &mut datatype)
+    };
+    enter(c"MPII_Op_set_f08", NoObject, || call_through(op, call));
+}
+
+/// A code is its class. The arguments that follow make a message.
+#[unsafe(no_mangle)]
+extern "C" fn MPIR_Err_create_code(
+    _cause: c_int,
+    _is_fatal: c_int,
+    _call: *const c_char,
+    _line: c_int,
+    class: c_int,
+) -> c_int {
+    class
+}
+
+/// The libraries have no communicator to give, and the call's name is a literal.
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn MPIR_Err_return_comm(_comm: usize, call: *const c_char, code: c_int) -> c_int {
+    // SAFETY: the caller gives a string that lasts.
+    let call = unsafe { CStr::from_ptr(call) };
+    enter::<()>(call, NoObject, || Err(Error::new(Class::User(code), "")))
+}
+
+/// Intel's Fortran library gets its memory by these names.
+macro_rules! allocator {
+    ($($name:ident = $function:ident($($argument:ident: $ty:ty),*) $(-> $result:ty)?;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($argument: $ty),*) $(-> $result)? {
+            // SAFETY: the caller's promise is the same.
+            unsafe { libc::$function($($argument),*) }
+        }
     )*};
 }
 
-fn refuse(call: &'static [u8]) -> c_int {
-    let refusal =
-        || Err::<(), _>(Error::new(Class::UnsupportedOperation, "Outrigger does not have this call"));
-    enter(CStr::from_bytes_until_nul(call).unwrap_or_default(), NoObject, refusal)
-}
-
-refused! {
-    Stream_create Stream_free Stream_comm_create Stream_comm_create_multiplex Comm_get_stream Info_set_hex
-    Stream_progress Start_progress_thread Stop_progress_thread Request_is_complete
-    Stream_send Stream_send_c Stream_isend Stream_isend_c Stream_recv Stream_recv_c Stream_irecv Stream_irecv_c
-    Send_enqueue Send_enqueue_c Isend_enqueue Isend_enqueue_c Recv_enqueue Recv_enqueue_c
-    Irecv_enqueue Irecv_enqueue_c Allreduce_enqueue Allreduce_enqueue_c Wait_enqueue Waitall_enqueue
-    Threadcomm_init Threadcomm_free Threadcomm_start Threadcomm_finish Comm_test_threadcomm
+allocator! {
+    impi_malloc = malloc(size: usize) -> *mut c_void;
+    impi_calloc = calloc(count: usize, size: usize) -> *mut c_void;
+    impi_realloc = realloc(memory: *mut c_void, size: usize) -> *mut c_void;
+    impi_free = free(memory: *mut c_void);
 }

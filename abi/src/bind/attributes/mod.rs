@@ -1,8 +1,9 @@
 //! Attribute keys with C callbacks, and the attributes of any kind of object.
 
+mod callbacks;
+
 use std::any::Any;
 use std::ffi::{c_int, c_void};
-use std::mem::transmute;
 use std::ptr;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 
@@ -10,34 +11,13 @@ use outrigger::attribute::WeakKeyval;
 use outrigger::window::{Flavor, Window};
 use outrigger::{Attributes, Class, Comm, Datatype, Error, Keyval, Result};
 
-use super::languages::to_int;
+use self::callbacks::Callbacks;
+#[cfg(mpich)]
+pub use self::callbacks::Proxies;
 use crate::arg::Out;
 use crate::c::*;
-use crate::codes::{LAST_USED, returned};
+use crate::codes::LAST_USED;
 use crate::handle::{Handle, Handled, Shared};
-
-type CopyFn<K> = unsafe extern "C-unwind" fn(Handle<K>, c_int, usize, usize, *mut usize, *mut c_int) -> c_int;
-type DeleteFn<K> = unsafe extern "C-unwind" fn(Handle<K>, c_int, usize, usize) -> c_int;
-
-/// What calls a key's functions if they are another language's. Each gets the function, the handle and
-/// the key, and the kind of value before the value.
-#[repr(C)]
-pub struct Proxies {
-    copy: unsafe extern "C-unwind" fn(
-        usize,
-        c_int,
-        c_int,
-        usize,
-        c_int,
-        usize,
-        *mut usize,
-        *mut c_int,
-    ) -> c_int,
-    delete: unsafe extern "C-unwind" fn(usize, c_int, c_int, c_int, usize, usize) -> c_int,
-}
-
-/// The kind of value that a proxy passes on as it is.
-const AS_IT_IS: c_int = 0;
 
 /// A kind of object that has attributes.
 pub trait Holder: Handled {
@@ -120,7 +100,7 @@ impl Holder for Window {
 pub struct Key {
     entry: Box<dyn Any + Send + Sync>,
     #[cfg(mpich)]
-    proxies: Arc<OnceLock<Proxies>>,
+    callbacks: Arc<Callbacks>,
 }
 
 /// A freed key keeps its number while it has attributes, since the program may still delete those.
@@ -156,61 +136,48 @@ pub fn create_keyval<K: Holder>(
     let (copy, delete, state) = (copy as usize, delete as usize, state as usize);
     let reserved = Handle::<Key>::reserve()?;
     let (number, lease) = (reserved.handle() as c_int, Number(Handle::new(reserved.handle())));
-    let proxies = Arc::new(OnceLock::<Proxies>::new());
-    let (for_copy, for_delete) = (proxies.clone(), proxies.clone());
+    let (proxies, cells) = (OnceLock::new(), Default::default());
+    let callbacks = Arc::new(Callbacks { copy, delete, state, number, proxies, cells });
+    let (for_copy, for_delete) = (callbacks.clone(), callbacks.clone());
     let keyval = Keyval::new(
-        move |object: &K, _, value| match copy {
-            MPI_NULL_COPY_FN => Ok(None),
-            #[cfg(not(mpich))]
-            MPI_DUP_FN => Ok(Some(value)),
-            _ => {
-                let (mut copied, mut flag) = (0, 0);
-                // SAFETY: the program gave a function of this type.
-                returned(object.with_handle(|handle| unsafe {
-                    let (copied, flag) = (&raw mut copied, &raw mut flag);
-                    match for_copy.get() {
-                        Some(by) => {
-                            (by.copy)(copy, to_int(handle), number, state, AS_IT_IS, value, copied, flag)
-                        }
-                        None => {
-                            transmute::<usize, CopyFn<K>>(copy)(handle, number, state, value, copied, flag)
-                        }
-                    }
-                })?)?;
-                Ok((flag != 0).then_some(copied))
-            }
-        },
+        move |object: &K, _, value| for_copy.copy(object, value),
         move |object: &K, _, value| {
             let _ = &lease;
-            if delete == MPI_NULL_DELETE_FN {
-                return Ok(());
-            }
-            // SAFETY: the program gave a function of this type.
-            returned(object.with_handle(|handle| unsafe {
-                match for_delete.get() {
-                    Some(by) => (by.delete)(delete, to_int(handle), number, AS_IT_IS, value, state),
-                    None => transmute::<usize, DeleteFn<K>>(delete)(handle, number, value, state),
-                }
-            })?)
+            for_delete.delete(object, value)
         },
     );
     reserved.fill(Key {
         entry: Box::new(Entry { keyval: keyval.downgrade(), until_freed: Mutex::new(Some(keyval)) }),
         #[cfg(mpich)]
-        proxies,
+        callbacks,
     });
     out.set(number)
 }
 
 #[cfg(mpich)]
-pub fn set_proxies(keyval: c_int, proxies: Proxies) -> Result<()> {
-    let key = Handle::<Key>::new(keyval as usize).get()?;
-    key.proxies.set(proxies).map_err(|_| Error::new(Class::Keyval, "the key already has a language"))
+fn callbacks<'a>(keyval: c_int) -> Result<&'a Callbacks> {
+    Ok(&Handle::<Key>::new(keyval as usize).get()?.callbacks)
 }
 
+#[cfg(mpich)]
+pub fn set_proxies(keyval: c_int, proxies: Proxies) -> Result<()> {
+    let set = callbacks(keyval)?.proxies.set(proxies);
+    set.map_err(|_| Error::new(Class::Keyval, "the key already has a language"))
+}
+
+/// Whether the number was a key's, which has been freed and has no attribute left.
+fn is_gone(keyval: c_int) -> bool {
+    let handle = Handle::<Key>::new(keyval as usize);
+    handle.is_of_kind() && handle.get().is_err()
+}
+
+/// Libraries free a key through more than one copy of its number, and other MPIs let them.
 pub fn free_keyval<K: Holder>(keyval: Out<c_int>) -> Result<()> {
-    let held = entry::<K>(keyval.get())?.until_freed.lock().unwrap_or_else(PoisonError::into_inner).take();
-    held.ok_or_else(|| Error::new(Class::Keyval, "the key has been freed"))?;
+    if !is_gone(keyval.get()) {
+        let held =
+            entry::<K>(keyval.get())?.until_freed.lock().unwrap_or_else(PoisonError::into_inner).take();
+        drop(held);
+    }
     keyval.set(MPI_KEYVAL_INVALID)
 }
 
@@ -225,11 +192,33 @@ pub fn get_attr<K: Holder>(
     flag: Out<c_int>,
 ) -> Result<()> {
     let found = match object.builtin(keyval) {
+        None if cfg!(mpich) && is_gone(keyval) => None,
         None => object.attributes().get(&find(keyval)?),
         builtin => builtin,
     };
     flag.set(found.is_some())?;
     found.map_or(Ok(()), |found| value.set(found as *mut c_void))
+}
+
+/// As [`set_attr`], for Fortran.
+#[cfg(mpich)]
+pub fn set_integer<K: Holder>(object: &K, keyval: c_int, integer: *mut c_void) -> Result<()> {
+    let (key, cells) = (find(keyval)?, &callbacks(keyval)?.cells);
+    let cell = cells.insert(integer as usize);
+    object.attributes().set(object, &key, cell).inspect_err(|_| cells.remove(cell))
+}
+
+/// As [`get_attr`], for Fortran.
+#[cfg(mpich)]
+pub fn get_integer<K: Holder>(
+    object: &K,
+    keyval: c_int,
+    value: Out<*mut c_void>,
+    flag: Out<c_int>,
+) -> Result<()> {
+    get_attr(object, keyval, value, flag)?;
+    let integer = if flag.get() != 0 { callbacks(keyval)?.cells.get(value.get() as usize) } else { None };
+    integer.map_or(Ok(()), |integer| value.set(integer as *mut c_void))
 }
 
 pub fn delete_attr<K: Holder>(object: &K, keyval: c_int) -> Result<()> {

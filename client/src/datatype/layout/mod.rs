@@ -6,7 +6,11 @@
 //!
 //! Offsets wrap: their sums are known to fit, and the base may be null. Sizes are checked by `map`.
 
+mod list;
+
 use std::sync::Arc;
+
+use self::list::List;
 
 #[derive(Clone)]
 pub(super) struct Layout {
@@ -26,7 +30,7 @@ enum Item {
     Runs(Arc<[Run]>),
     /// As `Runs`, for a predefined datatype.
     Fixed(&'static [Run]),
-    Parts(Arc<[Part]>),
+    Parts(Arc<List>),
 }
 
 /// A run of bytes in a list. It starts in the packed stream where its predecessor ends.
@@ -98,7 +102,7 @@ impl Layout {
         } else if let Some(stride) = self.stride_when_repeated(stride) {
             Layout { count: self.count * count, stride, ..self.clone() }
         } else {
-            let item = Item::Parts(Arc::new([Part { layout: self.clone(), end: self.size() }]));
+            let item = Item::Parts(List::new(vec![Part { layout: self.clone(), end: self.size() }]));
             Layout { count, stride, ..Layout::one(self.size(), item) }
         }
     }
@@ -164,9 +168,13 @@ impl Layout {
             Item::Run => return unsafe { to.strided(first, self.unit, count, stride) },
             Item::Runs(runs) => &**runs,
             Item::Fixed(runs) => runs,
-            Item::Parts(parts) => {
+            Item::Parts(list) if list.is_deep() => {
+                // SAFETY: the caller vouches for the items.
+                return items.for_each(|at| unsafe { list.stretch(at, 0, self.unit, to) });
+            }
+            Item::Parts(list) => {
                 for at in items {
-                    for Part { layout, .. } in &**parts {
+                    for Part { layout, .. } in &list.parts {
                         let at = at.wrapping_add(layout.offset);
                         // SAFETY: the caller vouches for the items, and so for their parts.
                         unsafe {
@@ -200,12 +208,14 @@ impl Item {
             Item::Run => return unsafe { to.run(at.wrapping_add_unsigned(position), bytes) },
             Item::Runs(runs) => &**runs,
             Item::Fixed(runs) => runs,
-            Item::Parts(parts) => {
+            // SAFETY: the caller vouches for the stretch.
+            Item::Parts(list) if list.is_deep() => return unsafe { list.stretch(at, position, bytes, to) },
+            Item::Parts(list) => {
                 let visit = |Part { layout, .. }: &Part, skip, take| {
                     // SAFETY: this lies in the stretch.
                     unsafe { layout.items(at, layout.stride, skip, take, to) }
                 };
-                return overlaps(parts, |part| part.end, position, bytes, visit);
+                return overlaps(&list.parts, |part| part.end, position, bytes, visit);
             }
         };
         let visit = |run: &Run, skip, take| {
@@ -276,7 +286,7 @@ impl Builder {
             [first, second, ..] => (&first.layout, &second.layout),
         };
         if !self.0.iter().all(|part| part.layout.is_run()) {
-            return Layout::one(size, Item::Parts(self.0.into()));
+            return Layout::one(size, Item::Parts(List::new(self.0)));
         }
         let stride = second.offset.wrapping_sub(first.offset);
         let in_step = |(index, part): (usize, &Part)| {
