@@ -1,6 +1,8 @@
 //! How a job of real MPI ranks ends. Its output is read to the end, so no process that holds it is left.
 
 mod common;
+#[path = "endings/habits.rs"]
+mod habits;
 
 use std::path::PathBuf;
 use std::process::Command;

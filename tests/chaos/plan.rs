@@ -114,7 +114,7 @@ impl Plan {
             let far = rng.choice([Far::Node(other), Far::Head, Far::Everyone]).unwrap();
             match rng.u8(..5) {
                 kind if kind < 2 || nodes > HOSTS => (Fault::Break(node, other), None),
-                2 => (Fault::Partition(node, far, way), Some(moment(rng, 16))),
+                2 => (Fault::Partition(node, far, way), Some(moment(rng, 21))),
                 _ => (Fault::Partition(node, far, way), None),
             }
         }));
