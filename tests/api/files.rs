@@ -4,7 +4,7 @@ use futures_executor::block_on;
 use futures_util::join;
 use outrigger::file::{At, File, Mode};
 use outrigger::hints::Answer;
-use outrigger::{Immediate, Info, Owned};
+use outrigger::{Class, Comm, Immediate, Info, Owned, Session};
 
 use crate::job::{folder, ranks};
 use crate::support::{LARGE, info, noise};
@@ -53,5 +53,31 @@ fn a_library_has_a_say_in_a_hint_of_a_file() {
         assert_eq!(file.info().get("cb_nodes"), Some("8"));
         assert_eq!(file.info_requested().get("cb_nodes"), Some("100"));
         Ok(file.close()?)
+    });
+}
+
+#[test]
+fn a_write_whose_request_is_dropped_fails_the_next_sync() {
+    ranks(2).run(|world| {
+        let file = File::open(world, "/dev/full", Mode::WRONLY, &Info::new())?;
+        if world.rank() == 1 {
+            drop(Owned::start(noise(0, 8), |form, data| file.iwrite(form, At::Shared, &*data))?);
+        }
+        assert_eq!(file.sync().unwrap_err().class(), Class::NoSpace);
+        Ok(file.close()?)
+    });
+}
+
+#[test]
+fn a_session_reports_what_a_dropped_file_has_lost() {
+    ranks(1).run(|_| {
+        let session = Session::new(&Info::new())?;
+        let comm = Comm::from_group(&session.group("mpi://SELF")?, "files", &Info::new())?;
+        let file = File::open(&comm, "/dev/full", Mode::WRONLY, &Info::new())?;
+        drop(Owned::start(noise(0, 8), |form, data| file.iwrite(form, At::Own, &*data))?);
+        drop(file);
+        assert_eq!(session.flush_files().unwrap_err().class(), Class::NoSpace);
+        session.finalize();
+        Ok(())
     });
 }
