@@ -72,7 +72,8 @@ fn a_write_whose_request_is_dropped_fails_the_next_sync() {
 fn a_session_reports_what_a_dropped_file_has_lost() {
     ranks(1).run(|_| {
         let session = Session::new(&Info::new())?;
-        let comm = Comm::from_group(&session.group("mpi://SELF")?, "files", &Info::new())?;
+        let comm =
+            Comm::from_group(&session.group("mpi://SELF")?, "files", &Info::new())?.expect("it is a member");
         let file = File::open(&comm, "/dev/full", Mode::WRONLY, &Info::new())?;
         drop(Owned::start(noise(0, 8), |form, data| file.iwrite(form, At::Own, &*data))?);
         drop(file);
