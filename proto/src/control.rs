@@ -23,8 +23,6 @@ pub enum Submission {
     Post { key: ExchangeKey, members: Members, value: Value },
     /// Serve other nodes' accesses to a window, until this rank reports it freed.
     Expose(Exposure),
-    /// End the job with this exit code.
-    Abort { code: i32 },
     /// About a transfer by RDMA.
     Direct(crate::direct::Request),
     /// Get ready to meet other jobs, and answer with [`Completion::Introduced`].

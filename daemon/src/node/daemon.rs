@@ -233,7 +233,6 @@ impl<'a> Daemon<'a> {
                     renewal.into_iter().for_each(|renewal| self.report(&Report::Renewal(renewal)));
                 }
                 Incident::Ticked(None) => self.lose_lease(),
-                Incident::Abort { .. } => {}
                 Incident::Spawn(request) => self.report(&Report::Spawn(request)),
                 Incident::Corrupt { proc, how } => {
                     if self.uplink.is_none() {

@@ -41,7 +41,7 @@ fn a_refused_submission_leaves_no_trace() {
             assert_eq!(protocol.submit(Proc(from), submission), Err(violation.clone()));
         }
     }
-    assert_eq!(protocol.submit(Proc(2), Submission::Abort { code: 1 }), Err(Violation::ForTheDaemon));
+    assert_eq!(protocol.submit(Proc(2), Submission::Introduce), Err(Violation::ForTheDaemon));
     assert!(protocol.is_settled());
 }
 

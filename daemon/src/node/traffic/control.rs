@@ -74,7 +74,6 @@ impl Traffic {
             match next.map_err(|how| how.to_string())? {
                 None => return Ok(work),
                 Some(Submission::Notices(mut batch)) if batch.len() == 1 => run = batch.pop(),
-                Some(Submission::Abort { code }) => self.incidents.push_back(Incident::Abort { proc, code }),
                 Some(Submission::Expose(exposure)) => self.server.expose(proc, exposure),
                 Some(Submission::Direct(request)) => {
                     self.take_request(local, request).map_err(|how| how.to_string())?

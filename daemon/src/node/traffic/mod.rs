@@ -52,10 +52,6 @@ pub enum Incident {
     },
     /// What to ask of the head. `None` once the lease has run out.
     Ticked(Option<Renewal>),
-    Abort {
-        proc: Proc,
-        code: i32,
-    },
     Spawn(Box<outrigger_proto::spawn::Spawn>),
     /// The rank has broken the rules of its rings, which are no longer read.
     Corrupt {
