@@ -58,5 +58,24 @@ int main(void)
         CHECK(rank != 0 || *(int *)w.base == 2);
         close_window(&w);
     }
+    /* MPI_Win_lock_all holds every rank from its return on, so a writer can't take one and then wait for another. */
+    struct window w = open_window(ALLOCATED, sizeof(int), MPI_COMM_WORLD);
+    int value = 1;
+    if (rank == 3)
+        OK(MPI_Win_lock_all(0, w.win));
+    OK(MPI_Barrier(MPI_COMM_WORLD));
+    if (rank == 0) {
+        OK(MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, w.win));
+        OK(MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 3, 0, w.win));
+        OK(MPI_Put(&value, 1, MPI_INT, 0, 0, 1, MPI_INT, w.win));
+        OK(MPI_Win_unlock(3, w.win));
+        OK(MPI_Win_unlock(0, w.win));
+    } else if (rank == 3) {
+        nap_ms(20);
+        OK(MPI_Get(&value, 1, MPI_INT, 0, 0, 1, MPI_INT, w.win));
+        OK(MPI_Win_unlock_all(w.win));
+        CHECK(value == 0);
+    }
+    close_window(&w);
     return finish(0);
 }

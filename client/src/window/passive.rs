@@ -1,7 +1,7 @@
 //! Passive-target epochs: locks and flushes. Neither needs the target to call the library.
 //!
-//! A rank takes a lock on its own node itself, and asks the daemon for one on another. `lock_all` puts
-//! those off until their first use.
+//! A rank takes a lock on its own node itself, and asks the daemon for one on another. Where those are
+//! very many, `lock_all` puts each off until its first use.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
@@ -17,6 +17,9 @@ use crate::object::flag;
 use crate::process::Process;
 use crate::sync::lock;
 use crate::{Peer, Result, ensure};
+
+/// `lock_all` asks for at most so many locks on other nodes. If every rank calls it, the work grows with the square.
+const FAR_LOCKS: usize = 64;
 
 impl Process {
     fn wake_all(&self) {
@@ -55,7 +58,8 @@ impl Window {
                 let mut inside = enter();
                 inside.cx().heed();
                 let action = if right == right::SHARED { Action::LockShared } else { Action::LockExclusive };
-                self.ask_daemon(&mut inside, target, action)?
+                let token = self.ask_daemon(&mut inside.cx().engine(), target, action);
+                inside.wait_for(token).into_result()?
             }
             Some((lock, holder)) => {
                 let mut request = LockRequest::new(self.home.process.proc, holder);
@@ -114,7 +118,8 @@ impl Window {
         let needs_flush = !asks_daemon || target.last[Server::Rank as usize].load(Relaxed) != 0;
         let mut outcome = self.flush_targets(inside, needs_flush.then_some(target).into_iter(), false);
         if asks_daemon {
-            outcome = outcome.and(self.ask_daemon(inside, target, Action::Unlock));
+            let token = self.ask_daemon(&mut inside.cx().engine(), target, Action::Unlock);
+            outcome = outcome.and(inside.wait_for(token).into_result());
             outcome = outcome.and(self.flush_targets(inside, [target].into_iter(), false));
         } else if let Some((lock, holder)) = near.filter(|_| right > right::UNCHECKED) {
             lock.release(holder, || self.home.process.wake_all());
@@ -173,27 +178,65 @@ impl Window {
         let (inside, right) = (enter(), if unchecked { right::UNCHECKED } else { right::SHARED });
         inside.cx().heed();
         self.right.store(right, Relaxed);
-        let mut outcome = inside.cx().engine().check(self, Needs::Object);
+        let checked = inside.cx().engine().check(self, Needs::Object);
         drop(inside);
-        // A dead rank's part is of concern only to an access.
-        let is_dead =
-            |target: &Target| self.has(flag::BEREAVED) && enter().cx().engine().links.is_dead(target.proc);
-        for target in self.targets.iter().filter(|target| self.home.process.local(target.proc).is_some()) {
-            if outcome.is_ok() && !is_dead(target) {
-                outcome = self
-                    .acquire(target, right)
-                    .or_else(|error| if is_dead(target) { Ok(()) } else { Err(error) });
-            }
-        }
+        let outcome = checked.and_then(|()| {
+            let far = self.targets.iter().filter(|target| self.is_far(target));
+            let is_eager = !unchecked && far.take(FAR_LOCKS + 1).count() <= FAR_LOCKS;
+            // In the order of the ranks, which is how writers that lock several avoid deadlock.
+            self.targets.chunk_by(|one, next| self.is_far(one) && self.is_far(next)).try_for_each(|run| {
+                match run {
+                    [one] if self.is_dead(one) => Ok(()),
+                    [near] if !self.is_far(near) => self.excuse_death(near, self.acquire(near, right)),
+                    far if is_eager => self.share_far(far),
+                    _ => Ok(()),
+                }
+            })
+        });
         outcome.inspect_err(|_| drop(self.unlock_all()))
+    }
+
+    fn is_far(&self, target: &Target) -> bool {
+        self.home.process.local(target.proc).is_none()
+    }
+
+    /// To `lock_all`, a dead rank's part is of concern only in an access.
+    fn is_dead(&self, target: &Target) -> bool {
+        self.has(flag::BEREAVED) && enter().cx().engine().links.is_dead(target.proc)
+    }
+
+    fn excuse_death(&self, target: &Target, locked: Result<()>) -> Result<()> {
+        locked.or_else(|error| if self.is_dead(target) { Ok(()) } else { Err(error) })
+    }
+
+    /// Takes the shared locks of ranks on other nodes, all at once.
+    fn share_far(&self, targets: &[Target]) -> Result<()> {
+        let ask = |target| (target, self.ask_daemon(&mut enter().cx().engine(), target, Action::LockShared));
+        let asked: Vec<_> = targets.iter().filter(|target| !self.is_dead(target)).map(ask).collect();
+        let mut outcome = Ok(());
+        for (target, token) in asked {
+            let answer = enter().wait_for(token).into_result();
+            let locked = answer.map(|()| target.right.store(right::SHARED, Relaxed));
+            outcome = outcome.and(self.excuse_death(target, locked));
+        }
+        outcome
     }
 
     pub fn unlock_all(&self) -> Result<()> {
         ensure!(self.right.load(Relaxed) >= right::UNCHECKED, RmaSync, "lock_all has not been called");
         let mut inside = enter();
         let mut outcome = self.flush_targets(&mut inside, self.targets.iter(), false);
+        let mut unlocks = Vec::new();
         for target in self.targets.iter().filter(|target| target.right.load(Relaxed) != right::NONE) {
-            outcome = outcome.and(self.release(&mut inside, target));
+            if self.is_far(target) && target.right.load(Relaxed) == right::SHARED {
+                target.right.store(right::NONE, Relaxed);
+                unlocks.push(self.ask_daemon(&mut inside.cx().engine(), target, Action::Unlock));
+            } else {
+                outcome = outcome.and(self.release(&mut inside, target));
+            }
+        }
+        for token in unlocks {
+            outcome = outcome.and(inside.wait_for(token).into_result());
         }
         self.right.store(right::NONE, Relaxed);
         self.end_lock();

@@ -111,11 +111,12 @@ impl Window {
         token
     }
 
-    /// Asks the target's daemon to lock or unlock, and waits for its answer.
-    pub(super) fn ask_daemon(&self, inside: &mut Inside, target: &Target, action: Action) -> Result<()> {
-        let mut engine = inside.cx().engine();
-        engine.check(self, Needs::Peer(target.proc))?;
-        let token = self.await_replies(&mut engine, target, None, true);
+    /// Asks the target's daemon to lock or unlock. The operation ends with its answer.
+    pub(super) fn ask_daemon(&self, engine: &mut Engine, target: &Target, action: Action) -> Token {
+        if let Err(fault) = engine.check(self, Needs::Peer(target.proc)) {
+            return engine.or_failed(self, Err(fault));
+        }
+        let token = self.await_replies(engine, target, None, true);
         engine.links.send(
             target.proc,
             self.kind(Server::Daemon, false),
@@ -124,8 +125,7 @@ impl Window {
         if action == Action::Unlock {
             target.last[Server::Daemon as usize].store(0, Relaxed);
         }
-        drop(engine);
-        inside.wait_for(token).into_result()
+        token
     }
 
     /// Sends a transfer on `runs`. The token is that of its result, or 0.

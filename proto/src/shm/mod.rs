@@ -1,6 +1,6 @@
 //! The memory that a node's ranks and daemon share, and the lock-free structures in it.
 //!
-//! A daemon makes two sealed memfds for a job: the [`Segment`], with rings, bells and boards at
+//! A daemon makes two files of shared memory for a job: the [`Segment`], with rings, bells and boards at
 //! fixed places, and the [`Pools`], from which ranks allocate. Zeroed memory is a valid state of
 //! every structure, and each has one writer or changes by single atomic steps, so a SIGKILL at any
 //! instruction leaves nothing half done. No bound is ever taken from memory that a peer can write.
