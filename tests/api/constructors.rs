@@ -22,13 +22,14 @@ fn a_duplicate_has_the_same_ranks_and_its_own_messages() {
 #[test]
 fn a_message_waits_for_its_communicator_though_the_sender_has_freed_it() {
     ranks(2).run(|world| {
+        let idup = |parent: &Comm| parent.idup(Immediate, &Info::new())?.wait();
         if world.rank() == 0 {
-            (0..2000usize).try_for_each(|turn| world.dup()?.dup()?.send(&turn, 1, 0))?;
+            (0..2000usize).try_for_each(|turn| idup(&idup(world)?)?.send(&turn, 1, 0))?;
             return Ok(world.barrier()?);
         }
         world.barrier()?;
         for turn in 0..2000 {
-            assert_eq!(receive(&world.dup()?.dup()?, 0, 0)?, turn);
+            assert_eq!(receive(&idup(&idup(world)?)?, 0, 0)?, turn);
         }
         Ok(())
     });

@@ -3,7 +3,7 @@
 use outrigger::tools::{GAUGES, UNEXPECTED_LIMIT};
 use outrigger::window::Part;
 use outrigger::{Blocking, Comm, Immediate, Info, Result, Status, Window, scope, wait_all};
-use rustix::process::{Pid, Signal, getpid, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getpid, kill_process, setrlimit};
 
 use crate::job::{Verdict, ranks};
 use crate::support::{LARGE, await_cue, await_revoke, give_cue, noise, receive};
@@ -83,6 +83,20 @@ fn a_rank_that_waits_for_a_later_message_takes_in_a_flood() {
             while world.try_probe(0, 1)?.is_none() {}
             world.recv(&mut [0u8; 0], 0, 1).map(drop)
         })
+    });
+}
+
+#[test]
+fn a_flood_beyond_a_ranks_share_of_the_memory_ends_the_job_with_both_their_names() {
+    ranks(3).ending_with("rank 2 has sent rank 1 ").run(|world| {
+        if world.rank() == 1 {
+            setrlimit(Resource::Data, Rlimit { current: Some(200 << 20), maximum: None })?;
+        }
+        world.barrier()?;
+        if world.rank() == 2 {
+            (0..50_000).try_for_each(|_| world.send(&[0u8; 8000], 1, 0))?;
+        }
+        Ok(world.barrier()?)
     });
 }
 

@@ -32,11 +32,12 @@ pub struct Job {
     ranks: usize,
     layouts: &'static [usize],
     deaths: usize,
+    last_words: Option<&'static str>,
 }
 
 /// A job that runs on one node, and then on two.
 pub fn ranks(ranks: usize) -> Job {
-    Job { ranks, layouts: if ranks == 1 { &[1] } else { &[1, 2] }, deaths: 0 }
+    Job { ranks, layouts: if ranks == 1 { &[1] } else { &[1, 2] }, deaths: 0, last_words: None }
 }
 
 /// A folder that the job's ranks share.
@@ -58,6 +59,11 @@ impl Job {
     /// Runs it with `--with-ft ulfm`, and expects just so many ranks to die.
     pub fn losing(self, deaths: usize) -> Job {
         Job { deaths, ..self }
+    }
+
+    /// Expects the job to fail, and to say this.
+    pub fn ending_with(self, words: &'static str) -> Job {
+        Job { last_words: Some(words), ..self }
     }
 
     /// Each rank runs `body` between `init` and `finalize`.
@@ -108,6 +114,9 @@ impl Job {
         let served: Vec<_> = standing.into_iter().map(drain).collect();
         assert!(served.iter().all(|log| log.contains("took a job") && !log.contains("ERROR")), "{served:?}");
         assert!(!hangs, "on {nodes} node(s) the job hangs:\n{log}{picture}");
+        if let Some(words) = self.last_words {
+            return assert!(!status.success() && log.contains(words), "on {nodes} node(s), {status}:\n{log}");
+        }
         assert!(status.success(), "on {nodes} node(s) the job ends with {status}:\n{log}");
         assert_eq!(log.matches(PASSED).count(), self.ranks - self.deaths, "on {nodes} node(s):\n{log}");
     }

@@ -1,9 +1,14 @@
 //! No one waits for ever on a child that another member never makes.
 
-use outrigger::{Class, Comm, Immediate, Result};
+use outrigger::{Class, Comm, Immediate, Info, Result};
 
 use crate::job::ranks;
 use crate::support::{await_revoke, failure, kill, members, receive};
+
+/// Unlike `dup`, it does not wait for the other members.
+fn idup(parent: &Comm) -> Result<Comm> {
+    parent.idup(Immediate, &Info::new())?.wait()
+}
 
 /// Rank 0 makes what `make` makes. Rank 1 revokes the parent instead.
 fn revoked_for_want_of_a_member(make: impl Fn(&Comm) -> Result<Vec<Comm>>) {
@@ -28,20 +33,42 @@ fn children_of_every_local_constructor_are_revoked() {
     revoked_for_want_of_a_member(|parent| {
         let reversed = parent.group().incl(&[1, 0])?;
         let others = [
-            parent.create(&reversed)?,
-            parent.create_group(&reversed, 3)?,
-            parent.cart_create(&[2], &[true])?,
+            parent.icreate(Immediate, &reversed)?.wait()?,
+            parent.icreate_group(Immediate, &reversed, 3)?.wait()?,
+            parent.icreate_group(Immediate, &reversed, 4)?.wait()?,
+            parent.icart_create(Immediate, &[2], &[true])?.wait()?,
         ];
-        others.into_iter().flatten().map(Ok).chain((0..100).map(|_| parent.dup())).collect()
+        others.into_iter().flatten().map(Ok).chain((0..100).map(|_| idup(parent))).collect()
+    });
+}
+
+#[test]
+fn a_blocking_constructor_that_a_revoke_meets_leaves_no_one_waiting_on_its_child() {
+    ranks(4).run(|world| {
+        for turn in 0..200 {
+            let parent = world.dup()?;
+            world.barrier()?;
+            let child = match turn % 2 {
+                0 => parent.dup(),
+                _ => parent.create_group(parent.group(), turn).map(Option::unwrap),
+            };
+            if world.rank() == turn as usize / 2 % 4 {
+                parent.revoke();
+            }
+            let outcome = child.as_ref().map_err(Clone::clone).and_then(members);
+            assert!(outcome == Ok(vec![0, 1, 2, 3]) || failure(outcome) == Some(Class::Revoked));
+            world.barrier()?;
+        }
+        Ok(())
     });
 }
 
 #[test]
 fn descendants_are_revoked_to_any_depth() {
     revoked_for_want_of_a_member(|parent| {
-        let mut line = vec![parent.dup()?];
+        let mut line = vec![idup(parent)?];
         for depth in 0..5 {
-            line.push(line[depth].dup()?);
+            line.push(idup(&line[depth])?);
         }
         Ok(line)
     });
@@ -49,7 +76,7 @@ fn descendants_are_revoked_to_any_depth() {
 
 #[test]
 fn a_grandchild_is_revoked_though_its_parent_has_been_freed() {
-    revoked_for_want_of_a_member(|parent| Ok(vec![parent.dup()?.dup()?.dup()?]));
+    revoked_for_want_of_a_member(|parent| Ok(vec![idup(&idup(&idup(parent)?)?)?]));
 }
 
 #[test]
@@ -62,7 +89,7 @@ fn a_child_of_a_split_works_or_is_revoked() {
                 parent.revoke();
             }
             let child = split.wait().map(Option::unwrap);
-            let grandchild = child.as_ref().ok().map(Comm::dup);
+            let grandchild = child.as_ref().ok().map(idup);
             if world.agree(child.is_ok().into())?.into_result()? == 1 {
                 assert_eq!([members(&child?)?, members(&grandchild.unwrap()?)?], [[0, 1, 2]; 2]);
                 continue;
@@ -79,7 +106,7 @@ fn a_child_of_a_split_works_or_is_revoked() {
 fn an_orphan_of_a_split_communicator_is_revoked_and_its_sibling_is_not() {
     ranks(4).run(|world| {
         let half = world.split(Some(world.rank() as u32 % 2), 0)?.unwrap();
-        let child = (world.rank() != 2).then(|| half.dup()).transpose()?;
+        let child = (world.rank() != 2).then(|| idup(&half)).transpose()?;
         world.barrier()?;
         match world.rank() {
             0 => await_revoke(&child.unwrap()),
@@ -94,7 +121,8 @@ fn an_orphan_of_a_split_communicator_is_revoked_and_its_sibling_is_not() {
 fn a_child_is_revoked_when_a_death_stops_a_live_member_from_making_it() {
     ranks(3).losing(1).run(|world| {
         let pair = world.group().incl(&[0, 1])?;
-        let made_early = (world.rank() == 0).then(|| world.create(&pair)).transpose()?.flatten();
+        let made_early =
+            (world.rank() == 0).then(|| world.icreate(Immediate, &pair)?.wait()).transpose()?.flatten();
         kill(world, 2);
         match made_early {
             Some(orphan) => assert_eq!(failure(receive(&orphan, 1, 0)), Some(Class::Revoked)),

@@ -115,6 +115,9 @@ impl Comm {
     ) -> Result<F::Output<()>> {
         self.check_in_place(data.is_none())?;
         let data = data.map(|data| data.0);
+        if rooms.are_empty() && self.moves_nothing(data.as_ref().map_or(0, Buffer::bytes)) {
+            return self.empty_collective("allgather", form);
+        }
         if let Some(partner) = self.partner_for(&form) {
             let (own, theirs) = (rooms.get(self.rank), rooms.get(1 - self.rank));
             let passed = pair::pass("allgather", self, partner, data.as_ref().or(Some(&own)), Some(&theirs));

@@ -250,6 +250,7 @@ impl Comm {
     ) -> Result<F::Output<()>> {
         let (data, result) = self.operands(data, result.into())?;
         let reduced = match self.partner {
+            _ if data.bytes() == 0 => None,
             _ if !form.is_blocking() => None,
             Some(partner) => pair::allreduce(self, partner, &data, &result, op),
             None if suits_boards(self) && !self.is_inter() => on_boards_at_once(self, &data, &result, op),
@@ -270,6 +271,9 @@ impl Comm {
         op: &Op,
     ) -> Result<F::Output<()>> {
         let reduction = Reduction::new(op, &result)?;
+        if self.moves_nothing(data.bytes()) {
+            return self.empty_collective("allreduce", form);
+        }
         let callback = reduction.callback();
         let task = Task::new("allreduce", move |round| allreduce(round, data, result, reduction));
         form.start(&self.handle, task.with_callback(callback))

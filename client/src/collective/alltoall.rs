@@ -80,6 +80,9 @@ impl Comm {
         self.check_in_place(data.is_none())?;
         let data = data.map(|data| Blocks::even(data.0, self.peer_count())).transpose()?;
         let rooms = Blocks::even(room.into().0, self.peer_count())?;
+        if rooms.are_empty() && self.moves_nothing(data.as_ref().map_or(0, |data| data.get(0).bytes())) {
+            return self.empty_collective("alltoall", form);
+        }
         if let (Some(partner), Some(data)) = (self.partner_for(&form), &data)
             && let (going, coming) = (data.get(1 - self.rank), rooms.get(1 - self.rank))
             && going.bytes().min(coming.bytes()) > 0

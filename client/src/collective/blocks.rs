@@ -28,6 +28,15 @@ impl Blocks {
         Blocks::Cut { each: whole.count() / number, longer: whole.count() % number, whole }
     }
 
+    /// Whether no block holds a byte.
+    #[inline]
+    pub fn are_empty(&self) -> bool {
+        match self {
+            Blocks::Cut { whole, .. } => whole.bytes() == 0,
+            Blocks::Listed(blocks) => blocks.iter().all(|block| block.bytes() == 0),
+        }
+    }
+
     /// `number` blocks of one length.
     pub fn even(whole: Buffer, number: usize) -> Result<Blocks> {
         if number == 0 {

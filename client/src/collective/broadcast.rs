@@ -90,6 +90,9 @@ impl Comm {
         root: impl Into<Root>,
     ) -> Result<F::Output<()>> {
         let (role, buffer) = (self.role(root.into())?, buffer.into().0);
+        if self.moves_nothing(buffer.bytes()) {
+            return self.empty_collective("bcast", form);
+        }
         if let (Some(partner), Role::Within { is_root, .. }) = (self.partner_for(&form), role) {
             let (data, room) = (is_root.then_some(&buffer), (!is_root).then_some(&buffer));
             return form.once(None, Ready(pair::pass("bcast", self, partner, data, room).map(drop)));

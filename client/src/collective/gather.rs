@@ -61,6 +61,9 @@ impl Comm {
         let rooms =
             if role.is_root() { Blocks::even(room.into().0, self.peer_count())? } else { Blocks::none() };
         let data = role.block(data.map(|data| data.0), |root| rooms.get(root))?;
+        if rooms.are_empty() && self.moves_nothing(data.bytes()) {
+            return self.empty_collective("gather", form);
+        }
         self.collective("gather", form, Callback::None, async move |team| match role {
             Role::Within { root, .. } if Tree::suits(team, data.bytes()) => {
                 up_a_tree(team, root, &data, &rooms).await

@@ -31,11 +31,25 @@ pub(crate) use self::broadcast::broadcast;
 pub use self::root::{Role, Root};
 pub(crate) use self::team::Team;
 pub(crate) use self::tiers::Tiers;
-use crate::engine::Callback;
+use crate::engine::{Callback, Needs, Round};
 use crate::request::{Form, Task};
 use crate::{Comm, Result};
 
 impl Comm {
+    /// Whether a collective is empty, given how many `bytes` all ranks know it to move. In an
+    /// intercommunicator some don't know.
+    #[inline(always)]
+    fn moves_nothing(&self, bytes: usize) -> bool {
+        bytes == 0 && !self.is_inter()
+    }
+
+    /// An empty collective sends nothing and draws no tag, as programs leave it out in some of their ranks.
+    #[inline(never)]
+    fn empty_collective<'a, F: Form<'a>>(&self, name: &'static str, form: F) -> Result<F::Output<()>> {
+        let check = |round: Round| async move { round.engine().check(round.object(), Needs::Everyone) };
+        form.start(&self.handle, Task::new(name, check))
+    }
+
     /// Runs `algorithm` in any form.
     #[inline(always)]
     fn collective<'a, F: Form<'a>>(

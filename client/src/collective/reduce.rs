@@ -81,6 +81,9 @@ impl Comm {
             check_result(&data, &result, data.count())?;
         }
         let reduction = role.has_block().then(|| Reduction::new(op, &data)).transpose()?;
+        if self.moves_nothing(data.bytes()) {
+            return self.empty_collective("reduce", form);
+        }
         let callback = reduction.as_ref().map_or(Callback::None, Reduction::callback);
         self.collective("reduce", form, callback, async move |team| match (role, &reduction) {
             (Role::Within { root, is_root }, Some(reduction)) => {

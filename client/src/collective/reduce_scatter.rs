@@ -120,6 +120,9 @@ impl Comm {
         };
         check_result(&data, &result, counts[self.rank()])?;
         let (reduction, counts) = (Reduction::new(op, &data)?, counts.to_vec());
+        if self.moves_nothing(data.bytes()) {
+            return self.empty_collective("reduce_scatter", form);
+        }
         self.collective("reduce_scatter", form, reduction.callback(), async move |team| {
             reduce_scatter(team, &data, &result, &counts, &reduction).await
         })

@@ -50,6 +50,9 @@ impl Comm {
         self.check_intra()?;
         let (data, result) = self.operands(data, result.into())?;
         let reduction = Reduction::new(op, &data)?;
+        if self.moves_nothing(data.bytes()) {
+            return self.empty_collective("scan", form);
+        }
         self.collective("scan", form, reduction.callback(), async move |team| {
             scan(team, &data, &result, None, &reduction).await
         })
@@ -74,6 +77,9 @@ impl Comm {
             data => self.operands(data, result.into()).map(|(data, result)| (data, Some(result)))?,
         };
         let reduction = Reduction::new(op, &data)?;
+        if self.moves_nothing(data.bytes()) {
+            return self.empty_collective("exscan", form);
+        }
         self.collective("exscan", form, reduction.callback(), async move |team| {
             scan(team, &data, &*Spare::like(&data)?, result.as_ref(), &reduction).await
         })

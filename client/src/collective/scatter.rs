@@ -67,6 +67,9 @@ impl Comm {
         let data =
             if role.is_root() { Blocks::even(data.into().0, self.peer_count())? } else { Blocks::none() };
         let room = role.block(room.map(|room| room.0), |root| data.get(root))?;
+        if data.are_empty() && self.moves_nothing(room.bytes()) {
+            return self.empty_collective("scatter", form);
+        }
         self.collective("scatter", form, Callback::None, async move |team| match role {
             Role::Within { root, .. } if Tree::suits(team, room.bytes()) => {
                 down_a_tree(team, root, &data, &room, is_in_place).await

@@ -178,15 +178,6 @@ pub(crate) fn let_go(slot: Slot) {
     }
 }
 
-/// Hands the daemon a last message, unless a callback of the engine is running.
-pub(crate) fn submit_last(submission: &Submission) {
-    if CORE.get().is_some_and(|core| core.held_here().is_none()) {
-        let mut inside = enter();
-        inside.cx().engine().submit(submission, true);
-        inside.wait(|| Reason::Sends("abort"), |cx| cx.engine().outbox.is_flushed().then_some(()));
-    }
-}
-
 /// For what only a peer that scribbles over shared memory can cause.
 #[cold]
 pub(crate) fn broken(what: impl std::fmt::Display) -> ! {
