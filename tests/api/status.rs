@@ -143,14 +143,14 @@ fn objects_pending_operations_deaths_revokes_and_traffic_are_counted() {
 }
 
 #[test]
-fn a_rank_that_has_finalized_still_answers() {
+fn a_rank_that_has_finalized_is_shown_so() {
     ranks(2).run_bare(|| {
         let world = outrigger::init()?;
         let rank = world.rank();
         world.finalize()?;
         if rank == 0 {
             await_cue("finalized");
-            assert_eq!(job_in(&["running", "running"])["ranks"][1]["pending"]["count"], 0);
+            assert_eq!(job_in(&["finished", "finished"])["ranks"][1]["end"], "has finalized MPI");
             give_cue("seen");
         } else {
             give_cue("finalized");

@@ -1,6 +1,6 @@
 //! Communicators that only their own members make, most of them with no parent in common.
 //!
-//! No claim can show that a member never made one of these, so each ends with an exchange or a barrier
+//! Without a parent, no claim can show that a member never made one. So each ends with an exchange
 //! on the new object, and a member whose constructor fails revokes it.
 
 use outrigger_proto::record::Envelope;
@@ -13,7 +13,7 @@ use crate::collective::{Team, broadcast};
 use crate::engine::{Birth, Letter, Needs, Pattern, Round, Sequence, Slot, TagScope, enter};
 use crate::errhandler::Errhandler;
 use crate::object::{Draft, Handle, Kind, Object, Shape, flag};
-use crate::request::{Blocking, Form, Plan, Ready, Task};
+use crate::request::{Blocking, Form, Ready, Task};
 use crate::session::Home;
 use crate::{Class, Error, Group, Info, Result, ensure};
 
@@ -199,22 +199,22 @@ impl Comm {
     /// The blocking `MPI_Comm_create_group`.
     pub(super) fn create_together(&self, shape: Shape, tag: i32) -> Result<Comm> {
         let scope = TagScope { parent: self.slot, key: self.id.mix_id(shape.digest()) };
-        let child =
-            enter().open_tagged(scope, Id::from_bits(tag as u128), self.draft(shape, HINTS), &Info::new());
-        let task = Task::new("comm_create_group", move |round: Round| async move {
-            let meet = async |on_child: &Round| {
-                round.engine().check(round.object(), Needs::Object)?;
-                on_child.forget_tags(Some(scope)).await?;
-                on_child.barrier().await
-            };
-            match round.build(&child, meet).await {
-                // A member that got through has revoked the child already.
-                Err(error) if error.class() == Class::Revoked && !round.object().has(flag::REVOKED) => {}
-                met => met?,
-            }
-            Ok(Comm::new(child))
-        });
-        task.run(Some(self))
+        let (draft, mut inside) = (self.draft(shape, HINTS), enter());
+        inside.cx().heed();
+        let id = inside.tagged_id(scope, Id::from_bits(tag as u128));
+        let child = inside.cx().engine().start_building(self, id, draft)?;
+        let meet = async |round: &Round| {
+            round.forget_tags(Some(scope)).await?;
+            round.barrier().await
+        };
+        let met = inside.run("comm_create_group", Some(self), async |round| round.build(&child, meet).await);
+        inside.cx().engine().end_building(self, &child);
+        match met {
+            // A member that got through has revoked the child already, or one has left for recovery.
+            Err(error) if error.class() == Class::Revoked && !self.has(flag::REVOKED) => {}
+            met => met?,
+        }
+        Ok(Comm::new(child))
     }
 
     pub fn from_group(group: &Group, tag: &str, info: &Info) -> Result<Option<Comm>> {

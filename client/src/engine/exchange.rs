@@ -93,7 +93,7 @@ pub(super) struct Boards {
     all: Box<[BoardReader]>,
     /// The sequences with an exchange pending on this node.
     awaited: Vec<(Slot, Sequence)>,
-    /// The sum of all boards' counts of posts when they were last searched in vain.
+    /// The sum of the other boards' counts of posts when they were last searched in vain.
     searched_at: Option<u64>,
 }
 
@@ -196,8 +196,9 @@ impl Engine {
     }
 
     fn search_boards(&mut self) -> bool {
-        let posts =
-            (self.boards.awaited.len() > FEW).then(|| self.boards.all.iter().map(BoardReader::posts).sum());
+        // This rank's own posts end no exchange but their own, which is looked at as it starts.
+        let others = self.boards.all.iter().enumerate().filter(|&(rank, _)| rank != self.process.me().0);
+        let posts = (self.boards.awaited.len() > FEW).then(|| others.map(|(_, board)| board.posts()).sum());
         if posts.is_some() && posts == self.boards.searched_at {
             return false;
         }

@@ -247,6 +247,9 @@ impl Engine {
             self.faults.troubled.push(object.slot);
             bereaved_sessions.insert(object.home.number);
         }
+        if let Some(local) = self.process.local(dead) {
+            self.process.pools.forsake(self.process.me(), local);
+        }
         // A job that has disconnected may end as it likes.
         let is_ours = self.process.placement.contains(dead) || !bereaved_sessions.is_empty();
         let is_in_range = |object: &&Arc<Object>| {

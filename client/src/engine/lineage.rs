@@ -27,7 +27,7 @@ pub(crate) enum Birth {
     Group,
     /// By an exchange of the parent's [`Sequence::Split`], whose serial it bears.
     Split,
-    /// In a way that leaves no orphans, or sees to them itself.
+    /// By a constructor that waits for its members. If it is claimed, then only meanwhile.
     Other,
 }
 
@@ -84,6 +84,8 @@ pub(super) struct Offspring {
     tagged: RangeMap<u128, Family>,
     /// Children of splits that some member may not have ended.
     unconfirmed: VecDeque<(u64, Id, Group)>,
+    /// Children whose constructors are waiting for their members.
+    building: Vec<(Id, Group)>,
     /// Others' claims to children that this rank may still make.
     claims: Vec<(Span, Members)>,
 }
@@ -92,6 +94,7 @@ impl Offspring {
     pub fn is_empty(&self) -> bool {
         self.families.is_empty()
             && self.tagged.is_empty()
+            && self.building.is_empty()
             && self.unconfirmed.is_empty()
             && self.claims.is_empty()
     }
@@ -119,9 +122,7 @@ impl Engine {
         if birth == Birth::Collective {
             self.check(parent, Needs::Everyone)?;
         } else {
-            self.check(parent, Needs::Object)?;
-            let dead = self.dead_among(everyone).next();
-            dead.map_or(Ok(()), |dead| self.check(parent, Needs::Peer(dead)))?;
+            self.check_subgroup(parent, everyone)?;
         }
         let lineage = parent.id.mix_id(draft.shape.digest());
         let Offspring { families, tagged, .. } = &mut self.contexts.past(parent.slot).offspring;
@@ -139,6 +140,25 @@ impl Engine {
             }
         }
         unreachable!("no rank makes 2^64 children")
+    }
+
+    fn check_subgroup(&mut self, parent: &Object, everyone: &Group) -> Result<()> {
+        self.check(parent, Needs::Object)?;
+        let dead = self.dead_among(everyone).next();
+        dead.map_or(Ok(()), |dead| self.check(parent, Needs::Peer(dead)))
+    }
+
+    /// Makes a child of [`Birth::Other`], whose constructor waits for its members until [`Engine::end_building`].
+    pub fn start_building(&mut self, parent: &Object, id: Id, draft: Draft) -> Result<Handle> {
+        self.check_subgroup(parent, draft.shape.everyone())?;
+        let Offspring { building, claims, .. } = &mut self.contexts.past(parent.slot).offspring;
+        building.push((id, draft.shape.everyone().clone()));
+        claims.retain(|(ids, _)| ids.first() != id);
+        Ok(self.open_child(parent, id, draft))
+    }
+
+    pub fn end_building(&mut self, parent: &Object, child: &Object) {
+        self.contexts.past(parent.slot).offspring.building.retain(|&(id, _)| id != child.id);
     }
 
     /// The serial that the object's next exchange in `sequence` will have.
@@ -179,9 +199,10 @@ impl Engine {
         let claim = |ids, everyone: &Group| {
             (everyone.size() > 1).then(|| Notice { kind, ids, members: everyone.members().clone() })
         };
-        let Offspring { families, tagged, unconfirmed, claims } = &mut past.offspring;
+        let Offspring { families, tagged, unconfirmed, building, claims } = &mut past.offspring;
+        let single = unconfirmed.drain(..).map(|(_, id, everyone)| (id, everyone)).chain(building.drain(..));
         let mut notices: Vec<_> =
-            unconfirmed.drain(..).filter_map(|(_, id, everyone)| claim(Span::one(id), &everyone)).collect();
+            single.filter_map(|(id, everyone)| claim(Span::one(id), &everyone)).collect();
         let mut claim_family = |number: u128, serials: &Range<u128>, everyone: &Group| {
             let ids = Span::covering((number << 32) + serials.start..(number << 32) + serials.end);
             notices.extend(ids.filter_map(|ids| claim(ids, everyone)));
@@ -205,6 +226,12 @@ impl Engine {
 
     /// Takes another member's claim.
     pub(super) fn claimed(&mut self, parent: Id, ids: Span, members: Members) {
+        // No count tells whether this rank has made such a child. But its claimant keeps it from being retired.
+        let id = ids.first();
+        let is_open = self.contexts.find(id).is_some_and(|slot| self.contexts[slot].object.is_some());
+        if Birth::Other.gave(id) && (is_open || self.is_buried(id)) {
+            return;
+        }
         if let Some(slot) = self.contexts.find(parent).or_else(|| self.placeholder(parent)) {
             self.contexts.past(slot).offspring.claims.push((ids, members));
             if self.contexts[slot].object.as_ref().is_some_and(|parent| parent.has(flag::TROUBLE)) {
@@ -219,7 +246,8 @@ impl Engine {
         let Some(unmade) = self.contexts.past(parent.slot).unmade(ids) else { return };
         let is_frozen = is_freed
             || parent.has(flag::REVOKED)
-            || !Birth::Group.gave(ids.first())
+            || Birth::Collective.gave(ids.first())
+            || Birth::Split.gave(ids.first())
             || members.iter().any(|member| self.links.is_dead(member));
         if is_frozen {
             self.disown(unmade, members);

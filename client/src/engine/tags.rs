@@ -44,8 +44,8 @@ impl Engine {
 }
 
 impl Inside {
-    /// Makes the next object that has this tag. Its constructor must call [`Round::forget_tags`].
-    pub fn open_tagged(&mut self, scope: TagScope, tag: Id, draft: Draft, info: &Info) -> Handle {
+    /// The id of the next object that has this tag. Its constructor must call [`Round::forget_tags`].
+    pub fn tagged_id(&mut self, scope: TagScope, tag: Id) -> Id {
         // All members are in the constructor that this may wait for, so none of their programs holds it up.
         let is_decided = |engine: &mut Engine| (engine.tag_counts(scope).undecided == 0).then_some(());
         self.wait(|| Reason::Steps("comm_create", scope.parent), |cx| is_decided(&mut cx.engine()));
@@ -55,14 +55,20 @@ impl Inside {
         let count = *counts.calls.entry(tag).and_modify(|count| *count += 1).or_default();
         let id = Birth::Other.id(scope.key.mix(counts.epoch).mix_id(tag), count);
         counts.digest = counts.digest.wrapping_add(id.bits());
-        let handle = engine.open(id, draft);
+        id
+    }
+
+    /// Makes that object, which has no parent.
+    pub fn open_tagged(&mut self, scope: TagScope, tag: Id, draft: Draft, info: &Info) -> Handle {
+        let id = self.tagged_id(scope, tag);
+        let handle = self.cx().engine().open(id, draft);
         handle.hints.present(&handle, info);
         handle
     }
 }
 
 impl Round {
-    /// Every member of an object from [`Inside::open_tagged`] calls it before any other step on that. One that has
+    /// Every member of an object with a [`Inside::tagged_id`] calls it before any other step on that. One that has
     /// learned the id from another has no `scope`.
     pub async fn forget_tags(&self, scope: Option<TagScope>) -> Result<()> {
         if self.object().id.mix(0).bits().is_multiple_of(EPOCH_CALLS) {
