@@ -50,10 +50,7 @@ install: all
 # The loader knows a library by its soname, so Debian's name takes an empty library that needs the real one.
 	umask 022 && $(CC) -shared -nostdlib -o "$$destination/lib/mpich/libmpich.so.12" \
 		-Wl,-soname,libmpich.so.12,-rpath,'$$ORIGIN',--no-as-needed "$(built)/libmpi.so"
-# `mpiexec --abi` preloads the libraries by names that no other MPI has.
-	ln -sf libmpi_abi.so.1 "$$destination/lib/liboutrigger-mpi_abi.so"
-	ln -sf libmpi.so.12 "$$destination/lib/mpich/liboutrigger-mpi.so"
-	ln -sf libmpich.so.12 "$$destination/lib/mpich/liboutrigger-mpich.so"
+	CC="$(CC)" deploy/install-preloads "$$destination"
 	deploy/install-extras "$$destination"
 
 # The targets from here on install the tools that they lack.

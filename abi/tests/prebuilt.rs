@@ -35,6 +35,23 @@ fn each_soname_is_replaced_on_every_node() {
 }
 
 #[test]
+fn a_linked_profiler_comes_before_the_library() {
+    let profiler = "int PMPI_Get_version(int *, int *);\n\
+        int MPI_Get_version(int *major, int *minor) { return PMPI_Get_version(major, minor), *major += 100, 0; }";
+    for (abi, library) in [("mpich", "lib/mpich/libmpi.so.12"), ("standard", "lib/libmpi_abi.so.1")] {
+        let folder = scratch(abi);
+        fs::write(folder.join("profiler.c"), profiler).unwrap();
+        fs::write(folder.join("program.c"), PROGRAM).unwrap();
+        let cc = |args: &[&str]| {
+            output(Command::new("cc").current_dir(&folder).args(args).arg(PREFIX.join(library)))
+        };
+        cc(&["-shared", "-fPIC", "profiler.c", "-o", "libprofiler.so"]);
+        cc(&["program.c", "-L.", "-lprofiler", "-Wl,--no-as-needed,-rpath,$ORIGIN"]);
+        assert_eq!(output(tool("mpiexec").args(["--abi", abi, "-n1"]).arg(folder.join("a.out"))), "105\n");
+    }
+}
+
+#[test]
 fn the_users_preloads_stay_in_front_and_folders_behind() {
     let mut job = tool("mpiexec");
     job.env("OUTRIGGER_ABI", "standard").args([
