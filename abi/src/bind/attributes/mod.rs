@@ -185,13 +185,27 @@ pub fn set_attr<K: Holder>(object: &K, keyval: c_int, value: *mut c_void) -> Res
     object.attributes().set(object, &find(keyval)?, value as usize)
 }
 
+/// In MPICH's ABI, Fortran's number for a key of MPI's is one more than C's, and gives the value in place of
+/// its address.
+fn builtin_in_fortran<K: Holder>(object: &K, keyval: c_int) -> Option<usize> {
+    let in_c = cfg!(mpich).then_some(keyval.wrapping_sub(1))?;
+    // SAFETY: the holder has given the address of an integer of this type.
+    object.builtin(in_c).map(|address| unsafe {
+        match in_c {
+            MPI_WIN_BASE => address,
+            MPI_WIN_SIZE => *(address as *const usize),
+            _ => *(address as *const c_int) as usize,
+        }
+    })
+}
+
 pub fn get_attr<K: Holder>(
     object: &K,
     keyval: c_int,
     value: Out<*mut c_void>,
     flag: Out<c_int>,
 ) -> Result<()> {
-    let found = match object.builtin(keyval) {
+    let found = match object.builtin(keyval).or_else(|| builtin_in_fortran(object, keyval)) {
         None if cfg!(mpich) && is_gone(keyval) => None,
         None => object.attributes().get(&find(keyval)?),
         builtin => builtin,
@@ -217,7 +231,8 @@ pub fn get_integer<K: Holder>(
     flag: Out<c_int>,
 ) -> Result<()> {
     get_attr(object, keyval, value, flag)?;
-    let integer = if flag.get() != 0 { callbacks(keyval)?.cells.get(value.get() as usize) } else { None };
+    let cells = (flag.get() != 0).then(|| callbacks(keyval).ok()).flatten().map(|it| &it.cells);
+    let integer = cells.and_then(|cells| cells.get(value.get() as usize));
     integer.map_or(Ok(()), |integer| value.set(integer as *mut c_void))
 }
 

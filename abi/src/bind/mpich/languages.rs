@@ -7,13 +7,13 @@ use std::sync::atomic::AtomicI32;
 
 use outrigger::errhandler::Errhandler;
 use outrigger::window::Window;
-use outrigger::{Class, Comm, Datatype, Error, Op, Result};
+use outrigger::{Class, Comm, Datatype, Error, Op};
 
 use super::callbacks::call_through;
-use crate::arg::{FromC, Out};
-use crate::bind::attributes::{self, Holder, Proxies};
+use crate::arg::FromC;
+use crate::bind::attributes::{self, Proxies};
 use crate::bind::{generalized, handlers};
-use crate::c::{Aint, Callback, Count, MPI_WIN_BASE, MPI_WIN_SIZE};
+use crate::c::{Callback, Count};
 use crate::handle::Handle;
 use crate::object::Request;
 use crate::raise::{NoObject, enter};
@@ -30,23 +30,6 @@ static MPII_F_FALSE: c_int = 0;
 /// The kind of attribute that C sets. The others are Fortran's integers, which have been widened already.
 const POINTER: c_int = 0;
 
-/// Fortran's number for a key of MPI's is one more than C's, and gives the value in place of its address.
-fn get_value<K: Holder>(object: &K, keyval: c_int, value: Out<*mut c_void>, flag: Out<c_int>) -> Result<()> {
-    let in_c = keyval.wrapping_sub(1);
-    let Some(address) = object.builtin(in_c) else {
-        return attributes::get_integer(object, keyval, value, flag);
-    };
-    // SAFETY: the holder has given the address of an integer of this type.
-    let found = unsafe {
-        match in_c {
-            MPI_WIN_BASE => address as Aint,
-            MPI_WIN_SIZE => *(address as *const Aint),
-            _ => *(address as *const c_int) as Aint,
-        }
-    };
-    flag.set(true).and_then(|()| value.set(found as *mut c_void))
-}
-
 /// The last argument of each is the kind of value.
 macro_rules! attribute_calls {
     ($($kind:ty: $get:ident $get_name:literal, $set:ident $set_name:literal;)*) => {$(
@@ -60,7 +43,7 @@ macro_rules! attribute_calls {
         ) -> c_int {
             // SAFETY: the caller gives room for both results.
             enter($get_name, object, || unsafe {
-                get_value(object.get()?, keyval, FromC::from_c(value, "value")?, FromC::from_c(flag, "flag")?)
+                attributes::get_integer(object.get()?, keyval, FromC::from_c(value, "value")?, FromC::from_c(flag, "flag")?)
             })
         }
 
