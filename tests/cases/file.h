@@ -16,6 +16,16 @@
 /* Waits without entering MPI. */
 #define UNTIL(cond) while (!(cond)) sched_yield()
 
+/* Takes all ranks to an empty folder, so that a case can run again in the same place. */
+static inline void enter_new_folder(void)
+{
+    char folder[] = "case-XXXXXX";
+    if (rank_in(WORLD) == 0)
+        CHECK(mkdtemp(folder));
+    OK(MPI_Bcast(folder, sizeof folder, MPI_CHAR, 0, WORLD));
+    CHECK(chdir(folder) == 0);
+}
+
 static inline MPI_File opened(MPI_Comm comm, const char *name, int amode)
 {
     MPI_File file;

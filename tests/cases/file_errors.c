@@ -65,7 +65,7 @@ int main(void)
     CHECK_CLASS(MPI_File_write_ordered(file, words, rank == 1, MPI_INT, IGNORE), MPI_ERR_NO_SPACE);
     view_ints(file, 4 * rank, every(3, MPI_INT));
     CHECK_CLASS(MPI_File_write_all(file, words, 2, MPI_INT, IGNORE), MPI_ERR_NO_SPACE);
-    CHECK_CLASS(MPI_File_write_all(file, words, rank == 1, MPI_SHORT, IGNORE), MPI_ERR_TYPE);
+    CHECK_CLASS(MPI_File_write_at_all(file, rank == 1 ? 0x7fffffffffffffff : 0, words, 1, MPI_INT, IGNORE), MPI_ERR_ARG);
     OK(MPI_File_close(&file));
 
     /* No member creates a file while another has yet to call. */

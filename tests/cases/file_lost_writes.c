@@ -36,6 +36,7 @@ int main(void)
 {
     int rank = start(2);
     MPI_Request req;
+    enter_new_folder();
 
     /* Only rank 1 has anything to write, and both are told. */
     MPI_File file = full_disk(WORLD);

@@ -26,11 +26,7 @@ static void meet(int rank, const char *place)
 int main(void)
 {
     int rank = start(3);
-    char folder[] = "progress-XXXXXX";
-    if (!rank)
-        CHECK(mkdtemp(folder));
-    OK(MPI_Bcast(folder, sizeof folder, MPI_CHAR, 0, WORLD));
-    CHECK(chdir(folder) == 0);
+    enter_new_folder();
 
     MPI_File file, files[MANY];
     MPI_Request req[MANY];

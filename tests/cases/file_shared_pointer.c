@@ -9,6 +9,7 @@ int main(void)
     int rank = start(3), words[3 * EACH], back[3 * EACH + 1], seen[3] = {0};
     char folder[16], name[32];
     MPI_Request req[EACH];
+    enter_new_folder();
 
     /* Each rank reaches the file by a link in a folder of its own, where no other name appears. */
     sprintf(folder, "rank%d", rank);

@@ -79,6 +79,7 @@ int main(void)
     pthread_t thread;
     OK(MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level));
     rank = rank_in(WORLD);
+    enter_new_folder();
     int threads = entries("/proc/self/task", "");
     CHECK(pthread_attr_init(&small) == 0);
     /* Some machines have no stacks that small. */

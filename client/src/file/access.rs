@@ -38,8 +38,7 @@ fn moved(bytes: usize) -> Status {
     Status { bytes, ..Status::EMPTY }
 }
 
-/// The position that a seek leads to, where `base` is the one that it counts from, and an etype counts
-/// as `unit`.
+/// The byte of the stream that a seek leads to. It counts from the byte `base`, in etypes of `unit` bytes.
 fn sought(to: SeekFrom, base: u64, unit: u64) -> Result<u64> {
     let (base, by) = match to {
         SeekFrom::Start(position) => (0, i128::from(position)),
@@ -137,17 +136,16 @@ impl File {
         if direction == Direction::Read && transfer.view.has_holes() {
             transfer.sieve_bytes = number_in_effect(self, &SIEVE_BYTES, 10);
         }
-        let position = match at {
-            At::Offset(position) => position,
+        let start = match at {
+            At::Offset(position) => Some(transfer.view.start_of(position)?),
             At::Own => {
                 let mut cursor = lock(&self.open.cursor);
-                let next = advanced(cursor.position, transfer.etypes)?;
-                std::mem::replace(&mut cursor.position, next)
+                let next = advanced(cursor.position, transfer.bytes as u64)?;
+                Some(std::mem::replace(&mut cursor.position, next))
             }
-            At::Shared => return Ok((transfer, None)),
+            At::Shared => None,
         };
-        let start = transfer.view.start_of(position)?;
-        Ok((transfer, Some(start)))
+        Ok((transfer, start))
     }
 
     fn access<'a, F: Form<'a>>(
@@ -219,20 +217,17 @@ impl File {
     /// This rank's own pointer, in etypes.
     pub fn position(&self) -> Result<u64> {
         self.mode().check_seekable()?;
-        Ok(lock(&self.open.cursor).position)
+        let cursor = lock(&self.open.cursor);
+        Ok(cursor.position / cursor.view.unit())
     }
 
     /// Moves this rank's own pointer. It counts etypes.
     pub fn seek(&self, to: SeekFrom) -> Result<()> {
-        let base = if let SeekFrom::End(_) = to { self.end()? } else { self.position()? };
-        lock(&self.open.cursor).position = sought(to, base, 1)?;
-        Ok(())
-    }
-
-    /// The position of the end of the file.
-    fn end(&self) -> Result<u64> {
         self.mode().check_seekable()?;
-        Ok(self.view().position_at(self.bytes()?))
+        let end = matches!(to, SeekFrom::End(_)).then(|| self.view().start_at(self.bytes()?)).transpose()?;
+        let mut cursor = lock(&self.open.cursor);
+        cursor.position = sought(to, end.unwrap_or(cursor.position), cursor.view.unit())?;
+        Ok(())
     }
 
     /// The shared pointer, in etypes.
@@ -256,9 +251,7 @@ impl File {
             let (pointer, unit, _queued) = (&turn.open.pointer, view.unit(), queued);
             // Each measures the file after its own writes, so the largest size is after all of them.
             let end = match to {
-                SeekFrom::End(_) => {
-                    turn.on_disk(move |storage| view.start_of(view.position_at(storage.data.len()?))).await
-                }
+                SeekFrom::End(_) => turn.on_disk(move |storage| view.start_at(storage.data.len()?)).await,
                 _ => Ok(0),
             };
             let votes = agree(&turn.round, end.map(|end| [whence, by, end, pointer.count(), unit])).await?;

@@ -129,7 +129,7 @@ struct Open {
 #[derive(Clone)]
 struct Cursor {
     view: Arc<View>,
-    /// This rank's own pointer, in etypes.
+    /// This rank's own pointer, in bytes of the stream.
     position: u64,
 }
 

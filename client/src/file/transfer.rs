@@ -29,7 +29,6 @@ pub(super) struct Transfer {
     pub buffer: Buffer,
     /// Its length in the stream.
     pub bytes: usize,
-    pub etypes: u64,
     pub is_atomic: bool,
     /// The most that one sifted read may span.
     pub sieve_bytes: usize,
@@ -41,8 +40,7 @@ impl Transfer {
         let is_lost = direction == Direction::Write && bytes > 0 && view.is_empty();
         ensure!(!is_lost, Type, "the view's filetype is empty, so {bytes} bytes can't be written");
         let bytes = if view.is_empty() { 0 } else { bytes };
-        let etypes = view.etypes_in(bytes)?;
-        Ok(Transfer { view, direction, buffer, bytes, etypes, is_atomic: false, sieve_bytes: 0 })
+        Ok(Transfer { view, direction, buffer, bytes, is_atomic: false, sieve_bytes: 0 })
     }
 
     /// Runs from `start` in the stream, and gives how many bytes of the buffer's data have been moved.

@@ -74,7 +74,6 @@ impl View {
         let (unit, tile) = (representation.lay_out(etype)?.size(), representation.lay_out(filetype)?);
         ensure!(unit > 0, Type, "the etype is empty");
         ensure!(tile.size().is_multiple_of(unit), Type, "the filetype is not made of whole etypes");
-        ensure!(tile.size() == 0 || tile.extent() >= 0, Type, "the filetype's extent is negative");
 
         let (mut least, mut is_ordered, mut runs) = (0, true, 0);
         tile.runs(1, 0, tile.size(), |offset, length| {
@@ -152,19 +151,14 @@ impl View {
         self.tile.contiguous_offset(usize::MAX).is_none()
     }
 
-    /// How many etypes make so many bytes of the stream.
-    pub(super) fn etypes_in(&self, bytes: usize) -> Result<u64> {
-        let (bytes, unit) = (bytes as u64, self.unit);
-        ensure!(bytes.is_multiple_of(unit), Type, "{bytes} bytes are not whole etypes of {unit}");
-        Ok(bytes / unit)
-    }
-
-    /// The position of the first etype that starts at or after `offset`.
-    pub(super) fn position_at(&self, offset: u64) -> u64 {
+    /// Where in the stream the first etype starts that is at or after `offset` in the file.
+    pub(super) fn start_at(&self, offset: u64) -> Result<u64> {
         // Where tiles do not advance, only the first is in order.
         let is_endless = !self.is_empty() && self.tile.extent() > 0;
         let count = if is_endless { LIMIT } else { self.tile.size() as u64 / self.unit };
-        partition_point(count, |position| self.byte_offset(position).is_ok_and(|start| start < offset))
+        self.start_of(partition_point(count, |position| {
+            self.byte_offset(position).is_ok_and(|start| start < offset)
+        }))
     }
 
     /// So many bytes of the stream, from its byte `start`. The view is not empty.
