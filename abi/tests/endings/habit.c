@@ -64,6 +64,20 @@ static void nest(void)
     hello();
 }
 
+/* Finds nothing of an earlier run, and its own name though another job has published the same since. */
+static void publish(void)
+{
+    char ours[MPI_MAX_PORT_NAME], found[MPI_MAX_PORT_NAME];
+    MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+    printf("found %d\n", MPI_Lookup_name("service", MPI_INFO_NULL, found) == MPI_SUCCESS);
+    MPI_Open_port(MPI_INFO_NULL, ours);
+    MPI_Publish_name("service", MPI_INFO_NULL, ours);
+    if (getenv("MEANWHILE") && system(getenv("MEANWHILE")) != 0)
+        exit(1);
+    MPI_Lookup_name("service", MPI_INFO_NULL, found);
+    printf("ours %d\n", strcmp(ours, found) == 0);
+}
+
 static void note(int signal) { caught = signal; }
 
 /* Says that it is ready, and works until all members have had a signal. */
@@ -198,6 +212,7 @@ int main(int argc, char **argv)
     HABIT(crash);
     HABIT(survive);
     HABIT(nest);
+    HABIT(publish);
     HABIT(checkpoint);
     HABIT(checkpoint_with_child);
     HABIT(abort_in_operation);

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::common::{compile, tool};
+use crate::common::{PREFIX, compile, scratch, tool};
 use crate::{PLAIN, TOLERANT, end};
 
 static HABIT: LazyLock<PathBuf> = LazyLock::new(|| compile("tests/endings/habit.c"));
@@ -101,6 +101,20 @@ fn a_dead_rank_is_dead_at_once_though_its_forked_child_lives_and_stays_so_in_the
 #[test]
 fn an_mpi_program_that_a_rank_runs_is_refused_and_does_not_end_the_job() {
     assert_eq!(end(&mut habit(PLAIN[0], "nest")), (Some(0), format!("1\n{HELLO}")));
+}
+
+#[test]
+fn a_published_name_misleads_neither_a_later_job_nor_one_beside_it() {
+    let mut command =
+        script("-n 1", r#""$0" publish; MEANWHILE="env -u MEANWHILE '$MPIEXEC' '$0' publish" "$0" publish"#);
+    command.env("OUTRIGGER_NAMES", scratch("names")).env("MPIEXEC", PREFIX.join("bin/mpiexec"));
+    let (status, text) = end(&mut command);
+    let mut lines = Vec::from_iter(text.lines());
+    lines.sort_unstable();
+    assert_eq!(
+        (status, lines),
+        (Some(0), vec!["found 0", "found 0", "found 1", "ours 1", "ours 1", "ours 1"])
+    );
 }
 
 #[test]

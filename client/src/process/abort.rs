@@ -52,9 +52,8 @@ pub(crate) fn exit(code: i32) -> ! {
 }
 
 fn announce(code: i32) {
-    IS_UNATTACHED.store(PROCESS.get().is_none() && !ties::is_forked(), SeqCst);
     guard(code);
-    ties::say(Farewell::Abort(code));
+    IS_UNATTACHED.store(!ties::say(Farewell::Abort(code)) && !ties::is_forked(), SeqCst);
 }
 
 fn leave(code: i32) -> ! {

@@ -62,17 +62,16 @@ fn ties() -> Option<&'static Ties> {
     TIES.get().filter(|_| !is_forked())
 }
 
-/// It takes no lock. If it fails, the daemon has gone already.
-pub(super) fn say(farewell: Farewell) {
-    let _ = ties().map(|ties| attach::send_short(&ties.socket, &farewell));
+/// False if there is no socket, or no daemon at its other end. It takes no lock.
+pub(super) fn say(farewell: Farewell) -> bool {
+    ties().is_some_and(|ties| attach::send_short(&ties.socket, &farewell).is_ok())
 }
 
 /// Leaves the job with this exit status, and waits for the daemon's end.
 pub(super) fn outlive_daemon(status: u8) {
     let Some(Ties { lifeline, .. }) = ties() else { return };
     // Without O_ASYNC the daemon's end kills no one.
-    if fcntl_setfl(lifeline, OFlags::empty()).is_ok() {
-        say(Farewell::Exit(status));
+    if fcntl_setfl(lifeline, OFlags::empty()).is_ok() && say(Farewell::Exit(status)) {
         let _ = retry_on_intr(|| rustix::io::read(lifeline, &mut [0]));
     }
 }

@@ -96,6 +96,7 @@ pub fn name() -> Option<String> {
 pub fn signal(signal: Signal, ranks: &[Rank], uplink: &Uplink) {
     let unattached = || ranks.iter().filter(|rank| !rank.has_attached() && rank.end().is_none());
     unattached().for_each(|rank| rank.signal(signal));
+    ranks.iter().for_each(|rank| rank.signal_member(signal));
     let signalled: FxHashSet<_> = unattached().filter_map(Rank::group).collect();
     let members: FxHashSet<_> = ranks.iter().filter_map(Rank::member).collect();
     let is_meant = |process: &Descendant| {
@@ -103,7 +104,8 @@ pub fn signal(signal: Signal, ranks: &[Rank], uplink: &Uplink) {
     };
     for process in descendants(|_| false) {
         if process.group.is_none_or(|group| !signalled.contains(&group))
-            && (members.contains(&process.pid) || is_meant(&process))
+            && !members.contains(&process.pid)
+            && is_meant(&process)
         {
             process.signal(signal);
         }
