@@ -66,6 +66,13 @@ class Allocation(Case):
     def test_a_warning_signal_reaches_the_ranks_and_spares_the_daemons(self) -> None:
         self.warn(f"{SALLOC} mpiexec ./probe be-warned")
 
+    def test_ranks_get_time_for_a_checkpoint_when_slurm_signals_the_whole_step(self) -> None:
+        script = quote("trap caught=1 TERM; echo ready; until [ $caught ]; do sleep 0.05; done; sleep 0.5; echo saved")
+        job = Job(f"{SALLOC} mpiexec sh -c {script}")
+        job.await_output("ready\n" * 4)
+        shell("scancel --signal TERM $(squeue -h -t running -o %i)")
+        self.assertEqual(job.finish(143, "got SIGTERM").count("saved"), 4)
+
     def test_the_example_outlives_a_node_that_slurm_takes_down(self) -> None:
         output = Path("node-down.out")
         job = Job(f"sbatch --parsable --output {output} {EXAMPLES}/mpiexec.sbatch ./probe outlive")

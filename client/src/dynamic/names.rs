@@ -53,6 +53,10 @@ impl Entry {
     }
 }
 
+fn own_job() -> Proc {
+    Process::running().map_or(Proc(0), |process| process.placement.first())
+}
+
 fn folder_of(service: &str, class: Class) -> Result<PathBuf> {
     let folder = env::var_os(FOLDER_VARIABLE).map(PathBuf::from);
     let folder = folder.or_else(|| Some(env::home_dir()?.join(".outrigger/names")));
@@ -77,7 +81,7 @@ fn entries(service: &str, class: Class) -> Result<Vec<Entry>> {
 /// `MPI_Publish_name`. It replaces what this job has published under the name.
 pub fn publish(service: &str, port: &str) -> Result<()> {
     let folder = folder_of(service, Class::Service)?;
-    let file = folder.join(Process::running()?.placement.first().0.to_string());
+    let file = folder.join(own_job().0.to_string());
     let write = || -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
         let draft = file.with_extension(format!("{:x}", random()));
@@ -97,7 +101,7 @@ pub fn publish(service: &str, port: &str) -> Result<()> {
 
 /// `MPI_Unpublish_name`
 pub fn unpublish(service: &str, port: &str) -> Result<()> {
-    let (mut entries, ours) = (entries(service, Class::Service)?, Process::running()?.placement.first());
+    let (mut entries, ours) = (entries(service, Class::Service)?, own_job());
     entries.retain(|entry| entry.port == port);
     entries.sort_by_key(|entry| entry.job != ours);
     ensure!(!entries.is_empty(), Service, "no one has published {service:?} for this port");
@@ -107,9 +111,11 @@ pub fn unpublish(service: &str, port: &str) -> Result<()> {
 /// `MPI_Lookup_name`: what this job has published, or else a job that it is connected with, or else the newest
 /// of any other job whose port is still open.
 pub fn look_up(service: &str) -> Result<String> {
-    let (mut entries, process) = (entries(service, Class::Name)?, Process::running()?);
-    let is_ours = |entry: &Entry| entry.job == process.placement.first();
-    let is_known = |entry: &Entry| is_ours(entry) || process.others.has(entry.job);
+    let mut entries = entries(service, Class::Name)?;
+    let is_ours = |entry: &Entry| entry.job == own_job();
+    let is_known = |entry: &Entry| {
+        is_ours(entry) || Process::running().is_ok_and(|process| process.others.has(entry.job))
+    };
     entries.sort_by_key(|entry| Reverse((is_ours(entry), is_known(entry), entry.published)));
     let found = entries.into_iter().find(|entry| is_known(entry) || !entry.is_closed());
     found
