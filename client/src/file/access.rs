@@ -3,8 +3,9 @@
 //! A pointer moves by what a call asks for, even if a read meets the end of the file.
 
 use std::io::SeekFrom;
+use std::pin::Pin;
 
-use super::pointer::Start;
+use super::pointer::{Queued, Start};
 use super::pool::{self, Pooling};
 use super::transfer::{Direction, Transfer};
 use super::turn::Turn;
@@ -48,13 +49,52 @@ fn sought(to: SeekFrom, base: u64, unit: u64) -> Result<u64> {
     position.ok_or_else(|| Error::new(Class::Arg, "the pointer would be negative, or too large"))
 }
 
-/// Moves the shared pointer past the transfers of all members, and gives the start of this rank's.
-async fn line_up(turn: &Turn, bytes: Result<u64>) -> Result<u64> {
+/// A checked access, and its start in the stream unless that is at the shared pointer.
+type Prepared = Result<(Transfer, Option<u64>)>;
+
+/// The first step of a collective access. If it is `queued` for the shared pointer, this moves that past
+/// the transfers of all members, and gives the start of this rank's.
+async fn start_together(turn: &Turn, prepared: &Prepared, queued: Option<Queued>) -> Result<u64> {
+    turn.check(Needs::Everyone)?;
+    let Some(_queued) = queued else { return Ok(0) };
     let (object, pointer) = (turn.round.object(), &turn.open.pointer);
-    let votes = agree(&turn.round, bytes.map(|bytes| [pointer.count(), bytes])).await?;
+    let own = prepared.as_ref().map(|(transfer, _)| [pointer.count(), transfer.bytes as u64]);
+    let votes = agree(&turn.round, own.map_err(Error::clone)).await?;
     let first = pointer.position(votes.max(0));
-    pointer.set(votes.max(0), advanced(first, votes.sum(1, object.size()))?);
-    Ok(first + votes.sum(1, object.rank()))
+    let bytes_of = |ranks| votes.sum(ranks, |[_, bytes]| bytes);
+    pointer.set(votes.max(0), advanced(first, bytes_of(object.size()))?);
+    Ok(first + bytes_of(object.rank()))
+}
+
+/// The rest of it. Its future is large, and the caller's stack may be small.
+fn move_together(
+    turn: Turn,
+    direction: Direction,
+    prepared: Prepared,
+    shared: u64,
+) -> Pin<Box<impl Future<Output = Result<usize>>>> {
+    let placed = prepared.map(|(transfer, start)| (transfer, start.unwrap_or(shared)));
+    let may_pool = direction == Direction::Write && turn.storage().suits_pooling;
+    Box::pin(async move {
+        // Pooling keeps the turn while it waits for others, which a nonblocking call must not.
+        let is_proposed = may_pool && turn.round.is_blocking;
+        let pooling = if is_proposed { pool::propose(&turn, &placed).await? } else { Pooling::Declined };
+        if let Pooling::Agreed(rounds) = pooling {
+            return rounds.write(&turn).await;
+        }
+        let done = match placed {
+            Ok((transfer, start)) => turn.transfer(transfer, start).await,
+            Err(error) => Err(error),
+        };
+        if direction == Direction::Write {
+            turn.record(&done);
+        }
+        match pooling {
+            Pooling::Abstained => done,
+            _ if may_pool && !is_proposed => conclude(turn, done, pool::ABSTENTION).await,
+            _ => conclude(turn, done, []).await,
+        }
+    })
 }
 
 /// Ends a collective access with a vote, in which a member that has not failed posts `numbers`.
@@ -121,8 +161,7 @@ impl File {
         self.access_all(form, at.into(), Direction::Write, data.into().0)
     }
 
-    /// Checks an access, and gives its start in the stream unless that is at the shared pointer.
-    fn prepare(&self, at: At, direction: Direction, buffer: Buffer) -> Result<(Transfer, Option<u64>)> {
+    fn prepare(&self, at: At, direction: Direction, buffer: Buffer) -> Prepared {
         let mode = self.mode();
         if buffer.bytes() > 0 {
             if direction == Direction::Read { mode.check_readable() } else { mode.check_writable() }?;
@@ -180,37 +219,11 @@ impl File {
         let prepared = self.prepare(at, direction, buffer);
         let queued = (at == At::Shared).then(|| self.queue_for_pointer());
         self.loosely(form, async move |turn| {
-            let is_write = direction == Direction::Write;
-            let mut shared = turn.check(Needs::Everyone).map(|()| 0);
-            if let (Ok(_), Some(_queued)) = (&shared, queued) {
-                let bytes = prepared.as_ref().map(|(transfer, _)| transfer.bytes as u64);
-                shared = line_up(&turn, bytes.map_err(Error::clone)).await;
-            }
-            if is_write {
+            let shared = start_together(&turn, &prepared, queued).await;
+            if direction == Direction::Write {
                 turn.record(&shared);
             }
-            let shared = shared?;
-            let placed = prepared.map(|(transfer, start)| (transfer, start.unwrap_or(shared)));
-            let may_pool = is_write && turn.storage().suits_pooling;
-            // Pooling keeps the turn while it waits for others, which a nonblocking call must not.
-            let pooling = match may_pool && turn.round.is_blocking {
-                true => Some(Box::pin(pool::write(&turn, &placed)).await?),
-                false => None,
-            };
-            let done = match (&pooling, placed) {
-                (&Some(Pooling::Done(bytes)), _) => return Ok(moved(bytes)),
-                (_, Ok((transfer, start))) => turn.transfer(transfer, start).await,
-                (_, Err(error)) => Err(error),
-            };
-            if is_write {
-                turn.record(&done);
-            }
-            match pooling {
-                Some(Pooling::Abstained) => done,
-                None if may_pool => conclude(turn, done, pool::ABSTENTION).await,
-                _ => conclude(turn, done, []).await,
-            }
-            .map(moved)
+            move_together(turn, direction, prepared, shared?).await.map(moved)
         })
     }
 

@@ -5,6 +5,7 @@
 //! those that touch as one. Bytes that no member writes are left alone.
 
 use std::ops::Range;
+use std::pin::Pin;
 
 use zerocopy::IntoBytes;
 
@@ -12,22 +13,22 @@ use super::posix::Descriptor;
 use super::transfer::{Direction, Transfer};
 use super::turn::Turn;
 use super::view::Stretch;
-use super::vote::agree;
+use super::vote::{Votes, agree};
 use super::{POOL_BYTES, POOLING, POOLS, number_in_effect};
 use crate::Result;
 use crate::buffer::Buffer;
 use crate::collective::Team;
+use crate::object::Object;
 
 /// Where a rank goes on that has nothing more to write.
 const NOWHERE: u64 = u64::MAX;
 
 /// The only vote of a member whose call is nonblocking, such as a split collective, where others may
 /// pool. It has done its own write, and asks for windows of no bytes, which no hint can.
-pub(super) const ABSTENTION: [u64; 5] = [NOWHERE, 0, 0, 0, 0];
+pub(super) const ABSTENTION: [u64; 4] = [NOWHERE, 0, 0, 0];
 
 pub(super) enum Pooling {
-    /// So many bytes of this rank's have been written.
-    Done(usize),
+    Agreed(Box<Rounds>),
     /// Each member is to do its own write, and vote on it.
     Declined,
     /// The same, but with no vote, as a member has abstained.
@@ -111,57 +112,93 @@ fn store(file: &mut Descriptor, window: u64, parcels: Vec<Parcel>) -> Result<()>
     })
 }
 
-/// Does a collective write, or finds with all members that each should do its own.
-pub(super) async fn write(turn: &Turn, placed: &Result<(Transfer, u64)>) -> Result<Pooling> {
-    let (round, object) = (&turn.round, turn.round.object());
-    let share = placed.as_ref().map_err(Clone::clone).and_then(|(transfer, start)| {
-        let stretch =
-            (transfer.bytes > 0).then(|| transfer.view.stretch(*start, transfer.bytes)).transpose()?;
-        let hull = stretch.as_ref().map(Stretch::hull).transpose()?;
-        Ok((transfer, stretch, hull.map_or([NOWHERE, 0], |hull| [hull.start, hull.end])))
-    });
-    let own = share.as_ref().map_err(Clone::clone).map(|&(transfer, _, [low, high])| {
-        let is_asked = object.hints.get(POOLING.key).is_some_and(|value| value == "true");
-        let is_willing = is_asked && !transfer.is_atomic && !transfer.converts();
-        let [bytes, writers] = [&POOL_BYTES, &POOLS].map(|hint| number_in_effect(object, hint, 10) as u64);
-        [low, high, high.saturating_sub(low), bytes, if is_willing { writers } else { 0 }]
-    });
-    let votes = agree(round, own).await?;
-    let (transfer, stretch, _) = share?;
-    let (mut start, reach) = (votes.min(0), votes.max(1).saturating_sub(votes.min(0)));
-    let writers = object.size().min(votes.min(4) as usize);
-    let interleaves = votes.sum(2, object.size()) > reach;
+/// The rounds of a pooled write that are still to come.
+pub(super) struct Rounds {
+    start: u64,
+    /// That of a window.
+    width: u64,
+    writers: usize,
+    buffer: Buffer,
+    /// `None` if this rank writes nothing.
+    stretch: Option<Stretch>,
+    /// How many of its bytes have been sent.
+    done: usize,
+}
+
+/// What a member posts: where its data starts and ends, the most bytes in a window, and the most writers.
+fn proposal(object: &Object, transfer: &Transfer, start: u64) -> Result<[u64; 4]> {
+    let hull = transfer.stretch(start)?.as_ref().map(Stretch::hull).transpose()?;
+    let [low, high] = hull.map_or([NOWHERE, 0], |hull| [hull.start, hull.end]);
+    let is_asked = object.hints.get(POOLING.key).is_some_and(|value| value == "true");
+    let is_willing = is_asked && !transfer.is_atomic && !transfer.converts();
+    let [bytes, writers] = [&POOL_BYTES, &POOLS].map(|hint| number_in_effect(object, hint, 10) as u64);
+    Ok([low, high, bytes, if is_willing { writers } else { 0 }])
+}
+
+fn decide(object: &Object, votes: &Votes<4>, (transfer, start): &(Transfer, u64)) -> Result<Pooling> {
+    let reach = votes.max(1).saturating_sub(votes.min(0));
+    let writers = object.size().min(votes.min(3) as usize);
+    let interleaves = votes.sum(object.size(), |[low, high, ..]| high.saturating_sub(low)) > reach;
     if writers == 0 || !interleaves {
-        return Ok(if votes.min(3) == 0 { Pooling::Abstained } else { Pooling::Declined });
+        return Ok(if votes.min(2) == 0 { Pooling::Abstained } else { Pooling::Declined });
+    }
+    Ok(Pooling::Agreed(Box::new(Rounds {
+        start: votes.min(0),
+        width: votes.min(2).min(reach.div_ceil(writers as u64)),
+        writers,
+        buffer: transfer.buffer.clone(),
+        stretch: transfer.stretch(*start)?,
+        done: 0,
+    })))
+}
+
+/// Finds with all members whether to pool a collective write.
+pub(super) async fn propose(turn: &Turn, placed: &Result<(Transfer, u64)>) -> Result<Pooling> {
+    let (object, placed) = (turn.round.object(), placed.as_ref().map_err(Clone::clone));
+    let own = placed.clone().and_then(|(transfer, start)| proposal(object, transfer, *start));
+    decide(object, &agree(&turn.round, own).await?, placed?)
+}
+
+impl Rounds {
+    /// Each writer's rank, and where its window starts in this round.
+    fn windows(&self, object: &Object) -> impl Iterator<Item = (usize, u64)> + use<> {
+        let (&Rounds { start, width, writers, .. }, ranks) = (self, object.size());
+        (0..writers).map(move |index| (index * ranks / writers, start + index as u64 * width))
     }
 
-    let (team, width) = (round.team()?, votes.min(3).min(reach.div_ceil(writers as u64)));
-    let mut done = 0;
-    while start != NOWHERE {
-        let (mut outgoing, mut own_window) = (Vec::new(), None);
-        for index in 0..writers {
-            let (writer, window) = (index * object.size() / writers, start + index as u64 * width);
-            let mut parcel = Parcel::default();
-            if let Some(stretch) = &stretch {
-                parcel = Parcel::of(
-                    &transfer.buffer,
-                    stretch,
-                    done..stretch.bytes_before(window + width),
-                    window,
-                )?;
-                done += parcel.data.len();
-            }
-            outgoing.push((writer, parcel));
-            own_window = own_window.or((writer == object.rank()).then_some(window));
-        }
-        let parcels = deliver(team, outgoing, own_window.is_some()).await?;
-        let stored = match own_window {
-            Some(window) => turn.on_disk(move |storage| store(&mut storage.data, window, parcels)).await,
-            None => Ok(()),
+    /// This rank's parcel for each writer.
+    fn pack(&mut self, object: &Object) -> Result<Vec<(usize, Parcel)>> {
+        let windows = self.windows(object);
+        let pack = |(writer, window)| {
+            let Some(stretch) = &self.stretch else { return Ok((writer, Parcel::default())) };
+            let part = self.done..stretch.bytes_before(window + self.width);
+            self.done += part.len();
+            Ok((writer, Parcel::of(&self.buffer, stretch, part, window)?))
         };
-        let rest = stretch.as_ref().filter(|stretch| done < stretch.bytes);
-        let next = rest.map_or(NOWHERE, |stretch| stretch.offset_of(done));
-        start = agree(round, stored.map(|()| [next])).await?.min(0);
+        windows.map(pack).collect()
     }
-    Ok(Pooling::Done(done))
+
+    /// Gives how many bytes of this rank's have been written. The future is too large for a small stack.
+    pub fn write(self: Box<Self>, turn: &Turn) -> Pin<Box<impl Future<Output = Result<usize>>>> {
+        Box::pin(self.run(turn))
+    }
+
+    async fn run(mut self: Box<Self>, turn: &Turn) -> Result<usize> {
+        let (round, object) = (&turn.round, turn.round.object());
+        let team = round.team()?;
+        while self.start != NOWHERE {
+            let own = self.windows(object).find(|&(writer, _)| writer == object.rank());
+            let parcels = deliver(team, self.pack(object)?, own.is_some()).await?;
+            let stored = match own {
+                Some((_, window)) => {
+                    turn.on_disk(move |storage| store(&mut storage.data, window, parcels)).await
+                }
+                None => Ok(()),
+            };
+            let rest = self.stretch.as_ref().filter(|stretch| self.done < stretch.bytes);
+            let next = rest.map_or(NOWHERE, |stretch| stretch.offset_of(self.done));
+            self.start = agree(round, stored.map(|()| [next])).await?.min(0);
+        }
+        Ok(self.done)
+    }
 }

@@ -45,10 +45,7 @@ impl Transfer {
 
     /// Runs from `start` in the stream, and gives how many bytes of the buffer's data have been moved.
     pub fn run(&self, file: &mut Descriptor, start: u64) -> Result<usize> {
-        if self.bytes == 0 {
-            return Ok(0);
-        }
-        let stretch = self.view.stretch(start, self.bytes)?;
+        let Some(stretch) = self.stretch(start)? else { return Ok(0) };
         let work = |file: &mut Descriptor| match self.direction {
             Direction::Read => self.read(file, &stretch),
             Direction::Write => self.write(file, &stretch).map(|()| self.buffer.bytes()),
@@ -58,6 +55,11 @@ impl Transfer {
         } else {
             work(file)
         }
+    }
+
+    /// What it covers from `start` in the stream, unless it is empty.
+    pub fn stretch(&self, start: u64) -> Result<Option<Stretch>> {
+        (self.bytes > 0).then(|| self.view.stretch(start, self.bytes)).transpose()
     }
 
     pub fn converts(&self) -> bool {

@@ -111,11 +111,11 @@ impl<const N: usize> Votes<N> {
         Ok(number)
     }
 
-    /// The sum of what the first `ranks` ranks posted in one place. It saturates.
-    pub fn sum(&self, place: usize, ranks: usize) -> u64 {
+    /// The sum of a `term` of each post of the first `ranks` ranks. It saturates.
+    pub fn sum(&self, ranks: usize, term: impl Fn([u64; N]) -> u64) -> u64 {
         self.posts.iter().fold(0, |sum: u64, (numbers, posters)| {
             let counted = posters.iter().filter(|&proc| self.group.rank_of(proc) < Some(ranks)).count();
-            sum.saturating_add(numbers[place].saturating_mul(counted as u64))
+            sum.saturating_add(term(*numbers).saturating_mul(counted as u64))
         })
     }
 }
