@@ -109,6 +109,16 @@ test-verbs: prefix
 	$(CARGO) test --locked --workspace $(features) --test fabric \
 		--config 'target."cfg(all())".runner = ["$(CURDIR)/tests/fabrics/verbs", "$(abspath $(CARGO_TARGET_DIR))/prefix"]'
 
+.PHONY: test-nfs bench-costs
+test: test-nfs
+test-nfs: prefix
+	tests/files/nfs "$(CARGO_TARGET_DIR)/prefix" "$(CARGO_TARGET_DIR)/nfs"
+
+# These are timed, and so no part of `make test`.
+bench-costs: prefix
+	@tests/need python3:python3 ip:iproute2 unshare:util-linux
+	tests/cases/run "$(CARGO_TARGET_DIR)/prefix" --folder bench/costs
+
 bench-fabric: fabric-headers
 	@tests/need fi_pingpong:libfabric-bin ss:iproute2 unshare:util-linux
 	$(CARGO) build --locked --profile $(PROFILE) $(features) --package outrigger-daemon --example pingpong
