@@ -28,6 +28,6 @@ fn shared_memory_needs_no_room_in_files() {
 
 #[test]
 fn each_process_needs_addresses_for_little_more_than_its_own_data() {
-    run_under("ulimit -v 1000000", 700);
+    run_under("ulimit -v 400000", 280);
     run_under("ulimit -v 1000000 -f 1000", 700);
 }

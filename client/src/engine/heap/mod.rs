@@ -11,6 +11,7 @@ use std::io;
 use std::ops::Range;
 
 use outrigger_proto::shm::{Extent, Pools};
+use rustix::process::{Resource, getrlimit};
 
 use self::space::{Space, pages_in};
 use crate::process::Process;
@@ -78,6 +79,18 @@ fn address_in(extent: &Extent, offset: u64) -> *mut u8 {
     extent.address().wrapping_add((offset - extent.offsets().start) as usize)
 }
 
+/// The C library reserves 64 MiB of addresses for each thread that allocates, and so for each of this library's.
+/// Under a tight `ulimit -v` the program needs those for its data, so all threads then share one malloc arena.
+fn spare_addresses() {
+    const TIGHT: u64 = 4 << 30;
+
+    let is_tight = getrlimit(Resource::As).current.is_some_and(|limit| limit < TIGHT);
+    if is_tight && std::env::var_os("MALLOC_ARENA_MAX").is_none() {
+        // SAFETY: it takes no pointer.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+    }
+}
+
 impl Process {
     /// Whether this is not the rank but a child of its `fork`, which must leave the heap alone.
     pub fn is_forked_child(&self) -> bool {
@@ -87,6 +100,7 @@ impl Process {
 
 impl Heap {
     pub(super) fn new(process: &'static Process) -> Heap {
+        spare_addresses();
         let mut arenas: [Arena; 3] = Default::default();
         Pools::chunks().for_each(|chunk| arenas[Use::Library as usize].space.add(chunk));
         Heap {

@@ -84,10 +84,12 @@ struct Chunk {
     words: Words,
 }
 
+type Chunks = [OnceLock<Chunk>; CHUNKS];
+
 struct Shared {
     file: OwnedFd,
     head: OnceLock<Head>,
-    chunks: Box<[OnceLock<Box<[OnceLock<Chunk>; CHUNKS]>>]>,
+    chunks: Box<[OnceLock<Box<Chunks>>]>,
     viewed: Mutex<view::Viewed>,
 }
 
