@@ -122,7 +122,10 @@ pub fn cut_short(ranks: &mut [Rank], uplink: &mut Uplink) -> io::Result<()> {
     loop {
         let mut spared = if children::any() { descendants(|_| false) } else { Vec::new() };
         let is_doomed = |process: &mut Descendant| {
-            doomed.contains(&process.pid) || !aborting.contains(&process.pid) && !is_filter(process, uplink)
+            // A newborn may be a filter that has yet to take its pipe for its input.
+            let is_spared =
+                aborting.contains(&process.pid) || process.is_newborn || is_filter(process, uplink);
+            doomed.contains(&process.pid) || !is_spared
         };
         // Parents go first, so that a script does not see its program die and run its next command.
         spared.extract_if(.., is_doomed).for_each(|process| process.signal(Signal::KILL));

@@ -16,6 +16,8 @@ pub struct Descendant {
     pub is_busy: bool,
     /// Page faults and processor time, its ended children's included. It grows as the process does anything.
     pub work: u64,
+    /// It has been forked, and is busy, but has neither run a program nor used a tick of processor time.
+    pub is_newborn: bool,
     name: String,
     /// Bit `n - 1` stands for signal `n`.
     caught: u64,
@@ -48,10 +50,12 @@ fn read(pid: Pid) -> Option<(Pid, Descendant)> {
     let number = |field: usize| fields.get(field - 3)?.parse::<u64>().ok();
     let id = |field| Pid::from_raw(number(field)? as i32);
     let has_ended = fields[0] == "Z" && number(20)? == 1;
+    let is_busy = matches!(fields[0], "R" | "D");
     let process = Descendant {
         pid,
         group: id(5),
-        is_busy: matches!(fields[0], "R" | "D"),
+        is_busy,
+        is_newborn: is_busy && number(9)? & libc::PF_FORKNOEXEC as u64 != 0 && number(14)? + number(15)? == 0,
         work: (10..=17).filter_map(number).sum(),
         name: name.into(),
         caught: number(34)?,
