@@ -157,7 +157,7 @@ fn complete_from(first: usize, requests: &mut impl Requests, quorum: Quorum, man
     }
     let mut tally = Tally { active: entries.len(), is_met: true, ..Tally::default() };
     while !entries.is_empty() {
-        let mut found = SmallVec::<[(usize, Found); 64]>::new();
+        let mut found = SmallVec::<[(usize, Found); 8]>::new();
         let mut inside = enter();
         let mut watch = Watch { entries: &entries, unknown: &unknown, quorum, ended: 0, looked_at: None };
         // A message that has come counts for more than a death that would stall its receive.

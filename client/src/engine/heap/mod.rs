@@ -26,7 +26,7 @@ const SPARES: usize = 64;
 /// A window of up to this size lies in a chunk, which its members have mapped already, while those hold little.
 const SMALL_WINDOW: usize = 128 << 10;
 const LITTLE: u64 = 2 << 20;
-/// Up to this size, writing zeros is quicker than having the kernel drop the pages.
+/// Any other window up to this size is also zeroed by writing, which gives it pages that it may never use.
 const WRITTEN_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -136,7 +136,9 @@ impl Heap {
             self.allocate_in(if is_small { Use::Library } else { Use::Window }, bytes, align)?;
         let (end, pages) =
             (offset + bytes as u64, pages_in(&(offset..offset + self.allocations[&offset].size)));
-        let is_dropped = bytes > WRITTEN_BYTES && !pages.is_empty() && self.release(pages.clone()).is_ok();
+        // Dropping pages interrupts every process that maps them, and they must then be faulted in again.
+        let is_written = is_small || bytes <= WRITTEN_BYTES || pages.is_empty();
+        let is_dropped = !is_written && self.release(pages.clone()).is_ok();
         let rest =
             if is_dropped { [offset..pages.start, pages.end.min(end)..end] } else { [offset..end, end..end] };
         for Range { start, end } in rest {
