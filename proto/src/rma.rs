@@ -30,6 +30,8 @@ pub enum Action {
     LockShared,
     LockExclusive,
     Unlock,
+    /// As `LockShared`, but it never waits.
+    TryLockShared,
 }
 
 /// Followed by `runs` of [`Run`], and then the data for them.
@@ -67,6 +69,8 @@ pub enum Verdict {
     Poisoned,
     /// The target has freed the window.
     Gone,
+    /// The lock that was only tried is not to be had now.
+    Busy,
 }
 
 /// Followed by the data that was asked for.
@@ -85,7 +89,7 @@ impl Action {
     }
 
     fn locks(self) -> bool {
-        matches!(self, Action::LockShared | Action::LockExclusive)
+        matches!(self, Action::LockShared | Action::LockExclusive | Action::TryLockShared)
     }
 
     /// How many bytes of data come with each byte of the runs.

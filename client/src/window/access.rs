@@ -163,7 +163,7 @@ impl Window {
         }
     }
 
-    /// The rare part of the checks: faults, and the lock that `lock_all` has put off.
+    /// The rare part of the checks: faults, and a target that has no lock of its own.
     #[cold]
     fn admit(&self, target: &Target) -> Result<()> {
         enter().cx().engine().check(self, Needs::Peer(target.proc))?;
@@ -171,7 +171,11 @@ impl Window {
         if target.right.load(Relaxed) != right::NONE || all == right::FENCE {
             return Ok(());
         }
-        ensure!(all != right::NONE, RmaSync, "no epoch is open on the target");
+        if all == right::NONE {
+            ensure!(self.has(flag::LOCKED), RmaSync, "no epoch is open on the target");
+            self.has_unlocked_accesses.store(true, Relaxed);
+            return Ok(());
+        }
         self.acquire(target, all)
     }
 

@@ -247,6 +247,7 @@ impl Window {
                 exposed,
                 right: Default::default(),
                 locks: Default::default(),
+                has_unlocked_accesses: Default::default(),
                 ticks: Default::default(),
                 active: Default::default(),
                 attributes: Attributes::new(),

@@ -120,6 +120,8 @@ pub struct Window {
     right: AtomicU8,
     /// How many locks are held, `lock_all` counting as one.
     locks: Mutex<usize>,
+    /// Whether a rank has ever been accessed under another's lock. Each unlock then completes all accesses.
+    has_unlocked_accesses: AtomicBool,
     /// Counts flushes, so that a loop of direct accesses still makes progress now and then.
     ticks: AtomicU8,
     active: Mutex<active::Epochs>,

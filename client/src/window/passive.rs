@@ -1,7 +1,9 @@
 //! Passive-target epochs: locks and flushes. Neither needs the target to call the library.
 //!
-//! A rank takes a lock on its own node itself, and asks the daemon for one on another. Where those are
-//! very many, `lock_all` puts each off until its first use.
+//! A rank takes a lock on its own node itself, and asks the daemon for one on another.
+//!
+//! Writers that lock several ranks avoid deadlock by taking them in order. So `lock_all` never waits for one rank's
+//! lock while it holds that of a later one.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
@@ -18,8 +20,8 @@ use crate::process::Process;
 use crate::sync::lock;
 use crate::{Peer, Result, ensure};
 
-/// `lock_all` asks for at most so many locks on other nodes. If every rank calls it, the work grows with the square.
-const FAR_LOCKS: usize = 64;
+/// `lock_all` tries so many locks on other nodes at once.
+const BATCH: usize = 256;
 
 impl Process {
     fn wake_all(&self) {
@@ -166,7 +168,10 @@ impl Window {
         let is_locked =
             target.right.load(Relaxed) >= right::UNCHECKED && self.right.load(Relaxed) == right::NONE;
         ensure!(is_locked, RmaSync, "the target is not locked");
-        let released = self.release(&mut enter(), target);
+        let mut released = self.release(&mut enter(), target);
+        if self.has_unlocked_accesses.load(Relaxed) {
+            released = released.and(self.flush_targets(&mut enter(), self.targets.iter(), false));
+        }
         self.end_lock();
         self.tick();
         released
@@ -181,15 +186,12 @@ impl Window {
         let checked = inside.cx().engine().check(self, Needs::Object);
         drop(inside);
         let outcome = checked.and_then(|()| {
-            let far = self.targets.iter().filter(|target| self.is_far(target));
-            let is_eager = !unchecked && far.take(FAR_LOCKS + 1).count() <= FAR_LOCKS;
-            // In the order of the ranks, which is how writers that lock several avoid deadlock.
             self.targets.chunk_by(|one, next| self.is_far(one) && self.is_far(next)).try_for_each(|run| {
                 match run {
                     [one] if self.is_dead(one) => Ok(()),
                     [near] if !self.is_far(near) => self.excuse_death(near, self.acquire(near, right)),
-                    far if is_eager => self.share_far(far),
-                    _ => Ok(()),
+                    _ if unchecked => Ok(()),
+                    far => self.share_far(far),
                 }
             })
         });
@@ -209,34 +211,61 @@ impl Window {
         locked.or_else(|error| if self.is_dead(target) { Ok(()) } else { Err(error) })
     }
 
-    /// Takes the shared locks of ranks on other nodes, all at once.
-    fn share_far(&self, targets: &[Target]) -> Result<()> {
-        let ask = |target| (target, self.ask_daemon(&mut enter().cx().engine(), target, Action::LockShared));
-        let asked: Vec<_> = targets.iter().filter(|target| !self.is_dead(target)).map(ask).collect();
-        let mut outcome = Ok(());
-        for (target, token) in asked {
-            let answer = enter().wait_for(token).into_result();
-            let locked = answer.map(|()| target.right.store(right::SHARED, Relaxed));
-            outcome = outcome.and(self.excuse_death(target, locked));
+    /// Takes the shared locks of ranks on other nodes.
+    fn share_far(&self, mut targets: &[Target]) -> Result<()> {
+        while !targets.is_empty() {
+            let batch = &targets[..targets.len().min(BATCH)];
+            let Some(busy) = self.try_far(batch)? else {
+                targets = &targets[batch.len()..];
+                continue;
+            };
+            // A fault shows again when they are asked for anew.
+            let _ = self.unshare_far(&mut enter(), &batch[busy + 1..]);
+            self.excuse_death(&batch[busy], self.acquire(&batch[busy], right::SHARED))?;
+            targets = &targets[busy + 1..];
         }
-        outcome
+        Ok(())
+    }
+
+    /// Takes those of their locks that are free, all at once. Gives the index of the first that is not.
+    fn try_far(&self, targets: &[Target]) -> Result<Option<usize>> {
+        let ask = |target| self.ask_daemon(&mut enter().cx().engine(), target, Action::TryLockShared);
+        let live = targets.iter().enumerate().filter(|(_, target)| !self.is_dead(target));
+        let asked: Vec<_> = live.map(|(index, target)| (index, target, ask(target))).collect();
+        let (mut outcome, mut busy) = (Ok(()), None);
+        for (index, target, token) in asked {
+            let answer = enter().wait_for(token);
+            if answer.error.is_none() && answer.status.cancelled {
+                busy.get_or_insert(index);
+            } else {
+                let locked = answer.into_result().map(|()| target.right.store(right::SHARED, Relaxed));
+                outcome = outcome.and(self.excuse_death(target, locked));
+            }
+        }
+        outcome.map(|()| busy)
+    }
+
+    /// Gives up the shared locks that it has of those on other nodes, all at once.
+    fn unshare_far(&self, inside: &mut Inside, targets: &[Target]) -> Result<()> {
+        let mut unlocks = Vec::new();
+        for target in targets {
+            if target.right.load(Relaxed) == right::SHARED && self.is_far(target) {
+                target.right.store(right::NONE, Relaxed);
+                unlocks.push(self.ask_daemon(&mut inside.cx().engine(), target, Action::Unlock));
+            }
+        }
+        unlocks.into_iter().map(|token| inside.wait_for(token).into_result()).fold(Ok(()), Result::and)
     }
 
     pub fn unlock_all(&self) -> Result<()> {
         ensure!(self.right.load(Relaxed) >= right::UNCHECKED, RmaSync, "lock_all has not been called");
         let mut inside = enter();
         let mut outcome = self.flush_targets(&mut inside, self.targets.iter(), false);
-        let mut unlocks = Vec::new();
-        for target in self.targets.iter().filter(|target| target.right.load(Relaxed) != right::NONE) {
-            if self.is_far(target) && target.right.load(Relaxed) == right::SHARED {
-                target.right.store(right::NONE, Relaxed);
-                unlocks.push(self.ask_daemon(&mut inside.cx().engine(), target, Action::Unlock));
-            } else {
-                outcome = outcome.and(self.release(&mut inside, target));
-            }
+        if !self.is_near {
+            outcome = outcome.and(self.unshare_far(&mut inside, &self.targets));
         }
-        for token in unlocks {
-            outcome = outcome.and(inside.wait_for(token).into_result());
+        for target in self.targets.iter().filter(|target| target.right.load(Relaxed) != right::NONE) {
+            outcome = outcome.and(self.release(&mut inside, target));
         }
         self.right.store(right::NONE, Relaxed);
         self.end_lock();

@@ -17,7 +17,7 @@ use super::access::{Elements, Transfer};
 use super::{Exposed, Flavor, Server, Target, Window, right};
 use crate::engine::{Engine, Inside, Needs, Outcome, Reason, State, Token, broken};
 use crate::sync::lock;
-use crate::{Class, Error, Result};
+use crate::{Class, Error, Result, Status};
 
 /// In [`Target::last`]: the record asked for no answer.
 const UNANSWERED: Token = Token::MAX;
@@ -52,6 +52,10 @@ pub(crate) fn take_reply(engine: &mut Engine, body: &[u8]) {
                 engine.complete(reply.token, Outcome::EMPTY);
             }
             return;
+        }
+        Verdict::Busy => {
+            let status = Status { cancelled: true, ..Status::EMPTY };
+            return engine.complete(reply.token, Outcome { status, ..Outcome::EMPTY });
         }
         Verdict::OutOfRange => Error::new(Class::RmaRange, "the target has no such memory attached"),
         Verdict::Poisoned => poisoned(),
@@ -111,7 +115,8 @@ impl Window {
         token
     }
 
-    /// Asks the target's daemon to lock or unlock. The operation ends with its answer.
+    /// Asks the target's daemon to lock or unlock. The operation ends with its answer, and is cancelled if
+    /// a lock that it only tried is busy.
     pub(super) fn ask_daemon(&self, engine: &mut Engine, target: &Target, action: Action) -> Token {
         if let Err(fault) = engine.check(self, Needs::Peer(target.proc)) {
             return engine.or_failed(self, Err(fault));

@@ -117,19 +117,23 @@ impl Server {
         let owner = self.local(target);
         match (access.action, self.windows.get_mut(&(target, access.window))) {
             (action, _) if action.locks() => {
-                let is_reader = action == Action::LockShared;
+                let is_reader = action != Action::LockExclusive;
                 let holder = if is_reader { Holder::RemoteReaders } else { Holder::Writer(origin) };
                 let request = LockRequest::new(origin, holder).waiting_since(Time::now());
                 let (mut waiter, key) =
                     (Waiter { origin, target, access, request }, (target, access.window, is_reader));
-                if self.waits.get(&origin).is_none_or(|&waits| waits < WAITS_LIMIT) {
-                    if self.queues.contains_key(&key) || !self.grant(pools, &mut waiter, out) {
-                        *self.waits.entry(origin).or_default() += 1;
-                        self.queues.entry(key).or_default().push_back(waiter);
-                    }
+                if self.waits.get(&origin).is_some_and(|&waits| waits >= WAITS_LIMIT) {
+                    access.answer(Verdict::OutOfRange, &mut self.reply);
+                } else if !self.queues.contains_key(&key) && self.grant(pools, &mut waiter, out) {
+                    return Ok(());
+                } else if action == Action::TryLockShared {
+                    self.lock(pools, target, access.window).inspect(|lock| lock.withdraw(&waiter.request));
+                    access.answer(Verdict::Busy, &mut self.reply);
+                } else {
+                    *self.waits.entry(origin).or_default() += 1;
+                    self.queues.entry(key).or_default().push_back(waiter);
                     return Ok(());
                 }
-                access.answer(Verdict::OutOfRange, &mut self.reply);
             }
             (_, None) => access.answer(Verdict::Gone, &mut self.reply),
             (Action::Unlock, _) => {
@@ -214,8 +218,8 @@ impl Server {
                 Attempt::Poisoned => Verdict::Poisoned,
                 Attempt::Acquired => {
                     match access.action {
-                        Action::LockShared => _ = window.readers.insert(origin),
-                        _ => window.writer = Some(origin),
+                        Action::LockExclusive => window.writer = Some(origin),
+                        _ => _ = window.readers.insert(origin),
                     }
                     Verdict::Done
                 }

@@ -30,7 +30,7 @@ impl ServerOutput for Replies {
 }
 
 fn access(rng: &mut Rng) -> Vec<u8> {
-    let action = Action::try_read_from_bytes(&[rng.u8(..=Action::Unlock as u8)]).unwrap();
+    let action = Action::try_read_from_bytes(&[rng.u8(..=Action::TryLockShared as u8)]).unwrap();
     let (operator, element) = (*rng.choice(Operator::ALL).unwrap(), *rng.choice(Element::ALL).unwrap());
     let runs = Vec::from_iter((0..rng.u8(..4)).map(|_| {
         let count = if action == Action::Get { rng.choice([1, 2000, 8000]) } else { rng.choice([1, 1, 5]) };
