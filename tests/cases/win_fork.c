@@ -1,6 +1,6 @@
 /* ranks: 2
  * A forked child has its own copy of memory from MPI_Alloc_mem, small or large, with a window on it or not, whichever
- * thread forks and whatever the child does first. The parent's window goes on working. */
+ * thread forks and whatever the child, or a handler, does first. The parent's window goes on working. */
 #include "check.h"
 #include <pthread.h>
 #include <sys/wait.h>
@@ -17,6 +17,8 @@ static void reap(pid_t child)
     int status;
     CHECK(child > 0 && waitpid(child, &status, 0) == child && status == 0);
 }
+
+static void in_child(void) { field[0] = -3; }
 
 static void keep_snapshot(int forks_again)
 {
@@ -51,7 +53,7 @@ static void *fork_and_compute_on(void *forks_again)
 int main(void)
 {
     int peer = 1 - start(2);
-    CHECK(pipe(told) == 0);
+    CHECK(pipe(told) == 0 && pthread_atfork(NULL, NULL, in_child) == 0);
     for (count = 1000; count <= 4000000; count *= 4000) {
         for (int variant = 0; variant < 2; variant++) {
             MPI_Win win;

@@ -40,8 +40,12 @@ int main(int argc, char **argv)
     pass_on(win, base, bytes);
     pid_t child = fork();
     if (child == 0)
-        _exit(base[0]++ != size);
-    CHECK(waitpid(child, &status, 0) == child && status == 0 && base[0] == size);
+        _exit(base[0]++ != size || MPI_Free_mem(base) != MPI_SUCCESS);
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    /* What the child has freed is still the parent's. */
+    OK(MPI_Alloc_mem(1 << 20, MPI_INFO_NULL, &blocks[0]));
+    CHECK(base[0] == size);
+    OK(MPI_Free_mem(blocks[0]));
     OK(MPI_Free_mem(base));
 
     for (int i = 0; i < 1000; i++)

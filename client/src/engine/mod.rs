@@ -121,7 +121,7 @@ pub(crate) fn start(process: &'static Process) -> io::Result<()> {
         process,
         ops: ops::Ops::new(),
         links: link::Links::new(process),
-        heap: heap::Heap::new(process),
+        heap: heap::Heap::new(process)?,
         contexts: context::Contexts::new(),
         streams: send::Streams::new(process),
         pledges: pledge::Pledges::default(),

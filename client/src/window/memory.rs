@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 
 use crate::engine::enter;
 use crate::hints::{Answer, Builtin};
-use crate::process::Process;
+use crate::process::{Process, is_forked};
 use crate::{Class, Error, Info, Result, ensure};
 
 /// The hint of the calls that allocate.
@@ -31,7 +31,8 @@ pub fn alloc_mem(bytes: usize) -> Result<NonNull<u8>> {
 
 /// As [`alloc_mem`], and aligned to the hint `mpi_minimum_memory_alignment` too, if that is a power of two.
 pub fn alloc_mem_with(bytes: usize, info: &Info) -> Result<NonNull<u8>> {
-    let address = if Process::running()?.is_forked_child() {
+    Process::running()?;
+    let address = if is_forked() {
         // SAFETY: the alignment is a power of two.
         unsafe { libc::memalign(alignment(info).max(if bytes < 4096 { 128 } else { 4096 }), bytes).cast() }
     } else {
@@ -45,7 +46,8 @@ pub fn alloc_mem_with(bytes: usize, info: &Info) -> Result<NonNull<u8>> {
 /// # Safety
 /// The memory must not be used afterwards.
 pub unsafe fn free_mem(base: *mut u8) -> Result<()> {
-    if Process::running()?.is_forked_child() {
+    Process::running()?;
+    if is_forked() {
         return Ok(());
     }
     let inside = enter();

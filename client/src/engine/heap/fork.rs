@@ -48,7 +48,6 @@ struct Regions {
 }
 
 static REGIONS: Mutex<Regions> = Mutex::new(Regions { file: None, all: Vec::new() });
-static IS_CHILD: AtomicBool = AtomicBool::new(false);
 static IS_COPYING: AtomicBool = AtomicBool::new(false);
 
 /// A page that parent and child share.
@@ -71,22 +70,19 @@ thread_local! {
     static FORK: Cell<Option<ManuallyDrop<Fork>>> = const { Cell::new(None) };
 }
 
-pub(super) fn is_child() -> bool {
-    IS_CHILD.load(Relaxed)
+/// Call it once, and early: after a `fork`, the handlers that are installed later run once the child has its copy.
+pub(super) fn install(file: BorrowedFd<'static>) -> io::Result<()> {
+    lock(&REGIONS).file = Some(file);
+    // SAFETY: the handlers are functions of this library, and are removed with it.
+    match unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) } {
+        0 => Ok(()),
+        code => Err(io::Error::from_raw_os_error(code)),
+    }
 }
 
-pub(super) fn add(file: BorrowedFd<'static>, extent: &Extent) -> io::Result<()> {
-    let mut regions = lock(&REGIONS);
-    if regions.file.is_none() {
-        // SAFETY: the handlers are functions of this library, and are removed with it.
-        match unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) } {
-            0 => regions.file = Some(file),
-            code => return Err(io::Error::from_raw_os_error(code)),
-        }
-    }
+pub(super) fn add(extent: &Extent) {
     let start = extent.address().expose_provenance();
-    regions.all.push(Region { addresses: start..start + extent.bytes(), position: extent.position() });
-    Ok(())
+    lock(&REGIONS).all.push(Region { addresses: start..start + extent.bytes(), position: extent.position() });
 }
 
 pub(super) fn remove(extent: &Extent) {
@@ -124,7 +120,6 @@ extern "C" fn in_parent() {
 }
 
 extern "C" fn in_child() {
-    IS_CHILD.store(true, Relaxed);
     let Some(Fork { mut regions, pipe: _open, progress }) = FORK.take().map(ManuallyDrop::into_inner) else {
         return;
     };

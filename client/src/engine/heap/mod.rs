@@ -91,19 +91,13 @@ fn spare_addresses() {
     }
 }
 
-impl Process {
-    /// Whether this is not the rank but a child of its `fork`, which must leave the heap alone.
-    pub fn is_forked_child(&self) -> bool {
-        fork::is_child()
-    }
-}
-
 impl Heap {
-    pub(super) fn new(process: &'static Process) -> Heap {
+    pub(super) fn new(process: &'static Process) -> io::Result<Heap> {
         spare_addresses();
+        fork::install(process.pools.file())?;
         let mut arenas: [Arena; 3] = Default::default();
         Pools::chunks().for_each(|chunk| arenas[Use::Library as usize].space.add(chunk));
-        Heap {
+        Ok(Heap {
             process,
             arenas,
             spares: Vec::new(),
@@ -114,7 +108,7 @@ impl Heap {
             published_bytes: 0,
             pledged: BTreeSet::new(),
             released: Vec::new(),
-        }
+        })
     }
 
     /// The offset and the address of so many bytes of a chunk, whose content is arbitrary.
@@ -212,7 +206,7 @@ impl Heap {
             pools.grow(me, least.max(usual / 8) as usize, arena == Use::Program)
         })?;
         if arena == Use::Program && extent.is_shared() {
-            fork::add(pools.file(), &extent)?;
+            fork::add(&extent);
         }
         let (offsets, address) = (extent.offsets(), extent.address().addr());
         let Arena { space, mapped, .. } = &mut self.arenas[arena as usize];
