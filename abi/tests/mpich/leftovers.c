@@ -27,6 +27,9 @@ static void markers(void)
     bounded(pair(high, MPI_INT, -100), -100, 13);
     bounded(pair(high, MPI_INT, 100), 0, 13);
     bounded(pair(both, MPI_UB, 2), -3, 6);
+    /* Only an upper bound takes the place of the padding. */
+    OK(MPI_Type_struct(3, INTS(1, 1, 1), AT(0, 8, 16), TYPES(MPI_LB, MPI_DOUBLE, MPI_CHAR), &type));
+    bounded(type, 0, 24);
     OK(MPI_Type_contiguous(2, both, &type));
     bounded(type, -3, 15);
     OK(MPI_Type_create_resized(both, 0, 1, &type));

@@ -156,17 +156,14 @@ impl Map {
         let data = if let Some(data) = self.data { data } else { Reach { low: 0, high: 0 } };
         let Some(true_extent) = data.high.checked_sub(data.low) else { return None };
         let high = if let Some(padded) = self.padded { padded.high } else { data.high };
-        let (lb, extent) = match (self.markers.low, self.markers.high) {
-            (Some(lb), Some(ub)) => (lb, ub.checked_sub(lb)),
-            (Some(lb), None) => (lb, high.checked_sub(lb)),
-            (None, Some(ub)) => (data.low, ub.checked_sub(data.low)),
-            (None, None) => {
-                let Some(reach) = high.checked_sub(data.low) else { return None };
-                // Padded, as a C struct is, so that the next item is aligned as this one.
-                (data.low, reach.checked_add(-reach & (self.align as isize - 1)))
-            }
+        let lb = if let Some(lb) = self.markers.low { lb } else { data.low };
+        let ub = match self.markers.high {
+            // Padded, as a C struct is, so that the next item is aligned as this one.
+            None => high.checked_add(data.low.wrapping_sub(high) & (self.align as isize - 1)),
+            marker => marker,
         };
-        let Some(extent) = extent else { return None };
+        let Some(ub) = ub else { return None };
+        let Some(extent) = ub.checked_sub(lb) else { return None };
         let size = self.layout.size();
         let contiguous_items = match self.layout.is_run() {
             true if size == 0 || extent == size as isize => usize::MAX,
