@@ -48,6 +48,22 @@ static void partitioned(int count)
         OK(MPI_Request_free(&requests[i]));
 }
 
+/* One partition of the receive is polled while its many parts come. */
+static void polled_partition(int count)
+{
+    MPI_Request *send = &requests[0], *receive = &requests[1];
+    OK(MPI_Psend_init(out, count, 1, MPI_INT, 0, 0, MPI_COMM_SELF, MPI_INFO_NULL, send));
+    OK(MPI_Precv_init(in, 1, count, MPI_INT, 0, 0, MPI_COMM_SELF, MPI_INFO_NULL, receive));
+    OK(MPI_Startall(2, requests));
+    for (int i = 0, has_arrived; i < count; i++) {
+        OK(MPI_Parrived(*receive, 0, &has_arrived));
+        CHECK(!has_arrived);
+        OK(MPI_Pready(i, *send));
+    }
+    wait_all(2);
+    OK(MPI_Request_free(send) | MPI_Request_free(receive));
+}
+
 static void wildcard_swaps(int count)
 {
     for (int i = 0; i < count; i++)
@@ -121,6 +137,7 @@ int main(void)
     GROWS_LINEARLY(cancelled_receives, MOST / 10);
     GROWS_LINEARLY(cancelled_sends, MOST / 10);
     GROWS_LINEARLY(partitioned, MOST / 20);
+    GROWS_LINEARLY(polled_partition, MOST / 20);
     GROWS_LINEARLY(wildcard_swaps, MOST / 20);
     GROWS_LINEARLY(buffered_sends, MOST / 20);
     GROWS_LINEARLY(reductions, MOST / 20);

@@ -73,7 +73,10 @@ enum Part {
     Unready,
     /// With a stage, if it starts or ends inside an item of the receive's datatype.
     Moving(Token, Option<Vec<u8>>),
-    Ended,
+    /// So have all from this one up to that.
+    Ended {
+        until: usize,
+    },
 }
 
 impl Partitions {
@@ -185,14 +188,27 @@ impl Partitions {
 
     fn has_ended(&self, engine: &mut Engine, run: &mut Run, part: usize) -> bool {
         let Part::Moving(token, stage) = &run.parts[part] else {
-            return matches!(run.parts[part], Part::Ended);
+            return matches!(run.parts[part], Part::Ended { .. });
         };
         let Some(outcome) = engine.take(*token) else { return false };
         if let (Some(stage), Some(Ok(terms))) = (stage, &run.terms) {
             self.buffer.unpack(self.place(*terms, part).start, &stage[..outcome.status.bytes]);
         }
-        (run.parts[part], run.error) = (Part::Ended, run.error.take().or(outcome.error));
+        (run.parts[part], run.error) = (Part::Ended { until: part + 1 }, run.error.take().or(outcome.error));
         true
+    }
+
+    /// A program polls with this, so it goes on where the last call stopped.
+    fn have_ended(&self, engine: &mut Engine, run: &mut Run, parts: Range<usize>) -> bool {
+        let mut next = match run.parts.get(parts.start) {
+            Some(&Part::Ended { until }) => until,
+            _ => parts.start,
+        };
+        while next < parts.end && self.has_ended(engine, run, next) {
+            next += 1;
+            run.parts[parts.start] = Part::Ended { until: next };
+        }
+        next >= parts.end
     }
 
     /// The result of the run, once nothing touches the buffer any more.
@@ -286,7 +302,7 @@ impl Partitions {
                 _ => (self.buffer.bytes() / self.count, bytes_each),
             };
             let end = ((partition + 1) * ours).div_ceil(theirs).min(run.parts.len());
-            has_arrived &= (partition * ours / theirs..end).all(|part| self.has_ended(engine, run, part));
+            has_arrived &= self.have_ended(engine, run, partition * ours / theirs..end);
         }
         run.error.clone().map_or(Ok(has_arrived), Err)
     }
