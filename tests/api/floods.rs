@@ -1,5 +1,7 @@
 //! More than the rings, the credit and the receiver can hold.
 
+use std::time::Duration;
+
 use outrigger::tools::{GAUGES, UNEXPECTED_LIMIT};
 use outrigger::window::Part;
 use outrigger::{Blocking, Comm, Immediate, Info, Result, Status, Window, scope, wait_all};
@@ -130,6 +132,72 @@ fn a_sender_is_slowed_while_its_receiver_catches_up_and_no_other_is() {
                     world.recv(&mut message, 0, 0)?;
                 }
                 assert_eq!((receive(world, 2, 1)?, receive(world, 2, 0)?), (1, 0));
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_rank_that_is_only_slow_holds_no_more_of_the_sender_whose_turn_is_later() {
+    ranks(3).run(|world| {
+        const LIMIT: usize = 1 << 20;
+        const COUNT: usize = 4000;
+        const SLOW_TURNS: usize = 400;
+
+        UNEXPECTED_LIMIT.set(LIMIT)?;
+        world.barrier()?;
+        let mut message = [0u8; 8000];
+        match world.rank() {
+            1 => (0..=SLOW_TURNS).try_for_each(|turn| world.send(&turn, 0, turn as i32))?,
+            2 => {
+                await_cue("all here");
+                (0..COUNT).try_for_each(|_| world.send(&message, 0, 0))?;
+            }
+            _ => {
+                world.probe(1, SLOW_TURNS as i32)?;
+                give_cue("all here");
+                while gauge("paused_senders") == 0 {
+                    std::thread::yield_now();
+                }
+                for turn in 0..=SLOW_TURNS {
+                    world.probe(1, turn as i32)?;
+                    assert_eq!(receive(world, 1, turn as i32)?, turn);
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+                // What was on its way when the sender heard of the pause comes on top.
+                assert!(gauge("unexpected_bytes") < 10 * LIMIT);
+                (0..COUNT).try_for_each(|_| world.recv(&mut message, 2, 0).map(drop))?;
+            }
+        }
+        Ok(())
+    });
+}
+
+/// Rank 0 has its share from rank 1. For longer than it would last if it only waited, it polls in vain and
+/// receives from rank 2 in turn.
+#[test]
+fn a_rank_at_its_share_lives_while_it_catches_up_with_another_sender() {
+    ranks(3).run(|world| {
+        const LIMIT: usize = 1 << 20;
+        const COUNT: usize = 3000;
+
+        UNEXPECTED_LIMIT.set(LIMIT)?;
+        let mut message = [0u8; 8000];
+        if world.rank() == 0 {
+            setrlimit(Resource::Data, Rlimit { current: Some(200 << 20), maximum: None })?;
+        }
+        world.barrier()?;
+        match world.rank() {
+            1 => (0..8 * COUNT).try_for_each(|_| world.send(&message, 0, 0))?,
+            2 => (0..COUNT).try_for_each(|turn| world.send(&turn, 0, 0))?,
+            _ => {
+                for turn in 0..COUNT {
+                    assert!(world.try_probe(1, 1)?.is_none());
+                    assert_eq!(receive(world, 2, 0)?, turn);
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+                (0..8 * COUNT).try_for_each(|_| world.recv(&mut message, 1, 0).map(drop))?;
             }
         }
         Ok(())

@@ -3,9 +3,11 @@
 //! While a rank holds more of them than a limit, a sender that has over its fair part is told to pause, and
 //! its sends wait with it. It resumes once half of its messages have been received. But the program may be
 //! waiting for something that this very pause holds up. So a sender none of whose messages is received, while
-//! the program goes on waiting or polling, gets a larger allowance, up to the rank's share of the memory.
-//! Beyond that the job ends.
+//! the program waits or polls in vain, gets a larger allowance, up to the rank's share of the memory. Beyond
+//! that the job ends, unless the rank is catching up with other senders.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use outrigger_proto::Proc;
@@ -13,7 +15,7 @@ use outrigger_proto::record::Kind;
 use outrigger_proto::route::URGENT;
 use rustc_hash::FxHashMap;
 
-use super::{Engine, memory_share};
+use super::{Cx, Engine, memory_share};
 use crate::process;
 use crate::tools::UNEXPECTED_LIMIT;
 
@@ -21,12 +23,21 @@ use crate::tools::UNEXPECTED_LIMIT;
 const LEAST_PART: usize = 64 << 10;
 /// An allowance grows by half, but by at most so much.
 const LARGEST_STEP: usize = 256 << 20;
-/// Rounds of progress that are so far apart count as ticks. A long computation is thus a single one.
+/// Looks that find nothing, and are so far apart, count as ticks. A long computation is thus a single one.
 pub(super) const TICK: Duration = Duration::from_millis(1);
 /// For so many ticks without a receive, the rank is still taken to be catching up.
 const PATIENCE: u32 = 32;
-/// The same, before the job is ended.
+/// At its share, a rank that has caught up with no sender for so many ticks ends the job.
 const LAST_PATIENCE: u32 = 2000;
+
+/// Written under the engine's lock.
+static HAS_PAUSED_SENDERS: AtomicBool = AtomicBool::new(false);
+
+/// Whether a thread that waits or polls must call [`Cx::looked_in_vain`] every [`TICK`], or as often as it can.
+#[inline(always)]
+pub(crate) fn has_paused_senders() -> bool {
+    HAS_PAUSED_SENDERS.load(Relaxed)
+}
 
 #[derive(Default)]
 pub(super) struct Flow {
@@ -36,6 +47,8 @@ pub(super) struct Flow {
     active: usize,
     pub paused: Vec<Proc>,
     last_tick: Option<Instant>,
+    /// The least that was held at a tick since the last pause began, and the ticks since then.
+    low_water: (usize, u32),
     /// The share is looked at again when so much is held.
     ceiling: usize,
 }
@@ -52,6 +65,17 @@ struct Pause {
     resume_at: usize,
     /// Since one of its messages was last received.
     ticks: u32,
+}
+
+impl Cx {
+    /// For a call that has not found what the program waits or polls for. One that finds it at once says
+    /// nothing of the kind: the program is just slower than its senders.
+    #[inline(always)]
+    pub fn looked_in_vain(self) {
+        if has_paused_senders() {
+            self.engine().review_pauses();
+        }
+    }
 }
 
 impl Engine {
@@ -100,6 +124,8 @@ impl Engine {
         if sender.pause.is_none() && sender.bytes > part.max(sender.allowance) {
             sender.pause = Some(Pause { resume_at: sender.bytes / 2, ticks: 0 });
             self.flow.paused.push(from);
+            self.flow.low_water = (usize::MAX, 0);
+            HAS_PAUSED_SENDERS.store(true, Relaxed);
             self.links.send(from, Kind::Pause as u8, &[]);
             self.process.alert(from);
         }
@@ -109,23 +135,20 @@ impl Engine {
     fn resume(&mut self, from: Proc) {
         self.flow.senders.entry(from).or_default().pause = None;
         self.flow.paused.retain(|&other| other != from);
+        HAS_PAUSED_SENDERS.store(!self.flow.paused.is_empty(), Relaxed);
         self.links.send(from, Kind::Resume as u8 | URGENT, &[]);
     }
 
-    /// Whether a thread that waits must come back every [`TICK`].
-    #[inline(always)]
-    pub fn has_paused_senders(&self) -> bool {
-        !self.flow.paused.is_empty()
-    }
-
-    /// For a thread of the program that makes progress: lets go on the senders that it may be waiting for.
+    /// Lets go on the senders that the program may be waiting for.
     #[cold]
-    pub(super) fn review_pauses(&mut self) {
+    fn review_pauses(&mut self) {
         let now = Instant::now();
         if self.flow.last_tick.is_some_and(|tick| now < tick + TICK) {
             return;
         }
         self.flow.last_tick = Some(now);
+        let (least, ticks) = self.flow.low_water;
+        self.flow.low_water = if self.flow.bytes < least { (self.flow.bytes, 0) } else { (least, ticks + 1) };
         let mut room = None;
         for from in self.flow.paused.clone() {
             let Some(Sender { bytes, pause: Some(pause), .. }) = self.flow.senders.get_mut(&from) else {
@@ -142,7 +165,7 @@ impl Engine {
                 *room -= step;
                 self.flow.senders.entry(from).or_default().allowance = bytes + step;
                 self.resume(from);
-            } else if ticks >= LAST_PATIENCE {
+            } else if self.flow.low_water.1 >= LAST_PATIENCE {
                 self.overflow(from);
             }
         }

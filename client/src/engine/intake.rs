@@ -255,9 +255,6 @@ impl Cx {
         if !worked {
             parked::note_idle_round();
         }
-        if self.engine().has_paused_senders() {
-            self.engine().review_pauses();
-        }
         worked
     }
 

@@ -44,6 +44,7 @@ pub(crate) use self::callback::Callback;
 pub(crate) use self::context::Slot;
 pub(crate) use self::errand::FILE_ACCESS;
 pub(crate) use self::exchange::{Sequence, is_whole};
+pub(crate) use self::flow::has_paused_senders;
 pub use self::gauges::GAUGES;
 pub(crate) use self::gauges::inspect;
 pub(crate) use self::lineage::Birth;

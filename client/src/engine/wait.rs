@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use outrigger_proto::shm::NAP;
 
-use super::flow::TICK;
+use super::flow::{TICK, has_paused_senders};
 use super::{Brief, Core, Cx, Engine, Outcome, Reason, Step, Token, core};
 use crate::process::Process;
 use crate::sync::Guard;
@@ -148,6 +148,7 @@ impl Inside {
                 break;
             }
         }
+        self.cx().looked_in_vain();
         false
     }
 
@@ -155,6 +156,7 @@ impl Inside {
     #[inline(never)]
     fn pause(&mut self, idle: &mut Idle) {
         let process = self.cx().engine().process;
+        self.cx().looked_in_vain();
         if !self.cx().engine().garbage.is_empty() {
             // It may hold the very handle whose release is awaited.
             drop_garbage(self.cx());
@@ -180,7 +182,7 @@ impl Inside {
         } else if let Some((ticket, has_napped)) =
             idle.armed.filter(|&(ticket, _)| !process.bell().has_rung(ticket))
         {
-            let limit = self.cx().engine().has_paused_senders().then_some(TICK);
+            let limit = has_paused_senders().then_some(TICK);
             self.cx().engine().sleepers += 1;
             self.step_out(|| process.bell().sleep(ticket, if has_napped { limit } else { Some(NAP) }));
             self.cx().engine().sleepers -= 1;

@@ -10,7 +10,7 @@ use std::task::{Poll, Waker};
 use outrigger_proto::shm::{Bell, NAP, Ticket};
 
 use super::{AnyRequest, Outcome};
-use crate::engine::{IDLE_LIFE, enter, spawn_without_signals};
+use crate::engine::{IDLE_LIFE, enter, has_paused_senders, spawn_without_signals};
 use crate::process;
 use crate::sync::lock;
 
@@ -41,7 +41,8 @@ impl AnyRequest {
         let Some(found) = found else {
             COUNTED.call_once(|| cx.engine().sleepers += 1);
             // No record says that a pause has lasted too long.
-            if cx.engine().has_paused_senders() {
+            if has_paused_senders() {
+                cx.looked_in_vain();
                 bell.ring();
             }
             let mut waiting = lock(&WAITING);
