@@ -174,8 +174,8 @@ fn a_rank_that_is_only_slow_holds_no_more_of_the_sender_whose_turn_is_later() {
     });
 }
 
-/// Rank 0 has its share from rank 1. For longer than it would last if it only waited, it polls in vain and
-/// receives from rank 2 in turn.
+/// Rank 0 has its share from rank 2. For longer than it would last if it only waited, it polls in vain and
+/// receives from rank 1 in turn.
 #[test]
 fn a_rank_at_its_share_lives_while_it_catches_up_with_another_sender() {
     ranks(3).run(|world| {
@@ -189,15 +189,15 @@ fn a_rank_at_its_share_lives_while_it_catches_up_with_another_sender() {
         }
         world.barrier()?;
         match world.rank() {
-            1 => (0..8 * COUNT).try_for_each(|_| world.send(&message, 0, 0))?,
-            2 => (0..COUNT).try_for_each(|turn| world.send(&turn, 0, 0))?,
+            2 => (0..8 * COUNT).try_for_each(|_| world.send(&message, 0, 0))?,
+            1 => (0..COUNT).try_for_each(|turn| world.send(&turn, 0, 0))?,
             _ => {
                 for turn in 0..COUNT {
                     assert!(world.try_probe(1, 1)?.is_none());
-                    assert_eq!(receive(world, 2, 0)?, turn);
+                    assert_eq!(receive(world, 1, 0)?, turn);
                     std::thread::sleep(Duration::from_millis(1));
                 }
-                (0..8 * COUNT).try_for_each(|_| world.recv(&mut message, 1, 0).map(drop))?;
+                (0..8 * COUNT).try_for_each(|_| world.recv(&mut message, 2, 0).map(drop))?;
             }
         }
         Ok(())

@@ -47,7 +47,7 @@ pub(super) struct Flow {
     active: usize,
     pub paused: Vec<Proc>,
     last_tick: Option<Instant>,
-    /// The least that was held at a tick since the last pause began, and the ticks since then.
+    /// The least that was held at a tick since a paused sender's last message came, and the ticks since then.
     low_water: (usize, u32),
     /// The share is looked at again when so much is held.
     ceiling: usize,
@@ -124,10 +124,12 @@ impl Engine {
         if sender.pause.is_none() && sender.bytes > part.max(sender.allowance) {
             sender.pause = Some(Pause { resume_at: sender.bytes / 2, ticks: 0 });
             self.flow.paused.push(from);
-            self.flow.low_water = (usize::MAX, 0);
             HAS_PAUSED_SENDERS.store(true, Relaxed);
             self.links.send(from, Kind::Pause as u8, &[]);
             self.process.alert(from);
+        }
+        if sender.pause.is_some() {
+            self.flow.low_water = (usize::MAX, 0);
         }
     }
 
