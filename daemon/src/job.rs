@@ -143,6 +143,8 @@ pub enum Report {
     Signalled(i32),
     /// The daemon is killing these processes, which have outlived their ranks.
     Leftovers(String),
+    /// The daemon has waited long for these, and goes on waiting.
+    Awaiting(String),
     Spawn(Box<Spawn>),
     Renewal(Renewal),
     /// The daemon is ending its ranks, as its lease has run out.

@@ -24,7 +24,7 @@ pub struct Timeouts {
     #[arg(long, value_name = "SECONDS", env = "OUTRIGGER_GRACE", default_value = "10", value_parser = seconds_or_none)]
     pub grace: Duration,
 
-    /// How long a process that outlives its rank and holds its output may be idle, before it is killed
+    /// How long to wait for a process that outlives its rank, unless it holds the rank's output
     #[arg(long, value_name = "SECONDS", env = "OUTRIGGER_LINGER", default_value = "15", value_parser = seconds_or_none)]
     pub linger: Duration,
 }

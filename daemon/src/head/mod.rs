@@ -316,6 +316,10 @@ impl Head {
                 "killing what the ranks left running on {}: {names}",
                 self.verdict.place(from)
             ))?,
+            Report::Awaiting(names) => self.say(&format!(
+                "waiting for what the ranks left running on {}: {names}",
+                self.verdict.place(from)
+            ))?,
             Report::InputWanted => {
                 let input = self.input.take().map_or_else(|| input::start(self.bell.clone()), Ok)?;
                 self.input.insert(input).send(()).map_err(io::Error::other)?;

@@ -117,8 +117,7 @@ impl<'a> Daemon<'a> {
     pub fn end_ranks(&mut self) -> io::Result<()> {
         let Some(uplink) = &mut self.uplink else { return Ok(()) };
         if self.finishing && os::children::any() {
-            leftovers::name().into_iter().for_each(|names| uplink.link.send(&Report::Leftovers(names)));
-            return os::children::sweep(&[]);
+            return leftovers::kill(uplink);
         }
         leftovers::cut_short(&mut self.ranks, uplink)
     }

@@ -12,6 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::rank::Rank;
 use super::uplink::Uplink;
+use crate::job::Report;
 use crate::os::family::{Descendant, descendants};
 use crate::os::{self, children};
 
@@ -27,8 +28,11 @@ const DRAIN: Duration = Duration::from_secs(2);
 /// How many leftovers are named.
 const NAMED: usize = 8;
 
-/// Decides how long to wait for what ranks have left behind. Those that hold the job's output get any time
-/// while they do anything, and `linger` when they do not. Others get `linger` at most.
+/// Decides how long to wait for what ranks have left behind.
+///
+/// Those that hold the output of a rank that has not failed get any time, as one that waits for a timer or a server
+/// looks no different from one that is stuck. Those of a failed rank may be waiting for it, and so may be idle only
+/// for `linger`, as may a filter whose input has ended. Others get `linger` at most.
 pub struct Vigil {
     linger: Duration,
     /// A digest of what they had done by the last look, and since when that has not changed.
@@ -36,19 +40,21 @@ pub struct Vigil {
     idle_since: Instant,
     began: Instant,
     next_look: Instant,
+    /// Whether the user knows what we wait for.
+    has_told: bool,
 }
 
 impl Vigil {
     pub fn new(linger: Duration) -> Vigil {
         let now = Instant::now();
-        Vigil { linger, work: None, idle_since: now, began: now, next_look: now }
+        Vigil { linger, work: None, idle_since: now, began: now, next_look: now, has_told: false }
     }
 
     pub fn next_look(&self) -> Instant {
         self.next_look
     }
 
-    pub fn is_over(&mut self, ranks: &[Rank], uplink: &Uplink) -> bool {
+    pub fn is_over(&mut self, ranks: &[Rank], uplink: &mut Uplink) -> bool {
         let (now, [least, most]) = (Instant::now(), PAUSES);
         if now >= self.next_look {
             if now > self.next_look + most {
@@ -62,11 +68,26 @@ impl Vigil {
             if self.work.replace(work.finish()) != self.work || is_busy {
                 self.idle_since = now;
             }
-            let holds_output = |rank: &Rank| rank.child().is_none() && uplink.is_held(rank.proc);
-            return match ranks.iter().any(holds_output) {
-                true => now - self.idle_since >= self.linger,
-                false => now - self.idle_since >= IDLE || now - self.began >= self.linger,
+            let (idle, is_late) = (now - self.idle_since, now - self.began >= self.linger);
+            let held = ranks.iter().filter(|rank| rank.child().is_none() && uplink.is_held(rank.proc));
+            let held = Vec::from_iter(held);
+            let is_draining = |process: &Descendant| is_filter(process, uplink) && process.input_has_ended();
+            let is_over = if held.iter().any(|rank| !rank.has_failed() && !rank.has_died()) {
+                false
+            } else if !held.is_empty() || leftovers.iter().any(is_draining) {
+                idle >= self.linger
+            } else {
+                idle >= IDLE || is_late
             };
+            if is_late
+                && !is_over
+                && !self.has_told
+                && let Some(names) = name(&leftovers)
+            {
+                self.has_told = true;
+                uplink.link.send(&Report::Awaiting(names));
+            }
+            return is_over;
         }
         false
     }
@@ -80,15 +101,25 @@ fn is_filter(process: &Descendant, uplink: &Uplink) -> bool {
     process.input_pipe().is_some_and(|pipe| !uplink.is_inlet(pipe))
 }
 
-/// Says which processes are left, if any are.
-pub fn name() -> Option<String> {
-    let left = descendants(|_| false);
+/// Says which processes these are, if there are any.
+fn name(left: &[Descendant]) -> Option<String> {
     let named = Vec::from_iter(left.iter().take(NAMED).map(ToString::to_string)).join(", ");
     match left.len() {
         0 => None,
         1..=NAMED => Some(named),
         all => Some(format!("{named} and {} more", all - NAMED)),
     }
+}
+
+/// Kills and reaps all descendants, and names those of them that the user would not expect to be killed.
+fn sweep(unexpected: &[Descendant], uplink: &mut Uplink) -> io::Result<()> {
+    name(unexpected).into_iter().for_each(|names| uplink.link.send(&Report::Leftovers(names)));
+    children::sweep(&[])
+}
+
+/// Kills what the vigil has given up on.
+pub fn kill(uplink: &mut Uplink) -> io::Result<()> {
+    sweep(&descendants(|_| false), uplink)
 }
 
 /// Passes a user's signal on. Of a rank that has never attached, all processes get it. Otherwise the member does,
@@ -132,7 +163,8 @@ pub fn cut_short(ranks: &mut [Rank], uplink: &mut Uplink) -> io::Result<()> {
         // Tasks are no descendants.
         doomed.drain().for_each(|pid| _ = kill_process(pid, Signal::KILL));
         if spared.is_empty() || Instant::now() >= deadline {
-            return children::sweep(&[]);
+            spared.retain(|process| !aborting.contains(&process.pid));
+            return sweep(&spared, uplink);
         }
         children::await_end(PAUSES[0] / 5);
         uplink.drain_all();

@@ -216,6 +216,10 @@ impl Rank {
         self.exit.as_ref().is_some_and(|exit| *exit != Exit::Code(0))
     }
 
+    pub fn has_died(&self) -> bool {
+        self.end.as_ref().is_some_and(End::is_death)
+    }
+
     /// Notes how far the rank had come. True if the other ranks must take it for dead. `grace` is as for
     /// [`Rank::reaped`].
     pub fn leave(&mut self, stage: Stage, grace: Option<Duration>) -> bool {

@@ -7,6 +7,8 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::{fmt, fs};
 
 use rustc_hash::FxHashMap;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{Mode, OFlags, open};
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
 pub struct Descendant {
@@ -73,6 +75,14 @@ impl Descendant {
     pub fn input_pipe(&self) -> Option<u64> {
         let input = fs::metadata(format!("/proc/{}/fd/0", self.pid)).ok()?;
         input.file_type().is_fifo().then(|| input.ino())
+    }
+
+    /// Whether its standard input, which must be a pipe, has no writer left.
+    pub fn input_has_ended(&self) -> bool {
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        open(format!("/proc/{}/fd/0", self.pid), flags, Mode::empty()).is_ok_and(|pipe| {
+            poll(&mut [PollFd::new(&pipe, PollFlags::empty())], Some(&Timespec::default())) == Ok(1)
+        })
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -43,9 +43,9 @@ impl Daemon<'_> {
             )),
             (None, None) if rank.turn == Turn::Expected => self.admit(local, caller),
             (None, None) => {
- rank.next = Some(caller);
- self.next.want();
- }
+                rank.next = Some(caller);
+                self.next.want();
+            }
         }
     }
 
@@ -150,7 +150,7 @@ impl Daemon<'_> {
         let is_waiting = has_leftovers || (0..self.ranks.len()).any(|local| self.lingers(local));
         // After a signal, they all have the whole grace period.
         let has_waited = is_waiting
-            && self.uplink.as_ref().is_some_and(|uplink| self.vigil.is_over(&self.ranks, uplink))
+            && self.uplink.as_mut().is_some_and(|uplink| self.vigil.is_over(&self.ranks, uplink))
             && self.grace().is_none();
         if has_waited {
             self.ranks.iter_mut().filter(|rank| rank.may_linger()).for_each(Rank::stop_lingering);
