@@ -13,7 +13,7 @@ use crate::comm::{self, Comm, SendBuffer};
 use crate::engine::{self, Birth, Engine, Needs, Reason, Sequence, enter};
 use crate::errhandler::Errhandler;
 use crate::object::{Draft, Kind, Shape};
-use crate::process::{Process, is_forked};
+use crate::process::{Process, is_forked, release};
 use crate::request::{Plan, Task};
 use crate::session::Home;
 use crate::{Group, Info, Result, ensure};
@@ -105,6 +105,7 @@ impl World {
         let may_end = |engine: &Engine| engine.is_flushed() && !engine.is_needed_by_other_jobs();
         enter().wait(|| Reason::Sends("finalize"), |cx| may_end(&cx.engine()).then_some(()));
         self.home.close();
+        release(self.home.process);
         deleted.and(flushed)
     }
 }

@@ -98,6 +98,8 @@ pub enum Order {
     Bury(Node),
     /// Answer with [`Report::Vacant`] once all ranks have left the present MPI program.
     Vacate,
+    /// All nodes have reported [`Report::Finalized`], so their tasks may return from `MPI_Finalize`.
+    Release,
     /// Pass this signal on to the ranks.
     Signal(i32),
     /// Stop the ranks, or let them go on.
@@ -145,6 +147,8 @@ pub enum Report {
     Leftovers(String),
     /// The daemon has waited long for these, and goes on waiting.
     Awaiting(String),
+    /// All tasks of srun on this node have finalized or ended.
+    Finalized,
     Spawn(Box<Spawn>),
     Renewal(Renewal),
     /// The daemon is ending its ranks, as its lease has run out.

@@ -48,6 +48,8 @@ pub enum Farewell {
     Abort(i32),
     /// A task of srun tells its exit status in place of exiting.
     Exit(u8),
+    /// A task of srun is through `MPI_Finalize`, and waits for an answer, which comes once all tasks are.
+    Finalized,
 }
 
 /// The most bytes in a [`Hello`] or a [`Farewell`].

@@ -83,6 +83,17 @@ static int hand_over(int sender)
     return 0;
 }
 
+/* After finalizing, all but one rank leave without their exit handlers. That one works on. */
+static int outstay(int last)
+{
+    MPI_Finalize();
+    if (rank != last)
+        _exit(0);
+    sleep(1);
+    puts("the result");
+    return 0;
+}
+
 /* Spawns two ranks on node3, and counts all ranks with them. */
 static void spawn(char *program)
 {
@@ -104,7 +115,10 @@ static void spawn(char *program)
 
 static void finalize(void)
 {
-    MPI_Finalize();
+    int is_done;
+    MPI_Finalized(&is_done);
+    if (!is_done)
+        MPI_Finalize();
 }
 
 int main(int count, char **words)
@@ -129,6 +143,8 @@ int main(int count, char **words)
         spawn(words[0]);
     if (!strcmp(task, "outlive"))
         outlive();
+    if (!strcmp(task, "outstay"))
+        return outstay(chosen);
     if (!strcmp(task, "be-warned"))
         be_warned(&warning);
     if (!strcmp(task, "abort") && rank == chosen)

@@ -116,6 +116,10 @@ class Direct(Case):
         for sender in (0, 1):
             self.assertEqual(shell(f"{SRUN} {CONTAINED} ./probe hand-over {sender}"), "got 300\n")
 
+    def test_a_finalized_task_outlives_a_node_whose_last_task_skips_its_exit_handlers(self) -> None:
+        for rank in (0, 1):
+            self.assertEqual(shell(f"{SRUN} {CONTAINED} ./probe outstay {rank}"), "the result\n")
+
     def test_an_abort_by_the_last_task_of_a_node_ends_a_fault_tolerant_job(self) -> None:
         for rank in (0, 1):
             shell(f"OUTRIGGER_WITH_FT=ulfm {SRUN} {CONTAINED} ./probe abort {rank}", None, "aborted the job with code 7")

@@ -18,6 +18,7 @@ pub use self::abort::abort;
 pub(crate) use self::abort::{exit, fail};
 pub(crate) use self::attach::daemon_program;
 use self::others::Others;
+pub(crate) use self::step::release;
 pub use self::ties::is_forked;
 use crate::sync::lock;
 use crate::{Class, Error, Group, Result, engine};
@@ -56,10 +57,10 @@ impl Process {
         static STARTING: Mutex<()> = Mutex::new(());
 
         let _one_at_a_time = lock(&STARTING);
-        if let Some(process) = PROCESS.get() {
-            return Ok(process);
-        }
         let cannot = |cause| Error::new(Class::Other, format!("can't join the job: {cause}"));
+        if let Some(process) = PROCESS.get() {
+            return step::rejoin().map(|()| process).map_err(cannot);
+        }
         let attached = attach::attach().map_err(cannot)?;
         let process = PROCESS.get_or_init(|| attached);
         engine::start(process).map_err(cannot)?;

@@ -3,6 +3,9 @@
 //! Slurm kills whatever is left on a node when the node's last task ends. The daemon may still hold
 //! messages then, and on the first node the head is needed to the last. So a rank that has finished does
 //! not exit at once: it tells the daemon its status, which ends it in MPI, and waits for the daemon's end.
+//!
+//! A rank that leaves by `_exit` or `exec` skips that, and may take the daemons with it. So a rank that is through
+//! `MPI_Finalize` outlives its daemon.
 
 use std::ffi::{c_int, c_void};
 use std::fs::File;
@@ -70,6 +73,22 @@ pub(super) fn linger_at_exit() {
     IS_TASK.store(true, SeqCst);
     // SAFETY: the handler does not look at its argument.
     unsafe { on_exit(note, ptr::null_mut()) };
+}
+
+/// Under `srun`, lets a rank that has finalized, and has no session open, outlive its daemon. It returns when all
+/// ranks have come this far, so that none can take the daemons away from another.
+pub(crate) fn release(process: &Process) {
+    if IS_TASK.load(SeqCst) {
+        if process.block.open().load(SeqCst) == 0 {
+            ties::disarm();
+        }
+        ties::await_other_tasks();
+    }
+}
+
+/// Undoes [`release`], for a new session.
+pub(super) fn rejoin() -> io::Result<()> {
+    if IS_TASK.load(SeqCst) { ties::arm() } else { Ok(()) }
 }
 
 /// Under `srun`, leaves the job and waits for its end on this node.

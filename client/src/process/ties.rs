@@ -24,8 +24,6 @@ static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
 /// Keeps both, and has the kernel kill this process when the daemon's end of the lifeline closes.
 pub(super) fn hold(socket: OwnedFd, lifeline: OwnedFd) -> io::Result<()> {
-    const F_SETSIG: libc::c_int = 10;
-
     extern "C" fn in_child() {
         if let Some(Ties { socket, lifeline }) = TIES.get().filter(|_| !IS_FORKED.swap(true, Relaxed)) {
             for file in [socket, lifeline] {
@@ -35,9 +33,17 @@ pub(super) fn hold(socket: OwnedFd, lifeline: OwnedFd) -> io::Result<()> {
         }
     }
 
-    let Ties { lifeline, .. } = TIES.get_or_init(|| Ties { socket, lifeline });
+    TIES.get_or_init(|| Ties { socket, lifeline });
     // SAFETY: the handler only makes system calls.
     unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    arm()
+}
+
+/// From here on, the daemon's end kills this process. It fails if the daemon has ended already.
+pub(super) fn arm() -> io::Result<()> {
+    const F_SETSIG: libc::c_int = 10;
+
+    let Some(Ties { lifeline, .. }) = ties() else { return Ok(()) };
     let pid = std::process::id() as libc::c_int;
     for (command, value) in [(libc::F_SETOWN, pid), (F_SETSIG, libc::SIGKILL), (libc::F_SETFL, libc::O_ASYNC)]
     {
@@ -50,6 +56,11 @@ pub(super) fn hold(socket: OwnedFd, lifeline: OwnedFd) -> io::Result<()> {
         return Err(io::Error::other("the daemon has ended"));
     }
     Ok(())
+}
+
+/// Undoes [`arm`], and tells whether it has.
+pub(super) fn disarm() -> bool {
+    ties().is_some_and(|ties| fcntl_setfl(&ties.lifeline, OFlags::empty()).is_ok())
 }
 
 /// Whether this process is a forked child of a rank. It has no part in the job, but may run the rank's exit
@@ -67,11 +78,17 @@ pub(super) fn say(farewell: Farewell) -> bool {
     ties().is_some_and(|ties| attach::send_short(&ties.socket, &farewell).is_ok())
 }
 
+/// Waits until all tasks have finalized, or the daemon has ended.
+pub(super) fn await_other_tasks() {
+    if let Some(Ties { socket, .. }) = ties().filter(|_| say(Farewell::Finalized)) {
+        let _ = retry_on_intr(|| rustix::io::read(socket, &mut [0]));
+    }
+}
+
 /// Leaves the job with this exit status, and waits for the daemon's end.
 pub(super) fn outlive_daemon(status: u8) {
     let Some(Ties { lifeline, .. }) = ties() else { return };
-    // Without O_ASYNC the daemon's end kills no one.
-    if fcntl_setfl(lifeline, OFlags::empty()).is_ok() && say(Farewell::Exit(status)) {
+    if disarm() && say(Farewell::Exit(status)) {
         let _ = retry_on_intr(|| rustix::io::read(lifeline, &mut [0]));
     }
 }

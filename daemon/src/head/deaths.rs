@@ -119,6 +119,7 @@ impl Head {
         if !self.verdict.is_over() {
             self.order_all(&Order::Bury(node));
             self.stop_awaiting(node);
+            self.finalized(node);
         }
         Ok(())
     }

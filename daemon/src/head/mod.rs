@@ -18,6 +18,7 @@ pub mod spawned;
 mod tags;
 mod verdict;
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Instant;
@@ -94,6 +95,7 @@ pub(crate) fn preside(options: RunOptions, placement: Placement, gathering: Gath
         Launch::of_step(&options, placement, gathering).map_err(|(_, reason)| io::Error::other(reason))?;
     let mut head = Head::start(&options, launch, inherited)?;
     head.in_step = true;
+    head.unfinalized = (0..head.placement.nodes()).map(Node).collect();
     head.supervise()?;
     head.finish()
 }
@@ -144,6 +146,8 @@ struct Head {
     has_lost_data: bool,
     /// Slurm sees to signals, and kills the head with the last rank of its node.
     in_step: bool,
+    /// In a step, the live nodes that have tasks which are yet to finalize.
+    unfinalized: BTreeSet<Node>,
     is_spawned: bool,
     is_suspended: bool,
     phase: Phase,
@@ -180,6 +184,7 @@ impl Head {
             court: None,
             has_lost_data: false,
             in_step: false,
+            unfinalized: BTreeSet::new(),
             is_spawned: options.parentage.is_some(),
             is_suspended: false,
             phase: Phase::Running,
@@ -320,6 +325,7 @@ impl Head {
                 "waiting for what the ranks left running on {}: {names}",
                 self.verdict.place(from)
             ))?,
+            Report::Finalized => self.finalized(from),
             Report::InputWanted => {
                 let input = self.input.take().map_or_else(|| input::start(self.bell.clone()), Ok)?;
                 self.input.insert(input).send(()).map_err(io::Error::other)?;
@@ -350,6 +356,14 @@ impl Head {
             }
         }
         Ok(())
+    }
+
+    /// The node's tasks have finalized, or it is dead.
+    fn finalized(&mut self, node: Node) {
+        if self.unfinalized.remove(&node) && self.unfinalized.is_empty() {
+            self.verdict.release();
+            self.order_all(&Order::Release);
+        }
     }
 
     /// To the daemon of `proc`.

@@ -29,6 +29,8 @@ pub struct Verdict {
     /// One that has reached a part of the job, and is yet to be passed on to the rest.
     signal: Option<Signal>,
     is_aborted: bool,
+    /// All tasks of srun have finalized, so Slurm may kill a daemon at any time.
+    is_released: bool,
     lines: Vec<String>,
 }
 
@@ -48,6 +50,7 @@ impl Verdict {
             is_interrupted: false,
             signal: None,
             is_aborted: false,
+            is_released: false,
             lines: Vec::new(),
         }
     }
@@ -96,7 +99,7 @@ impl Verdict {
     pub fn node_died(&mut self, node: Node, cause: &str, can_be_outlived: bool) {
         let daemon = format!("the daemon on {} {cause}", self.place(node));
         let lost = self.placement.procs_on(node).len() as u32 - self.ended[node.0 as usize];
-        if self.is_interrupted && can_be_outlived {
+        if (self.is_interrupted || self.is_released) && can_be_outlived {
             self.running -= lost.min(self.running);
         } else if !(self.fault_tolerant && can_be_outlived) {
             self.end(1, Some(format!("{daemon}; ending the job")));
@@ -107,6 +110,10 @@ impl Verdict {
             let next = if self.running > 0 { "; the job goes on" } else { "" };
             self.lines.push(format!("{daemon}; {ranks} died with it{next}"));
         }
+    }
+
+    pub fn release(&mut self) {
+        self.is_released = true;
     }
 
     pub fn fate(&self) -> Fate {

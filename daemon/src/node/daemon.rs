@@ -51,6 +51,8 @@ pub struct Daemon<'a> {
     /// When to leave the job, after a signal to this daemon.
     notice: Option<(Instant, Signal)>,
     attached: bool,
+    /// The head knows that our tasks have finalized.
+    finalized: bool,
     /// After an abort no one learns of a death, so no rank's reaction can pre-empt the abort's code.
     aborted: bool,
     /// All ranks of the job have ended, and we wait for what ours have left behind.
@@ -83,6 +85,7 @@ impl<'a> Daemon<'a> {
             passed_on: Vec::new(),
             notice: None,
             attached: false,
+            finalized: false,
             aborted: false,
             finishing: false,
             stopped: false,
@@ -183,6 +186,7 @@ impl<'a> Daemon<'a> {
                     let signal = if suspended { Signal::STOP } else { Signal::CONT };
                     self.ranks.iter().for_each(|rank| rank.signal(signal));
                 }
+                Order::Release => self.ranks.iter().for_each(Rank::release),
                 Order::Vacate => self.next.vacate(),
                 Order::Peers(addresses) => self.next.introduce(addresses),
                 _ => return Err(invalid("the head has given an order out of turn")),

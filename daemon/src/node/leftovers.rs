@@ -94,7 +94,8 @@ impl Vigil {
 }
 
 fn own_processes(ranks: &[Rank]) -> FxHashSet<Pid> {
-    ranks.iter().flat_map(|rank| [rank.child(), rank.member()]).flatten().collect()
+    let ranks = ranks.iter().filter(|rank| !rank.is_attached_task());
+    ranks.flat_map(|rank| [rank.child(), rank.member()]).flatten().collect()
 }
 
 fn is_filter(process: &Descendant, uplink: &Uplink) -> bool {

@@ -53,6 +53,8 @@ pub struct Rank {
     /// The member's, until it hangs up.
     socket: Option<OwnedFd>,
     is_task: bool,
+    /// A task has said that it has finalized.
+    is_finalized: bool,
     /// Whether what the child leaves behind is waited for.
     is_patient: bool,
     /// There once the rank has attached.
@@ -80,6 +82,7 @@ impl Rank {
             member: None,
             socket: None,
             is_task: false,
+            is_finalized: false,
             is_patient: child.is_some(),
             lifeline: None,
             pid: child,
@@ -115,6 +118,22 @@ impl Rank {
         self.lifeline.is_some()
     }
 
+    /// Whether its lifeline alone decides if it ends with the daemon.
+    pub fn is_attached_task(&self) -> bool {
+        self.is_task && self.has_attached()
+    }
+
+    /// Whether it is a task that has finalized or ended.
+    pub fn is_finished_task(&self) -> bool {
+        self.is_task && (self.is_finalized || self.member.is_none())
+    }
+
+    /// Lets a task return from `MPI_Finalize`.
+    pub fn release(&self) {
+        // It may have died meanwhile.
+        let _ = self.socket.as_ref().map(|socket| attach::send_short(socket, &true));
+    }
+
     /// Takes the caller as the member. Returns its socket, and its end of the lifeline.
     pub fn attach(&mut self, caller: Caller, registry: &Registry) -> io::Result<(&OwnedFd, io::PipeReader)> {
         let (theirs, ours) = io::pipe().inspect_err(|error| caller.refuse_for(error))?;
@@ -134,6 +153,7 @@ impl Rank {
                 Ok((Farewell::Exit(status), _)) => {
                     (self.exit, self.socket) = (Some(Exit::Code(status)), None)
                 }
+                Ok((Farewell::Finalized, _)) => self.is_finalized = true,
                 Err(_) => self.socket = None,
             }
         }

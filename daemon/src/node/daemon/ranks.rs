@@ -98,6 +98,10 @@ impl Daemon<'_> {
 
     /// Takes a rank as far toward its end as what is known of its processes allows.
     fn settle(&mut self, local: usize) {
+        if !self.finalized && self.ranks.iter().all(Rank::is_finished_task) {
+            self.finalized = true;
+            self.report(&Report::Finalized);
+        }
         let lingers = self.lingers(local);
         let (rank, number) = (&mut self.ranks[local], self.world.rank_number(local));
         let proc = rank.proc;
