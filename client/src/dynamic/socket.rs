@@ -45,8 +45,8 @@ impl Patience<'_> {
     pub fn wait(self, sockets: &mut [PollFd<'_>]) -> Result<(), Halt> {
         let mut waited = Duration::ZERO;
         loop {
-            let inside = enter();
-            inside.cx().progress();
+            let mut inside = enter();
+            inside.try_for(|_| false);
             let checked = self.comm.map(|comm| inside.cx().engine().check(comm, Needs::Everyone));
             drop(inside);
             checked.transpose().map_err(Halt::Fault)?;
