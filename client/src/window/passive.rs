@@ -14,7 +14,7 @@ use outrigger_proto::shm::{Attempt, Holder, Local, Lock, LockMode, LockRequest, 
 
 use super::records::poisoned;
 use super::{Server, Target, Window, right};
-use crate::engine::{Inside, Needs, Reason, broken, enter};
+use crate::engine::{Inside, Needs, Reason, broken, enter, has_paused_senders};
 use crate::object::flag;
 use crate::process::Process;
 use crate::sync::lock;
@@ -272,12 +272,13 @@ impl Window {
         outcome
     }
 
-    /// Makes progress now and then, for the sake of a loop that only accesses memory directly.
+    /// Makes progress now and then, for the sake of a loop that only accesses memory directly. It may be
+    /// waiting for a sender that this rank has paused.
     #[inline(always)]
     fn tick(&self) {
         let ticks = self.ticks.load(Relaxed).wrapping_add(1);
         self.ticks.store(ticks, Relaxed);
-        if ticks == 0 {
+        if ticks == 0 || has_paused_senders() {
             self.sync();
         }
     }

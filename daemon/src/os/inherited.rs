@@ -37,6 +37,8 @@ impl Inherited {
         let is_blocked = |signal: &i32| unsafe { libc::sigismember(mask.as_ref(), *signal) } == 1;
         let was_ignored = |&signal: &Signal| match signal {
             Signal::SIGPIPE => SIGPIPE_WAS_IGNORED.load(Ordering::Relaxed),
+            // A script's shell ignores it for all that it starts with `&`, and may still interrupt the job.
+            Signal::SIGINT => false,
             _ => Inherited::ignores(signal),
         };
         let limit = getrlimit(Resource::Nofile);

@@ -87,6 +87,20 @@ fn the_time_limit_is_a_sigterm_with_a_grace_period() {
 }
 
 #[test]
+fn a_job_in_the_background_of_a_script_can_be_interrupted() {
+    let inner = shell("-n 2", &checkpointing("INT"));
+    let mut script = Command::new("sh");
+    script
+        .args(["-c", "trap '' INT; exec \"$@\"", "-", OUTRIGGER])
+        .args(inner.get_args())
+        .stdin(Stdio::null());
+    let mut job = Job::start(&mut script);
+    job.announced(2);
+    job.head.signal(Signal::INT);
+    assert_eq!(job.finish().expect(130, &[&["SIGINT"]]).sorted_lines(), ["saved"; 2]);
+}
+
+#[test]
 fn under_nohup_no_process_of_the_job_heeds_a_hangup() {
     for inner in everywhere("", "echo pids $PPID $([ $PMI_RANK = 0 ] && echo $$ || echo $PPID); cat") {
         let mut command = Command::new("nohup");

@@ -192,12 +192,13 @@ mod tests {
         let (mut judge, mut watch, mut lapse) = (Judge::new(1, LEASE), Watch::default(), None);
         judge.renew(Node(0), &watch.tick(LEASE, &[], |_, _| ()).unwrap());
         let death = (1..10 * LEASE).find(|&tick| {
-            lapse = lapse.or(watch.tick(LEASE, &[], |_, _| ()).is_none().then_some(tick));
             if reachable(tick) {
                 watch.reached(0)
             } else {
                 judge.out_of_reach(Node(0))
             }
+            // As in a daemon, which looks at its pulse first.
+            lapse = lapse.or(watch.tick(LEASE, &[], |_, _| ()).is_none().then_some(tick));
             !judge.tick().is_empty()
         });
         (lapse, death)
