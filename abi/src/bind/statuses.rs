@@ -56,7 +56,7 @@ pub fn status_set_error(status: &mut Status, error: c_int) -> Result<()> {
 }
 
 pub fn status_set_elements(status: &mut Status, datatype: Handle<Datatype>, count: usize) -> Result<()> {
-    let datatype = datatype.for_items(count)?;
+    let datatype = datatype.get()?;
     let bytes = datatype.bytes_in(count).filter(|&bytes| isize::try_from(bytes).is_ok());
     let refused = || Error::new(Class::Count, format!("no message has {count} elements of {datatype:?}"));
     status.set_outcome(bytes.ok_or_else(refused)?, status.is_cancelled());

@@ -165,6 +165,10 @@ impl Contexts {
         self.table.iter().map(|context| &context.queues[0])
     }
 
+    pub fn shrink_queues(&mut self) {
+        self.table.iter_mut().flat_map(|context| &mut context.queues).for_each(Queue::shrink);
+    }
+
     pub fn ids(&self) -> impl Iterator<Item = (Id, Slot)> {
         self.by_id.iter().map(|(&id, &slot)| (id, slot))
     }

@@ -23,6 +23,8 @@ use crate::tools::UNEXPECTED_LIMIT;
 const LEAST_PART: usize = 64 << 10;
 /// An allowance grows by half, but by at most so much.
 const LARGEST_STEP: usize = 256 << 20;
+/// Once so much has been held, its memory goes back to the system when most has been received.
+const FLOOD: usize = 64 << 20;
 /// Looks that find nothing, and are so far apart, count as ticks. A long computation is thus a single one.
 pub(super) const TICK: Duration = Duration::from_millis(1);
 /// For so many ticks without a receive, the rank is still taken to be catching up.
@@ -42,6 +44,8 @@ pub(crate) fn has_paused_senders() -> bool {
 #[derive(Default)]
 pub(super) struct Flow {
     pub bytes: usize,
+    /// The most that has been held since memory last went back to the system.
+    peak: usize,
     senders: FxHashMap<Proc, Sender>,
     /// How many of them have a message here.
     active: usize,
@@ -86,6 +90,7 @@ impl Engine {
         self.flow.active += usize::from(sender.bytes == 0);
         sender.bytes += bytes;
         self.flow.bytes += bytes;
+        self.flow.peak = self.flow.peak.max(self.flow.bytes);
         if self.flow.bytes > UNEXPECTED_LIMIT.get() {
             self.hold_back(from);
         }
@@ -106,6 +111,18 @@ impl Engine {
                 self.resume(from);
             }
         }
+        if self.flow.peak > FLOOD && self.flow.bytes < self.flow.peak / 16 {
+            self.give_back();
+        }
+    }
+
+    /// After a flood. The C library would keep what has been freed.
+    #[cold]
+    fn give_back(&mut self) {
+        self.flow.peak = self.flow.bytes;
+        self.contexts.shrink_queues();
+        // SAFETY: it takes no pointer.
+        unsafe { libc::malloc_trim(0) };
     }
 
     #[cold]

@@ -238,6 +238,11 @@ impl Queue {
         self.unexpected.front().map(|arrival| arrival.from)
     }
 
+    /// Gives up the room of unexpected messages that have gone.
+    pub fn shrink(&mut self) {
+        self.unexpected.shrink_to_fit();
+    }
+
     /// Empties both queues. Small lists keep their memory for the context's next object.
     #[inline]
     pub fn clear(&mut self, mut dropped: impl FnMut(&Arrival)) {

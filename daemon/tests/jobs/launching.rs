@@ -32,8 +32,15 @@ fn ranks_are_dealt_to_nodes_in_blocks_and_get_the_environment() {
 fn ranks_get_the_signals_limits_and_descriptors_of_a_program_run_directly() {
     for probe in ["grep -E ^Sig(Blk|Ign) /proc/self/status", "cat /proc/self/limits", "ls /proc/self/fd"] {
         let run = |launcher: &[&str]| {
-            let mut command = Command::new("sh");
-            command.args(["-c", "trap '' USR1 PIPE; ulimit -Sn 200; exec \"$@\"", "-"]);
+            // Ranks never ignore SIGINT, as these tests do if a script has started them in the background.
+            let mut command = Command::new("env");
+            command.args([
+                "--default-signal=INT",
+                "sh",
+                "-c",
+                "trap '' USR1 PIPE; ulimit -Sn 200; exec \"$@\"",
+                "-",
+            ]);
             command.args(launcher).args(probe.split(' '));
             String::from_utf8(Outcome::of(command).expect(0, &[]).stdout.clone()).unwrap()
         };

@@ -38,7 +38,7 @@ macro_rules! pointers {
         exported!($($name)*: *mut c_void = null_mut(););
 
         extern "C" fn set_pointers() {
-            // SAFETY: the loader runs this before any reader, and later calls store the same values.
+            // SAFETY: the loader runs this before any reader.
             unsafe { $($name = $target as *mut c_void;)* }
         }
     };
@@ -72,10 +72,10 @@ pointers! {
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: extern "C" fn() = set_pointers;
 
+/// It must not call `set_pointers`: the compiler would merge the two, and the loader would then run Debian's
+/// `mpirinitf_` in place of that.
 #[unsafe(no_mangle)]
-extern "C" fn mpirinitf_() {
-    set_pointers();
-}
+extern "C" fn mpirinitf_() {}
 
 /// Whether an address stands for no status, in any language.
 pub fn is_ignored_status(address: usize) -> bool {
