@@ -1,8 +1,13 @@
 //! Memory while objects come and go.
 
-use outrigger::{Comm, Result};
+use outrigger::{Comm, Immediate, Info, Result};
 
 use crate::measure::{now, report, resident};
+
+/// Unlike `dup`, it lets a rank run ahead of the others.
+pub fn idup(world: &Comm) -> Result<Comm> {
+    world.idup(Immediate, &Info::new())?.wait()
+}
 
 /// Reads the sizes after each tenth of the cycles, and reports the first reading and the largest.
 fn churn(world: &Comm, name: &str, cycles: usize, cycle: impl Fn() -> Result<()>) -> Result<()> {
@@ -22,12 +27,12 @@ fn churn(world: &Comm, name: &str, cycles: usize, cycle: impl Fn() -> Result<()>
 }
 
 pub fn dup_and_free(world: &Comm) -> Result<()> {
-    churn(world, "dup and free", 10_000_000, || world.dup()?.free())
+    churn(world, "idup and free", 10_000_000, || idup(world)?.free())
 }
 
 pub fn dup_revoke_and_free(world: &Comm) -> Result<()> {
-    churn(world, "dup, revoke and free", 100_000, || {
-        let comm = world.dup()?;
+    churn(world, "idup, revoke and free", 100_000, || {
+        let comm = idup(world)?;
         comm.revoke();
         comm.free()
     })

@@ -1,13 +1,17 @@
 //! Memory while one rank floods another that does not receive.
 
+use std::time::Duration;
+
 use outrigger::{Comm, Result, scope};
 
 use crate::measure::{now, report, resident};
 
 /// A send that has not ended after so many microseconds has been held back.
 const HELD: f64 = 200e3;
+/// The receiver stays outside the library for so long. If it waited inside, it would take in ever more.
+const AWAY: Duration = Duration::from_secs(3);
 
-/// The first rank sends to the last, which waits for something else, until a send is held back.
+/// The first rank sends to the last, which is busy with something else, until a send is held back.
 pub fn flood(world: &Comm) -> Result<()> {
     let (last, data, mut sent) = (world.size() - 1, vec![1u8; 8000], 0);
     let before = resident();
@@ -19,8 +23,11 @@ pub fn flood(world: &Comm) -> Result<()> {
             held = ended.transpose()?.is_none().then_some(send);
             sent += 1;
         }
-        world.broadcast(&mut sent, 0)?;
+        if world.rank() == last {
+            std::thread::sleep(AWAY);
+        }
         let during = resident();
+        world.broadcast(&mut sent, 0)?;
         if world.rank() == last {
             let mut room = data.clone();
             (0..sent).try_for_each(|_| world.recv(&mut room, 0, 0).map(drop))?;

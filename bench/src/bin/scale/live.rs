@@ -2,6 +2,7 @@
 
 use outrigger::{Comm, Immediate, Info, Result, Window, wait_all};
 
+use crate::churn::idup;
 use crate::measure::{median, now, report, resident};
 
 /// The one-way time of an 8-byte message between the first rank and the last. Each round trip takes
@@ -36,7 +37,7 @@ fn make<T>(world: &Comm, name: &str, count: usize, one: impl FnMut(usize) -> Res
 
 pub fn communicators(world: &Comm) -> Result<()> {
     let alone = latency(world, &[world.dup()?])?;
-    let comms = make(world, "live communicators", 1_000_000, |_| world.dup())?;
+    let comms = make(world, "live communicators", 1_000_000, |_| idup(world))?;
     report(world, "  latency on one, before they were made", alone, "us")?;
     report(world, "  latency on one, among them", latency(world, &comms[comms.len() / 2..][..1])?, "us")?;
     report(world, "  latency on each in turn", latency(world, &comms)?, "us")
