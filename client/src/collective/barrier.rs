@@ -26,7 +26,7 @@ pub(super) fn suits_boards(object: &Object) -> bool {
 
 /// A blocking barrier, if it is of the kind that needs no future.
 #[inline(always)]
-pub(crate) fn barrier_at_once(name: &'static str, object: &Object) -> Option<Result<()>> {
+fn barrier_at_once(name: &'static str, object: &Object) -> Option<Result<()>> {
     match object.partner {
         Some(partner) => Some(pair::swap(name, object, partner, &Buffer::empty(), &Buffer::empty())),
         None => suits_boards(object).then(|| barrier_on_boards(name, object)),

@@ -26,7 +26,7 @@ mod team;
 mod tiers;
 mod tree;
 
-pub(crate) use self::barrier::{barrier_at_once, blocking_barrier};
+pub(crate) use self::barrier::blocking_barrier;
 pub(crate) use self::broadcast::broadcast;
 pub use self::root::{Role, Root};
 pub(crate) use self::team::Team;

@@ -1,9 +1,9 @@
 //! The sender's half of a message.
 //!
 //! A small message is written to the ring whole, and needs no operation if there is room; where the ring
-//! is too short for it, it is streamed at once. A large or synchronous one is offered; once accepted, it is streamed. On a node the stream goes through this
-//! rank's bulk slots, so that both ranks copy at once. Between nodes, pooled memory is also pledged, so
-//! that the receiver can fetch it in place of accepting.
+//! is too short for it, it is streamed at once. A large or synchronous one is offered; once accepted, it is
+//! streamed. On a node the stream goes through this rank's bulk slots, so that both ranks copy at once. Between
+//! nodes, pooled memory is also pledged, so that the receiver can fetch it in place of accepting.
 
 use std::collections::VecDeque;
 

@@ -8,7 +8,7 @@ use outrigger_proto::record::Envelope;
 
 use super::{Window, right};
 use crate::buffer::Buffer;
-use crate::collective::barrier_at_once;
+use crate::collective::blocking_barrier;
 use crate::engine::{Engine, Letter, Needs, Pattern, Token, enter};
 use crate::object::flag;
 use crate::request::AnyRequest;
@@ -48,9 +48,7 @@ impl Window {
         // The others go on to the barrier, so a refused access must not keep this rank from it.
         let flushed = self.flush_targets(&mut inside, self.targets.iter(), true);
         drop(inside);
-        let met = barrier_at_once("win_fence", self).unwrap_or_else(|| {
-            enter().run("win_fence", Some(self), |round| async move { round.barrier().await })
-        });
+        let met = blocking_barrier("win_fence", self);
         self.right.store(if is_last { right::NONE } else { right::FENCE }, Relaxed);
         met.and(flushed)
     }
