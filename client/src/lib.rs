@@ -13,47 +13,32 @@
 //! A call whose name starts with `i` takes a [`Form`], which makes it blocking, nonblocking or
 //! persistent. Errors are returned, and no error handler runs unless the program asks for that.
 
-pub mod attribute;
-mod buffer;
+mod base;
 mod collective;
-pub mod comm;
-pub mod datatype;
-pub mod dynamic;
-mod engine;
-pub mod errhandler;
-mod error;
-pub mod file;
-mod foreign;
-pub mod group;
-pub mod hints;
-pub mod info;
-mod object;
-pub mod op;
-mod process;
-pub mod request;
-mod session;
-mod status;
-pub mod sync;
-pub mod tools;
-pub mod topology;
-pub mod window;
-mod world;
+mod mpi;
+mod progress;
+mod runtime;
 
-pub use attribute::{Attributes, Keyval};
-pub use buffer::{Data, Room};
+pub use base::attribute::{self, Attributes, Keyval};
+pub use base::buffer::{Data, Room};
+pub use base::datatype::{self, Datatype, Named, Plain};
+pub use base::error::{Class, Error, Result};
+pub use base::foreign::ForeignWord;
+pub use base::group::{self, Group};
+pub use base::info::{self, Info};
+pub use base::object::Object;
+pub use base::op::{self, Op, Reducer};
+pub use base::process::{abort, is_forked, processor_name};
+pub use base::status::{ANY_TAG, MAX_TAG, Peer, Status};
+pub use base::{errhandler, hints};
 pub use collective::{Role, Root};
-pub use comm::{Comm, SendMode};
-pub use datatype::{Datatype, Named, Plain};
-pub use error::{Class, Error, Result};
-pub use file::File;
-pub use foreign::ForeignWord;
-pub use group::Group;
-pub use info::Info;
-pub use object::Object;
-pub use op::{Op, Reducer};
-pub use process::{abort, is_forked, processor_name};
-pub use request::{Blocking, Form, Immediate, Owned, Request, Standing, scope, wait_all, wait_any};
-pub use session::Session;
-pub use status::{ANY_TAG, MAX_TAG, Peer, Status};
-pub use window::Window;
-pub use world::{World, init, job_size, program_number, rank_in, universe_size};
+pub use mpi::comm::{self, Comm, SendMode};
+pub use mpi::file::{self, File};
+pub use mpi::request::{
+    self, Blocking, Form, Immediate, Owned, Request, Standing, scope, wait_all, wait_any,
+};
+pub use mpi::session::Session;
+pub use mpi::window::{self, Window};
+pub use mpi::world::{World, init, job_size, program_number, rank_in, universe_size};
+pub use mpi::{dynamic, tools, topology};
+pub use runtime::lock as sync;

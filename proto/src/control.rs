@@ -24,7 +24,7 @@ pub enum Submission {
     /// Serve other nodes' accesses to a window, until this rank reports it freed.
     Expose(Exposure),
     /// About a transfer by RDMA.
-    Direct(crate::direct::Request),
+    Rdma(crate::rdma::RdmaRequest),
     /// Get ready to meet other jobs, and answer with [`Completion::Introduced`].
     Introduce,
     /// Connect with the jobs that another daemon knows. A rank of one of them asks the same of its own.

@@ -4,12 +4,12 @@
 pub mod attach;
 pub mod control;
 pub mod detector;
-pub mod direct;
 pub mod float_mode;
 pub mod id;
 pub mod members;
 pub mod placement;
 pub mod protocol;
+pub mod rdma;
 pub mod record;
 pub mod reduce;
 pub mod rma;

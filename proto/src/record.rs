@@ -1,8 +1,8 @@
 //! The records that ranks send each other, on a node and between nodes alike.
 //!
 //! Each is one of the headers here, and then its payload. A small message is one `Eager` record. A
-//! large or synchronous one is an `Offer`, an `Accept` once it is matched, and then its data in
-//! `Fragment` or `Bulk` records. Where a ring is too short for a small message, that is a `Head` and its
+//! large or synchronous one is a `ReadyToSend`, a `ClearToSend` once it is matched, and then its data in
+//! `Fragment` or `Bulk` records. Where a ring is too short for a small message, that is an `EagerHeader` and its
 //! data at once.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
@@ -15,18 +15,18 @@ use crate::route::{SERVED, URGENT};
 pub enum Kind {
     /// An [`Envelope`] and a whole message.
     Eager = 1,
-    /// An [`Offer`].
-    Offer,
-    /// An [`Accept`].
-    Accept,
+    /// A [`ReadyToSend`].
+    ReadyToSend,
+    /// A [`ClearToSend`].
+    ClearToSend,
     /// A [`Token`] of a receive, and the next bytes of its message.
     Fragment,
-    /// A [`Loan`].
+    /// A [`BulkFragment`].
     Bulk,
-    /// An [`Offer`] again: drop it unless it has been matched.
-    Withdraw,
+    /// A [`ReadyToSend`] again: drop it unless it has been matched.
+    Cancel,
     /// The [`Token`] of a send whose offer was dropped.
-    Withdrawn,
+    Cancelled,
     /// An [`Id`] that the sender has revoked.
     Revoke,
     /// A `u64`: so many more bytes of the receiver's records have left the sender's inbound ring.
@@ -42,8 +42,8 @@ pub enum Kind {
     Access,
     /// A [`crate::rma::Reply`].
     Reply,
-    /// A [`Head`].
-    Head,
+    /// An [`EagerHeader`].
+    EagerHeader,
 }
 
 impl Kind {
@@ -63,8 +63,8 @@ impl Kind {
 /// Names an operation in the rank that started it.
 pub type Token = u64;
 
-/// In place of a receive's token: the data follows a [`Head`].
-pub const UNASKED: Token = 0;
+/// In place of a receive's token: the data follows an [`EagerHeader`].
+pub const EAGER_RECEIVE: Token = 0;
 
 /// What a message is matched by. With a ring's own word it leaves 32 bytes of the first cache line.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -77,27 +77,27 @@ pub struct Envelope {
     pub tag: i32,
 }
 
-/// A message whose data follows without an `Accept`. It has arrived when all of that has.
+/// A message whose data follows without a `ClearToSend`. It has arrived when all of that has.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-pub struct Head {
+pub struct EagerHeader {
     pub envelope: Envelope,
     pub bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-pub struct Offer {
+pub struct ReadyToSend {
     pub envelope: Envelope,
     pub bytes: u64,
     pub send: Token,
-    /// 1 if the data can also be fetched by a [direct transfer](crate::direct), with no `Accept`.
-    pub is_pledged: u64,
+    /// 1 if the data can also be fetched by a [direct transfer](crate::rdma), with no `ClearToSend`.
+    pub is_registered: u64,
 }
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-pub struct Accept {
+pub struct ClearToSend {
     pub send: Token,
     pub receive: Token,
     /// How much of the message the receiver has room for.
@@ -107,7 +107,7 @@ pub struct Accept {
 /// The next bytes of a message lie in one of the sender's bulk slots.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-pub struct Loan {
+pub struct BulkFragment {
     pub receive: Token,
     pub slot: u32,
     pub bytes: u32,

@@ -61,7 +61,7 @@ pub struct Run {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(u64)]
-pub enum Verdict {
+pub enum ReplyStatus {
     Done,
     /// The access is malformed or lies outside the window.
     OutOfRange,
@@ -79,7 +79,7 @@ pub enum Verdict {
 pub struct Reply {
     pub token: Token,
     pub position: u64,
-    pub verdict: Verdict,
+    pub verdict: ReplyStatus,
 }
 
 impl Action {
@@ -157,7 +157,7 @@ impl Access {
     }
 
     /// Starts `reply` afresh as the answer to this access.
-    pub fn answer(&self, verdict: Verdict, reply: &mut Vec<u8>) {
+    pub fn answer(&self, verdict: ReplyStatus, reply: &mut Vec<u8>) {
         reply.clear();
         reply.extend_from_slice(Reply { token: self.token, position: self.position, verdict }.as_bytes());
     }
@@ -171,8 +171,8 @@ impl Access {
         rest: &[u8],
         locate: impl Fn(Run) -> Option<*mut u8>,
         reply: &mut Vec<u8>,
-    ) -> Verdict {
-        self.answer(Verdict::Done, reply);
+    ) -> ReplyStatus {
+        self.answer(ReplyStatus::Done, reply);
         let attempt = || {
             let how @ (operator, element) =
                 (Operator::from_u8(self.operator)?, Element::from_u8(self.element)?);
@@ -201,10 +201,10 @@ impl Access {
             Some(())
         };
         if self.mode.run(attempt).is_some() {
-            return Verdict::Done;
+            return ReplyStatus::Done;
         }
-        self.answer(Verdict::OutOfRange, reply);
-        Verdict::OutOfRange
+        self.answer(ReplyStatus::OutOfRange, reply);
+        ReplyStatus::OutOfRange
     }
 }
 

@@ -14,7 +14,7 @@ use crate::Proc;
 pub const RECORD_LIMIT: usize = (64 << 10) - 8;
 
 /// In a record's kind: it cannot wait until the receiver next calls the library, so whoever puts it
-/// in the receiver's ring rings the parked thread's bell too.
+/// in the receiver's ring rings the progress thread's doorbell too.
 pub const URGENT: u8 = 0x80;
 
 /// In a record's kind: the receiver's daemon answers it, by [`crate::rma::Server`].

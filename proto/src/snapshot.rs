@@ -1,6 +1,6 @@
-//! What a rank tells `outrigger status` about itself, when it is asked through its [`Slate`].
+//! What a rank tells `outrigger status` about itself, when it is asked through its [`SnapshotPage`].
 //!
-//! [`Slate`]: crate::shm::Slate
+//! [`SnapshotPage`]: crate::shm::SnapshotPage
 
 use std::time::SystemTime;
 

@@ -3,9 +3,9 @@
 use super::blocks::Blocks;
 use super::scratch::Spare;
 use super::{Team, pair, showcase};
-use crate::buffer::Buffer;
-use crate::engine::Callback;
-use crate::request::{Blocking, Form, Ready};
+use crate::base::buffer::Buffer;
+use crate::mpi::request::{Blocking, Form, Ready};
+use crate::progress::Callback;
 use crate::{Comm, Data, Result, Room};
 
 /// Up to this mean length, blocks are worth packing to save steps.

@@ -13,10 +13,10 @@ use super::reduce::{reduce, to_first};
 use super::reduce_scatter::pairwise;
 use super::reduction::{Reduction, segments};
 use super::{Team, broadcast, pair, stage};
-use crate::buffer::{Buffer, Scratch};
-use crate::engine::{Round, enter};
-use crate::object::Object;
-use crate::request::{Blocking, Form, Ready, Task};
+use crate::base::buffer::{Buffer, Scratch};
+use crate::base::object::Object;
+use crate::mpi::request::{Blocking, Form, Ready, Task};
+use crate::progress::{Round, enter};
 use crate::{Comm, Data, Op, Result, Room, ensure};
 
 /// Up to this length, steps cost more than combining the whole operand in each.

@@ -3,9 +3,9 @@
 use super::blocks::Blocks;
 use super::scratch::Spare;
 use super::{Team, pair};
-use crate::buffer::Buffer;
-use crate::engine::Callback;
-use crate::request::{Blocking, Form, Ready};
+use crate::base::buffer::Buffer;
+use crate::mpi::request::{Blocking, Form, Ready};
+use crate::progress::Callback;
 use crate::{Comm, Data, Result, Room};
 
 /// With more ranks than this, equal blocks up to `RELAYED_BYTES` go through other ranks to save messages.

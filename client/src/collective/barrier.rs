@@ -6,10 +6,10 @@ use super::blocks::Blocks;
 use super::broadcast::down_a_tree;
 use super::gather::up_a_tree;
 use super::{Team, Tiers, pair};
-use crate::buffer::Buffer;
-use crate::engine::{Needs, Round, Sequence, enter};
-use crate::object::Object;
-use crate::request::{Blocking, Form, Plan, Ready, Task};
+use crate::base::buffer::Buffer;
+use crate::base::object::Object;
+use crate::mpi::request::{Blocking, Form, Plan, Ready, Task};
+use crate::progress::{Needs, Round, Sequence, enter};
 use crate::{Comm, Result};
 
 /// On one node, up to so many ranks are quicker to read each other's boards than to pass messages.

@@ -3,7 +3,7 @@
 //! The calls whose blocks differ take one [`Data`](crate::Data) or [`Room`](crate::Room) for each, so
 //! the borrow checker keeps them in bounds and apart. Each may have its own datatype.
 
-use crate::buffer::Buffer;
+use crate::base::buffer::Buffer;
 use crate::{Data, Result, Room, ensure};
 
 #[derive(Clone)]

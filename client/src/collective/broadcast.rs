@@ -6,9 +6,9 @@ use super::scatter::scatter;
 use super::scratch::Spare;
 use super::tree::Tree;
 use super::{Role, Root, Team, pair, showcase};
-use crate::buffer::Buffer;
-use crate::engine::Callback;
-use crate::request::{Blocking, Form, Ready};
+use crate::base::buffer::Buffer;
+use crate::mpi::request::{Blocking, Form, Ready};
+use crate::progress::Callback;
 use crate::{Class, Comm, Result, Room};
 
 /// With so many bytes for each rank, and more ranks than `TREE_RANKS`, the data is sent in pieces.

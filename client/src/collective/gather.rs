@@ -4,9 +4,9 @@ use super::blocks::Blocks;
 use super::scratch::Spare;
 use super::tree::Tree;
 use super::{Role, Root, Team};
-use crate::buffer::Buffer;
-use crate::engine::Callback;
-use crate::request::{Blocking, Form};
+use crate::base::buffer::Buffer;
+use crate::mpi::request::{Blocking, Form};
+use crate::progress::Callback;
 use crate::{Comm, Data, Result, Room};
 
 /// Each rank sends straight to the root.

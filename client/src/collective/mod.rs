@@ -31,8 +31,8 @@ pub(crate) use self::broadcast::broadcast;
 pub use self::root::{Role, Root};
 pub(crate) use self::team::Team;
 pub(crate) use self::tiers::Tiers;
-use crate::engine::{Callback, Needs, Round};
-use crate::request::{Form, Task};
+use crate::mpi::request::{Form, Task};
+use crate::progress::{Callback, Needs, Round};
 use crate::{Comm, Result};
 
 impl Comm {

@@ -4,9 +4,9 @@
 //! except that on a grid what goes up an axis arrives from below.
 
 use super::blocks::Blocks;
-use crate::engine::Callback;
-use crate::request::{Blocking, Form};
-use crate::topology::{Neighbours, Topology};
+use crate::mpi::request::{Blocking, Form};
+use crate::mpi::topology::{Neighbours, Topology};
+use crate::progress::Callback;
 use crate::{Class, Comm, Data, Error, Result, Room};
 
 impl Comm {

@@ -8,10 +8,10 @@ use std::mem::MaybeUninit;
 use outrigger_proto::Proc;
 use outrigger_proto::record::Envelope;
 
-use crate::buffer::Buffer;
-use crate::engine::{Inside, Letter, Needs, Pattern, Reason, Token, enter};
-use crate::object::Object;
-use crate::request::Form;
+use crate::base::buffer::Buffer;
+use crate::base::object::Object;
+use crate::mpi::request::Form;
+use crate::progress::{Inside, Letter, Needs, Pattern, Reason, Token, enter};
 use crate::{Comm, Op, Result, Status, ensure};
 
 impl Comm {

@@ -4,9 +4,9 @@
 use super::reduction::{Reduction, check_result, segments};
 use super::scratch::Spare;
 use super::{Role, Root, Team};
-use crate::buffer::Buffer;
-use crate::engine::Callback;
-use crate::request::{Blocking, Form};
+use crate::base::buffer::Buffer;
+use crate::mpi::request::{Blocking, Form};
+use crate::progress::Callback;
 use crate::{Comm, Data, Op, Result, Room};
 
 /// Longer operands go up the tree in segments, so that its levels work at once and within the cache.

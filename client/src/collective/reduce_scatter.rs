@@ -6,8 +6,8 @@ use super::reduction::{Reduction, check_result};
 use super::scatter::scatter;
 use super::scratch::Spare;
 use super::{Role, Team};
-use crate::buffer::Buffer;
-use crate::request::{Blocking, Form};
+use crate::base::buffer::Buffer;
+use crate::mpi::request::{Blocking, Form};
 use crate::{Comm, Data, Op, Result, Room, ensure};
 
 /// From this mean length on, each block goes straight to the rank that reduces it.

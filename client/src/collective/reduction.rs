@@ -6,8 +6,8 @@ use outrigger_proto::FloatMode;
 use outrigger_proto::record::PART_GRAIN;
 
 use super::Team;
-use crate::buffer::{Buffer, Scratch};
-use crate::engine::{Callback, Round};
+use crate::base::buffer::{Buffer, Scratch};
+use crate::progress::{Callback, Round};
 use crate::{Comm, Data, Op, Reducer, Result, Room, ensure};
 
 /// An operation on the datatype of all the buffers that it is given.

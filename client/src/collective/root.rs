@@ -1,6 +1,6 @@
 //! The root of a collective, and the part that it leaves to this rank.
 
-use crate::buffer::Buffer;
+use crate::base::buffer::Buffer;
 use crate::{Class, Comm, Error, Result, ensure};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,8 +3,8 @@
 use super::Team;
 use super::reduction::Reduction;
 use super::scratch::Spare;
-use crate::buffer::Buffer;
-use crate::request::{Blocking, Form};
+use crate::base::buffer::Buffer;
+use crate::mpi::request::{Blocking, Form};
 use crate::{Comm, Data, Op, Result, Room};
 
 /// Leaves the prefix that ends with this rank in `inclusive`, and the one before it in `exclusive`.

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use crate::buffer::{Buffer, Scratch};
+use crate::base::buffer::{Buffer, Scratch};
 use crate::{Datatype, Result};
 
 /// A buffer that owns its memory. The steps that use it must end, or be dropped, before it is.

@@ -8,8 +8,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Team;
 use super::stage::{in_pool, release};
-use crate::buffer::Buffer;
-use crate::engine::{Needs, Sequence};
+use crate::base::buffer::Buffer;
+use crate::progress::{Needs, Sequence};
 use crate::{Class, Error, Result};
 
 const SEGMENT_BYTES: usize = 128 << 10;

@@ -15,7 +15,7 @@ use super::Team;
 use super::barrier::disseminate;
 use super::blocks::Blocks;
 use super::reduction::{Reduction, segments};
-use crate::buffer::Buffer;
+use crate::base::buffer::Buffer;
 use crate::{Class, Error, Result};
 
 /// A rank's share of a segment, which is to stay in the cache.

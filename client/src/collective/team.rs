@@ -10,8 +10,8 @@ use std::task::{Context, Poll, ready};
 use outrigger_proto::record::Envelope;
 use smallvec::SmallVec;
 
-use crate::buffer::Buffer;
-use crate::engine::{Letter, Needs, Pattern, Round, Step};
+use crate::base::buffer::Buffer;
+use crate::progress::{Letter, Needs, Pattern, Round, Step};
 use crate::{Group, Result};
 
 #[derive(Clone, Copy)]

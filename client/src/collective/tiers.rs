@@ -6,7 +6,7 @@ use outrigger_proto::Proc;
 
 use super::Team;
 use crate::Group;
-use crate::process::Process;
+use crate::base::process::Process;
 
 /// Both groups are in the order of their processes, and a node's first member leads it.
 pub(crate) struct Tiers {

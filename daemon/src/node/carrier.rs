@@ -54,7 +54,7 @@ impl Carrier {
         Carrier {
             ticker: traffic.abroad.timeouts.ticker(),
             traffic,
-            idle: Idle::new(strategy, memory.segment.daemon_bell()),
+            idle: Idle::new(strategy, memory.segment.daemon_doorbell()),
             memory,
             received: 0,
             sent: 0,

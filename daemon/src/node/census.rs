@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
 use mio::Registry;
-use outrigger_proto::shm::Local;
+use outrigger_proto::shm::LocalRank;
 use rustix::process::Pid;
 
 use super::memory::Memory;
@@ -62,9 +62,9 @@ impl Census {
     /// Asks the ranks anew, so that no answer is older than the last question.
     pub fn start(&mut self, is_for_head: bool) {
         let ask = |local| {
-            let block = self.memory.segment.block(Local(local));
-            let question = block.slate().ask();
-            block.door().bell.ring();
+            let block = self.memory.segment.block(LocalRank(local));
+            let question = block.snapshot_page().ask();
+            block.progress_doorbell().inner.ring();
             question
         };
         let questions: Vec<_> = (0..self.memory.segment.ranks()).map(ask).collect();
@@ -86,8 +86,8 @@ impl Census {
         let mut is_complete = true;
         for (local, (rank, condition)) in ranks.iter().zip(&mut round.conditions).enumerate() {
             if matches!(condition, Condition::Silent) {
-                let block = self.memory.segment.block(Local(local));
-                let answer = || block.slate().read(round.questions[local]);
+                let block = self.memory.segment.block(LocalRank(local));
+                let answer = || block.snapshot_page().read(round.questions[local]);
                 *condition = (rank.end().map(Condition::Ended))
                     .or_else(|| (rank.turn == Turn::Expected).then_some(Condition::Unattached))
                     .or_else(|| (block.open().load(Relaxed) == 0).then_some(Condition::Finalized))

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use outrigger_proto::shm::{Bell, NAP, Ticket};
+use outrigger_proto::shm::{Doorbell, NAP, Ticket};
 use serde::{Deserialize, Serialize};
 
 use crate::job::Job;
@@ -51,13 +51,13 @@ impl Strategy {
 
 struct Armed {
     ticket: Ticket,
-    /// `None` once the rings have been looked at after the nap; see [`Bell`].
+    /// `None` once the rings have been looked at after the nap; see [`Doorbell`].
     nap_ends: Option<Instant>,
 }
 
 pub struct Idle {
     strategy: Strategy,
-    bell: Bell,
+    doorbell: Doorbell,
     armed: Option<Armed>,
     last_work: Instant,
     lingering: bool,
@@ -68,11 +68,11 @@ pub struct Idle {
 }
 
 impl Idle {
-    pub fn new(strategy: Strategy, bell: Bell) -> Idle {
+    pub fn new(strategy: Strategy, doorbell: Doorbell) -> Idle {
         let now = Instant::now();
         Idle {
             strategy,
-            bell,
+            doorbell,
             armed: None,
             last_work: now,
             lingering: false,
@@ -93,19 +93,19 @@ impl Idle {
         if self.lingering {
             // Spares the ranks a system call.
             if self.armed.take().is_some() {
-                self.bell.disarm();
+                self.doorbell.disarm();
             }
             return Some(Duration::ZERO);
         }
-        // Work may have filled a ring, whose reader can miss that just as a writer can miss the bell.
-        match self.armed.as_mut().filter(|armed| work == 0 && !self.bell.has_rung(armed.ticket)) {
+        // Work may have filled a ring, whose reader can miss that just as a writer can miss the doorbell.
+        match self.armed.as_mut().filter(|armed| work == 0 && !self.doorbell.has_rung(armed.ticket)) {
             Some(Armed { nap_ends, .. }) => {
                 let left = nap_ends.map(|end| end.saturating_duration_since(now));
                 nap_ends.take_if(|end| *end <= now);
                 left
             }
             None => {
-                self.armed = Some(Armed { ticket: self.bell.arm(), nap_ends: Some(now + NAP) });
+                self.armed = Some(Armed { ticket: self.doorbell.arm(), nap_ends: Some(now + NAP) });
                 Some(Duration::ZERO)
             }
         }

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
 
-use outrigger_proto::shm::{Local, Pools, Segment, Words};
+use outrigger_proto::shm::{LocalRank, Pools, Segment, Words};
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::fabric::Counts;
@@ -55,7 +55,7 @@ impl Memory {
 
     /// What the ranks have passed to each other.
     pub fn bytes_moved(&self) -> u64 {
-        let blocks = (0..self.segment.ranks()).map(|local| self.segment.block(Local(local)));
+        let blocks = (0..self.segment.ranks()).map(|local| self.segment.block(LocalRank(local)));
         blocks.map(|block| block.bytes_moved()).fold(0, u64::wrapping_add)
     }
 

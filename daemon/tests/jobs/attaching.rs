@@ -5,9 +5,9 @@ use std::process::Command;
 
 use outrigger_proto::attach::{RANK_VARIABLE, VERSION};
 use outrigger_proto::control::{Completion, Submission};
-use outrigger_proto::direct::{Pledge, Request};
+use outrigger_proto::rdma::{RdmaBuffer, RdmaRequest};
 use outrigger_proto::route::SERVED;
-use outrigger_proto::shm::{Pools, Writer};
+use outrigger_proto::shm::Pools;
 use outrigger_proto::{Id, Span};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
@@ -34,8 +34,8 @@ fn a_wrong_hello_is_refused_with_the_reason_and_the_job_goes_on() {
 fn a_rank_that_writes_nonsense_to_a_ring_is_killed_and_named() {
     let pledge = |peer, bytes| {
         let allocation = Pools::chunks().next().unwrap();
-        let pledge = Pledge { peer, receipt: allocation.start, bytes, allocation };
-        Submission::Direct(Request::Offer(pledge, 1))
+        let pledge = RdmaBuffer { peer, completion: allocation.start, bytes, allocation };
+        Submission::Rdma(RdmaRequest::Register(pledge, 1))
     };
     for (ring, how) in [
         ("control", "malformed"),
@@ -48,7 +48,7 @@ fn a_rank_that_writes_nonsense_to_a_ring_is_killed_and_named() {
             let mut rank = Rank::init();
             match (number, &*std::env::var("RING").unwrap()) {
                 (1, "control") => {
-                    assert!(Writer::new(rank.block.submit_ring()).push(1, 9, |body| body.fill(255)))
+                    assert!(rank.block.submit_ring().writer().unwrap().push(1, 9, |body| body.fill(255)))
                 }
                 (1, "daemon's kind") => rank.send(0, SERVED, b""),
                 (1, "pledge to no one") => {

@@ -3,7 +3,7 @@
 use outrigger_proto::FloatMode;
 use outrigger_proto::control::{Completion, Exposure, Notice, NoticeKind, Submission, Value};
 use outrigger_proto::record::Kind;
-use outrigger_proto::rma::{Access, Action, Run, Verdict};
+use outrigger_proto::rma::{Access, Action, ReplyStatus, Run};
 use outrigger_proto::route::SERVED;
 use outrigger_proto::shm::Pools;
 use outrigger_proto::{Id, Members, Span};
@@ -113,13 +113,13 @@ fn a_rank_may_wait_for_only_so_many_locks() {
     succeed("-n 3 --nodes 3", |rank| {
         expose(rank);
         if rank.number == 1 {
-            assert_eq!(access(rank, Action::LockExclusive, 0, b"").0, Verdict::Done);
+            assert_eq!(access(rank, Action::LockExclusive, 0, b"").0, ReplyStatus::Done);
         }
         rank.barrier(1);
         if rank.number == 2 {
             (0..1024).for_each(|_| request(rank, Action::LockShared, 0, b""));
-            assert_eq!(access(rank, Action::Flush, 0, b"").0, Verdict::Done);
-            assert_eq!(access(rank, Action::LockShared, 0, b"").0, Verdict::OutOfRange);
+            assert_eq!(access(rank, Action::Flush, 0, b"").0, ReplyStatus::Done);
+            assert_eq!(access(rank, Action::LockShared, 0, b"").0, ReplyStatus::OutOfRange);
         }
         rank.barrier(2);
     });

@@ -1,6 +1,6 @@
 //! A small rank that attaches through `proto`, with no MPI above it.
 //!
-//! It never polls: it sleeps on its bell, so a wake-up that the daemon forgets hangs the test.
+//! It never polls: it sleeps on its doorbell, so a wake-up that the daemon forgets hangs the test.
 
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Release;
@@ -10,7 +10,7 @@ use outrigger_proto::attach::{
 };
 use outrigger_proto::control::{Completion, ExchangeKey, Submission, Value};
 use outrigger_proto::route::Route;
-use outrigger_proto::shm::{Bell, Block, Inbox, Local, NAP, Outbox, Pools, Reader, Segment, Writer};
+use outrigger_proto::shm::{Block, Doorbell, Inbox, LocalRank, NAP, Outbox, Pools, Reader, Segment, Writer};
 use outrigger_proto::{Id, Members, Proc};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
 use zerocopy::{FromBytes, IntoBytes};
@@ -41,7 +41,7 @@ pub struct Message {
 
 pub struct Rank {
     pub number: u32,
-    pub local: Local,
+    pub local: LocalRank,
     pub welcome: Welcome,
     pub block: Block,
     pub pools: Pools,
@@ -52,7 +52,7 @@ pub struct Rank {
     pub inbound: Reader,
     submissions: Outbox,
     completions: Inbox,
-    daemon_bell: Bell,
+    daemon_doorbell: Doorbell,
     pub waker: OwnedFd,
 }
 
@@ -69,7 +69,7 @@ impl Rank {
         let proc = Proc(welcome.placement.first().0 + number);
         let procs = welcome.placement.procs_on(welcome.placement.node_of(proc));
         let segment = Segment::open(&segment_file, procs.len()).unwrap();
-        let local = Local((proc.0 - procs.start) as usize);
+        let local = LocalRank((proc.0 - procs.start) as usize);
         let block = segment.block(local);
         block.open().store(1, Release);
         Ok(Rank {
@@ -80,11 +80,11 @@ impl Rank {
             segment_file,
             socket,
             _lifeline: lifeline,
-            outbound: Writer::new(block.outbound_ring()),
-            inbound: Reader::new(block.inbound_ring()),
-            submissions: Outbox::new(Writer::new(block.submit_ring())),
-            completions: Inbox::new(Reader::new(block.completion_ring())),
-            daemon_bell: segment.daemon_bell(),
+            outbound: block.outbound_ring().writer().unwrap(),
+            inbound: block.inbound_ring().reader().unwrap(),
+            submissions: Outbox::new(block.submit_ring().writer().unwrap()),
+            completions: Inbox::new(block.completion_ring().reader().unwrap()),
+            daemon_doorbell: segment.daemon_doorbell(),
             waker,
             block,
         })
@@ -113,7 +113,7 @@ impl Rank {
     }
 
     pub fn wake_daemon(&self) {
-        if self.daemon_bell.disarm() {
+        if self.daemon_doorbell.disarm() {
             rustix::io::write(&self.waker, &1u64.to_ne_bytes()).unwrap();
         }
     }
@@ -178,13 +178,13 @@ impl Rank {
     }
 
     fn until<T>(&mut self, mut attempt: impl FnMut(&mut Rank) -> Option<T>) -> T {
-        let bell = self.block.bell();
+        let doorbell = self.block.doorbell();
         loop {
-            let ticket = bell.arm();
+            let ticket = doorbell.arm();
             for limit in [Some(NAP), None] {
                 match attempt(self) {
                     Some(outcome) => return outcome,
-                    None => bell.sleep(ticket, limit),
+                    None => doorbell.sleep(ticket, limit),
                 }
             }
         }

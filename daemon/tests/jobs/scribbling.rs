@@ -26,6 +26,8 @@ fn scribble(rank: &mut Rank, rng: &mut Rng) {
     window.iter().for_each(|word| word.store(rng.u64(..), Relaxed));
     let block = &rank.block;
     for ring in [block.submit_ring(), block.outbound_ring()] {
+        // SAFETY: this thread holds the ring's one end in this process, and is not using it.
+        let ring = unsafe { ring.words() };
         let is_spared = rng.bool();
         for (position, cell) in (0u32..).zip(ring[16..].chunks(8)).take(if is_spared { 0 } else { 1024 }) {
             let len = if rng.u8(..) == 0 { rng.u64(..1 << 24) } else { rng.u64(8..=56) };

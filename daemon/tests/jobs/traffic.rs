@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use outrigger_proto::FloatMode;
 use outrigger_proto::control::{Completion, Exposure, Notice, NoticeKind, Submission, Value};
 use outrigger_proto::record::Kind;
-use outrigger_proto::rma::{Access, Action, Reply, Run, Verdict};
+use outrigger_proto::rma::{Access, Action, Reply, ReplyStatus, Run};
 use outrigger_proto::route::{RECORD_LIMIT, Route, SERVED, URGENT};
 use outrigger_proto::shm::Pools;
 use outrigger_proto::{Id, Members, Span};
@@ -91,7 +91,7 @@ fn only_an_urgent_record_rings_the_parked_thread() {
             }
             return;
         }
-        let parked = rank.block.door().bell;
+        let parked = rank.block.progress_doorbell().inner;
         let ticket = parked.arm();
         // By the second answer, the daemon has rung all that it would for the first.
         for _ in 0..2 {
@@ -114,12 +114,12 @@ fn a_sleeper_is_woken_though_its_neighbour_died_halfway_through_ringing() {
         if number == 0 {
             return rank.barrier(0);
         }
-        let (bell, (tell, told)) = (rank.block.door().bell, std::sync::mpsc::channel());
-        let (ticket, rung) = (bell.arm(), bell.clone());
+        let (doorbell, (tell, told)) = (rank.block.progress_doorbell().inner, std::sync::mpsc::channel());
+        let (ticket, rung) = (doorbell.arm(), doorbell.clone());
         let sleeper = std::thread::spawn(move || {
             tell.send(rustix::thread::gettid().as_raw_pid()).unwrap();
-            while !bell.has_rung(ticket) {
-                bell.sleep(ticket, None);
+            while !doorbell.has_rung(ticket) {
+                doorbell.sleep(ticket, None);
             }
         });
         let state = format!("/proc/self/task/{}/stat", told.recv().unwrap());
@@ -210,14 +210,14 @@ pub fn request(rank: &mut Rank, action: Action, offset: u64, data: &[u8]) {
     rank.send(0, Kind::Access as u8 | SERVED, &[access.as_bytes(), run.as_bytes(), data].concat());
 }
 
-pub fn reply(rank: &mut Rank) -> (Verdict, Vec<u8>) {
+pub fn reply(rank: &mut Rank) -> (ReplyStatus, Vec<u8>) {
     let Message { kind, from, body } = rank.receive();
     assert_eq!((Kind::of(kind), from), (Some(Kind::Reply), 0));
     let (reply, data) = Reply::try_read_from_prefix(&body).unwrap();
     (reply.verdict, data.into())
 }
 
-pub fn access(rank: &mut Rank, action: Action, offset: u64, data: &[u8]) -> (Verdict, Vec<u8>) {
+pub fn access(rank: &mut Rank, action: Action, offset: u64, data: &[u8]) -> (ReplyStatus, Vec<u8>) {
     request(rank, action, offset, data);
     reply(rank)
 }
@@ -227,9 +227,9 @@ fn the_daemon_serves_a_window_until_it_is_freed() {
     succeed("-n 2 --nodes 2", |rank| {
         let word = expose(rank);
         if rank.number == 1 {
-            assert_eq!(access(rank, Action::Get, 0, b""), (Verdict::Done, 11u64.to_ne_bytes().into()));
-            assert_eq!(access(rank, Action::Put, 0, &22u64.to_ne_bytes()).0, Verdict::Done);
-            assert_eq!(access(rank, Action::Get, 1, b"").0, Verdict::OutOfRange);
+            assert_eq!(access(rank, Action::Get, 0, b""), (ReplyStatus::Done, 11u64.to_ne_bytes().into()));
+            assert_eq!(access(rank, Action::Put, 0, &22u64.to_ne_bytes()).0, ReplyStatus::Done);
+            assert_eq!(access(rank, Action::Get, 1, b"").0, ReplyStatus::OutOfRange);
         }
         rank.barrier(1);
         if rank.number == 0 {
@@ -239,7 +239,7 @@ fn the_daemon_serves_a_window_until_it_is_freed() {
         }
         rank.barrier(2);
         if rank.number == 1 {
-            assert_eq!(access(rank, Action::Get, 0, b"").0, Verdict::Gone);
+            assert_eq!(access(rank, Action::Get, 0, b"").0, ReplyStatus::Gone);
         }
     });
 }
@@ -250,7 +250,7 @@ fn a_lock_that_waits_for_a_reader_is_granted_when_the_reader_dies() {
         let mut rank = Rank::init();
         expose(&mut rank);
         if number == 1 {
-            assert_eq!(access(&mut rank, Action::LockShared, 0, b"").0, Verdict::Done);
+            assert_eq!(access(&mut rank, Action::LockShared, 0, b"").0, ReplyStatus::Done);
             rank.send(2, 1, b"held");
             rank.receive();
             return;
@@ -260,7 +260,7 @@ fn a_lock_that_waits_for_a_reader_is_granted_when_the_reader_dies() {
             request(&mut rank, Action::LockExclusive, 0, b"");
             assert_eq!(access(&mut rank, Action::Get, 0, b"").1.len(), 8, "the lock was granted early");
             rank.send(1, 1, b"die");
-            assert_eq!(reply(&mut rank), (Verdict::Done, Vec::new()));
+            assert_eq!(reply(&mut rank), (ReplyStatus::Done, Vec::new()));
         }
         assert_eq!(rank.completion(), Completion::Died(rank.proc(1)));
         rank.barrier(1);

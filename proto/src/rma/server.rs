@@ -8,9 +8,9 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use zerocopy::TryFromBytes;
 
-use super::{Access, Action, Run, Verdict};
+use super::{Access, Action, ReplyStatus, Run};
 use crate::control::Exposure;
-use crate::shm::{Attempt, Corrupt, Holder, Local, Lock, LockRequest, Pools, Time, View};
+use crate::shm::{Attempt, Corrupt, Holder, LocalRank, Lock, LockRequest, Pools, Time, View};
 use crate::{Id, Members, Proc, Span};
 
 /// The most locks that one process may wait for on a node. Each takes a thread of it.
@@ -19,7 +19,7 @@ const WAITS_LIMIT: usize = 1024;
 pub trait ServerOutput {
     /// Sends `origin` a record of kind [`Reply`](crate::record::Kind::Reply), as from `target`.
     fn reply(&mut self, target: Proc, origin: Proc, body: &[u8]);
-    /// Rings the bell of every rank of the node, and keeps the daemon awake for another cycle.
+    /// Rings the doorbell of every rank of the node, and keeps the daemon awake for another cycle.
     fn wake(&mut self);
 }
 
@@ -123,22 +123,22 @@ impl Server {
                 let (mut waiter, key) =
                     (Waiter { origin, target, access, request }, (target, access.window, is_reader));
                 if self.waits.get(&origin).is_some_and(|&waits| waits >= WAITS_LIMIT) {
-                    access.answer(Verdict::OutOfRange, &mut self.reply);
+                    access.answer(ReplyStatus::OutOfRange, &mut self.reply);
                 } else if !self.queues.contains_key(&key) && self.grant(pools, &mut waiter, out) {
                     return Ok(());
                 } else if action == Action::TryLockShared {
                     self.lock(pools, target, access.window).inspect(|lock| lock.withdraw(&waiter.request));
-                    access.answer(Verdict::Busy, &mut self.reply);
+                    access.answer(ReplyStatus::Busy, &mut self.reply);
                 } else {
                     *self.waits.entry(origin).or_default() += 1;
                     self.queues.entry(key).or_default().push_back(waiter);
                     return Ok(());
                 }
             }
-            (_, None) => access.answer(Verdict::Gone, &mut self.reply),
+            (_, None) => access.answer(ReplyStatus::Gone, &mut self.reply),
             (Action::Unlock, _) => {
                 self.unlock(pools, origin, target, access.window, out);
-                access.answer(Verdict::Done, &mut self.reply);
+                access.answer(ReplyStatus::Done, &mut self.reply);
             }
             (_, Some(window)) => {
                 let memory = window.exposure.memory.clone().unwrap_or_default();
@@ -191,8 +191,8 @@ impl Server {
         self.has_deferred
     }
 
-    fn local(&self, proc: Proc) -> Local {
-        Local(proc.0.wrapping_sub(self.procs.start) as usize)
+    fn local(&self, proc: Proc) -> LocalRank {
+        LocalRank(proc.0.wrapping_sub(self.procs.start) as usize)
     }
 
     fn lock<'a>(&self, pools: &'a Pools, target: Proc, id: Id) -> Option<Lock<'a>> {
@@ -203,7 +203,7 @@ impl Server {
     /// Answers a request for a lock, unless the lock is busy.
     fn grant(&mut self, pools: &Pools, waiter: &mut Waiter, out: &mut impl ServerOutput) -> bool {
         let &mut Waiter { origin, target, access, ref mut request } = waiter;
-        let mut verdict = Verdict::Gone;
+        let mut verdict = ReplyStatus::Gone;
         if let Some(lock) = self.lock(pools, target, access.window)
             && let Some(window) = self.windows.get_mut(&(target, access.window))
         {
@@ -215,13 +215,13 @@ impl Server {
                     self.has_deferred |= attempt == Attempt::Deferred;
                     return false;
                 }
-                Attempt::Poisoned => Verdict::Poisoned,
+                Attempt::Poisoned => ReplyStatus::Poisoned,
                 Attempt::Acquired => {
                     match access.action {
                         Action::LockExclusive => window.writer = Some(origin),
                         _ => _ = window.readers.insert(origin),
                     }
-                    Verdict::Done
+                    ReplyStatus::Done
                 }
             };
         }

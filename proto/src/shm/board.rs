@@ -12,7 +12,7 @@ use zerocopy::IntoBytes;
 use super::atomic::AtomicU64;
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::ring::prepare_to_write;
-use super::{Local, Pools, Words};
+use super::{LocalRank, Pools, Words};
 use crate::control::{ExchangeKey, Value};
 
 const SLOT_WORDS: usize = 8;
@@ -67,11 +67,11 @@ impl PostKey {
 
 pub struct BoardReader {
     words: Words,
-    owner: Local,
+    owner: LocalRank,
 }
 
 impl BoardReader {
-    pub(super) fn new(words: Words, owner: Local) -> BoardReader {
+    pub(super) fn new(words: Words, owner: LocalRank) -> BoardReader {
         BoardReader { words, owner }
     }
 
@@ -136,7 +136,7 @@ impl BoardReader {
 
 /// Holds a post in its slot until it is given to [`BoardWriter::unpin`].
 #[must_use]
-pub struct Pin {
+pub struct PostHandle {
     level: u8,
     slot: u32,
     spill: u64,
@@ -162,7 +162,7 @@ impl BoardWriter {
         key: PostKey,
         value: &Value,
         mut allocate: impl FnMut(usize) -> io::Result<u64>,
-    ) -> io::Result<Pin> {
+    ) -> io::Result<PostHandle> {
         let is_free =
             |(level, bits): (usize, &Vec<u64>)| bits[key.slot(level) / 64] >> (key.slot(level) % 64) & 1 == 0;
         let level = self.pinned.iter().enumerate().position(is_free).unwrap_or(self.pinned.len());
@@ -196,12 +196,12 @@ impl BoardWriter {
         self.board.words[POSTS].store(self.posts, Release);
         let slot = key.slot(level);
         self.pinned[level][slot / 64] |= 1 << (slot % 64);
-        Ok(Pin { level: level as u8, slot: slot as u32, spill })
+        Ok(PostHandle { level: level as u8, slot: slot as u32, spill })
     }
 
     /// Frees a slot that all have read. Returns the allocation that held a long value.
     #[inline]
-    pub fn unpin(&mut self, pin: Pin) -> Option<u64> {
+    pub fn unpin(&mut self, pin: PostHandle) -> Option<u64> {
         self.pinned[usize::from(pin.level)][pin.slot as usize / 64] &= !(1 << (pin.slot % 64));
         (pin.spill != 0).then_some(pin.spill)
     }
@@ -219,8 +219,8 @@ mod tests {
     #[test]
     fn grows_to_hold_every_pending_post_and_reuses_unpinned_slots() {
         let (pools, words) = (Pools::create(1).unwrap(), Words::private(BOARD_WORDS));
-        let reader = BoardReader::new(words.clone(), Local(0));
-        let mut writer = BoardWriter::new(BoardReader::new(words, Local(0)));
+        let reader = BoardReader::new(words.clone(), LocalRank(0));
+        let mut writer = BoardWriter::new(BoardReader::new(words, LocalRank(0)));
         let mut next = Pools::chunks().nth(10).unwrap().start;
         let mut allocate = |bytes: usize| {
             next += bytes as u64;

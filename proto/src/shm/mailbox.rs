@@ -105,14 +105,14 @@ impl Inbox {
 
 #[cfg(all(test, not(loom)))]
 mod tests {
-    use super::super::{Words, ring::ring_words};
+    use super::super::Ring;
     use super::*;
 
     #[test]
     fn messages_larger_than_the_ring_arrive_whole_and_in_order() {
-        let words = Words::private(ring_words(512));
+        let ring = Ring::private(512);
         let (mut outbox, mut inbox) =
-            (Outbox::new(Writer::new(words.clone())), Inbox::new(Reader::new(words)));
+            (Outbox::new(ring.writer().unwrap()), Inbox::new(ring.reader().unwrap()));
         let sent: Vec<Vec<u32>> = [3, 5000, 0, 70].map(|len| (0..len).collect()).into();
         sent.iter().for_each(|message| outbox.send(message));
         let mut received: Vec<Vec<u32>> = Vec::new();

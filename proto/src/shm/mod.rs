@@ -1,31 +1,31 @@
 //! The memory that a node's ranks and daemon share, and the lock-free structures in it.
 //!
-//! A daemon makes two files of shared memory for a job: the [`Segment`], with rings, bells and boards at
+//! A daemon makes two files of shared memory for a job: the [`Segment`], with rings, doorbells and boards at
 //! fixed places, and the [`Pools`], from which ranks allocate. Zeroed memory is a valid state of
 //! every structure, and each has one writer or changes by single atomic steps, so a SIGKILL at any
 //! instruction leaves nothing half done. No bound is ever taken from memory that a peer can write.
 
-mod bell;
 mod board;
-mod door;
+mod doorbell;
 mod lock;
 mod mailbox;
 mod map;
 mod pool;
+mod progress_doorbell;
 mod ring;
 mod segment;
-mod slate;
+mod snapshot_page;
 mod words;
 
-pub use bell::{Bell, NAP, Ticket};
-pub use board::{BoardReader, BoardWriter, Pin, PostKey};
-pub use door::Door;
+pub use board::{BoardReader, BoardWriter, PostHandle, PostKey};
+pub use doorbell::{Doorbell, NAP, Ticket};
 pub use lock::{Attempt, Holder, Lock, LockMode, LockRequest, Time};
 pub use mailbox::{Inbox, Outbox};
-pub use pool::{Extent, Local, Pools, View};
-pub use ring::{Corrupt, Reader, Record, Writer};
+pub use pool::{Extent, LocalRank, Pools, View};
+pub use progress_doorbell::ProgressDoorbell;
+pub use ring::{Corrupt, Reader, Record, Ring, Writer};
 pub use segment::{BULK_BYTES, BULK_SLOTS, Block, Bulk, Segment};
-pub use slate::Slate;
+pub use snapshot_page::SnapshotPage;
 pub use words::Words;
 
 #[cfg(loom)]

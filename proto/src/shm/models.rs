@@ -36,7 +36,7 @@ fn a_ring_delivers_whole_records_in_order() {
     model(2, move || {
         let words = Words::private(ring_words(256));
         let (mut writer, mut reader, cells) =
-            (Writer::new(words.clone()), Reader::new(words.clone()), words.clone());
+            (Ring(words.clone()).writer().unwrap(), Ring(words.clone()).reader().unwrap(), words.clone());
         // Bodies are plain bytes outside the model. These stand for them, so that loom sees a race.
         let bodies: Arc<Vec<_>> = Arc::new(words.iter().map(|_| UnsafeCell::new(())).collect());
         let written = bodies.clone();
@@ -61,36 +61,38 @@ fn a_ring_delivers_whole_records_in_order() {
 #[test]
 fn a_sleeper_sees_the_record_or_is_rung() {
     model(3, || {
-        let (words, bell) = (Words::private(ring_words(128)), Bell::new(Words::private(1)));
-        let (mut writer, reader, rung) = (Writer::new(words.clone()), Reader::new(words), bell.clone());
+        let (words, doorbell) = (Words::private(ring_words(128)), Doorbell::new(Words::private(1)));
+        let (mut writer, reader, rung) =
+            (Ring(words.clone()).writer().unwrap(), Ring(words).reader().unwrap(), doorbell.clone());
         let sender = thread::spawn(move || {
             writer.claim(0).unwrap();
             writer.publish(1, 0, || ());
             rung.disarm()
         });
-        let ticket = bell.arm();
+        let ticket = doorbell.arm();
         let sleeps = reader.is_empty();
         let woke = sender.join().unwrap();
-        assert!(!sleeps || (woke && bell.has_rung(ticket)));
+        assert!(!sleeps || (woke && doorbell.has_rung(ticket)));
     });
 }
 
 #[test]
 fn a_knock_is_left_to_the_parked_thread_unless_an_attendant_sees_the_record() {
     model(3, || {
-        let (words, door) = (Words::private(ring_words(128)), Door::new(Words::private(2)));
+        let (words, progress_doorbell) =
+            (Words::private(ring_words(128)), ProgressDoorbell::new(Words::private(2)));
         let (mut writer, mut reader, knocked) =
-            (Writer::new(words.clone()), Reader::new(words), door.clone());
-        door.attend();
+            (Ring(words.clone()).writer().unwrap(), Ring(words).reader().unwrap(), progress_doorbell.clone());
+        progress_doorbell.suppress();
         let sender = thread::spawn(move || {
             [(); 2].map(|()| {
                 writer.claim(0).unwrap();
                 writer.publish(1, 0, || ());
-                knocked.reaches_attendant()
+                knocked.defers_to_waiter()
             })
         });
         let mut seen = 0;
-        if door.leave() {
+        if progress_doorbell.resume() {
             while reader.front().unwrap().is_some() {
                 reader.advance(0);
                 seen += 1;
@@ -103,8 +105,9 @@ fn a_knock_is_left_to_the_parked_thread_unless_an_attendant_sees_the_record() {
 #[test]
 fn a_stalled_writer_finds_room_or_is_rung() {
     model(3, || {
-        let (words, bell) = (Words::private(ring_words(128)), Bell::new(Words::private(1)));
-        let (mut writer, mut reader, rung) = (Writer::new(words.clone()), Reader::new(words), bell.clone());
+        let (words, doorbell) = (Words::private(ring_words(128)), Doorbell::new(Words::private(1)));
+        let (mut writer, mut reader, rung) =
+            (Ring(words.clone()).writer().unwrap(), Ring(words).reader().unwrap(), doorbell.clone());
         for _ in 0..2 {
             writer.claim(0).unwrap();
             writer.publish(1, 0, || ());
@@ -114,9 +117,9 @@ fn a_stalled_writer_finds_room_or_is_rung() {
             reader.take_stalled() && rung.disarm()
         });
         // One look after arming, which raises the flag, and one after the nap.
-        bell.arm();
+        doorbell.arm();
         let sleeps = writer.claim(0).is_none() && {
-            bell::light_fence();
+            doorbell::light_fence();
             writer.claim(0).is_none()
         };
         assert!(receiver.join().unwrap() || !sleeps);
@@ -139,7 +142,7 @@ fn a_post_is_read_whole_or_not_at_all() {
 
 #[test]
 fn a_lock_keeps_a_writer_alone_and_wakes_whom_it_turned_away() {
-    for other in [Holder::Writer(Proc(1)), Holder::Reader(Local(1))] {
+    for other in [Holder::Writer(Proc(1)), Holder::Reader(LocalRank(1))] {
         model(3, move || {
             let words = Words::private(Lock::words(2));
             let shared = Arc::new((UnsafeCell::new(0), AtomicBool::new(false)));
@@ -169,7 +172,7 @@ fn a_lock_keeps_a_writer_alone_and_wakes_whom_it_turned_away() {
 fn a_free_lock_goes_to_its_waiter_and_then_forgets_it() {
     model(3, || {
         let words = Words::private(Lock::words(2));
-        let (writer, reader) = (Holder::Writer(Proc(0)), Holder::Reader(Local(1)));
+        let (writer, reader) = (Holder::Writer(Proc(0)), Holder::Reader(LocalRank(1)));
         let attempt = |words: &Words, request: &mut _, time| {
             Lock(words).acquire(request, || Time(time), |_| false, || ())
         };

@@ -15,6 +15,9 @@ const CELL_BYTES: usize = 64;
 const CONTROL_WORDS: usize = 16;
 const CURSOR: usize = 0;
 const STALLED: usize = 1;
+/// Set for good once the ring has had a writer, or a reader.
+const HAS_WRITER: usize = 2;
+const HAS_READER: usize = 3;
 /// A stream of small records needs its cells this far in advance.
 const AHEAD: u32 = 6;
 /// The kind of the record that fills the end of the ring when the next one would not fit there.
@@ -81,11 +84,46 @@ pub(super) const fn ring_words(bytes: usize) -> usize {
     CONTROL_WORDS + bytes / 8
 }
 
-/// The size of the cells that have been read from a ring. It starts again at 256 GiB.
-pub(super) fn bytes_read(ring: &Words) -> u64 {
-    u64::from(ring[CURSOR].load(Relaxed) as u32) * CELL_BYTES as u64
+/// A ring's memory. It gives out one [`Writer`] and one [`Reader`] in all, however often and in whichever processes
+/// it is mapped, because records are written and read as plain bytes.
+#[derive(Clone)]
+pub struct Ring(pub(super) Words);
+
+impl Ring {
+    /// A ring that only this process sees. `bytes` is a power of two from 128 on.
+    pub fn private(bytes: usize) -> Ring {
+        Ring(Words::private(ring_words(bytes)))
+    }
+
+    /// The writing end, unless that has been taken.
+    pub fn writer(&self) -> Option<Writer> {
+        self.take(HAS_WRITER).map(|side| Writer { side, room: 0, suspect: 0 })
+    }
+
+    /// The reading end, unless that has been taken.
+    pub fn reader(&self) -> Option<Reader> {
+        self.take(HAS_READER).map(|side| Reader { side })
+    }
+
+    fn take(&self, end: usize) -> Option<Side> {
+        (self.0[end].swap(1, Relaxed) == 0).then(|| Side::new(self.0.clone()))
+    }
+
+    /// The ring's control words and cells, for playing a peer that corrupts them.
+    ///
+    /// # Safety
+    /// No word may be written while this process reads or writes a record of the ring.
+    pub unsafe fn words(&self) -> &Words {
+        &self.0
+    }
+
+    /// The size of the cells that have been read. It starts again at 256 GiB.
+    pub(super) fn bytes_read(&self) -> u64 {
+        u64::from(self.0[CURSOR].load(Relaxed) as u32) * CELL_BYTES as u64
+    }
 }
 
+/// The writing end of a [`Ring`].
 pub struct Writer {
     side: Side,
     /// Cells that are known to be free and lie before the ring's end.
@@ -95,10 +133,6 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(words: Words) -> Writer {
-        Writer { side: Side::new(words), room: 0, suspect: 0 }
-    }
-
     /// The longest record; one of this length fits once the reader has caught up.
     #[inline]
     pub fn limit(&self) -> usize {
@@ -194,15 +228,12 @@ pub struct Record<'a> {
     pub body: &'a [u8],
 }
 
+/// The reading end of a [`Ring`].
 pub struct Reader {
     side: Side,
 }
 
 impl Reader {
-    pub fn new(words: Words) -> Reader {
-        Reader { side: Side::new(words) }
-    }
-
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         !has_stamp(self.side.first_word(self.side.position).load(Relaxed), self.side.position)
@@ -248,10 +279,10 @@ impl Reader {
         Batch(self)
     }
 
-    /// Whether the writer has found the ring full since the last call. If so, ring its bells.
+    /// Whether the writer has found the ring full since the last call. If so, ring its doorbells.
     #[inline(always)]
     pub fn take_stalled(&self) -> bool {
-        super::bell::light_fence();
+        super::doorbell::light_fence();
         let flag = self.side.control(STALLED);
         flag.load(Relaxed) != 0 && flag.swap(0, Relaxed) != 0
     }
@@ -334,8 +365,19 @@ mod tests {
     use super::*;
 
     fn ring(bytes: usize) -> (Writer, Reader, Words) {
-        let words = Words::private(ring_words(bytes));
-        (Writer::new(words.clone()), Reader::new(words.clone()), words)
+        let ring = Ring::private(bytes);
+        (ring.writer().unwrap(), ring.reader().unwrap(), ring.0)
+    }
+
+    #[test]
+    fn each_end_is_given_out_once_even_by_another_mapping_or_after_it_is_dropped() {
+        use crate::shm::{LocalRank, Segment};
+
+        let (segment, file) = Segment::create(1).unwrap();
+        let again = Segment::open(file, 1).unwrap();
+        let [ring, same] = [segment, again].map(|segment| segment.block(LocalRank(0)).submit_ring());
+        assert!(ring.writer().is_some() && same.reader().is_some());
+        assert!([ring, same].iter().all(|ring| ring.writer().is_none() && ring.reader().is_none()));
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Where everything lies in a node's segment. The layout follows from the number of ranks alone.
 //!
-//! The daemon's bell and counters come first, then a block for each rank: its bells, flags and board, its four
-//! rings to and from the daemon, its bulk slots, a ring *from* each rank of the node, and its slate.
+//! The daemon's doorbell and counters come first, then a block for each rank: its doorbells, flags and board, its four
+//! rings to and from the daemon, its bulk slots, a ring *from* each rank of the node, and its snapshot page.
 //! Pages that no one touches cost nothing, so the rings of pairs that never talk are free.
 
 use std::io;
@@ -11,8 +11,8 @@ use super::atomic::AtomicU64;
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::board::BOARD_WORDS;
 use super::map::{self, Map};
-use super::ring::{bytes_read, ring_words};
-use super::{Bell, BoardReader, BoardWriter, Door, Local, Slate, Words};
+use super::ring::{Ring, ring_words};
+use super::{BoardReader, BoardWriter, Doorbell, LocalRank, ProgressDoorbell, SnapshotPage, Words};
 
 pub const BULK_SLOTS: usize = 16;
 pub const BULK_BYTES: usize = 64 << 10;
@@ -22,10 +22,10 @@ const APART: usize = 16;
 const PAGE: usize = 512;
 const CONTROL_RING_WORDS: usize = ring_words(64 << 10);
 
-const BELL: usize = 0;
-/// Counts new senders and revokes. Every call reads it, and it changes as rarely as the bell.
+const DOORBELL: usize = 0;
+/// Counts new senders and revokes. Every call reads it, and it changes as rarely as the doorbell.
 const ALERTS: usize = 1;
-const DOOR: usize = APART;
+const PROGRESS_DOORBELL: usize = APART;
 const OPEN: usize = 2 * APART;
 const DROPPED: usize = OPEN + 1;
 const QUESTIONS: usize = OPEN + 2;
@@ -47,7 +47,7 @@ struct Layout {
     bulk_slots: usize,
     pair_rings: usize,
     pair_ring_words: usize,
-    slate: usize,
+    snapshot_page: usize,
     block_words: usize,
 }
 
@@ -67,7 +67,7 @@ impl Layout {
             _ => BULK_SLOTS / 4,
         };
         let pair_rings = bulk + bulk_slots * BULK_BYTES / 8;
-        let slate = (pair_rings + ranks * pair_ring_words).next_multiple_of(PAGE);
+        let snapshot_page = (pair_rings + ranks * pair_ring_words).next_multiple_of(PAGE);
         Layout {
             ranks,
             control_rings,
@@ -77,8 +77,8 @@ impl Layout {
             bulk_slots,
             pair_rings,
             pair_ring_words,
-            slate,
-            block_words: slate + PAGE,
+            snapshot_page,
+            block_words: snapshot_page + PAGE,
         }
     }
 
@@ -120,8 +120,8 @@ impl Segment {
     }
 
     /// The daemon arms this before it sleeps. Whoever disarms it writes to the daemon's eventfd.
-    pub fn daemon_bell(&self) -> Bell {
-        Bell::new(self.words.part(0, 1))
+    pub fn daemon_doorbell(&self) -> Doorbell {
+        Doorbell::new(self.words.part(0, 1))
     }
 
     /// Words in which the daemon keeps counts for whoever watches.
@@ -130,11 +130,11 @@ impl Segment {
     }
 
     /// Makes a rank read its rings at its next call, even one that only sends.
-    pub fn alert(&self, rank: Local) {
+    pub fn alert(&self, rank: LocalRank) {
         self.words[PAGE + rank.0 * self.layout.block_words + ALERTS].fetch_add(1, Release);
     }
 
-    pub fn block(&self, owner: Local) -> Block {
+    pub fn block(&self, owner: LocalRank) -> Block {
         let layout = self.layout;
         Block {
             words: self.words.part(PAGE + owner.0 * layout.block_words, layout.block_words),
@@ -144,22 +144,22 @@ impl Segment {
     }
 }
 
-/// One rank's part of a segment. Each ring is given as words for a `Writer` or a `Reader`.
+/// One rank's part of a segment.
 pub struct Block {
     words: Words,
     layout: Layout,
-    owner: Local,
+    owner: LocalRank,
 }
 
 impl Block {
     /// Wakes the rank's threads that sleep in the library. Ring it after writing anything to the rank.
-    pub fn bell(&self) -> Bell {
-        Bell::new(self.words.part(BELL, 1))
+    pub fn doorbell(&self) -> Doorbell {
+        Doorbell::new(self.words.part(DOORBELL, 1))
     }
 
-    /// Knock at it too for what cannot wait until the rank next calls.
-    pub fn door(&self) -> Door {
-        Door::new(self.words.part(DOOR, 2))
+    /// Wake it too for what cannot wait until the rank next calls.
+    pub fn progress_doorbell(&self) -> ProgressDoorbell {
+        ProgressDoorbell::new(self.words.part(PROGRESS_DOORBELL, 2))
     }
 
     /// How many sessions, the world model counting as one, the rank has started and not ended.
@@ -173,33 +173,36 @@ impl Block {
     }
 
     /// Control messages to the daemon.
-    pub fn submit_ring(&self) -> Words {
-        self.words.part(self.layout.control_rings, CONTROL_RING_WORDS)
+    pub fn submit_ring(&self) -> Ring {
+        Ring(self.words.part(self.layout.control_rings, CONTROL_RING_WORDS))
     }
 
     /// Control messages from the daemon.
-    pub fn completion_ring(&self) -> Words {
-        self.words.part(self.layout.control_rings + CONTROL_RING_WORDS, CONTROL_RING_WORDS)
+    pub fn completion_ring(&self) -> Ring {
+        Ring(self.words.part(self.layout.control_rings + CONTROL_RING_WORDS, CONTROL_RING_WORDS))
     }
 
     /// Records for the ranks of other nodes.
-    pub fn outbound_ring(&self) -> Words {
-        self.words.part(self.layout.data_rings, self.layout.data_ring_words)
+    pub fn outbound_ring(&self) -> Ring {
+        Ring(self.words.part(self.layout.data_rings, self.layout.data_ring_words))
     }
 
     /// Records from the ranks of other nodes.
-    pub fn inbound_ring(&self) -> Words {
-        self.words.part(self.layout.data_rings + self.layout.data_ring_words, self.layout.data_ring_words)
+    pub fn inbound_ring(&self) -> Ring {
+        Ring(
+            self.words
+                .part(self.layout.data_rings + self.layout.data_ring_words, self.layout.data_ring_words),
+        )
     }
 
     /// Records from a rank of this node, which must [`Block::announce`] itself first.
-    pub fn ring_from(&self, sender: Local) -> Words {
+    pub fn ring_from(&self, sender: LocalRank) -> Ring {
         let words = self.layout.pair_ring_words;
-        self.words.part(self.layout.pair_rings + sender.0 * words, words)
+        Ring(self.words.part(self.layout.pair_rings + sender.0 * words, words))
     }
 
     /// Makes the owner poll the ring from `sender`.
-    pub fn announce(&self, sender: Local) {
+    pub fn announce(&self, sender: LocalRank) {
         self.words[SENDER_BITS + sender.0 / 64].fetch_or(1 << (sender.0 % 64), Relaxed);
         self.words[ALERTS].fetch_add(1, Release);
     }
@@ -209,20 +212,23 @@ impl Block {
         &self.words[ALERTS]
     }
 
-    pub fn senders(&self) -> impl Iterator<Item = Local> + '_ {
+    pub fn senders(&self) -> impl Iterator<Item = LocalRank> + '_ {
         let has_sent =
             |&rank: &usize| self.words[SENDER_BITS + rank / 64].load(Relaxed) >> (rank % 64) & 1 != 0;
-        (0..self.layout.ranks).filter(has_sent).map(Local)
+        (0..self.layout.ranks).filter(has_sent).map(LocalRank)
     }
 
     /// What it has read from its neighbours' rings, in whole cells, and what [`Bulk::count`] has been told.
     pub fn bytes_moved(&self) -> u64 {
-        let read: u64 = self.senders().map(|sender| bytes_read(&self.ring_from(sender))).sum();
+        let read: u64 = self.senders().map(|sender| self.ring_from(sender).bytes_read()).sum();
         read.wrapping_add(self.words[LENT].load(Relaxed))
     }
 
-    pub fn slate(&self) -> Slate {
-        Slate { questions: self.words.part(QUESTIONS, 1), answer: self.words.part(self.layout.slate, PAGE) }
+    pub fn snapshot_page(&self) -> SnapshotPage {
+        SnapshotPage {
+            questions: self.words.part(QUESTIONS, 1),
+            answer: self.words.part(self.layout.snapshot_page, PAGE),
+        }
     }
 
     pub fn board(&self) -> BoardReader {
@@ -297,12 +303,17 @@ mod tests {
         for ranks in [1, 3, 65] {
             let (segment, _) = Segment::create(ranks).unwrap();
             let mut parts = Vec::new();
-            for block in (0..ranks).map(|rank| segment.block(Local(rank))) {
+            for block in (0..ranks).map(|rank| segment.block(LocalRank(rank))) {
                 let Bulk { flags, slots, .. } = block.bulk();
-                parts.extend([flags, slots, block.slate().answer, block.words.part(BOARD, BOARD_WORDS)]);
-                parts.extend([block.submit_ring(), block.completion_ring()]);
-                parts.extend([block.outbound_ring(), block.inbound_ring()]);
-                parts.extend((0..ranks).map(|sender| block.ring_from(Local(sender))));
+                parts.extend([
+                    flags,
+                    slots,
+                    block.snapshot_page().answer,
+                    block.words.part(BOARD, BOARD_WORDS),
+                ]);
+                parts.extend([block.submit_ring().0, block.completion_ring().0]);
+                parts.extend([block.outbound_ring().0, block.inbound_ring().0]);
+                parts.extend((0..ranks).map(|sender| block.ring_from(LocalRank(sender)).0));
             }
             parts.sort_by_key(|part| part.address(0));
             assert!(parts.is_sorted_by(|part, next| part.address(part.len()) <= next.address(0)));

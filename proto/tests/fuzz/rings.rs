@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use fastrand::Rng;
 use outrigger_proto::control::{ExchangeKey, Submission, Value};
-use outrigger_proto::shm::{Inbox, Outbox, Reader, Words, Writer};
+use outrigger_proto::shm::{Inbox, Outbox, Ring};
 use outrigger_proto::{Id, Members, Proc};
 
 use crate::tools::seeds;
@@ -18,9 +18,11 @@ fn a_scribbled_ring_yields_messages_or_an_error_and_only_so_many() {
     let (mut read, mut refused) = (0, 0);
     for seed in seeds(200) {
         let rng = &mut Rng::with_seed(seed);
-        let ring = Words::private(CONTROL + 8 * CELLS);
+        let ring = Ring::private(64 * CELLS);
         let (mut outbox, mut inbox) =
-            (Outbox::new(Writer::new(ring.clone())), Inbox::new(Reader::new(ring.clone())));
+            (Outbox::new(ring.writer().unwrap()), Inbox::new(ring.reader().unwrap()));
+        // SAFETY: one thread takes turns at sending, scribbling and receiving.
+        let ring = unsafe { ring.words() };
         for serial in 0..30 {
             let value = Value::from_vec(vec![1; rng.choice([0, 100, 600]).unwrap()]);
             let key = ExchangeKey { id: Id::ROOT, sequence: 0, serial };

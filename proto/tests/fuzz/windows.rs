@@ -7,7 +7,7 @@ use outrigger_proto::control::Exposure;
 use outrigger_proto::reduce::{Element, Operator};
 use outrigger_proto::rma::{Access, Action, Run, Server, ServerOutput};
 use outrigger_proto::route::{RECORD_LIMIT, Route};
-use outrigger_proto::shm::{Local, Pools};
+use outrigger_proto::shm::{LocalRank, Pools};
 use outrigger_proto::{FloatMode, Id, Proc, Span};
 use zerocopy::{IntoBytes, TryFromBytes};
 
@@ -87,13 +87,15 @@ fn no_access_reaches_beyond_its_window_or_gets_more_than_it_was_charged_for() {
             match rng.u8(..200) {
                 0 => server.bury(&pools, origin, &mut replies),
                 1 => server.withdraw(Proc(0), Span::one(Id::ROOT.nth(1))),
-                2..10 => pools.words(Local(0), lock, 5).unwrap()[rng.usize(..5)]
+                2..10 => pools.words(LocalRank(0), lock, 5).unwrap()[rng.usize(..5)]
                     .store(rng.u64(..) >> rng.u32(..64), Relaxed),
                 _ => _ = server.retry(&pools, &mut replies),
             }
         }
         for guard in [start - 8 * GUARD as u64, start + BYTES] {
-            assert!(pools.words(Local(0), guard, GUARD).unwrap().iter().all(|word| word.load(Relaxed) == 0));
+            assert!(
+                pools.words(LocalRank(0), guard, GUARD).unwrap().iter().all(|word| word.load(Relaxed) == 0)
+            );
         }
     }
     assert!(answered > 0);

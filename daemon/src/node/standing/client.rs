@@ -87,7 +87,7 @@ impl Charter {
     ) -> io::Result<Carrier> {
         lanes.iter_mut().try_for_each(|lanes| lanes.introduce(self.node, addresses, &self.key))?;
         let abroad = Abroad::new(&self.key, addresses, self.fabric, self.timeouts, registry)?;
-        let traffic = Traffic::new(self.node, self.placement.clone(), memory.clone(), lanes, abroad);
+        let traffic = Traffic::new(self.node, self.placement.clone(), memory.clone(), lanes, abroad)?;
         Ok(Carrier::new(traffic, memory, self.strategy))
     }
 }

@@ -75,7 +75,7 @@ impl Traffic {
                 None => return Ok(work),
                 Some(Submission::Notices(mut batch)) if batch.len() == 1 => run = batch.pop(),
                 Some(Submission::Expose(exposure)) => self.server.expose(proc, exposure),
-                Some(Submission::Direct(request)) => {
+                Some(Submission::Rdma(request)) => {
                     self.take_request(local, request).map_err(|how| how.to_string())?
                 }
                 Some(Submission::Introduce) => self.introduce(local),

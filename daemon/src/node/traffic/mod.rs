@@ -13,6 +13,7 @@ mod port;
 mod quota;
 
 use std::collections::VecDeque;
+use std::io;
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
@@ -20,7 +21,7 @@ use std::time::Duration;
 use outrigger_proto::detector::Renewal;
 use outrigger_proto::protocol::{Departure, Protocol};
 use outrigger_proto::rma::Server;
-use outrigger_proto::shm::{Local, NAP};
+use outrigger_proto::shm::{LocalRank, NAP};
 use outrigger_proto::{Members, Node, Placement, Proc};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -85,7 +86,7 @@ pub struct Traffic {
     head: Vec<u8>,
     dead: Members,
     incidents: VecDeque<Incident>,
-    /// Work is left that no bell or event will announce.
+    /// Work is left that no doorbell or event will announce.
     unfinished: bool,
     roused: bool,
 }
@@ -97,15 +98,16 @@ impl Traffic {
         memory: Rc<Memory>,
         mut fabric: Option<Lanes>,
         abroad: Abroad,
-    ) -> Traffic {
+    ) -> io::Result<Traffic> {
         let protocol = Protocol::new(node, placement.clone());
         if let Some(fabric) = &mut fabric {
             control::open_lanes(fabric, protocol.neighbours().filter(|&peer| peer > node));
         }
         let procs = placement.procs_on(node);
-        let port = |(local, proc)| Port::new(Proc(proc), memory.segment.block(Local(local)));
-        Traffic {
-            ports: procs.clone().enumerate().map(port).collect(),
+        let port = |(local, proc)| Port::new(Proc(proc), memory.segment.block(LocalRank(local)));
+        let ports = procs.clone().enumerate().map(port).collect::<Option<_>>();
+        Ok(Traffic {
+            ports: ports.ok_or_else(|| io::Error::other("the node's shared memory is in use already"))?,
             protocol,
             server: Server::new(procs.clone()),
             placement,
@@ -122,7 +124,7 @@ impl Traffic {
             incidents: VecDeque::new(),
             unfinished: false,
             roused: false,
-        }
+        })
     }
 
     pub fn fabric(&mut self) -> Option<&mut Lanes> {

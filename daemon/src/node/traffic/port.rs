@@ -1,14 +1,14 @@
 //! The daemon's end of one rank's rings.
 //!
 //! Writing to a rank never fails or waits: what does not fit stays here, in order, until the rank has
-//! made room. Its bells are rung once for a whole batch.
+//! made room. Its doorbells are rung once for a whole batch.
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Acquire;
 
 use outrigger_proto::control::Completion;
 use outrigger_proto::route::{Route, URGENT};
-use outrigger_proto::shm::{Bell, Block, Door, Inbox, Outbox, Reader, Writer};
+use outrigger_proto::shm::{Block, Doorbell, Inbox, Outbox, ProgressDoorbell, Reader, Writer};
 use outrigger_proto::{Id, Proc, Span};
 use zerocopy::IntoBytes;
 
@@ -29,7 +29,7 @@ pub enum Wake {
     NoOne,
     /// Threads that wait in the library.
     Waiters,
-    /// The parked thread too.
+    /// The progress thread too.
     All,
 }
 
@@ -60,32 +60,33 @@ pub struct Port {
     busy_windows: Vec<Id>,
     withheld: Vec<Span>,
     block: Block,
-    bell: Bell,
-    door: Door,
+    doorbell: Doorbell,
+    progress_doorbell: ProgressDoorbell,
     due: Wake,
 }
 
 impl Port {
-    pub fn new(proc: Proc, block: Block) -> Port {
-        Port {
+    /// `None` if another has taken the daemon's end of one of the rings.
+    pub fn new(proc: Proc, block: Block) -> Option<Port> {
+        Some(Port {
             proc,
             state: State::Expected,
-            submissions: Inbox::new(Reader::new(block.submit_ring())),
-            outbound: Reader::new(block.outbound_ring()),
+            submissions: Inbox::new(block.submit_ring().reader()?),
+            outbound: block.outbound_ring().reader()?,
             quotas: Quotas::default(),
             is_held: false,
             is_leaving: false,
-            completions: Outbox::new(Writer::new(block.completion_ring())),
-            inbound: Writer::new(block.inbound_ring()),
+            completions: Outbox::new(block.completion_ring().writer()?),
+            inbound: block.inbound_ring().writer()?,
             overflow: VecDeque::new(),
             overflow_bytes: 0,
             busy_windows: Vec::new(),
             withheld: Vec::new(),
-            bell: block.bell(),
-            door: block.door(),
+            doorbell: block.doorbell(),
+            progress_doorbell: block.progress_doorbell(),
             block,
             due: Wake::NoOne,
-        }
+        })
     }
 
     pub fn has_mpi_open(&self) -> bool {
@@ -170,18 +171,18 @@ impl Port {
 
     /// Finishes what ringing a neighbour that has ended may have begun.
     pub fn wake_sleepers(&self) {
-        self.bell.wake();
-        self.door.bell.wake();
+        self.doorbell.wake();
+        self.progress_doorbell.inner.wake();
     }
 
     /// Ends a batch. Returns the work done.
     pub fn ring(&mut self) -> usize {
         let whom = std::mem::replace(&mut self.due, Wake::NoOne);
         if whom >= Wake::Waiters {
-            self.bell.ring();
+            self.doorbell.ring();
         }
         if whom == Wake::All {
-            self.door.knock();
+            self.progress_doorbell.wake();
         }
         whom as usize
     }

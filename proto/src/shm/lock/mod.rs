@@ -9,7 +9,7 @@
 
 use rustix::time::{ClockId, clock_gettime};
 
-use super::Local;
+use super::LocalRank;
 use super::atomic::Ordering::SeqCst;
 use super::atomic::{AtomicU64, fence};
 use crate::Proc;
@@ -105,7 +105,7 @@ pub enum LockMode {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Holder {
     Writer(Proc),
-    Reader(Local),
+    Reader(LocalRank),
     /// The daemon, for all readers on other nodes.
     RemoteReaders,
 }
@@ -284,7 +284,7 @@ impl Lock<'_> {
             let mut bits = word.load(SeqCst);
             while bits != 0 {
                 let local = (index * 64 + bits.trailing_zeros() as usize).checked_sub(1);
-                if !local.is_some_and(|local| is_dead(Holder::Reader(Local(local)))) {
+                if !local.is_some_and(|local| is_dead(Holder::Reader(LocalRank(local)))) {
                     return true;
                 }
                 bits &= bits - 1;

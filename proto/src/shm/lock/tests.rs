@@ -7,7 +7,7 @@ fn writer(proc: u32) -> LockRequest {
 }
 
 fn reader(proc: u32) -> LockRequest {
-    LockRequest::new(Proc(proc), Holder::Reader(Local(proc as usize)))
+    LockRequest::new(Proc(proc), Holder::Reader(LocalRank(proc as usize)))
 }
 
 fn remote_reader(proc: u32) -> LockRequest {

@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use super::super::atomic::Ordering::SeqCst;
 use super::super::map::Map;
-use super::{ENTRIES, Entry, GRAIN, Local, Pools, SLOT_SHIFT, SLOTS, split, stride};
+use super::{ENTRIES, Entry, GRAIN, LocalRank, Pools, SLOT_SHIFT, SLOTS, split, stride};
 
 /// A part of a rank's pool that starts as zeros. Dropping it gives its pages and its addresses back.
 pub struct Extent {
     pools: Pools,
-    owner: Local,
+    owner: LocalRank,
     slot: usize,
     map: Map,
     is_shared: bool,
@@ -19,7 +19,7 @@ pub struct Extent {
 impl Pools {
     /// For `owner` alone: a new extent of at least `bytes`. One that `needs_file` is private to this process if
     /// the pools lie in none.
-    pub fn grow(&self, owner: Local, bytes: usize, needs_file: bool) -> io::Result<Extent> {
+    pub fn grow(&self, owner: LocalRank, bytes: usize, needs_file: bool) -> io::Result<Extent> {
         let (entries, is_file) = (&self.directory(owner)?[ENTRIES..][..SLOTS], self.head()?.is_file);
         let bytes =
             bytes.checked_next_multiple_of(GRAIN).filter(|&bytes| (bytes as u64) < stride(self.ranks()));

@@ -50,7 +50,7 @@ static ADDRESS_LIMIT: LazyLock<Option<u64>> = LazyLock::new(|| getrlimit(Resourc
 
 /// A rank's place among those of its node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Local(pub usize);
+pub struct LocalRank(pub usize);
 
 /// An extent's size in grains, and above that the id of its System V segment. 0 for an empty slot.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -162,7 +162,7 @@ impl Pools {
     pub fn resident_bytes(&self) -> io::Result<u64> {
         let mut ids = Vec::new();
         for owner in (0..self.ranks()).filter(|_| self.head().is_ok_and(|head| !head.is_file)) {
-            let directory = self.directory(Local(owner))?;
+            let directory = self.directory(LocalRank(owner))?;
             let chunks = directory[CHUNK_IDS..ENTRIES].iter().map(|word| word.load(SeqCst) as u32);
             let extents = directory[ENTRIES..USES].iter().map(|word| Entry(word.load(SeqCst)));
             ids.extend(chunks.filter_map(|id| id.checked_sub(1)));
@@ -183,14 +183,14 @@ impl Pools {
         Ok(self.0.head.get_or_init(|| head))
     }
 
-    fn directory(&self, owner: Local) -> io::Result<&[AtomicU64]> {
+    fn directory(&self, owner: LocalRank) -> io::Result<&[AtomicU64]> {
         let (first, words) = ((self.ranks() << FIRST) / 8, directory_words(self.ranks()));
         let all = &self.head()?.words[first..][..self.ranks() * words];
         all.chunks(words).nth(owner.0).ok_or_else(outside)
     }
 
     /// Where a slot starts in the file.
-    fn position(&self, owner: Local, slot: usize) -> u64 {
+    fn position(&self, owner: LocalRank, slot: usize) -> u64 {
         (1 + owner.0 * SLOTS + slot) as u64 * stride(self.ranks())
     }
 
@@ -206,7 +206,7 @@ impl Pools {
     }
 
     /// The chunk that holds `bytes`, and where in it they start.
-    fn locate(&self, owner: Local, bytes: Range<u64>) -> io::Result<(&Chunk, usize)> {
+    fn locate(&self, owner: LocalRank, bytes: Range<u64>) -> io::Result<(&Chunk, usize)> {
         let log = bytes.start.checked_ilog2().ok_or_else(outside)?;
         let chunks = self.0.chunks.get(owner.0).ok_or_else(outside)?.get_or_init(Box::default);
         let (number, size) = (log.wrapping_sub(FIRST) as usize, 1 << log);
@@ -222,7 +222,7 @@ impl Pools {
     }
 
     #[cold]
-    fn map_chunk(&self, owner: Local, number: usize) -> io::Result<Chunk> {
+    fn map_chunk(&self, owner: LocalRank, number: usize) -> io::Result<Chunk> {
         let (head, bytes) = (self.head()?, 1 << FIRST << number);
         let (map, at) = match number {
             0 => (head.map.clone(), owner.0 << FIRST),
@@ -235,7 +235,7 @@ impl Pools {
     }
 
     /// The first to need a chunk makes its segment.
-    fn attach_chunk(&self, owner: Local, number: usize, bytes: usize) -> io::Result<Map> {
+    fn attach_chunk(&self, owner: LocalRank, number: usize, bytes: usize) -> io::Result<Map> {
         let word = &self.directory(owner)?[CHUNK_IDS + number];
         if word.load(SeqCst) == 0 {
             let (map, id) = Map::new_segment(bytes)?;
@@ -247,18 +247,18 @@ impl Pools {
     }
 
     /// Where these bytes of one of `owner`'s chunks are in this process, for as long as `self` lives.
-    pub fn address(&self, owner: Local, bytes: Range<u64>) -> io::Result<*mut u8> {
+    pub fn address(&self, owner: LocalRank, bytes: Range<u64>) -> io::Result<*mut u8> {
         self.locate(owner, bytes).map(|(chunk, start)| chunk.words.address(0).wrapping_add(start))
     }
 
     /// So many words of one of `owner`'s chunks.
-    pub fn words(&self, owner: Local, offset: u64, len: usize) -> io::Result<&[AtomicU64]> {
+    pub fn words(&self, owner: LocalRank, offset: u64, len: usize) -> io::Result<&[AtomicU64]> {
         let (chunk, start) = self.locate(owner, offset..offset.saturating_add(len as u64 * 8))?;
         Ok(&chunk.words[start / 8..][..len])
     }
 
     /// The offset of the byte at `address`, if that is in one of `owner`'s chunks.
-    pub fn offset_of(&self, owner: Local, address: *const u8) -> Option<u64> {
+    pub fn offset_of(&self, owner: LocalRank, address: *const u8) -> Option<u64> {
         let mut mapped = self.0.chunks[owner.0].get()?.iter().filter_map(OnceLock::get);
         mapped.find_map(|Chunk { words, .. }| {
             let (start, size) = (address.addr().checked_sub(words.address(0).addr())?, words.len() * 8);
@@ -267,7 +267,7 @@ impl Pools {
     }
 
     /// Gives whole pages of a chunk back to the system. They read as zeros afterwards.
-    pub fn release(&self, owner: Local, pages: Range<u64>) -> io::Result<()> {
+    pub fn release(&self, owner: LocalRank, pages: Range<u64>) -> io::Result<()> {
         let (chunk, start) = self.locate(owner, pages.clone())?;
         let (at, is_in_head) = (chunk.at + start, pages.start < 2 << FIRST);
         let position = if is_in_head { at as u64 } else { self.position(owner, 0) + pages.start };

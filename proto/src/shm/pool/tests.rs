@@ -11,7 +11,7 @@ fn node() -> (Pools, [Pools; 3]) {
 
 /// An extent of rank 0 whose first byte is 7.
 fn extent(pools: &Pools) -> Extent {
-    let extent = pools.grow(Local(0), 1 << 20, false).unwrap();
+    let extent = pools.grow(LocalRank(0), 1 << 20, false).unwrap();
     // SAFETY: an extent is not empty.
     unsafe { extent.address().write(7) };
     extent
@@ -26,13 +26,13 @@ fn first_byte(address: *mut u8) -> u8 {
 fn an_offset_names_the_same_word_in_every_mapping() {
     let (ours, [theirs, ..]) = node();
     for offset in Pools::chunks().take(4).map(|chunk| chunk.start + GRAIN as u64) {
-        ours.words(Local(1), offset, 1).unwrap()[0].store(7, Relaxed);
-        assert_eq!(theirs.words(Local(1), offset, 1).unwrap()[0].load(Relaxed), 7);
-        assert_eq!(theirs.words(Local(0), offset, 1).unwrap()[0].load(Relaxed), 0);
-        let address = ours.address(Local(1), offset..offset + 8).unwrap();
-        assert_eq!(ours.offset_of(Local(1), address), Some(offset));
-        ours.release(Local(1), offset..offset + GRAIN as u64).unwrap();
-        assert_eq!(theirs.words(Local(1), offset, 1).unwrap()[0].load(Relaxed), 0);
+        ours.words(LocalRank(1), offset, 1).unwrap()[0].store(7, Relaxed);
+        assert_eq!(theirs.words(LocalRank(1), offset, 1).unwrap()[0].load(Relaxed), 7);
+        assert_eq!(theirs.words(LocalRank(0), offset, 1).unwrap()[0].load(Relaxed), 0);
+        let address = ours.address(LocalRank(1), offset..offset + 8).unwrap();
+        assert_eq!(ours.offset_of(LocalRank(1), address), Some(offset));
+        ours.release(LocalRank(1), offset..offset + GRAIN as u64).unwrap();
+        assert_eq!(theirs.words(LocalRank(1), offset, 1).unwrap()[0].load(Relaxed), 0);
     }
 }
 
@@ -42,30 +42,31 @@ fn bytes_outside_a_part_are_refused() {
     let extent = extent(&pools);
     for Range { start, end } in [Pools::chunks().next().unwrap(), extent.offsets()] {
         for bytes in [0..8, 8..16, end - 4..end + 4, start + 8..start, u64::MAX - 8..u64::MAX] {
-            assert!(!pools.contains(Local(0), &bytes) && pools.view(Local(0), bytes, None).is_err());
+            assert!(!pools.contains(LocalRank(0), &bytes) && pools.view(LocalRank(0), bytes, None).is_err());
         }
-        assert!(pools.contains(Local(0), &(start..end)) && !pools.contains(Local(3), &(start..end)));
+        assert!(pools.contains(LocalRank(0), &(start..end)) && !pools.contains(LocalRank(3), &(start..end)));
     }
     let offsets = extent.offsets();
     drop(extent);
-    assert!(!pools.contains(Local(0), &offsets));
+    assert!(!pools.contains(LocalRank(0), &offsets));
 }
 
 #[test]
 fn a_view_can_be_aligned_beyond_a_page() {
     let (daemon, [owner, ..]) = node();
     let extent = extent(&owner);
-    let view = daemon.view(Local(0), extent.offsets(), None).unwrap().aligned(1 << 30).unwrap();
+    let view = daemon.view(LocalRank(0), extent.offsets(), None).unwrap().aligned(1 << 30).unwrap();
     assert_eq!((view.address().addr() % (1 << 30), first_byte(view.address())), (0, 7));
-    assert_eq!(first_byte(daemon.map(Local(0), extent.offsets()).unwrap().as_mut_ptr()), 7);
+    assert_eq!(first_byte(daemon.map(LocalRank(0), extent.offsets()).unwrap().as_mut_ptr()), 7);
 }
 
 #[test]
 fn a_dead_ranks_extent_is_released_by_the_last_to_let_go() {
     let (daemon, [owner, first, second]) = node();
     let [unused, accessed, lent, lent_to_the_next] = [(); 4].map(|()| extent(&owner));
-    let view =
-        |pools: &Pools, user, extent: &Extent| pools.view(Local(0), extent.offsets(), Some(Local(user)));
+    let view = |pools: &Pools, user, extent: &Extent| {
+        pools.view(LocalRank(0), extent.offsets(), Some(LocalRank(user)))
+    };
     let views = [view(&first, 1, &accessed), view(&first, 1, &lent), view(&second, 2, &lent_to_the_next)];
     let [_accessing, lending, never_dropped] = views.map(Result::unwrap);
     lending.lend();
@@ -73,13 +74,13 @@ fn a_dead_ranks_extent_is_released_by_the_last_to_let_go() {
     let contents =
         || [&unused, &accessed, &lent, &lent_to_the_next].map(|extent| first_byte(extent.address()));
 
-    daemon.bury(Local(0));
+    daemon.bury(LocalRank(0));
     assert_eq!(contents(), [0, 7, 7, 7]);
     assert!(view(&first, 1, &unused).is_err());
-    first.forsake(Local(1), Local(0));
+    first.forsake(LocalRank(1), LocalRank(0));
     assert_eq!(contents(), [0, 0, 7, 7]);
     drop(lending);
     assert_eq!(contents(), [0, 0, 0, 7]);
-    daemon.bury(Local(2));
+    daemon.bury(LocalRank(2));
     assert_eq!(contents(), [0; 4]);
 }

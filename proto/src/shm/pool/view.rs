@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use super::super::atomic::AtomicU64;
 use super::super::atomic::Ordering::{Relaxed, SeqCst};
 use super::super::map::{Map, gone};
-use super::{ADDRESS_LIMIT, ENTRIES, Entry, IS_DEAD, Local, Pools, SLOTS, USES, outside, split, stride};
+use super::{ADDRESS_LIMIT, ENTRIES, Entry, IS_DEAD, LocalRank, Pools, SLOTS, USES, outside, split, stride};
 
 /// By owner and slot.
 pub(super) type Viewed = FxHashMap<(usize, usize), Mapped>;
@@ -48,17 +48,17 @@ pub struct View {
 
 struct Use {
     pools: Pools,
-    owner: Local,
+    owner: LocalRank,
     slot: usize,
     /// `None` for the daemon.
-    user: Option<Local>,
+    user: Option<LocalRank>,
     is_lent: AtomicBool,
 }
 
 impl Pools {
     /// Maps bytes of `owner`'s pool for the rank `user`, or else for the daemon.
     /// It fails with `NotFound` if the owner is dead.
-    pub fn view(&self, owner: Local, bytes: Range<u64>, user: Option<Local>) -> io::Result<View> {
+    pub fn view(&self, owner: LocalRank, bytes: Range<u64>, user: Option<LocalRank>) -> io::Result<View> {
         let len = bytes.end.checked_sub(bytes.start).ok_or_else(outside)? as usize;
         if Pools::is_in_chunk(bytes.start) {
             let (chunk, start) = self.locate(owner, bytes)?;
@@ -83,7 +83,7 @@ impl Pools {
     }
 
     /// Whether the bytes lie in one part of `owner`'s pool.
-    pub fn contains(&self, owner: Local, bytes: &Range<u64>) -> bool {
+    pub fn contains(&self, owner: LocalRank, bytes: &Range<u64>) -> bool {
         match Pools::is_in_chunk(bytes.start) {
             true => self.locate(owner, bytes.clone()).is_ok(),
             false => self.entry_of(owner, bytes).is_ok(),
@@ -91,14 +91,14 @@ impl Pools {
     }
 
     /// For the daemon: a mapping of these pages alone, for a device. A child of `fork` does not get it.
-    pub fn map(&self, owner: Local, pages: Range<u64>) -> io::Result<MmapRaw> {
+    pub fn map(&self, owner: LocalRank, pages: Range<u64>) -> io::Result<MmapRaw> {
         let view = self.view(owner, pages, None)?;
         let map = view.map.alias(view.at, view.bytes, 1)?;
         map.advise(Advice::DontFork).map(|()| map)
     }
 
     /// For the rank `user`, once it will no longer access the dead `owner`, but through the views that it has lent.
-    pub fn forsake(&self, user: Local, owner: Local) {
+    pub fn forsake(&self, user: LocalRank, owner: LocalRank) {
         for (&(_, slot), mapped) in self.viewed().iter_mut().filter(|((other, _), _)| *other == owner.0) {
             mapped.is_forsaken = true;
             self.mark(Some(user), owner, slot, mapped.is_used());
@@ -106,15 +106,15 @@ impl Pools {
     }
 
     /// For the daemon, once it has done with a dead rank's memory. What no survivor uses goes back to the system.
-    pub fn bury(&self, dead: Local) {
+    pub fn bury(&self, dead: LocalRank) {
         self.directory(dead).iter().for_each(|directory| directory[IS_DEAD].store(1, SeqCst));
         // It may have been the last user of an earlier one's.
-        for owner in (0..self.ranks()).map(Local).filter(|&owner| self.is_dead(owner)) {
+        for owner in (0..self.ranks()).map(LocalRank).filter(|&owner| self.is_dead(owner)) {
             (1..SLOTS).for_each(|slot| self.release_if_unused(owner, slot));
         }
     }
 
-    pub fn is_dead(&self, rank: Local) -> bool {
+    pub fn is_dead(&self, rank: LocalRank) -> bool {
         self.directory(rank).is_ok_and(|directory| directory[IS_DEAD].load(SeqCst) != 0)
     }
 
@@ -122,13 +122,13 @@ impl Pools {
         self.0.viewed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn entry(&self, owner: Local, slot: usize) -> Option<Entry> {
+    fn entry(&self, owner: LocalRank, slot: usize) -> Option<Entry> {
         let entry = Entry(self.directory(owner).ok()?[ENTRIES..USES].get(slot)?.load(SeqCst));
         (1..stride(self.ranks())).contains(&(entry.bytes() as u64)).then_some(entry)
     }
 
     /// That of the extent which holds `bytes`.
-    fn entry_of(&self, owner: Local, bytes: &Range<u64>) -> io::Result<Entry> {
+    fn entry_of(&self, owner: LocalRank, bytes: &Range<u64>) -> io::Result<Entry> {
         let (slot, at) = split(bytes.start);
         let end = bytes.end.checked_sub(bytes.start).and_then(|len| at.checked_add(len as usize));
         self.head()?;
@@ -137,18 +137,18 @@ impl Pools {
             .ok_or_else(outside)
     }
 
-    fn map_extent(&self, owner: Local, slot: usize, entry: Entry) -> io::Result<Map> {
+    fn map_extent(&self, owner: LocalRank, slot: usize, entry: Entry) -> io::Result<Map> {
         match self.head()?.is_file {
             true => Map::file(self.file(), self.position(owner, slot), entry.bytes()),
             false => Map::segment(entry.id(), entry.bytes()),
         }
     }
 
-    fn use_bit(&self, user: Local, owner: Local, slot: usize) -> Option<(&AtomicU64, u64)> {
+    fn use_bit(&self, user: LocalRank, owner: LocalRank, slot: usize) -> Option<(&AtomicU64, u64)> {
         Some((&self.directory(user).ok()?[USES + (owner.0 * SLOTS + slot) / 64], 1 << (slot % 64)))
     }
 
-    fn mark(&self, user: Option<Local>, owner: Local, slot: usize, is_used: bool) {
+    fn mark(&self, user: Option<LocalRank>, owner: LocalRank, slot: usize, is_used: bool) {
         let Some((word, bit)) = user.and_then(|user| self.use_bit(user, owner, slot)) else { return };
         if is_used {
             word.fetch_or(bit, SeqCst);
@@ -157,13 +157,13 @@ impl Pools {
         }
     }
 
-    fn release_if_unused(&self, dead: Local, slot: usize) {
+    fn release_if_unused(&self, dead: LocalRank, slot: usize) {
         let Some(entry) = self.entry(dead, slot) else { return };
         let is_user = |user| {
             self.use_bit(user, dead, slot).is_some_and(|(word, bit)| word.load(SeqCst) & bit != 0)
                 && !self.is_dead(user)
         };
-        if (0..self.ranks()).map(Local).any(is_user) {
+        if (0..self.ranks()).map(LocalRank).any(is_user) {
             return;
         }
         // A segment that can't be attached has gone already.

@@ -1,4 +1,4 @@
-//! The daemons' half of a [direct transfer](outrigger_proto::direct).
+//! The daemons' half of a [direct transfer](outrigger_proto::rdma).
 //!
 //! The daemon that holds a pledge *asks* the other, one piece at a time, and sends the piece's key along.
 //! The other checks the errand, moves the bytes with its device, and *answers* when that has ended. What a
@@ -9,9 +9,9 @@ mod tiles;
 
 use std::sync::atomic::Ordering::Release;
 
-use outrigger_proto::direct::{Errand, PLEDGES, Pledge, Request, Verdict};
+use outrigger_proto::rdma::{MAX_RDMA_REQUESTS, RdmaBuffer, RdmaOp, RdmaRequest, RdmaStatus};
 use outrigger_proto::record::Token;
-use outrigger_proto::shm::{Corrupt, Local};
+use outrigger_proto::shm::{Corrupt, LocalRank};
 use outrigger_proto::{Node, Proc, Span};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -28,13 +28,13 @@ const AHEAD: usize = 4 << 20;
 #[derive(Serialize, Deserialize)]
 pub enum Message {
     Ask(Ask),
-    Answer { receipt: u64, is_done: bool },
+    Answer { completion: u64, is_done: bool },
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Ask {
-    receipt: u64,
-    errand: Errand,
+    completion: u64,
+    errand: RdmaOp,
     position: u64,
     bytes: u32,
     /// Of the asker's memory.
@@ -46,7 +46,7 @@ pub struct Ask {
 /// A pledge, with those of its bytes that are yet to move.
 struct Held {
     peer: Proc,
-    receipt: u64,
+    completion: u64,
     stretch: Stretch,
     is_recalled: bool,
 }
@@ -54,7 +54,7 @@ struct Held {
 struct Asking {
     held: Held,
     node: Node,
-    errand: Errand,
+    errand: RdmaOp,
     position: u64,
     /// That for which an answer is due.
     piece: Option<Piece>,
@@ -106,26 +106,26 @@ impl Transfers {
 }
 
 impl Traffic {
-    pub(super) fn take_request(&mut self, local: usize, request: Request) -> Result<(), Corrupt> {
+    pub(super) fn take_request(&mut self, local: usize, request: RdmaRequest) -> Result<(), Corrupt> {
         match request {
-            Request::Offer(pledge, send) => {
+            RdmaRequest::Register(pledge, send) => {
                 if let Some(held) = self.hold(local, pledge)?
                     && self.transfers.offers.insert((local, send), held).is_some()
                 {
                     return Err(Corrupt("a send is offered twice"));
                 }
             }
-            Request::Move(pledge, errand, position) => {
+            RdmaRequest::Transfer(pledge, errand, position) => {
                 if let Some(held) = self.hold(local, pledge)? {
                     let node = self.placement.node_of(held.peer);
                     self.transfers.asking.push(Asking { held, node, errand, position, piece: None });
                     self.transfers.is_due = true;
                 }
             }
-            Request::Recall(receipt) => {
-                self.transfers.recall(|held| (held.stretch.local, held.receipt) == (local, receipt))
+            RdmaRequest::Cancel(completion) => {
+                self.transfers.recall(|held| (held.stretch.local, held.completion) == (local, completion))
             }
-            Request::Release(start) => {
+            RdmaRequest::Deregister(start) => {
                 self.transfers.tiles.release(local, |owner| owner == Owner::Allocation(start))
             }
         }
@@ -133,11 +133,11 @@ impl Traffic {
     }
 
     /// Checks a pledge. `None` if it has had its verdict already.
-    fn hold(&mut self, local: usize, pledge: Pledge) -> Result<Option<Held>, Corrupt> {
-        let Pledge { peer, receipt, bytes, allocation } = pledge;
+    fn hold(&mut self, local: usize, pledge: RdmaBuffer) -> Result<Option<Held>, Corrupt> {
+        let RdmaBuffer { peer, completion, bytes, allocation } = pledge;
         let count = self.transfers.counts.entry(local).or_default();
         *count += 1;
-        if *count > PLEDGES {
+        if *count > MAX_RDMA_REQUESTS {
             return Err(Corrupt("it has pledged too much at once"));
         }
         let universe = self.protocol.universe();
@@ -146,17 +146,17 @@ impl Traffic {
         }
         let is_inside =
             allocation.start <= bytes.start && bytes.start < bytes.end && bytes.end <= allocation.end;
-        if !is_inside || !self.memory.pools.contains(Local(local), &allocation) {
+        if !is_inside || !self.memory.pools.contains(LocalRank(local), &allocation) {
             return Err(Corrupt("a pledge lies outside its pool"));
         }
         let stretch =
             Stretch { local, owner: Owner::Allocation(allocation.start), bounds: allocation, bytes };
-        let held = Held { peer, receipt, stretch, is_recalled: false };
+        let held = Held { peer, completion, stretch, is_recalled: false };
         // Remote keys are given only to the job's own daemons.
         if self.placement.contains(peer) && self.reaches(self.placement.node_of(peer)) {
             return Ok(Some(held));
         }
-        self.give_verdict(held, Verdict::Unreachable);
+        self.give_verdict(held, RdmaStatus::Unreachable);
         Ok(None)
     }
 
@@ -164,12 +164,12 @@ impl Traffic {
         self.fabric().and_then(|lanes| lanes.direct(node, |_, _| ())).is_some()
     }
 
-    fn give_verdict(&mut self, held: Held, verdict: Verdict) {
+    fn give_verdict(&mut self, held: Held, verdict: RdmaStatus) {
         let local = held.stretch.local;
         self.transfers.counts.entry(local).and_modify(|count| *count -= 1);
-        if let Ok([receipt]) = self.memory.pools.words(Local(local), held.receipt, 1) {
+        if let Ok([completion]) = self.memory.pools.words(LocalRank(local), held.completion, 1) {
             // Pairs with the rank's load, after which it uses the memory again.
-            receipt.store(verdict as u64, Release);
+            completion.store(verdict as u64, Release);
         }
         self.ports[local].wake(Wake::All);
     }
@@ -184,7 +184,7 @@ impl Traffic {
         for (from, to, message) in std::mem::take(heard) {
             match message {
                 Message::Ask(ask) => self.start_move(from, to, ask),
-                Message::Answer { receipt, is_done } => self.take_answer(from, to, receipt, is_done),
+                Message::Answer { completion, is_done } => self.take_answer(from, to, completion, is_done),
             }
         }
         let work = work + self.end_moves();
@@ -205,14 +205,14 @@ impl Traffic {
         for local in dying.extract_if(.., is_idle) {
             tiles.release(local, |_| true);
             self.server.unmap(self.ports[local].proc);
-            self.memory.pools.bury(Local(local));
+            self.memory.pools.bury(LocalRank(local));
         }
     }
 
-    fn take_answer(&mut self, from: Proc, to: Proc, receipt: u64, is_done: bool) {
-        let (wanted, asking) = ((from, self.local(to), receipt), &mut self.transfers.asking);
+    fn take_answer(&mut self, from: Proc, to: Proc, completion: u64, is_done: bool) {
+        let (wanted, asking) = ((from, self.local(to), completion), &mut self.transfers.asking);
         let is_wanted =
-            |Asking { held, .. }: &Asking| (held.peer, held.stretch.local, held.receipt) == wanted;
+            |Asking { held, .. }: &Asking| (held.peer, held.stretch.local, held.completion) == wanted;
         let Some(place) = asking.iter().position(is_wanted) else { return };
         let Asking { held, position, piece, node, .. } = &mut asking[place];
         let (Some(piece), node) = (piece.take(), *node) else { return };
@@ -222,7 +222,7 @@ impl Traffic {
         if held.stretch.bytes.is_empty() || !is_done {
             let held = asking.remove(place).held;
             // An answer that was on its way when its node was given up may be for severed memory.
-            let verdict = if is_done && self.reaches(node) { Verdict::Done } else { Verdict::Declined };
+            let verdict = if is_done && self.reaches(node) { RdmaStatus::Done } else { RdmaStatus::Declined };
             self.give_verdict(held, verdict);
         }
     }
@@ -242,19 +242,19 @@ impl Traffic {
         };
         let declined: Vec<_> = all.extract_if(.., &mut is_declined).collect();
         self.transfers.asking = all;
-        declined.into_iter().for_each(|asking| self.give_verdict(asking.held, Verdict::Declined));
+        declined.into_iter().for_each(|asking| self.give_verdict(asking.held, RdmaStatus::Declined));
     }
 
     /// Returns the piece's length, if it could be registered.
     fn ask_for_piece(&mut self, asking: &mut Asking) -> Option<usize> {
-        let Asking { held: Held { peer, receipt, ref stretch, .. }, node, errand, position, .. } = *asking;
+        let Asking { held: Held { peer, completion, ref stretch, .. }, node, errand, position, .. } = *asking;
         let piece = self.transfers.tiles.open(stretch, node, &self.memory.pools, self.fabric.as_mut()?)?;
         let (remote, is_last) = (
             piece.region.remote(piece.offset),
             stretch.bytes.start + piece.bytes as u64 == stretch.bytes.end,
         );
         let (address, key, bytes) = (remote.address, remote.key, piece.bytes as u32);
-        let ask = Ask { receipt, errand, position, bytes, address, key, is_last };
+        let ask = Ask { completion, errand, position, bytes, address, key, is_last };
         self.send_direct(self.ports[stretch.local].proc, peer, &Message::Ask(ask));
         Some(asking.piece.insert(piece).bytes)
     }
@@ -269,7 +269,7 @@ impl Traffic {
         }
         for Asking { held, piece, .. } in ended {
             piece.into_iter().for_each(|piece| self.transfers.tiles.revoke(&piece.region));
-            self.give_verdict(held, Verdict::Declined);
+            self.give_verdict(held, RdmaStatus::Declined);
         }
     }
 }

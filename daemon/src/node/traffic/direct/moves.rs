@@ -1,8 +1,8 @@
 //! What another daemon has asked of our device: writing a message or a window's bytes into its memory, or
 //! reading its memory into a window.
 
-use outrigger_proto::direct::{Errand, Verdict};
-use outrigger_proto::shm::Local;
+use outrigger_proto::rdma::{RdmaOp, RdmaStatus};
+use outrigger_proto::shm::LocalRank;
 use outrigger_proto::{Node, Proc};
 
 use super::tiles::{Owner, Piece, Stretch};
@@ -25,7 +25,7 @@ impl Traffic {
         let mut started = Move { node, origin, local, ask, endings: Vec::new(), is_whole: false };
         started.is_whole =
             self.locate(origin, target, &ask).and_then(|stretch| self.post(stretch, &mut started)).is_some();
-        if let Errand::Put(window) | Errand::Get(window) = ask.errand {
+        if let RdmaOp::Put(window) | RdmaOp::Get(window) = ask.errand {
             self.ports[local].hold_window(window);
         }
         self.transfers.moves.push(started);
@@ -36,12 +36,12 @@ impl Traffic {
         let local = self.local(target);
         let whole = match ask.errand {
             _ if self.dead.contains(origin) || self.transfers.dying.contains(&local) => return None,
-            Errand::Fetch(send) => {
+            RdmaOp::Read(send) => {
                 let offer = self.transfers.offers.get(&(local, send));
                 offer.filter(|offer| offer.peer == origin && !offer.is_recalled)?.stretch.clone()
             }
-            Errand::Put(id) | Errand::Get(id) => {
-                let is_pooled = |bounds: &_| self.memory.pools.contains(Local(local), bounds);
+            RdmaOp::Put(id) | RdmaOp::Get(id) => {
+                let is_pooled = |bounds: &_| self.memory.pools.contains(LocalRank(local), bounds);
                 let bounds = self.server.memory(target, id).filter(is_pooled)?;
                 Stretch { local, owner: Owner::Window(id), bytes: bounds.clone(), bounds }
             }
@@ -53,7 +53,7 @@ impl Traffic {
 
     fn post(&mut self, mut stretch: Stretch, started: &mut Move) -> Option<()> {
         let (lanes, ask) = (self.fabric.as_mut()?, started.ask);
-        let direction = if let Errand::Put(_) = ask.errand { Direction::Read } else { Direction::Write };
+        let direction = if let RdmaOp::Put(_) = ask.errand { Direction::Read } else { Direction::Write };
         let mut remote = Remote { address: ask.address, key: ask.key };
         while !stretch.bytes.is_empty() {
             let Piece { region, offset, bytes } =
@@ -78,17 +78,17 @@ impl Traffic {
             self.send_direct(
                 self.ports[local].proc,
                 origin,
-                &Message::Answer { receipt: ask.receipt, is_done },
+                &Message::Answer { completion: ask.completion, is_done },
             );
             match ask.errand {
-                Errand::Put(window) | Errand::Get(window) => self.ports[local].let_go_of_window(window),
-                Errand::Fetch(send) if is_done && ask.is_last => {
+                RdmaOp::Put(window) | RdmaOp::Get(window) => self.ports[local].let_go_of_window(window),
+                RdmaOp::Read(send) if is_done && ask.is_last => {
                     if let Some(offer) = self.transfers.offers.remove(&(local, send)) {
-                        self.give_verdict(offer, Verdict::Done);
+                        self.give_verdict(offer, RdmaStatus::Done);
                     }
                 }
                 // Its offer may have been recalled meanwhile.
-                Errand::Fetch(_) => self.transfers.is_due = true,
+                RdmaOp::Read(_) => self.transfers.is_due = true,
             }
         }
         ended.len()
@@ -98,13 +98,13 @@ impl Traffic {
     pub(super) fn return_recalled_offers(&mut self) {
         let moves = &self.transfers.moves;
         let is_read =
-            |local, send| moves.iter().any(|one| (one.local, one.ask.errand) == (local, Errand::Fetch(send)));
+            |local, send| moves.iter().any(|one| (one.local, one.ask.errand) == (local, RdmaOp::Read(send)));
         let free = self
             .transfers
             .offers
             .extract_if(|&(local, send), offer| offer.is_recalled && !is_read(local, send));
         for (_, offer) in free.collect::<Vec<_>>() {
-            self.give_verdict(offer, Verdict::Declined);
+            self.give_verdict(offer, RdmaStatus::Declined);
         }
     }
 }

@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use outrigger_proto::shm::{Local, Pools};
+use outrigger_proto::shm::{LocalRank, Pools};
 use outrigger_proto::{Id, Node};
 use rustc_hash::FxHashMap;
 
@@ -67,7 +67,7 @@ impl Tiles {
         if !self.regions.contains_key(&key) {
             let size = (mapped.end - mapped.start) as usize;
             self.make_room(pinning.budget.checked_sub(size)?)?;
-            let memory = pools.map(Local(local), mapped.clone()).ok()?;
+            let memory = pools.map(LocalRank(local), mapped.clone()).ok()?;
             let region = lanes.direct(node, |direct, peer| direct.register(peer, memory))?.ok()?;
             self.regions.insert(key.clone(), (region, 0));
             self.pinned += size;

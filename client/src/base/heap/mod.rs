@@ -1,0 +1,318 @@
+//! Allocation from this rank's pool, the memory that its neighbours and its daemon can reach.
+//!
+//! There is an arena for each [`Use`]. Freed pages stay for the next allocation until an arena has
+//! [`KEPT_BYTES`] of them; then all go back to the system, and so do the extents that are empty.
+
+mod fork;
+mod space;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::ops::Range;
+
+use outrigger_proto::shm::{Extent, Pools};
+use rustix::process::{Resource, getrlimit};
+
+use self::space::{Space, pages_in};
+use crate::base::process::Process;
+use crate::{Class, Error, Result};
+
+/// Keeps apart what different processes write.
+const LINE_PAIR: u64 = 128;
+const PAGE: u64 = 4096;
+const KEPT_BYTES: u64 = 8 << 20;
+/// So many freed allocations of the least size are kept apart, as each window takes one for its lock.
+const SPARES: usize = 64;
+/// A window of up to this size lies in a chunk, which its members have mapped already, while those hold little.
+const SMALL_WINDOW: usize = 128 << 10;
+const LITTLE: u64 = 2 << 20;
+/// Any other window up to this size is also zeroed by writing, which gives it pages that it may never use.
+const WRITTEN_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Use {
+    /// The library's own needs and small windows, in the chunks.
+    Library,
+    /// Other allocated windows.
+    Window,
+    /// `MPI_Alloc_mem`, which a child of `fork` gets a copy of.
+    Program,
+}
+
+#[derive(Default)]
+struct Arena {
+    space: Space,
+    allocated: u64,
+    /// The size of its extents.
+    mapped: u64,
+}
+
+struct Allocation {
+    size: u64,
+    holders: u32,
+    arena: Use,
+    /// Whether the program got it from `MPI_Alloc_mem`, and has not freed it.
+    is_the_programs: bool,
+}
+
+pub(crate) struct Heap {
+    process: &'static Process,
+    arenas: [Arena; 3],
+    spares: Vec<u64>,
+    allocations: BTreeMap<u64, Allocation>,
+    /// By their first offsets; and those by their addresses.
+    extents: BTreeMap<u64, Extent>,
+    addresses: BTreeMap<usize, u64>,
+    /// The extents that others have been asked to map, and their size.
+    published: BTreeSet<u64>,
+    published_bytes: u64,
+    /// The allocations that the daemon may have registered, and those of them that have been freed.
+    pledged: BTreeSet<u64>,
+    released: Vec<u64>,
+}
+
+fn extent_of(extents: &BTreeMap<u64, Extent>, offset: u64) -> Option<&Extent> {
+    extents.range(..=offset).next_back().map(|(_, extent)| extent)
+}
+
+fn address_in(extent: &Extent, offset: u64) -> *mut u8 {
+    extent.address().wrapping_add((offset - extent.offsets().start) as usize)
+}
+
+/// The C library reserves 64 MiB of addresses for each thread that allocates, and so for each of this library's.
+/// Under a tight `ulimit -v` the program needs those for its data, so all threads then share one malloc arena.
+fn spare_addresses() {
+    const TIGHT: u64 = 4 << 30;
+
+    let is_tight = getrlimit(Resource::As).current.is_some_and(|limit| limit < TIGHT);
+    if is_tight && std::env::var_os("MALLOC_ARENA_MAX").is_none() {
+        // SAFETY: it takes no pointer.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+    }
+}
+
+impl Heap {
+    pub fn new(process: &'static Process) -> io::Result<Heap> {
+        spare_addresses();
+        fork::install(process.pools.file())?;
+        let mut arenas: [Arena; 3] = Default::default();
+        Pools::chunks().for_each(|chunk| arenas[Use::Library as usize].space.add(chunk));
+        Ok(Heap {
+            process,
+            arenas,
+            spares: Vec::new(),
+            allocations: BTreeMap::new(),
+            extents: BTreeMap::new(),
+            addresses: BTreeMap::new(),
+            published: BTreeSet::new(),
+            published_bytes: 0,
+            pledged: BTreeSet::new(),
+            released: Vec::new(),
+        })
+    }
+
+    /// The offset and the address of so many bytes of a chunk, whose content is arbitrary.
+    pub fn allocate(&mut self, bytes: usize) -> Result<(u64, *mut u8)> {
+        self.allocate_in(Use::Library, bytes, 1)
+    }
+
+    /// The offset of so many bytes of a chunk.
+    pub fn reserve(&mut self, bytes: usize) -> io::Result<u64> {
+        self.reserve_in(Use::Library, bytes, 1)
+    }
+
+    /// Zeros for a window, at an address that is a multiple of `align`. The pages of a large one stay untouched.
+    pub fn allocate_window(&mut self, bytes: usize, align: usize) -> Result<(u64, *mut u8)> {
+        let is_small = bytes <= SMALL_WINDOW
+            && align as u64 <= PAGE
+            && self.arenas[Use::Library as usize].allocated < LITTLE;
+        let (offset, address) =
+            self.allocate_in(if is_small { Use::Library } else { Use::Window }, bytes, align)?;
+        let (end, pages) =
+            (offset + bytes as u64, pages_in(&(offset..offset + self.allocations[&offset].size)));
+        // Dropping pages interrupts every process that maps them, and they must then be faulted in again.
+        let is_written = is_small || bytes <= WRITTEN_BYTES || pages.is_empty();
+        let is_dropped = !is_written && self.release(pages.clone()).is_ok();
+        let rest =
+            if is_dropped { [offset..pages.start, pages.end.min(end)..end] } else { [offset..end, end..end] };
+        for Range { start, end } in rest {
+            // SAFETY: the bytes lie in the allocation, and no one else knows of it yet.
+            unsafe { address.add((start - offset) as usize).write_bytes(0, (end - start) as usize) };
+        }
+        Ok((offset, address))
+    }
+
+    /// `MPI_Alloc_mem`
+    pub fn allocate_for_program(&mut self, bytes: usize, align: usize) -> Result<*mut u8> {
+        self.allocate_in(Use::Program, bytes, align).map(|(_, address)| address)
+    }
+
+    /// `MPI_Free_mem`. False if the program has no allocation at that address.
+    pub fn free_for_program(&mut self, address: *mut u8) -> bool {
+        let give_up = |offset: &u64| {
+            self.allocations.get_mut(offset).is_some_and(|one| std::mem::take(&mut one.is_the_programs))
+        };
+        let offset = Heap::find(&self.extents, &self.addresses, address).filter(give_up);
+        offset.map(|offset| self.free(offset)).is_some()
+    }
+
+    fn allocate_in(&mut self, arena: Use, bytes: usize, align: usize) -> Result<(u64, *mut u8)> {
+        let refusal = |cause| Error::new(Class::NoMem, format!("can't allocate {bytes} bytes: {cause}"));
+        let offset = self.reserve_in(arena, bytes, align).map_err(refusal)?;
+        let address = match extent_of(&self.extents, offset) {
+            Some(extent) => Ok(address_in(extent, offset)),
+            None => self.process.pools.address(self.process.me(), offset..offset + bytes as u64),
+        };
+        Ok((offset, address.inspect_err(|_| self.free(offset)).map_err(refusal)?))
+    }
+
+    fn reserve_in(&mut self, arena: Use, bytes: usize, align: usize) -> io::Result<u64> {
+        let bytes = bytes.max(1) as u64;
+        // The pool is sparse, so only a touch would show that there is too little.
+        if bytes > 2 * KEPT_BYTES {
+            let memory = rustix::system::sysinfo();
+            if bytes > (memory.totalram + memory.totalswap) * u64::from(memory.mem_unit) {
+                return Err(io::Error::other("the machine has less"));
+            }
+        }
+        let grain = if bytes >= PAGE { PAGE } else { LINE_PAIR };
+        let (size, align) = (bytes.next_multiple_of(grain), grain.max(align as u64));
+        let address_of = |offset| match extent_of(&self.extents, offset) {
+            Some(extent) if align > PAGE => address_in(extent, offset).addr() as u64,
+            _ => offset,
+        };
+        let spare = self.spares.pop_if(|_| (arena, size, align) == (Use::Library, LINE_PAIR, LINE_PAIR));
+        let offset = match spare.or_else(|| self.arenas[arena as usize].space.take(size, align, address_of)) {
+            Some(offset) => offset,
+            None if arena == Use::Library => return Err(io::Error::other("the rank's pool is full")),
+            None => self.grow(arena, size, align)?,
+        };
+        self.arenas[arena as usize].allocated += size;
+        let is_the_programs = arena == Use::Program;
+        self.allocations.insert(offset, Allocation { size, holders: 1, arena, is_the_programs });
+        Ok(offset)
+    }
+
+    /// Reserves bytes in a new extent. Those grow with their arena, so that they are few, but slowly, so that little
+    /// of `ulimit -v` lies idle.
+    #[cold]
+    fn grow(&mut self, arena: Use, size: u64, align: u64) -> io::Result<u64> {
+        let (pools, me) = (&self.process.pools, self.process.me());
+        let mapped = self.arenas[arena as usize].mapped;
+        let least = size.saturating_add(align.saturating_sub(PAGE));
+        let usual = least.max(mapped.clamp(1 << 20, 4 << 20)).max(mapped / 16);
+        let extent = pools.grow(me, usual as usize, arena == Use::Program).or_else(|_| {
+            [Use::Window, Use::Program].into_iter().for_each(|arena| self.purge(arena));
+            pools.grow(me, least.max(usual / 8) as usize, arena == Use::Program)
+        })?;
+        if arena == Use::Program && extent.is_shared() {
+            fork::add(&extent);
+        }
+        let (offsets, address) = (extent.offsets(), extent.address().addr());
+        let Arena { space, mapped, .. } = &mut self.arenas[arena as usize];
+        *mapped += extent.bytes() as u64;
+        self.addresses.insert(address, offsets.start);
+        self.extents.insert(offsets.start, extent);
+        space.add(offsets.clone());
+        Ok(space.take_from(offsets.start, (address as u64).wrapping_neg() & (align - 1), size))
+    }
+
+    pub fn allocated_bytes(&self) -> usize {
+        self.arenas.iter().map(|arena| arena.allocated as usize).sum()
+    }
+
+    /// The offset of an address in an extent.
+    fn find(
+        extents: &BTreeMap<u64, Extent>,
+        addresses: &BTreeMap<usize, u64>,
+        address: *const u8,
+    ) -> Option<u64> {
+        let (start, first) = addresses.range(..=address.addr()).next_back()?;
+        let distance = address.addr() - start;
+        (distance < extents[first].bytes()).then(|| first + distance as u64)
+    }
+
+    /// The offset of so many bytes at `address`, and the allocation that holds them all, if others can reach it.
+    pub fn locate(&self, address: *const u8, bytes: usize) -> Option<(u64, Range<u64>)> {
+        let offset = Heap::find(&self.extents, &self.addresses, address)
+            .filter(|&offset| extent_of(&self.extents, offset).is_some_and(Extent::is_shared))
+            .or_else(|| self.process.pools.offset_of(self.process.me(), address))?;
+        let (&start, Allocation { size, .. }) = self.allocations.range(..=offset).next_back()?;
+        (offset + bytes.max(1) as u64 <= start + size).then(|| (offset, start..start + size))
+    }
+
+    /// Becomes another holder of an allocation.
+    pub fn share(&mut self, offset: u64) {
+        self.allocations.entry(offset).and_modify(|allocation| allocation.holders += 1);
+    }
+
+    /// Whether the neighbours and the daemon can be asked to map the part of the pool that `offset` is in.
+    pub fn publish(&mut self, offset: u64) -> bool {
+        let Some(extent) = extent_of(&self.extents, offset) else { return true };
+        let (first, total) = (extent.offsets().start, self.published_bytes + extent.bytes() as u64);
+        if total <= self.process.pools.allowance() && self.published.insert(first) {
+            self.published_bytes = total;
+        }
+        self.published.contains(&first)
+    }
+
+    /// Makes the end of an allocation a [release](Heap::take_release).
+    pub fn pledge(&mut self, offset: u64) {
+        self.pledged.insert(offset);
+    }
+
+    pub fn take_release(&mut self) -> Option<u64> {
+        self.released.pop()
+    }
+
+    /// Frees an allocation, unless it has another holder.
+    pub fn free(&mut self, offset: u64) {
+        let Some(allocation) = self.allocations.get_mut(&offset) else { return };
+        allocation.holders -= 1;
+        let Allocation { size, holders: 0, arena, .. } = *allocation else { return };
+        self.allocations.remove(&offset);
+        self.released.extend(self.pledged.take(&offset));
+        let Arena { space, allocated, .. } = &mut self.arenas[arena as usize];
+        *allocated -= size;
+        if (arena, size) == (Use::Library, LINE_PAIR) && self.spares.len() < SPARES {
+            return self.spares.push(offset);
+        }
+        space.give(offset..offset + size, extent_of(&self.extents, offset).map(Extent::offsets));
+        if space.dirty_bytes() > KEPT_BYTES {
+            self.purge(arena);
+        }
+    }
+
+    #[cold]
+    fn purge(&mut self, arena: Use) {
+        let mut space = std::mem::take(&mut self.arenas[arena as usize].space);
+        space.purge(|pages| {
+            let is_extent = self.extents.get(&pages.start).is_some_and(|extent| extent.offsets() == pages);
+            if is_extent {
+                self.drop_extent(arena, pages.start);
+            } else {
+                // If the kernel refuses, the pages stay for the next allocation.
+                let _ = self.release(pages);
+            }
+            !is_extent
+        });
+        self.arenas[arena as usize].space = space;
+    }
+
+    fn drop_extent(&mut self, arena: Use, first: u64) {
+        let Some(extent) = self.extents.remove(&first) else { return };
+        fork::remove(&extent);
+        self.addresses.remove(&extent.address().addr());
+        self.arenas[arena as usize].mapped -= extent.bytes() as u64;
+        if self.published.remove(&first) {
+            self.published_bytes -= extent.bytes() as u64;
+        }
+    }
+
+    fn release(&self, pages: Range<u64>) -> io::Result<()> {
+        match extent_of(&self.extents, pages.start) {
+            Some(extent) => extent.release(pages),
+            None => self.process.pools.release(self.process.me(), pages),
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! The lowest floor: values that any thread may use without the engine.
+
+pub mod attribute;
+pub mod buffer;
+pub mod datatype;
+pub mod errhandler;
+pub mod error;
+pub mod foreign;
+pub mod group;
+pub mod heap;
+pub mod hints;
+pub mod info;
+pub mod object;
+pub mod op;
+pub mod process;
+pub mod status;
+pub mod threads;

@@ -1,0 +1,248 @@
+//! Reduction operations, and their application to buffers of any datatype.
+
+use std::fmt;
+use std::sync::Arc;
+
+use outrigger_proto::reduce::{Kernel, Operator, kernel};
+
+use crate::base::buffer::Scratch;
+use crate::base::datatype::{Datatype, Plain};
+use crate::progress::Callback;
+use crate::{Class, Error, Result, ensure};
+
+/// A reduction operation: built in, or the program's own.
+#[derive(Clone)]
+pub struct Op(Kind);
+
+#[derive(Clone)]
+enum Kind {
+    Builtin(Operator),
+    User(Arc<User>),
+}
+
+type Function = dyn Fn(*const u8, *mut u8, usize, &Datatype) + Send + Sync;
+
+struct User {
+    commutative: bool,
+    callback: Callback,
+    /// The one datatype on which the function is sound, if it has only one.
+    only: Option<&'static Datatype>,
+    function: Box<Function>,
+}
+
+impl Op {
+    pub const SUM: Op = Op::builtin(Operator::Sum);
+    pub const PROD: Op = Op::builtin(Operator::Prod);
+    pub const MIN: Op = Op::builtin(Operator::Min);
+    pub const MAX: Op = Op::builtin(Operator::Max);
+    pub const BAND: Op = Op::builtin(Operator::Band);
+    pub const BOR: Op = Op::builtin(Operator::Bor);
+    pub const BXOR: Op = Op::builtin(Operator::Bxor);
+    pub const LAND: Op = Op::builtin(Operator::Land);
+    pub const LOR: Op = Op::builtin(Operator::Lor);
+    pub const LXOR: Op = Op::builtin(Operator::Lxor);
+    pub const MINLOC: Op = Op::builtin(Operator::MinLoc);
+    pub const MAXLOC: Op = Op::builtin(Operator::MaxLoc);
+    pub const REPLACE: Op = Op::builtin(Operator::Replace);
+    pub const NO_OP: Op = Op::builtin(Operator::NoOp);
+
+    #[inline]
+    pub const fn builtin(operator: Operator) -> Op {
+        Op(Kind::Builtin(operator))
+    }
+
+    /// An operation whose `function(input, inout, count, datatype)` computes
+    /// `inout[i] = input[i] op inout[i]`. `count` is never above `i32::MAX`.
+    pub fn user(
+        commutative: bool,
+        function: impl Fn(*const u8, *mut u8, usize, &Datatype) + Send + Sync + 'static,
+    ) -> Op {
+        Op::of(User { commutative, callback: Callback::Rust, only: None, function: Box::new(function) })
+    }
+
+    /// As [`Op::user`], for a language binding: the function may throw a C++ exception, which leaves through
+    /// the call that ran it.
+    pub fn foreign(
+        commutative: bool,
+        function: impl Fn(*const u8, *mut u8, usize, &Datatype) + Send + Sync + 'static,
+    ) -> Op {
+        Op::of(User { commutative, callback: Callback::Foreign, only: None, function: Box::new(function) })
+    }
+
+    fn of(user: User) -> Op {
+        Op(Kind::User(Arc::new(user)))
+    }
+
+    /// An operation on values of `T`. It must be associative; its first argument is from lower ranks.
+    pub fn from_fn<T: Plain>(commutative: bool, combine: impl Fn(T, T) -> T + Send + Sync + 'static) -> Op {
+        let function = Box::new(move |input: *const u8, inout: *mut u8, count, _: &Datatype| {
+            for i in 0..count {
+                // SAFETY: `bind` admits only the datatype of `T`, so both arrays hold `count` of them.
+                unsafe {
+                    let (left, right) = (input.cast::<T>().add(i), inout.cast::<T>().add(i));
+                    right.write_unaligned(combine(left.read_unaligned(), right.read_unaligned()));
+                }
+            }
+        });
+        Op::of(User { commutative, callback: Callback::Rust, only: Some(T::datatype()), function })
+    }
+
+    /// Which built-in operation this is, if any.
+    #[inline]
+    pub fn operator(&self) -> Option<Operator> {
+        match self.0 {
+            Kind::Builtin(operator) => Some(operator),
+            Kind::User(_) => None,
+        }
+    }
+
+    #[inline]
+    pub fn is_commutative(&self) -> bool {
+        match &self.0 {
+            Kind::Builtin(operator) => !matches!(operator, Operator::Replace | Operator::NoOp),
+            Kind::User(user) => user.commutative,
+        }
+    }
+
+    /// Prepares a reduction of `datatype`. `REPLACE` and `NO_OP` are refused: they are for one-sided calls.
+    #[inline]
+    pub fn bind(&self, datatype: &Datatype) -> Result<Reducer> {
+        self.array_kernel(datatype)
+            .map_or_else(|| self.bind_derived(datatype), |kernel| Ok(Reducer(Plan::Array(kernel))))
+    }
+
+    /// For a built-in operation on a predefined datatype that it fits.
+    #[inline(always)]
+    pub(crate) fn array_kernel(&self, datatype: &Datatype) -> Option<Kernel> {
+        datatype.as_named().and_then(|_| self.kernel(datatype))
+    }
+
+    #[inline]
+    fn kernel(&self, datatype: &Datatype) -> Option<Kernel> {
+        let operator = self.operator().filter(|_| self.is_commutative())?;
+        kernel(operator, datatype.element()?)
+    }
+
+    fn bind_derived(&self, datatype: &Datatype) -> Result<Reducer> {
+        if let Kind::User(user) = &self.0 {
+            if let Some(only) = user.only {
+                ensure!(only == datatype, Op, "the operation is for {only:?}, not {datatype:?}");
+            }
+            return Ok(Reducer(Plan::User(Arc::clone(user), datatype.clone())));
+        }
+        ensure!(self.is_commutative(), Op, "{self:?} is only for one-sided calls");
+        // A datatype with no data has no elements that the operator could misfit.
+        let empty = (datatype.size() == 0).then_some::<Kernel>(|_, _, _, _| ());
+        match self.kernel(datatype).or(empty) {
+            Some(kernel) => Ok(Reducer(Plan::Derived(kernel, datatype.clone()))),
+            None => Err(Error::new(Class::Op, format!("{self:?} is not defined on {datatype:?}"))),
+        }
+    }
+}
+
+impl fmt::Debug for Op {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Kind::Builtin(operator) => operator.fmt(out),
+            Kind::User(_) => out.write_str("a user-defined operation"),
+        }
+    }
+}
+
+/// An operation together with a datatype that it fits.
+#[derive(Clone)]
+pub struct Reducer(Plan);
+
+#[derive(Clone)]
+enum Plan {
+    Array(Kernel),
+    Derived(Kernel, Datatype),
+    User(Arc<User>, Datatype),
+}
+
+impl Reducer {
+    /// Whether combining runs the program's code.
+    #[inline]
+    pub fn is_user(&self) -> bool {
+        matches!(self.0, Plan::User(..))
+    }
+
+    #[inline]
+    pub(crate) fn callback(&self) -> Callback {
+        if let Plan::User(user, _) = &self.0 { user.callback } else { Callback::None }
+    }
+
+    /// Computes `out[i] = left[i] op right[i]`, always with the operands in that order.
+    ///
+    /// # Safety
+    /// Each buffer must hold `count` items laid out as the datatype says. `out` must be exactly
+    /// `left`, exactly `right`, or apart from both.
+    #[inline]
+    pub unsafe fn combine(&self, left: *const u8, right: *const u8, out: *mut u8, count: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match &self.0 {
+                Plan::Array(kernel) => kernel(left, right, out, count),
+                Plan::Derived(kernel, datatype) => datatype.arrays(count, |at, length| {
+                    kernel(
+                        left.wrapping_offset(at),
+                        right.wrapping_offset(at),
+                        out.wrapping_offset(at),
+                        length,
+                    )
+                }),
+                Plan::User(user, datatype) => user.combine(datatype, left, right, out, count),
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Reducer {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Reducer").field("is_user", &self.is_user()).finish()
+    }
+}
+
+impl User {
+    /// The function overwrites its right operand, so that is first copied to where the result belongs.
+    /// If the left operand lives there, it is moved aside, a cache's worth at a time.
+    ///
+    /// # Safety
+    /// As for [`Reducer::combine`].
+    unsafe fn combine(
+        &self,
+        datatype: &Datatype,
+        left: *const u8,
+        right: *const u8,
+        out: *mut u8,
+        count: usize,
+    ) {
+        const ASIDE_BYTES: usize = 32 << 10;
+        const ALIGN: usize = 64;
+
+        let aside = left == out && right != out;
+        let most =
+            if aside { ASIDE_BYTES / datatype.extent().unsigned_abs().max(1) } else { i32::MAX as usize };
+        let step = most.min(count).max(1);
+        let mut scratch = Scratch::default();
+        let room = aside.then(|| scratch.place(step, datatype, ALIGN).expect("there is memory for a copy"));
+        for done in (0..count).step_by(step) {
+            let count = step.min(count - done);
+            let at = datatype.extent().wrapping_mul(done as isize);
+            let (mut left, right, out) =
+                (left.wrapping_offset(at), right.wrapping_offset(at), out.wrapping_offset(at));
+            if let Some(room) = room {
+                // The copy keeps the alignment of the original, on which the function may rely.
+                let copy = room.wrapping_add(left.addr().wrapping_sub(room.addr()) % ALIGN);
+                // SAFETY: the scratch covers the span of the items.
+                unsafe { datatype.copy(left, copy, count) };
+                left = copy;
+            }
+            if right != out {
+                // SAFETY: the caller's promise.
+                unsafe { datatype.copy(right, out, count) };
+            }
+            (self.function)(left, out, count, datatype);
+        }
+    }
+}

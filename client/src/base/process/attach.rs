@@ -1,0 +1,146 @@
+//! Finds this process's daemon, or starts one if there is none, and takes over the shared memory.
+
+use std::ffi::{CStr, OsStr};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+use std::{env, mem};
+
+use outrigger_proto::Proc;
+use outrigger_proto::attach::{
+    self, APPNUM_VARIABLE, Answer, DAEMON_VARIABLE, Hello, PROC_VARIABLE, VERSION,
+};
+use outrigger_proto::shm::{LocalRank, Pools, Segment};
+use rustix::io::retry_on_intr;
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with, socketpair};
+
+use super::{Process, stdio, step, ties};
+use crate::Group;
+
+/// Names the `outrigger` program, for a process that is started alone.
+const PROGRAM_VARIABLE: &str = "OUTRIGGER_PROGRAM";
+pub(super) const ANSWER_LIMIT: usize = 128 << 10;
+
+pub(super) fn attach() -> io::Result<Process> {
+    stdio::prepare();
+    let daemon = env::var_os(DAEMON_VARIABLE);
+    let task = if daemon.is_none() { step::enlist()? } else { None };
+    let (socket, proc) = match (&daemon, &task) {
+        (Some(name), _) => (call(name)?, own_number()?),
+        (None, Some((proc, name))) => (call(name.as_ref())?, *proc),
+        (None, None) => (start_daemon()?, Proc(0)),
+    };
+    attach::send_short(&socket, &Hello { version: VERSION, proc, abort: None })?;
+    let (answer, files) = attach::receive::<Answer>(&socket, ANSWER_LIMIT)?;
+    let welcome = answer.map_err(io::Error::other)?;
+    let files = files.ok_or_else(|| io::Error::other("out of file descriptors; raise `ulimit -n`"))?;
+    ties::hold(socket, files.lifeline)?;
+    if task.is_some() {
+        step::linger_at_exit();
+    }
+
+    let proc = Proc(welcome.placement.first().0 + proc.0);
+    let neighbours = welcome.placement.procs_on(welcome.placement.node_of(proc));
+    let segment = Segment::open(files.segment, neighbours.len())?;
+    let blocks = (0..neighbours.len()).map(|rank| segment.block(LocalRank(rank)));
+    Ok(Process {
+        proc,
+        world: Group::from_procs(welcome.placement.by_rank()),
+        program: daemon.as_ref().and(number(APPNUM_VARIABLE)).unwrap_or(0),
+        placement: welcome.placement,
+        others: Default::default(),
+        fault_tolerant: welcome.fault_tolerant,
+        crowded: welcome.crowded,
+        slots: welcome.slots,
+        pools: Pools::open(files.pools, neighbours.len()),
+        block: segment.block(LocalRank((proc.0 - neighbours.start) as usize)),
+        doorbells: blocks.map(|block| (block.doorbell(), block.progress_doorbell())).collect(),
+        daemon_doorbell: segment.daemon_doorbell(),
+        waker: files.waker,
+        is_alone: daemon.is_none() && task.is_none(),
+        neighbours,
+        segment,
+    })
+}
+
+fn own_number() -> io::Result<Proc> {
+    let proc = number(PROC_VARIABLE).map(Proc);
+    proc.ok_or_else(|| io::Error::other(format!("{PROC_VARIABLE} does not hold a number")))
+}
+
+fn call(name: &OsStr) -> io::Result<OwnedFd> {
+    dial(name.as_bytes())
+        .map_err(|cause| io::Error::other(format!("no daemon answers at {DAEMON_VARIABLE}: {cause}")))
+}
+
+fn dial(name: &[u8]) -> io::Result<OwnedFd> {
+    let socket = socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+    let address = SocketAddrUnix::new_abstract_name(name)?;
+    retry_on_intr(|| connect(&socket, &address))?;
+    Ok(socket)
+}
+
+/// Has the daemon, if there is one, end the job. It neither allocates nor locks, as `env::var` would.
+pub(super) fn abort_unattached(code: i32) -> Option<()> {
+    let variable = |name: &str| {
+        let mut terminated = [0; 32];
+        terminated[..name.len()].copy_from_slice(name.as_bytes());
+        // SAFETY: the name ends in a zero, and so does a value that is found.
+        unsafe { libc::getenv(terminated.as_ptr().cast()).as_ref().map(|value| CStr::from_ptr(value)) }
+    };
+    let proc = Proc(variable(PROC_VARIABLE)?.to_str().ok()?.parse().ok()?);
+    let socket = dial(variable(DAEMON_VARIABLE)?.to_bytes()).ok()?;
+    attach::send_short(&socket, &Hello { version: VERSION, proc, abort: Some(code) }).ok()?;
+    // The daemon must not learn of this process's end first, unless it is stuck.
+    set_socket_timeout(&socket, Timeout::Recv, Some(Duration::from_secs(10))).ok()?;
+    retry_on_intr(|| rustix::io::read(&socket, &mut [0])).ok().map(drop)
+}
+
+pub(super) fn number(variable: &str) -> Option<u32> {
+    env::var(variable).ok()?.parse().ok()
+}
+
+pub(super) fn socket_pair() -> io::Result<(OwnedFd, OwnedFd)> {
+    Ok(socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?)
+}
+
+fn start_daemon() -> io::Result<OwnedFd> {
+    let (ours, theirs) = socket_pair()?;
+    start_program(|command| command.args(["daemon", "--singleton"]).stdin(theirs)).map(|()| ours)
+}
+
+/// Runs a command of `outrigger` that detaches itself.
+pub(super) fn start_program(prepare: impl FnOnce(&mut Command) -> &mut Command) -> io::Result<()> {
+    let program = daemon_program();
+    let mut child = prepare(&mut Command::new(&program)).spawn().map_err(|cause| {
+        io::Error::other(format!("can't start {}: {cause}; set {PROGRAM_VARIABLE} to it", program.display()))
+    })?;
+    // It has detached by now. A program that ignores SIGCHLD makes this fail, which does no harm.
+    let _ = child.wait();
+    Ok(())
+}
+
+/// The program in this library's prefix, or beside a Rust executable, or else on the `PATH`.
+pub fn daemon_program() -> PathBuf {
+    env::var_os(PROGRAM_VARIABLE).map(PathBuf::from).unwrap_or_else(|| {
+        let in_prefix = this_library().and_then(|library| {
+            let up = if library.parent()?.ends_with("lib/mpich") { "../.." } else { ".." };
+            Some(library.parent()?.join(up).join("bin/outrigger"))
+        });
+        let beside = env::current_exe().ok().map(|program| program.with_file_name("outrigger"));
+        [in_prefix, beside].into_iter().flatten().find(|path| path.is_file()).unwrap_or("outrigger".into())
+    })
+}
+
+fn this_library() -> Option<PathBuf> {
+    // SAFETY: `Dl_info` is plain data, and its name lives as long as the code that asks.
+    let name = unsafe {
+        let mut found: libc::Dl_info = mem::zeroed();
+        (libc::dladdr(this_library as *const _, &mut found) != 0).then(|| CStr::from_ptr(found.dli_fname))?
+    };
+    Path::new(OsStr::from_bytes(name.to_bytes())).canonicalize().ok()
+}

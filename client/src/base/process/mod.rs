@@ -1,0 +1,148 @@
+//! This process's place in its job. It attaches once, at its first session, and stays until it exits.
+
+mod abort;
+mod attach;
+mod others;
+mod stdio;
+mod step;
+mod ties;
+
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::sync::{Mutex, OnceLock};
+
+use outrigger_proto::shm::{Block, Doorbell, LocalRank, Pools, ProgressDoorbell, Segment};
+use outrigger_proto::{Members, Placement, Proc};
+
+pub use self::abort::abort;
+pub(crate) use self::abort::{exit, fail};
+pub(crate) use self::attach::daemon_program;
+use self::others::Others;
+pub(crate) use self::step::release;
+pub use self::ties::is_forked;
+use crate::base::threads::lock;
+use crate::{Class, Error, Group, Result, progress};
+
+pub(crate) struct Process {
+    pub proc: Proc,
+    pub placement: Placement,
+    pub others: Others,
+    /// All processes, in the order of their ranks.
+    pub world: Group,
+    /// The number of its program among the job's.
+    pub program: u32,
+    /// The processes of this node.
+    pub neighbours: Range<u32>,
+    pub fault_tolerant: bool,
+    /// Whether more processes want to run than there are cores.
+    pub crowded: bool,
+    /// How many ranks the job's hosts have room for.
+    pub slots: u32,
+    pub segment: Segment,
+    pub pools: Pools,
+    pub block: Block,
+    /// The doorbell and the progress_doorbell of each rank of the node.
+    doorbells: Box<[(Doorbell, ProgressDoorbell)]>,
+    daemon_doorbell: Doorbell,
+    waker: OwnedFd,
+    /// Whether it was started without `mpiexec`.
+    pub is_alone: bool,
+}
+
+static PROCESS: OnceLock<Process> = OnceLock::new();
+
+impl Process {
+    /// Attaches and starts the engine, unless that has been done.
+    pub fn start() -> Result<&'static Process> {
+        static STARTING: Mutex<()> = Mutex::new(());
+
+        let _one_at_a_time = lock(&STARTING);
+        let cannot = |cause| Error::new(Class::Other, format!("can't join the job: {cause}"));
+        if let Some(process) = PROCESS.get() {
+            return step::rejoin().map(|()| process).map_err(cannot);
+        }
+        let attached = attach::attach().map_err(cannot)?;
+        let process = PROCESS.get_or_init(|| attached);
+        progress::start(process).map_err(cannot)?;
+        Ok(process)
+    }
+
+    /// For calls on no object.
+    pub fn running() -> Result<&'static Process> {
+        PROCESS.get().ok_or_else(|| Error::new(Class::Other, "MPI has not been initialized"))
+    }
+
+    #[inline(always)]
+    pub fn local(&self, proc: Proc) -> Option<LocalRank> {
+        self.neighbours.contains(&proc.0).then(|| LocalRank((proc.0 - self.neighbours.start) as usize))
+    }
+
+    #[inline(always)]
+    pub fn me(&self) -> LocalRank {
+        LocalRank((self.proc.0 - self.neighbours.start) as usize)
+    }
+
+    pub fn proc_of(&self, local: LocalRank) -> Proc {
+        Proc(self.neighbours.start + local.0 as u32)
+    }
+
+    /// Whether all of `members` are on this node.
+    #[inline]
+    pub fn holds(&self, members: &Members) -> bool {
+        let hull = members.hull();
+        self.neighbours.start <= hull.start && hull.end <= self.neighbours.end
+    }
+
+    #[inline]
+    pub fn job_holds(&self, members: &Members) -> bool {
+        let (hull, job) = (members.hull(), self.placement.range());
+        job.start <= hull.start && hull.end <= job.end
+    }
+
+    /// Names the node of a process of any job.
+    pub fn first_on_node_of(&self, proc: Proc) -> u32 {
+        let first = |job: &Placement| job.contains(proc).then(|| job.procs_on(job.node_of(proc)).start);
+        first(&self.placement).or_else(|| self.others.find(proc, first)).unwrap_or(proc.0)
+    }
+
+    #[inline(always)]
+    pub fn doorbell(&self) -> &Doorbell {
+        &self.doorbells[self.me().0].0
+    }
+
+    pub fn progress_doorbell(&self) -> &ProgressDoorbell {
+        &self.doorbells[self.me().0].1
+    }
+
+    /// Wakes a neighbour that waits in the library, and if it is `urgent`, one that is outside too.
+    #[inline(always)]
+    pub fn wake(&self, neighbour: LocalRank, urgent: bool) {
+        let (doorbell, progress_doorbell) = &self.doorbells[neighbour.0];
+        doorbell.ring();
+        if urgent {
+            progress_doorbell.wake();
+        }
+    }
+
+    /// Makes a neighbour read its rings at its next call, whichever that is.
+    pub fn alert(&self, proc: Proc) {
+        self.local(proc).into_iter().for_each(|local| self.segment.alert(local));
+    }
+
+    pub fn wake_neighbours(&self) {
+        self.doorbells.iter().for_each(|(doorbell, _)| doorbell.ring());
+    }
+
+    #[inline]
+    pub fn wake_daemon(&self) {
+        if self.daemon_doorbell.disarm() {
+            // It fails only if the count is about to overflow, and then the daemon is awake.
+            let _ = rustix::io::write(&self.waker, &1u64.to_ne_bytes());
+        }
+    }
+}
+
+/// `MPI_Get_processor_name`
+pub fn processor_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}

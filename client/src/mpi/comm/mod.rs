@@ -1,0 +1,148 @@
+//! Communicators. Their calls are in a file for each chapter, and the collectives in a folder beside this.
+
+mod buffered;
+mod construct;
+mod from_groups;
+mod partitioned;
+mod pieces;
+mod point;
+mod probe;
+mod recover;
+mod topology;
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use once_cell::race::OnceBox;
+
+pub use self::buffered::{Attachment, SendBuffer};
+pub use self::construct::SplitType;
+pub use self::partitioned::Partitions;
+pub use self::pieces::{Partition, PartitionedReceive, PartitionedSend};
+pub use self::point::SendMode;
+pub use self::probe::Message;
+pub use self::recover::Agreement;
+pub use self::topology::Edge;
+use crate::base::group::Comparison;
+use crate::base::hints::Builtin;
+use crate::base::object::{Handle, Object, flag};
+use crate::base::process;
+use crate::mpi::request::{Begun, Blocking, Form, Ready};
+use crate::mpi::topology::Topology;
+use crate::progress::enter;
+use crate::{Attributes, Group, Info, Result, ensure};
+
+pub(crate) const HINTS: &[Builtin] = &[
+    Builtin::switch::<{ flag::NO_ANY_TAG }>("mpi_assert_no_any_tag"),
+    Builtin::switch::<{ flag::NO_ANY_SOURCE }>("mpi_assert_no_any_source"),
+    Builtin::switch::<{ flag::EXACT_LENGTH }>("mpi_assert_exact_length"),
+    Builtin::switch::<{ flag::OVERTAKING }>("mpi_assert_allow_overtaking"),
+    Builtin::MEMORY_KINDS,
+    Builtin::ERROR_RANGE,
+    Builtin::ERROR_SCOPE,
+];
+
+/// An intra- or intercommunicator. What it shares with windows and files is on [`Object`].
+///
+/// Dropping it is `MPI_Comm_free`, less the attributes' callbacks: it waits for no one, and pending
+/// operations go on.
+pub struct Comm {
+    pub(crate) handle: Handle,
+    attributes: Attributes<Comm>,
+    topology: Option<Arc<Topology>>,
+    send_buffer: OnceBox<Arc<SendBuffer>>,
+}
+
+impl Comm {
+    #[inline]
+    pub(crate) fn new(handle: Handle) -> Comm {
+        Comm { handle, attributes: Attributes::new(), topology: None, send_buffer: OnceBox::new() }
+    }
+
+    #[inline]
+    pub fn is_inter(&self) -> bool {
+        self.shape.remote().is_some()
+    }
+
+    /// The other side of an intercommunicator.
+    pub fn remote_group(&self) -> Result<&Group> {
+        ensure!(self.is_inter(), Comm, "it is not an intercommunicator");
+        Ok(self.shape.peers())
+    }
+
+    /// How many ranks messages can go to: the size of the remote group, if there is one.
+    #[inline]
+    pub fn peer_count(&self) -> usize {
+        self.shape.peers().size()
+    }
+
+    pub(crate) fn check_intra(&self) -> Result<()> {
+        ensure!(!self.is_inter(), Comm, "the call is not for intercommunicators");
+        Ok(())
+    }
+
+    /// How the groups of two communicators relate; `None` if they are the same communicator.
+    /// `Identical` groups make them `MPI_CONGRUENT`.
+    pub fn compare(&self, other: &Comm) -> Option<Comparison> {
+        let sides = [self.group().compare(other.group()), self.shape.peers().compare(other.shape.peers())];
+        let worst = [Comparison::Unequal, Comparison::Similar].into_iter().find(|bad| sides.contains(bad));
+        (self.id != other.id).then(|| worst.unwrap_or(Comparison::Identical))
+    }
+
+    #[inline]
+    pub fn attributes(&self) -> &Attributes<Comm> {
+        &self.attributes
+    }
+
+    /// [`Object::set_info`], as an operation that has ended when it starts.
+    pub fn iset_info<F: Form<'static>>(&self, form: F, info: &Info) -> Result<F::Output<()>> {
+        self.set_info(info);
+        form.once(Some(&self.handle), Ready(Ok(())))
+    }
+
+    /// Deletes the attributes, and frees the communicator without waiting for anyone.
+    pub fn free(self) -> Result<()> {
+        self.attributes.clear(&self)
+    }
+
+    /// Deletes the attributes and frees the communicator. The operation ends once the pending ones have
+    /// and every live member has freed it too, or sooner if it is revoked or has a dead member.
+    pub fn ifree<F: Form<'static>>(self, form: F) -> Result<F::Output<()>> {
+        self.attributes.clear(&self)?;
+        let token = enter().cx().engine().await_retirement(&self);
+        drop(self);
+        form.once(None, Begun(token))
+    }
+
+    /// `MPI_Comm_disconnect`: [`Comm::ifree`], and a wait.
+    pub fn disconnect(self) -> Result<()> {
+        self.ifree(Blocking)
+    }
+
+    /// `MPI_Abort`. It ends the whole job, unless that outlives dead ranks and the communicator holds
+    /// just this one of them.
+    pub fn abort(&self, code: i32) -> ! {
+        let process = self.home.process;
+        let has_company = process.placement.procs() > 1 || process.others.any();
+        if process.fault_tolerant && self.shape.everyone().size() == 1 && has_company {
+            process::exit(code)
+        }
+        process::abort(code)
+    }
+}
+
+impl Deref for Comm {
+    type Target = Object;
+
+    #[inline(always)]
+    fn deref(&self) -> &Object {
+        &self.handle
+    }
+}
+
+impl fmt::Debug for Comm {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "Comm({:?}, rank {} of {})", self.id, self.rank(), self.size())
+    }
+}

@@ -1,0 +1,192 @@
+//! Communicators with a topology. None reorders ranks, so only a distributed graph whose edges are
+//! given by other ranks needs more communication than a blocking call's barrier.
+
+use std::sync::Arc;
+
+use zerocopy::IntoBytes;
+
+use super::Comm;
+use crate::base::buffer::Buffer;
+use crate::base::object::Shape;
+use crate::mpi::request::{Blocking, Form, Ready, Task};
+use crate::mpi::topology::{Cartesian, DistGraph, Edges, Graph, NO_RANK, Topology, check_neighbour};
+use crate::progress::{Birth, Round};
+use crate::{Class, Error, Group, Info, Result};
+
+/// An edge of a distributed graph. Either end may be [`NO_RANK`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Edge {
+    pub source: usize,
+    pub destination: usize,
+    pub weight: u32,
+}
+
+/// Sends each edge to the ranks at its two ends, and returns those that come, by the ranks that gave them.
+async fn route(round: &Round, edges: &[Edge]) -> Result<Vec<[u32; 3]>> {
+    let team = round.team()?.urgent();
+    let mut outgoing = vec![Vec::<[u32; 3]>::new(); team.size()];
+    for &Edge { source, destination, weight } in edges {
+        let ends = if source == destination { &[source][..] } else { &[source, destination] };
+        for &end in ends.iter().filter(|&&end| end != NO_RANK) {
+            outgoing[end].push([source as u32, destination as u32, weight]);
+        }
+    }
+    let counts: Vec<_> = outgoing.iter().map(Vec::len).collect();
+    let mut sends = Vec::new();
+    for (to, (count, edges)) in counts.iter().zip(&outgoing).enumerate() {
+        for part in [count.as_bytes(), edges.as_bytes()].into_iter().filter(|part| !part.is_empty()) {
+            // SAFETY: the part outlives the send.
+            sends.push(team.send(to, &unsafe { Buffer::of_bytes(part) })?);
+        }
+    }
+    let mut incoming = Vec::new();
+    for from in 0..team.size() {
+        let (mut count, start) = (0usize, incoming.len());
+        // SAFETY: each is left alone until its receive has ended, and any bytes are valid in it.
+        unsafe {
+            team.receive(from, &Buffer::of_bytes(std::ptr::from_mut(count.as_mut_bytes()))).await?;
+            if count > 0 {
+                incoming.resize(start + count, [0; 3]);
+                team.receive(from, &Buffer::of_bytes(std::ptr::from_mut(incoming[start..].as_mut_bytes())))
+                    .await?;
+            }
+        }
+    }
+    for send in sends {
+        send.await?;
+    }
+    Ok(incoming)
+}
+
+impl Comm {
+    pub fn topology(&self) -> Option<&Topology> {
+        self.topology.as_deref()
+    }
+
+    /// The grid of a Cartesian communicator.
+    pub fn cartesian(&self) -> Result<&Cartesian> {
+        let Some(Topology::Cartesian(grid)) = self.topology() else { return Err(lacks("Cartesian")) };
+        Ok(grid)
+    }
+
+    pub fn graph(&self) -> Result<&Graph> {
+        let Some(Topology::Graph(graph)) = self.topology() else { return Err(lacks("graph")) };
+        Ok(graph)
+    }
+
+    pub fn dist_graph(&self) -> Result<&DistGraph> {
+        let Some(Topology::DistGraph(graph)) = self.topology() else {
+            return Err(lacks("distributed graph"));
+        };
+        Ok(graph)
+    }
+
+    /// A child of the first `size` ranks.
+    fn arrange(&self, size: usize, topology: Option<Topology>, info: &Info) -> Result<Option<Comm>> {
+        let first = || Group::from_procs(self.group().procs().take(size)).in_session(self.home.number);
+        let group =
+            (self.rank < size).then(|| if size == self.size() { self.group().clone() } else { first() });
+        let child = self.make(Birth::Collective, 0, group.map(Shape::of), info)?;
+        Ok(child.map(|child| Comm { topology: topology.map(Arc::new), ..child }))
+    }
+
+    pub fn cart_create(&self, dims: &[usize], periods: &[bool]) -> Result<Option<Comm>> {
+        self.icart_create(Blocking, dims, periods)
+    }
+
+    /// The ranks for which the grid has no place get no communicator.
+    pub fn icart_create<F: Form<'static>>(
+        &self,
+        form: F,
+        dims: &[usize],
+        periods: &[bool],
+    ) -> Result<F::Output<Option<Comm>>> {
+        self.check_intra()?;
+        let grid = Cartesian::new(dims, periods, self.size())?;
+        let made = self.arrange(grid.size(), Some(Topology::Cartesian(grid)), &Info::new());
+        let made = self.synchronize("cart_create", &form, made);
+        form.once(Some(&self.handle), Ready(made))
+    }
+
+    pub fn cart_sub(&self, remain: &[bool]) -> Result<Comm> {
+        self.icart_sub(Blocking, remain)
+    }
+
+    /// Cuts a grid into subgrids of the dimensions that `remain`.
+    pub fn icart_sub<F: Form<'static>>(&self, form: F, remain: &[bool]) -> Result<F::Output<Comm>> {
+        let grid = self.cartesian()?;
+        let (ranks, subgrid) = grid.sub(self.rank, remain)?;
+        let made = self.make(Birth::Collective, 0, Some(Shape::of(self.group().incl(&ranks)?)), &Info::new());
+        let made = self.synchronize("cart_sub", &form, made);
+        let topology = Some(Arc::new(Topology::Cartesian(subgrid)));
+        form.once(
+            Some(&self.handle),
+            Ready(made.map(|child| Comm { topology, ..child.expect("it has a shape") })),
+        )
+    }
+
+    /// `index` and `edges` are as for [`Graph::new`].
+    pub fn igraph_create<F: Form<'static>>(
+        &self,
+        form: F,
+        index: &[usize],
+        edges: &[usize],
+    ) -> Result<F::Output<Option<Comm>>> {
+        self.check_intra()?;
+        let graph = Graph::new(index, edges, self.size())?;
+        let made = self.arrange(graph.size(), Some(Topology::Graph(graph)), &Info::new());
+        let made = self.synchronize("graph_create", &form, made);
+        form.once(Some(&self.handle), Ready(made))
+    }
+
+    /// Each rank gives its own edges.
+    pub fn idist_graph_create_adjacent<F: Form<'static>>(
+        &self,
+        form: F,
+        sources: Edges,
+        destinations: Edges,
+        info: &Info,
+    ) -> Result<F::Output<Comm>> {
+        self.check_intra()?;
+        let graph = Topology::DistGraph(DistGraph::new(sources, destinations, self.size())?);
+        let made = self.synchronize(
+            "dist_graph_create_adjacent",
+            &form,
+            self.arrange(self.size(), Some(graph), info),
+        );
+        form.once(Some(&self.handle), Ready(made.map(|child| child.expect("every rank is in it"))))
+    }
+
+    /// Each rank gives any edges. Their weights count only if the graph `is_weighted`.
+    pub fn idist_graph_create<F: Form<'static>>(
+        &self,
+        form: F,
+        edges: Vec<Edge>,
+        is_weighted: bool,
+        info: &Info,
+    ) -> Result<F::Output<Comm>> {
+        self.check_intra()?;
+        let (rank, size) = (self.rank as u32, self.size());
+        for end in edges.iter().flat_map(|edge| [edge.source, edge.destination]) {
+            check_neighbour(end, size)?;
+        }
+        let made = self.arrange(size, None, info);
+        let task = Task::new("dist_graph_create", move |round: Round| async move {
+            let child = made?.expect("every rank is in it");
+            let mine = round.build(&child, async |round| route(round, &edges).await).await?;
+            let [sources, destinations] = [0, 1].map(|far_end| {
+                let edges = mine.iter().filter(|edge| edge[1 - far_end] == rank);
+                let widened = |end: u32| if end == NO_RANK as u32 { NO_RANK } else { end as usize };
+                let (ranks, weights) = edges.map(|edge| (widened(edge[far_end]), edge[2])).unzip();
+                Edges { ranks, weights: is_weighted.then_some(weights) }
+            });
+            let graph = DistGraph::new(sources, destinations, size)?;
+            Ok(Comm { topology: Some(Arc::new(Topology::DistGraph(graph))), ..child })
+        });
+        form.once(Some(&self.handle), task)
+    }
+}
+
+fn lacks(kind: &str) -> Error {
+    Error::new(Class::Topology, format!("the communicator has no {kind} topology"))
+}

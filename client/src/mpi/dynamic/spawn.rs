@@ -1,0 +1,131 @@
+//! Spawning. The new ranks are a job of their own, which calls at a port of the root.
+//!
+//! This job's `mpiexec` starts that job's, so that it outlives the root, and waits for it.
+
+use std::ffi::OsString;
+use std::net::TcpStream;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{env, io, iter};
+
+use outrigger_proto::control::Submission;
+use outrigger_proto::spawn::{self, LIFELINE, PARENT_VARIABLE, Spawn};
+use rustix::net::{SendFlags, send};
+
+use super::Port;
+use super::meeting::{Acquaintance, introduce, meet, random};
+use super::socket::{Halt, Patience};
+use crate::base::process::{Process, daemon_program};
+use crate::{Class, Comm, Error, Info, Result, ensure, progress};
+
+const MAX_RANKS: usize = 1 << 20;
+
+/// How long it may take to start `mpiexec`, whose parent may be stopped. The ranks may take any time.
+const START_LIMIT: Duration = Duration::from_secs(600);
+
+/// One program of a job that is to be spawned.
+#[derive(Clone)]
+pub struct Program {
+    pub path: PathBuf,
+    pub args: Vec<OsString>,
+    pub ranks: usize,
+    /// The keys `host`, `hostfile`, `path` and `wdir` are honoured.
+    pub info: Info,
+}
+
+impl Program {
+    pub fn new(path: impl Into<PathBuf>, ranks: usize) -> Program {
+        Program { path: path.into(), args: Vec::new(), ranks, info: Info::new() }
+    }
+
+    /// Paths are taken from the root's working directory, `here`.
+    fn describe(&self, here: &std::path::Path) -> spawn::Program {
+        let folders = self.info.get("path").into_iter().flat_map(env::split_paths);
+        let has_folder = self.path.parent().is_some_and(|folder| !folder.as_os_str().is_empty());
+        let mut places =
+            folders.chain(has_folder.then(PathBuf::new)).map(|folder| here.join(folder).join(&self.path));
+        let path = places.find(|path| path.is_file()).unwrap_or_else(|| self.path.clone());
+        spawn::Program {
+            command: iter::once(path.into()).chain(self.args.iter().cloned()).collect(),
+            ranks: self.ranks as u32,
+            hosts: self.info.get("host").map(Into::into),
+            directory: self.info.get("wdir").map_or(here.into(), |wanted| here.join(wanted)).into(),
+        }
+    }
+}
+
+fn cannot(cause: impl std::fmt::Display) -> Error {
+    Error::new(Class::Spawn, cause.to_string())
+}
+
+fn request(programs: &[Program], port: &Port) -> Result<Spawn> {
+    let ranks = programs.iter().map(|program| program.ranks).fold(0, usize::saturating_add);
+    ensure!((1..=MAX_RANKS).contains(&ranks), Arg, "a job has from 1 to {MAX_RANKS} ranks, not {ranks}");
+    let here = env::current_dir().map_err(|cause| cannot(format_args!("no working directory: {cause}")))?;
+    let first = introduce()?.1.vacancy(ranks as u32, iter::repeat_with(|| random() as u32).take(1000));
+    let hostfile = programs.iter().find_map(|program| program.info.get("hostfile"));
+    Ok(Spawn {
+        first: first.ok_or_else(|| cannot("the numbers for processes have run out"))?,
+        parent: port.name,
+        programs: programs
+            .iter()
+            .filter(|program| program.ranks > 0)
+            .map(|program| program.describe(&here))
+            .collect(),
+        hostfile: hostfile.map(|file| here.join(file).into()),
+        environment: env::vars_os().collect(),
+    })
+}
+
+fn start(process: &Process, request: Spawn) -> io::Result<()> {
+    if !process.is_alone {
+        progress::change(|engine| engine.submit(&Submission::Spawn(Box::new(request)), true));
+        return Ok(());
+    }
+    let mut head = request.command(&daemon_program())?.0.spawn()?;
+    progress::spawn_without_signals("outrigger-spawn", move || drop(head.wait()))
+}
+
+fn await_children(
+    comm: &Comm,
+    port: &Port,
+    lifeline: &mut Option<TcpStream>,
+    patience: Patience<'_>,
+) -> Result<Acquaintance, Halt> {
+    loop {
+        let patience = if lifeline.is_none() { patience.at_most(START_LIMIT) } else { patience };
+        match port.answer(patience, lifeline.as_ref())? {
+            Some((head, LIFELINE)) => *lifeline = Some(head),
+            Some((root, _)) => return meet(comm, root.as_fd(), patience),
+            None => return Err(Halt::Fault(cannot("the job ended before it had initialized MPI"))),
+        }
+    }
+}
+
+impl Comm {
+    /// `MPI_Comm_spawn_multiple`: starts a job, and gives an intercommunicator to its world. Only the root
+    /// needs the `programs`. Either all their ranks start, or none.
+    pub fn spawn(&self, programs: &[Program], root: usize) -> Result<Comm> {
+        let mut lifeline = None;
+        let children = self.meet_by("comm_spawn", root, |patience| {
+            let port = Port::open()?;
+            let started = start(self.home.process, request(programs, &port)?);
+            started.map_err(|cause| cannot(format_args!("can't start mpiexec: {cause}")))?;
+            let children = await_children(self, &port, &mut lifeline, patience);
+            children.map_err(|halt| halt.into_error(Class::Spawn, "the job has not called back"))
+        })?;
+        // Only now does the job's end count. If it has ended already, its ranks are simply dead.
+        lifeline.map(|head| send(head, &[0], SendFlags::NOSIGNAL));
+        Ok(children)
+    }
+
+    /// For the world. A job that a spawned rank runs by itself inherits the variable, but not the number in it.
+    pub(crate) fn connect_to_parents(&self) -> Result<Option<Comm>> {
+        let variable = env::var(PARENT_VARIABLE).unwrap_or_default();
+        let port = variable.strip_prefix(&format!("{} ", self.home.process.placement.first().0));
+        // The parents must not meet a job of which some rank will never start.
+        let parents = port.map(|port| self.barrier().and_then(|()| self.connect(port, 0))).transpose()?;
+        Ok(parents.inspect(|parents| parents.set_name("MPI_COMM_PARENT")))
+    }
+}

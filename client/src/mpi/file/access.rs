@@ -1,0 +1,278 @@
+//! Reads, writes, and the pointers that they use.
+//!
+//! A pointer moves by what a call asks for, even if a read meets the end of the file.
+
+use std::io::SeekFrom;
+use std::pin::Pin;
+
+use super::pointer::{Queued, Start};
+use super::pool::{self, Pooling};
+use super::transfer::{Direction, Transfer};
+use super::turn::Turn;
+use super::view::{LIMIT, advanced};
+use super::vote::{agree, cast};
+use super::{File, SIEVE_BYTES, number_in_effect};
+use crate::base::buffer::Buffer;
+use crate::base::threads::lock;
+use crate::mpi::request::{Blocking, Form};
+use crate::progress::Needs;
+use crate::{Class, Data, Error, Result, Room, Status};
+
+/// Where in the view an access starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum At {
+    /// After so many etypes.
+    Offset(u64),
+    /// At this rank's own pointer.
+    Own,
+    /// At the pointer that all members share. In a collective call they use it in the order of their ranks.
+    Shared,
+}
+
+impl From<u64> for At {
+    fn from(offset: u64) -> At {
+        At::Offset(offset)
+    }
+}
+
+fn moved(bytes: usize) -> Status {
+    Status { bytes, ..Status::EMPTY }
+}
+
+/// The byte of the stream that a seek leads to. It counts from the byte `base`, in etypes of `unit` bytes.
+fn sought(to: SeekFrom, base: u64, unit: u64) -> Result<u64> {
+    let (base, by) = match to {
+        SeekFrom::Start(position) => (0, i128::from(position)),
+        SeekFrom::Current(by) | SeekFrom::End(by) => (base, by.into()),
+    };
+    let position = u64::try_from(i128::from(base) + by * i128::from(unit)).ok().filter(|&it| it <= LIMIT);
+    position.ok_or_else(|| Error::new(Class::Arg, "the pointer would be negative, or too large"))
+}
+
+/// A checked access, and its start in the stream unless that is at the shared pointer.
+type Prepared = Result<(Transfer, Option<u64>)>;
+
+/// The first step of a collective access. If it is `queued` for the shared pointer, this moves that past
+/// the transfers of all members, and gives the start of this rank's.
+async fn start_together(turn: &Turn, prepared: &Prepared, queued: Option<Queued>) -> Result<u64> {
+    turn.check(Needs::Everyone)?;
+    let Some(_queued) = queued else { return Ok(0) };
+    let (object, pointer) = (turn.round.object(), &turn.open.pointer);
+    let own = prepared.as_ref().map(|(transfer, _)| [pointer.count(), transfer.bytes as u64]);
+    let votes = agree(&turn.round, own.map_err(Error::clone)).await?;
+    let first = pointer.position(votes.max(0));
+    let bytes_of = |ranks| votes.sum(ranks, |[_, bytes]| bytes);
+    pointer.set(votes.max(0), advanced(first, bytes_of(object.size()))?);
+    Ok(first + bytes_of(object.rank()))
+}
+
+/// The rest of it. Its future is large, and the caller's stack may be small.
+fn move_together(
+    turn: Turn,
+    direction: Direction,
+    prepared: Prepared,
+    shared: u64,
+) -> Pin<Box<impl Future<Output = Result<usize>>>> {
+    let placed = prepared.map(|(transfer, start)| (transfer, start.unwrap_or(shared)));
+    let may_pool = direction == Direction::Write && turn.storage().suits_pooling;
+    Box::pin(async move {
+        // Pooling keeps the turn while it waits for others, which a nonblocking call must not.
+        let is_proposed = may_pool && turn.round.is_blocking;
+        let pooling = if is_proposed { pool::propose(&turn, &placed).await? } else { Pooling::Declined };
+        if let Pooling::Agreed(rounds) = pooling {
+            return rounds.write(&turn).await;
+        }
+        let done = match placed {
+            Ok((transfer, start)) => turn.transfer(transfer, start).await,
+            Err(error) => Err(error),
+        };
+        if direction == Direction::Write {
+            turn.record(&done);
+        }
+        match pooling {
+            Pooling::Abstained => done,
+            _ if may_pool && !is_proposed => conclude(turn, done, pool::ABSTENTION).await,
+            _ => conclude(turn, done, []).await,
+        }
+    })
+}
+
+/// Ends a collective access with a vote, in which a member that has not failed posts `numbers`.
+async fn conclude<const N: usize>(turn: Turn, done: Result<usize>, numbers: [u64; N]) -> Result<usize> {
+    let ballot = cast(&turn.round, done.clone().map(|_| numbers))?;
+    // The rank's later independent calls must not wait for the other members.
+    drop(turn);
+    ballot.count().await.and(done)
+}
+
+impl File {
+    /// A status tells how much was read, which is less than asked for at the end of the file.
+    pub fn read<'a>(&self, at: impl Into<At>, room: impl Into<Room<'a>>) -> Result<Status> {
+        self.iread(Blocking, at, room)
+    }
+
+    pub fn iread<'a, F: Form<'a>>(
+        &self,
+        form: F,
+        at: impl Into<At>,
+        room: impl Into<Room<'a>>,
+    ) -> Result<F::Output<Status>> {
+        self.access(form, at.into(), Direction::Read, room.into().0)
+    }
+
+    pub fn write<'a>(&self, at: impl Into<At>, data: impl Into<Data<'a>>) -> Result<Status> {
+        self.iwrite(Blocking, at, data)
+    }
+
+    pub fn iwrite<'a, F: Form<'a>>(
+        &self,
+        form: F,
+        at: impl Into<At>,
+        data: impl Into<Data<'a>>,
+    ) -> Result<F::Output<Status>> {
+        self.access(form, at.into(), Direction::Write, data.into().0)
+    }
+
+    pub fn read_all<'a>(&self, at: impl Into<At>, room: impl Into<Room<'a>>) -> Result<Status> {
+        self.iread_all(Blocking, at, room)
+    }
+
+    /// Collective: if one member fails, all do.
+    pub fn iread_all<'a, F: Form<'a>>(
+        &self,
+        form: F,
+        at: impl Into<At>,
+        room: impl Into<Room<'a>>,
+    ) -> Result<F::Output<Status>> {
+        self.access_all(form, at.into(), Direction::Read, room.into().0)
+    }
+
+    pub fn write_all<'a>(&self, at: impl Into<At>, data: impl Into<Data<'a>>) -> Result<Status> {
+        self.iwrite_all(Blocking, at, data)
+    }
+
+    /// Collective: if one member fails, all do.
+    pub fn iwrite_all<'a, F: Form<'a>>(
+        &self,
+        form: F,
+        at: impl Into<At>,
+        data: impl Into<Data<'a>>,
+    ) -> Result<F::Output<Status>> {
+        self.access_all(form, at.into(), Direction::Write, data.into().0)
+    }
+
+    fn prepare(&self, at: At, direction: Direction, buffer: Buffer) -> Prepared {
+        let mode = self.mode();
+        if buffer.bytes() > 0 {
+            if direction == Direction::Read { mode.check_readable() } else { mode.check_writable() }?;
+        }
+        if at != At::Shared {
+            mode.check_seekable()?;
+        }
+        // This may run the program's code, so the cursor is not locked meanwhile.
+        let mut transfer = Transfer::new(self.view(), direction, buffer)?;
+        transfer.is_atomic = self.is_atomic();
+        if direction == Direction::Read && transfer.view.has_holes() {
+            transfer.sieve_bytes = number_in_effect(self, &SIEVE_BYTES, 10);
+        }
+        let start = match at {
+            At::Offset(position) => Some(transfer.view.start_of(position)?),
+            At::Own => {
+                let mut cursor = lock(&self.open.cursor);
+                let next = advanced(cursor.position, transfer.bytes as u64)?;
+                Some(std::mem::replace(&mut cursor.position, next))
+            }
+            At::Shared => None,
+        };
+        Ok((transfer, start))
+    }
+
+    fn access<'a, F: Form<'a>>(
+        &self,
+        form: F,
+        at: At,
+        direction: Direction,
+        buffer: Buffer,
+    ) -> Result<F::Output<Status>> {
+        let (transfer, start) = self.prepare(at, direction, buffer)?;
+        let start = start.map_or_else(|| self.start_at_pointer(transfer.bytes), |it| Start::Known(Ok(it)));
+        self.loosely(form, async move |turn| {
+            let start = start.settle(&turn.round, transfer.bytes).await;
+            let done = match turn.check(Needs::Object).and(start) {
+                Ok(start) => turn.transfer(transfer, start).await,
+                Err(error) => Err(error),
+            };
+            if direction == Direction::Write {
+                turn.record(&done);
+            }
+            done.map(moved)
+        })
+    }
+
+    fn access_all<'a, F: Form<'a>>(
+        &self,
+        form: F,
+        at: At,
+        direction: Direction,
+        buffer: Buffer,
+    ) -> Result<F::Output<Status>> {
+        let prepared = self.prepare(at, direction, buffer);
+        let queued = (at == At::Shared).then(|| self.queue_for_pointer());
+        self.loosely(form, async move |turn| {
+            let shared = start_together(&turn, &prepared, queued).await;
+            if direction == Direction::Write {
+                turn.record(&shared);
+            }
+            move_together(turn, direction, prepared, shared?).await.map(moved)
+        })
+    }
+
+    /// This rank's own pointer, in etypes.
+    pub fn position(&self) -> Result<u64> {
+        self.mode().check_seekable()?;
+        let cursor = lock(&self.open.cursor);
+        Ok(cursor.position / cursor.view.unit())
+    }
+
+    /// Moves this rank's own pointer. It counts etypes.
+    pub fn seek(&self, to: SeekFrom) -> Result<()> {
+        self.mode().check_seekable()?;
+        let end = matches!(to, SeekFrom::End(_)).then(|| self.view().start_at(self.bytes()?)).transpose()?;
+        let mut cursor = lock(&self.open.cursor);
+        cursor.position = sought(to, end.unwrap_or(cursor.position), cursor.view.unit())?;
+        Ok(())
+    }
+
+    /// The shared pointer, in etypes.
+    pub fn shared_position(&self) -> Result<u64> {
+        self.mode().check_seekable()?;
+        let (start, unit) = (self.start_at_pointer(0), self.view().unit());
+        self.loosely(Blocking, async move |turn| Ok(start.settle(&turn.round, 0).await? / unit))
+    }
+
+    /// Collective, with the same argument in all members.
+    pub fn seek_shared(&self, to: SeekFrom) -> Result<()> {
+        self.mode().check_seekable()?;
+        let view = self.view();
+        let [whence, by] = match to {
+            SeekFrom::Start(position) => [0, position],
+            SeekFrom::Current(by) => [1, by as u64],
+            SeekFrom::End(by) => [2, by as u64],
+        };
+        let queued = self.queue_for_pointer();
+        self.together(Blocking, async move |turn| {
+            let (pointer, unit, _queued) = (&turn.open.pointer, view.unit(), queued);
+            // Each measures the file after its own writes, so the largest size is after all of them.
+            let end = match to {
+                SeekFrom::End(_) => turn.on_disk(move |storage| view.start_at(storage.data.len()?)).await,
+                _ => Ok(0),
+            };
+            let votes = agree(&turn.round, end.map(|end| [whence, by, end, pointer.count(), unit])).await?;
+            votes.same(0, "what the offset counts from")?;
+            votes.same(1, "the offset")?;
+            let base = if let SeekFrom::End(_) = to { votes.max(2) } else { pointer.position(votes.max(3)) };
+            pointer.set(votes.max(3), sought(to, base, votes.max(4))?);
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,101 @@
+//! Atomic mode.
+//!
+//! Each access locks the bytes that it spans, which costs little and outlives any member. But a file
+//! system may have no locks, or keep them to a node and not say so, as Lustre with `localflock` and NFS
+//! with `nolock` do. So the members try a lock first. If it does not reach them all, their accesses take
+//! turns under a ticket lock of the runtime's.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::counter::Counter;
+use super::transfer::Transfer;
+use super::turn::Turn;
+use super::vote::agree;
+use super::{File, Mode};
+use crate::Result;
+use crate::mpi::request::Blocking;
+
+/// A rank with a ticket sleeps so long for each that is ahead of it before it looks again, up to a limit.
+const PAUSE: Duration = Duration::from_micros(100);
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+
+/// Collective: whether all members see a lock that rank 0 takes.
+async fn probe_locks(turn: &Turn) -> Result<bool> {
+    let (round, object) = (&turn.round, turn.round.object());
+    let (salt, is_holder) = (object.id.bits() as u32 ^ (object.id.bits() >> 64) as u32, object.rank() == 0);
+    let holds =
+        is_holder && turn.on_disk(move |storage| storage.data.lock_spare_byte(salt)).await.unwrap_or(false);
+    let tried = async {
+        agree(round, Ok([])).await?;
+        let sees = holds
+            || !is_holder
+                && turn
+                    .on_disk(move |storage| storage.data.is_spare_byte_locked(salt))
+                    .await
+                    .unwrap_or(false);
+        Ok(agree(round, Ok([sees.into()])).await?.min(0) == 1)
+    };
+    let reaches_all = tried.await;
+    if holds {
+        // No access needs that byte, and closing the file unlocks it too.
+        let _ = turn.on_disk(move |storage| storage.data.unlock_spare_byte(salt)).await;
+    }
+    reaches_all
+}
+
+async fn take_ticket_lock(turn: &Turn) -> Result<()> {
+    let (round, counters) = (&turn.round, turn.open.counters);
+    let ticket = counters.add(round, Counter::Tickets, 1).await?;
+    loop {
+        let ahead = ticket - counters.add(round, Counter::Served, 0).await?;
+        if ahead == 0 {
+            return Ok(());
+        }
+        let pause = LONGEST_PAUSE.min(PAUSE * ahead as u32);
+        let sleep = move || {
+            std::thread::sleep(pause);
+            Ok(())
+        };
+        // The ticket must be served even if no thread can be had to sleep.
+        let _ = round.errand(sleep).await;
+    }
+}
+
+impl Turn {
+    /// Runs a transfer from `start` in the stream, and gives how many bytes of its buffer were moved.
+    pub async fn transfer(&self, mut transfer: Transfer, start: u64) -> Result<usize> {
+        let lacks_locks = transfer.is_atomic && self.storage().has_locks == Some(false);
+        transfer.is_atomic &= !lacks_locks;
+        let needs_ticket = lacks_locks && transfer.bytes > 0 && !self.open.mode.has(Mode::RDONLY);
+        if needs_ticket {
+            take_ticket_lock(self).await?;
+        }
+        let done = self.on_disk(move |storage| transfer.run(&mut storage.data, start)).await;
+        if needs_ticket {
+            // Only a fault makes this fail, and that ends the others' waits too.
+            let _ = self.open.counters.add(&self.round, Counter::Served, 1).await;
+        }
+        done
+    }
+}
+
+impl File {
+    pub fn is_atomic(&self) -> bool {
+        self.open.is_atomic.load(Relaxed)
+    }
+
+    /// Collective, with the same argument in all members. In atomic mode, accesses that overlap take
+    /// effect one after another.
+    pub fn set_atomic(&self, is_atomic: bool) -> Result<()> {
+        self.together(Blocking, async move |turn| {
+            agree(&turn.round, Ok([is_atomic.into()])).await?.same(0, "the atomicity")?;
+            if is_atomic && turn.storage().has_locks.is_none() {
+                let has_locks = probe_locks(&turn).await?;
+                turn.storage().has_locks = Some(has_locks);
+            }
+            turn.open.is_atomic.store(is_atomic, Relaxed);
+            Ok(())
+        })
+    }
+}

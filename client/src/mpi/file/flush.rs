@@ -1,0 +1,76 @@
+//! Getting a rank's writes to the device: at a sync, at a close, and for a file that is still open when
+//! its session ends.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+use super::turn::{Chore, Turn};
+use super::unreported::{self, FileKey};
+use super::vote::{self, agree};
+use super::{File, Mode, Open};
+use crate::Result;
+use crate::base::threads::lock;
+use crate::mpi::request::{Blocking, Plan};
+use crate::progress::{FILE_ACCESS, Needs, Reason, Round, Slot, enter};
+
+/// The files that have yet to be flushed for the last time.
+static UNFLUSHED: Mutex<BTreeMap<FileKey, Arc<Open>>> = Mutex::new(BTreeMap::new());
+
+pub(super) fn register(open: &Arc<Open>) {
+    lock(&UNFLUSHED).insert(open.key, open.clone());
+}
+
+impl Turn {
+    /// Gives the first failure of this rank's writes that the program has not heard of.
+    async fn flush(&self, needs_device: bool) -> Result<()> {
+        let synced = if needs_device { self.on_disk(|storage| storage.data.sync()).await } else { Ok(()) };
+        unreported::of_file(self.open.key).and(synced)
+    }
+
+    /// The first step of a close.
+    pub async fn flush_for_good(&self) -> Result<()> {
+        let flushed = self.flush(!self.open.mode.has(Mode::DELETE_ON_CLOSE)).await;
+        self.record(&flushed);
+        lock(&UNFLUSHED).remove(&self.open.key);
+        flushed
+    }
+}
+
+impl File {
+    /// Collective. When it returns, what all members have written is on the storage device. It fails if
+    /// a nonblocking write has, and no request has reported that.
+    pub fn sync(&self) -> Result<()> {
+        self.together(Blocking, async |turn| {
+            turn.check(Needs::Everyone)?;
+            let flushed = turn.flush(true).await;
+            match agree(&turn.round, flushed.clone().map(|()| [])).await {
+                // A fault shows again at the next call, which a lost write would not.
+                Err(fault) if !vote::is_agreed(&fault) => flushed.and(Err(fault)),
+                agreed => agreed.map(drop),
+            }
+        })
+    }
+}
+
+/// For the end of a session: waits until this rank's writes to its files are on the device, whether or
+/// not they have been closed. It gives the first failure that the program has not heard of.
+pub(crate) fn flush_session(session: u32) -> Result<()> {
+    let files: Vec<_> = lock(&UNFLUSHED).values().filter(|open| open.key.0 == session).cloned().collect();
+    let mut flushed = Ok(());
+    for open in files {
+        let key = open.key;
+        if open.is_closing.load(Relaxed) {
+            // The close keeps its turn until all members have called, and one may never do so.
+            let has_flushed = |_| (!lock(&UNFLUSHED).contains_key(&key)).then_some(());
+            enter().wait(|| Reason::Steps(FILE_ACCESS, Slot::NONE), has_flushed);
+            continue;
+        }
+        let start = move |round: Round| async move {
+            Turn::take(round, open, None).await?.on_disk(|storage| storage.data.sync()).await
+        };
+        flushed = flushed.and(Chore::fixed(start).run(None));
+        lock(&UNFLUSHED).remove(&key);
+    }
+    unreported::of_session(session).and(flushed)
+}

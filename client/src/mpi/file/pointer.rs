@@ -1,0 +1,111 @@
+//! The shared file pointer. It counts bytes of the stream, since the members' etypes may differ.
+//!
+//! Independent accesses add to a [counter](super::counter), and the pointer is that count plus a shift
+//! which all members know. A collective call sets the pointer by changing the shift: the count is then
+//! the largest that any member has seen, which they find in their vote.
+//!
+//! An access takes its place as it is called, so that accesses which a message or a barrier has put in
+//! order lie in that order. Only behind a pending call that uses the pointer does it wait for its turn.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::{Arc, Mutex};
+
+use super::counter::{Counter, Counters};
+use super::{File, Open};
+use crate::Result;
+use crate::base::threads::lock;
+use crate::mpi::request::{Plan, Task};
+use crate::progress::{FILE_ACCESS, Round};
+
+pub(super) struct SharedPointer {
+    counters: Counters,
+    known: Mutex<Known>,
+    /// How many [`Queued`] there are. It grows only under `entry`.
+    queued: AtomicUsize,
+    /// Held by a call that takes its place at once, until it has it. It is never locked inside the engine.
+    entry: Mutex<()>,
+}
+
+struct Known {
+    /// The last count that this rank has seen.
+    count: u64,
+    shift: u64,
+}
+
+/// Held by a call that is yet to use the pointer in its turn.
+pub(super) struct Queued(Arc<Open>);
+
+impl Drop for Queued {
+    fn drop(&mut self) {
+        self.0.pointer.queued.fetch_sub(1, AcqRel);
+    }
+}
+
+/// Where in the stream an independent access starts.
+pub(super) enum Start {
+    /// A fault is reported when the access is completed.
+    Known(Result<u64>),
+    /// At the shared pointer, once it is the access's turn.
+    Queued(Queued),
+}
+
+impl Start {
+    /// For an access of so many bytes that has its turn.
+    pub async fn settle(self, round: &Round, bytes: usize) -> Result<u64> {
+        match self {
+            Start::Known(start) => start,
+            Start::Queued(queued) => queued.0.pointer.advance(round, bytes).await,
+        }
+    }
+}
+
+impl SharedPointer {
+    pub fn new(counters: Counters, position: u64) -> SharedPointer {
+        let known = Mutex::new(Known { count: 0, shift: position });
+        SharedPointer { counters, known, queued: AtomicUsize::new(0), entry: Mutex::new(()) }
+    }
+
+    /// What this rank posts in a vote that sets the pointer.
+    pub fn count(&self) -> u64 {
+        lock(&self.known).count
+    }
+
+    /// Where the pointer is at a count.
+    pub fn position(&self, count: u64) -> u64 {
+        count.wrapping_add(lock(&self.known).shift)
+    }
+
+    /// All members do this after the same vote, in which `count` was the largest.
+    pub fn set(&self, count: u64, position: u64) {
+        *lock(&self.known) = Known { count, shift: position.wrapping_sub(count) };
+    }
+
+    /// Moves it on, and gives its former position.
+    async fn advance(&self, round: &Round, bytes: usize) -> Result<u64> {
+        let former = self.counters.add(round, Counter::Pointer, bytes as u64).await?;
+        lock(&self.known).count = former + bytes as u64;
+        Ok(self.position(former))
+    }
+}
+
+impl File {
+    /// For a collective call that sets the shared pointer.
+    pub(super) fn queue_for_pointer(&self) -> Queued {
+        let _entry = lock(&self.open.pointer.entry);
+        self.open.pointer.queued.fetch_add(1, AcqRel);
+        Queued(self.open.clone())
+    }
+
+    /// For an independent access of so many bytes at the shared pointer. It may wait for a daemon.
+    pub(super) fn start_at_pointer(&self, bytes: usize) -> Start {
+        let entry = lock(&self.open.pointer.entry);
+        if self.open.pointer.queued.load(Acquire) > 0 {
+            drop(entry);
+            return Start::Queued(self.queue_for_pointer());
+        }
+        let open = self.open.clone();
+        let advance = move |round: Round| async move { open.pointer.advance(&round, bytes).await };
+        Start::Known(Task::new(FILE_ACCESS, advance).run(Some(self)))
+    }
+}

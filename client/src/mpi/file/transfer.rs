@@ -1,0 +1,189 @@
+//! Moving data between a buffer and a stretch of a view. All of this may block.
+//!
+//! Data that lies in memory as it does in the stream moves directly; other data goes through a stage.
+//! Neighbouring runs of the file are written as one. Short runs with short holes between them are read
+//! as one, holes included, and then sifted. A write never touches a hole, which may be another rank's.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::posix::Descriptor;
+use super::view::{Stretch, View};
+use crate::base::buffer::Buffer;
+use crate::{Result, ensure};
+
+const STAGE_BYTES: usize = 4 << 20;
+/// Copying this much costs about as much as a system call.
+const SHORT_BYTES: u64 = 8 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Direction {
+    Read,
+    Write,
+}
+
+/// One read or write, all but its position.
+pub(super) struct Transfer {
+    pub view: Arc<View>,
+    pub direction: Direction,
+    pub buffer: Buffer,
+    /// Its length in the stream.
+    pub bytes: usize,
+    pub is_atomic: bool,
+    /// The most that one sifted read may span.
+    pub sieve_bytes: usize,
+}
+
+impl Transfer {
+    pub fn new(view: Arc<View>, direction: Direction, buffer: Buffer) -> Result<Transfer> {
+        let bytes = view.representation().bytes_of(&buffer, direction)?;
+        let is_lost = direction == Direction::Write && bytes > 0 && view.is_empty();
+        ensure!(!is_lost, Type, "the view's filetype is empty, so {bytes} bytes can't be written");
+        let bytes = if view.is_empty() { 0 } else { bytes };
+        Ok(Transfer { view, direction, buffer, bytes, is_atomic: false, sieve_bytes: 0 })
+    }
+
+    /// Runs from `start` in the stream, and gives how many bytes of the buffer's data have been moved.
+    pub fn run(&self, file: &mut Descriptor, start: u64) -> Result<usize> {
+        let Some(stretch) = self.stretch(start)? else { return Ok(0) };
+        let work = |file: &mut Descriptor| match self.direction {
+            Direction::Read => self.read(file, &stretch),
+            Direction::Write => self.write(file, &stretch).map(|()| self.buffer.bytes()),
+        };
+        if self.is_atomic || file.is_on_nfs {
+            file.locked(stretch.hull()?, self.direction, work)
+        } else {
+            work(file)
+        }
+    }
+
+    /// What it covers from `start` in the stream, unless it is empty.
+    pub fn stretch(&self, start: u64) -> Result<Option<Stretch>> {
+        (self.bytes > 0).then(|| self.view.stretch(start, self.bytes)).transpose()
+    }
+
+    pub fn converts(&self) -> bool {
+        self.view.representation().converts(self.direction)
+    }
+
+    /// The buffer's memory, if that is just the stream.
+    fn direct(&self) -> Option<*mut [u8]> {
+        let offset =
+            self.buffer.datatype().contiguous_offset(self.buffer.count()).filter(|_| !self.converts())?;
+        Some(std::ptr::slice_from_raw_parts_mut(self.buffer.base().wrapping_offset(offset), self.bytes))
+    }
+
+    /// The size of one item in the stream.
+    fn item_bytes(&self) -> usize {
+        self.bytes / self.buffer.count()
+    }
+
+    /// The parts of the stream that pass through the stage. Conversion needs whole items.
+    fn stages(&self) -> impl Iterator<Item = Range<usize>> {
+        let step = STAGE_BYTES.next_multiple_of(if self.converts() { self.item_bytes() } else { 1 });
+        (0..self.bytes).step_by(step).map(move |start| start..self.bytes.min(start + step))
+    }
+
+    fn write(&self, file: &mut Descriptor, stretch: &Stretch) -> Result<()> {
+        let mut scatter = |part, mut data: &[u8]| {
+            stretch.runs(part, |offset, length| {
+                file.write(offset, data.split_off(..length).expect("the runs add up to the part"))
+            })
+        };
+        if let Some(memory) = self.direct() {
+            // SAFETY: the buffer's maker vouched for its items.
+            return scatter(0..self.bytes, unsafe { &*memory });
+        }
+        let mut stage = Vec::new();
+        self.stages().try_for_each(|part| {
+            stage.resize(part.len(), 0);
+            if self.converts() {
+                let [first, items] = [part.start, part.len()].map(|bytes| bytes / self.item_bytes());
+                self.view.representation().encode(&self.buffer, first, items, &mut stage)?;
+            } else {
+                self.buffer.pack(part.start, &mut stage);
+            }
+            scatter(part, &stage)
+        })
+    }
+
+    fn read(&self, file: &Descriptor, stretch: &Stretch) -> Result<usize> {
+        let mut sieve = Sieve { file, limit: self.sieve_bytes as u64, runs: Vec::new(), mesh: Vec::new() };
+        if let Some(memory) = self.direct() {
+            // SAFETY: the buffer's maker vouched for its items, and lent them for writing.
+            return sieve.gather(stretch, 0, unsafe { &mut *memory });
+        }
+        let (mut stage, mut done) = (Vec::new(), 0);
+        for part in self.stages() {
+            stage.resize(part.len(), 0);
+            let found = sieve.gather(stretch, part.start, &mut stage)?;
+            let data = &mut stage[..found];
+            if self.converts() {
+                let [first, items] = [part.start, found].map(|bytes| bytes.div_ceil(self.item_bytes()));
+                done += self.view.representation().decode(&self.buffer, first, items, data)?;
+            } else {
+                self.buffer.unpack(done, data);
+                done += found;
+            }
+            if found < part.len() {
+                break;
+            }
+        }
+        Ok(done)
+    }
+}
+
+struct Sieve<'a> {
+    file: &'a Descriptor,
+    limit: u64,
+    /// Ascending runs that are yet to be read.
+    runs: Vec<Range<u64>>,
+    mesh: Vec<u8>,
+}
+
+impl Sieve<'_> {
+    /// Fills `room` from `start` in the stretch, up to the first byte that is beyond the end of the file.
+    fn gather(&mut self, stretch: &Stretch, start: usize, room: &mut [u8]) -> Result<usize> {
+        let (mut done, mut has_ended) = (0, false);
+        stretch.runs(start..start + room.len(), |offset, length| {
+            let run = offset..offset + length as u64;
+            if !has_ended && !self.takes(&run) {
+                has_ended = !self.flush(room, &mut done)?;
+            }
+            if !has_ended {
+                self.runs.push(run);
+            }
+            Ok(())
+        })?;
+        self.flush(room, &mut done)?;
+        Ok(done)
+    }
+
+    fn takes(&self, run: &Range<u64>) -> bool {
+        let (Some(first), Some(last)) = (self.runs.first(), self.runs.last()) else { return true };
+        run.start >= last.end
+            && run.end - last.start <= 2 * SHORT_BYTES
+            && run.end - first.start <= self.limit
+    }
+
+    /// Reads the waiting runs into `room` at `done`, and advances that. False at the end of the file.
+    fn flush(&mut self, room: &mut [u8], done: &mut usize) -> Result<bool> {
+        let (Some(first), Some(last)) = (self.runs.first(), self.runs.last()) else { return Ok(true) };
+        let (origin, span) = (first.start, (last.end - first.start) as usize);
+        let found;
+        if self.runs.len() == 1 {
+            found = self.file.read(origin, &mut room[*done..][..span])?;
+            *done += found;
+        } else {
+            self.mesh.resize(span, 0);
+            found = self.file.read(origin, &mut self.mesh)?;
+            for run in &self.runs {
+                let [start, end] = [run.start, run.end].map(|offset| found.min((offset - origin) as usize));
+                room[*done..][..end - start].copy_from_slice(&self.mesh[start..end]);
+                *done += end - start;
+            }
+        }
+        self.runs.clear();
+        Ok(found == span)
+    }
+}

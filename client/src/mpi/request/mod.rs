@@ -1,0 +1,101 @@
+//! Requests: operations that have started and that the program has yet to complete.
+//!
+//! A [`Request`] knows the type of its result, and is also a future. An [`AnyRequest`] does not; it is
+//! what language bindings keep, and what [`complete`] takes many of.
+
+mod any;
+mod form;
+mod future;
+mod generalized;
+mod many;
+mod number;
+mod owned;
+mod plan;
+mod scope;
+
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+pub use self::any::AnyRequest;
+pub use self::form::{Blocking, Chosen, Form, Immediate, Persistent, Started};
+pub use self::generalized::{Completer, Generalized};
+pub use self::many::{Manner, Quorum, Requests, Tally, complete, wait_all, wait_any};
+pub use self::number::complete_numbered;
+pub use self::owned::{Lease, Leased, Owned, Standing};
+pub(crate) use self::plan::{Begun, Plan, Ready, Task};
+pub use self::scope::{Scope, scope};
+pub use crate::progress::Outcome;
+use crate::{Result, Status};
+
+/// A started operation that yields a `T`, and whose buffers are borrowed for `'a`.
+///
+/// Dropping it never waits: a receive that has no message yet is cancelled, and anything else ends by
+/// itself.
+#[must_use = "an operation's errors are reported when its request is completed"]
+pub struct Request<'a, T = Status> {
+    any: AnyRequest,
+    borrows: PhantomData<&'a ()>,
+    yields: PhantomData<fn() -> T>,
+}
+
+impl<'a, T: Send + 'static> Request<'a, T> {
+    #[inline(always)]
+    pub(crate) fn new(any: AnyRequest) -> Self {
+        Request { any, borrows: PhantomData, yields: PhantomData }
+    }
+
+    pub fn wait(mut self) -> Result<T> {
+        self.wait_in_place()
+    }
+
+    /// As [`Request::wait`], but after [`Class::ProcFailedPending`](crate::Class) the request can be
+    /// waited for again.
+    ///
+    /// # Panics
+    /// If the request has been completed.
+    pub fn wait_in_place(&mut self) -> Result<T> {
+        self.active().wait().into_result()
+    }
+
+    /// The result, if the operation has ended. That completes the request.
+    ///
+    /// # Panics
+    /// If the request has been completed.
+    pub fn test(&mut self) -> Option<Result<T>> {
+        self.active().test().map(Outcome::into_result)
+    }
+
+    /// Tries to end a send or receive that has not been matched. The request must still be completed.
+    pub fn cancel(&mut self) -> Result<()> {
+        self.any.cancel()
+    }
+
+    /// Passes the result through `finish`, on the thread that completes the request.
+    pub fn then<U: Send + 'static>(
+        self,
+        finish: impl FnOnce(Result<T>) -> Result<U> + Send + 'static,
+    ) -> Request<'a, U> {
+        Request::new(self.any.then(|outcome| Outcome::from_result(finish(outcome.into_result()))))
+    }
+
+    fn active(&mut self) -> &mut AnyRequest {
+        assert!(self.any.is_active(), "the request has been completed already");
+        &mut self.any
+    }
+}
+
+impl<T> Request<'static, T> {
+    #[inline(always)]
+    pub fn into_any(self) -> AnyRequest {
+        self.any
+    }
+}
+
+impl<T: Send + 'static> Future for Request<'_, T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
+        self.active().poll(context.waker()).map(Outcome::into_result)
+    }
+}

@@ -1,0 +1,58 @@
+//! Plain requests as numbers, so that a language binding needs no table for them.
+//!
+//! A request is plain if it is active and all that it holds is in the engine, as for a send, a receive
+//! or a collective.
+
+use super::AnyRequest;
+use crate::Status;
+use crate::progress::{self, Brief, Inside, enter};
+
+/// In a number, above the engine's own: the request can't be cancelled or freed.
+const FIXED: u32 = 1 << 27;
+
+impl AnyRequest {
+    /// A number below 2^28 that stands for the request, if that is plain.
+    #[inline(always)]
+    pub fn into_number(self) -> Result<u32, AnyRequest> {
+        let Some(number) = progress::number(self.token).filter(|_| self.is_plain()) else { return Err(self) };
+        let number = if self.is_fixed { number | FIXED } else { number };
+        std::mem::forget(self);
+        Ok(number)
+    }
+
+    /// The request that has this number, if any has.
+    ///
+    /// # Safety
+    /// The number came from [`AnyRequest::into_number`], and no other request for it exists.
+    #[inline]
+    pub unsafe fn from_number(number: u32) -> Option<AnyRequest> {
+        let token = enter().cx().engine().ops.token_of(number % FIXED)?;
+        Some(AnyRequest::new(token, number >= FIXED))
+    }
+}
+
+/// Completes plain requests in order, for as long as each ends well at once or within a moment. Returns
+/// how many it has completed. `report` gets their indices and statuses.
+///
+/// # Safety
+/// As for [`AnyRequest::from_number`]. Neither `numbers` nor `report` may call the library.
+#[inline(always)]
+pub unsafe fn complete_numbered(
+    numbers: impl Iterator<Item = u32>,
+    mut report: impl FnMut(usize, Status),
+) -> usize {
+    let (mut inside, mut count) = (enter(), 0);
+    for number in numbers.map(|number| number % FIXED) {
+        let ended = inside.cx().engine().take_numbered(number);
+        let Some(brief) = ended.or_else(|| await_numbered(&mut inside, number)) else { break };
+        report(count, brief.status());
+        count += 1;
+    }
+    count
+}
+
+#[inline(never)]
+fn await_numbered(inside: &mut Inside, number: u32) -> Option<Brief> {
+    let token = inside.cx().engine().ops.token_of(number)?;
+    inside.brief_soon(token)
+}

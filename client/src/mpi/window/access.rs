@@ -1,0 +1,355 @@
+//! The checks that all accesses share, and put and get.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use outrigger_proto::rdma::RdmaOp;
+use outrigger_proto::reduce::{Element, Operator};
+use outrigger_proto::rma::{Action, Run};
+use smallvec::SmallVec;
+
+use super::{Part, Server, Target, Window, right};
+use crate::base::buffer::Buffer;
+use crate::base::datatype::copy_run;
+use crate::base::object::{Object, flag};
+use crate::mpi::request::{AnyRequest, Blocking, Form, Plan};
+use crate::progress::{Needs, Outcome, Purpose, State, Token, enter};
+use crate::{Class, Data, Datatype, Error, Peer, Result, Room, Status, ensure};
+
+/// A direct transfer is waited for. From this length on, that takes about as long as a put's own copy.
+const DIRECT_PUT: usize = 256 << 10;
+/// And from this on, a get by records would wait too.
+const DIRECT_GET: usize = 1 << 20;
+
+/// The place of an access. A pair of a rank and a displacement converts to one.
+#[derive(Clone, Copy, Debug)]
+pub struct At<'a> {
+    pub rank: Peer,
+    /// In the units of that rank's part.
+    pub displacement: isize,
+    /// How many items of which datatype lie there. `None` if they lie as in the origin's buffer.
+    pub layout: Option<(usize, &'a Datatype)>,
+}
+
+impl<R: Into<Peer>> From<(R, usize)> for At<'_> {
+    #[inline(always)]
+    fn from((rank, displacement): (R, usize)) -> Self {
+        At { rank: rank.into(), displacement: displacement as isize, layout: None }
+    }
+}
+
+/// A buffer as an array of a target's elements. That is its packed form, unless elements have padding.
+#[derive(Clone)]
+pub(super) struct Elements {
+    pub buffer: Buffer,
+    pub padded: Option<&'static Datatype>,
+    pub bytes: usize,
+}
+
+impl Elements {
+    pub fn store(&self, position: usize, data: &[u8]) {
+        let Some(basic) = self.padded else { return self.buffer.unpack(position, data) };
+        let stride = basic.extent() as usize;
+        // SAFETY: the data holds so many elements, which are only read.
+        let elements = unsafe { Buffer::new(data.as_ptr().cast_mut(), data.len() / stride, basic) };
+        self.buffer.unpack(position / stride * basic.size(), &elements.to_vec());
+    }
+}
+
+pub(super) struct Transfer {
+    pub action: Action,
+    pub how: (Operator, Element),
+    /// Its packed bytes are the elements to write or combine.
+    pub operand: Buffer,
+    pub result: Option<Elements>,
+}
+
+/// A place that has been checked.
+pub(super) struct Place<'a> {
+    pub target: &'a Target,
+    /// In bytes, from the start of the target's part.
+    offset: isize,
+    count: usize,
+    pub datatype: &'a Datatype,
+}
+
+impl Place<'_> {
+    /// The items, if this process can reach them.
+    #[inline(always)]
+    fn direct(&self) -> Option<Buffer> {
+        let base = self.target.part.base;
+        // SAFETY: `Window::place` found the items inside the part, which lasts as long as the window.
+        (!base.is_null())
+            .then(|| unsafe { Buffer::new(base.wrapping_offset(self.offset), self.count, self.datatype) })
+    }
+
+    /// The memory of the first `bytes` packed bytes.
+    fn runs(&self, bytes: usize) -> SmallVec<[Run; 4]> {
+        let mut runs = SmallVec::new();
+        self.datatype.runs(self.count, 0, bytes, |at, bytes| {
+            runs.push(Run { offset: (self.offset + at) as u64, bytes: bytes as u64 })
+        });
+        runs
+    }
+
+    /// The memory of the first so many elements.
+    pub fn arrays(&self, element: Element, mut left: usize) -> SmallVec<[Run; 4]> {
+        let mut runs = SmallVec::new();
+        self.datatype.arrays(self.count, |at, length| {
+            let length = length.min(left);
+            left -= length;
+            runs.extend(
+                (length > 0).then(|| Run {
+                    offset: (self.offset + at) as u64,
+                    bytes: (length * element.size()) as u64,
+                }),
+            );
+        });
+        runs
+    }
+}
+
+/// An access that has been started. If its form refuses it, it must not touch its buffer later.
+struct Sent(Result<Token>);
+
+impl Plan for Sent {
+    type Output = Status;
+
+    fn run(self, object: Option<&Object>) -> Result<Status> {
+        if matches!(self.0, Ok(0)) { Ok(Status::EMPTY) } else { self.begin(object).wait().into_result() }
+    }
+
+    fn begin(mut self, object: Option<&Object>) -> AnyRequest {
+        let failed = |error| enter().cx().engine().or_failed(object.expect("it is on a window"), Err(error));
+        AnyRequest::new(std::mem::replace(&mut self.0, Ok(0)).unwrap_or_else(failed), false)
+    }
+}
+
+impl Drop for Sent {
+    fn drop(&mut self) {
+        if let Ok(token @ 1..) = self.0 {
+            enter().cx().engine().scrap(token);
+        }
+    }
+}
+
+impl Window {
+    /// Checks an access of `bytes` packed bytes. `None` if there is nothing to do.
+    pub(super) fn place<'a>(
+        &'a self,
+        at: At<'a>,
+        like: &'a Buffer,
+        bytes: usize,
+    ) -> Result<Option<Place<'a>>> {
+        let Some(target) = self.target(at.rank)? else { return Ok(None) };
+        if !self.is_open_to(target) {
+            self.admit(target)?;
+        }
+        let (count, datatype) = at.layout.unwrap_or((like.count(), like.datatype()));
+        ensure!(datatype.is_committed(), Type, "{datatype:?} is not committed");
+        let room = count.saturating_mul(datatype.size());
+        ensure!(bytes <= room, Truncate, "{bytes} bytes do not fit the target's {room}");
+        if bytes == 0 {
+            return Ok(None);
+        }
+        // Items that the bytes don't reach may lie outside.
+        let count = if bytes < room { bytes.div_ceil(datatype.size()) } else { count };
+        let offset = at.displacement.checked_mul(target.part.unit as isize);
+        let end = offset.zip(datatype.span(count)).and_then(|(offset, (first, span))| {
+            usize::try_from(offset.checked_add(first)?).ok()?.checked_add(span)
+        });
+        match offset.filter(|_| end.is_some_and(|end| end <= target.part.bytes)) {
+            Some(offset) => Ok(Some(Place { target, offset, count, datatype })),
+            None => Err(outside(at.displacement, room, target)),
+        }
+    }
+
+    /// The rare part of the checks: faults, and a target that has no lock of its own.
+    #[cold]
+    fn admit(&self, target: &Target) -> Result<()> {
+        enter().cx().engine().check(self, Needs::Peer(target.proc))?;
+        let all = self.right.load(Relaxed);
+        if target.right.load(Relaxed) != right::NONE || all == right::FENCE {
+            return Ok(());
+        }
+        if all == right::NONE {
+            ensure!(self.has(flag::LOCKED), RmaSync, "no epoch is open on the target");
+            self.has_unlocked_accesses.store(true, Relaxed);
+            return Ok(());
+        }
+        self.acquire(target, all)
+    }
+
+    /// Writes `data` to a rank's part. The data is copied before the call returns, and is there once
+    /// the epoch is flushed or closed.
+    #[inline(always)]
+    pub fn put<'a, 'b>(&self, data: impl Into<Data<'a>>, at: impl Into<At<'b>>) -> Result<()> {
+        let (data, at) = (data.into().0, at.into());
+        match self.dense(at, &data) {
+            // SAFETY: both are so many bytes with no gap.
+            Some((ours, theirs)) => unsafe { copy_run(ours, theirs, data.bytes()) },
+            None => return self.put_anyhow(data, at.rank, at.displacement, at.layout),
+        }
+        Ok(())
+    }
+
+    /// It takes the place in parts, so that the common case need not store it.
+    #[inline(never)]
+    fn put_anyhow(
+        &self,
+        data: Buffer,
+        rank: Peer,
+        displacement: isize,
+        layout: Option<(usize, &Datatype)>,
+    ) -> Result<()> {
+        let Some(place) = self.place(At { rank, displacement, layout }, &data, data.bytes())? else {
+            return Ok(());
+        };
+        match place.direct() {
+            Some(items) => data.copy_to(&items),
+            None => self.copy_by_records(&place, Action::Put, &data, data.bytes(), false).map(drop),
+        }
+    }
+
+    /// The addresses of the buffer and of the place, in the common case: the access is allowed, both lie
+    /// alike and without gaps, and the place is within reach.
+    #[inline(always)]
+    fn dense(&self, at: At<'_>, buffer: &Buffer) -> Option<(*mut u8, *mut u8)> {
+        let Peer::Rank(rank) = at.rank else { return None };
+        let (target, datatype) = (self.targets.get(rank)?, buffer.datatype());
+        let Part { base, bytes, unit } = target.part;
+        let first = datatype.contiguous_offset(buffer.count())?;
+        let start = usize::try_from(at.displacement.checked_mul(unit as isize)?.checked_add(first)?).ok()?;
+        let is_common = at.layout.is_none_or(|layout| layout == (buffer.count(), datatype))
+            && buffer.bytes() > 0
+            && start + buffer.bytes() <= bytes
+            && !base.is_null()
+            && self.is_open_to(target);
+        is_common.then(|| (buffer.base().wrapping_offset(first), base.wrapping_add(start)))
+    }
+
+    #[inline(always)]
+    fn is_open_to(&self, target: &Target) -> bool {
+        !self.has(flag::TROUBLE)
+            && (target.right.load(Relaxed) != right::NONE || self.right.load(Relaxed) == right::FENCE)
+    }
+
+    /// Reads from a rank's part, and waits for the data.
+    pub fn get<'a, 'b>(&self, room: impl Into<Room<'a>>, at: impl Into<At<'b>>) -> Result<()> {
+        self.iget(Blocking, room, at).map(drop)
+    }
+
+    /// `MPI_Rget`
+    pub fn iget<'a, 'b, F: Form<'a>>(
+        &self,
+        form: F,
+        room: impl Into<Room<'a>>,
+        at: impl Into<At<'b>>,
+    ) -> Result<F::Output<Status>> {
+        let at = at.into();
+        self.request(form, at.rank, self.start_get(&room.into().0, at, true))
+    }
+
+    /// `MPI_Get`: the data is there once the epoch is flushed or closed.
+    #[inline(always)]
+    pub fn get_later(&self, room: Room<'static>, at: At<'_>) -> Result<()> {
+        self.start_get(&room.0, at, false).map(drop)
+    }
+
+    #[inline(always)]
+    fn start_get(&self, room: &Buffer, at: At<'_>, has_request: bool) -> Result<Token> {
+        let Some((ours, theirs)) = self.dense(at, room) else {
+            return self.get_anyhow(room, at, has_request);
+        };
+        // SAFETY: both are so many bytes with no gap.
+        unsafe { copy_run(theirs, ours, room.bytes()) };
+        Ok(0)
+    }
+
+    #[inline(never)]
+    fn get_anyhow(&self, room: &Buffer, at: At<'_>, has_request: bool) -> Result<Token> {
+        let bytes = at.layout.map_or(room.bytes(), |(count, datatype)| count.saturating_mul(datatype.size()));
+        let Some(place) = self.place(at, room, bytes)? else { return Ok(0) };
+        ensure!(bytes <= room.bytes(), Truncate, "{bytes} bytes do not fit a buffer of {}", room.bytes());
+        match place.direct() {
+            Some(items) => items.copy_to(room).map(|()| 0),
+            None => self.copy_by_records(&place, Action::Get, room, bytes, has_request),
+        }
+    }
+
+    #[inline(never)]
+    fn copy_by_records(
+        &self,
+        place: &Place<'_>,
+        action: Action,
+        buffer: &Buffer,
+        bytes: usize,
+        has_request: bool,
+    ) -> Result<Token> {
+        if self.copy_by_rdma(place, action, buffer, bytes) {
+            return Ok(0);
+        }
+        let (operand, result) = match action {
+            Action::Put => (buffer.clone(), None),
+            _ => (Buffer::empty(), Some(Elements { buffer: buffer.clone(), padded: None, bytes })),
+        };
+        let transfer = Transfer { action, how: (Operator::NoOp, Element::Byte), operand, result };
+        let server = if place.target.memory != 0 { Server::Daemon } else { Server::Rank };
+        self.send(&mut enter(), (place.target, server), &transfer, &place.runs(bytes), has_request)
+    }
+
+    /// Has the daemons move a large block between pools, and waits for that. False if it is not done.
+    fn copy_by_rdma(&self, place: &Place<'_>, action: Action, buffer: &Buffer, bytes: usize) -> bool {
+        let (errand, least) = match action {
+            Action::Put => (RdmaOp::Put(self.id), DIRECT_PUT),
+            _ => (RdmaOp::Get(self.id), DIRECT_GET),
+        };
+        if bytes < least || place.target.memory == 0 {
+            return false;
+        }
+        let Some(first) = place.datatype.contiguous_offset(place.count) else { return false };
+        let (mut inside, peer) = (enter(), place.target.proc);
+        let mut engine = inside.cx().engine();
+        let pledge =
+            engine.check(self, Needs::Peer(peer)).ok().and_then(|()| engine.pledgeable(peer, buffer, bytes));
+        let Some(pledge) = pledge else { return false };
+        let token = engine.begin(self.slot, Needs::Peer(peer), State::Manual);
+        if !engine.pledge(token, pledge, Purpose::Move(errand, (place.offset + first) as u64)) {
+            engine.scrap(token);
+            return false;
+        }
+        drop(engine);
+        matches!(inside.wait_for(token), Outcome { error: None, status: Status { cancelled: false, .. }, .. })
+    }
+
+    /// Gives `MPI_Rput` or `MPI_Raccumulate` its request, from the result of the plain call: the data has
+    /// been copied, so it is complete.
+    pub fn written<F: Form<'static>>(&self, form: F, result: Result<()>) -> Result<F::Output<Status>> {
+        self.request(form, Peer::Null, result.map(|()| 0))
+    }
+
+    /// The request of an access that has read from `source`. A fault is for it to report.
+    pub(super) fn request<'a, F: Form<'a>>(
+        &self,
+        form: F,
+        source: Peer,
+        mut started: Result<Token>,
+    ) -> Result<F::Output<Status>> {
+        if let (Ok(0), true, Ok(Some(source))) = (&started, self.has(flag::BEREAVED), self.target(source)) {
+            // If it is the one that died, its memory may have been released during a direct read.
+            started = enter().cx().engine().check(self, Needs::Peer(source.proc)).map(|()| 0);
+        }
+        match started {
+            Err(error) if !matches!(error.class(), Class::ProcFailed | Class::Revoked) => Err(error),
+            started => form.once(Some(&self.handle), Sent(started)),
+        }
+    }
+}
+
+#[cold]
+fn outside(displacement: isize, bytes: usize, target: &Target) -> Error {
+    let size = target.part.bytes;
+    Error::new(
+        Class::RmaRange,
+        format!("{bytes} bytes at displacement {displacement} do not lie in a part of {size}"),
+    )
+}

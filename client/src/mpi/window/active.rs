@@ -1,0 +1,155 @@
+//! Active-target epochs: fences, and post, start, complete and wait.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+
+use outrigger_proto::Proc;
+use outrigger_proto::record::Envelope;
+
+use super::{Window, right};
+use crate::base::buffer::Buffer;
+use crate::base::object::flag;
+use crate::base::threads::lock;
+use crate::collective::blocking_barrier;
+use crate::mpi::request::AnyRequest;
+use crate::progress::{Engine, Letter, Needs, Pattern, Token, enter};
+use crate::{Class, Error, Group, Result, ensure};
+
+/// The tags of the messages that open and close an epoch. They are below those of all collectives.
+const POSTED: i32 = Pattern::ANY_TAG + 1;
+const COMPLETED: i32 = Pattern::ANY_TAG + 2;
+
+#[derive(Default)]
+pub(super) struct Epochs {
+    /// The ranks that `start` named.
+    access: Option<Vec<usize>>,
+    /// After `post`, a receive for each origin that has yet to complete.
+    exposure: Option<Vec<AnyRequest>>,
+}
+
+impl Window {
+    pub(super) fn is_started(&self) -> bool {
+        lock(&self.active).access.is_some()
+    }
+
+    pub(super) fn is_in_active_epoch(&self) -> bool {
+        self.has(flag::HAS_HAD_EPOCHS) && (self.is_started() || lock(&self.active).exposure.is_some())
+    }
+
+    /// Completes all members' accesses since the last fence, and opens an epoch on every rank unless it
+    /// `is_last` (`MPI_MODE_NOSUCCEED`).
+    pub fn fence(&self, is_last: bool) -> Result<()> {
+        let is_busy = self.has(flag::LOCKED) || self.is_in_active_epoch();
+        let mut inside = enter();
+        inside.cx().heed();
+        inside.cx().engine().check(self, Needs::Object)?;
+        ensure!(!is_busy, RmaSync, "another epoch is open");
+        self.leave_to_barrier(&inside.cx().engine());
+        // The others go on to the barrier, so a refused access must not keep this rank from it.
+        let flushed = self.flush_targets(&mut inside, self.targets.iter(), true);
+        drop(inside);
+        let met = blocking_barrier("win_fence", self);
+        self.right.store(if is_last { right::NONE } else { right::FENCE }, Relaxed);
+        met.and(flushed)
+    }
+
+    fn ranks_of(&self, group: &Group) -> Result<Vec<usize>> {
+        let ranks = group.procs().map(|proc| self.group().rank_of(proc)).collect::<Option<_>>();
+        ranks.ok_or_else(|| Error::new(Class::Group, "the group has processes that the window has not"))
+    }
+
+    fn signal(&self, engine: &mut Engine, to: Proc, tag: i32) -> Result<()> {
+        let envelope = Envelope { id: self.id, source: self.home.process.proc.0, tag };
+        let token = engine.send(
+            self,
+            &Letter { to, envelope, synchronous: false, urgent: false },
+            &Buffer::empty(),
+            Needs::Peer(to),
+        )?;
+        engine.abandon(token, None);
+        Ok(())
+    }
+
+    fn expect_signal(&self, engine: &mut Engine, from: Proc, tag: i32) -> Token {
+        let started =
+            engine.receive(self, Pattern { source: from.0, tag }, &Buffer::empty(), Needs::Peer(from));
+        engine.or_failed(self, started)
+    }
+
+    /// Lets `origins` access this rank, until [`Window::wait`].
+    pub fn post(&self, origins: &Group) -> Result<()> {
+        self.ranks_of(origins)?;
+        ensure!(lock(&self.active).exposure.is_none(), RmaSync, "post has been called already");
+        let inside = enter();
+        inside.cx().heed();
+        let mut engine = inside.cx().engine();
+        engine.check(self, Needs::Object)?;
+        let receives = origins.procs().map(|origin| {
+            // A dead origin is for the wait to report.
+            let _ = self.signal(&mut engine, origin, POSTED);
+            AnyRequest::new(self.expect_signal(&mut engine, origin, COMPLETED), false)
+        });
+        let receives = receives.collect();
+        drop(engine);
+        drop(inside);
+        self.set(flag::HAS_HAD_EPOCHS, true);
+        lock(&self.active).exposure = Some(receives);
+        Ok(())
+    }
+
+    /// Opens an epoch on `targets`, once each has posted. After a death the epoch is open on the rest.
+    pub fn start(&self, targets: &Group) -> Result<()> {
+        let ranks = self.ranks_of(targets)?;
+        ensure!(!self.has(flag::LOCKED) && !self.is_started(), RmaSync, "another epoch is open");
+        self.right.store(right::NONE, Relaxed);
+        self.set(flag::HAS_HAD_EPOCHS, true);
+        lock(&self.active).access = Some(ranks.clone());
+        let mut inside = enter();
+        let mut outcome = inside.cx().engine().check(self, Needs::Object);
+        for target in ranks.into_iter().map(|rank| &self.targets[rank]) {
+            let token = self.expect_signal(&mut inside.cx().engine(), target.proc, POSTED);
+            outcome = outcome.and(inside.wait_for(token).into_result());
+            target.right.store(right::STARTED, Relaxed);
+        }
+        outcome
+    }
+
+    /// Closes the epoch that [`Window::start`] opened.
+    pub fn complete(&self) -> Result<()> {
+        let ranks = lock(&self.active)
+            .access
+            .take()
+            .ok_or_else(|| Error::new(Class::RmaSync, "start has not been called"))?;
+        let (mut inside, targets) = (enter(), ranks.iter().map(|&rank| &self.targets[rank]));
+        let mut outcome = self.flush_targets(&mut inside, targets.clone(), false);
+        fence(SeqCst);
+        for target in targets {
+            target.right.store(right::NONE, Relaxed);
+            outcome = outcome.and(self.signal(&mut inside.cx().engine(), target.proc, COMPLETED));
+        }
+        outcome
+    }
+
+    fn take_exposure(&self) -> Result<Vec<AnyRequest>> {
+        lock(&self.active)
+            .exposure
+            .take()
+            .ok_or_else(|| Error::new(Class::RmaSync, "post has not been called"))
+    }
+
+    /// Waits until all the origins that [`Window::post`] named have completed.
+    pub fn wait(&self) -> Result<()> {
+        self.take_exposure()?
+            .into_iter()
+            .map(|mut receive| receive.wait().into_result())
+            .fold(Ok(()), Result::and)
+    }
+
+    /// As [`Window::wait`], if that would not have to wait.
+    pub fn test(&self) -> Result<bool> {
+        let receives = self.take_exposure()?;
+        let have_ended = receives.iter().all(|receive| receive.peek().is_some());
+        lock(&self.active).exposure = Some(receives);
+        if have_ended { self.wait().map(|()| true) } else { Ok(false) }
+    }
+}

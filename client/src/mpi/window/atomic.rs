@@ -1,0 +1,221 @@
+//! Accumulates and compare-and-swap.
+//!
+//! Elements that the processor can update atomically take any route. Others always go to their rank, which
+//! uses the same atomics where it can. What goes to the rank never overtakes what took another route, and until it is
+//! flushed all that follows goes there too; so the updates of one origin keep their order.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use outrigger_proto::reduce::{Element, Operator, is_atomic, kernel};
+use outrigger_proto::rma::Action;
+
+use super::access::{At, Elements, Place, Transfer};
+use super::{Server, Window};
+use crate::base::buffer::Buffer;
+use crate::mpi::request::{Blocking, Form};
+use crate::progress::{Token, enter};
+use crate::{Class, Data, Error, Op, Result, Room, Status, ensure};
+
+impl Window {
+    /// Combines `data` into a rank's part, atomically for each element. It is copied as for [`Window::put`].
+    pub fn accumulate<'a, 'b>(
+        &self,
+        data: impl Into<Data<'a>>,
+        at: impl Into<At<'b>>,
+        op: &Op,
+    ) -> Result<()> {
+        self.combine(Action::Accumulate, &data.into().0, None, at.into(), op, false).map(drop)
+    }
+
+    /// As [`Window::accumulate`], and waits for the former values. [`Op::NO_OP`] ignores `data`.
+    pub fn fetch<'a, 'b>(
+        &self,
+        data: impl Into<Data<'a>>,
+        former: impl Into<Room<'a>>,
+        at: impl Into<At<'b>>,
+        op: &Op,
+    ) -> Result<()> {
+        self.ifetch(Blocking, data, former, at, op).map(drop)
+    }
+
+    /// `MPI_Rget_accumulate`
+    pub fn ifetch<'a, 'b, 'c, F: Form<'a>>(
+        &self,
+        form: F,
+        data: impl Into<Data<'c>>,
+        former: impl Into<Room<'a>>,
+        at: impl Into<At<'b>>,
+        op: &Op,
+    ) -> Result<F::Output<Status>> {
+        let at = at.into();
+        self.request(
+            form,
+            at.rank,
+            self.combine(Action::Fetch, &data.into().0, Some(&former.into().0), at, op, true),
+        )
+    }
+
+    /// `MPI_Get_accumulate` and `MPI_Fetch_and_op`: the former values are there once the epoch is
+    /// flushed or closed.
+    pub fn fetch_later(&self, data: Data<'_>, former: Room<'static>, at: At<'_>, op: &Op) -> Result<()> {
+        self.combine(Action::Fetch, &data.0, Some(&former.0), at, op, false).map(drop)
+    }
+
+    /// Stores `new` if the element is `expected`, and returns its former value.
+    pub fn compare_and_swap<'b, T: crate::Plain>(
+        &self,
+        expected: T,
+        new: T,
+        at: impl Into<At<'b>>,
+    ) -> Result<T> {
+        let (mut former, at) = (expected, at.into());
+        let started =
+            self.swap(Data::from(&expected), Data::from(&new), &Room::from(&mut former).0, at, true);
+        self.request(Blocking, at.rank, started).map(|_| former)
+    }
+
+    /// `MPI_Compare_and_swap`: the former value is there once the epoch is flushed or closed.
+    pub fn compare_and_swap_later(
+        &self,
+        expected: Data<'_>,
+        new: Data<'_>,
+        former: Room<'static>,
+        at: At<'_>,
+    ) -> Result<()> {
+        self.swap(expected, new, &former.0, at, false).map(drop)
+    }
+
+    fn swap(
+        &self,
+        expected: Data<'_>,
+        new: Data<'_>,
+        former: &Buffer,
+        at: At<'_>,
+        has_request: bool,
+    ) -> Result<Token> {
+        let datatype = former.datatype();
+        let element = datatype.as_named().and(datatype.element()).filter(|element| element.is_comparable());
+        let element = element
+            .ok_or_else(|| Error::new(Class::Type, format!("{datatype:?} can't be compared and swapped")))?;
+        let is_one = |buffer: &Buffer| buffer.bytes() == element.size();
+        ensure!(is_one(former) && is_one(&expected.0) && is_one(&new.0), Count, "a swap is of one element");
+        let Some(place) = self.place(At { layout: None, ..at }, former, element.size())? else {
+            return Ok(0);
+        };
+        let mut both = [0; 32];
+        let (first, second) = both[..2 * element.size()].split_at_mut(element.size());
+        expected.0.pack(0, first);
+        new.0.pack(0, second);
+        let result = Some(Elements { buffer: former.clone(), padded: None, bytes: element.size() });
+        // SAFETY: the operand is copied before `update` returns.
+        let operand = unsafe { Buffer::of_bytes(&raw const both[..2 * element.size()]) };
+        let transfer =
+            Transfer { action: Action::CompareAndSwap, how: (Operator::NoOp, element), operand, result };
+        self.update(&place, &transfer, 1, has_request)
+    }
+
+    fn combine(
+        &self,
+        action: Action,
+        data: &Buffer,
+        former: Option<&Buffer>,
+        at: At<'_>,
+        op: &Op,
+        has_request: bool,
+    ) -> Result<Token> {
+        let operator = op.operator().filter(|&operator| operator != Operator::NoOp || former.is_some());
+        let operator =
+            operator.ok_or_else(|| Error::new(Class::Op, format!("{op:?} can't be accumulated")))?;
+        let like = former.filter(|_| operator == Operator::NoOp).unwrap_or(data);
+        let bytes = match at.layout {
+            Some((count, datatype)) if operator == Operator::NoOp => count.saturating_mul(datatype.size()),
+            _ => like.bytes(),
+        };
+        let Some(place) = self.place(at, like, bytes)? else { return Ok(0) };
+        let (Some(basic), Some(element)) = (place.datatype.basic(), place.datatype.element()) else {
+            return Err(Error::new(
+                Class::Type,
+                format!("{:?} is not built from one predefined type", place.datatype),
+            ));
+        };
+        for buffer in [Some(like), former].into_iter().flatten() {
+            let datatype = buffer.datatype();
+            ensure!(datatype.element() == Some(element), Type, "{datatype:?} is not made of {basic:?}");
+            ensure!(
+                bytes <= buffer.bytes(),
+                Truncate,
+                "{bytes} bytes do not fit a buffer of {}",
+                buffer.bytes()
+            );
+        }
+        // Other MPIs accumulate bytes as small numbers.
+        let element = if element == Element::Byte { Element::U8 } else { element };
+        ensure!(kernel(operator, element).is_some(), Op, "{op:?} is not defined on {basic:?}");
+
+        let (count, padded) = (bytes / basic.size(), (basic.size() != element.size()).then_some(basic));
+        let mut spread = Vec::new();
+        let operand = match padded {
+            _ if operator == Operator::NoOp => Buffer::empty(),
+            None => data.clone(),
+            // SAFETY: the vector holds so many elements, and is copied before `update` returns.
+            Some(basic) => unsafe {
+                spread.resize(count * element.size(), 0);
+                data.copy_to(&Buffer::new(spread.as_mut_ptr(), count, basic))?;
+                Buffer::of_bytes(&raw const *spread)
+            },
+        };
+        let result =
+            former.map(|buffer| Elements { buffer: buffer.clone(), padded, bytes: count * element.size() });
+        self.update(
+            &place,
+            &Transfer { action, how: (operator, element), operand, result },
+            count,
+            has_request,
+        )
+    }
+
+    /// Does an atomic action on the first `count` elements of a place.
+    fn update(
+        &self,
+        place: &Place<'_>,
+        transfer: &Transfer,
+        count: usize,
+        has_request: bool,
+    ) -> Result<Token> {
+        let (target, element) = (place.target, transfer.how.1);
+        let runs = place.arrays(element, count);
+        // A pool is mapped on page boundaries, so an offset there is aligned as its address is.
+        let start = if target.part.base.is_null() { target.memory as usize } else { target.part.base.addr() };
+        let needs_rank = start == 0
+            || target.last[Server::Rank as usize].load(Relaxed) != 0
+            || !runs.iter().all(|run| is_atomic(element, start + run.offset as usize));
+        if needs_rank || target.part.base.is_null() {
+            let server = if needs_rank { Server::Rank } else { Server::Daemon };
+            return self.send(&mut enter(), (target, server), transfer, &runs, has_request);
+        }
+
+        const STEP: usize = 512;
+        let (operands, mut position) = (transfer.action.operands(transfer.how.0), 0);
+        let (mut operand, mut former) = ([0; STEP], [0; STEP]);
+        for run in runs {
+            for done in (0..run.bytes as usize).step_by(STEP) {
+                let bytes = STEP.min(run.bytes as usize - done);
+                transfer.operand.pack(position * operands, &mut operand[..bytes * operands]);
+                // SAFETY: the run lies in the part, the arrays hold `bytes`, and the operator was checked.
+                unsafe {
+                    let address = target.part.base.add(run.offset as usize + done);
+                    transfer.action.perform(
+                        transfer.how,
+                        address,
+                        operand.as_ptr(),
+                        former.as_mut_ptr(),
+                        bytes,
+                    );
+                }
+                transfer.result.iter().for_each(|result| result.store(position, &former[..bytes]));
+                position += bytes;
+            }
+        }
+        Ok(0)
+    }
+}

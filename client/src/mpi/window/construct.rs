@@ -1,0 +1,317 @@
+//! Making windows. Each member makes the object alone, and then one exchange tells all where every
+//! part is. A contiguous shared window needs two more, as rank 0 allocates it whole.
+
+use std::sync::Arc;
+use std::{io, ptr};
+
+use outrigger_proto::control::{Exposure, Submission};
+use outrigger_proto::shm::{LocalRank, Lock, Pools, View};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use super::memory::alignment;
+use super::{ALLOCATING_HINTS, Exposed, Flavor, HINTS, Part, Target, Window};
+use crate::base::errhandler::Errhandler;
+use crate::base::object::{Draft, Kind, flag};
+use crate::base::process::Process;
+use crate::mpi::request::{Blocking, Form, Task};
+use crate::progress::{Birth, Needs, Round, Sequence};
+use crate::{Attributes, Class, Comm, Error, Info, Result, ensure};
+
+const SALT: u64 = 1;
+
+/// What a member posts.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Layout {
+    bytes: u64,
+    /// Offsets in its pool; the first is 0 if others are not to map its part.
+    memory: u64,
+    lock: u64,
+    unit: u32,
+    /// Whether it would have a shared window's parts side by side.
+    wants_contiguous: u16,
+    /// The logarithm of the alignment that it would have.
+    align: u16,
+}
+
+impl Layout {
+    fn is_in_block(&self) -> bool {
+        self.wants_contiguous != 0
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Wish {
+    flavor: Flavor,
+    address: usize,
+    bytes: usize,
+    unit: usize,
+}
+
+/// Memory as this process reaches it.
+#[derive(Clone)]
+struct Reach {
+    base: *mut u8,
+    view: Option<Arc<View>>,
+}
+
+/// Posts `ours`, and returns each member's, in the order of their ranks.
+async fn gather(round: &Round, ours: Layout, urgent: bool) -> Result<Vec<Layout>> {
+    let (object, value) = (round.object(), ours.as_bytes());
+    let step =
+        round.step(|engine| engine.exchange(object, Sequence::Collective, value, Needs::Everyone, urgent))?;
+    let mut all = vec![Layout::new_zeroed(); object.size()];
+    for (value, posters) in step.posts().await? {
+        let layout = Layout::read_from_bytes(&value)
+            .map_err(|_| Error::new(Class::NotSame, "a rank is in another call"))?;
+        posters.iter().filter_map(|proc| object.group().rank_of(proc)).for_each(|rank| all[rank] = layout);
+    }
+    Ok(all)
+}
+
+fn allocate(round: &Round, bytes: usize, align: usize) -> Result<(u64, *mut u8)> {
+    let mut engine = round.engine();
+    let (offset, address) = engine.heap.allocate_window(bytes, align)?;
+    engine.hold_until_retired(round.object(), offset);
+    Ok((offset, address))
+}
+
+/// The offset of the program's memory, if others can map it.
+fn adopt(round: &Round, base: *mut u8, bytes: usize) -> Option<u64> {
+    let mut engine = round.engine();
+    let (offset, allocation) = engine.heap.locate(base, bytes)?;
+    engine.heap.publish(offset).then(|| {
+        // The program may free the memory while a member that missed a revoke still writes to it.
+        engine.heap.share(allocation.start);
+        engine.hold_until_retired(round.object(), allocation.start);
+        offset
+    })
+}
+
+/// Lays out this rank's part, and has it served. Returns its address too, unless it is to lie in a block.
+fn prepare(round: &Round, wish: Wish, align: usize) -> Result<(Layout, usize, Arc<Exposed>)> {
+    let (object, process) = (round.object(), round.object().home.process);
+    let lock_bytes = Lock::words(process.neighbours.len()) * size_of::<u64>();
+    let (lock, words) = round.engine().heap.allocate(lock_bytes)?;
+    round.engine().hold_until_retired(object, lock);
+    // SAFETY: the allocation is that long, and no one else knows of it yet.
+    unsafe { words.write_bytes(0, lock_bytes) };
+
+    let wants_contiguous = wish.flavor == Flavor::Shared && !object.has(flag::NONCONTIGUOUS);
+    let given = ptr::with_exposed_provenance_mut(wish.address);
+    let (memory, base) = match wish.flavor {
+        Flavor::Create => (adopt(round, given, wish.bytes).unwrap_or(0), given),
+        Flavor::Allocate => {
+            let (offset, base) = allocate(round, wish.bytes, align)?;
+            (if round.engine().heap.publish(offset) { offset } else { 0 }, base)
+        }
+        Flavor::Shared if !wants_contiguous => allocate(round, wish.bytes, align)?,
+        Flavor::Shared | Flavor::Dynamic => (0, given),
+    };
+    let exposed = Arc::new(Exposed::new());
+    if wish.flavor != Flavor::Dynamic && !wants_contiguous {
+        exposed.set_memory(base, wish.bytes, None);
+    }
+    round.engine().expose(object.slot, exposed.clone());
+    let bytes = wish.bytes as u64;
+    if !object.is_near {
+        let exposure =
+            Exposure { id: object.id, lock, memory: (memory != 0).then(|| memory..memory + bytes) };
+        round.engine().submit(&Submission::Expose(exposure), false);
+    }
+    let (unit, wants_contiguous, align) = (wish.unit as u32, wants_contiguous.into(), align.ilog2() as u16);
+    Ok((Layout { bytes, memory, lock, unit, wants_contiguous, align }, base.expose_provenance(), exposed))
+}
+
+/// Maps what a neighbour has allocated. That of a shared window is aligned here too, and outlasts its owner.
+fn map(process: &Process, owner: LocalRank, layout: &Layout, flavor: Flavor) -> io::Result<Reach> {
+    let bytes = layout.memory..layout.memory.saturating_add(layout.bytes);
+    if Pools::is_in_chunk(bytes.start) {
+        return Ok(Reach { base: process.pools.address(owner, bytes)?, view: None });
+    }
+    let mut view = process.pools.view(owner, bytes, Some(process.me()))?;
+    if flavor == Flavor::Shared {
+        view = view.aligned(1 << layout.align)?;
+        view.lend();
+    }
+    Ok(Reach { base: view.address(), view: Some(Arc::new(view)) })
+}
+
+fn unmapped(rank: usize, cause: io::Error) -> Error {
+    let class = if cause.kind() == io::ErrorKind::NotFound { Class::ProcFailed } else { Class::NoMem };
+    Error::new(class, format!("can't map rank {rank}'s memory: {cause}"))
+}
+
+/// Has rank 0 allocate the parts that lie side by side. Returns the offset of the first, and the block.
+async fn build_block(round: &Round, all: &[Layout]) -> Result<(u64, Reach)> {
+    let (object, process) = (round.object(), round.object().home.process);
+    let parts = all.iter().filter(|layout| layout.is_in_block());
+    let bytes = parts.clone().fold(0u64, |sum, layout| sum.saturating_add(layout.bytes));
+    let mut block = Layout { bytes, align: parts.map(|layout| layout.align).max().unwrap_or(0), ..all[0] };
+    if object.rank == 0 {
+        let (memory, base) = allocate(round, bytes as usize, 1 << block.align)?;
+        let address = base.expose_provenance();
+        gather(round, Layout { memory, ..block }, true).await?;
+        return Ok((memory, Reach { base: ptr::with_exposed_provenance_mut(address), view: None }));
+    }
+    block.memory = gather(round, block, true).await?[0].memory;
+    let owner = process.local(object.group().proc(0)).expect("a shared window is on one node");
+    Ok((block.memory, map(process, owner, &block, Flavor::Shared).map_err(|cause| unmapped(0, cause))?))
+}
+
+async fn build(round: &Round, wish: Wish, align: usize) -> Result<(Box<[Target]>, Arc<Exposed>)> {
+    let (object, process) = (round.object(), round.object().home.process);
+    let (ours, address, exposed) = prepare(round, wish, align)?;
+    let all = gather(round, ours, wish.flavor == Flavor::Shared).await?;
+    let has_block = all.iter().any(Layout::is_in_block);
+    let mut block = if has_block { Some(build_block(round, &all).await?) } else { None };
+
+    let target = |(rank, layout): (usize, &Layout)| {
+        let (proc, bytes) = (object.group().proc(rank), layout.bytes as usize);
+        let (pool, out_of_reach) = (process.local(proc), Reach { base: ptr::null_mut(), view: None });
+        if let Some(pool) = pool {
+            // It stays mapped, so taking the lock can't fail for that.
+            process.pools.words(pool, layout.lock, 1).map_err(|cause| unmapped(rank, cause))?;
+        }
+        let (memory, Reach { base, view }) = match (block.as_mut(), pool) {
+            (Some((offset, rest)), _) if layout.is_in_block() => {
+                let part = (*offset, rest.clone());
+                (*offset, rest.base) = (*offset + layout.bytes, rest.base.wrapping_add(bytes));
+                part
+            }
+            _ if rank == object.rank => {
+                (layout.memory, Reach { base: ptr::with_exposed_provenance_mut(address), view: None })
+            }
+            (_, Some(pool)) if layout.memory != 0 => match map(process, pool, layout, wish.flavor) {
+                Ok(reach) => (layout.memory, reach),
+                Err(cause) if wish.flavor == Flavor::Shared => return Err(unmapped(rank, cause)),
+                // That rank serves this one's accesses.
+                Err(_) => (0, out_of_reach),
+            },
+            _ => (layout.memory, out_of_reach),
+        };
+        Ok(Target {
+            part: Part { base, bytes, unit: layout.unit as usize },
+            proc,
+            memory,
+            lock: layout.lock,
+            view,
+            right: Default::default(),
+            last: Default::default(),
+            unflushed: Default::default(),
+            has_reads: Default::default(),
+        })
+    };
+    let targets: Box<[Target]> = all.iter().enumerate().map(target).collect::<Result<_>>()?;
+    if ours.is_in_block() {
+        let own = &targets[object.rank];
+        exposed.set_memory(own.part.base, wish.bytes, own.view.clone());
+    }
+    if has_block {
+        // No one may send an access before every rank can serve it.
+        gather(round, ours, true).await?;
+    }
+    Ok((targets, exposed))
+}
+
+impl Window {
+    fn construct<F: Form<'static>>(
+        form: F,
+        comm: &Comm,
+        wish: Wish,
+        info: &Info,
+    ) -> Result<F::Output<Window>> {
+        comm.check_intra()?;
+        ensure!(wish.bytes <= isize::MAX as usize, Size, "a window can't have {} bytes", wish.bytes as isize);
+        ensure!((1..=u32::MAX as usize).contains(&wish.unit), Disp, "a unit of {} bytes", wish.unit as isize);
+        ensure!(wish.flavor != Flavor::Shared || comm.is_near, RmaShared, "the ranks are on different nodes");
+        let hints =
+            if matches!(wish.flavor, Flavor::Allocate | Flavor::Shared) { ALLOCATING_HINTS } else { HINTS };
+        let (draft, info) = (
+            Draft {
+                kind: Kind::Window,
+                errhandler: Errhandler::Return,
+                ..comm.draft(comm.shape.clone(), hints)
+            },
+            info.clone(),
+        );
+        let task = Task::new("win_create", move |round: Round| async move {
+            let handle = round.engine().make_child(round.object(), Birth::Collective, SALT, draft)?;
+            handle.hints.present(&handle, &info);
+            let (targets, exposed) =
+                round.build(&handle, async |round| build(round, wish, alignment(&info)).await).await?;
+            Ok(Window {
+                handle,
+                flavor: wish.flavor,
+                targets,
+                exposed,
+                right: Default::default(),
+                locks: Default::default(),
+                has_unlocked_accesses: Default::default(),
+                ticks: Default::default(),
+                active: Default::default(),
+                attributes: Attributes::new(),
+                is_freed: false,
+            })
+        });
+        form.once(Some(&comm.handle), task)
+    }
+
+    pub fn allocate(comm: &Comm, bytes: usize, unit: usize, info: &Info) -> Result<Window> {
+        Window::iallocate(Blocking, comm, bytes, unit, info)
+    }
+
+    /// A window on new memory, which starts as zeros. Displacements count in units of `unit` bytes.
+    pub fn iallocate<F: Form<'static>>(
+        form: F,
+        comm: &Comm,
+        bytes: usize,
+        unit: usize,
+        info: &Info,
+    ) -> Result<F::Output<Window>> {
+        Window::construct(form, comm, Wish { flavor: Flavor::Allocate, address: 0, bytes, unit }, info)
+    }
+
+    /// As [`Window::iallocate`], for ranks of one node. The parts lie side by side, but for those of
+    /// ranks that set `alloc_shared_noncontig`.
+    pub fn iallocate_shared<F: Form<'static>>(
+        form: F,
+        comm: &Comm,
+        bytes: usize,
+        unit: usize,
+        info: &Info,
+    ) -> Result<F::Output<Window>> {
+        Window::construct(form, comm, Wish { flavor: Flavor::Shared, address: 0, bytes, unit }, info)
+    }
+
+    /// A window on the program's memory.
+    ///
+    /// # Safety
+    /// The memory must stay valid until the window has been freed or dropped, or its constructor has
+    /// failed. Other threads may write it at any time meanwhile.
+    pub unsafe fn icreate<F: Form<'static>>(
+        form: F,
+        comm: &Comm,
+        part: Part,
+        info: &Info,
+    ) -> Result<F::Output<Window>> {
+        let Part { base, bytes, unit } = part;
+        ensure!(!base.is_null() || bytes == 0, Base, "the memory of a window of {bytes} bytes is null");
+        Window::construct(
+            form,
+            comm,
+            Wish { flavor: Flavor::Create, address: base.expose_provenance(), bytes, unit },
+            info,
+        )
+    }
+
+    /// A window to which memory is [attached](Window::attach) later. Displacements are addresses.
+    pub fn icreate_dynamic<F: Form<'static>>(form: F, comm: &Comm, info: &Info) -> Result<F::Output<Window>> {
+        Window::construct(
+            form,
+            comm,
+            Wish { flavor: Flavor::Dynamic, address: 0, bytes: isize::MAX as usize, unit: 1 },
+            info,
+        )
+    }
+}

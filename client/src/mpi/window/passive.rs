@@ -1,0 +1,337 @@
+//! Passive-target epochs: locks and flushes. Neither needs the target to call the library.
+//!
+//! A rank takes a lock on its own node itself, and asks the daemon for one on another.
+//!
+//! Writers that lock several ranks avoid deadlock by taking them in order. So `lock_all` never waits for one rank's
+//! lock while it holds that of a later one.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+use std::time::{Duration, Instant};
+
+use outrigger_proto::rma::Action;
+use outrigger_proto::shm::{Attempt, Holder, LocalRank, Lock, LockMode, LockRequest, NAP, Time};
+
+use super::records::poisoned;
+use super::{Server, Target, Window, right};
+use crate::base::object::flag;
+use crate::base::process::Process;
+use crate::base::threads::lock;
+use crate::progress::{Inside, Needs, Reason, broken, enter, has_paused_senders};
+use crate::{Peer, Result, ensure};
+
+/// `lock_all` tries so many locks on other nodes at once.
+const BATCH: usize = 256;
+
+impl Process {
+    fn wake_all(&self) {
+        self.wake_neighbours();
+        if self.placement.nodes() > 1 || self.others.any() {
+            self.wake_daemon();
+        }
+    }
+}
+
+impl Window {
+    /// The target's lock and this rank as its holder, if it is on this node.
+    fn near_lock(&self, target: &Target, right: u8) -> Option<(Lock<'static>, Holder)> {
+        let process = self.home.process;
+        let words = process.pools.words(
+            process.local(target.proc)?,
+            target.lock,
+            Lock::words(process.neighbours.len()),
+        );
+        let holder = if right == right::EXCLUSIVE {
+            Holder::Writer(process.proc)
+        } else {
+            Holder::Reader(process.me())
+        };
+        Some((Lock(words.unwrap_or_else(|how| broken(how))), holder))
+    }
+
+    pub(super) fn acquire(&self, target: &Target, right: u8) -> Result<()> {
+        match self.near_lock(target, right) {
+            _ if right == right::UNCHECKED => {
+                let inside = enter();
+                inside.cx().heed();
+                inside.cx().engine().check(self, Needs::Peer(target.proc))?
+            }
+            None => {
+                let mut inside = enter();
+                inside.cx().heed();
+                let action = if right == right::SHARED { Action::LockShared } else { Action::LockExclusive };
+                let token = self.ask_daemon(&mut inside.cx().engine(), target, action);
+                inside.wait_for(token).into_result()?
+            }
+            Some((lock, holder)) => {
+                let mut request = LockRequest::new(self.home.process.proc, holder);
+                self.take_near(target, lock, &mut request).inspect_err(|_| lock.withdraw(&request))?
+            }
+        }
+        target.right.store(right, Relaxed);
+        Ok(())
+    }
+
+    fn take_near(&self, target: &Target, lock: Lock<'_>, request: &mut LockRequest) -> Result<()> {
+        /// Most turns of others are over within this.
+        const SPIN: Duration = Duration::from_micros(100);
+
+        let (process, mut deferred_at) = (self.home.process, None);
+        let mut ticket = None;
+        loop {
+            let mut inside = enter();
+            inside.cx().heed();
+            let attempt = inside.wait(
+                || Reason::Lock(self.slot, target.proc),
+                |cx| {
+                    let mut engine = cx.engine();
+                    if let Err(error) = engine.check(self, Needs::Peer(target.proc)) {
+                        return Some(Err(error));
+                    }
+                    let is_dead = |holder: Holder| {
+                        holder
+                            .proc(process.proc_of(LocalRank(0)))
+                            .is_some_and(|proc| engine.links.is_dead(proc))
+                    };
+                    match lock.acquire(request, Time::now, is_dead, || process.wake_all()) {
+                        Attempt::Busy => None,
+                        Attempt::Poisoned => Some(Err(poisoned())),
+                        attempt => Some(Ok(attempt)),
+                    }
+                },
+            )?;
+            if attempt == Attempt::Acquired {
+                return Ok(());
+            }
+            // A deferral can end with time alone, for which no one rings.
+            inside.try_for(|_| false);
+            drop(inside);
+            if deferred_at.get_or_insert_with(Instant::now).elapsed() > SPIN {
+                ticket.into_iter().for_each(|ticket| process.doorbell().sleep(ticket, Some(NAP)));
+                ticket = Some(process.doorbell().arm());
+            }
+        }
+    }
+
+    /// Completes the accesses to a target and gives up the right to it, even after a fault.
+    fn release(&self, inside: &mut Inside, target: &Target) -> Result<()> {
+        let right = target.right.swap(right::NONE, Relaxed);
+        let near = self.near_lock(target, right);
+        let asks_daemon = right > right::UNCHECKED && near.is_none();
+        // The daemon's answer to the unlock covers what it was sent before, but not what the rank was.
+        let needs_flush = !asks_daemon || target.last[Server::Rank as usize].load(Relaxed) != 0;
+        let mut outcome = self.flush_targets(inside, needs_flush.then_some(target).into_iter(), false);
+        if asks_daemon {
+            let token = self.ask_daemon(&mut inside.cx().engine(), target, Action::Unlock);
+            outcome = outcome.and(inside.wait_for(token).into_result());
+            outcome = outcome.and(self.flush_targets(inside, [target].into_iter(), false));
+        } else if let Some((lock, holder)) = near.filter(|_| right > right::UNCHECKED) {
+            lock.release(holder, || self.home.process.wake_all());
+        }
+        fence(SeqCst);
+        outcome.and_then(|()| inside.cx().engine().check(self, Needs::Peer(target.proc)))
+    }
+
+    /// Counts a lock that is about to be taken, or `lock_all`.
+    fn begin_lock(&self, is_all: bool) -> Result<()> {
+        let is_started = self.is_started();
+        let mut locks = lock(&self.locks);
+        ensure!(!self.has(flag::NO_LOCKS), RmaSync, "the hint no_locks is in effect");
+        let conflicts = is_started || self.right.load(Relaxed) >= right::UNCHECKED || is_all && *locks > 0;
+        ensure!(!conflicts, RmaSync, "another epoch is open");
+        // A fence opens an epoch only if accesses follow it.
+        self.right.store(right::NONE, Relaxed);
+        *locks += 1;
+        self.set(flag::LOCKED, true);
+        Ok(())
+    }
+
+    fn end_lock(&self) {
+        let mut locks = lock(&self.locks);
+        *locks -= 1;
+        self.set(flag::LOCKED, *locks > 0);
+    }
+
+    /// Opens an epoch on one rank. A `mode` of `None` is `MPI_MODE_NOCHECK`: no lock is taken.
+    pub fn lock(&self, rank: impl Into<Peer>, mode: impl Into<Option<LockMode>>) -> Result<()> {
+        let Some(target) = self.target(rank.into())? else { return Ok(()) };
+        ensure!(target.right.load(Relaxed) == right::NONE, RmaSync, "an epoch is open on the target already");
+        let right = match mode.into() {
+            None => right::UNCHECKED,
+            Some(LockMode::Shared) => right::SHARED,
+            Some(LockMode::Exclusive) => right::EXCLUSIVE,
+        };
+        self.begin_lock(false)?;
+        self.acquire(target, right).inspect_err(|_| self.end_lock())
+    }
+
+    pub fn unlock(&self, rank: impl Into<Peer>) -> Result<()> {
+        let Some(target) = self.target(rank.into())? else { return Ok(()) };
+        let is_locked =
+            target.right.load(Relaxed) >= right::UNCHECKED && self.right.load(Relaxed) == right::NONE;
+        ensure!(is_locked, RmaSync, "the target is not locked");
+        let mut released = self.release(&mut enter(), target);
+        if self.has_unlocked_accesses.load(Relaxed) {
+            released = released.and(self.flush_targets(&mut enter(), self.targets.iter(), false));
+        }
+        self.end_lock();
+        self.tick();
+        released
+    }
+
+    /// Opens an epoch on every rank, with shared locks unless it is `unchecked`.
+    pub fn lock_all(&self, unchecked: bool) -> Result<()> {
+        self.begin_lock(true)?;
+        let (inside, right) = (enter(), if unchecked { right::UNCHECKED } else { right::SHARED });
+        inside.cx().heed();
+        self.right.store(right, Relaxed);
+        let checked = inside.cx().engine().check(self, Needs::Object);
+        drop(inside);
+        let outcome = checked.and_then(|()| {
+            self.targets.chunk_by(|one, next| self.is_far(one) && self.is_far(next)).try_for_each(|run| {
+                match run {
+                    [one] if self.is_dead(one) => Ok(()),
+                    [near] if !self.is_far(near) => self.excuse_death(near, self.acquire(near, right)),
+                    _ if unchecked => Ok(()),
+                    far => self.share_far(far),
+                }
+            })
+        });
+        outcome.inspect_err(|_| drop(self.unlock_all()))
+    }
+
+    fn is_far(&self, target: &Target) -> bool {
+        self.home.process.local(target.proc).is_none()
+    }
+
+    /// To `lock_all`, a dead rank's part is of concern only in an access.
+    fn is_dead(&self, target: &Target) -> bool {
+        self.has(flag::BEREAVED) && enter().cx().engine().links.is_dead(target.proc)
+    }
+
+    fn excuse_death(&self, target: &Target, locked: Result<()>) -> Result<()> {
+        locked.or_else(|error| if self.is_dead(target) { Ok(()) } else { Err(error) })
+    }
+
+    /// Takes the shared locks of ranks on other nodes.
+    fn share_far(&self, mut targets: &[Target]) -> Result<()> {
+        while !targets.is_empty() {
+            let batch = &targets[..targets.len().min(BATCH)];
+            let Some(busy) = self.try_far(batch)? else {
+                targets = &targets[batch.len()..];
+                continue;
+            };
+            // A fault shows again when they are asked for anew.
+            let _ = self.unshare_far(&mut enter(), &batch[busy + 1..]);
+            self.excuse_death(&batch[busy], self.acquire(&batch[busy], right::SHARED))?;
+            targets = &targets[busy + 1..];
+        }
+        Ok(())
+    }
+
+    /// Takes those of their locks that are free, all at once. Gives the index of the first that is not.
+    fn try_far(&self, targets: &[Target]) -> Result<Option<usize>> {
+        let ask = |target| self.ask_daemon(&mut enter().cx().engine(), target, Action::TryLockShared);
+        let live = targets.iter().enumerate().filter(|(_, target)| !self.is_dead(target));
+        let asked: Vec<_> = live.map(|(index, target)| (index, target, ask(target))).collect();
+        let (mut outcome, mut busy) = (Ok(()), None);
+        for (index, target, token) in asked {
+            let answer = enter().wait_for(token);
+            if answer.error.is_none() && answer.status.cancelled {
+                busy.get_or_insert(index);
+            } else {
+                let locked = answer.into_result().map(|()| target.right.store(right::SHARED, Relaxed));
+                outcome = outcome.and(self.excuse_death(target, locked));
+            }
+        }
+        outcome.map(|()| busy)
+    }
+
+    /// Gives up the shared locks that it has of those on other nodes, all at once.
+    fn unshare_far(&self, inside: &mut Inside, targets: &[Target]) -> Result<()> {
+        let mut unlocks = Vec::new();
+        for target in targets {
+            if target.right.load(Relaxed) == right::SHARED && self.is_far(target) {
+                target.right.store(right::NONE, Relaxed);
+                unlocks.push(self.ask_daemon(&mut inside.cx().engine(), target, Action::Unlock));
+            }
+        }
+        unlocks.into_iter().map(|token| inside.wait_for(token).into_result()).fold(Ok(()), Result::and)
+    }
+
+    pub fn unlock_all(&self) -> Result<()> {
+        ensure!(self.right.load(Relaxed) >= right::UNCHECKED, RmaSync, "lock_all has not been called");
+        let mut inside = enter();
+        let mut outcome = self.flush_targets(&mut inside, self.targets.iter(), false);
+        if !self.is_near {
+            outcome = outcome.and(self.unshare_far(&mut inside, &self.targets));
+        }
+        for target in self.targets.iter().filter(|target| target.right.load(Relaxed) != right::NONE) {
+            outcome = outcome.and(self.release(&mut inside, target));
+        }
+        self.right.store(right::NONE, Relaxed);
+        self.end_lock();
+        outcome
+    }
+
+    /// Makes progress now and then, for the sake of a loop that only accesses memory directly. It may be
+    /// waiting for a sender that this rank has paused.
+    #[inline(always)]
+    fn tick(&self) {
+        let ticks = self.ticks.load(Relaxed).wrapping_add(1);
+        self.ticks.store(ticks, Relaxed);
+        if ticks == 0 || has_paused_senders() {
+            self.sync();
+        }
+    }
+
+    /// `MPI_Win_sync`: orders this process's loads and stores of the window with others' accesses.
+    #[inline(never)]
+    pub fn sync(&self) {
+        enter().try_for(|_| false);
+        fence(SeqCst);
+    }
+
+    /// Waits until all accesses to a rank are done there.
+    #[inline(always)]
+    pub fn flush(&self, rank: impl Into<Peer>) -> Result<()> {
+        let Some(target) = self.target(rank.into())? else { return Ok(()) };
+        if target.is_flushed() && target.right.load(Relaxed) >= right::UNCHECKED && !self.has(flag::TROUBLE) {
+            fence(SeqCst);
+            self.tick();
+            return Ok(());
+        }
+        self.flush_one(target, false)
+    }
+
+    /// Waits only until this process's buffers may be used again.
+    pub fn flush_local(&self, rank: impl Into<Peer>) -> Result<()> {
+        self.target(rank.into())?.map_or(Ok(()), |target| self.flush_one(target, true))
+    }
+
+    #[inline(never)]
+    fn flush_one(&self, target: &Target, is_local: bool) -> Result<()> {
+        self.flush_some(std::slice::from_ref(target), is_local, Needs::Peer(target.proc))
+    }
+
+    pub fn flush_all(&self) -> Result<()> {
+        self.flush_some(&self.targets, false, Needs::Object)
+    }
+
+    pub fn flush_local_all(&self) -> Result<()> {
+        self.flush_some(&self.targets, true, Needs::Object)
+    }
+
+    fn flush_some(&self, targets: &[Target], is_local: bool, needs: Needs) -> Result<()> {
+        self.tick();
+        let mut inside = enter();
+        inside.cx().engine().check(self, needs)?;
+        ensure!(self.has(flag::LOCKED), RmaSync, "a flush needs a lock");
+        fence(SeqCst);
+        self.flush_targets(
+            &mut inside,
+            targets.iter().filter(|target| !is_local || target.has_reads.load(Relaxed)),
+            false,
+        )
+    }
+}

@@ -1,0 +1,144 @@
+//! The world model: `MPI_Init`, the two predefined communicators, and `MPI_Finalize`.
+
+use std::env;
+use std::ops::Deref;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use outrigger_proto::attach::DAEMON_VARIABLE;
+use outrigger_proto::{Id, Proc};
+
+use crate::base::errhandler::Errhandler;
+use crate::base::object::{Draft, Kind, Shape};
+use crate::base::process::{Process, is_forked, release};
+use crate::mpi::comm::{self, Comm, SendBuffer};
+use crate::mpi::request::{Plan, Task};
+use crate::mpi::session::Home;
+use crate::progress::{self, Birth, Engine, Needs, Reason, Sequence, enter};
+use crate::{Group, Info, Result, ensure};
+
+static COMMS: OnceLock<[Comm; 2]> = OnceLock::new();
+
+/// The world model. It dereferences to `MPI_COMM_WORLD`.
+///
+/// Only [`World::finalize`] ends it. A rank that exits without that, as after a `?` in `main`, has died,
+/// so no other waits for it.
+pub struct World(&'static [Comm; 2], Option<Comm>);
+
+/// `MPI_Init_thread` with `MPI_THREAD_MULTIPLE`. It can be called once. In a spawned job, it connects to the parents.
+pub fn init() -> Result<World> {
+    static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+
+    let process = Process::start()?;
+    ensure!(!IS_TAKEN.swap(true, SeqCst), Other, "the world model can be initialized only once");
+    let home = Home::open(0, &Info::new())?;
+    let make = |name, group| {
+        let shape = Shape::of(group);
+        let id = Birth::Other.id(Id::ROOT.mix_bytes(str::as_bytes(name)).mix_id(shape.digest()), 0);
+        let draft = Draft {
+            kind: Kind::Communicator,
+            shape,
+            home: home.clone(),
+            errhandler: Errhandler::Return,
+            hints: comm::HINTS,
+        };
+        let comm = Comm::new(enter().cx().engine().open(id, draft));
+        comm.set_name(name);
+        comm
+    };
+    let Proc(me) = process.proc;
+    let comms = COMMS.get_or_init(|| {
+        [make("MPI_COMM_WORLD", process.world.clone()), make("MPI_COMM_SELF", Group::range(me..me + 1))]
+    });
+    Ok(World(comms, comms[0].connect_to_parents()?))
+}
+
+impl World {
+    /// `MPI_COMM_WORLD`
+    pub fn comm(&self) -> &'static Comm {
+        &self.0[0]
+    }
+
+    /// `MPI_COMM_SELF`
+    pub fn self_comm(&self) -> &'static Comm {
+        &self.0[1]
+    }
+
+    /// `MPI_COMM_WORLD` and `MPI_COMM_SELF`, for a language binding that owns its communicators. These
+    /// have attributes and send buffers of their own.
+    pub fn owned_comms(&self) -> [Comm; 2] {
+        self.0.each_ref().map(|comm| Comm::new(comm.handle.share()))
+    }
+
+    /// `MPI_Comm_get_parent`: the intercommunicator to the ranks that have spawned this job. It is given once.
+    pub fn take_parent(&mut self) -> Option<Comm> {
+        self.1.take()
+    }
+
+    /// Whether the job outlives its dead ranks.
+    pub fn is_fault_tolerant(&self) -> bool {
+        self.home.process.fault_tolerant
+    }
+
+    /// Deletes the attributes of the predefined communicators, and waits until every live rank has
+    /// come here, and ranks of other jobs have done with this one. No death makes it fail, but a
+    /// write to a file that has failed unreported does.
+    pub fn finalize(self) -> Result<()> {
+        if is_forked() {
+            std::mem::forget(self);
+            return Ok(());
+        }
+        let deleted =
+            [self.self_comm(), self.comm()].into_iter().try_for_each(|comm| comm.attributes().clear(comm));
+        SendBuffer::of_process().drain();
+        let flushed = crate::mpi::file::flush_session(self.home.number);
+        Task::new(
+            "finalize",
+            |round| async move { round.exchange(Sequence::Last, &[], Needs::Nothing).await },
+        )
+        .run(Some(&self))?;
+        if self.home.process.others.any() {
+            progress::change(Engine::let_go_of_other_jobs);
+        }
+        // What is still being sent now will never be received.
+        let may_end = |engine: &Engine| engine.is_flushed() && !engine.is_needed_by_other_jobs();
+        enter().wait(|| Reason::Sends("finalize"), |cx| may_end(&cx.engine()).then_some(()));
+        self.home.close();
+        release(self.home.process);
+        deleted.and(flushed)
+    }
+}
+
+impl Deref for World {
+    type Target = Comm;
+
+    fn deref(&self) -> &Comm {
+        self.comm()
+    }
+}
+
+/// `MPI_Group_rank`: this process's rank in a group.
+pub fn rank_in(group: &Group) -> Option<usize> {
+    group.rank_of(Process::running().ok()?.proc)
+}
+
+/// `MPI_APPNUM`: the place of this process's program among those of its job, once a session has started.
+pub fn program_number() -> Option<usize> {
+    Some(Process::running().ok()?.program as usize)
+}
+
+/// The number of processes in the job. Before a session has started, it is what the launcher has announced.
+pub fn job_size() -> Option<usize> {
+    let has_launcher = [DAEMON_VARIABLE, "PMI_FD"].iter().any(|name| env::var_os(name).is_some());
+    match Process::running() {
+        Ok(process) => Some(process.placement.procs() as usize),
+        Err(_) if has_launcher => env::var("PMI_SIZE").ok()?.parse().ok(),
+        Err(_) => Some(1),
+    }
+}
+
+/// `MPI_UNIVERSE_SIZE`: the number of slots on the job's hosts, once a session has started.
+pub fn universe_size() -> Option<usize> {
+    Some(Process::running().ok()?.slots as usize)
+}

@@ -1,0 +1,3 @@
+//! What every operation runs on.
+
+pub mod lock;
