@@ -159,7 +159,13 @@ venv:
 scripts = $(shell git ls-files | xargs awk 'FNR == 1 && (/^#!.*$(1)$$/ || FILENAME ~ /\.$(2)$$/) { print FILENAME }')
 linters = $(CARGO_TARGET_DIR)/linters/bin
 
-lint: lint-rust lint-shell lint-python
+lint: lint-layers lint-rust lint-shell lint-python
+
+.PHONY: lint-layers
+lint-layers:
+	@tests/need python3:python3
+	tests/layers-test
+	tests/layers
 
 lint-rust: fabric-headers
 	@{ $(CARGO) fmt --version && $(CARGO) clippy --version; } >/dev/null || rustup component add rustfmt clippy
