@@ -1,6 +1,8 @@
-//! The link between the head and a daemon: length-prefixed postcard frames on a byte stream.
+//! A link between two of Outrigger's processes, such as the head and a daemon: length-prefixed postcard
+//! frames on a byte stream.
 //!
-//! Sending only queues; credit (see [`crate::job`]) bounds the queue.
+//! Sending only queues, and never blocks. The protocol on the link must bound the queue, as the job's does by
+//! credit.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -13,10 +15,16 @@ use rustix::event::PollFlags;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{invalid, os};
+use crate::error::invalid;
+use crate::os;
 
 const PREFIX: usize = size_of::<u32>();
 const MAX_FRAME: usize = 64 << 20;
+
+/// Processes that are installed and started apart compare this before they read each other's frames.
+pub fn version() -> String {
+    format!("{} (protocol {})", env!("CARGO_PKG_VERSION"), outrigger_proto::attach::VERSION)
+}
 
 pub fn write_frame(mut stream: impl Write, message: &impl Serialize) -> io::Result<()> {
     let frame = postcard::to_stdvec(message).map_err(invalid)?;
@@ -30,7 +38,7 @@ pub struct Link {
     token: Token,
     incoming: Vec<u8>,
     outgoing: VecDeque<u8>,
-    /// The writer is registered only while it is full, or each read by the peer would wake us.
+    /// The socket is full. Only then is it polled for writing, or each read by the peer would wake us.
     stalled: bool,
 }
 

@@ -17,11 +17,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Placement, Proc};
 
-/// Of everything in this crate. Processes of different versions refuse each other.
+/// The version of all layouts and messages in this crate. Processes of different versions refuse each other.
 pub const VERSION: u32 = 2;
 /// Holds the abstract name of the daemon's socket.
 pub const DAEMON_VARIABLE: &str = "OUTRIGGER_DAEMON";
-/// Holds the process's distance from the first of its job.
+/// Holds the process's number, counted from 0 in its job.
 pub const PROC_VARIABLE: &str = "OUTRIGGER_PROC";
 /// Holds its rank in the world, which is the same unless the [`Placement`] is shuffled.
 pub const RANK_VARIABLE: &str = "OUTRIGGER_RANK";
@@ -31,11 +31,12 @@ pub const APPNUM_VARIABLE: &str = "OUTRIGGER_APPNUM";
 /// The most processes in a shuffled [`Placement`], which must fit into a [`Welcome`].
 pub const MAX_SHUFFLED: u32 = 1 << 15;
 
+/// The first message from a process to its daemon.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Hello {
-    /// First, in every version.
+    /// The sender's [`VERSION`]. It is the first field in every version.
     pub version: u32,
-    /// Counted from 0 in its job.
+    /// The sender's number, counted from 0 in its job.
     pub proc: Proc,
     /// The process does not attach, but aborts the job with this code. The daemon hangs up once it has noted that.
     pub abort: Option<i32>,
@@ -61,20 +62,24 @@ pub type Enlistment = Result<(Proc, String), String>;
 /// A welcome, which comes with the [`Files`], or the reason for a refusal.
 pub type Answer = Result<Welcome, String>;
 
+/// What a rank learns about its job as it attaches.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Welcome {
+    /// Which node holds which process.
     pub placement: Placement,
     /// Whether the job outlives its dead ranks.
     pub fault_tolerant: bool,
     /// Whether more processes want to run than the machine has cores, so that none should spin.
     pub crowded: bool,
-    /// `MPI_UNIVERSE_SIZE`
+    /// The value of `MPI_UNIVERSE_SIZE`.
     pub slots: u32,
 }
 
 /// The descriptors that come with a welcome, in this order.
 pub struct Files<T> {
+    /// The file of the node's [`Segment`](crate::shm::Segment).
     pub segment: T,
+    /// The file of the node's [`Pools`](crate::shm::Pools).
     pub pools: T,
     /// The eventfd that wakes the daemon.
     pub waker: T,
@@ -85,6 +90,7 @@ pub struct Files<T> {
 
 const FILES_SPACE: usize = rustix::cmsg_space!(ScmRights(4));
 
+/// Sends one message, with the files of a welcome if there are any.
 pub fn send(
     socket: impl AsFd,
     message: &impl Serialize,
@@ -96,7 +102,7 @@ pub fn send(
     }
 }
 
-/// A [`Hello`] or a [`Farewell`]. It neither allocates nor locks, so a signal handler may call it.
+/// Sends a [`Hello`] or a [`Farewell`]. It neither allocates nor locks, so a signal handler may call it.
 pub fn send_short(socket: impl AsFd, message: &impl Serialize) -> io::Result<()> {
     let mut room = [0; SHORT_LIMIT];
     let bytes = postcard::to_slice(message, &mut room).map_err(|_| io::ErrorKind::InvalidInput)?;
@@ -104,7 +110,7 @@ pub fn send_short(socket: impl AsFd, message: &impl Serialize) -> io::Result<()>
     Ok(())
 }
 
-/// One message, with up to four descriptors.
+/// Sends one message, with up to four descriptors.
 pub fn send_with(socket: impl AsFd, message: &impl Serialize, files: &[BorrowedFd<'_>]) -> io::Result<()> {
     let bytes = postcard::to_stdvec(message).map_err(io::Error::other)?;
     let mut space = [MaybeUninit::uninit(); FILES_SPACE];
@@ -116,7 +122,7 @@ pub fn send_with(socket: impl AsFd, message: &impl Serialize, files: &[BorrowedF
     Ok(())
 }
 
-/// One message of at most `limit` bytes, and the files if all came with it.
+/// Receives one message of at most `limit` bytes, and the files of a welcome if all came with it.
 pub fn receive<T: DeserializeOwned>(
     socket: impl AsFd,
     limit: usize,
@@ -126,7 +132,8 @@ pub fn receive<T: DeserializeOwned>(
     Ok((message, files.map(|[segment, pools, waker, lifeline]| Files { segment, pools, waker, lifeline })))
 }
 
-/// One message of at most `limit` bytes, and the descriptors that came with it.
+/// Receives one message of at most `limit` bytes, and the descriptors that came with it. `UnexpectedEof`
+/// means that the peer has hung up.
 pub fn receive_with<T: DeserializeOwned>(socket: impl AsFd, limit: usize) -> io::Result<(T, Vec<OwnedFd>)> {
     let mut bytes = vec![0; limit];
     let mut space = [MaybeUninit::uninit(); FILES_SPACE];

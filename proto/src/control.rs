@@ -18,12 +18,24 @@ pub enum Submission {
     /// Tell all members. Notices that are submitted together travel together.
     Notices(Vec<Notice>),
     /// This rank will never again use, or submit anything about, these objects.
-    Freed { ids: Span, members: Members },
+    Freed {
+        /// The objects.
+        ids: Span,
+        /// Their members.
+        members: Members,
+    },
     /// This rank's value in an exchange whose members are on several nodes.
-    Post { key: ExchangeKey, members: Members, value: Value },
+    Post {
+        /// The exchange.
+        key: ExchangeKey,
+        /// All who take part in it.
+        members: Members,
+        /// What this rank posts.
+        value: Value,
+    },
     /// Serve other nodes' accesses to a window, until this rank reports it freed.
     Expose(Exposure),
-    /// About a transfer by RDMA.
+    /// Start or cancel an RDMA transfer, or deregister memory.
     Rdma(crate::rdma::RdmaRequest),
     /// Get ready to meet other jobs, and answer with [`Completion::Introduced`].
     Introduce,
@@ -41,7 +53,12 @@ pub enum Completion {
     /// Every live member has freed these objects.
     Retired(Span),
     /// An exchange that this rank posted in has ended.
-    Exchanged { key: ExchangeKey, posts: Posts },
+    Exchanged {
+        /// The exchange.
+        key: ExchangeKey,
+        /// What its members have posted.
+        posts: Posts,
+    },
     /// The process has died. All that it submitted has come, but for what was lost with its node.
     Died(Proc),
     /// This node's address and what to tell another job of this one, or why it can't be reached.
@@ -53,13 +70,17 @@ pub enum Completion {
 /// News that spreads to all members of some objects, however many of them start it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Notice {
+    /// What has happened.
     pub kind: NoticeKind,
+    /// The objects that it has happened to.
     pub ids: Span,
+    /// The members of those objects.
     pub members: Members,
 }
 
 impl Notice {
-    /// Takes in `next`, if that says the same of the one id after these.
+    /// Extends this notice by `next`, if that says the same of the one id after these. Returns whether it
+    /// did.
     pub fn absorb(&mut self, next: &Notice) -> bool {
         let id = next.ids.first();
         (self.kind, &self.members, Span::one(id)) == (next.kind, &next.members, next.ids)
@@ -67,12 +88,16 @@ impl Notice {
     }
 }
 
+/// What a [`Notice`] says of its objects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum NoticeKind {
     /// The objects are revoked.
     Revoke,
     /// A member has made these children of `parent`. One that can no longer make them revokes them.
-    Claim { parent: Id },
+    Claim {
+        /// The object that they were made from.
+        parent: Id,
+    },
     /// A member waits for the objects to be retired, so the others report their frees without delay.
     Hurry,
 }
@@ -80,8 +105,11 @@ pub enum NoticeKind {
 /// Names one exchange: the `serial`th of one `sequence` on the object `id`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ExchangeKey {
+    /// The object whose members take part.
     pub id: Id,
+    /// Which of the object's independent series of exchanges this is in.
     pub sequence: u8,
+    /// How many exchanges of that series came before it.
     pub serial: u64,
 }
 
@@ -95,8 +123,10 @@ pub type Posts = Vec<(Value, Members)>;
 /// The parts of a window that lie in its rank's pool, as offsets there.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Exposure {
+    /// The window.
     pub id: Id,
+    /// Where its [`Lock`](crate::shm::Lock) is.
     pub lock: u64,
-    /// `None` where the window is on private memory, which only its rank touches.
+    /// Its bytes. `None` if the window is on private memory, which only its rank touches.
     pub memory: Option<Range<u64>>,
 }

@@ -61,11 +61,13 @@ impl Id {
     /// The start of every lineage.
     pub const ROOT: Id = Id { high: 0x4f75_7472_6967_6765, low: 0x7220_4d50_4920_3530 };
 
+    /// The id whose [`Id::bits`] these are.
     #[inline]
     pub const fn from_bits(bits: u128) -> Id {
         Id { high: (bits >> 64) as u64, low: bits as u64 }
     }
 
+    /// The id as one number, in which the ids of a family are consecutive.
     #[inline]
     pub const fn bits(self) -> u128 {
         (self.high as u128) << 64 | self.low as u128
@@ -77,11 +79,13 @@ impl Id {
         Id::from_bits(xxh3_128([self.high, self.low, word].as_bytes()))
     }
 
+    /// The hash of this id followed by `other`.
     #[inline]
     pub fn mix_id(self, other: Id) -> Id {
         Id::from_bits(xxh3_128([self, other].as_bytes()))
     }
 
+    /// The hash of this id followed by `bytes`.
     pub fn mix_bytes(self, bytes: &[u8]) -> Id {
         self.mix_id(Id::from_bits(xxh3_128(bytes)))
     }
@@ -122,6 +126,7 @@ pub struct Span {
 }
 
 impl Span {
+    /// The span of `id` alone.
     #[inline]
     pub const fn one(id: Id) -> Span {
         Span { first: id, more: 0 }
@@ -139,11 +144,13 @@ impl Span {
         })
     }
 
+    /// The lowest id.
     #[inline]
     pub const fn first(self) -> Id {
         self.first
     }
 
+    /// How many ids there are.
     pub const fn count(self) -> u64 {
         self.more as u64 + 1
     }
@@ -154,16 +161,18 @@ impl Span {
         self.first.bits()..self.first.bits() + self.more as u128 + 1
     }
 
+    /// Whether `id` is one of them.
     #[inline]
     pub fn contains(self, id: Id) -> bool {
         self.bits().contains(&id.bits())
     }
 
+    /// The ids, in ascending order.
     pub fn ids(self) -> impl Iterator<Item = Id> {
         self.bits().map(Id::from_bits)
     }
 
-    /// Takes in `id` if it comes right after the span.
+    /// Extends the span by `id`, if that comes right after it in the same family. Returns whether it did.
     #[inline]
     pub fn extend_to(&mut self, id: Id) -> bool {
         let follows = id.bits() == self.bits().end && id.serial() != 0;

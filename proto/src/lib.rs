@@ -1,5 +1,6 @@
 //! What two Outrigger processes must agree on: names, messages, shared-memory layouts, and the
 //! daemons' protocols as state machines with no socket, clock or thread.
+#![warn(missing_docs)]
 
 pub mod attach;
 pub mod control;

@@ -30,24 +30,29 @@ impl Members {
         Members(runs)
     }
 
+    /// The set of `proc` alone.
     #[inline]
     pub fn one(proc: Proc) -> Members {
         Members(Runs::from_buf_and_len([proc.0..proc.0 + 1, 0..0], 1))
     }
 
+    /// The ranges of consecutive process numbers, in ascending order.
     pub fn runs(&self) -> &[Range<u32>] {
         &self.0
     }
 
+    /// Whether there is no member.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// How many members there are. It takes a step for each run.
     #[inline]
     pub fn len(&self) -> usize {
         self.0.iter().map(Range::len).sum()
     }
 
+    /// The members, in ascending order.
     pub fn iter(&self) -> impl Iterator<Item = Proc> + '_ {
         self.0.iter().flat_map(Range::clone).map(Proc)
     }
@@ -62,6 +67,7 @@ impl Members {
             .map(Proc)
     }
 
+    /// Whether `proc` is a member, by a binary search of the runs.
     pub fn contains(&self, proc: Proc) -> bool {
         self.0.get(self.0.partition_point(|run| run.end <= proc.0)).is_some_and(|run| run.start <= proc.0)
     }
@@ -71,10 +77,12 @@ impl Members {
         self.0.first().zip(self.0.last()).map_or(0..0, |(first, last)| first.start..last.end)
     }
 
+    /// The processes that are in either set.
     pub fn union(&self, other: &Members) -> Members {
         Members::from_runs(self.0.iter().chain(&other.0).cloned())
     }
 
+    /// Adds a process. It rebuilds the set, so collect many at once in place of inserting each.
     pub fn insert(&mut self, proc: Proc) {
         *self = self.union(&Members::one(proc));
     }

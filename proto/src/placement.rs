@@ -38,6 +38,7 @@ impl Placement {
         Placement { first: 0, ends: ends.collect(), ranks: (!nodes.is_sorted()).then(|| ranks.into()) }
     }
 
+    /// The same placement, with the processes numbered from `first` on.
     pub fn starting_at(self, first: Proc) -> Placement {
         Placement { first: first.0, ..self }
     }
@@ -48,6 +49,7 @@ impl Placement {
         has_ranks && self.procs() <= 1 << 24 && self.first < 1 << 31
     }
 
+    /// The process with the lowest number, which is rank 0.
     #[inline]
     pub fn first(&self) -> Proc {
         Proc(self.first)
@@ -59,16 +61,18 @@ impl Placement {
         self.first..self.first + self.procs()
     }
 
+    /// Whether `proc` is a process of this job.
     #[inline]
     pub fn contains(&self, proc: Proc) -> bool {
         self.range().contains(&proc.0)
     }
 
+    /// Whether the order of the ranks differs from that of the processes' numbers.
     pub fn is_shuffled(&self) -> bool {
         self.ranks.is_some()
     }
 
-    /// In the world.
+    /// The process's rank in `MPI_COMM_WORLD`.
     pub fn rank_of(&self, proc: Proc) -> u32 {
         let place = proc.0.wrapping_sub(self.first);
         self.ranks.as_ref().and_then(|ranks| ranks.get(place as usize).copied()).unwrap_or(place)
@@ -81,18 +85,22 @@ impl Placement {
         procs.into_iter()
     }
 
+    /// How many processes there are.
     pub fn procs(&self) -> u32 {
         self.ends.last().copied().unwrap_or(0)
     }
 
+    /// How many nodes there are.
     pub fn nodes(&self) -> u32 {
         self.ends.len() as u32
     }
 
+    /// The node that holds a process of this job.
     pub fn node_of(&self, proc: Proc) -> Node {
         Node(self.ends.partition_point(|&end| end <= proc.0.wrapping_sub(self.first)) as u32)
     }
 
+    /// The numbers of a node's processes.
     pub fn procs_on(&self, node: Node) -> Range<u32> {
         self.procs_on_all(node.0..node.0 + 1)
     }

@@ -1,15 +1,18 @@
 //! The records that ranks send each other, on a node and between nodes alike.
 //!
-//! Each is one of the headers here, and then its payload. A small message is one `Eager` record. A
-//! large or synchronous one is a `ReadyToSend`, a `ClearToSend` once it is matched, and then its data in
-//! `Fragment` or `Bulk` records. Where a ring is too short for a small message, that is an `EagerHeader` and its
-//! data at once.
+//! Each is one of the headers here, and then its payload. A message goes by one of two protocols:
+//!
+//! - *Eager*, if it is small: one `Eager` record. Where the ring is too short for that, an `EagerHeader` and
+//!   then the data in fragments, with no answer in between.
+//! - *Rendezvous*, if it is large or synchronous: a `ReadyToSend`, a `ClearToSend` once it is matched, and
+//!   then the data in `Fragment` or `Bulk` records.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 use crate::Id;
 use crate::route::{SERVED, URGENT};
 
+/// What a record is, and so which header it starts with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
 #[repr(u8)]
 pub enum Kind {
@@ -23,9 +26,9 @@ pub enum Kind {
     Fragment,
     /// A [`BulkFragment`].
     Bulk,
-    /// A [`ReadyToSend`] again: drop it unless it has been matched.
+    /// A [`ReadyToSend`] that was sent before: drop it unless it has been matched.
     Cancel,
-    /// The [`Token`] of a send whose offer was dropped.
+    /// The [`Token`] of a send whose `ReadyToSend` has been dropped.
     Cancelled,
     /// An [`Id`] that the sender has revoked.
     Revoke,
@@ -33,10 +36,11 @@ pub enum Kind {
     Credit,
     /// The sender holds too much that is unmatched: send it no message until `Resume`.
     Pause,
+    /// Ends a `Pause`.
     Resume,
     /// An [`Id`] that the sender has messages for but does not know: has it been retired?
     Check,
-    /// An [`Id`]: yes, it has.
+    /// The answer to a `Check`: this [`Id`] has been retired.
     Retired,
     /// A [`crate::rma::Access`].
     Access,
@@ -70,6 +74,7 @@ pub const EAGER_RECEIVE: Token = 0;
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Envelope {
+    /// The communicator.
     pub id: Id,
     /// The sender's rank in the communicator.
     pub source: u32,
@@ -77,28 +82,37 @@ pub struct Envelope {
     pub tag: i32,
 }
 
-/// A message whose data follows without a `ClearToSend`. It has arrived when all of that has.
+/// Starts an eager message whose data follows in fragments. The message has arrived when all of them have.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct EagerHeader {
+    /// What the message is matched by.
     pub envelope: Envelope,
+    /// The message's length.
     pub bytes: u64,
 }
 
+/// Starts a rendezvous: the sender has a message, and waits until it is matched.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct ReadyToSend {
+    /// What the message is matched by.
     pub envelope: Envelope,
+    /// The message's length.
     pub bytes: u64,
+    /// Names the send in the answer.
     pub send: Token,
-    /// 1 if the data can also be fetched by a [direct transfer](crate::rdma), with no `ClearToSend`.
+    /// 1 if the receiver may also fetch the data by [RDMA](crate::rdma), with no [`ClearToSend`]; else 0.
     pub is_registered: u64,
 }
 
+/// Answers a [`ReadyToSend`] that has been matched: the data may come.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct ClearToSend {
+    /// The send, as the [`ReadyToSend`] named it.
     pub send: Token,
+    /// Names the receive in the fragments.
     pub receive: Token,
     /// How much of the message the receiver has room for.
     pub bytes: u64,
@@ -108,10 +122,13 @@ pub struct ClearToSend {
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct BulkFragment {
+    /// The receive that the bytes are for.
     pub receive: Token,
+    /// The slot, which the receiver gives back once it has copied them.
     pub slot: u32,
+    /// How many bytes there are.
     pub bytes: u32,
 }
 
-/// Each part of a streamed message but the last is a multiple of this, so none splits a number.
+/// Each fragment of a message but the last is a multiple of this many bytes, so that none splits a number.
 pub const PART_GRAIN: usize = 32;

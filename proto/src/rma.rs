@@ -15,11 +15,15 @@ use crate::route::RECORD_LIMIT;
 use crate::shm::Corrupt;
 use crate::{FloatMode, Id};
 
+/// What an [`Access`] does at its target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(u8)]
 pub enum Action {
+    /// Write the data to the runs.
     Put,
+    /// Reply with the bytes of the runs.
     Get,
+    /// Combine the data into the runs, each element atomically.
     Accumulate,
     /// Accumulate, and reply with the old values.
     Fetch,
@@ -27,27 +31,35 @@ pub enum Action {
     CompareAndSwap,
     /// Only reply: all that came before is done.
     Flush,
+    /// Reply once the origin holds the window's lock, beside any other readers.
     LockShared,
+    /// Reply once the origin holds the window's lock alone.
     LockExclusive,
+    /// Release the lock that the origin holds.
     Unlock,
     /// As `LockShared`, but it never waits.
     TryLockShared,
 }
 
-/// Followed by `runs` of [`Run`], and then the data for them.
+/// The header of a one-sided access. So many [`Run`]s follow it, and then the data for them.
 #[derive(Clone, Copy, Debug, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Access {
+    /// The window that is accessed.
     pub window: Id,
-    /// For the reply; 0 where none is wanted.
+    /// Comes back in the reply. It is 0 if no reply is wanted.
     pub token: Token,
-    /// For the reply: where its data goes in the origin's buffer.
+    /// Comes back in the reply: where its data goes in the origin's buffer.
     pub position: u64,
+    /// How many runs follow.
     pub runs: u32,
+    /// What to do.
     pub action: Action,
+    /// The [`Operator`] of an accumulation, as a byte.
     pub operator: u8,
+    /// The [`Element`] that an atomic action works on, as a byte.
     pub element: u8,
-    /// That of the thread which asked, for whoever does its arithmetic.
+    /// The floating-point mode of the thread that asked, in which the target does the arithmetic.
     pub mode: FloatMode,
 }
 
@@ -55,30 +67,37 @@ pub struct Access {
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Run {
+    /// Where they start.
     pub offset: u64,
+    /// How many there are.
     pub bytes: u64,
 }
 
+/// How an access has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(u64)]
 pub enum ReplyStatus {
+    /// It has succeeded.
     Done,
     /// The access is malformed or lies outside the window.
     OutOfRange,
-    /// The lock's holder died.
+    /// A process has died while it held the lock exclusively.
     Poisoned,
     /// The target has freed the window.
     Gone,
-    /// The lock that was only tried is not to be had now.
+    /// The lock was only tried, and is held or is another's turn.
     Busy,
 }
 
-/// Followed by the data that was asked for.
+/// The header of the answer to an [`Access`]. The data that was asked for follows it.
 #[derive(Clone, Copy, Debug, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Reply {
+    /// As in the access.
     pub token: Token,
+    /// As in the access.
     pub position: u64,
+    /// How the access has ended.
     pub verdict: ReplyStatus,
 }
 
@@ -157,9 +176,11 @@ impl Access {
     }
 
     /// Starts `reply` afresh as the answer to this access.
-    pub fn answer(&self, verdict: ReplyStatus, reply: &mut Vec<u8>) {
+    pub fn answer(&self, status: ReplyStatus, reply: &mut Vec<u8>) {
         reply.clear();
-        reply.extend_from_slice(Reply { token: self.token, position: self.position, verdict }.as_bytes());
+        reply.extend_from_slice(
+            Reply { token: self.token, position: self.position, verdict: status }.as_bytes(),
+        );
     }
 
     /// Checks the access and does it, and leaves its answer in `reply`. `rest` follows the header.

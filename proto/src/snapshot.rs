@@ -8,10 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::Members;
 
+/// What a rank holds and waits for, at one moment.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Snapshot {
+    /// How many communicators it has.
     pub communicators: u64,
+    /// How many windows it has.
     pub windows: u64,
+    /// How many files it has open.
     pub files: u64,
     /// How many of its objects have been revoked so far, freed ones included.
     pub revoked: u64,
@@ -26,7 +30,9 @@ pub struct Snapshot {
 /// The first few of what may be very many.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sample<T> {
+    /// How many there are in all.
     pub count: u64,
+    /// The first of them.
     pub first: Vec<T>,
 }
 
@@ -36,12 +42,16 @@ impl<T> Default for Sample<T> {
     }
 }
 
+/// A thread that sleeps in the library.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Wait {
+    /// When it went to sleep.
     pub since: SystemTime,
+    /// The operations that it waits for.
     pub on: Sample<Activity>,
 }
 
+/// An operation that is under way.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Activity {
     /// Such as `receive` or `barrier`.
@@ -52,13 +62,14 @@ pub struct Activity {
     pub peers: Members,
     /// Whether any one of them will do.
     pub is_wildcard: bool,
+    /// The tag of a message.
     pub tag: Option<i32>,
     /// The same in all members of one exchange. Of the peers, it needs only those that have yet to enter.
     pub exchange: Option<u64>,
 }
 
 impl Snapshot {
-    /// At most `limit` bytes, for which the samples are cut short as need be.
+    /// Encodes the snapshot in at most `limit` bytes, for which the samples are cut short as need be.
     pub fn to_bytes(mut self, limit: usize) -> Vec<u8> {
         loop {
             let bytes = postcard::to_stdvec(&self).expect("a snapshot can be serialized");

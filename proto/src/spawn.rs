@@ -31,11 +31,15 @@ pub const LIFELINE: u8 = 1;
 /// The name of a port. Whoever knows it can join the job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PortName {
+    /// Where the rank that has opened it listens.
     pub address: SocketAddr,
+    /// What a caller must send first.
     pub secret: u128,
 }
 
 impl PortName {
+    /// Connects to the port, and sends the secret and `purpose`, which is [`CONNECT`] or [`LIFELINE`]. It
+    /// blocks.
     pub fn call(&self, purpose: u8) -> io::Result<TcpStream> {
         let mut socket = TcpStream::connect_timeout(&self.address, DIAL_LIMIT)?;
         socket.write_all(&[&self.secret.to_le_bytes()[..], &[purpose]].concat()).map(|()| socket)
@@ -59,21 +63,31 @@ impl FromStr for PortName {
     }
 }
 
+/// A request to start a job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Spawn {
+    /// The number for its first process, chosen to clash with no connected job.
     pub first: Proc,
+    /// The port at which its ranks call their parents.
     pub parent: PortName,
+    /// Its programs, in the order of their ranks.
     pub programs: Vec<Program>,
+    /// The path of a file that names its hosts.
     pub hostfile: Option<OsString>,
+    /// The whole environment of its `mpiexec`.
     pub environment: Vec<(OsString, OsString)>,
 }
 
+/// One program of a spawned job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Program {
     /// Its path, and its arguments.
     pub command: Vec<OsString>,
+    /// How many ranks run it.
     pub ranks: u32,
+    /// Where they run, as for `--host`.
     pub hosts: Option<String>,
+    /// Their working directory.
     pub directory: OsString,
 }
 

@@ -1,5 +1,5 @@
 /* ranks: 3  flags: --with-ft ulfm
- * A job outlives a daemon that is killed in the middle of direct transfers. */
+ * A job outlives a daemon that is killed in the middle of RDMA transfers. */
 #include "node_lost.h"
 
 int main(void)

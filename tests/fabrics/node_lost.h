@@ -1,6 +1,6 @@
 /* The last of three ranks signals its daemon while large messages are on their way to and from it. The
  * other two get their buffers back, shrink, and go on. */
-#include "direct.h"
+#include "rdma.h"
 
 enum { BYTES = 2 * MIB };
 

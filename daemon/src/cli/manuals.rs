@@ -6,8 +6,9 @@ use std::{fs, io};
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::{Command, RunOptions};
-use crate::Context;
+use super::command::Command;
+use crate::error::Context;
+use crate::options::RunOptions;
 
 const COMPLETIONS: [(Shell, &str); 3] = [
     (Shell::Bash, "bash-completion/completions"),

@@ -7,8 +7,8 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::Path;
 
-use crate::cli::Abi;
-use crate::{Context, invalid};
+use crate::error::{Context, invalid};
+use crate::job::Abi;
 
 /// The loader's variables for a rank, given those that it would have had. The user's preloads stay in front,
 /// so that a profiler among them sees the calls.

@@ -1,4 +1,4 @@
-//! The socket at which ranks attach. It yields callers of our own user and version, and refuses the rest.
+//! The socket at which ranks attach. It accepts callers of our own user and version, and refuses the rest.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
@@ -14,6 +14,7 @@ use rustix::net::{self, AddressFamily, RecvFlags, SocketAddrUnix, SocketFlags, S
 use rustix::process::{Pid, geteuid};
 
 use super::source::Source;
+use crate::error::explain;
 use crate::os;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
@@ -33,11 +34,11 @@ impl Caller {
     }
 
     pub fn refuse_for(&self, error: &io::Error) {
-        self.refuse(format!("the daemon can't take a rank: {}", crate::explain(error)));
+        self.refuse(format!("the daemon can't take a rank: {}", explain(error)));
     }
 }
 
-/// A caller that can't be answered has died, which its socket reports.
+/// Accepts a caller. If the answer can't be sent the caller has died, which its socket reports.
 pub fn welcome(socket: &OwnedFd, welcome: Welcome, files: Files<BorrowedFd<'_>>) {
     let _ = attach::send(socket, &Answer::Ok(welcome), Some(files));
 }
@@ -56,14 +57,14 @@ pub fn listener() -> io::Result<(OwnedFd, String)> {
 }
 
 #[derive(Default)]
-pub struct Door {
+pub struct AttachSocket {
     listener: Option<OwnedFd>,
     /// Connections that have not said hello yet.
     waiting: FxHashMap<u32, (OwnedFd, Pid)>,
     arrivals: u32,
 }
 
-impl Door {
+impl AttachSocket {
     /// Starts to listen, and returns the socket's abstract name.
     pub fn listen(&mut self, registry: &Registry) -> io::Result<String> {
         let (listener, name) = listener()?;
@@ -79,7 +80,7 @@ impl Door {
     pub fn accept(&mut self, registry: &Registry) -> io::Result<()> {
         while let Some(listener) = &self.listener {
             match net::accept_with(listener, FLAGS) {
-                Ok(socket) => self.let_in(socket, registry)?,
+                Ok(socket) => self.add_connection(socket, registry)?,
                 Err(Errno::AGAIN) => break,
                 Err(error) => return Err(error.into()),
             }
@@ -88,7 +89,7 @@ impl Door {
     }
 
     /// Waits for a hello on a connected socket.
-    pub fn let_in(&mut self, socket: OwnedFd, registry: &Registry) -> io::Result<()> {
+    pub fn add_connection(&mut self, socket: OwnedFd, registry: &Registry) -> io::Result<()> {
         let peer = getsockopt(&socket, sockopt::PeerCredentials)?;
         match Pid::from_raw(peer.pid()) {
             _ if peer.uid() != geteuid().as_raw() => {
@@ -109,7 +110,7 @@ impl Door {
     }
 
     /// Reads the hello of the connection that [`Source::Caller`] names. The caller's socket is no longer watched.
-    pub fn hear(&mut self, number: u32, registry: &Registry) -> Option<Caller> {
+    pub fn read_socket(&mut self, number: u32, registry: &Registry) -> Option<Caller> {
         let (socket, pid) = self.waiting.remove(&number)?;
         let mut room = [0; SHORT_LIMIT];
         let hello = match net::recv(&socket, &mut room, RecvFlags::empty()) {

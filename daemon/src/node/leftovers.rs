@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::rank::Rank;
 use super::uplink::Uplink;
 use crate::job::Report;
-use crate::os::family::{Descendant, descendants};
+use crate::os::descendants::{Descendant, descendants};
 use crate::os::{self, children};
 
 /// How long leftovers that hold none of the job's output may be idle.
@@ -33,7 +33,7 @@ const NAMED: usize = 8;
 /// Those that hold the output of a rank that has not failed get any time, as one that waits for a timer or a server
 /// looks no different from one that is stuck. Those of a failed rank may be waiting for it, and so may be idle only
 /// for `linger`, as may a filter whose input has ended. Others get `linger` at most.
-pub struct Vigil {
+pub struct LeftoverWait {
     linger: Duration,
     /// A digest of what they had done by the last look, and since when that has not changed.
     work: Option<u64>,
@@ -44,10 +44,10 @@ pub struct Vigil {
     has_told: bool,
 }
 
-impl Vigil {
-    pub fn new(linger: Duration) -> Vigil {
+impl LeftoverWait {
+    pub fn new(linger: Duration) -> LeftoverWait {
         let now = Instant::now();
-        Vigil { linger, work: None, idle_since: now, began: now, next_look: now, has_told: false }
+        LeftoverWait { linger, work: None, idle_since: now, began: now, next_look: now, has_told: false }
     }
 
     pub fn next_look(&self) -> Instant {
@@ -118,13 +118,14 @@ fn sweep(unexpected: &[Descendant], uplink: &mut Uplink) -> io::Result<()> {
     children::sweep(&[])
 }
 
-/// Kills what the vigil has given up on.
+/// Kills the leftovers that are no longer waited for.
 pub fn kill(uplink: &mut Uplink) -> io::Result<()> {
     sweep(&descendants(|_| false), uplink)
 }
 
-/// Passes a user's signal on. Of a rank that has never attached, all processes get it. Otherwise the member does,
-/// but no filter; and a signal that is not meant to end the job goes only to those others that handle it.
+/// Passes a user's signal on. If a rank has never attached, all of its processes get it. Otherwise its member
+/// does, and so do its other processes except filters; but a signal that is not meant to end the job goes
+/// only to those that handle it.
 pub fn signal(signal: Signal, ranks: &[Rank], uplink: &Uplink) {
     let unattached = || ranks.iter().filter(|rank| !rank.has_attached() && rank.end().is_none());
     unattached().for_each(|rank| rank.signal(signal));
@@ -146,7 +147,7 @@ pub fn signal(signal: Signal, ranks: &[Rank], uplink: &Uplink) {
 
 /// Kills the ranks and all else, but lets filters and aborting members write their last output first.
 pub fn cut_short(ranks: &mut [Rank], uplink: &mut Uplink) -> io::Result<()> {
-    ranks.iter_mut().for_each(|rank| rank.hear(false));
+    ranks.iter_mut().for_each(|rank| rank.read_socket(false));
     let aborting = Vec::from_iter(ranks.iter().filter(|rank| rank.is_aborting()).filter_map(Rank::member));
     let mut doomed = own_processes(ranks);
     doomed.retain(|pid| !aborting.contains(pid));

@@ -4,20 +4,16 @@
 
 mod abi;
 mod attach;
-mod carrier;
-mod census;
+mod command;
 mod daemon;
-mod idle;
 mod lease;
 mod leftovers;
-mod memory;
-mod program;
+mod next_world;
 mod rank;
-mod service;
+mod relay_handle;
+mod snapshots;
 mod source;
-pub mod standing;
 mod tasks;
-mod traffic;
 mod uplink;
 mod world;
 
@@ -30,24 +26,23 @@ use nix::sys::signal::Signal;
 use outrigger_proto::{Node, Placement, Proc};
 use rustix::stdio::{dup2_stdin, dup2_stdout, stdin, stdout};
 
-use self::attach::Door;
-use self::census::Census;
+use self::attach::AttachSocket;
 use self::daemon::Daemon;
-use self::idle::Strategy;
 use self::lease::Lease;
 use self::rank::Rank;
+use self::snapshots::SnapshotCollector;
 use self::source::Source;
-use self::standing::Charter;
 pub use self::tasks::Tasks;
 use self::uplink::Uplink;
-use self::world::{Draft, Terms, World};
-use crate::Context;
-use crate::cli::RunOptions;
-use crate::fabric::{Address, JobId};
-use crate::job::{Job, Order, Program, Report};
-use crate::os::{self, Inherited, Machine, Pulse, children};
-use crate::status::desk::Part;
-use crate::venue::{self, Venue};
+use self::world::{PendingWorld, World, WorldSpec};
+use crate::error::{Context, explain, invalid};
+use crate::job::{Job, NodeSnapshot, Order, Program, Report};
+use crate::lanes::{JobId, NodeAddress};
+use crate::options::RunOptions;
+use crate::os::socket_names::{self, SocketNames};
+use crate::os::{self, Inherited, KeepAlive, Machine, children};
+use crate::relay::{RelaySpec, Strategy};
+use crate::remote::ticket::inherited_key;
 
 /// Why the daemon gives up, and the job's exit status then.
 struct Failure(u8, io::Error);
@@ -59,7 +54,7 @@ impl From<io::Error> for Failure {
 }
 
 /// Serves the head that is connected to standard input. If that is on another host, standard output is the
-/// [`Pulse`] to it. Without `tasks`, it starts the ranks.
+/// [`KeepAlive`] connection to it. Without `tasks`, it starts the ranks.
 pub fn serve_head(tasks: Option<Tasks>) -> io::Result<()> {
     const MISUSE: &str = "the daemon is started by mpiexec, and found none on its standard input";
     if stdin().is_terminal() {
@@ -75,9 +70,9 @@ pub fn serve_head(tasks: Option<Tasks>) -> io::Result<()> {
         Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(()),
         job => job.context(MISUSE)?,
     };
-    job.key = tasks.as_ref().map(|tasks| tasks.key).or_else(crate::remote::inherited_key).unwrap_or(job.key);
+    job.key = tasks.as_ref().map(|tasks| tasks.key).or_else(inherited_key).unwrap_or(job.key);
     if let Err(Failure(status, error)) = serve_job(&job, tasks, &mut uplink, &mut poll, &registry) {
-        uplink.link.send(&Report::Failed { status, cause: crate::explain(&error) });
+        uplink.link.send(&Report::Failed { status, cause: explain(&error) });
         uplink.link.flush(&registry)?;
     }
     children::sweep(&[])?;
@@ -95,13 +90,13 @@ pub fn serve_singleton() -> io::Result<()> {
     let mut poll = Poll::new()?;
     let registry = poll.registry().try_clone()?;
     // It has the settings that the variables would give to `mpiexec`.
-    let options = RunOptions::read("outrigger", &["program".into()]).map_err(crate::invalid)?;
+    let options = RunOptions::read("outrigger", &["program".into()]).map_err(invalid)?;
     let host =
         options.reach.interface.map_or(Ok(Ipv4Addr::LOCALHOST.into()), |interface| interface.address())?;
     let key = os::random()?;
     let placement = Placement::even(1, 1).starting_at(JobId::of(&key).first_proc());
     let (fabric, timeouts) = ((options.fabric, host), options.timeouts);
-    let charter = Charter {
+    let relay_spec = RelaySpec {
         node: Node(0),
         placement: placement.clone(),
         key,
@@ -110,12 +105,13 @@ pub fn serve_singleton() -> io::Result<()> {
         strategy: Strategy::Sleep,
     };
     let slots = Machine::here()?.cores.len() as u32;
-    let terms = Terms { charter, venue: None, fault_tolerant: false, crowded: false, slots, number: 0 };
-    let world = Draft::new(terms, &registry)?.start(&[], &registry)?;
-    let census = open_census(&world, String::new(), &Venue::find(None)?, &registry)?;
-    let mut daemon = Daemon::new(&registry, None, vec![Rank::new(placement.first(), None)], world, census);
-    daemon.door.let_in(socket, &registry)?;
-    if daemon.door.has_waiting() { daemon.run(&mut poll) } else { Ok(()) }
+    let spec =
+        WorldSpec { relay_spec, socket_names: None, fault_tolerant: false, crowded: false, slots, number: 0 };
+    let world = PendingWorld::new(spec, &registry)?.start(&[], &registry)?;
+    let snapshots = open_snapshots(&world, String::new(), &SocketNames::find(None)?, &registry)?;
+    let mut daemon = Daemon::new(&registry, None, vec![Rank::new(placement.first(), None)], world, snapshots);
+    daemon.attach_socket.add_connection(socket, &registry)?;
+    if daemon.attach_socket.has_waiting() { daemon.run(&mut poll) } else { Ok(()) }
 }
 
 fn serve_job(
@@ -125,9 +121,9 @@ fn serve_job(
     poll: &mut Poll,
     registry: &Registry,
 ) -> Result<(), Failure> {
-    let setting = job.program.environment.iter().find(|(name, _)| name == venue::VARIABLE);
-    let venue = Venue::find(setting.map(|(_, value)| value.as_os_str()))?;
-    let charter = Charter {
+    let setting = job.program.environment.iter().find(|(name, _)| name == socket_names::VARIABLE);
+    let socket_names = SocketNames::find(setting.map(|(_, value)| value.as_os_str()))?;
+    let relay_spec = RelaySpec {
         node: job.node,
         placement: job.placement.clone(),
         key: job.key,
@@ -135,61 +131,73 @@ fn serve_job(
         timeouts: job.timeouts,
         strategy: Strategy::of(job),
     };
-    let terms = Terms {
-        charter,
-        venue: (!job.is_spawned).then(|| venue.clone()),
+    let spec = WorldSpec {
+        relay_spec,
+        socket_names: (!job.is_spawned).then(|| socket_names.clone()),
         fault_tolerant: job.fault_tolerant,
         crowded: job.crowded,
         slots: job.slots,
         number: 0,
     };
-    let pulse = stdout().try_clone_to_owned().map(|socket| Pulse::start(socket).ok())?;
-    let draft = Draft::new(terms, registry)?;
-    let addresses = match draft.address.clone() {
+    let keep_alive = stdout().try_clone_to_owned().map(|socket| KeepAlive::start(socket).ok())?;
+    let pending = PendingWorld::new(spec, registry)?;
+    let addresses = match pending.address.clone() {
         Some(ours) if job.placement.nodes() > 1 => trade(ours, uplink, registry)?,
         ours => Some(Vec::from_iter(ours)),
     };
     let Some(addresses) = addresses else { return Ok(()) };
-    let world = draft.start(&addresses, registry)?;
-    let mut door = Door::default();
+    let world = pending.start(&addresses, registry)?;
+    let mut attach_socket = AttachSocket::default();
     // Slurm signals its tasks itself. `nohup` holds for the whole job.
-    let is_heeded = |&signal: &Signal| {
+    let is_caught = |&signal: &Signal| {
         tasks.is_none() && (signal != Signal::SIGHUP || !job.program.inherited.had_ignored(signal))
     };
-    let heeded = os::ENDING_SIGNALS.into_iter().filter(is_heeded).chain([Signal::SIGCHLD]);
-    let signals = os::catch(heeded, registry, Source::Signals.into())?;
+    let caught = os::ENDING_SIGNALS.into_iter().filter(is_caught).chain([Signal::SIGCHLD]);
+    let signals = os::catch(caught, registry, Source::Signals.into())?;
     let ranks = match tasks {
-        Some(tasks) => tasks.adopt(job, &mut door, registry)?,
-        None => {
-            start_ranks(job, &door.listen(registry).context("can't listen for ranks")?, uplink, registry)?
-        }
+        Some(tasks) => tasks.adopt(job, &mut attach_socket, registry)?,
+        None => start_ranks(
+            job,
+            &attach_socket.listen(registry).context("can't listen for ranks")?,
+            uplink,
+            registry,
+        )?,
     };
     if let Some(cpus) = os::cpu_set(&job.daemon_cpus) {
         rustix::thread::sched_setaffinity(None, &cpus).context("can't bind the daemon")?;
     }
     let paths: Vec<_> = job.program.parts.iter().map(|part| part.path.to_string_lossy()).collect();
-    let census = open_census(&world, paths.join(" : "), &venue, registry)?;
-    tracing::info!(job = %census.blank.job, node = job.node.0, ranks = ranks.len(), "started the ranks");
-    let mut daemon = Daemon::new(registry, Some(uplink), ranks, world, census);
-    (daemon.door, daemon.signals) = (door, Some(signals));
-    daemon.lease = (job.placement.nodes() > 1).then(|| Lease::new(job.timeouts, pulse));
+    let snapshots = open_snapshots(&world, paths.join(" : "), &socket_names, registry)?;
+    tracing::info!(job = %snapshots.template.job, node = job.node.0, ranks = ranks.len(), "started the ranks");
+    let mut daemon = Daemon::new(registry, Some(uplink), ranks, world, snapshots);
+    (daemon.attach_socket, daemon.signals) = (attach_socket, Some(signals));
+    daemon.lease = (job.placement.nodes() > 1).then(|| Lease::new(job.timeouts, keep_alive));
     let outcome = daemon.run(poll);
     Ok(outcome.and(daemon.end_ranks())?)
 }
 
-fn open_census(world: &World, program: String, venue: &Venue, registry: &Registry) -> io::Result<Census> {
-    let charter = &world.terms.charter;
-    let blank = Part::new(charter.job(), charter.node, &world.terms.welcome(), program);
-    Census::new(
-        Part { standing: world.service.standing_pid(), ..blank },
+fn open_snapshots(
+    world: &World,
+    program: String,
+    socket_names: &SocketNames,
+    registry: &Registry,
+) -> io::Result<SnapshotCollector> {
+    let relay_spec = &world.spec.relay_spec;
+    let template = NodeSnapshot::new(relay_spec.job(), relay_spec.node, &world.spec.welcome(), program);
+    SnapshotCollector::new(
+        NodeSnapshot { standing: world.relay.standing_pid(), ..template },
         world.memory.clone(),
-        venue,
+        socket_names,
         registry,
     )
 }
 
 /// Trades addresses through the head. `None` if the job is stopped meanwhile.
-fn trade(ours: Address, uplink: &mut Uplink, registry: &Registry) -> io::Result<Option<Vec<Address>>> {
+fn trade(
+    ours: NodeAddress,
+    uplink: &mut Uplink,
+    registry: &Registry,
+) -> io::Result<Option<Vec<NodeAddress>>> {
     uplink.link.send(&Report::Listening(ours));
     uplink.link.flush_blocking(registry)?;
     let Order::Peers(addresses) = uplink.link.receive_blocking()? else { return Ok(None) };
@@ -204,7 +212,7 @@ fn start_ranks(
 ) -> Result<Vec<Rank>, Failure> {
     let Program { inherited, merged_output, .. } = &job.program;
     let start = |(proc, cpus): (u32, &Vec<usize>)| {
-        let mut command = program::command(job, Proc(proc), socket)?;
+        let mut command = command::for_rank(job, Proc(proc), socket)?;
         let (path, rank) = (command.get_program().to_owned(), job.placement.rank_of(Proc(proc)));
         let doing = format_args!("can't start rank {rank}");
         uplink.connect(Proc(proc), &mut command, [*merged_output, rank == 0], registry).context(doing)?;

@@ -20,8 +20,8 @@ use rustix::process::{
 
 use super::attach::Caller;
 use super::source::Source;
-use crate::job::{End, Exit, Stage};
-use crate::os::{self, children};
+use crate::job::{End, Stage};
+use crate::os::{self, Exit, children};
 
 /// How long a wrapper gets to exit with the status of its member, which has died.
 const WRAPPER_GRACE: Duration = Duration::from_secs(1);
@@ -31,7 +31,7 @@ const ABORT_GRACE: Duration = Duration::from_secs(3);
 
 /// Where a rank is in the present MPI program.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Turn {
+pub enum Attachment {
     Expected,
     Attached,
     /// Its rings are being read for the last time.
@@ -41,7 +41,7 @@ pub enum Turn {
 
 pub struct Rank {
     pub proc: Proc,
-    pub turn: Turn,
+    pub attachment: Attachment,
     /// A process that waits to attach to the next MPI program.
     pub next: Option<Caller>,
     /// Until it is reaped.
@@ -55,9 +55,9 @@ pub struct Rank {
     is_task: bool,
     /// A task has said that it has finalized.
     is_finalized: bool,
-    /// Whether what the child leaves behind is waited for.
+    /// Whether the processes that the child leaves behind are waited for.
     is_patient: bool,
-    /// There once the rank has attached.
+    /// The pipe whose closing kills the member. It is there once the rank has attached.
     lifeline: Option<io::PipeWriter>,
     /// The process that has attached last, or else the one that we started.
     pid: Option<Pid>,
@@ -75,7 +75,7 @@ impl Rank {
     pub fn new(proc: Proc, child: Option<Pid>) -> Rank {
         Rank {
             proc,
-            turn: Turn::Expected,
+            attachment: Attachment::Expected,
             next: None,
             child,
             group: child,
@@ -138,14 +138,14 @@ impl Rank {
     pub fn attach(&mut self, caller: Caller, registry: &Registry) -> io::Result<(&OwnedFd, io::PipeReader)> {
         let (theirs, ours) = io::pipe().inspect_err(|error| caller.refuse_for(error))?;
         os::watch(registry, &caller.socket, Source::Member(self.proc).into(), Interest::READABLE)?;
-        (self.turn, self.lifeline) = (Turn::Attached, Some(ours));
+        (self.attachment, self.lifeline) = (Attachment::Attached, Some(ours));
         (self.member, self.pid) = (Some(caller.pid), Some(caller.pid));
         Ok((self.socket.insert(caller.socket), theirs))
     }
 
-    /// Reads what the member has said, and notes its end. The child hangs up before it can be reaped, and
-    /// has not ended by that alone, unless `is_replaced` by a new program.
-    pub fn hear(&mut self, is_replaced: bool) {
+    /// Reads what the member has sent, and notes if it has ended. A member that is our child ends only when
+    /// it is reaped, not by hanging up, unless it `is_replaced` by a new program.
+    pub fn read_socket(&mut self, is_replaced: bool) {
         while let Some(socket) = &self.socket {
             match attach::receive_with(socket, SHORT_LIMIT) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
@@ -158,7 +158,7 @@ impl Rank {
             }
         }
         let has_ended = match self.member {
-            Some(task) if self.turn == Turn::Expected => test_kill_process(task).is_err(),
+            Some(task) if self.attachment == Attachment::Expected => test_kill_process(task).is_err(),
             member => member != self.child || is_replaced,
         };
         self.member.take_if(|_| has_ended);
@@ -166,7 +166,7 @@ impl Rank {
 
     /// Whether only polling can tell of its end.
     pub fn is_unwatched(&self) -> bool {
-        self.turn == Turn::Expected && self.member.is_some()
+        self.attachment == Attachment::Expected && self.member.is_some()
     }
 
     pub fn abort(&mut self, code: i32) {
@@ -184,7 +184,7 @@ impl Rank {
         self.abort.take_if(is_due).map(|(code, _)| code)
     }
 
-    /// Whether the end of this child of ours is the rank's concern.
+    /// Whether this child of ours is one of the rank's processes.
     pub fn owns(&self, pid: Pid) -> bool {
         self.child.or(self.pid.filter(|_| self.end.is_none())) == Some(pid)
     }
@@ -192,7 +192,7 @@ impl Rank {
     /// We have reaped the child, or a member that it had left in the background. If the rank has been asked to
     /// end, its member gets `grace` to follow a child that has failed.
     pub fn reaped(&mut self, pid: Pid, exit: Exit, grace: Option<Duration>) {
-        self.hear(false);
+        self.read_socket(false);
         if self.member == Some(pid) {
             (self.member, self.socket) = (None, None);
         }
@@ -221,13 +221,13 @@ impl Rank {
 
     /// True once, when the rank has left the present program or can no longer come to it.
     pub fn starts_leaving(&mut self, lingers: bool) -> bool {
-        let has_left = match self.turn {
-            Turn::Expected => self.child.or(self.member).is_none() && self.pid.is_some() && !lingers,
-            Turn::Attached => self.member.is_none(),
-            Turn::Leaving | Turn::Left(_) => false,
+        let has_left = match self.attachment {
+            Attachment::Expected => self.child.or(self.member).is_none() && self.pid.is_some() && !lingers,
+            Attachment::Attached => self.member.is_none(),
+            Attachment::Leaving | Attachment::Left(_) => false,
         };
         if has_left {
-            self.turn = Turn::Leaving;
+            self.attachment = Attachment::Leaving;
         }
         has_left
     }
@@ -240,10 +240,10 @@ impl Rank {
         self.end.as_ref().is_some_and(End::is_death)
     }
 
-    /// Notes how far the rank had come. True if the other ranks must take it for dead. `grace` is as for
-    /// [`Rank::reaped`].
+    /// Notes how far the rank had come with MPI. Returns true if the other ranks must take it for dead.
+    /// `grace` is as for [`Rank::reaped`].
     pub fn leave(&mut self, stage: Stage, grace: Option<Duration>) -> bool {
-        self.turn = Turn::Left(stage);
+        self.attachment = Attachment::Left(stage);
         self.deadline = (stage == Stage::Open).then(|| Instant::now() + grace.unwrap_or(WRAPPER_GRACE));
         stage != Stage::Finalized || !matches!(self.exit, None | Some(Exit::Code(_)))
     }
@@ -260,7 +260,7 @@ impl Rank {
         if is_overdue {
             self.kill();
         }
-        let (Turn::Left(stage), None) = (self.turn, &self.end) else { return None };
+        let (Attachment::Left(stage), None) = (self.attachment, &self.end) else { return None };
         let goes_on = self.child.is_some() || lingers || self.next.is_some() && !self.has_failed();
         if goes_on && !is_overdue {
             return None;
@@ -282,7 +282,7 @@ impl Rank {
     }
 
     /// Kills the rank for what it wrote to shared memory.
-    pub fn condemn(&mut self, how: String) {
+    pub fn kill_as_corrupt(&mut self, how: String) {
         self.exit = Some(Exit::Corrupt(how));
         self.kill();
     }

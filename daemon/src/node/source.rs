@@ -19,7 +19,7 @@ pub enum Source {
     Input,
     Output(Proc, Stream),
     /// Where `outrigger status` asks.
-    Desk,
+    StatusSocket,
     /// The link to the standing daemon.
     Standing,
 }
@@ -36,7 +36,7 @@ impl From<Source> for Token {
             Source::Input => (6, 0),
             Source::Output(proc, Stream::Stdout) => (7, proc.0),
             Source::Output(proc, Stream::Stderr) => (8, proc.0),
-            Source::Desk => (9, 0),
+            Source::StatusSocket => (9, 0),
             Source::Standing => (10, 0),
         };
         Token(kind << u32::BITS | number as usize)
@@ -57,7 +57,7 @@ impl Source {
             6 => Source::Input,
             7 => Source::Output(Proc(number), Stream::Stdout),
             8 => Source::Output(Proc(number), Stream::Stderr),
-            9 => Source::Desk,
+            9 => Source::StatusSocket,
             10 => Source::Standing,
             _ => return None,
         })

@@ -4,13 +4,13 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use mio::Registry;
+use outrigger_fabric::Key;
 use outrigger_proto::Proc;
 use rustix::process::Pid;
 
-use super::attach::{self, Door};
+use super::attach::{self, AttachSocket};
 use super::rank::Rank;
-use crate::Context;
-use crate::fabric::Key;
+use crate::error::Context;
 use crate::job::Job;
 
 pub struct Tasks {
@@ -22,13 +22,18 @@ pub struct Tasks {
 }
 
 impl Tasks {
-    /// A listener and its name.
-    pub fn open_door() -> io::Result<(OwnedFd, String)> {
+    /// Opens the socket at which the tasks are to attach, and returns it with its name.
+    pub fn open_socket() -> io::Result<(OwnedFd, String)> {
         attach::listener().context("can't listen for ranks")
     }
 
-    pub(super) fn adopt(self, job: &Job, door: &mut Door, registry: &Registry) -> io::Result<Vec<Rank>> {
-        door.listen_on(self.listener, registry)?;
+    pub(super) fn adopt(
+        self,
+        job: &Job,
+        attach_socket: &mut AttachSocket,
+        registry: &Registry,
+    ) -> io::Result<Vec<Rank>> {
+        attach_socket.listen_on(self.listener, registry)?;
         let procs = job.placement.procs_on(job.node).map(Proc);
         Ok(procs.zip(self.pids).map(|(proc, pid)| Rank::of_task(proc, pid)).collect())
     }

@@ -32,7 +32,7 @@ pub struct Uplink {
     inlet_inode: Option<u64>,
     /// The rest of the last chunk of input.
     unwritten: Vec<u8>,
-    /// The lease has run out, so the link may never take another byte.
+    /// The lease has run out, so the head may never read from the link again.
     pub is_cut_off: bool,
 }
 
@@ -165,6 +165,7 @@ impl Uplink {
         self.forward_until(OUTPUT_CREDIT, proc, stream);
     }
 
+    /// Takes back credit for bytes that the head has written.
     fn repay(&mut self, proc: Proc, stream: Stream, bytes: usize) {
         if let Some(outlet) = self.outlets.get_mut(&(proc, stream)) {
             outlet.in_flight = outlet.in_flight.saturating_sub(bytes);

@@ -1,29 +1,29 @@
-//! What one MPI program has on this node: its shared memory, and whoever carries its traffic.
+//! What one MPI program has on this node: its shared memory and its relay.
 //!
-//! A wrapper may run several programs in turn. Each is a job of its own to the fabric and to other jobs, with
-//! a new key and new numbers for its processes. The next world is drafted while the last still runs, since
-//! other nodes may need this one to relay.
+//! A wrapper may run several programs in turn. Each gets new memory, and is a job of its own to the fabric
+//! and to other jobs, with a new key and new numbers for its processes. The next world is prepared while the
+//! last still runs, since other nodes may need this one to relay.
 
 use std::io;
 use std::rc::Rc;
 
 use mio::event::Event;
 use mio::{Registry, Token};
+use outrigger_fabric::{FIRST_TOKEN, TOKENS};
 use outrigger_proto::attach::Welcome;
 use outrigger_proto::{Placement, Proc};
 
-use super::memory::Memory;
-use super::service::{Booking, Service};
-use super::standing::Charter;
-use crate::Context;
-use crate::fabric::{Address, FIRST_TOKEN, JobId, TOKENS};
-use crate::venue::Venue;
+use super::relay_handle::{PendingRelay, RelayHandle};
+use crate::error::Context;
+use crate::lanes::{JobId, NodeAddress};
+use crate::os::socket_names::SocketNames;
+use crate::relay::{Memory, RelaySpec};
 
 /// All that is settled about a world in advance.
-pub struct Terms {
-    pub charter: Charter,
+pub struct WorldSpec {
+    pub relay_spec: RelaySpec,
     /// Where to look for a standing daemon.
-    pub venue: Option<Venue>,
+    pub socket_names: Option<SocketNames>,
     pub fault_tolerant: bool,
     pub crowded: bool,
     pub slots: u32,
@@ -32,35 +32,35 @@ pub struct Terms {
 }
 
 /// A world that waits for the addresses of its nodes.
-pub struct Draft {
-    pub address: Option<Address>,
-    terms: Terms,
+pub struct PendingWorld {
+    pub address: Option<NodeAddress>,
+    spec: WorldSpec,
     memory: Rc<Memory>,
-    booking: Booking,
+    relay: PendingRelay,
 }
 
 pub struct World {
-    pub terms: Terms,
+    pub spec: WorldSpec,
     pub memory: Rc<Memory>,
-    pub service: Service,
+    pub relay: RelayHandle,
 }
 
-impl Terms {
+impl WorldSpec {
     pub fn welcome(&self) -> Welcome {
-        let Terms { fault_tolerant, crowded, slots, .. } = *self;
+        let WorldSpec { fault_tolerant, crowded, slots, .. } = *self;
         Welcome { placement: self.placement().clone(), fault_tolerant, crowded, slots }
     }
 
     pub fn placement(&self) -> &Placement {
-        &self.charter.placement
+        &self.relay_spec.placement
     }
 
-    /// The same on every node.
-    pub fn next(&self) -> Terms {
-        let key = blake3::derive_key("outrigger key of the next program", &self.charter.key);
+    /// The spec of the next program, which every node derives alike.
+    pub fn next(&self) -> WorldSpec {
+        let key = blake3::derive_key("outrigger key of the next program", &self.relay_spec.key);
         let placement = self.placement().clone().starting_at(JobId::of(&key).first_proc());
-        let charter = Charter { key, placement, ..self.charter };
-        Terms { charter, venue: self.venue.clone(), number: self.number + 1, ..*self }
+        let relay_spec = RelaySpec { key, placement, ..self.relay_spec };
+        WorldSpec { relay_spec, socket_names: self.socket_names.clone(), number: self.number + 1, ..*self }
     }
 
     /// Two worlds that overlap have different tokens for their fabrics.
@@ -69,33 +69,38 @@ impl Terms {
     }
 }
 
-impl Draft {
-    pub fn new(terms: Terms, registry: &Registry) -> io::Result<Draft> {
-        let memory = Rc::new(Memory::create(terms.charter.ranks()).context("can't make shared memory")?);
-        let (booking, address) =
-            Booking::make(&terms.charter, &memory, terms.venue.as_ref(), registry, terms.first_token())?;
-        Ok(Draft { address, terms, memory, booking })
+impl PendingWorld {
+    pub fn new(spec: WorldSpec, registry: &Registry) -> io::Result<PendingWorld> {
+        let memory = Rc::new(Memory::create(spec.relay_spec.ranks()).context("can't make shared memory")?);
+        let (relay, address) = PendingRelay::make(
+            &spec.relay_spec,
+            &memory,
+            spec.socket_names.as_ref(),
+            registry,
+            spec.first_token(),
+        )?;
+        Ok(PendingWorld { address, spec, memory, relay })
     }
 
-    /// Takes an event if it is of this draft's fabric, at which other nodes may call before it has started.
+    /// Takes an event if it is of this world's fabric, at which other nodes may call before it has started.
     pub fn notify(&mut self, event: &Event) -> bool {
-        let is_ours = event.token().0.wrapping_sub(self.terms.first_token().0) < TOKENS;
-        match &mut self.booking {
-            Booking::Own(Some(lanes)) if is_ours => lanes.notify(event),
+        let is_ours = event.token().0.wrapping_sub(self.spec.first_token().0) < TOKENS;
+        match &mut self.relay {
+            PendingRelay::Own(Some(lanes)) if is_ours => lanes.notify(event),
             _ => return false,
         }
         true
     }
 
-    pub fn start(self, addresses: &[Address], registry: &Registry) -> io::Result<World> {
-        let Draft { terms, memory, booking, .. } = self;
-        let service = booking.start(&terms.charter, &memory, addresses, registry)?;
-        Ok(World { terms, memory, service })
+    pub fn start(self, addresses: &[NodeAddress], registry: &Registry) -> io::Result<World> {
+        let PendingWorld { spec, memory, relay, .. } = self;
+        let relay = relay.start(&spec.relay_spec, &memory, addresses, registry)?;
+        Ok(World { spec, memory, relay })
     }
 }
 
 impl World {
-    /// What the traffic calls this node's rank in that place.
+    /// The process number, in this program, of the node's rank at that place.
     pub fn proc(&self, local: usize) -> Proc {
         Proc(self.first() + local as u32)
     }
@@ -105,10 +110,10 @@ impl World {
     }
 
     pub fn rank_number(&self, local: usize) -> u32 {
-        self.terms.placement().rank_of(self.proc(local))
+        self.spec.placement().rank_of(self.proc(local))
     }
 
     fn first(&self) -> u32 {
-        self.terms.placement().procs_on(self.terms.charter.node).start
+        self.spec.placement().procs_on(self.spec.relay_spec.node).start
     }
 }

@@ -14,8 +14,8 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 use rustix::thread::CpuSet;
 
-use super::Inherited;
-use crate::job::Exit;
+use super::exit::Exit;
+use super::inherited::Inherited;
 
 pub fn adopt_orphans() -> io::Result<()> {
     Ok(process::set_child_subreaper(Some(process::getpid()))?)

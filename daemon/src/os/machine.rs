@@ -5,7 +5,8 @@ use std::{fs, io};
 use rustix::thread::CpuSet;
 use serde::{Deserialize, Serialize};
 
-use crate::job::Cpus;
+/// Numbers of CPUs, as the kernel counts them. Empty means unbound.
+pub type Cpus = Vec<usize>;
 
 /// Each list holds every allowed CPU once. Nodes whose machines are equal compete for the same CPUs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -31,8 +32,7 @@ impl Machine {
             fs::read_to_string(node.path().join("cpulist")).ok()
         };
         Ok(Machine {
-            boot: fs::read_to_string("/proc/sys/kernel/random/boot_id")
-                .unwrap_or_else(|_| super::host_name()),
+            boot: fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host_name()),
             // Where the topology is hidden, each CPU is a core, and all are on one socket.
             cores: group(&cpus, |cpu| Some(siblings(cpu, "thread").unwrap_or_default())),
             sockets: group(&cpus, |cpu| siblings(cpu, "core").ok()),
@@ -59,6 +59,17 @@ fn is_listed(cpu: usize, list: &str) -> bool {
         let (low, high) = range.split_once('-').unwrap_or((range, range));
         low.parse().is_ok_and(|low: usize| low <= cpu) && high.parse().is_ok_and(|high: usize| cpu <= high)
     })
+}
+
+/// `None` for an empty list, which stands for no binding.
+pub fn cpu_set(cpus: &[usize]) -> Option<CpuSet> {
+    let mut set = CpuSet::new();
+    cpus.iter().for_each(|&cpu| set.set(cpu));
+    (!cpus.is_empty()).then_some(set)
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 #[cfg(test)]

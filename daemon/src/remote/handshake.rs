@@ -6,8 +6,10 @@
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
 
-use crate::fabric::Key;
-use crate::{invalid, os};
+use outrigger_fabric::Key;
+
+use crate::error::invalid;
+use crate::os;
 
 type Nonce = [u8; 16];
 const ANSWER: usize = size_of::<Nonce>() + blake3::OUT_LEN;

@@ -12,11 +12,10 @@ use outrigger_proto::Node;
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
-use super::Ticket;
-use crate::cli::ReachOptions;
-use crate::job::Exit;
-use crate::os::children;
-use crate::{Context, invalid};
+use super::ticket::Ticket;
+use crate::error::{Context, invalid};
+use crate::options::ReachOptions;
+use crate::os::{Exit, children};
 
 /// How long a starter gets to end by itself, and then after SIGTERM.
 const GRACE: Duration = Duration::from_secs(1);
@@ -35,15 +34,15 @@ const SRUN_VARIABLES: [&str; 9] = [
 ];
 
 /// Nodes, each with its host.
-pub type Members = Vec<(Node, String)>;
+pub type NodeList = Vec<(Node, String)>;
 
-/// Whom one starter is to bring.
+/// The nodes that one starter is to bring up.
 #[derive(Serialize, Deserialize)]
-pub enum Team {
+pub enum Assignment {
     /// The reader of the ticket is the first member, and starts the rest.
-    Tree(Members, Shell),
+    Tree(NodeList, Shell),
     /// Each reader is the member that Slurm says it is.
-    Step(Members),
+    Step(NodeList),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -68,22 +67,22 @@ impl Shell {
         Ok(Shell { words, program: remote_program(options)?, fan_out: options.fan_out.get() })
     }
 
-    /// Splits `members` into teams, each with the command that starts its first.
-    pub fn teams(&self, members: &[(Node, String)]) -> io::Result<Vec<(Command, Team)>> {
+    /// Splits `members` into at most `fan_out` subtrees, each with the command that starts its first node.
+    pub fn assignments(&self, members: &[(Node, String)]) -> io::Result<Vec<(Command, Assignment)>> {
         let program = shlex::bytes::try_quote(self.program.as_bytes()).map_err(invalid)?;
-        let (all, teams) = (members.len(), members.len().min(self.fan_out as usize));
-        let team = |number| {
-            let members = &members[all * number / teams..all * (number + 1) / teams];
+        let (all, assignments) = (members.len(), members.len().min(self.fan_out as usize));
+        let assignment = |number| {
+            let members = &members[all * number / assignments..all * (number + 1) / assignments];
             let mut command = Command::new(&self.words[0]);
             command.args(&self.words[1..]).arg(&members[0].1).arg(OsStr::from_bytes(&program)).arg("join");
-            (command, Team::Tree(members.to_vec(), self.clone()))
+            (command, Assignment::Tree(members.to_vec(), self.clone()))
         };
-        Ok((0..teams).map(team).collect())
+        Ok((0..assignments).map(assignment).collect())
     }
 }
 
 /// One task on each member, with all that the job has there. The step goes on when a task or a node dies.
-pub fn step(members: Members, options: &ReachOptions) -> io::Result<(Command, Team)> {
+pub fn step(members: NodeList, options: &ReachOptions) -> io::Result<(Command, Assignment)> {
     let hosts: Vec<_> = members.iter().map(|(_, host)| host.as_str()).collect();
     let mut srun = Command::new("srun");
     srun.args(["nodes", "ntasks"].map(|option| format!("--{option}={}", hosts.len())));
@@ -94,9 +93,10 @@ pub fn step(members: Members, options: &ReachOptions) -> io::Result<(Command, Te
     SRUN_VARIABLES.iter().for_each(|name| _ = srun.env_remove(name));
     // Ctrl-C is for the head alone.
     srun.process_group(0);
-    Ok((srun, Team::Step(members)))
+    Ok((srun, Assignment::Step(members)))
 }
 
+/// A running remote shell or srun.
 pub struct Starter {
     name: String,
     /// The nodes that it starts itself.
@@ -106,14 +106,14 @@ pub struct Starter {
 
 impl Starter {
     /// Its standard error is ours, so that the user sees why a host can't be reached.
-    pub fn spawn((mut command, team): (Command, Team), ticket: &Ticket) -> io::Result<Starter> {
-        let nodes = match &team {
-            Team::Tree(members, _) => vec![members[0].0],
-            Team::Step(members) => members.iter().map(|(node, _)| *node).collect(),
+    pub fn spawn((mut command, assignment): (Command, Assignment), ticket: &Ticket) -> io::Result<Starter> {
+        let nodes = match &assignment {
+            Assignment::Tree(members, _) => vec![members[0].0],
+            Assignment::Step(members) => members.iter().map(|(node, _)| *node).collect(),
         };
         let name = Path::new(command.get_program()).display().to_string();
         children::unblock_signals(&mut command);
-        let child = command.stdin(ticket.issue(&team)?).stdout(Stdio::null()).spawn();
+        let child = command.stdin(ticket.issue(&assignment)?).stdout(Stdio::null()).spawn();
         let pid = Pid::from_child(&child.context(format_args!("can't run '{name}'"))?);
         Ok(Starter { name, nodes, pid })
     }
@@ -140,7 +140,7 @@ impl Starter {
 }
 
 /// Ends starters. If they have done their work, they first get time to end by themselves.
-pub fn dismiss(mut starters: Vec<Starter>, patiently: bool) {
+pub fn stop_all(mut starters: Vec<Starter>, patiently: bool) {
     for (signal, grace) in
         [(Signal::TERM, if patiently { GRACE } else { Duration::ZERO }), (Signal::KILL, GRACE)]
     {

@@ -1,4 +1,4 @@
-//! The picture in Prometheus's text format, and a server for it.
+//! The overview in Prometheus's text format, and a server for it.
 
 use std::io;
 use std::net::SocketAddr;
@@ -6,17 +6,17 @@ use std::net::SocketAddr;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 use tiny_http::{Header, Response, Server};
 
-use super::gather::gather;
-use super::picture::{Inside, Picture, State};
-use crate::venue::Venue;
+use super::overview::{Overview, RankDetails, RankState};
+use super::query::gather;
+use crate::os::socket_names::SocketNames;
 
-pub fn render(picture: &Picture) -> io::Result<String> {
-    let families = collect(picture).map(|registry| registry.gather());
+pub fn render(overview: &Overview) -> io::Result<String> {
+    let families = collect(overview).map(|registry| registry.gather());
     families.and_then(|families| TextEncoder::new().encode_to_string(&families)).map_err(io::Error::other)
 }
 
 /// `job` and `instance` are labels of Prometheus's own, so a job's is `id`.
-fn collect(picture: &Picture) -> prometheus::Result<Registry> {
+fn collect(overview: &Overview) -> prometheus::Result<Registry> {
     let registry = Registry::new();
     let options = |name: &str, help: &str| Opts::new(name, help).namespace("outrigger");
     let gauge = |name, help, labels: &[&str]| {
@@ -29,12 +29,12 @@ fn collect(picture: &Picture) -> prometheus::Result<Registry> {
     };
     gauge("jobs", "Jobs that are running.", &[])?
         .with_label_values::<&str>(&[])
-        .set(picture.jobs.len() as f64);
+        .set(overview.jobs.len() as f64);
 
     let served = counter("standing_jobs_total", "Jobs that a standing daemon has taken.", &["socket"])?;
     let refusals = counter("standing_refusals_total", "Callers of another user or version.", &["socket"])?;
     let draining = gauge("standing_draining", "1 once a standing daemon takes no more jobs.", &["socket"])?;
-    for daemon in &picture.standing {
+    for daemon in &overview.standing {
         served.with_label_values(&[&daemon.socket]).inc_by(daemon.jobs_served as f64);
         refusals.with_label_values(&[&daemon.socket]).inc_by(daemon.refusals as f64);
         draining.with_label_values(&[&daemon.socket]).set(u8::from(daemon.is_draining).into());
@@ -54,21 +54,21 @@ fn collect(picture: &Picture) -> prometheus::Result<Registry> {
         &["id", "node", "way"],
     )?;
     let records = counter("traffic_records_total", "Records sent and received.", &["id", "node", "way"])?;
-    for job in &picture.jobs {
-        let (id, insides) = (job.id.as_str(), || job.ranks.iter().filter_map(|rank| rank.inside.as_ref()));
-        let sum = |count: fn(&Inside) -> u64| {
-            insides().map(|inside| count(inside) as f64).fold(0.0, |sum, one| sum + one)
+    for job in &overview.jobs {
+        let (id, answered) = (job.id.as_str(), || job.ranks.iter().filter_map(|rank| rank.details.as_ref()));
+        let sum = |count: fn(&RankDetails) -> u64| {
+            answered().map(|details| count(details) as f64).fold(0.0, |sum, one| sum + one)
         };
         age.with_label_values(&[id, &job.program]).set(job.seconds);
-        for state in State::ALL {
+        for state in RankState::ALL {
             let count = job.ranks.iter().filter(|rank| rank.state == state).count();
             ranks.with_label_values(&[id, state.into()]).set(count as f64);
         }
-        objects.with_label_values(&[id, "communicator"]).set(sum(|inside| inside.communicators));
-        objects.with_label_values(&[id, "window"]).set(sum(|inside| inside.windows));
-        objects.with_label_values(&[id, "file"]).set(sum(|inside| inside.files));
-        pending.with_label_values(&[id]).set(sum(|inside| inside.pending.count));
-        let waits = insides().flat_map(|inside| &inside.waits);
+        objects.with_label_values(&[id, "communicator"]).set(sum(|details| details.communicators));
+        objects.with_label_values(&[id, "window"]).set(sum(|details| details.windows));
+        objects.with_label_values(&[id, "file"]).set(sum(|details| details.files));
+        pending.with_label_values(&[id]).set(sum(|details| details.pending.count));
+        let waits = answered().flat_map(|details| &details.waits);
         longest.with_label_values(&[id]).set(waits.map(|wait| wait.seconds).fold(0.0, f64::max));
         deaths.with_label_values(&[id]).inc_by(job.deaths as f64);
         revokes.with_label_values(&[id]).inc_by(job.revokes as f64);
@@ -86,16 +86,18 @@ fn collect(picture: &Picture) -> prometheus::Result<Registry> {
 }
 
 /// Answers `/metrics` from a thread of its own, for as long as the process lives.
-pub fn serve(address: SocketAddr, venue: Venue) -> io::Result<()> {
+pub fn serve(address: SocketAddr, socket_names: SocketNames) -> io::Result<()> {
     let server = Server::http(address)
         .map_err(|error| io::Error::other(format!("can't serve metrics at {address}: {error}")))?;
     tracing::info!("serving metrics at http://{}/metrics", server.server_addr());
     let kind = Header::from_bytes("Content-Type", prometheus::TEXT_FORMAT).expect("the header is ASCII");
     let answer = move |path: Option<&str>| match path {
-        Some("/metrics") => match gather(&venue).and_then(|gathered| render(&Picture::of(gathered))) {
-            Ok(text) => Response::from_string(text).with_header(kind.clone()),
-            Err(error) => Response::from_string(format!("{error}\n")).with_status_code(500),
-        },
+        Some("/metrics") => {
+            match gather(&socket_names).and_then(|gathered| render(&Overview::of(gathered))) {
+                Ok(text) => Response::from_string(text).with_header(kind.clone()),
+                Err(error) => Response::from_string(format!("{error}\n")).with_status_code(500),
+            }
+        }
         _ => Response::from_string("the metrics are at /metrics\n").with_status_code(404),
     };
     std::thread::Builder::new().name("metrics".into()).spawn(move || {

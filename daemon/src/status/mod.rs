@@ -1,25 +1,25 @@
 //! `outrigger status`: what this user's jobs are doing.
 //!
-//! Each daemon has a [`desk`], and each head has one for its daemons on other hosts.
-//! The command [`gather`]s their
-//! answers into one [`picture`], and prints that as [`text`], JSON or [`metrics`].
+//! Each daemon has a status [`socket`], and so has each head for its daemons on other hosts. The command
+//! [queries](query) them all, joins the answers into one [`overview`], and prints that as [`text`], JSON or
+//! [`metrics`].
 
-pub(crate) mod desk;
-mod gather;
-pub(crate) mod metrics;
-mod picture;
+pub mod metrics;
+mod overview;
+mod query;
+pub mod socket;
 mod text;
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::time::Duration;
 
-use self::picture::Picture;
+use self::overview::Overview;
 use crate::os::Inherited;
-use crate::venue::Venue;
+use crate::os::socket_names::SocketNames;
 
 /// Show your jobs on this machine, and what each rank waits for
 #[derive(Debug, clap::Args)]
-pub struct Options {
+pub struct StatusOptions {
     /// Show only the jobs whose ids start like this
     job: Option<String>,
 
@@ -45,26 +45,26 @@ fn pause(text: &str) -> Result<Duration, &'static str> {
     seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds from 0.01 to 1000000")
 }
 
-pub fn run(options: &Options) -> io::Result<()> {
+pub fn run(options: &StatusOptions) -> io::Result<()> {
     const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
     // Each daemon takes two descriptors.
     Inherited::take_over()?;
-    let (venue, mut out) = (Venue::find(None)?, io::stdout());
+    let (socket_names, mut out) = (SocketNames::find(None)?, io::stdout());
     loop {
-        let mut picture = Picture::of(gather::gather(&venue)?);
+        let mut overview = Overview::of(query::gather(&socket_names)?);
         if let Some(wanted) = &options.job {
-            picture.jobs.retain(|job| job.id.starts_with(&wanted.to_ascii_lowercase()));
-            if picture.jobs.is_empty() && !options.watch {
+            overview.jobs.retain(|job| job.id.starts_with(&wanted.to_ascii_lowercase()));
+            if overview.jobs.is_empty() && !options.watch {
                 return Err(io::Error::other(format!("no job's id starts with '{wanted}'")));
             }
         }
         let text = match options {
-            Options { json: true, .. } => serde_json::to_string(&picture)? + "\n",
-            Options { prometheus: true, .. } => metrics::render(&picture)?,
-            Options { watch: true, .. } if out.is_terminal() => format!("{CLEAR_SCREEN}{picture}"),
-            Options { watch: true, .. } => format!("{picture}\n"),
-            _ => picture.to_string(),
+            StatusOptions { json: true, .. } => serde_json::to_string(&overview)? + "\n",
+            StatusOptions { prometheus: true, .. } => metrics::render(&overview)?,
+            StatusOptions { watch: true, .. } if out.is_terminal() => format!("{CLEAR_SCREEN}{overview}"),
+            StatusOptions { watch: true, .. } => format!("{overview}\n"),
+            _ => overview.to_string(),
         };
         match out.write_all(text.as_bytes()) {
             Ok(()) if options.watch => std::thread::sleep(options.interval),

@@ -1,10 +1,12 @@
-//! The picture as a person reads it.
+//! The overview as a person reads it.
 
 use std::fmt::{self, Display, Formatter};
 
 use bytesize::ByteSize;
 
-use super::picture::{Inside, Job, NodeStatus, Operation, Operations, Picture, Rank, State, ranges};
+use super::overview::{
+    JobStatus, NodeStatus, Operation, Operations, Overview, RankDetails, RankState, RankStatus, ranges,
+};
 
 /// A user's text, which must not steer the terminal or start a line.
 struct Plain<'a>(&'a str);
@@ -17,9 +19,9 @@ impl Display for Plain<'_> {
     }
 }
 
-struct Span(f64);
+struct Seconds(f64);
 
-impl Display for Span {
+impl Display for Seconds {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         match self.0 as u64 {
             ..60 => write!(out, "{:.1} s", self.0),
@@ -34,7 +36,7 @@ fn count(number: impl Into<u64>, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-impl Display for Picture {
+impl Display for Overview {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         for daemon in &self.standing {
             let (pid, socket) = (daemon.pid, Plain(&daemon.socket));
@@ -56,11 +58,11 @@ impl Display for Picture {
     }
 }
 
-impl Display for Job {
+impl Display for JobStatus {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         writeln!(out, "job {}: {}", self.id, Plain(&self.program))?;
         let (ranks, nodes, age) =
-            (count(self.size, "rank"), count(self.node_count, "node"), Span(self.seconds));
+            (count(self.size, "rank"), count(self.node_count, "node"), Seconds(self.seconds));
         let tolerant = if self.fault_tolerant { ", fault tolerant" } else { "" };
         let (deaths, revokes) = (count(self.deaths, "death"), count(self.revokes, "revoke"));
         writeln!(out, "  {ranks} on {nodes}{tolerant}, running for {age}, {deaths}, {revokes}")?;
@@ -90,30 +92,30 @@ impl Display for NodeStatus {
     }
 }
 
-impl Display for Rank {
+impl Display for RankStatus {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let cell = |value: Option<u64>| value.map_or("-".into(), |value| value.to_string());
-        let of = |count: fn(&Inside) -> u64| cell(self.inside.as_ref().map(count));
-        let (comms, windows) = (of(|inside| inside.communicators), of(|inside| inside.windows));
-        let (files, pending) = (of(|inside| inside.files), of(|inside| inside.pending.count));
+        let of = |count: fn(&RankDetails) -> u64| cell(self.details.as_ref().map(count));
+        let (comms, windows) = (of(|details| details.communicators), of(|details| details.windows));
+        let (files, pending) = (of(|details| details.files), of(|details| details.pending.count));
         let (rank, node, pid) = (self.rank, self.node, cell(self.pid.map(u64::from)));
         let counts = format!("{rank:6} {node:4} {pid:>8} {comms:>5} {windows:>5} {files:>5} {pending:>7}  ");
         let next_line = format!("\n{:1$}", "", counts.len());
         out.write_str(&counts)?;
-        match (&self.inside, &self.end, self.state) {
-            (Some(inside), _, State::Waiting) => {
-                let waits = inside.waits.iter().map(|wait| {
-                    format!("has waited {} in {}", Span(wait.seconds), list(&wait.on, &next_line))
+        match (&self.details, &self.end, self.state) {
+            (Some(details), _, RankState::Waiting) => {
+                let waits = details.waits.iter().map(|wait| {
+                    format!("has waited {} in {}", Seconds(wait.seconds), list(&wait.on, &next_line))
                 });
                 out.write_str(&waits.collect::<Vec<_>>().join(&next_line))
             }
-            (Some(Inside { pending, .. }), ..) if pending.count > 0 => {
+            (Some(RankDetails { pending, .. }), ..) if pending.count > 0 => {
                 write!(out, "running, with {}", list(pending, &next_line))
             }
             (_, Some(end), state) => write!(out, "{}: it {}", <&str>::from(state), Plain(end)),
-            (.., State::Starting) => out.write_str("has not initialized MPI"),
-            (.., State::Stopped) => out.write_str("stopped by a signal or a debugger"),
-            (.., State::Silent) => out.write_str("did not answer in time"),
+            (.., RankState::Starting) => out.write_str("has not initialized MPI"),
+            (.., RankState::Stopped) => out.write_str("stopped by a signal or a debugger"),
+            (.., RankState::Silent) => out.write_str("did not answer in time"),
             (.., state) => out.write_str(state.into()),
         }
     }

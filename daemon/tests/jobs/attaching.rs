@@ -32,29 +32,27 @@ fn a_wrong_hello_is_refused_with_the_reason_and_the_job_goes_on() {
 
 #[test]
 fn a_rank_that_writes_nonsense_to_a_ring_is_killed_and_named() {
-    let pledge = |peer, bytes| {
+    let register = |peer, bytes| {
         let allocation = Pools::chunks().next().unwrap();
-        let pledge = RdmaBuffer { peer, completion: allocation.start, bytes, allocation };
-        Submission::Rdma(RdmaRequest::Register(pledge, 1))
+        let buffer = RdmaBuffer { peer, completion: allocation.start, bytes, allocation };
+        Submission::Rdma(RdmaRequest::Register(buffer, 1))
     };
     for (ring, how) in [
         ("control", "malformed"),
         ("data", "no rank of another node"),
         ("daemon's kind", "only daemons send"),
-        ("pledge to no one", "no rank of another node"),
-        ("pledge of nothing", "outside its pool"),
+        ("RDMA with no one", "no rank of another node"),
+        ("RDMA outside the pool", "outside its pool"),
     ] {
         let mut command = ranks("-n 2 --nodes 2", |number| {
             let mut rank = Rank::init();
             match (number, &*std::env::var("RING").unwrap()) {
-                (1, "control") => {
-                    assert!(rank.block.submit_ring().writer().unwrap().push(1, 9, |body| body.fill(255)))
-                }
+                (1, "control") => rank.submissions.send(&[255u8; 9]),
                 (1, "daemon's kind") => rank.send(0, SERVED, b""),
-                (1, "pledge to no one") => {
-                    rank.submit(pledge(rank.proc(77), Pools::chunks().next().unwrap()))
+                (1, "RDMA with no one") => {
+                    rank.submit(register(rank.proc(77), Pools::chunks().next().unwrap()))
                 }
-                (1, "pledge of nothing") => rank.submit(pledge(rank.proc(0), 0..u64::MAX)),
+                (1, "RDMA outside the pool") => rank.submit(register(rank.proc(0), 0..u64::MAX)),
                 (1, _) => rank.send(77, 1, b""),
                 _ => {}
             }

@@ -2,6 +2,7 @@
 
 mod attaching;
 mod endings;
+mod fabrics;
 mod flags;
 #[expect(dead_code, reason = "no input is damaged here")]
 #[path = "../../../proto/tests/fuzz/tools.rs"]

@@ -50,7 +50,7 @@ pub struct Rank {
     _lifeline: OwnedFd,
     pub outbound: Writer,
     pub inbound: Reader,
-    submissions: Outbox,
+    pub submissions: Outbox,
     completions: Inbox,
     daemon_doorbell: Doorbell,
     pub waker: OwnedFd,

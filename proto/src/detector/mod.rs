@@ -1,16 +1,16 @@
-//! The failure detector: a [`Watch`] in each daemon, and one [`Judge`] in the head.
+//! The failure detector: a [`HeartbeatMonitor`] in each daemon, and one [`FailureDetector`] in the head.
 //!
-//! Neither has a clock. Time is counted in ticks, one for each heartbeat interval in which the owner
-//! ran. Ticks that a stall has swallowed are not made up for, so no one is blamed for that time.
+//! Neither has a clock. Time is counted in ticks, one for each heartbeat interval in which the owner ran.
+//! Ticks that a stall has swallowed are not made up for, so no one is blamed for that time.
 //! `docs/protocols.md` gives the rules.
 
-mod judge;
-mod watch;
+mod head;
+mod monitor;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::judge::{Judge, Ruling};
-pub use self::watch::Watch;
+pub use self::head::{Decision, FailureDetector};
+pub use self::monitor::HeartbeatMonitor;
 use crate::Node;
 
 /// The shortest lease, in ticks.
@@ -18,7 +18,7 @@ pub const MIN_LEASE: u32 = 4;
 
 /// A heartbeat, on the control lane.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Beat {
+pub struct Heartbeat {
     /// How many of its receiver's records the sender has taken from the data lane.
     received: u64,
 }
@@ -32,7 +32,8 @@ pub struct Renewal {
 }
 
 impl Renewal {
-    /// For a daemon that keeps its lease itself, while another process watches its peers.
+    /// This renewal with the suspects of `other`: for a daemon that keeps its own lease while a standing
+    /// daemon monitors its peers.
     pub fn with_suspects_of(self, other: Renewal) -> Renewal {
         Renewal { suspects: other.suspects, ..self }
     }
@@ -42,6 +43,7 @@ impl Renewal {
         Grant { tick: self.tick }
     }
 
+    /// The peers that are overdue.
     pub fn suspects(&self) -> &[Node] {
         &self.suspects
     }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use rangemap::RangeSet;
 
-use super::frame::Outbox;
+use super::frame::FlushOutput;
 use super::tree::{Edge, Peer, Tree};
 use crate::control::Completion;
 use crate::{Members, Proc};
@@ -72,7 +72,7 @@ impl Departures {
     }
 
     /// Passes on the fresh departures, and says whether there were any.
-    pub fn spread(&mut self, tree: &Tree, out: &mut Outbox) -> bool {
+    pub fn spread(&mut self, tree: &Tree, out: &mut FlushOutput) -> bool {
         if self.fresh.is_empty() {
             return false;
         }

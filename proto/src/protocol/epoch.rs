@@ -8,13 +8,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::departures::{Departure, Departures};
-use super::frame::{Frame, Outbox};
+use super::frame::{FlushOutput, Frame};
 use super::history::History;
 use super::repair::{Digest, Repair};
 use super::tree::{Peer, Tree};
 use super::{Output, Protocol, Violation};
 use crate::control::Completion;
-use crate::universe::Card;
+use crate::universe::Contact;
 use crate::{Members, Node, Placement, Proc, Universe};
 
 #[derive(Debug)]
@@ -24,7 +24,7 @@ pub(super) struct Epoch {
     degree: u32,
     /// The fingerprint of `universe`.
     latest: u64,
-    /// That of the tree in use. It catches up in a flush.
+    /// The fingerprint that the tree in use was built from. It catches up with `latest` in a flush.
     number: u64,
     repair: Option<Repair>,
     /// The digests that have come for `latest` before that flush.
@@ -33,12 +33,12 @@ pub(super) struct Epoch {
     uninformed: BTreeSet<Node>,
     /// The other jobs that the ranks have been told of, by their first processes.
     met: BTreeSet<Proc>,
-    /// Those that they will be told of when the repair ends.
+    /// The jobs that they will be told of when the repair ends.
     newcomers: Vec<Placement>,
     unsent: Vec<(Node, Digest)>,
     /// Departures during the repair. All nodes must start again from the same ones.
     deferred: Vec<(Proc, Departure)>,
-    /// Outcomes and retirements that the repair has brought.
+    /// Outcomes and retirements that the repair has brought, and that the ranks have yet to be told.
     owed: Vec<(Proc, Completion)>,
 }
 
@@ -69,7 +69,7 @@ impl Epoch {
         Tree::new(self.node, &self.universe, self.degree)
     }
 
-    /// Takes in what another daemon knows, unless that has this one for dead.
+    /// Merges in what another daemon knows, unless that takes this node for dead.
     pub fn learn(&mut self, other: &Universe) -> Result<(), Violation> {
         let mut merged = self.universe.clone();
         merged.merge(other)?;
@@ -79,8 +79,8 @@ impl Epoch {
         Ok(())
     }
 
-    pub fn has_card(&self) -> bool {
-        self.universe.own().card.is_some()
+    pub fn has_contact(&self) -> bool {
+        self.universe.own().contact.is_some()
     }
 
     fn note_change(&mut self) {
@@ -101,7 +101,7 @@ impl Epoch {
         self.deferred.iter().any(|&(other, _)| other == proc)
     }
 
-    pub fn pay(&mut self, departures: &Departures, out: &mut Outbox) {
+    pub fn deliver_owed(&mut self, departures: &Departures, out: &mut FlushOutput) {
         for (proc, completion) in std::mem::take(&mut self.owed) {
             if !departures.is_gone(proc) {
                 out.complete(proc, &completion);
@@ -115,41 +115,44 @@ impl Epoch {
 }
 
 impl Protocol {
-    /// The head has declared another node of this job dead, with all its ranks. Or else the node is of
-    /// another job and out of reach, and so all of that job counts as dead.
-    pub fn bury(&mut self, node: Node) {
-        if node != self.epoch.node && !self.is_buried(node) {
-            self.epoch.universe.bury(node);
+    /// Notes that the head has declared another node of this job dead, with all its ranks. If the node is of
+    /// another job, it is out of reach, and all of that job counts as dead.
+    pub fn mark_dead(&mut self, node: Node) {
+        if node != self.epoch.node && !self.is_dead(node) {
+            self.epoch.universe.mark_dead(node);
             self.epoch.note_change();
             self.has_input = true;
         }
     }
 
-    pub fn is_buried(&self, node: Node) -> bool {
+    /// Whether the node is known to be dead, or its job severed.
+    pub fn is_dead(&self, node: Node) -> bool {
         self.epoch.universe.is_dead(node)
     }
 
+    /// The connected jobs and dead nodes that this node knows of.
     #[inline]
     pub fn universe(&self) -> &Universe {
         &self.epoch.universe
     }
 
-    /// Comes before any [`crate::control::Submission::Meet`] of this node's ranks.
-    pub fn set_card(&mut self, card: Card) {
-        self.epoch.universe.set_card(card);
+    /// Sets how other jobs reach this one. It must come before any [`Meet`](crate::control::Submission::Meet)
+    /// of this node's ranks.
+    pub fn set_contact(&mut self, contact: Contact) {
+        self.epoch.universe.set_contact(contact);
     }
 
     /// The whole job is ending. Tells the neighbours in other jobs, which then need not wait to find that out.
-    pub fn take_leave(&self, output: &mut impl Output) {
+    pub fn announce_end(&self, output: &mut impl Output) {
         let Epoch { universe, .. } = &self.epoch;
         for node in self.neighbours().filter(|node| node.0 >= universe.own().placement.nodes()) {
-            output.send(node, Frame { universe: Some(Box::new(universe.farewell())), ..Frame::default() });
+            output.send(node, Frame { universe: Some(Box::new(universe.ended())), ..Frame::default() });
         }
     }
 
     /// Takes a frame's universe and digest, and returns the frame if the rest of it counts.
-    pub(super) fn screen(&mut self, from: Node, mut frame: Frame) -> Result<Option<Frame>, Violation> {
-        if self.is_buried(from) {
+    pub(super) fn check_epoch(&mut self, from: Node, mut frame: Frame) -> Result<Option<Frame>, Violation> {
+        if self.is_dead(from) {
             return Ok(None);
         }
         let epoch = &mut self.epoch;
@@ -185,10 +188,10 @@ impl Protocol {
         }
         if self.epoch.repair.is_none() {
             // The ranks get what is due to them. The frames are for the old tree, and are dropped.
-            self.advance(&mut Outbox::new(output));
+            self.advance(&mut FlushOutput::new(output));
         }
         let Protocol { epoch, tree, notices, departures, history, .. } = self;
-        output.rearrange(&epoch.universe);
+        output.universe_changed(&epoch.universe);
         let former = std::mem::replace(tree, epoch.tree());
         epoch.number = epoch.latest;
         epoch.uninformed.extend(former.edges().iter().chain(tree.edges()).map(|edge| edge.node));
@@ -210,7 +213,7 @@ impl Protocol {
     }
 
     /// Sends the digests that are due. True unless a repair is going on.
-    pub(super) fn advance_repair(&mut self, out: &mut Outbox) -> bool {
+    pub(super) fn advance_repair(&mut self, out: &mut FlushOutput) -> bool {
         let Epoch { universe, uninformed, .. } = &mut self.epoch;
         for node in std::mem::take(uninformed).into_iter().filter(|&node| !universe.is_dead(node)) {
             out.frame(node).universe = Some(Box::new(universe.news()));

@@ -10,8 +10,8 @@ use std::collections::btree_map::Entry;
 
 use super::Violation;
 use super::departures::Departures;
-use super::frame::{Outbox, Report};
-use super::history::{self, History};
+use super::frame::{FlushOutput, Report};
+use super::history::{History, HistoryEntry};
 use super::ledger::Ledger;
 use super::repair::Knowledge;
 use super::tree::{Peer, Tree};
@@ -69,7 +69,7 @@ impl Exchanges {
     }
 
     /// Stops waiting for those who are gone.
-    pub fn excuse(&mut self, tree: &Tree, departures: &Departures) {
+    pub fn drop_departed(&mut self, tree: &Tree, departures: &Departures) {
         for (&key, Exchange { members, awaited, .. }) in &mut self.open {
             awaited.retain(|&peer| match peer {
                 Peer::Rank(proc) => !departures.is_gone(proc),
@@ -110,7 +110,7 @@ impl Exchanges {
         departures: &Departures,
         ledger: &Ledger,
         history: &mut History,
-        out: &mut Outbox,
+        out: &mut FlushOutput,
     ) {
         for key in self.ready.drain(..) {
             let Entry::Occupied(mut open) = self.open.entry(key) else { continue };
@@ -121,7 +121,7 @@ impl Exchanges {
             {
                 let posts = ended.deliver(key, departures, out);
                 if tree.shares(&ended.members) {
-                    history.record(history::Entry::Decided { key, members: ended.members, posts });
+                    history.record(HistoryEntry::Decided { key, members: ended.members, posts });
                 }
             }
         }
@@ -154,7 +154,7 @@ impl Exchange {
     }
 
     /// Sides with no live member are told too: they may hold posts, which only this lets them drop.
-    fn report(&mut self, key: ExchangeKey, ledger: &Ledger, out: &mut Outbox) {
+    fn report(&mut self, key: ExchangeKey, ledger: &Ledger, out: &mut FlushOutput) {
         let Exchange { members, awaited, heard, untold } = self;
         for node in untold.extract_if(.., |node| awaited.iter().all(|&peer| peer == Peer::Node(*node))) {
             let posts = merge(heard.iter().filter(|(from, _)| *from != Peer::Node(node)));
@@ -165,7 +165,7 @@ impl Exchange {
         }
     }
 
-    fn deliver(&self, key: ExchangeKey, departures: &Departures, out: &mut Outbox) -> Posts {
+    fn deliver(&self, key: ExchangeKey, departures: &Departures, out: &mut FlushOutput) -> Posts {
         let completion = Completion::Exchanged { key, posts: merge(self.heard.iter()) };
         for (from, _) in &self.heard {
             if let Peer::Rank(proc) = *from

@@ -39,14 +39,14 @@ pub(super) struct Report {
 }
 
 /// Passes completions on at once, and holds frames until the flush ends.
-pub(super) struct Outbox<'a> {
+pub(super) struct FlushOutput<'a> {
     output: &'a mut dyn Output,
     frames: BTreeMap<Node, Frame>,
 }
 
-impl<'a> Outbox<'a> {
-    pub fn new(output: &'a mut dyn Output) -> Outbox<'a> {
-        Outbox { output, frames: BTreeMap::new() }
+impl<'a> FlushOutput<'a> {
+    pub fn new(output: &'a mut dyn Output) -> FlushOutput<'a> {
+        FlushOutput { output, frames: BTreeMap::new() }
     }
 
     pub fn frame(&mut self, to: Node) -> &mut Frame {

@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::frame::Outbox;
+use super::frame::FlushOutput;
 use super::tree::Tree;
 use crate::control::{ExchangeKey, Posts};
 use crate::{Members, Node, Span};
@@ -19,7 +19,7 @@ use crate::{Members, Node, Span};
 const CROWDED: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Entry {
+pub(super) enum HistoryEntry {
     Decided { key: ExchangeKey, members: Members, posts: Posts },
     Retired { ids: Span, members: Members },
 }
@@ -34,25 +34,26 @@ pub(super) struct Rounds {
 #[derive(Debug, Default)]
 pub(super) struct History {
     /// Each with its round, in order.
-    entries: VecDeque<(u64, Entry)>,
+    entries: VecDeque<(u64, HistoryEntry)>,
     weight: usize,
     round: u64,
     /// The round that this node wants to reach.
     goal: u64,
-    sides: Vec<Side>,
-    is_stirred: bool,
+    sides: Vec<SideRounds>,
+    /// Something has changed since the last flush.
+    has_changed: bool,
 }
 
 #[derive(Debug)]
-struct Side {
+struct SideRounds {
     node: Node,
     heard: Rounds,
     told: Rounds,
 }
 
-impl Entry {
+impl HistoryEntry {
     pub fn members(&self) -> &Members {
-        let (Entry::Decided { members, .. } | Entry::Retired { members, .. }) = self;
+        let (HistoryEntry::Decided { members, .. } | HistoryEntry::Retired { members, .. }) = self;
         members
     }
 }
@@ -60,14 +61,14 @@ impl Entry {
 impl History {
     /// The rounds start afresh on each tree.
     pub fn new(tree: &Tree) -> History {
-        let side = |node| Side { node, heard: Rounds::default(), told: Rounds::default() };
+        let side = |node| SideRounds { node, heard: Rounds::default(), told: Rounds::default() };
         History { sides: tree.edges().iter().map(|edge| side(edge.node)).collect(), ..History::default() }
     }
 
-    pub fn record(&mut self, entry: Entry) {
+    pub fn record(&mut self, entry: HistoryEntry) {
         self.weight += match &entry {
-            Entry::Decided { posts, .. } => 1 + posts.len(),
-            Entry::Retired { .. } => 1,
+            HistoryEntry::Decided { posts, .. } => 1 + posts.len(),
+            HistoryEntry::Retired { .. } => 1,
         };
         self.entries.push_back((self.round, entry));
         if self.weight >= CROWDED {
@@ -78,19 +79,19 @@ impl History {
     /// Asks for the rounds that let all present entries go. False if there are none.
     pub fn hurry(&mut self) -> bool {
         let Some(&(round, _)) = self.entries.back() else { return false };
-        (self.goal, self.weight, self.is_stirred) = (round.saturating_add(2), 0, true);
+        (self.goal, self.weight, self.has_changed) = (round.saturating_add(2), 0, true);
         true
     }
 
     pub fn hear(&mut self, from: Node, rounds: Rounds) {
         if let Some(side) = self.sides.iter_mut().find(|side| side.node == from) {
-            (side.heard, self.is_stirred) = (rounds, true);
+            (side.heard, self.has_changed) = (rounds, true);
         }
     }
 
     /// Comes last in a flush, so that a round never overtakes what it is to follow.
-    pub fn advance(&mut self, out: &mut Outbox, mut on_forgotten: impl FnMut(Entry)) {
-        if !std::mem::take(&mut self.is_stirred) {
+    pub fn advance(&mut self, out: &mut FlushOutput, mut on_forgotten: impl FnMut(HistoryEntry)) {
+        if !std::mem::take(&mut self.has_changed) {
             return;
         }
         self.round = self.sides.iter().map(|side| side.heard.latest).fold(self.round, u64::max);
@@ -99,7 +100,7 @@ impl History {
         }
         for place in 0..self.sides.len() {
             let rounds = Rounds { latest: self.round, floor: self.floor(Some(self.sides[place].node)) };
-            let Side { node, heard, told } = &mut self.sides[place];
+            let SideRounds { node, heard, told } = &mut self.sides[place];
             if rounds.floor > told.floor || rounds.latest > told.latest.max(heard.latest) {
                 (*told, out.frame(*node).rounds) = (rounds, Some(rounds));
             }
@@ -116,7 +117,7 @@ impl History {
         sides.map(|side| side.heard.floor).fold(self.round, u64::min)
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+    pub fn entries(&self) -> impl Iterator<Item = &HistoryEntry> {
         self.entries.iter().map(|(_, entry)| entry)
     }
 }

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::Violation;
 use super::departures::Departures;
-use super::frame::Outbox;
+use super::frame::FlushOutput;
 use super::repair::Knowledge;
 use super::serials::Serials;
 use super::tree::{Peer, Tree};
@@ -30,13 +30,13 @@ struct Family {
     members: Members,
     /// What each live member on this node has freed, in the order of the members.
     ranks: Vec<(Proc, Serials)>,
-    sides: Vec<Side>,
+    sides: Vec<SideFrees>,
     /// Where anything changed since the last flush, so that a flush need not visit the backlog.
     touched: Serials,
 }
 
 #[derive(Debug)]
-struct Side {
+struct SideFrees {
     node: Node,
     /// What all live members beyond `node` have freed; `None` if there are none.
     freed: Option<Serials>,
@@ -72,7 +72,7 @@ impl Ledger {
     }
 
     /// Stops waiting for those who are gone.
-    pub fn excuse(&mut self, tree: &Tree, departures: &Departures) {
+    pub fn drop_departed(&mut self, tree: &Tree, departures: &Departures) {
         for (&id, family) in &mut self.families {
             let Family { members, ranks, sides, touched } = family;
             let before = ranks.len();
@@ -125,15 +125,15 @@ impl Ledger {
         forgotten
     }
 
-    pub fn advance(&mut self, out: &mut Outbox, mut on_retired: impl FnMut(Span, &Members)) {
+    pub fn advance(&mut self, out: &mut FlushOutput, mut on_retired: impl FnMut(Span, &Members)) {
         for id in self.touched.drain(..) {
             let Entry::Occupied(mut entry) = self.families.entry(id) else { continue };
             let family = entry.get_mut();
-            let is_deserted = !family.has_live_member(None);
-            if !is_deserted {
+            let has_no_member = !family.has_live_member(None);
+            if !has_no_member {
                 family.advance(id, out).spans(id).for_each(|ids| on_retired(ids, &family.members));
             }
-            if is_deserted || family.is_empty() {
+            if has_no_member || family.is_empty() {
                 entry.remove();
             }
         }
@@ -151,7 +151,7 @@ impl Ledger {
         self.side(node, id).is_some_and(|side| side.told.contains(id.serial()))
     }
 
-    fn side(&self, node: Node, id: Id) -> Option<&Side> {
+    fn side(&self, node: Node, id: Id) -> Option<&SideFrees> {
         self.families.get(&id.family())?.sides.iter().find(|side| side.node == node)
     }
 
@@ -163,7 +163,7 @@ impl Ledger {
 impl Family {
     fn new(members: Members, tree: &Tree, departures: &Departures) -> Family {
         let ranks = departures.live_here(tree, &members).map(|proc| (proc, Serials::default())).collect();
-        let sides = tree.edges_toward(&members).map(|edge| Side {
+        let sides = tree.edges_toward(&members).map(|edge| SideFrees {
             node: edge.node,
             freed: departures.any_live_beyond(edge, &members).then(Serials::default),
             told: Serials::default(),
@@ -192,7 +192,7 @@ impl Family {
     }
 
     /// Tells the neighbours and ranks what has changed, and returns what is now retired.
-    fn advance(&mut self, id: Id, out: &mut Outbox) -> Serials {
+    fn advance(&mut self, id: Id, out: &mut FlushOutput) -> Serials {
         let touched = std::mem::take(&mut self.touched);
         let freed_here = common(touched, self.ranks.iter().map(|(_, freed)| freed));
         if freed_here.is_empty() {
@@ -214,7 +214,7 @@ impl Family {
             self.ranks.iter().for_each(|&(proc, _)| out.complete(proc, &completion));
         }
         self.ranks.iter_mut().for_each(|(_, freed)| freed.subtract(&retired));
-        for Side { freed, told, .. } in &mut self.sides {
+        for SideFrees { freed, told, .. } in &mut self.sides {
             freed.iter_mut().chain([told]).for_each(|serials| serials.subtract(&retired));
         }
         retired

@@ -25,8 +25,8 @@ pub use violation::Violation;
 use self::departures::Departures;
 use self::epoch::Epoch;
 use self::exchanges::Exchanges;
-use self::frame::Outbox;
-use self::history::{Entry, History};
+use self::frame::FlushOutput;
+use self::history::{History, HistoryEntry};
 use self::ledger::Ledger;
 use self::notices::Notices;
 use self::tree::{Peer, Tree};
@@ -38,11 +38,13 @@ pub const DEFAULT_DEGREE: u32 = 16;
 
 /// Where a flush puts its results. Each destination must get them in order, and none may be lost.
 pub trait Output {
+    /// Sends a frame on the control lane to a neighbour.
     fn send(&mut self, to: Node, frame: Frame);
+    /// Passes a completion to a rank of this node.
     fn complete(&mut self, to: Proc, completion: &Completion);
 
-    /// Nodes have come or gone. No frame has been sent to a new one yet.
-    fn rearrange(&mut self, _universe: &Universe) {}
+    /// Nodes have joined the universe or died. No frame has been sent to a new one yet.
+    fn universe_changed(&mut self, _universe: &Universe) {}
 }
 
 /// One node's share of one job. It relays for other nodes, so it must outlive its own ranks.
@@ -59,12 +61,13 @@ pub struct Protocol {
 }
 
 impl Protocol {
-    /// Panics if `node` is not one of the placement's.
+    /// The state of `node` as the job starts. Panics if the node is not one of the placement's.
     pub fn new(node: Node, placement: Placement) -> Protocol {
         Protocol::with_degree(node, placement, DEFAULT_DEGREE)
     }
 
-    /// All nodes of all jobs must use the same degree, of at least 1.
+    /// As [`Protocol::new`], with a tree in which a node has up to `degree` children. All nodes of all jobs
+    /// must use the same degree, of at least 1.
     pub fn with_degree(node: Node, placement: Placement, degree: u32) -> Protocol {
         let epoch = Epoch::new(node, placement, degree);
         let tree = epoch.tree();
@@ -82,7 +85,7 @@ impl Protocol {
 
     /// The nodes that this one shares an edge with. They change in the flush after the universe has.
     pub fn neighbours(&self) -> impl Iterator<Item = Node> + '_ {
-        self.tree.edges().iter().map(|edge| edge.node).filter(|&node| !self.is_buried(node))
+        self.tree.edges().iter().map(|edge| edge.node).filter(|&node| !self.is_dead(node))
     }
 
     /// Takes what a rank of this node submitted. A submission that is refused has no effect.
@@ -108,7 +111,7 @@ impl Protocol {
                 let posts = vec![(value, Members::from_iter([from]))];
                 exchanges.record(peer, key, members, posts, tree, departures)
             }
-            Submission::Meet(other) if epoch.has_card() => epoch.learn(&other),
+            Submission::Meet(other) if epoch.has_contact() => epoch.learn(&other),
             _ => Err(Violation::ForTheDaemon),
         }
     }
@@ -117,7 +120,7 @@ impl Protocol {
     /// as broken.
     pub fn receive(&mut self, from: Node, frame: Frame) -> Result<(), Violation> {
         self.has_input = true;
-        let Some(frame) = self.screen(from, frame)? else { return Ok(()) };
+        let Some(frame) = self.check_epoch(from, frame)? else { return Ok(()) };
         let Protocol { tree, notices, departures, exchanges, ledger, history, .. } = self;
         let edge = tree.edge_to(from)?;
         let peer = Peer::Node(from);
@@ -179,34 +182,34 @@ impl Protocol {
 
     fn flush_input(&mut self, output: &mut dyn Output) {
         self.change_epoch(output);
-        let mut out = Outbox::new(output);
+        let mut out = FlushOutput::new(output);
         if self.advance_repair(&mut out) {
             self.advance(&mut out);
         }
         out.send_frames(self.epoch.number());
     }
 
-    fn advance(&mut self, out: &mut Outbox) {
+    fn advance(&mut self, out: &mut FlushOutput) {
         let Protocol { epoch, tree, notices, departures, exchanges, ledger, history, .. } = self;
         notices.spread(tree, departures, out);
         if departures.spread(tree, out) {
             // No one will report an object freed that has no live member.
             notices.retain(|members| departures.any_live(members));
-            exchanges.excuse(tree, departures);
-            ledger.excuse(tree, departures);
+            exchanges.drop_departed(tree, departures);
+            ledger.drop_departed(tree, departures);
         }
-        epoch.pay(departures, out);
+        epoch.deliver_owed(departures, out);
         exchanges.advance(tree, departures, ledger, history, out);
         ledger.advance(out, |ids, members| {
             exchanges.retire(ids);
             if tree.shares(members) {
-                history.record(Entry::Retired { ids, members: members.clone() });
+                history.record(HistoryEntry::Retired { ids, members: members.clone() });
             } else {
                 notices.retire(ids);
             }
         });
         history.advance(out, |entry| {
-            if let Entry::Retired { ids, .. } = entry {
+            if let HistoryEntry::Retired { ids, .. } = entry {
                 notices.retire(ids);
             }
         });

@@ -11,7 +11,7 @@ use rangemap::{RangeMap, RangeSet};
 use rustc_hash::FxHashMap;
 
 use super::departures::Departures;
-use super::frame::Outbox;
+use super::frame::FlushOutput;
 use super::tree::{Peer, Tree};
 use crate::control::{Completion, Notice, NoticeKind};
 use crate::{Id, Members, Span};
@@ -82,7 +82,7 @@ impl Notices {
         all
     }
 
-    pub fn spread(&mut self, tree: &Tree, departures: &Departures, out: &mut Outbox) {
+    pub fn spread(&mut self, tree: &Tree, departures: &Departures, out: &mut FlushOutput) {
         self.revokes.spread(NoticeKind::Revoke, tree, departures, out);
         for parent in self.claimed.drain(..) {
             if let Some(flood) = self.claims.get_mut(&parent) {
@@ -128,7 +128,7 @@ impl Flood {
         }
     }
 
-    fn spread(&mut self, kind: NoticeKind, tree: &Tree, departures: &Departures, out: &mut Outbox) {
+    fn spread(&mut self, kind: NoticeKind, tree: &Tree, departures: &Departures, out: &mut FlushOutput) {
         let heard = std::mem::take(&mut self.heard);
         let nothing = RangeSet::new();
         for (ids, members) in std::mem::take(&mut self.fresh) {

@@ -10,7 +10,7 @@ use rangemap::RangeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Violation;
-use super::history::Entry;
+use super::history::HistoryEntry;
 use super::tree::{Tree, admit_procs};
 use crate::control::{ExchangeKey, Notice, NoticeKind, Posts};
 use crate::{Members, Node, Span};
@@ -19,7 +19,7 @@ use crate::{Members, Node, Span};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Digest {
     pub notices: Vec<Notice>,
-    pub history: Vec<Entry>,
+    pub history: Vec<HistoryEntry>,
     pub died: Members,
     /// Whether dead or finished.
     pub gone: Members,
@@ -45,7 +45,8 @@ pub(super) struct Repair {
 impl Digest {
     pub fn check(&self, known: &Members) -> Result<(), Violation> {
         let members = self.notices.iter().map(|notice| &notice.members);
-        let mut sets = members.chain(self.history.iter().map(Entry::members)).chain([&self.died, &self.gone]);
+        let mut sets =
+            members.chain(self.history.iter().map(HistoryEntry::members)).chain([&self.died, &self.gone]);
         sets.try_for_each(|procs| admit_procs(known, procs))
     }
 }
@@ -57,8 +58,10 @@ impl Knowledge {
         }
         for entry in history {
             match entry {
-                Entry::Decided { key, members, posts } => drop(self.decisions.insert(key, (members, posts))),
-                Entry::Retired { ids, members } => self.retired.insert(ids.bits(), members),
+                HistoryEntry::Decided { key, members, posts } => {
+                    drop(self.decisions.insert(key, (members, posts)))
+                }
+                HistoryEntry::Retired { ids, members } => self.retired.insert(ids.bits(), members),
             }
         }
         (self.died, self.gone) = (self.died.union(&died), self.gone.union(&gone));
@@ -76,9 +79,14 @@ impl Knowledge {
             spans(ranges).into_iter().map(move |(ids, members)| Notice { kind, ids, members })
         });
         let decided = self.decisions.iter().filter(|(_, (members, _))| wanted(members)).map(
-            |(&key, (members, posts))| Entry::Decided { key, members: members.clone(), posts: posts.clone() },
+            |(&key, (members, posts))| HistoryEntry::Decided {
+                key,
+                members: members.clone(),
+                posts: posts.clone(),
+            },
         );
-        let retired = spans(&self.retired).into_iter().map(|(ids, members)| Entry::Retired { ids, members });
+        let retired =
+            spans(&self.retired).into_iter().map(|(ids, members)| HistoryEntry::Retired { ids, members });
         Digest {
             notices: notices.collect(),
             history: decided.chain(retired).collect(),

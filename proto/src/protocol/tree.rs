@@ -1,9 +1,9 @@
-//! One node's view of the tree that spans the job: its own ranks, and who lies beyond each edge.
+//! One node's view of the tree that spans all connected jobs: its own ranks, and who lies beyond each edge.
 //!
-//! It spans all connected jobs. Their nodes take its places in preorder, so a subtree's processes are consecutive. A dead node's place goes
-//! to the first live node below it, so a death moves no edge but those of that place. The protocols
-//! rely only on this: a node's ranks and the sides of its edges divide the live nodes' processes between
-//! them, and the two ends of an edge see opposite sides.
+//! The nodes take the tree's places in preorder, so a subtree's processes are consecutive. A dead node's
+//! place goes to the first live node below it, so a death moves no edge but those of that place. The
+//! protocols rely only on this: a node's ranks and the sides of its edges divide the live nodes' processes
+//! between them, and the two ends of an edge see opposite sides.
 
 use std::ops::Range;
 
@@ -200,12 +200,12 @@ mod tests {
     use super::*;
 
     fn whole(node: Node, placement: &Placement, degree: u32) -> Tree {
-        bereft(node, placement, degree, &[])
+        with_dead(node, placement, degree, &[])
     }
 
-    fn bereft(node: Node, placement: &Placement, degree: u32, dead: &[u32]) -> Tree {
+    fn with_dead(node: Node, placement: &Placement, degree: u32, dead: &[u32]) -> Tree {
         let mut universe = Universe::of(placement.clone());
-        dead.iter().for_each(|&dead| universe.bury(Node(dead)));
+        dead.iter().for_each(|&dead| universe.mark_dead(Node(dead)));
         Tree::new(node, &universe, degree)
     }
 
@@ -217,7 +217,7 @@ mod tests {
                 let placement = Placement::even(2 * nodes + 1, nodes);
                 let (dead, live): (Vec<_>, Vec<_>) = (0..nodes).partition(|_| rng.f64() < mortality);
                 let mut universe = Universe::of(placement.clone());
-                dead.iter().for_each(|&dead| universe.bury(Node(dead)));
+                dead.iter().for_each(|&dead| universe.mark_dead(Node(dead)));
                 let tree = |node| Tree::new(node, &universe, degree);
                 let everyone: usize = live.iter().map(|&node| placement.procs_on(Node(node)).len()).sum();
                 let ends: usize = live.iter().map(|&node| tree(Node(node)).edges.len()).sum();
@@ -246,7 +246,7 @@ mod tests {
         for dead in 0..40 {
             for node in (0..40).filter(|&node| node != dead).map(Node) {
                 let before = neighbours(whole(node, &placement, 3));
-                let after = neighbours(bereft(node, &placement, 3, &[dead]));
+                let after = neighbours(with_dead(node, &placement, 3, &[dead]));
                 assert!(before.iter().all(|other| *other == dead || after.contains(other)));
             }
         }

@@ -16,6 +16,7 @@ use crate::{Id, Members, Proc, Span};
 /// The most locks that one process may wait for on a node. Each takes a thread of it.
 const WAITS_LIMIT: usize = 1024;
 
+/// Where a [`Server`] puts its results.
 pub trait ServerOutput {
     /// Sends `origin` a record of kind [`Reply`](crate::record::Kind::Reply), as from `target`.
     fn reply(&mut self, target: Proc, origin: Proc, body: &[u8]);
@@ -38,6 +39,7 @@ struct Waiter {
     request: LockRequest,
 }
 
+/// The windows that a node's ranks have exposed, and the other nodes' requests for their locks.
 pub struct Server {
     /// The processes of this node.
     procs: Range<u32>,
@@ -52,6 +54,7 @@ pub struct Server {
 }
 
 impl Server {
+    /// A server for the node that has these processes.
     pub fn new(procs: Range<u32>) -> Server {
         Server {
             procs,
@@ -64,7 +67,7 @@ impl Server {
         }
     }
 
-    /// For `Submission::Expose`.
+    /// Starts to serve a window, as [`Submission::Expose`](crate::control::Submission::Expose) asks.
     pub fn expose(&mut self, target: Proc, exposure: Exposure) {
         self.windows.insert(
             (target, exposure.id),
@@ -72,7 +75,7 @@ impl Server {
         );
     }
 
-    /// For `Submission::Freed`.
+    /// Stops serving the windows that a rank has reported freed.
     pub fn withdraw(&mut self, target: Proc, ids: Span) {
         let span = (target, ids.first())..(target, Id::from_bits(ids.bits().end));
         self.windows.extract_if(span, |_, _| true).for_each(drop);
@@ -83,8 +86,8 @@ impl Server {
         self.windows.get(&(target, id))?.exposure.memory.clone()
     }
 
-    /// For the death of any process of the job.
-    pub fn bury(&mut self, pools: &Pools, dead: Proc, out: &mut impl ServerOutput) {
+    /// Drops the lock requests of a dead process of any node, and releases the shared locks that it held.
+    pub fn process_died(&mut self, pools: &Pools, dead: Proc, out: &mut impl ServerOutput) {
         self.dead.insert(dead);
         if self.waits.remove(&dead).is_some() {
             self.queues.values_mut().for_each(|queue| queue.retain(|waiter| waiter.origin != dead));
@@ -98,7 +101,7 @@ impl Server {
         read.into_iter().for_each(|(target, id)| self.unlock(pools, dead, target, id, out));
     }
 
-    /// Stops reading the memory of a dead rank, which is about to be [released](Pools::bury).
+    /// Stops reading the memory of a dead rank, which is about to be [released](Pools::mark_dead).
     pub fn unmap(&mut self, dead: Proc) {
         let windows = self.windows.range_mut((dead, Id::from_bits(0))..=(dead, Id::from_bits(u128::MAX)));
         windows.for_each(|(_, window)| window.view = None);
@@ -203,14 +206,14 @@ impl Server {
     /// Answers a request for a lock, unless the lock is busy.
     fn grant(&mut self, pools: &Pools, waiter: &mut Waiter, out: &mut impl ServerOutput) -> bool {
         let &mut Waiter { origin, target, access, ref mut request } = waiter;
-        let mut verdict = ReplyStatus::Gone;
+        let mut status = ReplyStatus::Gone;
         if let Some(lock) = self.lock(pools, target, access.window)
             && let Some(window) = self.windows.get_mut(&(target, access.window))
         {
             let is_dead = |holder: Holder| {
                 holder.proc(Proc(self.procs.start)).is_some_and(|proc| self.dead.contains(proc))
             };
-            verdict = match lock.acquire(request, Time::now, is_dead, || out.wake()) {
+            status = match lock.acquire(request, Time::now, is_dead, || out.wake()) {
                 attempt @ (Attempt::Busy | Attempt::Deferred) => {
                     self.has_deferred |= attempt == Attempt::Deferred;
                     return false;
@@ -225,7 +228,7 @@ impl Server {
                 }
             };
         }
-        access.answer(verdict, &mut self.reply);
+        access.answer(status, &mut self.reply);
         out.reply(target, origin, &self.reply);
         true
     }

@@ -39,6 +39,7 @@ impl From<ExchangeKey> for PostKey {
 }
 
 impl PostKey {
+    /// A number that is the same in all members of the exchange, by which `outrigger status` finds them.
     pub fn digest(self) -> u64 {
         self.0[0] ^ self.0[1]
     }
@@ -65,6 +66,7 @@ impl PostKey {
     }
 }
 
+/// Reads the posts on one rank's board.
 pub struct BoardReader {
     words: Words,
     owner: LocalRank,
@@ -93,13 +95,15 @@ impl BoardReader {
         }
     }
 
-    /// Changes with every post, so that one who awaits many need not look for each.
+    /// How many posts the board has had. A reader that awaits many can watch this in place of looking for
+    /// each.
     pub fn posts(&self) -> u64 {
         // Acquire pairs with the release in `BoardWriter::post`.
         self.words[POSTS].load(Acquire)
     }
 
-    /// Hands `take` the value posted under `key`. The caller is one whom the poster keeps it for.
+    /// Hands `take` the value that is posted under `key`, if there is one. Only a member of the exchange may
+    /// read it, since the poster keeps a post just until all members have.
     #[inline(always)]
     pub fn read<T>(
         &self,
@@ -142,6 +146,7 @@ pub struct PostHandle {
     spill: u64,
 }
 
+/// Posts on this rank's own board.
 pub struct BoardWriter {
     board: BoardReader,
     /// For each level, a bit for each slot that is in use.
@@ -199,7 +204,8 @@ impl BoardWriter {
         Ok(PostHandle { level: level as u8, slot: slot as u32, spill })
     }
 
-    /// Frees a slot that all have read. Returns the allocation that held a long value.
+    /// Frees the slot of a post that all members have read. If the value was too long for the slot, it
+    /// returns the offset of its allocation, for the caller to free.
     #[inline]
     pub fn unpin(&mut self, pin: PostHandle) -> Option<u64> {
         self.pinned[usize::from(pin.level)][pin.slot as usize / 64] &= !(1 << (pin.slot % 64));

@@ -12,6 +12,7 @@ const LAST_PART: u8 = 1;
 const PART: u8 = 2;
 const MESSAGE_LIMIT: usize = 64 << 20;
 
+/// The sending end of a control ring.
 pub struct Outbox {
     ring: Writer,
     scratch: Vec<u8>,
@@ -19,10 +20,12 @@ pub struct Outbox {
 }
 
 impl Outbox {
+    /// Sends on this ring.
     pub fn new(ring: Writer) -> Outbox {
         Outbox { ring, scratch: Vec::new(), waiting: VecDeque::new() }
     }
 
+    /// Writes a message, in as many records as it needs. Those that do not fit wait for [`Outbox::flush`].
     pub fn send(&mut self, message: &impl Serialize) {
         self.scratch.clear();
         postcard::to_io(message, &mut self.scratch).expect("a control message can be written to memory");
@@ -54,11 +57,13 @@ impl Outbox {
         self.waiting.is_empty()
     }
 
+    /// Whether at least half of the ring is unread.
     pub fn is_half_full(&self) -> bool {
         self.ring.is_half_full()
     }
 }
 
+/// The receiving end of a control ring.
 pub struct Inbox {
     ring: Reader,
     /// Messages are decoded from this copy, which the writer cannot change.
@@ -66,15 +71,18 @@ pub struct Inbox {
 }
 
 impl Inbox {
+    /// Receives from this ring.
     pub fn new(ring: Reader) -> Inbox {
         Inbox { ring, parts: Vec::new() }
     }
 
+    /// Whether the ring holds no record.
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.ring.is_empty()
     }
 
+    /// The next message, if all of its records have arrived.
     pub fn receive<T: DeserializeOwned>(&mut self) -> Result<Option<T>, Corrupt> {
         loop {
             let part = self.ring.pop(|record| {

@@ -1,8 +1,9 @@
-//! Mappings, and the two things that can be behind a shared one.
+//! Mappings, and the two kinds of shared memory behind them.
 //!
-//! The first is a sparse, sealed memfd. But `ulimit -f` bounds the size of those too, and can't be raised, so
-//! under such a limit the memory is in System V segments. Each is removed as soon as it is made, and so ends
-//! with its last mapping. Processes still pass a memfd: an empty one, whose position is the segment's id.
+//! The usual kind is a sparse, sealed memfd. But `ulimit -f` bounds the size of those too, and can't be
+//! raised, so under such a limit the memory is in System V segments. Each is removed as soon as it is made,
+//! and so ends with its last mapping. Processes then still pass a memfd: an empty one, whose position is the
+//! segment's id.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::{self, NonNull};

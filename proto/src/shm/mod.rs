@@ -1,9 +1,12 @@
 //! The memory that a node's ranks and daemon share, and the lock-free structures in it.
 //!
-//! A daemon makes two files of shared memory for a job: the [`Segment`], with rings, doorbells and boards at
-//! fixed places, and the [`Pools`], from which ranks allocate. Zeroed memory is a valid state of
-//! every structure, and each has one writer or changes by single atomic steps, so a SIGKILL at any
-//! instruction leaves nothing half done. No bound is ever taken from memory that a peer can write.
+//! A daemon makes two files of shared memory for a job. The [`Segment`] has rings, doorbells and boards at
+//! fixed places, and ranks allocate from the [`Pools`].
+//!
+//! - Zeroed memory is a valid state of every structure.
+//! - Each structure has one writer, or changes by single atomic steps, so a SIGKILL at any instruction leaves
+//!   nothing half done.
+//! - No bound is ever taken from memory that a peer can write.
 
 mod board;
 mod doorbell;

@@ -224,7 +224,9 @@ pub(super) fn prepare_to_write(_word: &AtomicU64) {
 
 /// A record that is still in its ring. A reader that distrusts the writer copies what it checks.
 pub struct Record<'a> {
+    /// The kind that it was pushed with.
     pub kind: u8,
+    /// Its bytes.
     pub body: &'a [u8],
 }
 
@@ -234,6 +236,7 @@ pub struct Reader {
 }
 
 impl Reader {
+    /// Whether no record is waiting.
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         !has_stamp(self.side.first_word(self.side.position).load(Relaxed), self.side.position)
@@ -274,7 +277,7 @@ impl Reader {
         Ok(outcome)
     }
 
-    /// For taking several records that are all to stay where they are for a while.
+    /// Starts to take records whose room is not freed yet, so that their bodies can be used together.
     pub fn batch(&mut self) -> Batch<'_> {
         Batch(self)
     }

@@ -1,8 +1,8 @@
 //! Where everything lies in a node's segment. The layout follows from the number of ranks alone.
 //!
-//! The daemon's doorbell and counters come first, then a block for each rank: its doorbells, flags and board, its four
-//! rings to and from the daemon, its bulk slots, a ring *from* each rank of the node, and its snapshot page.
-//! Pages that no one touches cost nothing, so the rings of pairs that never talk are free.
+//! The daemon's doorbell and counters come first. Then each rank has a [`Block`]: its doorbells, flags and
+//! board, its four rings to and from the daemon, its bulk slots, a ring *from* each rank of the node, and its
+//! snapshot page. Pages that no one touches cost nothing, so the rings of pairs that never talk are free.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -14,7 +14,9 @@ use super::map::{self, Map};
 use super::ring::{Ring, ring_words};
 use super::{BoardReader, BoardWriter, Doorbell, LocalRank, ProgressDoorbell, SnapshotPage, Words};
 
+/// The most bulk slots that a rank has. With more than 64 ranks on the node, it has fewer.
 pub const BULK_SLOTS: usize = 16;
+/// The size of one bulk slot.
 pub const BULK_BYTES: usize = 64 << 10;
 
 /// Words that different processes write lie this far apart: processors fetch lines in pairs.
@@ -60,7 +62,8 @@ impl Layout {
         let data_rings = control_rings + 2 * CONTROL_RING_WORDS;
         // Large buffers start near the start of a page. Copying is slow between like places in two pages.
         let bulk = (data_rings + 2 * data_ring_words).next_multiple_of(PAGE) + PAGE / 2;
-        // This keeps each of 256 ranks below 2 MiB, with room for the stage of an allreduce in its pool.
+        // This keeps each of 256 ranks below 2 MiB, with room in its pool for the buffer of a shared-memory
+        // allreduce.
         let bulk_slots = match ranks {
             ..=64 => BULK_SLOTS,
             65..=128 => BULK_SLOTS / 2,
@@ -87,6 +90,7 @@ impl Layout {
     }
 }
 
+/// This process's mapping of a node's rings, doorbells and boards.
 pub struct Segment {
     words: Words,
     layout: Layout,
@@ -100,6 +104,7 @@ impl Segment {
         Ok((Segment::new(map, layout)?, file))
     }
 
+    /// Maps the segment that the daemon has made for so many ranks.
     pub fn open(file: impl AsFd, ranks: usize) -> io::Result<Segment> {
         let layout = Layout::new(ranks);
         Segment::new(map::open(file, layout.bytes())?, layout)
@@ -115,6 +120,7 @@ impl Segment {
         map::resident_bytes(file, &[])
     }
 
+    /// How many ranks the node has.
     pub fn ranks(&self) -> usize {
         self.layout.ranks
     }
@@ -124,7 +130,7 @@ impl Segment {
         Doorbell::new(self.words.part(0, 1))
     }
 
-    /// Words in which the daemon keeps counts for whoever watches.
+    /// Words in which the daemon publishes its counts of traffic.
     pub fn counters(&self) -> Words {
         self.words.part(APART, APART)
     }
@@ -134,6 +140,7 @@ impl Segment {
         self.words[PAGE + rank.0 * self.layout.block_words + ALERTS].fetch_add(1, Release);
     }
 
+    /// A rank's part of the segment.
     pub fn block(&self, owner: LocalRank) -> Block {
         let layout = self.layout;
         Block {
@@ -157,7 +164,8 @@ impl Block {
         Doorbell::new(self.words.part(DOORBELL, 1))
     }
 
-    /// Wake it too for what cannot wait until the rank next calls.
+    /// Wakes the rank's progress thread. Use it as well for what can't wait until the rank next calls the
+    /// library.
     pub fn progress_doorbell(&self) -> ProgressDoorbell {
         ProgressDoorbell::new(self.words.part(PROGRESS_DOORBELL, 2))
     }
@@ -167,7 +175,7 @@ impl Block {
         &self.words[OPEN]
     }
 
-    /// How many of the ended ones it dropped without finalizing, as a Rust program does on an error.
+    /// How many sessions the rank has dropped without finalizing them, as a Rust program does on an error.
     pub fn dropped(&self) -> &AtomicU64 {
         &self.words[DROPPED]
     }
@@ -212,18 +220,21 @@ impl Block {
         &self.words[ALERTS]
     }
 
+    /// The ranks that have [announced](Block::announce) themselves.
     pub fn senders(&self) -> impl Iterator<Item = LocalRank> + '_ {
         let has_sent =
             |&rank: &usize| self.words[SENDER_BITS + rank / 64].load(Relaxed) >> (rank % 64) & 1 != 0;
         (0..self.layout.ranks).filter(has_sent).map(LocalRank)
     }
 
-    /// What it has read from its neighbours' rings, in whole cells, and what [`Bulk::count`] has been told.
+    /// How many bytes the rank has read from its neighbours' rings, in whole cells, plus those of
+    /// [`Bulk::count`].
     pub fn bytes_moved(&self) -> u64 {
         let read: u64 = self.senders().map(|sender| self.ring_from(sender).bytes_read()).sum();
         read.wrapping_add(self.words[LENT].load(Relaxed))
     }
 
+    /// Where the rank is asked for its snapshot, and answers.
     pub fn snapshot_page(&self) -> SnapshotPage {
         SnapshotPage {
             questions: self.words.part(QUESTIONS, 1),
@@ -231,15 +242,18 @@ impl Block {
         }
     }
 
+    /// A reader of the rank's board.
     pub fn board(&self) -> BoardReader {
         BoardReader::new(self.words.part(BOARD, BOARD_WORDS), self.owner)
     }
 
-    /// For the owner, once.
+    /// The writer of the rank's board. Only the owner may make one, and only once: two would overwrite each
+    /// other's posts. That can't break memory safety, as a board is read and written by atomics alone.
     pub fn board_writer(&self) -> BoardWriter {
         BoardWriter::new(self.board())
     }
 
+    /// The rank's bulk slots.
     pub fn bulk(&self) -> Bulk {
         Bulk {
             flags: self.words.part(BULK_FLAGS, BULK_SLOTS * APART),
@@ -260,11 +274,13 @@ pub struct Bulk {
 }
 
 impl Bulk {
+    /// Whether the slot exists, and the owner may fill it.
     pub fn is_free(&self, slot: usize) -> bool {
         // Acquire pairs with the release in `give_back`.
         slot < self.usable && self.flags[slot * APART].load(Acquire) == 0
     }
 
+    /// For the owner: marks a slot as in use, before it sends the record that names it.
     pub fn lend(&self, slot: usize, bytes: usize) {
         self.flags[slot * APART].store(1, Relaxed);
         self.count(bytes);
@@ -275,6 +291,7 @@ impl Bulk {
         self.lent[0].store(self.lent[0].load(Relaxed).wrapping_add(bytes as u64), Relaxed);
     }
 
+    /// For the receiver: frees a slot whose bytes it has copied.
     pub fn give_back(&self, slot: usize) {
         self.flags[slot * APART].store(0, Release);
     }
@@ -290,11 +307,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_of_256_ranks_can_touch_no_more_than_2_mib_less_a_stage() {
-        const STAGE: usize = 264 << 10;
+    fn each_of_256_ranks_can_touch_no_more_than_2_mib_less_an_allreduce_buffer() {
+        const ALLREDUCE_BUFFER: usize = 264 << 10;
         for ranks in 129..=256 {
             let layout = Layout::new(ranks);
-            assert!(layout.bytes().div_ceil(ranks) + STAGE <= 2 << 20, "with {ranks} ranks");
+            assert!(layout.bytes().div_ceil(ranks) + ALLREDUCE_BUFFER <= 2 << 20, "with {ranks} ranks");
         }
     }
 

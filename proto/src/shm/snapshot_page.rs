@@ -11,13 +11,14 @@ use crate::snapshot::Snapshot;
 const STAMP: usize = 0;
 const TEXT: usize = 1;
 
+/// One rank's count of questions, and the page for its answer.
 pub struct SnapshotPage {
     pub(super) questions: Words,
     pub(super) answer: Words,
 }
 
 impl SnapshotPage {
-    /// Returns the question's number. Ring the rank's progress doorbell next.
+    /// Asks for a snapshot, and returns the question's number. Ring the rank's progress doorbell next.
     pub fn ask(&self) -> u64 {
         self.questions[0].fetch_add(1, SeqCst).wrapping_add(1)
     }
@@ -27,7 +28,7 @@ impl SnapshotPage {
         self.questions[0].load(SeqCst)
     }
 
-    /// For one thread of the owner, once for each question.
+    /// Writes the answer to a question. Only one thread of the owner may call it, once for each question.
     pub fn answer(&self, question: u64, snapshot: Snapshot) {
         let text = &self.answer[TEXT..];
         let mut bytes = snapshot.to_bytes(text.len() * 8);

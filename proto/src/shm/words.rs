@@ -32,6 +32,7 @@ impl Words {
         Words { start: NonNull::from(owner.as_slice()).cast(), len, _owner: owner }
     }
 
+    /// The `len` words from `start` on. Panics if they are not all among these.
     pub fn part(&self, start: usize, len: usize) -> Words {
         Words { start: NonNull::from(&self[start..start + len]).cast(), len, _owner: self._owner.clone() }
     }

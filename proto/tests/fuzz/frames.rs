@@ -77,7 +77,7 @@ fn no_frame_or_submission_leads_a_node_astray() {
             let node = &mut nodes[proc.0 as usize / 2];
             match rng.u8(..60) {
                 0 => node.depart(proc, rng.choice([Departure::Died, Departure::Finished]).unwrap()),
-                1 => nodes.iter_mut().for_each(|node| node.bury(Node(proc.0 / 2))),
+                1 => nodes.iter_mut().for_each(|node| node.mark_dead(Node(proc.0 / 2))),
                 2..6 => node.tick(),
                 _ => {
                     let mut bytes = postcard::to_stdvec(&submission(proc, rng)).unwrap();

@@ -85,7 +85,7 @@ fn no_access_reaches_beyond_its_window_or_gets_more_than_it_was_charged_for() {
             assert!(replies.0.iter().sum::<usize>() <= charged.unwrap_or(0));
             answered += replies.0.len();
             match rng.u8(..200) {
-                0 => server.bury(&pools, origin, &mut replies),
+                0 => server.process_died(&pools, origin, &mut replies),
                 1 => server.withdraw(Proc(0), Span::one(Id::ROOT.nth(1))),
                 2..10 => pools.words(LocalRank(0), lock, 5).unwrap()[rng.usize(..5)]
                     .store(rng.u64(..) >> rng.u32(..64), Relaxed),

@@ -9,9 +9,9 @@ use std::ops::Range;
 
 use fastrand::Rng;
 use outrigger_proto::control::{Completion, Submission};
-use outrigger_proto::detector::{Judge, Ruling, Watch};
+use outrigger_proto::detector::{Decision, FailureDetector, HeartbeatMonitor};
 use outrigger_proto::protocol::{Departure, Frame, Output, Protocol};
-use outrigger_proto::universe::Card;
+use outrigger_proto::universe::Contact;
 use outrigger_proto::{Node, Placement, Proc};
 
 use super::wires::{Event, HEAD, Lane, Message, Time, Wire, Wires};
@@ -57,7 +57,7 @@ pub struct Host {
     pub protocol: Protocol,
     /// The nodes of its job.
     pub job: Range<u32>,
-    watch: Watch,
+    monitor: HeartbeatMonitor,
     /// The longest delays before a flush and on the way here. They differ widely between nodes.
     flush_delay: Time,
     wire_delay: Time,
@@ -78,7 +78,7 @@ pub struct Network {
     pub hosts: Vec<Host>,
     pub wires: Wires,
     pub rng: Rng,
-    judge: Judge,
+    detector: FailureDetector,
     lease: u32,
     pub head_stalled_until: Time,
     /// In place of drawn delays: that of a wire, and the time that it takes to send a frame.
@@ -104,7 +104,7 @@ impl Network {
         let hosts = (0..).zip(nodes).map(|(place, (job, node))| Host {
             protocol: Protocol::with_degree(Node(node), job.clone(), degree),
             job: place - node..place - node + job.nodes(),
-            watch: Watch::default(),
+            monitor: HeartbeatMonitor::default(),
             flush_delay: 1 << rng.u32(..8),
             wire_delay: 1 << rng.u32(..10),
             period: rng.u64(PERIOD - 20..=PERIOD + 20),
@@ -117,7 +117,7 @@ impl Network {
         });
         Network {
             hosts: hosts.collect(),
-            judge: Judge::new(placement.nodes(), u32::MAX),
+            detector: FailureDetector::new(placement.nodes(), u32::MAX),
             lease: u32::MAX,
             placement,
             wires: Wires::default(),
@@ -134,7 +134,7 @@ impl Network {
 
     /// `lease` is in heartbeats.
     pub fn start_heartbeats(&mut self, lease: u32) {
-        self.judge = Judge::new(self.placement.nodes(), lease);
+        self.detector = FailureDetector::new(self.placement.nodes(), lease);
         self.lease = lease;
         for node in (0..self.placement.nodes()).map(Node).chain([HEAD]) {
             self.wires.schedule(self.rng.u64(..PERIOD), Event::Tick(node));
@@ -153,8 +153,8 @@ impl Network {
     pub fn meet(&mut self, from: Proc, other: Proc) {
         let [ours, theirs] = [from, other].map(|proc| self.placement.node_of(proc));
         for node in [ours, theirs] {
-            let card = Card { network: String::new(), is_shared: false, directions: Vec::new() };
-            self.host(node).protocol.set_card(card);
+            let contact = Contact { network: String::new(), is_shared: false, details: Vec::new() };
+            self.host(node).protocol.set_contact(contact);
         }
         let theirs = self.host(theirs).protocol.universe().clone();
         if self.host(ours).protocol.universe().admits(&theirs).is_ok() {
@@ -176,14 +176,14 @@ impl Network {
         Node(node + if is_own { job.start } else { self.placement.node_of(roster.placement.first()).0 })
     }
 
-    fn has_buried(&self, at: Node, node: Node) -> bool {
-        self.hosts[at.0 as usize].protocol.is_buried(self.name(at, node))
+    fn knows_dead(&self, at: Node, node: Node) -> bool {
+        self.hosts[at.0 as usize].protocol.is_dead(self.name(at, node))
     }
 
     pub fn send_payload(&mut self, from: Node, to: Node) {
-        if from != to && !self.has_buried(from, to) {
+        if from != to && !self.knows_dead(from, to) {
             self.stir(0);
-            self.host(from).watch.sent(to);
+            self.host(from).monitor.sent(to);
             *self.payloads.entry((from, to)).or_default() += 1;
             self.send(Wire { from, to, lane: Lane::Data }, Message::Payload);
         }
@@ -312,14 +312,14 @@ impl Network {
         let neighbours = self.hosts[node.0 as usize].protocol.neighbours().map(|name| self.named(node, name));
         let neighbours: Vec<_> = neighbours.collect();
         self.give_up_on_other_jobs(node, &neighbours);
-        let Host { protocol, watch, period, .. } = &mut self.hosts[node.0 as usize];
+        let Host { protocol, monitor, period, .. } = &mut self.hosts[node.0 as usize];
         self.wires.schedule(self.wires.now + *period, Event::Tick(node));
         protocol.tick();
         let mut beats = Vec::new();
-        let renewal = watch.tick(self.lease, &neighbours, |to, beat| beats.push((to, beat)));
+        let renewal = monitor.tick(self.lease, &neighbours, |to, beat| beats.push((to, beat)));
         let Some(renewal) = renewal else { return self.take_down(node, true) };
         self.send(Wire::control(node, HEAD), Message::Renewal(renewal));
-        beats.into_iter().for_each(|(to, beat)| self.send(Wire::control(node, to), Message::Beat(beat)));
+        beats.into_iter().for_each(|(to, beat)| self.send(Wire::control(node, to), Message::Heartbeat(beat)));
         self.schedule_flush(node);
     }
 
@@ -335,7 +335,7 @@ impl Network {
         let job = self.host(mute).job.clone();
         if job.clone().all(|other| self.hosts[other as usize].is_declared_dead) {
             let name = self.name(node, mute);
-            self.wake(node).bury(name);
+            self.wake(node).mark_dead(name);
         } else if self.host(node).waited > 2 * self.lease {
             job.for_each(|other| self.take_down(Node(other), true));
         }
@@ -343,21 +343,21 @@ impl Network {
 
     fn take(&mut self, Wire { from, to, .. }: Wire, message: Message) {
         match message {
-            _ if from != HEAD && self.has_buried(to, from) => {}
+            _ if from != HEAD && self.knows_dead(to, from) => {}
             Message::Frame(bytes) => {
                 let from = self.name(to, from);
                 self.wake(to).receive(from, postcard::from_bytes(&bytes).unwrap()).unwrap()
             }
-            Message::Beat(beat) => self.host(to).watch.heard(from, beat),
+            Message::Heartbeat(beat) => self.host(to).monitor.heard(from, beat),
             Message::Payload => {
-                self.host(to).watch.received(from);
+                self.host(to).monitor.received(from);
                 *self.payloads.entry((from, to)).or_default() -= 1;
             }
-            Message::Grant(grant) => self.host(to).watch.granted(grant),
+            Message::Grant(grant) => self.host(to).monitor.granted(grant),
             Message::Bury(node) => {
                 let name = self.name(to, node);
-                self.wake(to).bury(name);
-                self.host(to).watch.forget(node);
+                self.wake(to).mark_dead(name);
+                self.host(to).monitor.forget(node);
             }
             Message::Stop | Message::Closed if from == HEAD => self.take_down(to, true),
             Message::Closed => self.send(Wire::control(to, HEAD), Message::Unreachable(from)),
@@ -368,12 +368,12 @@ impl Network {
     fn take_report(&mut self, from: Node, message: Message) {
         match message {
             Message::Renewal(renewal) => {
-                if let Some(grant) = self.judge.renew(from, &renewal) {
+                if let Some(grant) = self.detector.renew(from, &renewal) {
                     self.send(Wire::control(HEAD, from), Message::Grant(grant));
                 }
             }
-            Message::Unreachable(peer) => self.judge.broken(from, peer),
-            Message::Closed if self.judge.closed(from) => self.declare_dead(from),
+            Message::Unreachable(peer) => self.detector.broken(from, peer),
+            Message::Closed if self.detector.closed(from) => self.declare_dead(from),
             Message::Closed => {}
             other => panic!("{other:?} is not for the head"),
         }
@@ -381,11 +381,11 @@ impl Network {
 
     fn tick_head(&mut self) {
         self.wires.schedule(self.wires.now + PERIOD, Event::Tick(HEAD));
-        for ruling in self.judge.tick() {
+        for decision in self.detector.tick() {
             self.stir(0);
-            match ruling {
-                Ruling::Dead(node) => self.declare_dead(node),
-                Ruling::Evict { node, .. } => self.send(Wire::control(HEAD, node), Message::Stop),
+            match decision {
+                Decision::Dead(node) => self.declare_dead(node),
+                Decision::Evict { node, .. } => self.send(Wire::control(HEAD, node), Message::Stop),
             }
         }
     }

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
 use outrigger_proto::Node;
-use outrigger_proto::detector::{Beat, Grant, Renewal};
+use outrigger_proto::detector::{Grant, Heartbeat, Renewal};
 use rustc_hash::FxHashMap;
 
 pub type Time = u64;
@@ -35,7 +35,7 @@ pub struct Wire {
 pub enum Message {
     /// In its wire format.
     Frame(Vec<u8>),
-    Beat(Beat),
+    Heartbeat(Heartbeat),
     Payload,
     Renewal(Renewal),
     Unreachable(Node),

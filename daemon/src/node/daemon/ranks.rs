@@ -12,36 +12,37 @@ use rustix::process::Pid;
 use super::Daemon;
 use crate::job::{Report, Stage};
 use crate::node::attach::{self, Caller};
-use crate::node::carrier::Request;
-use crate::node::census;
-use crate::node::rank::{Rank, Turn};
+use crate::node::rank::{Attachment, Rank};
+use crate::node::snapshots;
 use crate::os::children;
+use crate::relay::RelayRequest;
 
 /// How often to look for a task of srun that has not attached yet.
 const TASK_PAUSE: Duration = Duration::from_millis(250);
 
 impl Daemon<'_> {
+    /// Attaches a caller, keeps it for the next MPI program, notes its abort, or refuses it.
     pub(super) fn answer(&mut self, caller: Caller) {
-        let proc = Proc(caller.proc.0.wrapping_add(self.world.terms.placement().first().0));
+        let proc = Proc(caller.proc.0.wrapping_add(self.world.spec.placement().first().0));
         let local = proc.0.wrapping_sub(self.world.proc(0).0) as usize;
         if local >= self.ranks.len() {
             return caller.refuse(format!("rank {} does not run on this node", caller.proc.0));
         }
-        self.hear(local, caller.abort.is_none());
+        self.read_socket(local, caller.abort.is_none());
         let (rank, number) = (&mut self.ranks[local], self.world.rank_number(local));
-        let member = rank.member().filter(|_| rank.turn == Turn::Attached);
+        let member = rank.member().filter(|_| rank.attachment == Attachment::Attached);
         match (caller.abort, member.or(rank.next.as_ref().map(|next| next.pid))) {
             // It is some program that the member has started, whose MPI_Init we have refused.
             (Some(_), Some(member)) if member != caller.pid => {}
             _ if rank.end().is_some() => caller.refuse(format!("rank {number} has ended already")),
             (Some(code), _) => {
                 rank.abort(code);
-                self.hear(local, false);
+                self.read_socket(local, false);
             }
             (None, Some(member)) => caller.refuse(format!(
                 "rank {number} has attached before, as process {member}; it can run only one MPI program at a time"
             )),
-            (None, None) if rank.turn == Turn::Expected => self.admit(local, caller),
+            (None, None) if rank.attachment == Attachment::Expected => self.admit(local, caller),
             (None, None) => {
                 rank.next = Some(caller);
                 self.next.want();
@@ -53,22 +54,22 @@ impl Daemon<'_> {
         let pid = caller.pid;
         let Ok((socket, lifeline)) = self.ranks[local].attach(caller, self.registry) else { return };
         tracing::debug!(rank = self.world.rank_number(local), pid = pid.as_raw_pid(), "attached");
-        if self.census.blank.program.is_empty() {
-            self.census.blank.program = census::program_of(pid);
+        if self.snapshots.template.program.is_empty() {
+            self.snapshots.template.program = snapshots::program_of(pid);
         }
-        self.world.service.request(Request::Attach(self.world.proc(local)));
+        self.world.relay.request(RelayRequest::Attach(self.world.proc(local)));
         let [segment, pools, waker] = self.world.memory.files();
         let files = Files { segment, pools, waker, lifeline: lifeline.as_fd() };
-        attach::welcome(socket, self.world.terms.welcome(), files);
+        attach::welcome(socket, self.world.spec.welcome(), files);
         if !std::mem::replace(&mut self.attached, true) {
             self.report(&Report::Attached);
         }
     }
 
-    /// See [`Rank::hear`].
-    pub(super) fn hear(&mut self, local: usize, is_replaced: bool) {
+    /// See [`Rank::read_socket`].
+    pub(super) fn read_socket(&mut self, local: usize, is_replaced: bool) {
         let rank = &mut self.ranks[local];
-        rank.hear(is_replaced);
+        rank.read_socket(is_replaced);
         if rank.is_aborting() {
             // That makes room for its last output, however slow the user's reader is.
             self.uplink.iter_mut().for_each(|uplink| uplink.drain_rank(rank.proc));
@@ -83,7 +84,7 @@ impl Daemon<'_> {
             let exit = children::reap(pid)?;
             let Some(local) = self.ranks.iter().position(|rank| rank.owns(pid)) else { continue };
             let signal = exit.ending_signal();
-            let grace = self.grace().or(signal.map(|_| self.world.terms.charter.timeouts.grace));
+            let grace = self.grace().or(signal.map(|_| self.world.spec.relay_spec.timeouts.grace));
             self.ranks[local].reaped(pid, exit, grace);
             if let Some(signal) = signal.filter(|signal| !self.passed_on.contains(signal)) {
                 self.ranks[local].signal_member(signal);
@@ -96,7 +97,8 @@ impl Daemon<'_> {
         Ok(())
     }
 
-    /// Takes a rank as far toward its end as what is known of its processes allows.
+    /// Acts on all that is known of a rank's processes: detaches the rank once it has left, and reports its
+    /// abort and its end.
     fn settle(&mut self, local: usize) {
         if !self.finalized && self.ranks.iter().all(Rank::is_finished_task) {
             self.finalized = true;
@@ -111,14 +113,14 @@ impl Daemon<'_> {
         }
         if rank.starts_leaving(lingers) {
             let has_failed = rank.has_failed();
-            self.world.service.request(Request::Detach { proc: self.world.proc(local), has_failed });
+            self.world.relay.request(RelayRequest::Detach { proc: self.world.proc(local), has_failed });
         }
         let end = rank.take_end(lingers);
         let poll = rank.is_unwatched().then(|| Instant::now() + TASK_PAUSE);
-        let due = [rank.deadline(), poll, lingers.then(|| self.vigil.next_look()), self.next_review];
+        let due = [rank.deadline(), poll, lingers.then(|| self.leftover_wait.next_look()), self.next_review];
         self.next_review = due.into_iter().flatten().min();
         if let Some(end) = end {
-            tracing::info!(job = %self.census.blank.job, rank = number, "the rank {end}");
+            tracing::info!(job = %self.snapshots.template.job, rank = number, "the rank {end}");
             match &mut self.uplink {
                 Some(uplink) => uplink.report_after_output(proc, &Report::Ended { proc, end }),
                 None => self.leave(),
@@ -133,13 +135,13 @@ impl Daemon<'_> {
             && (self.uplink.as_ref().is_some_and(|uplink| uplink.is_held(rank.proc)) || rank.has_leftovers())
     }
 
-    /// All that the rank had left in its rings has been acted on.
-    pub(super) fn see_off(&mut self, local: usize, stage: Stage) {
+    /// The relay has read a rank's rings for the last time. Tells the job whether it has died or finished.
+    pub(super) fn finish_detaching(&mut self, local: usize, stage: Stage) {
         let (proc, grace) = (self.world.proc(local), self.grace());
         if !self.ranks[local].leave(stage, grace) {
-            self.world.service.request(Request::Depart(proc, Departure::Finished));
-        } else if self.world.terms.fault_tolerant && !self.aborted {
-            self.world.service.request(Request::Depart(proc, Departure::Died));
+            self.world.relay.request(RelayRequest::Depart(proc, Departure::Finished));
+        } else if self.world.spec.fault_tolerant && !self.aborted {
+            self.world.relay.request(RelayRequest::Depart(proc, Departure::Died));
         }
         self.settle(local);
     }
@@ -148,13 +150,13 @@ impl Daemon<'_> {
         self.next_review = Some(Instant::now());
     }
 
-    /// Looks at all that no event tells of: deadlines, and what the ranks have left behind.
+    /// Checks what no event announces: deadlines, and the processes that the ranks have left behind.
     pub(super) fn review(&mut self) {
         let has_leftovers = self.finishing && children::any();
         let is_waiting = has_leftovers || (0..self.ranks.len()).any(|local| self.lingers(local));
         // After a signal, they all have the whole grace period.
         let has_waited = is_waiting
-            && self.uplink.as_mut().is_some_and(|uplink| self.vigil.is_over(&self.ranks, uplink))
+            && self.uplink.as_mut().is_some_and(|uplink| self.leftover_wait.is_over(&self.ranks, uplink))
             && self.grace().is_none();
         if has_waited {
             self.ranks.iter_mut().filter(|rank| rank.may_linger()).for_each(Rank::stop_lingering);
@@ -162,13 +164,13 @@ impl Daemon<'_> {
         if self.finishing && (has_waited || !has_leftovers) {
             return self.leave();
         }
-        self.next_review = has_leftovers.then(|| self.vigil.next_look());
+        self.next_review = has_leftovers.then(|| self.leftover_wait.next_look());
         for local in 0..self.ranks.len() {
             if self.ranks[local].is_unwatched() {
-                self.ranks[local].hear(false);
+                self.ranks[local].read_socket(false);
             }
             self.settle(local);
         }
-        self.heed_notice();
+        self.check_shutdown();
     }
 }

@@ -19,8 +19,9 @@ impl Daemon<'_> {
             match Signal::from_named_raw(caught.ssi_signo as i32) {
                 // It names the child that has ended first.
                 Some(Signal::CHILD) => self.reap(Pid::from_raw(caught.ssi_pid as i32))?,
-                Some(signal) if self.notice.is_none() => {
-                    self.notice = Some((Instant::now() + self.world.terms.charter.timeouts.grace, signal));
+                Some(signal) if self.shutdown.is_none() => {
+                    self.shutdown =
+                        Some((Instant::now() + self.world.spec.relay_spec.timeouts.grace, signal));
                     self.report(&Report::Signalled(signal.as_raw()));
                     self.pass_on(signal);
                     self.review_soon();
@@ -42,19 +43,19 @@ impl Daemon<'_> {
 
     /// The grace period, if the ranks have been asked to end.
     pub(super) fn grace(&self) -> Option<Duration> {
-        self.passed_on.first().map(|_| self.world.terms.charter.timeouts.grace)
+        self.passed_on.first().map(|_| self.world.spec.relay_spec.timeouts.grace)
     }
 
     /// Leaves the job once the grace period after a signal to this daemon is over.
-    pub(super) fn heed_notice(&mut self) {
-        match self.notice {
+    pub(super) fn check_shutdown(&mut self) {
+        match self.shutdown {
             Some((deadline, signal)) if deadline <= Instant::now() => {
                 self.report(&Report::Leaving(format!("got {}", os::signal_name(signal.as_raw()))));
                 self.stopped = true;
             }
-            notice => {
+            shutdown => {
                 self.next_review =
-                    self.next_review.into_iter().chain(notice.map(|(deadline, _)| deadline)).min()
+                    self.next_review.into_iter().chain(shutdown.map(|(deadline, _)| deadline)).min()
             }
         }
     }

@@ -1,11 +1,12 @@
-//! The lock on one rank's part of a window. It records its holders, so that it outlives them.
+//! The lock on one rank's part of a window. It records its holders, so that it survives their deaths.
 //!
-//! Ranks on the node take it themselves, and the daemon takes it for the ranks of other nodes. An
-//! attempt never waits, and one that fails holds nothing.
+//! Ranks on the node take it themselves, and the daemon takes it for the ranks of other nodes. An attempt
+//! never waits, and one that fails holds nothing.
 //!
-//! No one starves, since the longest waiter notes that it is next. Others leave a free lock to it. If it is a
-//! writer, new readers also stay out, so that those inside drain; but only in spells, as one inside may be waiting
-//! for one outside. Neither rule keeps anyone out for good, so neither can cause a deadlock.
+//! No one starves, since the longest waiter notes itself as the next, and others leave a free lock to it. If
+//! it is a writer, new readers also stay out, so that those inside drain. They do that only for limited
+//! spells, as a reader inside may be waiting for one outside. Neither rule keeps anyone out for good, so
+//! neither can cause a deadlock.
 
 use rustix::time::{ClockId, clock_gettime};
 
@@ -26,7 +27,8 @@ const READERS: usize = 4;
 
 /// A waiter has no precedence for so many milliseconds, as handing a lock over in order is slow.
 const GRACE: u32 = 2;
-/// For so many a writer first keeps readers out, and a free lock is left to a waiter that may be stopped.
+/// For so many milliseconds a writer first keeps readers out, and a free lock is left to a waiter that may be
+/// stopped.
 const PATIENCE: u32 = 32;
 
 /// Milliseconds on the node's clock, modulo 2³⁰.
@@ -36,6 +38,7 @@ pub struct Time(pub(super) u32);
 impl Time {
     const MASK: u32 = (1 << 30) - 1;
 
+    /// Reads the monotonic clock.
     pub fn now() -> Time {
         let now = clock_gettime(ClockId::Monotonic);
         Time((now.tv_sec * 1000 + now.tv_nsec / 1_000_000) as u32)
@@ -47,8 +50,9 @@ impl Time {
     }
 }
 
-/// Whether a writer that has been next for so long keeps new readers out. It does for a quarter more of its wait
-/// each time that has doubled, and so in the end outlasts readers of any length.
+/// Whether a writer that has been next for so long keeps new readers out now. It does at first, and again
+/// each time that its wait has doubled, for a quarter of that wait. So in the end it outlasts readers of any
+/// length.
 fn is_spell(waited: u32) -> bool {
     waited < PATIENCE || waited >> (waited.ilog2() - 2) == 4
 }
@@ -72,21 +76,22 @@ impl Turn {
     }
 }
 
-/// One process's wish for a lock, kept from one attempt to the next.
+/// One process's request for a lock, kept from one attempt to the next.
 pub struct LockRequest {
     proc: Proc,
     holder: Holder,
     waits_since: Option<Time>,
-    /// Since when it has left the free lock to another, whose turn this word was.
+    /// Since when it has been leaving the free lock to the next waiter, and that waiter's word.
     yields_since: Option<(Time, u64)>,
 }
 
 impl LockRequest {
+    /// A request of `proc`, which would hold the lock as `holder`.
     pub fn new(proc: Proc, holder: Holder) -> LockRequest {
         LockRequest { proc, holder, waits_since: None, yields_since: None }
     }
 
-    /// For one that queues before its first attempt.
+    /// Counts the request's wait from `time`, for one that is queued before its first attempt.
     pub fn waiting_since(self, time: Time) -> LockRequest {
         LockRequest { waits_since: Some(time), ..self }
     }
@@ -96,15 +101,21 @@ impl LockRequest {
     }
 }
 
+/// Whether others may hold a window's lock at the same time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LockMode {
+    /// Others may hold it in this mode too, as with `MPI_LOCK_SHARED`.
     Shared,
+    /// No one else may hold it, as with `MPI_LOCK_EXCLUSIVE`.
     Exclusive,
 }
 
+/// Who holds a lock, as the lock records it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Holder {
+    /// A process of any node, exclusively.
     Writer(Proc),
+    /// A rank of this node, shared.
     Reader(LocalRank),
     /// The daemon, for all readers on other nodes.
     RemoteReaders,
@@ -121,8 +132,10 @@ impl Holder {
     }
 }
 
+/// The result of [`Lock::acquire`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Attempt {
+    /// The caller holds the lock.
     Acquired,
     /// Try again when woken.
     Busy,
@@ -132,6 +145,7 @@ pub enum Attempt {
     Poisoned,
 }
 
+/// A window's lock, in [`Lock::words`] words of shared memory.
 #[derive(Clone, Copy)]
 pub struct Lock<'a>(pub &'a [AtomicU64]);
 
@@ -141,7 +155,8 @@ impl Lock<'_> {
         READERS + (ranks + 1).div_ceil(64)
     }
 
-    /// `wake` rings the node's ranks and its daemon. The clock is read only if someone waits.
+    /// Tries once to take the lock. `wake` rings the node's ranks and its daemon. The clock is read only if
+    /// someone waits.
     pub fn acquire(
         self,
         request: &mut LockRequest,
@@ -174,7 +189,7 @@ impl Lock<'_> {
         attempt
     }
 
-    /// For a request that is given up.
+    /// Gives up a request, so that others no longer leave the lock to it.
     pub fn withdraw(self, request: &LockRequest) {
         let word = self.0[NEXT].load(SeqCst);
         if Turn::of(word).is_some_and(|next| next.proc == request.proc) {
@@ -251,6 +266,7 @@ impl Lock<'_> {
         Attempt::Busy
     }
 
+    /// Releases what `holder` has acquired, and calls `wake` if anyone has found the lock busy.
     pub fn release(self, holder: Holder, wake: impl FnOnce()) {
         match holder {
             Holder::Writer(_) => self.0[WRITER].swap(0, SeqCst),

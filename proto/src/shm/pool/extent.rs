@@ -1,11 +1,11 @@
-//! An extent as its owner has it.
+//! An extent of a pool, as its owner holds it.
 
 use std::io;
 use std::ops::Range;
 
 use super::super::atomic::Ordering::SeqCst;
 use super::super::map::Map;
-use super::{ENTRIES, Entry, GRAIN, LocalRank, Pools, SLOT_SHIFT, SLOTS, split, stride};
+use super::{ENTRIES, ExtentEntry, GRAIN, LocalRank, Pools, SLOT_SHIFT, SLOTS, split, stride};
 
 /// A part of a rank's pool that starts as zeros. Dropping it gives its pages and its addresses back.
 pub struct Extent {
@@ -17,8 +17,8 @@ pub struct Extent {
 }
 
 impl Pools {
-    /// For `owner` alone: a new extent of at least `bytes`. One that `needs_file` is private to this process if
-    /// the pools lie in none.
+    /// Adds an extent of at least `bytes` to the pool of `owner`, which must be the caller. If it
+    /// `needs_file` and the pools are in System V segments, the extent is private to this process.
     pub fn grow(&self, owner: LocalRank, bytes: usize, needs_file: bool) -> io::Result<Extent> {
         let (entries, is_file) = (&self.directory(owner)?[ENTRIES..][..SLOTS], self.head()?.is_file);
         let bytes =
@@ -26,10 +26,12 @@ impl Pools {
         let slot = (1..SLOTS).find(|&slot| entries[slot].load(SeqCst) == 0);
         let (bytes, slot) = bytes.zip(slot).ok_or_else(|| io::Error::other("the rank's pool is full"))?;
         let (map, entry) = match (is_file, needs_file) {
-            (true, _) => (Map::file(self.file(), self.position(owner, slot), bytes)?, Entry::new(bytes, 0)),
-            (false, false) => Map::new_segment(bytes).map(|(map, id)| (map, Entry::new(bytes, id)))?,
+            (true, _) => {
+                (Map::file(self.file(), self.position(owner, slot), bytes)?, ExtentEntry::new(bytes, 0))
+            }
+            (false, false) => Map::new_segment(bytes).map(|(map, id)| (map, ExtentEntry::new(bytes, id)))?,
             // The slot is taken, but has nothing for others.
-            (false, true) => (Map::private(bytes)?, Entry::new(0, u32::MAX)),
+            (false, true) => (Map::private(bytes)?, ExtentEntry::new(0, u32::MAX)),
         };
         entries[slot].store(entry.0, SeqCst);
         Ok(Extent { pools: self.clone(), owner, slot, map, is_shared: entry.bytes() > 0 })
@@ -37,11 +39,13 @@ impl Pools {
 }
 
 impl Extent {
+    /// The offsets by which others name its bytes.
     pub fn offsets(&self) -> Range<u64> {
         let start = (self.slot as u64) << SLOT_SHIFT;
         start..start + self.map.bytes as u64
     }
 
+    /// Its size, which may be more than was asked for.
     pub fn bytes(&self) -> usize {
         self.map.bytes
     }

@@ -41,7 +41,7 @@ const GRAIN: usize = 64 << 10;
 const IS_DEAD: usize = 0;
 /// The id of each chunk's System V segment, plus one.
 const CHUNK_IDS: usize = 16;
-/// The [`Entry`] of each slot.
+/// The [`ExtentEntry`] of each slot.
 const ENTRIES: usize = CHUNK_IDS + CHUNKS.next_multiple_of(16);
 /// For each rank of the node, a bit for each of its extents that this rank uses.
 const USES: usize = ENTRIES + SLOTS;
@@ -54,11 +54,11 @@ pub struct LocalRank(pub usize);
 
 /// An extent's size in grains, and above that the id of its System V segment. 0 for an empty slot.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Entry(u64);
+struct ExtentEntry(u64);
 
-impl Entry {
-    fn new(bytes: usize, id: u32) -> Entry {
-        Entry(u64::from(id) << 32 | (bytes / GRAIN) as u64)
+impl ExtentEntry {
+    fn new(bytes: usize, id: u32) -> ExtentEntry {
+        ExtentEntry(u64::from(id) << 32 | (bytes / GRAIN) as u64)
     }
 
     fn bytes(self) -> usize {
@@ -127,6 +127,7 @@ impl Head {
 }
 
 impl Pools {
+    /// Makes the pools of a node of so many ranks. Other processes open them by [`Pools::file`].
     pub fn create(ranks: usize) -> io::Result<Pools> {
         let bytes = (1 + ranks * SLOTS) as u64 * stride(ranks);
         let (file, map) = map::create("outrigger-pools", bytes, head_bytes(ranks))?;
@@ -135,11 +136,13 @@ impl Pools {
         Ok(pools)
     }
 
+    /// Takes another process's [`Pools::file`]. Nothing is mapped until it is used.
     pub fn open(file: OwnedFd, ranks: usize) -> Pools {
         let chunks = (0..ranks).map(|_| OnceLock::new()).collect();
         Pools(Arc::new(Shared { file, head: OnceLock::new(), chunks, viewed: Mutex::default() }))
     }
 
+    /// The descriptor to pass to another process.
     pub fn file(&self) -> BorrowedFd<'_> {
         self.0.file.as_fd()
     }
@@ -149,6 +152,7 @@ impl Pools {
         (FIRST..FIRST + CHUNKS as u32).map(|log| 1 << log..2 << log)
     }
 
+    /// Whether an offset is in a chunk, and not in an extent.
     pub fn is_in_chunk(offset: u64) -> bool {
         split(offset).0 == 0
     }
@@ -164,9 +168,9 @@ impl Pools {
         for owner in (0..self.ranks()).filter(|_| self.head().is_ok_and(|head| !head.is_file)) {
             let directory = self.directory(LocalRank(owner))?;
             let chunks = directory[CHUNK_IDS..ENTRIES].iter().map(|word| word.load(SeqCst) as u32);
-            let extents = directory[ENTRIES..USES].iter().map(|word| Entry(word.load(SeqCst)));
+            let extents = directory[ENTRIES..USES].iter().map(|word| ExtentEntry(word.load(SeqCst)));
             ids.extend(chunks.filter_map(|id| id.checked_sub(1)));
-            ids.extend(extents.filter(|entry| entry.bytes() > 0).map(Entry::id));
+            ids.extend(extents.filter(|entry| entry.bytes() > 0).map(ExtentEntry::id));
         }
         map::resident_bytes(self.file(), &ids)
     }

@@ -74,13 +74,13 @@ fn a_dead_ranks_extent_is_released_by_the_last_to_let_go() {
     let contents =
         || [&unused, &accessed, &lent, &lent_to_the_next].map(|extent| first_byte(extent.address()));
 
-    daemon.bury(LocalRank(0));
+    daemon.mark_dead(LocalRank(0));
     assert_eq!(contents(), [0, 7, 7, 7]);
     assert!(view(&first, 1, &unused).is_err());
     first.forsake(LocalRank(1), LocalRank(0));
     assert_eq!(contents(), [0, 0, 7, 7]);
     drop(lending);
     assert_eq!(contents(), [0, 0, 0, 7]);
-    daemon.bury(LocalRank(2));
+    daemon.mark_dead(LocalRank(2));
     assert_eq!(contents(), [0; 4]);
 }

@@ -15,13 +15,15 @@ use rustc_hash::FxHashMap;
 use super::super::atomic::AtomicU64;
 use super::super::atomic::Ordering::{Relaxed, SeqCst};
 use super::super::map::{Map, gone};
-use super::{ADDRESS_LIMIT, ENTRIES, Entry, IS_DEAD, LocalRank, Pools, SLOTS, USES, outside, split, stride};
+use super::{
+    ADDRESS_LIMIT, ENTRIES, ExtentEntry, IS_DEAD, LocalRank, Pools, SLOTS, USES, outside, split, stride,
+};
 
 /// By owner and slot.
 pub(super) type Viewed = FxHashMap<(usize, usize), Mapped>;
 
 pub(super) struct Mapped {
-    entry: Entry,
+    entry: ExtentEntry,
     map: Arc<Map>,
     views: usize,
     /// How many of the views are [lent](View::lend).
@@ -97,7 +99,8 @@ impl Pools {
         map.advise(Advice::DontFork).map(|()| map)
     }
 
-    /// For the rank `user`, once it will no longer access the dead `owner`, but through the views that it has lent.
+    /// Tells that the rank `user` will no longer access the memory of the dead `owner`, except through the
+    /// views that it has [lent](View::lend).
     pub fn forsake(&self, user: LocalRank, owner: LocalRank) {
         for (&(_, slot), mapped) in self.viewed().iter_mut().filter(|((other, _), _)| *other == owner.0) {
             mapped.is_forsaken = true;
@@ -105,8 +108,9 @@ impl Pools {
         }
     }
 
-    /// For the daemon, once it has done with a dead rank's memory. What no survivor uses goes back to the system.
-    pub fn bury(&self, dead: LocalRank) {
+    /// Marks a rank dead, once the daemon and its device no longer use its memory. What no survivor uses goes
+    /// back to the system.
+    pub fn mark_dead(&self, dead: LocalRank) {
         self.directory(dead).iter().for_each(|directory| directory[IS_DEAD].store(1, SeqCst));
         // It may have been the last user of an earlier one's.
         for owner in (0..self.ranks()).map(LocalRank).filter(|&owner| self.is_dead(owner)) {
@@ -114,6 +118,7 @@ impl Pools {
         }
     }
 
+    /// Whether the daemon has [marked](Pools::mark_dead) the rank dead.
     pub fn is_dead(&self, rank: LocalRank) -> bool {
         self.directory(rank).is_ok_and(|directory| directory[IS_DEAD].load(SeqCst) != 0)
     }
@@ -122,13 +127,13 @@ impl Pools {
         self.0.viewed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn entry(&self, owner: LocalRank, slot: usize) -> Option<Entry> {
-        let entry = Entry(self.directory(owner).ok()?[ENTRIES..USES].get(slot)?.load(SeqCst));
+    fn entry(&self, owner: LocalRank, slot: usize) -> Option<ExtentEntry> {
+        let entry = ExtentEntry(self.directory(owner).ok()?[ENTRIES..USES].get(slot)?.load(SeqCst));
         (1..stride(self.ranks())).contains(&(entry.bytes() as u64)).then_some(entry)
     }
 
     /// That of the extent which holds `bytes`.
-    fn entry_of(&self, owner: LocalRank, bytes: &Range<u64>) -> io::Result<Entry> {
+    fn entry_of(&self, owner: LocalRank, bytes: &Range<u64>) -> io::Result<ExtentEntry> {
         let (slot, at) = split(bytes.start);
         let end = bytes.end.checked_sub(bytes.start).and_then(|len| at.checked_add(len as usize));
         self.head()?;
@@ -137,7 +142,7 @@ impl Pools {
             .ok_or_else(outside)
     }
 
-    fn map_extent(&self, owner: LocalRank, slot: usize, entry: Entry) -> io::Result<Map> {
+    fn map_extent(&self, owner: LocalRank, slot: usize, entry: ExtentEntry) -> io::Result<Map> {
         match self.head()?.is_file {
             true => Map::file(self.file(), self.position(owner, slot), entry.bytes()),
             false => Map::segment(entry.id(), entry.bytes()),
@@ -175,6 +180,7 @@ impl Pools {
 }
 
 impl View {
+    /// Where the bytes start in this process.
     pub fn address(&self) -> *mut u8 {
         match &self.alias {
             Some((alias, align)) => alias.as_mut_ptr().map_addr(|start| start.next_multiple_of(*align)),
@@ -190,7 +196,8 @@ impl View {
         Ok(self)
     }
 
-    /// The program has the address, so the bytes must outlast their owner for as long as the view lives.
+    /// Notes that the program has been given the address. The bytes then outlast their owner's death, for as
+    /// long as the view lives.
     pub fn lend(&self) {
         if let Some(extent) = self.extent.as_ref().filter(|extent| !extent.is_lent.swap(true, Relaxed)) {
             extent.change(|mapped| mapped.lent += 1);

@@ -1,0 +1,188 @@
+//! Writes the job's output to the user's standard output or error.
+//!
+//! Those descriptors are shared with other programs and so stay blocking. Each gets a thread, started
+//! by its first bytes, which gives credit back as it takes output on. So a slow reader slows the ranks, but
+//! another rank's open line does not.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind};
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use outrigger_proto::Proc;
+use rustix::event::PollFlags;
+use rustix::io::Errno;
+use rustix::stdio::{stderr, stdout};
+
+use super::lines::{Lines, Origin};
+use super::notifier::{Notifier, StdioEvent};
+use super::tags::Tags;
+use crate::job::{OUTPUT_CREDIT, Stream};
+use crate::log::{complain, own_line};
+use crate::os;
+
+/// For how long in all, and how many bytes of, others' output one open line may hold back.
+const MAX_HOLD: Duration = Duration::from_secs(1);
+const MAX_BACKLOG: usize = 32 << 20;
+
+pub struct Output {
+    sinks: HashMap<Stream, Sender<(Origin, Vec<u8>)>>,
+    /// Standard output and error are one file. All then goes by standard output.
+    merged: bool,
+    is_finished: bool,
+    tags: Option<Tags>,
+    notifier: Notifier,
+}
+
+impl Output {
+    pub fn new(notifier: Notifier, tags: Option<Tags>) -> Output {
+        let identity = |file| rustix::fs::fstat(file).map(|stat| (stat.st_dev, stat.st_ino));
+        Output {
+            sinks: HashMap::new(),
+            merged: identity(stdout()) == identity(stderr()),
+            is_finished: false,
+            tags,
+            notifier,
+        }
+    }
+
+    /// Whether a rank can have one pipe for both streams, which keeps their order.
+    pub fn shares_pipes(&self) -> bool {
+        self.merged && !self.tags.as_ref().is_some_and(Tags::name_streams)
+    }
+
+    /// The ranks' streams that go to one of ours.
+    pub fn carried_by(&self, ours: Stream) -> impl Iterator<Item = Stream> + use<> {
+        let merged = self.merged;
+        [Stream::Stdout, Stream::Stderr].into_iter().filter(move |&stream| merged || stream == ours)
+    }
+
+    /// No bytes mark the end of the rank's stream.
+    pub fn write(&mut self, proc: Proc, stream: Stream, bytes: Vec<u8>) -> io::Result<()> {
+        self.pass(Some((proc, stream)), stream, bytes)
+    }
+
+    fn pass(&mut self, writer: Origin, stream: Stream, bytes: Vec<u8>) -> io::Result<()> {
+        let stream = if self.merged { Stream::Stdout } else { stream };
+        if !bytes.is_empty() && !self.sinks.contains_key(&stream) {
+            let (sender, arrivals) = crossbeam_channel::unbounded();
+            let sink = Sink {
+                stream,
+                tags: self.tags.clone(),
+                notifier: self.notifier.clone(),
+                owed: HashMap::new(),
+                has_failed: false,
+            };
+            std::thread::Builder::new().spawn(move || sink.run(&arrivals))?;
+            self.sinks.insert(stream, sender);
+        }
+        if let Some(sink) = self.sinks.get(&stream) {
+            sink.send((writer, bytes))
+                .map_err(|_| io::Error::other("the thread that writes output has gone"))?;
+        }
+        Ok(())
+    }
+
+    /// Writes a line of the head's own.
+    pub fn say(&mut self, line: &str) -> io::Result<()> {
+        if self.is_finished {
+            complain(line);
+            return Ok(());
+        }
+        self.pass(None, Stream::Stderr, own_line(line).into_bytes())
+    }
+
+    /// Ends the output. Returns how many times [`StdioEvent::Flushed`] will come.
+    pub fn finish(&mut self) -> usize {
+        self.is_finished = true;
+        self.sinks.drain().count()
+    }
+}
+
+struct Sink {
+    stream: Stream,
+    tags: Option<Tags>,
+    notifier: Notifier,
+    /// Credit goes back in large pieces, so that a short line wakes no daemon twice.
+    owed: HashMap<(Proc, Stream), usize>,
+    has_failed: bool,
+}
+
+impl Sink {
+    fn run(mut self, arrivals: &Receiver<(Origin, Vec<u8>)>) {
+        if self.copy(arrivals).is_err() {
+            self.notifier.notify(StdioEvent::Unread(self.stream));
+            arrivals.iter().for_each(drop);
+        }
+        self.notifier.notify(StdioEvent::Flushed);
+    }
+
+    fn copy(&mut self, arrivals: &Receiver<(Origin, Vec<u8>)>) -> io::Result<()> {
+        let mut lines = Lines::default();
+        let (mut patience, mut last) = (MAX_HOLD, None);
+        loop {
+            while let Some(piece) = lines.pop() {
+                if last.replace(piece.writer) != Some(piece.writer) || piece.bytes.contains(&b'\n') {
+                    patience = MAX_HOLD;
+                }
+                self.write(if piece.newline_first { b"\n" } else { b"" })?;
+                let tagged = self.tags.as_ref().and_then(|tags| tags.apply(&piece));
+                self.write(tagged.as_ref().unwrap_or(&piece.bytes))?;
+            }
+            if lines.backlog() > MAX_BACKLOG {
+                lines.evict();
+                continue;
+            }
+            let arrival = if lines.backlog() > 0 {
+                let since = Instant::now();
+                let arrival = arrivals.recv_timeout(patience);
+                patience = patience.saturating_sub(since.elapsed());
+                arrival
+            } else {
+                arrivals.recv().map_err(RecvTimeoutError::from)
+            };
+            match arrival {
+                Ok((writer, bytes)) => {
+                    self.repay(writer, bytes.len());
+                    lines.push(writer, bytes);
+                }
+                Err(_) if lines.backlog() > 0 => lines.evict(),
+                Err(_) => return Ok(()),
+            }
+        }
+    }
+
+    /// Fails only if the reader has gone. What can't be written for another reason, such as a full disk, is
+    /// dropped, and the ranks go on.
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match write_all(if self.stream == Stream::Stdout { stdout() } else { stderr() }, bytes) {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => return Err(error),
+            Err(error) if !std::mem::replace(&mut self.has_failed, true) => {
+                self.notifier.notify(StdioEvent::Unwritten(error))
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn repay(&mut self, writer: Origin, bytes: usize) {
+        let Some((proc, stream)) = writer else { return };
+        let owed = self.owed.entry((proc, stream)).or_default();
+        *owed += bytes;
+        if *owed >= OUTPUT_CREDIT / 4 {
+            self.notifier.notify(StdioEvent::Written { proc, stream, bytes: std::mem::take(owed) });
+        }
+    }
+}
+
+fn write_all(file: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match rustix::io::write(file, bytes) {
+            Ok(written) => bytes = &bytes[written..],
+            Err(Errno::AGAIN | Errno::INTR) => os::wait_for(&file, PollFlags::OUT)?,
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}

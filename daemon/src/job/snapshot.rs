@@ -1,0 +1,77 @@
+//! What a daemon tells `outrigger status` about its node, either directly or through the head.
+
+use std::time::SystemTime;
+
+use outrigger_proto::attach::Welcome;
+use outrigger_proto::snapshot::Snapshot;
+use outrigger_proto::{Node, Placement};
+use serde::{Deserialize, Serialize};
+
+use super::end::End;
+use crate::lanes::{Counts, JobId};
+use crate::os;
+
+/// One node's part of a job, at one moment.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct NodeSnapshot {
+    pub job: JobId,
+    pub node: Node,
+    pub placement: Placement,
+    pub program: String,
+    pub fault_tolerant: bool,
+    pub host: String,
+    /// The daemon that has started the ranks.
+    pub pid: u32,
+    /// The standing daemon, if one relays for the job.
+    pub standing: Option<u32>,
+    pub started: SystemTime,
+    pub taken: SystemTime,
+    pub shared_bytes: u64,
+    pub local_bytes: u64,
+    pub sent: Counts,
+    pub received: Counts,
+    pub ranks: Vec<RankSnapshot>,
+}
+
+impl NodeSnapshot {
+    /// The snapshot of a job that starts now, with no ranks or counts yet.
+    pub fn new(job: JobId, node: Node, welcome: &Welcome, program: String) -> NodeSnapshot {
+        let now = SystemTime::now();
+        NodeSnapshot {
+            job,
+            node,
+            placement: welcome.placement.clone(),
+            program,
+            fault_tolerant: welcome.fault_tolerant,
+            host: os::host_name(),
+            pid: std::process::id(),
+            standing: None,
+            started: now,
+            taken: now,
+            shared_bytes: 0,
+            local_bytes: 0,
+            sent: Counts::default(),
+            received: Counts::default(),
+            ranks: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RankSnapshot {
+    pub pid: Option<u32>,
+    pub condition: Condition,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Condition {
+    Unattached,
+    Answered(Snapshot),
+    /// It is stopped by a signal or a debugger.
+    Stopped,
+    /// It has not answered in time.
+    Silent,
+    /// It has no session open, and so no thread that would answer.
+    Finalized,
+    Ended(End),
+}

@@ -1,0 +1,69 @@
+//! What the head tells a daemon to run.
+
+use std::ffi::OsString;
+use std::net::IpAddr;
+
+use clap::ValueEnum;
+use outrigger_fabric::{FabricKind, Key};
+use outrigger_proto::{Node, Placement};
+use serde::{Deserialize, Serialize};
+
+use super::timeouts::Timeouts;
+use crate::os::{Cpus, Inherited};
+
+/// One node's part of a job: the first frame that its daemon reads.
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    pub node: Node,
+    pub placement: Placement,
+    /// All zeros on a link that crosses the network. The daemon then finds the key in its environment.
+    pub key: Key,
+    /// Where the fabric is to listen.
+    pub address: IpAddr,
+    pub fabric: FabricKind,
+    pub fault_tolerant: bool,
+    /// A spawned job never uses a standing daemon, since that may be serving its parents.
+    pub is_spawned: bool,
+    pub timeouts: Timeouts,
+    /// More processes want to run than there are cores.
+    pub crowded: bool,
+    /// How many ranks the job's hosts have room for.
+    pub slots: u32,
+    pub daemon_cpus: Cpus,
+    /// For each of this node's ranks.
+    pub rank_cpus: Vec<Cpus>,
+    pub program: Program,
+}
+
+/// What the ranks run, and in which surroundings.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Program {
+    /// In the order of their ranks. There are none if Slurm has started those.
+    pub parts: Vec<Part>,
+    pub environment: Vec<(OsString, OsString)>,
+    pub abi: Option<Abi>,
+    pub inherited: Inherited,
+    /// The user's standard output and error are one file, so a rank's are one pipe and keep their order.
+    pub merged_output: bool,
+}
+
+/// One of the programs between the colons of a command line.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Part {
+    /// The first rank after its own.
+    pub end: u32,
+    pub path: OsString,
+    pub args: Vec<OsString>,
+    /// `None` for the one that the daemon was started in.
+    pub directory: Option<OsString>,
+    /// Variables that override the common ones.
+    pub settings: Vec<(OsString, OsString)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
+pub enum Abi {
+    /// MPICH's: libmpi.so.12 and libmpich.so.12
+    Mpich,
+    /// MPI 5.0's: libmpi_abi.so.1
+    Standard,
+}

@@ -1,0 +1,144 @@
+//! The options of a whole job, and how a command line becomes them.
+
+use std::ffi::OsString;
+
+use clap::builder::{OsStringValueParser, PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum};
+use outrigger_fabric::FabricKind;
+
+use super::launch::{PartOptions, PlaceOptions, ReachOptions, Setting};
+use super::spelling;
+use crate::job::{Abi, Timeouts};
+
+const ABOUT_RUN: &str = "Run a job; mpiexec and mpirun are other names for this";
+
+#[derive(Debug, Parser)]
+#[command(name = "outrigger", version, args_override_self = true, about = ABOUT_RUN)]
+pub struct RunOptions {
+    #[command(flatten)]
+    pub first: PartOptions,
+
+    /// The programs that follow a `:`.
+    #[arg(skip)]
+    pub more: Vec<PartOptions>,
+
+    /// Of a spawned job: its first process, and the address at which its parents can reach this host.
+    #[arg(skip)]
+    pub parentage: Option<(outrigger_proto::Proc, std::net::IpAddr)>,
+
+    /// Set a variable for all ranks; also as -genv NAME VALUE
+    #[arg(long, value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(Setting::parse))]
+    pub genv: Vec<Setting>,
+
+    /// Make programs that were built with another MPI load Outrigger's library with this ABI
+    #[arg(long, env = "OUTRIGGER_ABI", ignore_case = true)]
+    pub abi: Option<Abi>,
+
+    /// Let the job outlive its dead ranks
+    #[arg(long, env = "OUTRIGGER_WITH_FT", value_name = "MODEL")]
+    pub with_ft: Option<FaultTolerance>,
+
+    #[command(flatten)]
+    pub timeouts: Timeouts,
+
+    /// What carries traffic between nodes
+    #[arg(long, env = "OUTRIGGER_FABRIC", default_value = "auto", ignore_case = true, value_parser = fabric_parser())]
+    pub fabric: FabricKind,
+
+    /// End the job after so many seconds, with status 124
+    #[arg(long, env = "MPIEXEC_TIMEOUT", value_name = "SECONDS")]
+    pub timeout: Option<u32>,
+
+    /// MPI_UNIVERSE_SIZE [default: the number of slots]
+    #[arg(long, env = "MPIEXEC_UNIVERSE_SIZE", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
+    pub usize: Option<u32>,
+
+    /// Begin each line of output with [1,RANK]<stdout>: or [1,RANK]<stderr>:
+    #[arg(long)]
+    pub tag_output: bool,
+
+    /// Begin each line of output with [RANK]
+    #[arg(short = 'l', long, conflicts_with = "tag_output")]
+    pub prepend_rank: bool,
+
+    /// Ignored, with a notice: these are Open MPI's own settings
+    #[arg(long, aliases = ["gmca", "prtemca", "pmixmca"], num_args = 2, value_names = ["NAME", "VALUE"], allow_hyphen_values = true)]
+    pub mca: Vec<String>,
+
+    /// No effect: ranks always get the whole environment
+    #[arg(long, alias = "envall")]
+    genvall: bool,
+
+    /// No effect: more ranks than cores are always allowed
+    #[arg(long)]
+    oversubscribe: bool,
+
+    /// No effect: hardware threads are used once every core has a rank
+    #[arg(long)]
+    use_hwthread_cpus: bool,
+
+    /// No effect: root is always allowed
+    #[arg(long)]
+    allow_run_as_root: bool,
+
+    #[command(flatten)]
+    pub place: PlaceOptions,
+
+    #[command(flatten)]
+    pub reach: ReachOptions,
+}
+
+impl RunOptions {
+    /// The job's programs, in the order of their ranks.
+    pub fn parts(&self) -> impl Iterator<Item = &PartOptions> {
+        [&self.first].into_iter().chain(&self.more)
+    }
+
+    /// The options of a job whose ranks Slurm has started and bound. They come from the environment alone.
+    pub fn of_step() -> Result<RunOptions, String> {
+        let options = RunOptions::read("srun", &["--bind-to=none".into(), "task".into()]);
+        let mut options = options.map_err(|error| {
+            let text = error.to_string();
+            let cause = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
+            format!("a variable that stands for a flag has an {cause}")
+        })?;
+        options.place.daemon_core = None;
+        options.timeouts.check().map(|()| options)
+    }
+
+    /// Parses the words after the command, whose `name` appears in error messages.
+    pub fn read(name: &str, words: &[OsString]) -> Result<RunOptions, clap::Error> {
+        let mut syntax = RunOptions::command().bin_name(name);
+        let mut parts =
+            spelling::respell(words, &syntax).into_iter().map(|part| [name.into()].into_iter().chain(part));
+        let mut matches = syntax.try_get_matches_from_mut(parts.next().into_iter().flatten())?;
+        let options = RunOptions::from_arg_matches_mut(&mut matches)?;
+        let later = |part| {
+            let syntax = PartOptions::command().bin_name(format!("{name} ... :"));
+            PartOptions::from_arg_matches_mut(&mut syntax.try_get_matches_from(part)?)
+        };
+        Ok(RunOptions { more: parts.map(later).collect::<Result<_, _>>()?, ..options })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum FaultTolerance {
+    /// User-level failure mitigation: survivors revoke, shrink and go on
+    Ulfm,
+}
+
+/// Reads the value of `--fabric`, and lists the choices in the help.
+pub fn fabric_parser() -> impl TypedValueParser<Value = FabricKind> {
+    let choice = |kind: FabricKind| {
+        let value = PossibleValue::new(kind.name());
+        match kind {
+            FabricKind::Auto => {
+                value.help("An RDMA card between the nodes that have one of the same kind, and else TCP")
+            }
+            FabricKind::Tcp => value,
+            FabricKind::Ofi => value.help("libfabric; FI_PROVIDER picks the provider"),
+            FabricKind::Verbs => value.help("InfiniBand or RoCE"),
+        }
+    };
+    PossibleValuesParser::new(FabricKind::ALL.map(choice)).try_map(|name| name.parse::<FabricKind>())
+}

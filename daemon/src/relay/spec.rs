@@ -1,0 +1,38 @@
+//! The settings of a relay, which a job's daemon also sends to a standing one.
+
+use std::io;
+use std::net::IpAddr;
+
+use outrigger_fabric::{FabricKind, Key};
+use outrigger_proto::{Node, Placement};
+use serde::{Deserialize, Serialize};
+
+use super::idle::Strategy;
+use crate::job::Timeouts;
+use crate::lanes::{JobId, Lanes, SharedEndpoint};
+
+/// All that it takes to relay for one node of a job.
+#[derive(Serialize, Deserialize)]
+pub struct RelaySpec {
+    pub node: Node,
+    pub placement: Placement,
+    pub key: Key,
+    /// Which fabric to open, and the address on which it listens.
+    pub fabric: (FabricKind, IpAddr),
+    pub timeouts: Timeouts,
+    pub strategy: Strategy,
+}
+
+impl RelaySpec {
+    pub fn job(&self) -> JobId {
+        JobId::of(&self.key)
+    }
+
+    pub fn ranks(&self) -> usize {
+        self.placement.procs_on(self.node).len()
+    }
+
+    pub fn reserve(&self, endpoint: &SharedEndpoint) -> io::Result<Lanes> {
+        Lanes::reserve(endpoint, self.job())
+    }
+}

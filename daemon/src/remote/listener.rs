@@ -1,0 +1,237 @@
+//! The head's side of a launch: it listens until every node has called, or one of them has failed to.
+//!
+//! A node calls twice: once for its link, and once for its keep-alive connection. Nothing that a caller says
+//! is read before it has proved the job's key.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, TcpListener, TcpStream};
+use std::time::{Duration, Instant};
+
+use mio::{Events, Interest, Poll, Token};
+use nix::sys::signal::Signal;
+use nix::sys::signalfd::SignalFd;
+use outrigger_proto::Node;
+
+use super::handshake::Challenge;
+use super::starter::Starter;
+use super::ticket::{Arrival, HostInfo, Ticket};
+use crate::error::Context;
+use crate::link::Link;
+use crate::os;
+use crate::os::network::{self, Interface};
+
+/// The most connections that have not proved themselves. The oldest makes room for the next.
+const MAX_UNPROVEN: usize = 4096;
+
+const SIGNALS: Token = Token(0);
+const LISTENERS: Token = Token(1);
+const FIRST_CALLER: usize = 2;
+
+/// Why a launch has failed.
+pub enum LaunchError {
+    Failed(Vec<Node>, String),
+    /// These have not called in time.
+    Late(Vec<Node>),
+    Signal(Signal),
+    Broken(io::Error),
+}
+
+impl From<io::Error> for LaunchError {
+    fn from(error: io::Error) -> LaunchError {
+        LaunchError::Broken(error)
+    }
+}
+
+/// A node's two connections, and what it has said of itself.
+pub struct RemoteNode {
+    pub socket: TcpStream,
+    pub keep_alive: TcpStream,
+    pub site: HostInfo,
+}
+
+pub type Arrived = BTreeMap<Node, RemoteNode>;
+
+pub struct LaunchListener {
+    pub ticket: Ticket,
+    poll: Poll,
+    signals: SignalFd,
+    listeners: Vec<TcpListener>,
+    next_caller: usize,
+    unproven: BTreeMap<Token, (TcpStream, Challenge)>,
+    /// Callers that hold the key, and have yet to say which node they are.
+    proven: BTreeMap<Token, (TcpStream, Link)>,
+    missing: BTreeSet<Node>,
+    /// A node is missing until it is both here and in `keep_alives`.
+    links: BTreeMap<Node, (TcpStream, HostInfo)>,
+    keep_alives: BTreeMap<Node, TcpStream>,
+    nodes: BTreeMap<Token, Node>,
+}
+
+impl LaunchListener {
+    /// Listens on `interface`, or on all if none is chosen or this host, a login node perhaps, is not on it.
+    pub fn open(interface: Option<Interface>) -> io::Result<LaunchListener> {
+        let chosen = interface.as_ref().and_then(|interface| interface.address().ok());
+        LaunchListener::on(&chosen.map_or_else(network::addresses, |address| Ok(vec![address]))?, interface)
+    }
+
+    pub fn on(addresses: &[IpAddr], interface: Option<Interface>) -> io::Result<LaunchListener> {
+        let poll = Poll::new()?;
+        let mut listeners = Vec::new();
+        for &address in addresses {
+            let listener = match TcpListener::bind((address, 0)) {
+                // An IPv6 address can't be used until the network has been asked whether it is free.
+                Err(error) if error.kind() == ErrorKind::AddrNotAvailable => continue,
+                listener => listener.context(format_args!("can't listen on {address}"))?,
+            };
+            listener.set_nonblocking(true)?;
+            rustix::net::listen(&listener, libc::SOMAXCONN)?;
+            os::watch(poll.registry(), &listener, LISTENERS, Interest::READABLE)?;
+            listeners.push(listener);
+        }
+        if listeners.is_empty() {
+            return Err(io::Error::other("this host has no address at which others could call"));
+        }
+        let addresses = listeners.iter().map(TcpListener::local_addr).collect::<io::Result<_>>()?;
+        Ok(LaunchListener {
+            ticket: Ticket { key: os::random()?, addresses, interface },
+            signals: os::catch(os::ending_signals().chain([Signal::SIGCHLD]), poll.registry(), SIGNALS)?,
+            poll,
+            listeners,
+            next_caller: FIRST_CALLER,
+            unproven: BTreeMap::new(),
+            proven: BTreeMap::new(),
+            missing: BTreeSet::new(),
+            links: BTreeMap::new(),
+            keep_alives: BTreeMap::new(),
+            nodes: BTreeMap::new(),
+        })
+    }
+
+    /// Waits for `nodes` to call. Starters that end meanwhile are reaped, and removed from the list.
+    pub fn wait(
+        mut self,
+        nodes: impl Iterator<Item = Node>,
+        starters: &mut Vec<Starter>,
+        limit: Duration,
+    ) -> Result<Arrived, LaunchError> {
+        self.missing.extend(nodes);
+        let (deadline, mut events) = (Instant::now() + limit, Events::with_capacity(256));
+        while !self.missing.is_empty() {
+            let left = deadline.checked_duration_since(Instant::now());
+            let left = left.ok_or_else(|| LaunchError::Late(self.missing.iter().copied().collect()))?;
+            os::poll(&mut self.poll, &mut events, Some(left))?;
+            // Ctrl-C reaches the remote shells too, and their ends are then no news.
+            let mut has_child_ended = false;
+            while let Some(caught) = self.signals.read_signal().map_err(io::Error::from)? {
+                match Signal::try_from(caught.ssi_signo as i32).map_err(io::Error::from)? {
+                    Signal::SIGCHLD => has_child_ended = true,
+                    signal => return Err(LaunchError::Signal(signal)),
+                }
+            }
+            for event in &events {
+                match event.token() {
+                    SIGNALS => {}
+                    LISTENERS => self.accept()?,
+                    caller => self.hear(caller)?,
+                }
+            }
+            if has_child_ended {
+                self.check(starters)?;
+            }
+        }
+        let hosts = self.links.into_iter().zip(self.keep_alives.into_values());
+        Ok(hosts
+            .map(|((node, (socket, site)), keep_alive)| (node, RemoteNode { socket, keep_alive, site }))
+            .collect())
+    }
+
+    fn accept(&mut self) -> io::Result<()> {
+        for listener in &self.listeners {
+            loop {
+                let socket = match listener.accept() {
+                    Ok((socket, _)) => socket,
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                    Err(error) if error.kind() == ErrorKind::ConnectionAborted => continue,
+                    Err(_) if self.unproven.pop_first().is_some() => continue,
+                    Err(error) => return Err(error).context("can't accept a host's call"),
+                };
+                let posed = socket.set_nonblocking(true).and(socket.set_nodelay(true));
+                let Ok(challenge) = posed.and_then(|()| Challenge::pose(&socket)) else { continue };
+                let token = Token(self.next_caller);
+                self.next_caller += 1;
+                os::watch(self.poll.registry(), &socket, token, Interest::READABLE)?;
+                if self.unproven.len() == MAX_UNPROVEN {
+                    self.unproven.pop_first();
+                }
+                self.unproven.insert(token, (socket, challenge));
+            }
+        }
+        Ok(())
+    }
+
+    fn hear(&mut self, token: Token) -> Result<(), LaunchError> {
+        if let Some((socket, mut challenge)) = self.unproven.remove(&token) {
+            match challenge.hear(&socket, &self.ticket.key) {
+                Ok(()) => {
+                    let link = Link::over(socket.try_clone()?, self.poll.registry(), token)?;
+                    self.proven.insert(token, (socket, link));
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    self.unproven.insert(token, (socket, challenge));
+                }
+                Err(_) => {}
+            }
+        }
+        if let Some((socket, mut link)) = self.proven.remove(&token) {
+            match link.receive() {
+                Ok(None) => drop(self.proven.insert(token, (socket, link))),
+                Ok(Some(Arrival::Here { node, site })) if self.missing.contains(&node) => {
+                    self.links.insert(node, (socket, site));
+                    self.nodes.insert(token, node);
+                    self.note_arrival(node);
+                }
+                Ok(Some(Arrival::KeepAlive { node })) if self.missing.contains(&node) => {
+                    self.keep_alives.insert(node, socket);
+                    self.note_arrival(node);
+                }
+                Ok(Some(Arrival::Failed { node, cause })) if self.missing.contains(&node) => {
+                    return Err(LaunchError::Failed(vec![node], cause));
+                }
+                // A host calls at several addresses at once, and hangs up on all but one.
+                _ => {}
+            }
+        }
+        match self.nodes.get(&token) {
+            Some(node) if self.links[node].0.peek(&mut [0]).map_or_else(is_final, |read| read == 0) => {
+                Err(LaunchError::Failed(vec![*node], "it has ended at once".into()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Counts a node as arrived once both of its connections are there.
+    fn note_arrival(&mut self, node: Node) {
+        if self.links.contains_key(&node) && self.keep_alives.contains_key(&node) {
+            self.missing.remove(&node);
+        }
+    }
+
+    /// Reaps the starters that have ended. It fails if the node of one has not called.
+    fn check(&self, starters: &mut Vec<Starter>) -> Result<(), LaunchError> {
+        while let Some(ended) = starters.iter().position(Starter::has_ended) {
+            let starter = starters.swap_remove(ended);
+            let lost: Vec<_> =
+                starter.nodes.iter().copied().filter(|node| self.missing.contains(node)).collect();
+            let (_, cause) = starter.reap()?;
+            if !lost.is_empty() {
+                return Err(LaunchError::Failed(lost, cause));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_final(error: io::Error) -> bool {
+    error.kind() != ErrorKind::WouldBlock
+}

@@ -1,0 +1,87 @@
+//! libfabric, loaded on first use, and ownership of its objects.
+
+pub use self::generated::*;
+use std::ffi::{CStr, c_char};
+use std::io;
+use std::ptr::{NonNull, null_mut};
+use std::sync::LazyLock;
+
+#[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks)]
+mod generated {
+    include!(concat!(env!("OUT_DIR"), "/ofi.rs"));
+    include!(concat!(env!("OUT_DIR"), "/ofi_library.rs"));
+}
+
+static LIBRARY: LazyLock<Result<Library, String>> = LazyLock::new(|| {
+    // SAFETY: this is the library that the headers describe, and the other symbol is that of libibverbs.
+    unsafe {
+        let file = libloading::Library::new("libfabric.so.1").map_err(|error| error.to_string())?;
+        // The process may fork, which the providers that rest on libibverbs must know beforehand.
+        if let Ok(allow_forks) = file.get::<unsafe extern "C" fn() -> i32>(b"ibv_fork_init\0") {
+            allow_forks();
+        }
+        Library::from_library(file).map_err(|error| error.to_string())
+    }
+});
+
+pub fn load() -> io::Result<&'static Library> {
+    LIBRARY.as_ref().map_err(|cause| io::Error::other(cause.clone()))
+}
+
+/// For callers that hold one of the library's objects, so that it has been loaded.
+pub fn library() -> &'static Library {
+    LIBRARY.as_ref().expect("it was loaded")
+}
+
+/// # Safety
+/// `text` is null or a C string.
+pub unsafe fn text(text: *const c_char) -> String {
+    if text.is_null() {
+        String::new()
+    } else {
+        // SAFETY: the caller's.
+        unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()
+    }
+}
+
+/// Codes below 256 are those of `errno`.
+pub fn error(code: i32) -> io::Error {
+    match code {
+        ..256 => io::Error::from_raw_os_error(code),
+        // SAFETY: it returns a static text for any code.
+        _ => io::Error::other(unsafe { text(library().fi_strerror(code)) }),
+    }
+}
+
+/// For the calls that return a negative code when they fail.
+pub fn check(code: i32) -> io::Result<()> {
+    if code < 0 { Err(error(-code)) } else { Ok(()) }
+}
+
+/// An object of the library. Whoever holds several must drop them before those that they are bound to.
+pub struct OwnedFid<T>(NonNull<T>);
+
+impl<T> OwnedFid<T> {
+    /// # Safety
+    /// `open` stores a new object that starts with a `fid`, or fails.
+    pub unsafe fn open(open: impl FnOnce(*mut *mut T) -> i32) -> io::Result<OwnedFid<T>> {
+        let mut object = null_mut();
+        check(open(&mut object))?;
+        Ok(OwnedFid(NonNull::new(object).expect("the call succeeded")))
+    }
+
+    pub fn get(&self) -> *mut T {
+        self.0.as_ptr()
+    }
+
+    pub fn fid(&self) -> *mut fid {
+        self.get().cast()
+    }
+}
+
+impl<T> Drop for OwnedFid<T> {
+    fn drop(&mut self) {
+        // SAFETY: the object is ours.
+        unsafe { fi_close(self.fid()) };
+    }
+}

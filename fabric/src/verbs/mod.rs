@@ -1,0 +1,336 @@
+//! InfiniBand and RoCE, through libibverbs.
+//!
+//! Each lane has one completion queue and one shared receive queue, and a queue pair for each peer.
+
+mod device;
+mod pair;
+mod queues;
+mod sys;
+
+use std::ffi::CStr;
+use std::io;
+use std::mem::MaybeUninit;
+use std::net::IpAddr;
+use std::os::fd::BorrowedFd;
+use std::ptr::null_mut;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use memmap2::MmapRaw;
+use mio::{Registry, Token};
+use zerocopy::{FromBytes, IntoBytes};
+
+use self::device::Device;
+use self::pair::{Chain, PairAddress, QueuePair};
+use self::queues::Queues;
+use self::sys::{Owned, check};
+use crate::error::{Context, invalid};
+use crate::peer::{LANES, Lane, Peer};
+use crate::rdma::nic::{Completion, DeviceInfo, LocalBytes, Nic, WorkRequest};
+use crate::transfer::{Registration, RemoteAddress};
+use crate::{hardware, os};
+
+const POLL_BATCH: usize = 32;
+/// No call tells how much a device takes inline, so these are tried.
+const INLINE_LIMITS: [u32; 4] = [220, 96, 32, 0];
+
+/// How long to wait for a halted pair to say that it has let go of its receives. One that failed earlier has
+/// said so already, and some devices never do.
+const DRAIN_TIME: Duration = Duration::from_millis(1);
+
+/// In the id of a work request that is no receive. The rest is the connection's serial, and the peer.
+const SENT: u64 = 1 << 63;
+
+struct Connection {
+    id: u64,
+    pairs: [QueuePair; 2],
+}
+
+/// The fields drop in this order.
+pub struct Verbs {
+    /// By peer.
+    connections: Vec<Option<Connection>>,
+    queues: [Queues; 2],
+    channel: Owned<sys::ibv_comp_channel>,
+    device: Rc<Device>,
+    device_info: DeviceInfo,
+    connections_made: u32,
+    chain: Chain,
+}
+
+/// Each device, opened, or why it can't be used. The best comes first: a card, with the most bandwidth.
+pub fn open_all(host: IpAddr) -> io::Result<impl Iterator<Item = io::Result<Box<dyn Nic>>>> {
+    let mut devices = device::open_all(host)?;
+    devices.sort_by_key(|device| {
+        let rate = |device: &Device| hardware::rate(&device.name, device.port.number);
+        std::cmp::Reverse(device.as_ref().ok().map(rate))
+    });
+    Ok(devices.into_iter().map(|device| {
+        let device = device?;
+        let name = device.name.clone();
+        Ok(Box::new(Verbs::new(device).context(name)?) as Box<dyn Nic>)
+    }))
+}
+
+impl Verbs {
+    fn new(device: Device) -> io::Result<Verbs> {
+        let library = sys::library();
+        // SAFETY: the device is alive, and outlives the channel.
+        let channel = unsafe {
+            let channel = library.ibv_create_comp_channel(device.context.get());
+            Owned::new(channel, library.ibv_destroy_comp_channel, "can't make a completion channel")?
+        };
+        let queues = [Queues::new(&device, &channel)?, Queues::new(&device, &channel)?];
+        let attempt =
+            |limit| QueuePair::new(&device, &queues[0], Lane::Control, limit).map(|_| limit as usize);
+        let inline_limit = INLINE_LIMITS[1..]
+            .iter()
+            .fold(attempt(INLINE_LIMITS[0]), |found, &limit| found.or_else(|_| attempt(limit)))?;
+        let (name, port) = (&device.name, &device.port);
+        let place = match port.is_global {
+            true => format!("GID {} ({})", port.gid_index, port.gid.to_canonical()),
+            false => format!("LID {}", port.attributes.lid),
+        };
+        let mtu = 128 << port.attributes.active_mtu;
+        let device_info = DeviceInfo {
+            network: format!("verbs on {}", port.network),
+            details: format!("{name} port {}, {}, {place}, MTU {mtu}", port.number, port.network),
+            inline_limit,
+            is_software: false,
+        };
+        Ok(Verbs {
+            connections: Vec::new(),
+            queues,
+            channel,
+            device: Rc::new(device),
+            device_info,
+            connections_made: 0,
+            chain: Chain::default(),
+        })
+    }
+
+    /// The descriptors for completions, and for the device's asynchronous events.
+    fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
+        // SAFETY: the channel and the context are alive, and own these.
+        unsafe {
+            [(*self.channel.get()).fd, (*self.device.context.get()).async_fd]
+                .map(|fd| BorrowedFd::borrow_raw(fd))
+        }
+    }
+
+    /// Reports a peer on the control lane, which is always read.
+    fn report(&mut self, peer: usize, cause: String) {
+        self.queues[Lane::Control as usize]
+            .found
+            .push(Completion::Broken(Peer(peer as u32), io::Error::other(cause)));
+    }
+
+    #[cold]
+    fn report_all(&mut self, cause: &str, concerns: impl Fn(&Connection) -> bool) {
+        for peer in 0..self.connections.len() {
+            if self.connections[peer].as_ref().is_some_and(&concerns) {
+                self.report(peer, format!("{}: {cause}", self.device.name));
+            }
+        }
+    }
+
+    /// Reads a batch of a lane's completions. Returns how many.
+    fn read(&mut self, lane: Lane) -> usize {
+        let mut batch = [const { MaybeUninit::<sys::ibv_wc>::uninit() }; POLL_BATCH];
+        let queue = self.queues[lane as usize].completions.get();
+        // SAFETY: the queue is alive, and the batch has room for so many.
+        let count = unsafe {
+            (*(*queue).context).ops.poll_cq.expect("every device can poll")(
+                queue,
+                POLL_BATCH as i32,
+                batch.as_mut_ptr().cast(),
+            )
+        };
+        let Ok(count) = usize::try_from(count) else {
+            self.report_all("the completion queue can't be read", |_| true);
+            return 0;
+        };
+        for entry in &batch[..count] {
+            // SAFETY: the device has filled in these two for any completion.
+            let (id, status) = unsafe { ((*entry.as_ptr()).wr_id, (*entry.as_ptr()).status) };
+            let queues = &mut self.queues[lane as usize];
+            if id & SENT == 0 {
+                let bytes =
+                    // SAFETY: and this for a receive that succeeded.
+                    if status == sys::IBV_WC_SUCCESS { unsafe { (*entry.as_ptr()).byte_len } } else { 0 };
+                queues.receive_room += 1;
+                queues.found.push(Completion::Received { buffer: id as u32, bytes: bytes as usize });
+            } else if let Some(connection) =
+                self.connections[id as u32 as usize].as_mut().filter(|known| known.id == id)
+            {
+                if status == sys::IBV_WC_SUCCESS {
+                    queues.end(connection.pairs[lane as usize].complete(), true);
+                } else {
+                    // SAFETY: the text is static.
+                    let cause =
+                        unsafe { CStr::from_ptr(sys::library().ibv_wc_status_str(status)) }.to_string_lossy();
+                    self.report(id as u32 as usize, format!("{}: {cause}", self.device.name));
+                }
+            }
+        }
+        count
+    }
+
+    /// Reads the asynchronous events, by which an idle queue pair or the whole device reports a failure.
+    /// Returns the pairs that will take no more from their receive queues.
+    fn take_async_events(&mut self) -> Vec<*mut sys::ibv_qp> {
+        let mut drained = Vec::new();
+        let (library, mut event) = (sys::library(), sys::ibv_async_event::default());
+        // SAFETY: the context is alive. The events that are matched first are those about a queue pair.
+        unsafe {
+            while library.ibv_get_async_event(self.device.context.get(), &mut event) == 0 {
+                let cause = CStr::from_ptr(library.ibv_event_type_str(event.event_type)).to_string_lossy();
+                match event.event_type {
+                    sys::IBV_EVENT_QP_FATAL | sys::IBV_EVENT_QP_REQ_ERR | sys::IBV_EVENT_QP_ACCESS_ERR => {
+                        self.report_all(&cause, |known| {
+                            known.pairs.iter().any(|pair| pair.is(event.element.qp))
+                        });
+                    }
+                    sys::IBV_EVENT_CQ_ERR | sys::IBV_EVENT_SRQ_ERR | sys::IBV_EVENT_DEVICE_FATAL => {
+                        self.report_all(&cause, |_| true);
+                    }
+                    sys::IBV_EVENT_QP_LAST_WQE_REACHED => drained.push(event.element.qp),
+                    _ => {}
+                }
+                library.ibv_ack_async_event(&mut event);
+            }
+        }
+        drained
+    }
+}
+
+impl Nic for Verbs {
+    fn device_info(&self) -> &DeviceInfo {
+        &self.device_info
+    }
+
+    fn watch(&mut self, registry: &Registry, [token, _]: [Token; 2]) -> io::Result<()> {
+        self.descriptors().iter().try_for_each(|file| {
+            rustix::io::ioctl_fionbio(file, true)?;
+            os::watch(registry, file, token)
+        })
+    }
+
+    fn register(&mut self, _: Lane, memory: &MmapRaw, is_open: bool) -> io::Result<Registration> {
+        let (library, start) = (sys::library(), memory.as_mut_ptr());
+        let remote_access =
+            if is_open { sys::IBV_ACCESS_REMOTE_READ | sys::IBV_ACCESS_REMOTE_WRITE } else { 0 };
+        let access = (sys::IBV_ACCESS_LOCAL_WRITE | remote_access) as i32;
+        // SAFETY: the memory is mapped, and the guard keeps the domain until the region has gone.
+        unsafe {
+            let region = library.ibv_reg_mr(self.device.domain.get(), start.cast(), memory.len(), access);
+            let guard =
+                (Owned::new(region, library.ibv_dereg_mr, "can't register memory")?, self.device.clone());
+            let remote = RemoteAddress { address: start.addr() as u64, key: (*region).rkey.into() };
+            Ok(Registration { local_key: (*region).lkey as usize, remote, _guard: Box::new(guard) })
+        }
+    }
+
+    fn prepare(&mut self, peer: Peer) -> io::Result<Vec<u8>> {
+        let make = |lane| {
+            QueuePair::new(
+                &self.device,
+                &self.queues[lane as usize],
+                lane,
+                self.device_info.inline_limit as u32,
+            )
+        };
+        let pairs = [make(Lane::Control)?, make(Lane::Data)?];
+        let addresses = pairs.each_ref().map(|pair| pair.address);
+        self.connections_made = self.connections_made.wrapping_add(1);
+        let id = SENT | u64::from(self.connections_made) << 32 | u64::from(peer.0);
+        self.connections.resize_with(self.connections.len().max(peer.index() + 1), || None);
+        self.connections[peer.index()] = Some(Connection { id, pairs });
+        Ok(addresses.as_bytes().to_vec())
+    }
+
+    fn connect(&mut self, peer: Peer, address: &[u8]) -> io::Result<()> {
+        let addresses = <[PairAddress; 2]>::read_from_bytes(address)
+            .map_err(|_| invalid("the peer sent no verbs address"))?;
+        let connection = self.connections[peer.index()].as_ref().expect("it was prepared");
+        connection
+            .pairs
+            .iter()
+            .zip(&addresses)
+            .try_for_each(|(pair, address)| pair.connect(&self.device, address))
+    }
+
+    fn disconnect(&mut self, peer: Peer) {
+        let Some(connection) = self.connections.get_mut(peer.index()).and_then(Option::take) else { return };
+        for (pair, lane) in connection.pairs.into_iter().zip(LANES) {
+            pair.halt();
+            // Destroying a pair may drop its completions, and with them the receives that it has used.
+            let deadline = Instant::now() + DRAIN_TIME;
+            while !self.take_async_events().into_iter().any(|drained| pair.is(drained))
+                && Instant::now() < deadline
+            {
+                rustix::thread::sched_yield();
+            }
+            while self.read(lane) == POLL_BATCH {}
+            self.queues[lane as usize].end(pair.destroy(), false);
+        }
+        let reports = &mut self.queues[Lane::Control as usize].found;
+        reports.retain(|report| !matches!(report, Completion::Broken(other, _) if *other == peer));
+    }
+
+    unsafe fn post_receives(&mut self, lane: Lane, receives: &[(u32, LocalBytes)]) -> usize {
+        // SAFETY: the caller's.
+        unsafe { self.queues[lane as usize].post_receives(receives) }
+    }
+
+    unsafe fn post(&mut self, peer: Peer, lane: Lane, work: &[WorkRequest]) -> usize {
+        let Connection { id, pairs } = self.connections[peer.index()].as_mut().expect("it is connected");
+        let queues = &mut self.queues[lane as usize];
+        let work = &work[..work.len().min(queues.send_room)];
+        let is_tight = queues.send_room - work.len() < queues.tight;
+        // SAFETY: the caller's.
+        let (taken, outcome) = unsafe { pairs[lane as usize].post(work, *id, is_tight, &mut self.chain) };
+        queues.send_room -= taken;
+        if let Err(error) = outcome {
+            self.report(peer.index(), format!("{}: can't post work: {error}", self.device.name));
+        }
+        taken
+    }
+
+    fn poll(&mut self, lane: Lane, completions: &mut Vec<Completion>) {
+        self.read(lane);
+        completions.append(&mut self.queues[lane as usize].found);
+    }
+
+    fn notify(&mut self, _: Lane) {
+        let (library, mut queue, mut context) = (sys::library(), null_mut(), null_mut());
+        // SAFETY: the channel is alive, and so is each queue that it names.
+        unsafe {
+            while library.ibv_get_cq_event(self.channel.get(), &mut queue, &mut context) == 0 {
+                library.ibv_ack_cq_events(queue, 1);
+                self.queues
+                    .iter_mut()
+                    .for_each(|queues| queues.is_armed &= queues.completions.get() != queue);
+            }
+        }
+        self.take_async_events();
+    }
+
+    fn arm(&mut self) -> Option<Duration> {
+        let mut is_busy = false;
+        for lane in LANES {
+            let queues = &mut self.queues[lane as usize];
+            if !queues.is_armed {
+                let queue = queues.completions.get();
+                // SAFETY: the queue is alive.
+                let code = unsafe {
+                    (*(*queue).context).ops.req_notify_cq.expect("every device can notify")(queue, 0)
+                };
+                queues.is_armed = check(code).is_ok();
+            }
+            // Only what comes from now on raises an event.
+            is_busy |= !queues.is_armed | (self.read(lane) > 0);
+        }
+        (is_busy || self.queues.iter().any(|queues| !queues.found.is_empty())).then_some(Duration::ZERO)
+    }
+}
