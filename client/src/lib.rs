@@ -17,7 +17,9 @@ mod base;
 mod collective;
 mod mpi;
 mod progress;
+mod protocol;
 mod runtime;
+mod transport;
 
 pub use base::attribute::{self, Attributes, Keyval};
 pub use base::buffer::{Data, Room};
@@ -31,7 +33,8 @@ pub use base::op::{self, Op, Reducer};
 pub use base::process::{abort, is_forked, processor_name};
 pub use base::status::{ANY_TAG, MAX_TAG, Peer, Status};
 pub use base::{errhandler, hints};
-pub use collective::{Role, Root};
+pub use collective::Role;
+pub use mpi::collectives::Root;
 pub use mpi::comm::{self, Comm, SendMode};
 pub use mpi::file::{self, File};
 pub use mpi::request::{

@@ -11,14 +11,14 @@ use once_cell::race::OnceBox;
 
 use crate::Result;
 
-type Callback<T, R> = Box<dyn Fn(&T, &Keyval<T>, usize) -> Result<R> + Send + Sync>;
+type AttributeCallback<T, R> = Box<dyn Fn(&T, &Keyval<T>, usize) -> Result<R> + Send + Sync>;
 
 /// A key for attributes of objects of type `T`. It lives until its last clone and attribute are gone.
 pub struct Keyval<T>(Arc<Callbacks<T>>);
 
 struct Callbacks<T> {
-    copy: Callback<T, Option<usize>>,
-    delete: Callback<T, ()>,
+    copy: AttributeCallback<T, Option<usize>>,
+    delete: AttributeCallback<T, ()>,
 }
 
 impl<T> Keyval<T> {
@@ -74,14 +74,14 @@ pub struct Attributes<T>(OnceBox<Mutex<Store<T>>>);
 
 struct Store<T> {
     /// By serial number, so in the order in which they were set.
-    entries: BTreeMap<u64, Entry<T>>,
+    entries: BTreeMap<u64, Attribute<T>>,
     /// The address of each entry's key, with its serial number. Of a key's entries, all but the newest
     /// are leaving.
     by_key: BTreeSet<(usize, u64)>,
     serials: u64,
 }
 
-struct Entry<T> {
+struct Attribute<T> {
     keyval: Keyval<T>,
     value: usize,
     /// Its delete callback is running.
@@ -92,7 +92,7 @@ impl<T> Store<T> {
     fn push(&mut self, keyval: Keyval<T>, value: usize) {
         self.serials += 1;
         self.by_key.insert((keyval.address(), self.serials));
-        self.entries.insert(self.serials, Entry { keyval, value, leaving: false });
+        self.entries.insert(self.serials, Attribute { keyval, value, leaving: false });
     }
 
     fn newest(&self, keyval: &Keyval<T>) -> Option<u64> {
@@ -179,7 +179,7 @@ impl<T> Attributes<T> {
     }
 
     fn copy_each(&self, object: &T, into: &Attributes<T>) -> Result<()> {
-        let staying = |entry: &Entry<T>| (!entry.leaving).then(|| entry.keyval.clone());
+        let staying = |entry: &Attribute<T>| (!entry.leaving).then(|| entry.keyval.clone());
         let keyvals: Vec<_> = self.lock().entries.values().filter_map(staying).collect();
         for keyval in keyvals {
             // An earlier callback may have changed or deleted this one's attribute.

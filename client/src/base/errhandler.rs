@@ -10,7 +10,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use crate::Error;
-use crate::base::process;
 use crate::base::threads::lock;
 
 /// What a handler is told.
@@ -62,9 +61,9 @@ impl Errhandler {
 
 /// A communicator, window, file or session, as far as its errors are concerned. Clones are the same one.
 #[derive(Clone)]
-pub struct Owner(Arc<Inner>);
+pub struct Owner(Arc<OwnerState>);
 
-struct Inner {
+struct OwnerState {
     handler: Mutex<Errhandler>,
     /// Where the handler is in [`PREDEFINED`], if it is, so that each constructor need not take the lock.
     place: AtomicUsize,
@@ -75,7 +74,7 @@ impl Owner {
     #[inline]
     pub fn new(handler: Errhandler) -> Owner {
         let place = AtomicUsize::new(handler.place());
-        Owner(Arc::new(Inner { handler: Mutex::new(handler), place, foreign: AtomicUsize::new(0) }))
+        Owner(Arc::new(OwnerState { handler: Mutex::new(handler), place, foreign: AtomicUsize::new(0) }))
     }
 
     #[inline]
@@ -94,17 +93,6 @@ impl Owner {
     #[inline]
     pub fn foreign(&self) -> &AtomicUsize {
         &self.0.foreign
-    }
-
-    /// Runs the handler. One that ends the job does so with the exit status `code`.
-    pub fn raise(&self, error: &Error, call: &CStr, index: Option<usize>, code: i32) {
-        match self.errhandler() {
-            Errhandler::Return => {}
-            Errhandler::Fatal | Errhandler::Abort => {
-                process::fail(format_args!("{} failed: {error}", call.to_string_lossy()), code)
-            }
-            Errhandler::User(handler) => handler.handle(&Incident { owner: self, error, call, index }),
-        }
     }
 }
 

@@ -101,10 +101,10 @@ classes! {
 
 /// Why a call failed. It is one pointer wide, so that success costs nothing.
 #[derive(Clone)]
-pub struct Error(Box<Inner>);
+pub struct Error(Box<Details>);
 
 #[derive(Clone)]
-struct Inner {
+struct Details {
     class: Class,
     detail: Cow<'static, str>,
     owner: Option<Owner>,
@@ -114,7 +114,7 @@ struct Inner {
 impl Error {
     #[cold]
     pub fn new(class: Class, detail: impl Into<Cow<'static, str>>) -> Error {
-        Error(Box::new(Inner { class, detail: detail.into(), owner: None, status: Status::EMPTY }))
+        Error(Box::new(Details { class, detail: detail.into(), owner: None, status: Status::EMPTY }))
     }
 
     /// Keeps the work of formatting out of the callers' good paths.

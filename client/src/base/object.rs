@@ -1,29 +1,46 @@
 //! What communicators, windows and files have in common: an id, members, a state and hints.
 //!
-//! An [`Object`] is what any thread may read without the engine's lock. A [`Handle`] keeps the
-//! engine's context for it alive; when the last one and the last pending operation are gone, this
-//! rank has freed the object.
+//! An [`Object`] is what any thread may read without the engine's lock.
 
-use std::ops::{Deref, Range};
+use std::ops::Range;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use outrigger_proto::{Id, Proc};
 
-use crate::base::errhandler::{Errhandler, Owner};
-use crate::base::hints::{Builtin, Hints, Subscriber};
-use crate::base::threads::lock;
-use crate::mpi::session::Home;
-use crate::progress::{self, Slot};
-use crate::{Group, Info, Result, ensure};
+use super::errhandler::{Errhandler, Owner};
+use super::hints::{Builtin, Hints, Subscriber};
+use super::process::Process;
+use super::send_buffer::SendBuffer;
+use super::threads::lock;
+use crate::{Group, Info, Result};
+
+/// An object's place in the engine's tables. It is used again once this rank has freed the object.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub(crate) struct Slot(pub u32);
+
+impl Slot {
+    /// For operations on no object.
+    pub const NONE: Slot = Slot(0);
+}
+
+/// What an object knows of its session.
+pub(crate) struct SessionState {
+    pub process: &'static Process,
+    /// The world model's is 0.
+    pub number: u32,
+    /// Hints that every object starts with.
+    pub defaults: Info,
+    pub send_buffer: Arc<SendBuffer>,
+}
 
 /// Bits of an object's state. Most are set by hints.
 pub(crate) mod flag {
     pub const REVOKED: u32 = 1;
     /// A member has died.
-    pub const BEREAVED: u32 = 1 << 1;
-    pub const TROUBLE: u32 = REVOKED | BEREAVED;
+    pub const HAS_FAILED_MEMBER: u32 = 1 << 1;
+    pub const FAULT: u32 = REVOKED | HAS_FAILED_MEMBER;
 
     pub const RANGE_GROUP: u32 = 1 << 2;
     pub const RANGE_SESSION: u32 = 1 << 3;
@@ -40,7 +57,7 @@ pub(crate) mod flag {
     /// This rank holds a lock on the window.
     pub const LOCKED: u32 = 1 << 12;
     /// The program has freed it and waits for that to finish, so its persistent requests are void.
-    pub const LEAVING: u32 = 1 << 13;
+    pub const DISCONNECTING: u32 = 1 << 13;
     /// `post` or `start` has been called on the window. A fence on any other need not look for their epochs.
     pub const HAS_HAD_EPOCHS: u32 = 1 << 14;
 }
@@ -106,7 +123,7 @@ impl Shape {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Kind {
+pub(crate) enum ObjectKind {
     Communicator,
     Window,
     File,
@@ -114,28 +131,27 @@ pub(crate) enum Kind {
 
 /// All that a new object needs but its id.
 #[derive(Clone)]
-pub(crate) struct Draft {
-    pub kind: Kind,
+pub(crate) struct ObjectSpec {
+    pub kind: ObjectKind,
     pub shape: Shape,
-    pub home: Arc<Home>,
+    pub session: Arc<SessionState>,
     pub errhandler: Errhandler,
     /// The runtime's hints for this kind of object.
     pub hints: &'static [Builtin],
 }
 
+/// What a communicator, a window and a file have in common. Each of them dereferences to this.
 pub struct Object {
     pub(crate) id: Id,
     pub(crate) slot: Slot,
-    pub(crate) kind: Kind,
+    pub(crate) kind: ObjectKind,
     pub(crate) shape: Shape,
     pub(crate) rank: usize,
     /// Whether all members are on this node.
-    pub(crate) is_near: bool,
+    pub(crate) is_local: bool,
     /// The processes that ranks in messages stand for, where they are consecutive.
     pub(crate) peer_range: Range<u32>,
-    /// The other rank, if there are just two, of one group and on this node.
-    pub(crate) partner: Option<Proc>,
-    pub(crate) home: Arc<Home>,
+    pub(crate) session: Arc<SessionState>,
     pub(crate) hints: Hints,
     flags: AtomicU32,
     owner: Owner,
@@ -144,37 +160,36 @@ pub struct Object {
 
 impl Object {
     #[inline]
-    pub(crate) fn new(id: Id, slot: Slot, draft: Draft) -> Object {
-        let Draft { kind, shape, home, errhandler, hints } = draft;
-        let rank = shape.group.rank_of(home.process.proc).expect("a rank makes only objects that it is in");
-        let is_near = home.process.holds(shape.everyone().members());
+    pub(crate) fn new(id: Id, slot: Slot, spec: ObjectSpec) -> Object {
+        let ObjectSpec { kind, shape, session, errhandler, hints } = spec;
+        let rank =
+            shape.group.rank_of(session.process.proc).expect("a rank makes only objects that it is in");
+        let is_local = session.process.holds(shape.everyone().members());
         let object = Object {
             id,
             slot,
             kind,
             rank,
-            is_near,
+            is_local,
             peer_range: shape.peers().as_range(),
-            partner: (is_near && shape.remote().is_none() && shape.group.size() == 2)
-                .then(|| shape.group.proc(1 - rank)),
             shape,
-            home,
+            session,
             hints: Hints::new(hints),
             flags: AtomicU32::new(0),
             owner: Owner::new(errhandler),
             name: Mutex::default(),
         };
-        object.hints.present(&object, &object.home.defaults);
+        object.hints.present(&object, &object.session.defaults);
         object
     }
 
     /// For a child of this object.
     #[inline]
-    pub(crate) fn draft(&self, shape: Shape, hints: &'static [Builtin]) -> Draft {
-        Draft {
-            kind: Kind::Communicator,
+    pub(crate) fn child_spec(&self, shape: Shape, hints: &'static [Builtin]) -> ObjectSpec {
+        ObjectSpec {
+            kind: ObjectKind::Communicator,
             shape,
-            home: self.home.clone(),
+            session: self.session.clone(),
             errhandler: self.owner.errhandler(),
             hints,
         }
@@ -225,23 +240,6 @@ impl Object {
         *lock(&self.name) = name.into();
     }
 
-    /// Ends all operations on the object, pending and future, in every member. It waits for no one.
-    pub fn revoke(&self) {
-        progress::change(|engine| engine.revoke(self));
-    }
-
-    pub fn is_revoked(&self) -> bool {
-        progress::enter().try_for(|_| self.has(flag::REVOKED))
-    }
-
-    /// The members that are known to have died, in the order in which that became known.
-    pub fn failed(&self) -> Group {
-        let inside = progress::enter();
-        inside.cx().progress_without_callbacks();
-        let failed = Group::from_procs(inside.cx().engine().dead_among(self.shape.everyone()));
-        failed.in_session(self.home.number)
-    }
-
     /// Every hint in effect, defaults included.
     pub fn info(&self) -> Info {
         self.hints.in_effect()
@@ -260,63 +258,5 @@ impl Object {
     /// Gives `subscriber` a say in the hint `key`, which is `default` unless it has a value already.
     pub fn subscribe(&self, key: &str, default: &str, subscriber: impl Subscriber + 'static) -> Result<()> {
         self.hints.subscribe(self, key, default, Arc::new(subscriber))
-    }
-}
-
-pub struct Handle(Arc<Object>);
-
-impl Handle {
-    /// The engine has counted this handle among the context's users.
-    #[inline]
-    pub(crate) fn counted(object: Arc<Object>) -> Handle {
-        Handle(object)
-    }
-
-    /// The object, with no hold on its context.
-    pub(crate) fn object(&self) -> &Arc<Object> {
-        &self.0
-    }
-
-    /// Another handle. Inside the engine, use [`Engine::share`](progress::Engine::share).
-    pub(crate) fn share(&self) -> Handle {
-        progress::enter().cx().engine().share(self.slot)
-    }
-}
-
-impl Deref for Handle {
-    type Target = Object;
-
-    #[inline(always)]
-    fn deref(&self) -> &Object {
-        &self.0
-    }
-}
-
-impl Drop for Handle {
-    #[inline]
-    fn drop(&mut self) {
-        progress::let_go(self.slot);
-    }
-}
-
-/// A persistent request's hold on its object. It is a [`Handle`], but one that an `ifree` does not wait for.
-pub(crate) struct Standby(Arc<Object>);
-
-impl Standby {
-    pub fn new(handle: &Handle) -> Standby {
-        progress::enter().cx().engine().stand_by(handle.slot);
-        Standby(handle.0.clone())
-    }
-
-    pub fn handle(&self) -> Result<Handle> {
-        let inside = progress::enter();
-        ensure!(!self.0.has(flag::LEAVING), Comm, "the request's communicator has been disconnected");
-        Ok(inside.cx().engine().share(self.0.slot))
-    }
-}
-
-impl Drop for Standby {
-    fn drop(&mut self) {
-        progress::change(|engine| engine.stand_down(&self.0));
     }
 }

@@ -5,29 +5,38 @@ use std::sync::Arc;
 
 use outrigger_proto::reduce::{Kernel, Operator, kernel};
 
-use crate::base::buffer::Scratch;
-use crate::base::datatype::{Datatype, Plain};
-use crate::progress::Callback;
+use crate::base::buffer::{Buffer, Footprint, Scratch};
+use crate::base::datatype::{Datatype, Named, Plain};
 use crate::{Class, Error, Result, ensure};
 
 /// A reduction operation: built in, or the program's own.
 #[derive(Clone)]
-pub struct Op(Kind);
+pub struct Op(OpKind);
 
 #[derive(Clone)]
-enum Kind {
+enum OpKind {
     Builtin(Operator),
     User(Arc<User>),
 }
 
-type Function = dyn Fn(*const u8, *mut u8, usize, &Datatype) + Send + Sync;
+/// Which of the program's code an operation may run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Callback {
+    None,
+    /// If it panics, a nonblocking operation fails.
+    Rust,
+    /// If it throws, a nonblocking operation fails, and the exception goes on through the call that ran it.
+    Foreign,
+}
+
+type UserFunction = dyn Fn(*const u8, *mut u8, usize, &Datatype) + Send + Sync;
 
 struct User {
     commutative: bool,
     callback: Callback,
     /// The one datatype on which the function is sound, if it has only one.
     only: Option<&'static Datatype>,
-    function: Box<Function>,
+    function: Box<UserFunction>,
 }
 
 impl Op {
@@ -48,7 +57,7 @@ impl Op {
 
     #[inline]
     pub const fn builtin(operator: Operator) -> Op {
-        Op(Kind::Builtin(operator))
+        Op(OpKind::Builtin(operator))
     }
 
     /// An operation whose `function(input, inout, count, datatype)` computes
@@ -70,7 +79,7 @@ impl Op {
     }
 
     fn of(user: User) -> Op {
-        Op(Kind::User(Arc::new(user)))
+        Op(OpKind::User(Arc::new(user)))
     }
 
     /// An operation on values of `T`. It must be associative; its first argument is from lower ranks.
@@ -91,30 +100,26 @@ impl Op {
     #[inline]
     pub fn operator(&self) -> Option<Operator> {
         match self.0 {
-            Kind::Builtin(operator) => Some(operator),
-            Kind::User(_) => None,
+            OpKind::Builtin(operator) => Some(operator),
+            OpKind::User(_) => None,
         }
     }
 
     #[inline]
     pub fn is_commutative(&self) -> bool {
         match &self.0 {
-            Kind::Builtin(operator) => !matches!(operator, Operator::Replace | Operator::NoOp),
-            Kind::User(user) => user.commutative,
+            OpKind::Builtin(operator) => !matches!(operator, Operator::Replace | Operator::NoOp),
+            OpKind::User(user) => user.commutative,
         }
     }
 
     /// Prepares a reduction of `datatype`. `REPLACE` and `NO_OP` are refused: they are for one-sided calls.
     #[inline]
     pub fn bind(&self, datatype: &Datatype) -> Result<Reducer> {
-        self.array_kernel(datatype)
-            .map_or_else(|| self.bind_derived(datatype), |kernel| Ok(Reducer(Plan::Array(kernel))))
-    }
-
-    /// For a built-in operation on a predefined datatype that it fits.
-    #[inline(always)]
-    pub(crate) fn array_kernel(&self, datatype: &Datatype) -> Option<Kernel> {
-        datatype.as_named().and_then(|_| self.kernel(datatype))
+        match datatype.as_named().and_then(|named| Some((self.kernel(datatype)?, named))) {
+            Some((kernel, named)) => Ok(Reducer(Binding::Array(kernel, named))),
+            None => self.bind_derived(datatype),
+        }
     }
 
     #[inline]
@@ -124,17 +129,17 @@ impl Op {
     }
 
     fn bind_derived(&self, datatype: &Datatype) -> Result<Reducer> {
-        if let Kind::User(user) = &self.0 {
+        if let OpKind::User(user) = &self.0 {
             if let Some(only) = user.only {
                 ensure!(only == datatype, Op, "the operation is for {only:?}, not {datatype:?}");
             }
-            return Ok(Reducer(Plan::User(Arc::clone(user), datatype.clone())));
+            return Ok(Reducer(Binding::User(Arc::clone(user), datatype.clone())));
         }
         ensure!(self.is_commutative(), Op, "{self:?} is only for one-sided calls");
         // A datatype with no data has no elements that the operator could misfit.
         let empty = (datatype.size() == 0).then_some::<Kernel>(|_, _, _, _| ());
         match self.kernel(datatype).or(empty) {
-            Some(kernel) => Ok(Reducer(Plan::Derived(kernel, datatype.clone()))),
+            Some(kernel) => Ok(Reducer(Binding::Derived(kernel, datatype.clone()))),
             None => Err(Error::new(Class::Op, format!("{self:?} is not defined on {datatype:?}"))),
         }
     }
@@ -143,19 +148,19 @@ impl Op {
 impl fmt::Debug for Op {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
-            Kind::Builtin(operator) => operator.fmt(out),
-            Kind::User(_) => out.write_str("a user-defined operation"),
+            OpKind::Builtin(operator) => operator.fmt(out),
+            OpKind::User(_) => out.write_str("a user-defined operation"),
         }
     }
 }
 
 /// An operation together with a datatype that it fits.
 #[derive(Clone)]
-pub struct Reducer(Plan);
+pub struct Reducer(Binding);
 
 #[derive(Clone)]
-enum Plan {
-    Array(Kernel),
+enum Binding {
+    Array(Kernel, Named),
     Derived(Kernel, Datatype),
     User(Arc<User>, Datatype),
 }
@@ -164,12 +169,12 @@ impl Reducer {
     /// Whether combining runs the program's code.
     #[inline]
     pub fn is_user(&self) -> bool {
-        matches!(self.0, Plan::User(..))
+        matches!(self.0, Binding::User(..))
     }
 
     #[inline]
     pub(crate) fn callback(&self) -> Callback {
-        if let Plan::User(user, _) = &self.0 { user.callback } else { Callback::None }
+        if let Binding::User(user, _) = &self.0 { user.callback } else { Callback::None }
     }
 
     /// Computes `out[i] = left[i] op right[i]`, always with the operands in that order.
@@ -182,8 +187,8 @@ impl Reducer {
         // SAFETY: the caller's promise.
         unsafe {
             match &self.0 {
-                Plan::Array(kernel) => kernel(left, right, out, count),
-                Plan::Derived(kernel, datatype) => datatype.arrays(count, |at, length| {
+                Binding::Array(kernel, _) => kernel(left, right, out, count),
+                Binding::Derived(kernel, datatype) => datatype.arrays(count, |at, length| {
                     kernel(
                         left.wrapping_offset(at),
                         right.wrapping_offset(at),
@@ -191,9 +196,25 @@ impl Reducer {
                         length,
                     )
                 }),
-                Plan::User(user, datatype) => user.combine(datatype, left, right, out, count),
+                Binding::User(user, datatype) => user.combine(datatype, left, right, out, count),
             }
         }
+    }
+}
+
+impl Reducer {
+    /// As [`Reducer::combine`]. All three are alike, and `out` is one of the others or apart from both.
+    #[inline(always)]
+    pub(crate) fn apply(&self, left: &Buffer<'_>, right: &Buffer<'_>, out: &Buffer<'_>) {
+        let is_alike =
+            |operand: &Buffer<'_>| operand.count() == out.count() && operand.datatype() == out.datatype();
+        let is_bound = match &self.0 {
+            Binding::Array(_, named) => out.datatype().as_named() == Some(*named),
+            Binding::Derived(_, datatype) | Binding::User(_, datatype) => datatype == out.datatype(),
+        };
+        assert!(is_alike(left) && is_alike(right) && is_bound);
+        // SAFETY: the buffers are valid, and each holds so many items of the reducer's datatype.
+        unsafe { self.combine(left.base(), right.base(), out.base(), out.count()) }
     }
 }
 
@@ -224,8 +245,12 @@ impl User {
         let most =
             if aside { ASIDE_BYTES / datatype.extent().unsigned_abs().max(1) } else { i32::MAX as usize };
         let step = most.min(count).max(1);
-        let mut scratch = Scratch::default();
-        let room = aside.then(|| scratch.place(step, datatype, ALIGN).expect("there is memory for a copy"));
+        let mut scratch = None;
+        let mut place = || {
+            let footprint = Footprint::of(step, datatype, ALIGN)?;
+            Ok::<_, Error>(scratch.insert(Scratch::new(footprint)?).place(footprint))
+        };
+        let room = aside.then(|| place().expect("there is memory for a copy"));
         for done in (0..count).step_by(step) {
             let count = step.min(count - done);
             let at = datatype.extent().wrapping_mul(done as isize);

@@ -7,38 +7,47 @@ use crate::base::buffer::Buffer;
 use crate::{Data, Result, Room, ensure};
 
 #[derive(Clone)]
-pub(super) enum Blocks {
+pub(crate) enum Blocks<'a> {
     /// Consecutive blocks of `each` items, of which the first `longer` have one more.
     Cut {
-        whole: Buffer,
+        whole: Buffer<'a>,
         each: usize,
         longer: usize,
     },
-    Listed(Vec<Buffer>),
+    Listed(Vec<Buffer<'a>>),
 }
 
-impl Blocks {
+impl<'a> Blocks<'a> {
     /// For a rank whose blocks are ignored.
-    pub fn none() -> Blocks {
+    pub fn none() -> Blocks<'a> {
         Blocks::Listed(Vec::new())
     }
 
     /// `number` blocks, as alike as can be.
-    pub fn cut(whole: Buffer, number: usize) -> Blocks {
+    pub fn cut(whole: Buffer<'a>, number: usize) -> Blocks<'a> {
         Blocks::Cut { each: whole.count() / number, longer: whole.count() % number, whole }
     }
 
-    /// Whether no block holds a byte.
+    /// The packed length of the longest block.
     #[inline]
-    pub fn are_empty(&self) -> bool {
+    pub fn longest(&self) -> usize {
         match self {
-            Blocks::Cut { whole, .. } => whole.bytes() == 0,
-            Blocks::Listed(blocks) => blocks.iter().all(|block| block.bytes() == 0),
+            Blocks::Cut { whole, each, longer } => {
+                (each + usize::from(*longer > 0)) * whole.datatype().size()
+            }
+            Blocks::Listed(blocks) => blocks.iter().map(Buffer::bytes).max().unwrap_or(0),
+        }
+    }
+
+    pub fn total_bytes(&self) -> usize {
+        match self {
+            Blocks::Cut { whole, .. } => whole.bytes(),
+            Blocks::Listed(blocks) => blocks.iter().map(Buffer::bytes).fold(0, usize::saturating_add),
         }
     }
 
     /// `number` blocks of one length.
-    pub fn even(whole: Buffer, number: usize) -> Result<Blocks> {
+    pub fn even(whole: Buffer<'a>, number: usize) -> Result<Blocks<'a>> {
         if number == 0 {
             return Ok(Blocks::none());
         }
@@ -47,21 +56,21 @@ impl Blocks {
         Ok(Blocks::cut(whole, number))
     }
 
-    pub fn of_data<'a>(data: impl IntoIterator<Item: Into<Data<'a>>>, number: usize) -> Result<Blocks> {
+    pub fn of_data(data: impl IntoIterator<Item: Into<Data<'a>>>, number: usize) -> Result<Blocks<'a>> {
         Blocks::listed(data.into_iter().map(|data| data.into().0).collect(), number)
     }
 
-    pub fn of_rooms<'a>(rooms: impl IntoIterator<Item: Into<Room<'a>>>, number: usize) -> Result<Blocks> {
+    pub fn of_rooms(rooms: impl IntoIterator<Item: Into<Room<'a>>>, number: usize) -> Result<Blocks<'a>> {
         Blocks::listed(rooms.into_iter().map(|room| room.into().0).collect(), number)
     }
 
-    fn listed(blocks: Vec<Buffer>, number: usize) -> Result<Blocks> {
+    fn listed(blocks: Vec<Buffer<'a>>, number: usize) -> Result<Blocks<'a>> {
         ensure!(blocks.len() == number, Count, "there are {} blocks, and {number} are needed", blocks.len());
         Ok(Blocks::Listed(blocks))
     }
 
     #[inline]
-    pub fn get(&self, index: usize) -> Buffer {
+    pub fn get(&self, index: usize) -> Buffer<'a> {
         match *self {
             Blocks::Cut { ref whole, each, longer } => {
                 whole.part(index * each + index.min(longer), each + usize::from(index < longer))
@@ -71,7 +80,7 @@ impl Blocks {
     }
 
     /// Each of `ranks` with its block.
-    pub fn of(&self, ranks: impl Iterator<Item = usize>) -> impl Iterator<Item = (usize, Buffer)> {
+    pub fn of(&self, ranks: impl Iterator<Item = usize>) -> impl Iterator<Item = (usize, Buffer<'a>)> {
         ranks.map(|rank| (rank, self.get(rank)))
     }
 }

@@ -1,118 +1,91 @@
-//! The broadcast.
+//! The broadcast. All ranks' buffers hold the same number of bytes.
 
-use super::allgather::round_a_ring;
-use super::blocks::Blocks;
-use super::scatter::scatter;
-use super::scratch::Spare;
+use super::table::{self, Broadcast, Call};
 use super::tree::Tree;
-use super::{Role, Root, Team, pair, showcase};
+use super::{Blocks, Role, Team, allgather, scatter, shared_broadcast};
 use crate::base::buffer::Buffer;
-use crate::mpi::request::{Blocking, Form, Ready};
-use crate::progress::Callback;
-use crate::{Class, Comm, Result, Room};
+use crate::progress::Schedule;
+use crate::protocol::message::eager_limit;
+use crate::runtime::Needs;
+use crate::{Class, Result};
 
-/// With so many bytes for each rank, and more ranks than `TREE_RANKS`, the data is sent in pieces.
-const PIECE_BYTES: usize = 128 << 10;
-const TREE_RANKS: usize = 4;
+#[inline(always)]
+pub(crate) async fn broadcast<'s>(schedule: Schedule<'s>, role: Role, buffer: &Buffer<'s>) -> Result<()> {
+    let object = schedule.object();
+    let neighbour = || object.group().proc(usize::from(object.rank == 0));
+    let algorithm = table::broadcast(Call::of(schedule, buffer.bytes()), || {
+        eager_limit(&mut schedule.engine().links, neighbour())
+    });
+    match (algorithm, role) {
+        (Broadcast::Empty, _) => schedule.check(Needs::Everyone),
+        (Broadcast::SharedMemory, Role::Within { root, is_root }) => {
+            let room = |rank| (rank == root && !is_root).then(|| buffer.clone());
+            Box::pin(shared_broadcast::broadcast_blocks(schedule, is_root.then_some(buffer), room)).await
+        }
+        (Broadcast::Binomial, Role::Within { root, .. }) => {
+            binomial(Team::new(schedule)?, root, buffer).await
+        }
+        _ => Box::pin(in_phases(Team::new(schedule)?, role, buffer)).await,
+    }
+}
 
-pub(super) async fn down_a_tree(team: Team<'_>, root: usize, buffer: &Buffer) -> Result<()> {
+/// Between two sides, the root sends to the other side's first rank, which tells its own.
+async fn in_phases<'s>(team: Team<'s>, role: Role, buffer: &Buffer<'s>) -> Result<()> {
+    let root = match role {
+        Role::Within { root, .. } => root,
+        Role::Facing { root } if team.rank() == 0 => team.peers().receive(root, buffer).await.map(|()| 0)?,
+        Role::Facing { .. } => 0,
+        Role::Serving => return team.peers().send(0, buffer)?.await.map(drop),
+        Role::Idle => return Ok(()),
+    };
+    broadcast_among(team, root, buffer).await
+}
+
+/// A broadcast as a phase of a larger operation. The data crosses to each node once.
+pub(crate) async fn broadcast_among<'s>(team: Team<'s>, root: usize, buffer: &Buffer<'s>) -> Result<()> {
+    let pick = |team: Team<'s>| table::broadcast(team.phase(buffer.bytes()), || usize::MAX);
+    let mut phases = [Some((team, root)), None];
+    if let Some(by_node) = team.phase(0).by_node().filter(|_| pick(team) == Broadcast::NodeAware) {
+        let ((node, leaders), origin) = (team.node_and_leaders(), team.group().proc(root));
+        let leaders = leaders.map(|leaders| (leaders, by_node.leader_of(origin)));
+        phases = match node.group().rank_of(origin) {
+            Some(root @ 1..) => [Some((node, root)), leaders],
+            _ => [leaders, Some((node, 0))],
+        };
+    }
+    for (team, root) in phases.into_iter().flatten() {
+        match pick(team) {
+            Broadcast::ScatterAllgather => Box::pin(scatter_allgather(team, root, buffer)).await?,
+            _ => binomial(team, root, buffer).await?,
+        }
+    }
+    Ok(())
+}
+
+#[inline(always)]
+pub(super) async fn binomial<'s>(team: Team<'s>, root: usize, buffer: &Buffer<'s>) -> Result<()> {
     let tree = Tree::new(team, root);
     let received = match tree.parent() {
         Some(parent) => team.receive(parent, buffer).await,
         None => Ok(()),
     };
     // A buffer that is too short is this rank's error, and leaves no other waiting.
-    if received.as_ref().err().is_none_or(|error| error.class() == Class::Truncate) {
-        team.trade(tree.children().map(|(child, _)| (child, buffer.clone())), [])?.finish().await?;
+    if tree.len() > 1 && received.as_ref().err().is_none_or(|error| error.class() == Class::Truncate) {
+        team.transfer(tree.children().map(|(child, _)| (child, buffer.clone())), []).await?;
     }
     received
 }
 
 /// The root scatters the packed data and all gather it, so no rank sends it more than twice.
-async fn in_pieces(team: Team<'_>, root: usize, buffer: &Buffer) -> Result<()> {
-    let (offset, is_root) = (buffer.datatype().contiguous_offset(buffer.count()), team.rank() == root);
-    let spare = Spare::bytes(if offset.is_some() { 0 } else { buffer.bytes() })?;
-    let packed = offset.map_or_else(
-        || spare.clone(),
-        |offset| {
-            let bytes = std::ptr::slice_from_raw_parts(buffer.base().wrapping_offset(offset), buffer.bytes());
-            // SAFETY: these are the buffer's own bytes.
-            unsafe { Buffer::of_bytes(bytes) }
-        },
-    );
-    if offset.is_none() && is_root {
-        buffer.copy_to(&packed)?;
+async fn scatter_allgather<'s>(team: Team<'s>, root: usize, buffer: &Buffer<'s>) -> Result<()> {
+    let (dense, is_root) = (buffer.dense(), team.rank() == root);
+    let scratch = team.schedule().scratch_bytes(if dense.is_some() { 0 } else { buffer.bytes() })?;
+    let packed = dense.as_ref().unwrap_or(&scratch);
+    if dense.is_none() && is_root {
+        buffer.copy_to(packed)?;
     }
     let pieces = Blocks::cut(packed.clone(), team.size());
-    scatter(team, Role::Within { root, is_root }, &pieces, &pieces.get(team.rank())).await?;
-    round_a_ring(team, &pieces).await?;
-    if offset.is_none() && !is_root { packed.copy_to(buffer) } else { Ok(()) }
-}
-
-async fn in_one_tier(team: Team<'_>, root: usize, buffer: &Buffer) -> Result<()> {
-    if team.size() > TREE_RANKS && buffer.bytes() >= team.size() * PIECE_BYTES {
-        return Box::pin(in_pieces(team, root, buffer)).await;
-    }
-    down_a_tree(team, root, buffer).await
-}
-
-/// All ranks' buffers hold the same number of bytes. The data crosses to each node once.
-pub(crate) async fn broadcast(team: Team<'_>, root: usize, buffer: &Buffer) -> Result<()> {
-    let Some(tiers) = team.tiers() else { return in_one_tier(team, root, buffer).await };
-    let (node, origin) = (tiers.node(team), team.group().proc(root));
-    let leaders = tiers.leaders(team).map(|leaders| (leaders, tiers.leader_of(origin)));
-    let phases = match node.group().rank_of(origin) {
-        Some(root @ 1..) => [Some((node, root)), leaders],
-        _ => [leaders, Some((node, 0))],
-    };
-    for (tier, root) in phases.into_iter().flatten() {
-        in_one_tier(tier, root, buffer).await?;
-    }
-    Ok(())
-}
-
-/// A shorter message goes down the tree whole, so no rank waits for its children.
-fn is_worth_showing(team: Team<'_>, buffer: &Buffer) -> bool {
-    showcase::suits(team)
-        && buffer.bytes() > team.round().engine().links.eager_limit(team.group().proc(team.ahead(1)))
-}
-
-impl Comm {
-    /// `MPI_Bcast`: the root's `buffer` is read, and the others' are written.
-    pub fn broadcast<'a>(&self, buffer: impl Into<Room<'a>>, root: impl Into<Root>) -> Result<()> {
-        self.ibroadcast(Blocking, buffer, root)
-    }
-
-    pub fn ibroadcast<'a, F: Form<'a>>(
-        &self,
-        form: F,
-        buffer: impl Into<Room<'a>>,
-        root: impl Into<Root>,
-    ) -> Result<F::Output<()>> {
-        let (role, buffer) = (self.role(root.into())?, buffer.into().0);
-        if self.moves_nothing(buffer.bytes()) {
-            return self.empty_collective("bcast", form);
-        }
-        if let (Some(partner), Role::Within { is_root, .. }) = (self.partner_for(&form), role) {
-            let (data, room) = (is_root.then_some(&buffer), (!is_root).then_some(&buffer));
-            return form.once(None, Ready(pair::pass("bcast", self, partner, data, room).map(drop)));
-        }
-        self.collective("bcast", form, Callback::None, async move |team| {
-            let root = match role {
-                Role::Within { root, is_root } if is_worth_showing(team, &buffer) => {
-                    let room = |rank| (rank == root && !is_root).then(|| buffer.clone());
-                    return Box::pin(showcase::circulate(team, is_root.then_some(&buffer), room)).await;
-                }
-                Role::Within { root, .. } => root,
-                Role::Facing { root } if team.rank() == 0 => {
-                    team.peers().receive(root, &buffer).await?;
-                    0
-                }
-                Role::Facing { .. } => 0,
-                Role::Serving => return team.peers().send(0, &buffer)?.await.map(drop),
-                Role::Idle => return Ok(()),
-            };
-            broadcast(team, root, &buffer).await
-        })
-    }
+    scatter::linear(team, Role::Within { root, is_root }, &pieces, &pieces.get(team.rank())).await?;
+    allgather::ring(team, &pieces).await?;
+    if dense.is_none() && !is_root { packed.copy_to(buffer) } else { Ok(()) }
 }

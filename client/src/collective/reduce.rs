@@ -1,27 +1,52 @@
 //! The reduction whose result the root gets. Operands are combined in the order of their ranks, and
 //! grouped in the same way whichever rank is the root.
 
-use super::reduction::{Reduction, check_result, segments};
-use super::scratch::Spare;
-use super::{Role, Root, Team};
+use super::reduction::segments;
+use super::table::{self, Call, Reduce};
+use super::{Reduction, Role, Team};
+use crate::Result;
 use crate::base::buffer::Buffer;
-use crate::mpi::request::{Blocking, Form};
-use crate::progress::Callback;
-use crate::{Comm, Data, Op, Result, Room};
+use crate::progress::{Schedule, Temp};
+use crate::runtime::Needs;
 
 /// Longer operands go up the tree in segments, so that its levels work at once and within the cache.
 const SEGMENT_BYTES: usize = 256 << 10;
 
+/// A rank has a `reduction` if its role has an operand.
+pub(crate) async fn reduce<'s>(
+    schedule: Schedule<'s>,
+    role: Role,
+    data: &Buffer<'s>,
+    result: &Buffer<'s>,
+    reduction: Option<&Reduction>,
+) -> Result<()> {
+    let team = match table::reduce(Call::of(schedule, data.bytes())) {
+        Reduce::Empty => return schedule.check(Needs::Everyone),
+        Reduce::Binomial => Team::new(schedule)?,
+    };
+    match (role, reduction) {
+        (Role::Within { root, is_root }, Some(reduction)) => {
+            binomial(team, root, data, is_root.then_some(result), reduction).await
+        }
+        (Role::Facing { root }, Some(reduction)) => match to_first(team, data, reduction).await? {
+            Some(total) => team.peers().send(root, &total)?.await.map(drop),
+            None => Ok(()),
+        },
+        (Role::Serving, _) => team.peers().receive(0, result).await,
+        _ => Ok(()),
+    }
+}
+
 /// Aligned runs of ranks merge in pairs. The root speaks for the run that it is in, and the first rank
 /// for any other. The root needs a `result`; in other ranks one serves as scratch.
-pub(super) async fn reduce(
-    team: Team<'_>,
+pub(super) async fn binomial<'s>(
+    team: Team<'s>,
     root: usize,
-    data: &Buffer,
-    result: Option<&Buffer>,
+    data: &Buffer<'s>,
+    result: Option<&Buffer<'s>>,
     reduction: &Reduction,
 ) -> Result<()> {
-    let (rank, size, mut spare) = (team.rank(), team.size(), None::<Spare>);
+    let (rank, size, mut scratch) = (team.rank(), team.size(), None::<Temp<'s>>);
     let speaker = |member: usize, length: usize| {
         if member ^ root < length { root } else { member & !(length - 1) }
     };
@@ -34,10 +59,10 @@ pub(super) async fn reduce(
                 break;
             }
             if other < size {
-                let out = match (result, &spare) {
+                let out = match (result, &scratch) {
                     (Some(result), _) => result.part(first, count),
-                    (None, Some(spare)) => spare.part(0, count),
-                    (None, None) => spare.insert(Spare::like(&ours)?).clone(),
+                    (None, Some(scratch)) => scratch.part(0, count),
+                    (None, None) => scratch.insert(team.schedule().scratch_like(&ours)?).clone(),
                 };
                 reduction.absorb(team, other, &ours, &out).await?;
                 ours = out;
@@ -48,53 +73,12 @@ pub(super) async fn reduce(
 }
 
 /// Reduces to the team's first rank, which alone gets the result.
-pub(super) async fn to_first(team: Team<'_>, data: &Buffer, reduction: &Reduction) -> Result<Option<Spare>> {
-    let result = (team.rank() == 0).then(|| Spare::like(data)).transpose()?;
-    reduce(team, 0, data, result.as_deref(), reduction).await?;
+pub(super) async fn to_first<'s>(
+    team: Team<'s>,
+    data: &Buffer<'s>,
+    reduction: &Reduction,
+) -> Result<Option<Temp<'s>>> {
+    let result = (team.rank() == 0).then(|| team.schedule().scratch_like(data)).transpose()?;
+    binomial(team, 0, data, result.as_deref(), reduction).await?;
     Ok(result)
-}
-
-impl Comm {
-    /// The root's `result` gets the combination of all ranks' `data`.
-    pub fn reduce<'a>(
-        &self,
-        data: impl Into<Data<'a>>,
-        result: impl Into<Room<'a>>,
-        op: &Op,
-        root: impl Into<Root>,
-    ) -> Result<()> {
-        self.ireduce(Blocking, Some(data.into()), result, op, root)
-    }
-
-    /// With no `data`, the root's operand is in `result`.
-    pub fn ireduce<'a, F: Form<'a>>(
-        &self,
-        form: F,
-        data: Option<Data<'a>>,
-        result: impl Into<Room<'a>>,
-        op: &Op,
-        root: impl Into<Root>,
-    ) -> Result<F::Output<()>> {
-        let (role, result) = (self.role(root.into())?, result.into().0);
-        let data = role.block(data.map(|data| data.0), |_| result.clone())?;
-        if role.is_root() && role.has_block() {
-            check_result(&data, &result, data.count())?;
-        }
-        let reduction = role.has_block().then(|| Reduction::new(op, &data)).transpose()?;
-        if self.moves_nothing(data.bytes()) {
-            return self.empty_collective("reduce", form);
-        }
-        let callback = reduction.as_ref().map_or(Callback::None, Reduction::callback);
-        self.collective("reduce", form, callback, async move |team| match (role, &reduction) {
-            (Role::Within { root, is_root }, Some(reduction)) => {
-                reduce(team, root, &data, is_root.then_some(&result), reduction).await
-            }
-            (Role::Facing { root }, Some(reduction)) => match to_first(team, &data, reduction).await? {
-                Some(total) => team.peers().send(root, &total)?.await.map(drop),
-                None => Ok(()),
-            },
-            (Role::Serving, _) => team.peers().receive(0, &result).await,
-            _ => Ok(()),
-        })
-    }
 }

@@ -10,44 +10,97 @@ use std::task::{Context, Poll, ready};
 use outrigger_proto::record::Envelope;
 use smallvec::SmallVec;
 
+use super::table::{Call, CallForm};
 use crate::base::buffer::Buffer;
-use crate::progress::{Letter, Needs, Pattern, Round, Step};
-use crate::{Group, Result};
+use crate::base::pattern::Pattern;
+use crate::progress::{Schedule, Step};
+use crate::protocol::message::{Outgoing, Wanted};
+use crate::runtime::Needs;
+use crate::{Class, Error, Group, Result, Status};
+
+impl<'s> Call<'s> {
+    /// For a whole collective among the object's local group.
+    #[inline(always)]
+    pub(super) fn of(schedule: Schedule<'s>, bytes: usize) -> Call<'s> {
+        let form = match schedule.persistent_tag() {
+            Some(_) => CallForm::Persistent,
+            None if schedule.is_blocking() => CallForm::Blocking,
+            None => CallForm::Nonblocking,
+        };
+        Call { object: schedule.object(), group: schedule.object().group(), form, bytes }
+    }
+}
 
 #[derive(Clone, Copy)]
-pub(crate) struct Team<'a> {
-    round: &'a Round,
-    group: &'a Group,
+pub(crate) struct Team<'s> {
+    schedule: Schedule<'s>,
+    group: &'s Group,
     rank: usize,
     tag: i32,
     is_urgent: bool,
 }
 
-impl Round {
+impl<'s> Team<'s> {
     /// Starts a collective among the object's local group. Call it once, before the future first waits.
     #[inline(always)]
-    pub fn team(&self) -> Result<Team<'_>> {
-        let (object, mut engine) = (self.object(), self.engine());
+    pub fn new(schedule: Schedule<'s>) -> Result<Team<'s>> {
+        let (object, mut engine) = (schedule.object(), schedule.engine());
         engine.check(object, Needs::Everyone)?;
-        let tag = self.kept_tag.unwrap_or_else(|| engine.draw_tag(object.slot, false));
-        Ok(Team { round: self, group: object.group(), rank: object.rank, tag, is_urgent: !self.is_blocking })
+        let tag = schedule.persistent_tag().unwrap_or_else(|| engine.objects.next_tag(object.slot, false));
+        Ok(Team {
+            schedule,
+            group: object.group(),
+            rank: object.rank,
+            tag,
+            is_urgent: !schedule.is_blocking(),
+        })
     }
-}
 
-impl<'a> Team<'a> {
     /// For a constructor, which some members may run blocking and others not.
-    pub fn urgent(self) -> Team<'a> {
+    pub fn urgent(self) -> Team<'s> {
         Team { is_urgent: true, ..self }
     }
 
     /// The same collective among other members of the object. This rank need not be one of them, but
     /// then it has no [`Team::rank`].
-    pub fn among(self, group: &'a Group) -> Team<'a> {
+    pub(super) fn among(self, group: &'s Group) -> Team<'s> {
         Team {
             group,
-            rank: group.rank_of(self.round.object().home.process.proc).unwrap_or(usize::MAX),
+            rank: group.rank_of(self.schedule.object().session.process.proc).unwrap_or(usize::MAX),
             ..self
         }
+    }
+
+    /// The same collective with the ranks that the program's messages go to: the other side, if any.
+    #[inline]
+    pub(super) fn peers(self) -> Team<'s> {
+        self.schedule.object().shape.remote().map_or(self, |remote| self.among(remote))
+    }
+
+    /// For a node-aware algorithm: the team of this node, whose rank 0 leads it, and that of the leaders if this rank
+    /// is one.
+    pub(super) fn node_and_leaders(self) -> (Team<'s>, Option<Team<'s>>) {
+        let by_node = self.phase(0).by_node().expect("the team spans nodes");
+        (
+            self.among(&by_node.node),
+            Some(self.among(&by_node.leaders)).filter(|leaders| leaders.rank < leaders.size()),
+        )
+    }
+
+    /// For picking the algorithm of a phase that this team runs.
+    #[inline]
+    pub(super) fn phase(&self, bytes: usize) -> Call<'s> {
+        Call { object: self.schedule.object(), group: self.group, form: CallForm::Phase, bytes }
+    }
+
+    #[inline(always)]
+    pub fn schedule(&self) -> Schedule<'s> {
+        self.schedule
+    }
+
+    #[inline(always)]
+    pub fn group(&self) -> &'s Group {
+        self.group
     }
 
     #[inline(always)]
@@ -60,21 +113,14 @@ impl<'a> Team<'a> {
         self.group.size()
     }
 
-    /// The same collective with the ranks that the program's messages go to: the other side, if any.
-    #[inline]
-    pub(super) fn peers(self) -> Team<'a> {
-        self.round.object().shape.remote().map_or(self, |remote| self.among(remote))
+    pub fn tag(&self) -> i32 {
+        self.tag
     }
 
     /// Whether the object has two sides.
     #[inline(always)]
     pub(super) fn is_inter(&self) -> bool {
-        self.round.object().shape.remote().is_some()
-    }
-
-    #[inline(always)]
-    pub(super) fn round(&self) -> &'a Round {
-        self.round
+        self.schedule.object().shape.remote().is_some()
     }
 
     /// A number below twice the size, as a rank of the ring.
@@ -94,6 +140,7 @@ impl<'a> Team<'a> {
     }
 
     /// The other ranks, from the next one round the ring.
+    #[inline(always)]
     pub(super) fn others(self) -> impl DoubleEndedIterator<Item = usize> {
         (1..self.size()).map(move |distance| self.ahead(distance))
     }
@@ -104,113 +151,142 @@ impl<'a> Team<'a> {
         (0..self.size().next_power_of_two().ilog2()).map(|level| 1 << level)
     }
 
+    /// Starts a send.
     #[inline(always)]
-    pub fn group(&self) -> &'a Group {
-        self.group
+    pub fn send(&self, to: usize, data: &Buffer<'s>) -> Result<Step<'s>> {
+        let object = self.schedule.object();
+        let envelope = Envelope { id: object.id, source: object.session.process.proc.0, tag: self.tag };
+        let outgoing =
+            Outgoing { to: self.group.proc(to), envelope, synchronous: false, urgent: self.is_urgent };
+        self.schedule.send(object, &outgoing, data, Needs::Everyone)
     }
 
-    pub fn tag(&self) -> i32 {
-        self.tag
-    }
-
-    /// Starts a send. The buffer's memory must outlive the step.
+    /// See [`Schedule::start_receive`].
     #[inline(always)]
-    pub fn send(&self, to: usize, buffer: &Buffer) -> Result<Step> {
-        let object = self.round.object();
-        let envelope = Envelope { id: object.id, source: object.home.process.proc.0, tag: self.tag };
-        let letter = Letter { to: self.group.proc(to), envelope, synchronous: false, urgent: self.is_urgent };
-        self.round.step(
-            #[inline(always)]
-            |engine| engine.send(object, &letter, buffer, Needs::Everyone),
-        )
-    }
-
-    /// Starts a receive. The buffer's memory must outlive the step.
-    #[inline(never)]
-    pub fn post(&self, from: usize, buffer: &Buffer) -> Result<Step> {
-        let pattern = Pattern { source: self.group.proc(from).0, tag: self.tag };
-        self.round.step(|engine| engine.receive(self.round.object(), pattern, buffer, Needs::Everyone))
-    }
-
-    /// Receives. It is quicker than [`Team::post`] and a wait, but must be awaited at once.
-    #[inline(always)]
-    pub fn receive(&self, from: usize, buffer: &Buffer) -> Pair {
-        self.receive_after(self.round.done(), from, buffer)
-    }
-
-    /// Sends and receives at once. It must be awaited at once.
-    #[inline(always)]
-    pub fn swap(&self, to: usize, data: &Buffer, from: usize, room: &Buffer) -> Pair {
-        match self.send(to, data) {
-            Ok(send) => self.receive_after(send, from, room),
-            Err(error) => Pair(Err(error)),
-        }
-    }
-
-    #[inline(always)]
-    fn receive_after(&self, send: Step, from: usize, buffer: &Buffer) -> Pair {
-        let proc = self.group.proc(from);
-        let is_received =
-            self.round.receive_directly(proc, Pattern { source: proc.0, tag: self.tag }, buffer).is_some();
-        if is_received && send.is_done() {
-            return Pair(Ok(None));
-        }
-        let receive = if is_received { Ok(self.round.done()) } else { self.post(from, buffer) };
-        Pair(receive.map(|receive| Some([receive, send])))
-    }
-
-    /// Starts any number of sends and receives, each with its rank. Their memory must outlive the steps.
-    #[inline]
-    pub fn trade(
+    pub(super) fn start_receive(
         &self,
-        sends: impl IntoIterator<Item = (usize, Buffer)>,
-        receives: impl IntoIterator<Item = (usize, Buffer)>,
-    ) -> Result<Steps> {
-        let mut steps = SmallVec::new();
+        from: usize,
+        room: &Buffer<'s>,
+        is_awaited: bool,
+        on_end: impl FnOnce(Status),
+    ) -> Result<Step<'s>> {
+        let from = self.group.proc(from);
+        let wanted = Wanted {
+            pattern: Pattern { source: from.0, tag: self.tag },
+            from: Some(from),
+            needs: Needs::Everyone,
+        };
+        self.schedule.start_receive(self.schedule.object(), wanted, room, is_awaited, on_end)
+    }
+
+    #[inline(always)]
+    pub fn receive(&self, from: usize, room: &Buffer<'s>) -> Steps<'s> {
+        let mut steps = Steps::default();
+        steps.receive(self, from, room);
+        steps
+    }
+
+    #[inline(always)]
+    pub fn sendrecv(&self, to: usize, data: &Buffer<'s>, from: usize, room: &Buffer<'s>) -> Steps<'s> {
+        let mut steps = Steps::default();
+        steps.add(self.send(to, data));
+        steps.receive(self, from, room);
+        steps
+    }
+
+    /// Starts any number of sends and receives, each with its rank.
+    #[inline(always)]
+    pub fn transfer(
+        &self,
+        sends: impl IntoIterator<Item = (usize, Buffer<'s>)>,
+        receives: impl IntoIterator<Item = (usize, Buffer<'s>)>,
+    ) -> Steps<'s> {
+        let mut steps = Steps::default();
         for (to, data) in sends {
-            steps.extend(Some(self.send(to, &data)?).filter(|send| !send.is_done()));
+            steps.add(self.send(to, &data));
         }
         for (from, room) in receives {
-            steps.push(self.post(from, &room)?);
+            steps.receive(self, from, &room);
         }
-        Ok(Steps(steps))
+        steps
     }
 }
 
-/// A receive and a send, unless both have ended. It is written out so that it inlines, as `async` code does not.
+/// Sends and receives that are awaited together, and soon. It waits for all, so that one message which does not fit
+/// leaves no other rank waiting, and then gives the first error. It is written out so that it inlines.
 #[must_use]
-pub(crate) struct Pair(Result<Option<[Step; 2]>>);
+#[derive(Default)]
+pub(crate) struct Steps<'s> {
+    pending: SmallVec<[Step<'s>; 4]>,
+    /// How many of them have been awaited.
+    ended: usize,
+    error: Option<Error>,
+    /// How many bytes of the receives' room have not been filled.
+    unfilled: usize,
+    must_fill: bool,
+}
 
-impl Future for Pair {
+impl<'s> Steps<'s> {
+    #[inline(always)]
+    fn add(&mut self, started: Result<Step<'s>>) {
+        match started {
+            Ok(step) if step.token() == 0 => {}
+            started => self.add_unfinished(started),
+        }
+    }
+
+    #[inline(never)]
+    fn add_unfinished(&mut self, started: Result<Step<'s>>) {
+        match started {
+            Ok(step) => self.pending.push(step),
+            Err(error) => _ = self.error.get_or_insert(error),
+        }
+    }
+
+    /// It waits a moment for the message only while no earlier step is pending, which that would hold up.
+    #[inline(always)]
+    fn receive(&mut self, team: &Team<'s>, from: usize, room: &Buffer<'s>) {
+        self.unfilled += room.bytes();
+        let started =
+            team.start_receive(from, room, self.pending.is_empty(), |status| self.unfilled -= status.bytes);
+        self.add(started);
+    }
+
+    /// Makes it an error if a message is shorter than its room.
+    #[inline(always)]
+    pub fn exactly(mut self) -> Self {
+        self.must_fill = true;
+        self
+    }
+
+    #[inline(never)]
+    fn poll_pending(&mut self, context: &mut Context<'_>) -> Poll<Result<()>> {
+        for step in &mut self.pending[self.ended..] {
+            match ready!(Pin::new(step).poll(context)) {
+                Ok(status) => self.unfilled -= status.bytes,
+                Err(error) => _ = self.error.get_or_insert(error),
+            }
+            self.ended += 1;
+        }
+        let is_short = self.must_fill && self.unfilled > 0;
+        let error = self.error.take().or_else(|| is_short.then(counts_differ));
+        Poll::Ready(error.map_or(Ok(()), Err))
+    }
+}
+
+impl Future for Steps<'_> {
     type Output = Result<()>;
 
     #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
-        if matches!(self.0, Ok(None)) { Poll::Ready(Ok(())) } else { self.poll_steps(context) }
+        if self.pending.is_empty() && self.error.is_none() && self.unfilled == 0 {
+            return Poll::Ready(Ok(()));
+        }
+        self.poll_pending(context)
     }
 }
 
-impl Pair {
-    #[inline(never)]
-    fn poll_steps(&mut self, context: &mut Context<'_>) -> Poll<Result<()>> {
-        for step in self.0.as_mut().map_err(|error| error.clone())?.iter_mut().flatten() {
-            ready!(Pin::new(step).poll(context))?;
-        }
-        Poll::Ready(Ok(()))
-    }
-}
-
-#[must_use]
-pub(crate) struct Steps(SmallVec<[Step; 8]>);
-
-impl Steps {
-    /// Waits for all, so that one message which does not fit leaves no other rank waiting.
-    #[inline]
-    pub async fn finish(mut self) -> Result<()> {
-        let mut outcome = Ok(());
-        for step in &mut self.0 {
-            outcome = outcome.and(step.await.map(drop));
-        }
-        outcome
-    }
+#[cold]
+pub(super) fn counts_differ() -> Error {
+    Error::new(Class::Truncate, "the ranks' counts differ")
 }

@@ -4,11 +4,6 @@ use std::ops::Range;
 
 use super::Team;
 
-/// A tree passes blocks through other ranks, which pays with more ranks than this,
-const FLAT_RANKS: usize = 8;
-/// and with blocks up to this length.
-const RELAYED_BYTES: usize = 1 << 10;
-
 /// A tree as one rank sees it.
 pub(super) struct Tree {
     root: usize,
@@ -27,11 +22,6 @@ impl Tree {
         Tree { root, size, place, reach }
     }
 
-    /// Whether equal blocks of so many bytes should go to or from the root along a tree.
-    pub fn suits(team: Team<'_>, bytes: usize) -> bool {
-        team.size() > FLAT_RANKS && bytes <= RELAYED_BYTES
-    }
-
     /// The rank at a place.
     #[inline]
     pub fn rank(&self, place: usize) -> usize {
@@ -44,6 +34,7 @@ impl Tree {
     }
 
     /// The number of ranks in this rank's subtree.
+    #[inline]
     pub fn len(&self) -> usize {
         self.reach.min(self.size - self.place)
     }

@@ -1,8 +1,12 @@
 //! The top floor: the public API, with the semantics of each call.
 
+pub mod collectives;
 pub mod comm;
 pub mod dynamic;
 pub mod file;
+mod gauges;
+mod object;
+mod open_sessions;
 pub mod request;
 pub mod session;
 pub mod tools;

@@ -10,13 +10,15 @@ use outrigger_proto::attach::DAEMON_VARIABLE;
 use outrigger_proto::{Id, Proc};
 
 use crate::base::errhandler::Errhandler;
-use crate::base::object::{Draft, Kind, Shape};
+use crate::base::object::{ObjectKind, ObjectSpec, SessionState, Shape};
 use crate::base::process::{Process, is_forked, release};
 use crate::mpi::comm::{self, Comm, SendBuffer};
 use crate::mpi::request::{Plan, Task};
-use crate::mpi::session::Home;
-use crate::progress::{self, Birth, Engine, Needs, Reason, Sequence, enter};
-use crate::{Group, Info, Result, ensure};
+use crate::progress::{Engine, enter};
+use crate::protocol::exchange::Sequence;
+use crate::protocol::lifecycle::Origin;
+use crate::runtime::{Needs, Reason};
+use crate::{Group, Info, Result, ensure, progress};
 
 static COMMS: OnceLock<[Comm; 2]> = OnceLock::new();
 
@@ -30,20 +32,20 @@ pub struct World(&'static [Comm; 2], Option<Comm>);
 pub fn init() -> Result<World> {
     static IS_TAKEN: AtomicBool = AtomicBool::new(false);
 
-    let process = Process::start()?;
+    let process = progress::start()?;
     ensure!(!IS_TAKEN.swap(true, SeqCst), Other, "the world model can be initialized only once");
-    let home = Home::open(0, &Info::new())?;
+    let session = SessionState::open(0, &Info::new())?;
     let make = |name, group| {
         let shape = Shape::of(group);
-        let id = Birth::Other.id(Id::ROOT.mix_bytes(str::as_bytes(name)).mix_id(shape.digest()), 0);
-        let draft = Draft {
-            kind: Kind::Communicator,
+        let id = Origin::Other.id(Id::ROOT.mix_bytes(str::as_bytes(name)).mix_id(shape.digest()), 0);
+        let spec = ObjectSpec {
+            kind: ObjectKind::Communicator,
             shape,
-            home: home.clone(),
+            session: session.clone(),
             errhandler: Errhandler::Return,
             hints: comm::HINTS,
         };
-        let comm = Comm::new(enter().cx().engine().open(id, draft));
+        let comm = Comm::new(enter().open(id, spec));
         comm.set_name(name);
         comm
     };
@@ -78,7 +80,7 @@ impl World {
 
     /// Whether the job outlives its dead ranks.
     pub fn is_fault_tolerant(&self) -> bool {
-        self.home.process.fault_tolerant
+        self.session.process.fault_tolerant
     }
 
     /// Deletes the attributes of the predefined communicators, and waits until every live rank has
@@ -92,20 +94,19 @@ impl World {
         let deleted =
             [self.self_comm(), self.comm()].into_iter().try_for_each(|comm| comm.attributes().clear(comm));
         SendBuffer::of_process().drain();
-        let flushed = crate::mpi::file::flush_session(self.home.number);
-        Task::new(
-            "finalize",
-            |round| async move { round.exchange(Sequence::Last, &[], Needs::Nothing).await },
-        )
+        let flushed = crate::mpi::file::flush_session(self.session.number);
+        Task::new("finalize", async move |schedule| {
+            schedule.exchange(Sequence::Last, &[], Needs::Nothing).await
+        })
         .run(Some(&self))?;
-        if self.home.process.others.any() {
-            progress::change(Engine::let_go_of_other_jobs);
+        if self.session.process.others.any() {
+            progress::change(Engine::disconnect_other_jobs);
         }
         // What is still being sent now will never be received.
         let may_end = |engine: &Engine| engine.is_flushed() && !engine.is_needed_by_other_jobs();
-        enter().wait(|| Reason::Sends("finalize"), |cx| may_end(&cx.engine()).then_some(()));
-        self.home.close();
-        release(self.home.process);
+        enter().wait(|| Reason::Sends("finalize"), |engine| may_end(engine).then_some(()));
+        self.session.close();
+        release(self.session.process);
         deleted.and(flushed)
     }
 }

@@ -1,209 +1,155 @@
-//! The engine: all that a rank has in flight, and the steps that move it on.
+//! The engine: the one place that owns the runtime and all protocols.
 //!
-//! There is one, behind a lock that is free for a program's first thread. Whoever holds the lock
-//! drives everything: the program's threads while they are in the library, the progress thread while
-//! they are not. A message goes through `send`, `link`, `intake`, `matching` and `receive`; a revoke
-//! through `fault` and `intake`. Operations of many steps are futures, which `task` runs.
+//! There is one, behind a lock that is free for a program's first thread. Whoever holds the lock drives everything:
+//! the program's threads while they are in the library, the progress thread while they are not. [`dispatch`] hands
+//! each record to its protocol, [`objects`] and [`faults`] do what concerns several, and [`calls`] is the way in for
+//! the floors above.
 
-mod callback;
-mod context;
-mod errand;
-mod exchange;
-mod fault;
-mod flow;
-mod gauges;
-mod intake;
-mod lineage;
-mod link;
-mod matching;
-mod memory_share;
-mod ops;
-mod outcome;
-mod parked;
-mod pledge;
-mod receive;
-mod retire;
-mod send;
+mod calls;
+mod dispatch;
+mod faults;
+mod handle;
+mod objects;
+mod schedule;
 mod snapshot;
-mod tags;
-mod task;
-mod wait;
 
-use std::cell::{RefCell, RefMut};
 use std::collections::VecDeque;
 use std::io;
 use std::net::IpAddr;
+use std::ops::{Deref, DerefMut};
 use std::sync::OnceLock;
 
 use outrigger_proto::Universe;
-use outrigger_proto::control::Submission;
-use outrigger_proto::shm::Outbox;
+use outrigger_proto::snapshot::Snapshot;
 
-pub(crate) use self::callback::Callback;
-pub(crate) use self::context::Slot;
-pub(crate) use self::errand::FILE_ACCESS;
-pub(crate) use self::exchange::{Sequence, is_whole};
-pub(crate) use self::flow::has_paused_senders;
-pub use self::gauges::GAUGES;
-pub(crate) use self::gauges::inspect;
-pub(crate) use self::lineage::Birth;
-pub(crate) use self::matching::{Arrival, Pattern};
-pub(crate) use self::ops::{Needs, State, Token, number};
-pub use self::outcome::Outcome;
-pub(crate) use self::outcome::{Brief, Garbage};
-pub(crate) use self::parked::{IDLE_LIFE, intervene, session_closed, session_opened, spawn_without_signals};
-pub(crate) use self::pledge::Purpose;
-pub(crate) use self::send::Letter;
-pub(crate) use self::snapshot::Reason;
-pub(crate) use self::tags::TagScope;
-pub(crate) use self::task::{Round, Step};
-pub(crate) use self::wait::{Inside, enter};
-use crate::base::heap;
-use crate::base::process::{self, Process};
+pub use self::handle::Handle;
+pub(crate) use self::handle::PersistentHold;
+pub(crate) use self::schedule::PendingPosts;
+use crate::Result;
+use crate::base::process::Process;
+use crate::protocol::exchange::Exchanges;
+use crate::protocol::fault::Faults;
+use crate::protocol::lifecycle::Lifecycle;
+use crate::protocol::message::Messages;
+use crate::protocol::one_sided::OneSided;
+use crate::protocol::{Runtime, Work};
 use crate::runtime::lock::Biased;
+use crate::runtime::{Driver, GuardOf, Locked, Outcome, ScheduleOf, StartOf, StepOf, TempOf, Token};
 
+pub(crate) type Guard = GuardOf<Engine>;
+pub(crate) type Schedule<'s> = ScheduleOf<'s, Engine>;
+pub(crate) type Start<'s, 'a> = StartOf<'s, 'a, Engine>;
+pub(crate) type Step<'s> = StepOf<'s, Engine>;
+pub(crate) type Temp<'s> = TempOf<'s, Engine>;
+
+/// All that a rank has in flight. It dereferences to the runtime.
 pub(crate) struct Engine {
-    pub process: &'static Process,
-    pub ops: ops::Ops,
-    pub links: link::Links,
-    pub heap: heap::Heap,
-    contexts: context::Contexts,
-    streams: send::Streams,
-    pledges: pledge::Pledges,
-    inflow: receive::Inflow,
-    flow: flow::Flow,
-    boards: exchange::Boards,
-    faults: fault::Faults,
-    graves: retire::Graves,
-    outbox: Outbox,
-    /// The daemon's answers to [`Submission::Introduce`].
-    pub introductions: VecDeque<Result<(IpAddr, Box<Universe>), String>>,
-    /// Tasks to poll, because something that they await has ended.
-    ready: VecDeque<Token>,
-    /// Tasks to poll after any change.
-    watchers: Vec<Token>,
-    /// Tasks that are ready, but have a callback and so wait for a call that may run it.
-    ready_for_program: Vec<Token>,
-    /// The task that is being polled, or 0.
-    current: Token,
-    /// Threads and futures that may be asleep on the doorbell.
-    pub sleepers: usize,
-    /// Threads that attend the progress_doorbell.
-    attendants: usize,
-    waits: snapshot::Waits,
-    /// The program's values that no one wants any more. It drops them itself, outside the lock.
-    garbage: Vec<Garbage>,
+    rt: Runtime,
+    messages: Messages,
+    one_sided: OneSided,
+    exchanges: Exchanges,
+    faults: Faults,
+    lifecycle: Lifecycle,
+    /// The daemon's answers to requests for its address.
+    introductions: VecDeque<Introduction>,
 }
 
-pub(crate) struct Core {
-    engine: RefCell<Engine>,
-    /// Apart from the engine, so that a record can be handled where it lies.
-    intake: RefCell<intake::Intake>,
-    alerts: intake::Alerts,
-    /// Handles that were dropped under the lock.
-    dropped: RefCell<Vec<Slot>>,
-}
+/// This node's address and all that its daemon knows, or why there is none.
+pub(crate) type Introduction = std::result::Result<(IpAddr, Box<Universe>), String>;
 
-static CORE: OnceLock<Biased<Core>> = OnceLock::new();
+static ENGINE: OnceLock<Biased<Locked<Engine>>> = OnceLock::new();
 
-/// The way to the engine. It may be kept anywhere, but used only while the lock is held.
-#[derive(Clone, Copy)]
-pub(crate) struct Cx(&'static Core);
-
-impl Cx {
-    #[inline(always)]
-    pub fn engine(self) -> RefMut<'static, Engine> {
-        self.0.engine.borrow_mut()
-    }
-}
-
-pub(crate) fn start(process: &'static Process) -> io::Result<()> {
-    let engine = Engine {
-        process,
-        ops: ops::Ops::new(),
-        links: link::Links::new(process),
-        heap: heap::Heap::new(process)?,
-        contexts: context::Contexts::new(),
-        streams: send::Streams::new(process),
-        pledges: pledge::Pledges::default(),
-        inflow: receive::Inflow::default(),
-        flow: flow::Flow::default(),
-        boards: exchange::Boards::new(process),
-        faults: fault::Faults::default(),
-        graves: retire::Graves::default(),
-        outbox: Outbox::new(process.block.submit_ring().writer().expect("a ring has one writer")),
-        introductions: VecDeque::new(),
-        ready: VecDeque::new(),
-        watchers: Vec::new(),
-        ready_for_program: Vec::new(),
-        current: 0,
-        sleepers: 0,
-        attendants: 0,
-        waits: snapshot::Waits::default(),
-        garbage: Vec::new(),
-    };
-    let intake = intake::Intake::new(process).into();
-    let core = CORE.get_or_init(|| {
-        Biased::new(Core {
-            engine: engine.into(),
-            intake,
-            alerts: intake::Alerts::new(process),
-            dropped: RefCell::default(),
-        })
-    });
-    // Claiming the bias is much cheaper while the process has one thread.
-    drop(core.lock());
-    Ok(())
+/// Joins the job and starts the engine, unless that has been done.
+pub(crate) fn start() -> Result<&'static Process> {
+    Process::join(|process| -> io::Result<()> {
+        let engine = Engine {
+            rt: Runtime::new(process)?,
+            messages: Messages::default(),
+            one_sided: OneSided::default(),
+            exchanges: Exchanges::new(process),
+            faults: Faults::default(),
+            lifecycle: Lifecycle::default(),
+            introductions: VecDeque::new(),
+        };
+        // Claiming the lock's bias is much cheaper while the process has one thread.
+        drop(ENGINE.get_or_init(|| Biased::new(Locked::new(engine))).lock());
+        Ok(())
+    })
 }
 
 #[inline(always)]
-fn core() -> &'static Biased<Core> {
-    CORE.get().expect("objects and requests exist only once a session has started")
+pub(crate) fn enter() -> Guard {
+    Guard::enter()
 }
 
 /// Changes something in the engine, and lets that take effect on the operations there.
 pub(crate) fn change<T>(change: impl FnOnce(&mut Engine) -> T) -> T {
-    let inside = enter();
-    let value = change(&mut inside.cx().engine());
-    inside.cx().settle(true, false);
-    value
+    enter().change(change)
 }
 
-/// For the destructor of a handle, which may run inside the engine or outside.
-#[inline]
-pub(crate) fn let_go(slot: Slot) {
-    match core().held_here() {
-        // SAFETY: this thread holds the lock, and the core is only ever shared.
-        Some(core) => unsafe { &*core }.dropped.borrow_mut().push(slot),
-        None => enter().cx().release(slot),
-    }
+/// Looks at the engine as it is, unless it has not started or this thread is inside.
+pub(crate) fn inspect<T>(look: impl FnOnce(&Engine) -> T) -> Option<T> {
+    ENGINE.get().filter(|engine| engine.held_here().is_none()).map(|_| look(&enter()))
 }
 
-/// For what only a peer that scribbles over shared memory can cause.
-#[cold]
-pub(crate) fn broken(what: impl std::fmt::Display) -> ! {
-    process::fail(format_args!("shared memory is corrupt: {what}"), 1)
-}
+impl Driver for Engine {
+    type Work = Work;
 
-impl Engine {
-    /// Queues a message for the daemon. Unless it is `pressing`, the daemon may sleep on for now.
-    pub fn submit(&mut self, submission: &Submission, pressing: bool) {
-        self.outbox.send(submission);
-        if pressing || self.outbox.is_half_full() {
-            self.process.wake_daemon();
-        }
+    #[inline(always)]
+    fn locked() -> &'static Biased<Locked<Engine>> {
+        ENGINE.get().expect("objects and requests exist only once a session has started")
     }
 
-    /// Tells this process's other threads that something has changed.
+    #[inline(always)]
+    fn poll_protocols(&mut self) -> bool {
+        self.receive_all() | self.send_all()
+    }
+
     #[inline]
-    pub fn rouse(&self) {
-        if self.sleepers > 0 {
-            self.process.doorbell().ring();
+    fn sweep(&mut self) -> bool {
+        let is_due = self.rt.is_sweep_due();
+        if is_due {
+            self.end_doomed_operations();
         }
+        is_due
     }
 
-    /// Whether the process could exit without leaving another waiting for what it has accepted or sent.
-    pub fn is_flushed(&self) -> bool {
-        self.outbox.is_flushed() && !self.links.owes_answers()
+    #[inline]
+    fn free_unused(&mut self) -> bool {
+        let mut has_reported = false;
+        while let Some(slot) = self.rt.objects.next_unused() {
+            has_reported |= self.free(slot);
+        }
+        has_reported
+    }
+
+    fn abort(&mut self, token: Token, outcome: Outcome) {
+        self.messages.unpost(&mut self.rt, token);
+        self.rt.complete(token, outcome);
+    }
+
+    #[cold]
+    fn tick(&mut self) {
+        self.messages.tick(&mut self.rt);
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        self.describe_all()
+    }
+}
+
+impl Deref for Engine {
+    type Target = Runtime;
+
+    #[inline(always)]
+    fn deref(&self) -> &Runtime {
+        &self.rt
+    }
+}
+
+impl DerefMut for Engine {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Runtime {
+        &mut self.rt
     }
 }

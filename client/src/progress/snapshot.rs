@@ -2,70 +2,35 @@
 //!
 //! A wait is noted only when it first goes to sleep. All else is worked out when someone asks.
 
-use std::thread::{self, ThreadId};
-use std::time::SystemTime;
-
 use outrigger_proto::snapshot::{Activity, Sample, Snapshot, Wait};
 use outrigger_proto::{Members, Proc};
 
-use super::ops::Op;
-use super::{Engine, Needs, Pattern, Slot, State, Token};
-use crate::base::object::{Kind, Object};
+use super::Engine;
+use crate::base::object::{Object, ObjectKind, Slot};
+use crate::base::pattern::Pattern;
+use crate::protocol::Work;
+use crate::runtime::{Needs, OpState, Operation, Reason, Token};
 
 /// So many operations of a list are described.
 const SAMPLE: usize = 8;
 /// A longer name is cut to so many characters.
 const NAME: usize = 64;
 
-/// What a thread waits for.
-pub(crate) enum Reason {
-    /// Operations that tell what they are.
-    Operations(Vec<Token>),
-    /// A blocking call of this name, which takes its steps on this object.
-    Steps(&'static str, Slot),
-    /// A message on this object, which no operation stands for.
-    Probe(Slot, Pattern),
-    /// The lock of this process's part of a window.
-    Lock(Slot, Proc),
-    /// Until sends have left, in a call of this name.
-    Sends(&'static str),
-}
-
-#[derive(Default)]
-pub(super) struct Waits(Vec<(ThreadId, SystemTime, Reason)>);
-
-impl Waits {
-    /// Takes the place of what a panic, or an outer wait, has left of this thread's.
-    #[cold]
-    pub fn note(&mut self, reason: Reason) {
-        self.strike();
-        self.0.push((thread::current().id(), SystemTime::now(), reason));
-    }
-
-    #[cold]
-    pub fn strike(&mut self) {
-        let this_thread = thread::current().id();
-        self.0.retain(|(thread, ..)| *thread != this_thread);
-    }
-}
-
-impl Op {
-    /// Whether the library has started it for a purpose of its own.
-    fn is_step(&self) -> bool {
-        match &self.state {
-            State::Sending(sending) => sending.letter.envelope.tag < 0,
-            State::Receiving(receiving) => receiving.pattern.queue() == 1,
-            State::Exchange(_) => true,
-            _ => false,
-        }
+/// Whether the library has started an operation for a purpose of its own.
+fn is_step(op: &Operation<Work>) -> bool {
+    match op.work() {
+        Some(Work::Send(sending)) => sending.outgoing().envelope.tag < 0,
+        Some(Work::Receive(receiving)) => receiving.pattern().queue() == 1,
+        Some(Work::Exchange(_)) => true,
+        _ => false,
     }
 }
 
 fn label(object: &Object) -> String {
     let kind = match object.kind {
-        Kind::Communicator => "communicator",
-        Kind::Window => "window",
-        Kind::File => "file",
+        ObjectKind::Communicator => "communicator",
+        ObjectKind::Window => "window",
+        ObjectKind::File => "file",
     };
     match object.name() {
         name if name.is_empty() => format!("{kind} {:08x}", object.id.mix(0).bits() as u32),
@@ -78,23 +43,22 @@ fn only(activity: Activity) -> Sample<Activity> {
 }
 
 impl Engine {
-    pub(super) fn snapshot(&self) -> Snapshot {
-        let count = |kind| self.contexts.objects().filter(|object| object.kind == kind).count() as u64;
-        let wait =
-            |(_, since, reason): &(_, SystemTime, Reason)| Wait { since: *since, on: self.explain(reason) };
+    pub(super) fn describe_all(&self) -> Snapshot {
+        let count = |kind| self.objects.iter().filter(|object| object.kind == kind).count() as u64;
+        let wait = |(since, reason)| Wait { since, on: self.explain(reason) };
         let (revoked, deaths) = self.faults.counts();
         Snapshot {
-            communicators: count(Kind::Communicator),
-            windows: count(Kind::Window),
-            files: count(Kind::File),
+            communicators: count(ObjectKind::Communicator),
+            windows: count(ObjectKind::Window),
+            files: count(ObjectKind::File),
             revoked,
             deaths,
-            pending: self.sample(self.ops.pending().filter(|(_, op)| op.waiter == 0 && !op.is_step())),
-            waits: self.waits.0.iter().map(wait).collect(),
+            pending: self.sample(self.ops.pending().filter(|(_, op)| op.waiter == 0 && !is_step(op))),
+            waits: self.waits().map(wait).collect(),
         }
     }
 
-    fn sample<'a>(&self, mut ops: impl Iterator<Item = (Token, &'a Op)>) -> Sample<Activity> {
+    fn sample<'a>(&self, mut ops: impl Iterator<Item = (Token, &'a Operation<Work>)>) -> Sample<Activity> {
         let first: Vec<_> = ops.by_ref().take(SAMPLE).map(|(token, op)| self.describe(token, op)).collect();
         Sample { count: (first.len() + ops.count()) as u64, first }
     }
@@ -105,47 +69,51 @@ impl Engine {
                 self.sample(tokens.iter().filter_map(|&token| Some((token, self.ops.if_pending(token)?))))
             }
             Reason::Steps(what, slot) => {
-                let is_here = |op: &Op| slot == Slot::NONE || op.slot == slot || op.parent == slot;
+                let is_here =
+                    |op: &Operation<Work>| slot == Slot::NONE || op.slot == slot || op.parent == slot;
                 let steps = || self.ops.pending().filter(|(_, op)| op.waiter == 0 && is_here(op));
                 // The program's own operations on the object are steps only of a call that has no others.
-                let has_steps = steps().any(|(_, op)| op.is_step());
-                only(self.sum_up(what, slot, steps().filter(|(_, op)| op.is_step() || !has_steps)))
+                let has_steps = steps().any(|(_, op)| is_step(op));
+                only(self.sum_up(what, slot, steps().filter(|(_, op)| is_step(op) || !has_steps)))
             }
             Reason::Probe(slot, pattern) => only(self.message("probe", slot, pattern)),
             Reason::Lock(slot, target) => {
                 only(Activity { peers: Members::one(target), ..self.activity("win_lock", slot) })
             }
             Reason::Sends(what) => {
-                let sends = self.ops.pending().filter(|(_, op)| matches!(op.state, State::Sending(_)));
+                let sends =
+                    self.ops.pending().filter(|(_, op)| matches!(op.state, OpState::Working(Work::Send(_))));
                 only(self.sum_up(what, Slot::NONE, sends))
             }
         }
     }
 
-    fn describe(&self, token: Token, op: &Op) -> Activity {
+    fn describe(&self, token: Token, op: &Operation<Work>) -> Activity {
         match &op.state {
-            State::Task(job) => {
-                self.sum_up(job.name, op.slot, self.ops.pending().filter(|(_, step)| step.waiter == token))
+            OpState::Task(task) => {
+                self.sum_up(task.name, op.slot, self.ops.pending().filter(|(_, step)| step.waiter == token))
             }
-            State::Sending(sending) => Activity {
-                peers: Members::one(sending.letter.to),
-                tag: Some(sending.letter.envelope.tag).filter(|tag| *tag >= 0),
-                ..self.activity(if op.is_step() { "synchronization" } else { "send" }, op.slot)
+            OpState::Working(Work::Send(sending)) => Activity {
+                peers: Members::one(sending.outgoing().to),
+                tag: Some(sending.outgoing().envelope.tag).filter(|tag| *tag >= 0),
+                ..self.activity(if is_step(op) { "synchronization" } else { "send" }, op.slot)
             },
-            State::Receiving(receiving) if op.is_step() => Activity {
+            OpState::Working(Work::Receive(receiving)) if is_step(op) => Activity {
                 peers: Members::one(match op.needs {
                     Needs::Peer(from) => from,
-                    _ => Proc(receiving.pattern.source),
+                    _ => Proc(receiving.pattern().source),
                 }),
                 ..self.activity("synchronization", op.slot)
             },
-            State::Receiving(receiving) => self.message("receive", op.slot, receiving.pattern),
-            State::Exchange(exchange) => Activity {
-                peers: self.others(self.contexts[op.slot].object().shape.everyone().members()),
-                exchange: Some(exchange.key.digest()),
+            OpState::Working(Work::Receive(receiving)) => {
+                self.message("receive", op.slot, receiving.pattern())
+            }
+            OpState::Working(Work::Exchange(exchange)) => Activity {
+                peers: self.others(self.objects.object(op.slot).shape.everyone().members()),
+                exchange: Some(exchange.key().digest()),
                 ..self.activity("exchange", op.slot)
             },
-            State::Awaiting(_) => Activity {
+            OpState::Working(Work::Access(_)) => Activity {
                 peers: if let Needs::Peer(target) = op.needs {
                     Members::one(target)
                 } else {
@@ -157,8 +125,13 @@ impl Engine {
         }
     }
 
-    fn sum_up<'a>(&self, what: &str, slot: Slot, steps: impl Iterator<Item = (Token, &'a Op)>) -> Activity {
-        let steps = steps.filter(|(_, op)| !matches!(op.state, State::Task(_)));
+    fn sum_up<'a>(
+        &self,
+        what: &str,
+        slot: Slot,
+        steps: impl Iterator<Item = (Token, &'a Operation<Work>)>,
+    ) -> Activity {
+        let steps = steps.filter(|(_, op)| !matches!(op.state, OpState::Task(_)));
         steps.map(|(token, op)| self.describe(token, op)).fold(self.activity(what, slot), |all, step| {
             Activity {
                 peers: all.peers.union(&step.peers),
@@ -171,7 +144,7 @@ impl Engine {
 
     /// For one of the program's messages.
     fn message(&self, what: &str, slot: Slot, pattern: Pattern) -> Activity {
-        let (senders, source) = (self.contexts[slot].object().shape.peers(), pattern.source as usize);
+        let (senders, source) = (self.objects.object(slot).shape.peers(), pattern.source as usize);
         let is_wildcard = source >= senders.size();
         Activity {
             peers: if is_wildcard {
@@ -186,7 +159,7 @@ impl Engine {
     }
 
     fn activity(&self, what: &str, slot: Slot) -> Activity {
-        let object = self.contexts[slot].object.as_deref().map(label);
+        let object = self.objects.get(slot).map(|object| label(object));
         Activity { what: what.into(), object, ..Activity::default() }
     }
 

@@ -1,54 +1,97 @@
 //! The memory that an operation reads or writes.
 //!
 //! [`Data`] and [`Room`] borrow it, and a call's [`Form`](crate::Form) sees to it that the borrow
-//! outlasts the operation. Inside the library both are a [`Buffer`], whose maker has promised that.
+//! outlasts the operation. Inside the library both are a [`Buffer`] with the same lifetime.
 
+mod memory;
 mod scratch;
 
 use std::marker::PhantomData;
 
-pub(crate) use self::scratch::Scratch;
+pub(crate) use self::memory::Memory;
+pub(crate) use self::scratch::{Footprint, Scratch};
 use crate::{Datatype, Plain, Result, ensure};
 
-/// Items of a datatype in memory that is valid for as long as the operation which holds them runs.
+/// Items of a datatype in memory that is valid for `'a`. Its clones and parts share the memory, as cells do.
 #[derive(Clone)]
-pub(crate) struct Buffer {
+pub(crate) struct Buffer<'a> {
     base: *mut u8,
     count: usize,
     datatype: Datatype,
+    borrow: PhantomData<&'a [u8]>,
 }
 
 // SAFETY: the memory is lent to the operation, whichever thread runs it.
-unsafe impl Send for Buffer {}
+unsafe impl Send for Buffer<'_> {}
 // SAFETY: as above.
-unsafe impl Sync for Buffer {}
+unsafe impl Sync for Buffer<'_> {}
 
-impl Buffer {
+impl<'a> Buffer<'a> {
     /// # Safety
-    /// The items must stay valid, for writing if they are written, while the buffer is in use.
+    /// The items must stay valid, for writing if they are written, for `'a`.
     #[inline(always)]
-    pub unsafe fn new(base: *mut u8, count: usize, datatype: &Datatype) -> Buffer {
-        Buffer { base, count, datatype: datatype.clone() }
+    pub unsafe fn new(base: *mut u8, count: usize, datatype: &Datatype) -> Buffer<'a> {
+        Buffer { base, count, datatype: datatype.clone(), borrow: PhantomData }
+    }
+
+    /// Bytes that are only read.
+    #[inline(always)]
+    pub fn of_bytes(bytes: &'a [u8]) -> Buffer<'a> {
+        // SAFETY: they are borrowed for `'a`.
+        unsafe { Buffer::new(bytes.as_ptr().cast_mut(), bytes.len(), Datatype::byte()) }
+    }
+
+    /// Bytes that may be written.
+    #[inline(always)]
+    pub fn of_bytes_mut(bytes: &'a mut [u8]) -> Buffer<'a> {
+        // SAFETY: they are borrowed for `'a`.
+        unsafe { Buffer::new(bytes.as_mut_ptr(), bytes.len(), Datatype::byte()) }
+    }
+
+    /// The items of a predefined datatype that lie in `bytes`, to be read.
+    #[inline]
+    pub fn of_items(bytes: &'a [u8], datatype: &Datatype) -> Buffer<'a> {
+        assert!(datatype.as_named().is_some());
+        let count = bytes.len() / datatype.extent() as usize;
+        // SAFETY: such items start at their address, and so many fit.
+        unsafe { Buffer::new(bytes.as_ptr().cast_mut(), count, datatype) }
+    }
+
+    /// As [`Buffer::of_items`], to be written too.
+    #[inline]
+    pub fn of_items_mut(bytes: &'a mut [u8], datatype: &Datatype) -> Buffer<'a> {
+        let count = Buffer::of_items(bytes, datatype).count;
+        // SAFETY: as above.
+        unsafe { Buffer::new(bytes.as_mut_ptr(), count, datatype) }
+    }
+
+    #[inline(always)]
+    pub fn empty() -> Buffer<'static> {
+        Buffer::of_bytes(&[])
+    }
+
+    /// The buffer as the engine holds it, without its lifetime.
+    ///
+    /// # Safety
+    /// Every operation that is given it must have ended before `'a` does.
+    #[inline(always)]
+    pub unsafe fn unbounded(&self) -> &Buffer<'static> {
+        // SAFETY: only the lifetime changes, and the caller vouches for that.
+        unsafe { std::mem::transmute::<&Buffer<'a>, &Buffer<'static>>(self) }
+    }
+
+    /// The same memory as bytes, if the items lie there as they would be packed.
+    #[inline]
+    pub fn dense(&self) -> Option<Buffer<'a>> {
+        let start = self.base.wrapping_offset(self.datatype.contiguous_offset(self.count)?);
+        // SAFETY: these are the buffer's own bytes.
+        Some(unsafe { Buffer::new(start, self.bytes(), Datatype::byte()) })
     }
 
     /// # Safety
     /// As for [`Buffer::new`].
     #[inline(always)]
-    pub unsafe fn of_bytes(bytes: *const [u8]) -> Buffer {
-        // SAFETY: the caller's.
-        unsafe { Buffer::new(bytes.cast_mut().cast(), bytes.len(), Datatype::byte()) }
-    }
-
-    #[inline(always)]
-    pub fn empty() -> Buffer {
-        // SAFETY: there are no items.
-        unsafe { Buffer::of_bytes(&[]) }
-    }
-
-    /// # Safety
-    /// As for [`Buffer::new`].
-    #[inline(always)]
-    unsafe fn checked(base: *mut u8, count: usize, datatype: &Datatype) -> Result<Buffer> {
+    unsafe fn checked(base: *mut u8, count: usize, datatype: &Datatype) -> Result<Buffer<'a>> {
         // Nothing can be wrong with so few items of a predefined datatype.
         if !(datatype.is_predefined() && !base.is_null() && count <= u32::MAX as usize) {
             Buffer::check(base, count, datatype)?;
@@ -72,7 +115,7 @@ impl Buffer {
     ///
     /// # Safety
     /// As for [`Buffer::new`], of `memory`.
-    unsafe fn within(memory: *mut [u8], count: usize, datatype: &Datatype) -> Result<Buffer> {
+    unsafe fn within(memory: *mut [u8], count: usize, datatype: &Datatype) -> Result<Buffer<'a>> {
         let end =
             datatype.span(count).and_then(|(first, bytes)| usize::try_from(first).ok()?.checked_add(bytes));
         let bytes = memory.len();
@@ -85,7 +128,7 @@ impl Buffer {
         unsafe { Buffer::checked(memory.cast(), count, datatype) }
     }
 
-    /// Lets go of what it owns, after which it may be forgotten but not used.
+    /// Drops its datatype, so that it can be forgotten without a leak.
     #[inline(always)]
     pub fn release(&mut self) {
         if !self.datatype.is_predefined() {
@@ -116,10 +159,10 @@ impl Buffer {
 
     /// `count` of the items, from the `first`.
     #[inline]
-    pub fn part(&self, first: usize, count: usize) -> Buffer {
+    pub fn part(&self, first: usize, count: usize) -> Buffer<'a> {
         assert!(first + count <= self.count);
         let base = self.base.wrapping_offset(self.datatype.extent().wrapping_mul(first as isize));
-        Buffer { base, count, datatype: self.datatype.clone() }
+        Buffer { base, count, datatype: self.datatype.clone(), borrow: PhantomData }
     }
 
     /// Fills `out` with the packed bytes from `position` on.
@@ -128,6 +171,22 @@ impl Buffer {
         assert!(position + out.len() <= self.bytes());
         // SAFETY: the maker vouched for the items, and the stream is long enough.
         unsafe { self.datatype.pack(self.base, self.count, position, out) }
+    }
+
+    /// As [`Buffer::pack`], into a buffer of bytes.
+    #[inline]
+    pub fn pack_into(&self, position: usize, out: &Buffer<'_>) {
+        assert!(out.datatype == *Datatype::byte());
+        // SAFETY: that buffer is so many bytes, and nothing else reaches them during the copy.
+        self.pack(position, unsafe { std::slice::from_raw_parts_mut(out.base, out.count) });
+    }
+
+    /// As [`Buffer::unpack`], from a buffer of bytes.
+    #[inline]
+    pub fn unpack_from(&self, position: usize, data: &Buffer<'_>) {
+        assert!(data.datatype == *Datatype::byte());
+        // SAFETY: that buffer is so many bytes, and nothing writes them during the copy.
+        self.unpack(position, unsafe { std::slice::from_raw_parts(data.base, data.count) });
     }
 
     pub fn to_vec(&self) -> Vec<u8> {
@@ -146,7 +205,7 @@ impl Buffer {
 
     /// Does what a message from `self` to `to` would. Copying a buffer onto itself does nothing.
     #[inline]
-    pub fn copy_to(&self, to: &Buffer) -> Result<()> {
+    pub fn copy_to(&self, to: &Buffer<'_>) -> Result<()> {
         let (bytes, room) = (self.bytes(), to.bytes());
         ensure!(bytes <= room, Truncate, "{bytes} bytes do not fit a buffer of {room}");
         if self.base != to.base || self.datatype != to.datatype {
@@ -159,10 +218,10 @@ impl Buffer {
 
 /// What an operation reads: a slice, array, vector or value of [`Plain`] data, or items of any datatype.
 #[derive(Clone)]
-pub struct Data<'a>(pub(crate) Buffer, PhantomData<&'a [u8]>);
+pub struct Data<'a>(pub(crate) Buffer<'a>);
 
 /// Where an operation writes. It is made from the same things as [`Data`].
-pub struct Room<'a>(pub(crate) Buffer, PhantomData<&'a mut [u8]>);
+pub struct Room<'a>(pub(crate) Buffer<'a>, PhantomData<&'a mut [u8]>);
 
 impl<'a> Data<'a> {
     /// `count` items of `datatype`, counted from the start of `values`.
@@ -170,7 +229,7 @@ impl<'a> Data<'a> {
         let memory =
             std::ptr::slice_from_raw_parts_mut(values.as_ptr().cast_mut().cast(), size_of_val(values));
         // SAFETY: the values are borrowed for `'a`, and data is only read.
-        Ok(Data(unsafe { Buffer::within(memory, count, datatype) }?, PhantomData))
+        Ok(Data(unsafe { Buffer::within(memory, count, datatype) }?))
     }
 
     /// # Safety
@@ -178,7 +237,7 @@ impl<'a> Data<'a> {
     #[inline(always)]
     pub unsafe fn from_raw(base: *const u8, count: usize, datatype: &Datatype) -> Result<Data<'a>> {
         // SAFETY: the caller's.
-        Ok(Data(unsafe { Buffer::checked(base.cast_mut(), count, datatype) }?, PhantomData))
+        Ok(Data(unsafe { Buffer::checked(base.cast_mut(), count, datatype) }?))
     }
 }
 
@@ -203,10 +262,7 @@ impl<'a, T: Plain> From<&'a [T]> for Data<'a> {
     #[inline(always)]
     fn from(values: &'a [T]) -> Data<'a> {
         // SAFETY: the values are borrowed for `'a`, and data is only read.
-        Data(
-            unsafe { Buffer::new(values.as_ptr().cast_mut().cast(), values.len(), T::datatype()) },
-            PhantomData,
-        )
+        Data(unsafe { Buffer::new(values.as_ptr().cast_mut().cast(), values.len(), T::datatype()) })
     }
 }
 
@@ -223,10 +279,7 @@ impl<'a, T: Plain> From<&'a T> for Data<'a> {
     fn from(value: &'a T) -> Data<'a> {
         let (datatype, count) = T::elements();
         // SAFETY: the value is borrowed for `'a`, and is so many elements.
-        Data(
-            unsafe { Buffer::new(std::ptr::from_ref(value).cast_mut().cast(), count, datatype) },
-            PhantomData,
-        )
+        Data(unsafe { Buffer::new(std::ptr::from_ref(value).cast_mut().cast(), count, datatype) })
     }
 }
 

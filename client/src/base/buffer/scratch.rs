@@ -6,70 +6,94 @@
 use std::mem::MaybeUninit;
 
 use memmap2::{Advice, MmapMut, MmapOptions};
-use smallvec::SmallVec;
 
-use super::Buffer;
 use crate::{Class, Datatype, Error, Result};
 
-const INLINE_WORDS: usize = 8;
 /// A span is sparse if it is so long, and so many times as long as its data.
 const SPARSE_BYTES: usize = 256 << 10;
 const SPARSE_RATIO: usize = 4;
+/// Up to here a length is rounded up to a power of two, so that the memory also fits the next use.
+const ROUNDED_BYTES: usize = 4 << 20;
 
-/// Memory that is aligned for any element. A little of it lies in the value itself.
-#[derive(Default)]
-pub(crate) struct Scratch {
-    dense: SmallVec<[MaybeUninit<u128>; INLINE_WORDS]>,
-    sparse: Option<MmapMut>,
+/// The memory that some items need.
+#[derive(Clone, Copy)]
+pub(crate) struct Footprint {
+    bytes: usize,
+    /// From the start of the memory to the items' base address.
+    shift: isize,
+    is_sparse: bool,
 }
 
-impl Scratch {
-    /// One whose room stays where it is when the scratch is moved.
-    pub fn on_the_heap() -> Scratch {
-        Scratch { dense: SmallVec::with_capacity(INLINE_WORDS + 1), sparse: None }
-    }
-
-    /// Zeroed room for `count` items.
-    ///
-    /// # Safety
-    /// The buffer, and the steps that use it, must end before the scratch is moved, dropped or used again.
+impl Footprint {
+    /// For `count` items, which may also be put up to `slack` bytes higher.
     #[inline]
-    pub unsafe fn room(&mut self, count: usize, datatype: &Datatype) -> Result<Buffer> {
-        let base = self.place(count, datatype, 0)?;
-        // SAFETY: the items lie in the scratch, and the caller keeps that alive.
-        Ok(unsafe { Buffer::new(base, count, datatype) })
-    }
-
-    /// The base address of `count` zeroed items, which may also be put up to `slack` bytes higher.
-    #[inline]
-    pub fn place(&mut self, count: usize, datatype: &Datatype, slack: usize) -> Result<*mut u8> {
+    pub fn of(count: usize, datatype: &Datatype, slack: usize) -> Result<Footprint> {
         let too_much =
             || Error::new(Class::NoMem, format!("there is no memory for {count} items of {datatype:?}"));
         let (first, span) = datatype.span(count).ok_or_else(too_much)?;
         let padding = first.rem_euclid(size_of::<u128>() as isize);
-        let bytes = span + padding as usize + slack;
-        let start = if span >= SPARSE_BYTES && span / SPARSE_RATIO >= count * datatype.size() {
-            self.map(bytes)
-        } else {
-            self.reserve(bytes.div_ceil(size_of::<u128>()))
-        };
-        Ok(start.ok_or_else(too_much)?.wrapping_offset(padding - first))
+        Ok(Footprint {
+            bytes: span + padding as usize + slack,
+            shift: padding - first,
+            is_sparse: span >= SPARSE_BYTES && span / SPARSE_RATIO >= count * datatype.size(),
+        })
+    }
+
+    /// For items of which few will be touched.
+    pub fn sparse(self) -> Footprint {
+        Footprint { is_sparse: true, ..self }
+    }
+}
+
+/// Memory that is aligned for any element. It stays where it is when the value is moved.
+pub(crate) enum Scratch {
+    Dense(Vec<MaybeUninit<u128>>),
+    Sparse(MmapMut),
+}
+
+impl Scratch {
+    pub fn new(footprint: Footprint) -> Result<Scratch> {
+        let Footprint { bytes, is_sparse, .. } = footprint;
+        let refused = || Error::new(Class::NoMem, format!("there is no memory for {bytes} bytes of scratch"));
+        if is_sparse {
+            let map = MmapOptions::new().len(bytes).no_reserve_swap().map_anon().map_err(|_| refused())?;
+            // One item would bring in a whole huge page. A kernel that has none refuses the advice.
+            let _ = map.advise(Advice::NoHugePage);
+            return Ok(Scratch::Sparse(map));
+        }
+        let (mut words, bytes) =
+            (Vec::new(), if bytes < ROUNDED_BYTES { bytes.next_power_of_two() } else { bytes });
+        words.try_reserve_exact(bytes.div_ceil(size_of::<u128>())).map_err(|_| refused())?;
+        Ok(Scratch::Dense(words))
     }
 
     #[inline]
-    fn reserve(&mut self, words: usize) -> Option<*mut u8> {
-        self.dense.try_reserve(words).ok()?;
-        // A rank with a wrong count may send too little, and the rest still reaches the program.
-        // SAFETY: so many words have been reserved.
-        unsafe { self.dense.as_mut_ptr().write_bytes(0, words) };
-        Some(self.dense.as_mut_ptr().cast())
+    pub fn bytes(&self) -> usize {
+        match self {
+            Scratch::Dense(words) => words.capacity() * size_of::<u128>(),
+            Scratch::Sparse(map) => map.len(),
+        }
     }
 
-    #[cold]
-    fn map(&mut self, bytes: usize) -> Option<*mut u8> {
-        let map = self.sparse.insert(MmapOptions::new().len(bytes).no_reserve_swap().map_anon().ok()?);
-        // One item would bring in a whole huge page. A kernel that has none refuses the advice.
-        let _ = map.advise(Advice::NoHugePage);
-        Some(map.as_mut_ptr())
+    #[inline]
+    pub fn fits(&self, footprint: Footprint) -> bool {
+        footprint.bytes <= self.bytes() && footprint.is_sparse == matches!(self, Scratch::Sparse(_))
+    }
+
+    /// The base address for items that it [`fits`](Scratch::fits). Dense memory is zeroed, because a rank with a
+    /// wrong count may send too little, and the rest still reaches the program.
+    #[inline]
+    pub fn place(&mut self, footprint: Footprint) -> *mut u8 {
+        assert!(self.fits(footprint));
+        let start = match self {
+            Scratch::Sparse(map) => map.as_mut_ptr(),
+            Scratch::Dense(words) => {
+                let start = words.as_mut_ptr().cast::<u8>();
+                // SAFETY: the vector has room for so many bytes.
+                unsafe { start.write_bytes(0, footprint.bytes) };
+                start
+            }
+        };
+        start.wrapping_offset(footprint.shift)
     }
 }

@@ -6,7 +6,7 @@ use std::{iter, slice};
 
 use super::map::Map;
 use super::recipe::Recipe;
-use super::{Combiner, Datatype, Inner};
+use super::{Combiner, Datatype, Definition};
 use crate::{Class, Error, Result, ensure};
 
 impl Datatype {
@@ -91,7 +91,7 @@ impl Datatype {
     /// A new datatype, or the error for a `map` that has overflowed.
     pub(super) fn derive(map: Option<Map>, recipe: Recipe) -> Result<Datatype> {
         match map.and_then(|map| Some((map.bounds()?, map))) {
-            Some((bounds, map)) => Ok(Datatype::from_inner(Inner::new(map, bounds, recipe, None, true))),
+            Some((bounds, map)) => Ok(Datatype::from_inner(Definition::new(map, bounds, recipe, None, true))),
             None => Err(Error::new(Class::Arg, "the new datatype's size or bounds do not fit in an address")),
         }
     }

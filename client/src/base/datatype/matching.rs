@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::recipe::Recipe;
-use super::{Combiner, Datatype, Inner, Integer, Named};
+use super::{Combiner, Datatype, Definition, Integer, Named};
 use crate::{Class, Error, Result, ensure};
 
 /// A family of Fortran's numbers.
@@ -92,9 +92,9 @@ fn f90(combiner: Combiner, arguments: &[Option<i32>], kind: Option<Named>) -> Re
     let integer =
         |argument: &Option<i32>| argument.map_or(Integer::Undefined, |n| Integer::Value(n as isize));
     let make = || {
-        let Inner { map, bounds, .. } = Datatype::named(kind).inner();
+        let Definition { map, bounds, .. } = Datatype::named(kind).inner();
         let recipe = Recipe { before: arguments.iter().map(integer).collect(), ..Recipe::empty(combiner) };
-        Datatype::from_inner(Inner::new(map.clone(), *bounds, recipe, None, false))
+        Datatype::from_inner(Definition::new(map.clone(), *bounds, recipe, None, false))
     };
     let mut made = MADE.lock().unwrap_or_else(PoisonError::into_inner);
     Ok(made.entry((combiner, arguments.to_vec())).or_insert_with(make).clone())

@@ -41,16 +41,16 @@ use crate::base::attribute::Attributes;
 
 /// An MPI datatype. Clones are the same datatype, and only they compare equal.
 #[derive(PartialEq, Eq, Hash)]
-pub struct Datatype(NonNull<Inner>);
+pub struct Datatype(NonNull<Definition>);
 
-// SAFETY: it is an `Arc<Inner>` or a `&'static Inner`, and `Inner` is `Send` and `Sync`.
+// SAFETY: it is an `Arc<Definition>` or a `&'static Definition`, and `Definition` is `Send` and `Sync`.
 unsafe impl Send for Datatype {}
 // SAFETY: as above.
 unsafe impl Sync for Datatype {}
 
 /// What every message reads comes first, in one cache line.
 #[repr(C)]
-struct Inner {
+struct Definition {
     /// Whether this lives in an `Arc`.
     counted: bool,
     committed: AtomicBool,
@@ -65,9 +65,15 @@ struct Inner {
     foreign: ForeignWord,
 }
 
-impl Inner {
-    const fn new(map: Map, bounds: Bounds, recipe: Recipe, named: Option<Named>, counted: bool) -> Inner {
-        Inner {
+impl Definition {
+    const fn new(
+        map: Map,
+        bounds: Bounds,
+        recipe: Recipe,
+        named: Option<Named>,
+        counted: bool,
+    ) -> Definition {
+        Definition {
             counted,
             committed: AtomicBool::new(!counted),
             named,
@@ -83,7 +89,7 @@ impl Inner {
 }
 
 /// Without recursion, since a chain of constructors may have any length.
-impl Drop for Inner {
+impl Drop for Definition {
     fn drop(&mut self) {
         let mut olds = mem::take(&mut self.recipe.datatypes);
         while let Some(old) = olds.pop().map(ManuallyDrop::new) {
@@ -97,7 +103,7 @@ impl Drop for Inner {
 }
 
 impl Datatype {
-    fn from_inner(inner: Inner) -> Datatype {
+    fn from_inner(inner: Definition) -> Datatype {
         if inner.counted {
             Datatype(NonNull::new(Arc::into_raw(Arc::new(inner)).cast_mut()).expect("an Arc is not null"))
         } else {
@@ -106,7 +112,7 @@ impl Datatype {
     }
 
     #[inline(always)]
-    fn inner(&self) -> &Inner {
+    fn inner(&self) -> &Definition {
         // SAFETY: it is static, or this value holds one of its counts.
         unsafe { self.0.as_ref() }
     }

@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 use super::layout::{Layout, Run};
 use super::map::{Map, Markers, Reach};
 use super::recipe::Recipe;
-use super::{Combiner, Datatype, Element, Inner};
+use super::{Combiner, Datatype, Definition, Element};
 
 const _: () = assert!(size_of::<std::ffi::c_long>() == 8, "the table below is for 64-bit Unix");
 
@@ -41,7 +41,7 @@ macro_rules! named {
             }
         }
 
-        static INNERS: [Inner; Named::ALL.len()] = [$(Named::$variant.build(),)*];
+        static INNERS: [Definition; Named::ALL.len()] = [$(Named::$variant.build(),)*];
         static DATATYPES: [Datatype; Named::ALL.len()] =
             [$(Datatype(NonNull::from_ref(&INNERS[Named::$variant as usize])),)*];
     };
@@ -160,7 +160,7 @@ impl Named {
         }
     }
 
-    const fn build(self) -> Inner {
+    const fn build(self) -> Definition {
         let mut map = Map::EMPTY;
         match self {
             Named::Lb => map.markers.low = Some(0),
@@ -169,7 +169,7 @@ impl Named {
             _ => mem::forget(mem::replace(&mut map, self.map())),
         }
         let bounds = map.bounds().expect("a predefined datatype is small");
-        Inner::new(map, bounds, Recipe::empty(Combiner::Named), Some(self), false)
+        Definition::new(map, bounds, Recipe::empty(Combiner::Named), Some(self), false)
     }
 
     /// The map of one that has data.

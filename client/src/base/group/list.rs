@@ -13,7 +13,7 @@ use zerocopy::IntoBytes;
 pub(super) const SHORT: usize = 16;
 
 #[derive(PartialEq, Eq)]
-pub(super) enum List {
+pub(super) enum ProcList {
     /// `step` is 1 if there are fewer than two, and `first` is 0 if there is none.
     Progression {
         first: u32,
@@ -23,9 +23,9 @@ pub(super) enum List {
     Table(SmallVec<[Proc; SHORT]>),
 }
 
-impl List {
-    pub fn progression(first: u32, step: i64, len: usize) -> List {
-        List::Progression {
+impl ProcList {
+    pub fn progression(first: u32, step: i64, len: usize) -> ProcList {
+        ProcList::Progression {
             first: if len == 0 { 0 } else { first },
             step: if len < 2 { 1 } else { step },
             len,
@@ -35,19 +35,19 @@ impl List {
     #[inline]
     pub fn len(&self) -> usize {
         match self {
-            List::Progression { len, .. } => *len,
-            List::Table(procs) => procs.len(),
+            ProcList::Progression { len, .. } => *len,
+            ProcList::Table(procs) => procs.len(),
         }
     }
 
     #[inline]
     pub fn get(&self, rank: usize) -> Proc {
         match *self {
-            List::Progression { first, step, len } => {
+            ProcList::Progression { first, step, len } => {
                 assert!(rank < len, "a rank is outside its group");
                 Proc((i64::from(first) + step * rank as i64) as u32)
             }
-            List::Table(ref procs) => procs[rank],
+            ProcList::Table(ref procs) => procs[rank],
         }
     }
 
@@ -58,37 +58,39 @@ impl List {
     pub fn members(&self) -> Members {
         let run = |low: u32, len: usize| -> Range<u32> { low..low + len as u32 };
         match *self {
-            List::Progression { first, step: 1, len } => Members::from_runs([run(first, len)]),
-            List::Progression { step: -1, len, .. } => Members::from_runs([run(self.get(len - 1).0, len)]),
+            ProcList::Progression { first, step: 1, len } => Members::from_runs([run(first, len)]),
+            ProcList::Progression { step: -1, len, .. } => {
+                Members::from_runs([run(self.get(len - 1).0, len)])
+            }
             _ => self.iter().collect(),
         }
     }
 
     pub fn digest(&self) -> Id {
         match *self {
-            List::Progression { first, step, len } => Id::ROOT.mix_id(Id::from_bits(
+            ProcList::Progression { first, step, len } => Id::ROOT.mix_id(Id::from_bits(
                 u128::from(step as u64) << 64 | (len as u128) << 32 | u128::from(first),
             )),
-            List::Table(ref procs) => Id::ROOT.mix_bytes(procs.as_bytes()),
+            ProcList::Table(ref procs) => Id::ROOT.mix_bytes(procs.as_bytes()),
         }
     }
 }
 
-impl FromIterator<Proc> for List {
+impl FromIterator<Proc> for ProcList {
     #[inline]
-    fn from_iter<I: IntoIterator<Item = Proc>>(procs: I) -> List {
+    fn from_iter<I: IntoIterator<Item = Proc>>(procs: I) -> ProcList {
         let mut procs = procs.into_iter();
-        let Some(Proc(first)) = procs.next() else { return List::progression(0, 1, 0) };
+        let Some(Proc(first)) = procs.next() else { return ProcList::progression(0, 1, 0) };
         let (mut last, mut step, mut len) = (first, 1, 1);
         while let Some(proc) = procs.next() {
             let gap = i64::from(proc.0) - i64::from(last);
             if gap == 0 || (len > 1 && gap != step) {
                 let mut table = SmallVec::with_capacity(len + 1 + procs.size_hint().0);
-                table.extend(List::progression(first, step, len).iter().chain([proc]).chain(procs));
-                return List::Table(table);
+                table.extend(ProcList::progression(first, step, len).iter().chain([proc]).chain(procs));
+                return ProcList::Table(table);
             }
             (last, step, len) = (proc.0, gap, len + 1);
         }
-        List::progression(first, step, len)
+        ProcList::progression(first, step, len)
     }
 }

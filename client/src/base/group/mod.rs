@@ -2,6 +2,7 @@
 //!
 //! A group never changes. What is derived from its list is worked out on first use, and kept.
 
+mod by_node;
 mod list;
 #[cfg(test)]
 mod tests;
@@ -12,8 +13,8 @@ use std::sync::{Arc, OnceLock};
 
 use outrigger_proto::{Id, Members, Proc};
 
-use self::list::{List, SHORT};
-use crate::collective::Tiers;
+pub(crate) use self::by_node::ByNode;
+use self::list::{ProcList, SHORT};
 use crate::{ForeignWord, Result, ensure};
 
 /// An MPI group. Groups are equal if they have the same processes in the same order.
@@ -24,12 +25,12 @@ pub struct Group {
 }
 
 struct Shared {
-    list: List,
+    list: ProcList,
     members: OnceLock<Members>,
     digest: OnceLock<Id>,
     /// For a long table, each process with its rank, sorted by process.
     index: OnceLock<Box<[(Proc, u32)]>>,
-    tiers: OnceLock<Option<Box<Tiers>>>,
+    by_node: OnceLock<Option<Box<ByNode>>>,
     foreign: ForeignWord,
 }
 
@@ -45,13 +46,13 @@ pub enum Comparison {
 
 impl Group {
     #[inline]
-    fn new(list: List, session: u32) -> Group {
+    fn new(list: ProcList, session: u32) -> Group {
         let shared = Shared {
             list,
             members: OnceLock::new(),
             digest: OnceLock::new(),
             index: OnceLock::new(),
-            tiers: OnceLock::new(),
+            by_node: OnceLock::new(),
             foreign: ForeignWord::new(),
         };
         Group { shared: Arc::new(shared), session }
@@ -64,7 +65,7 @@ impl Group {
     }
 
     pub fn range(procs: Range<u32>) -> Group {
-        Group::new(List::progression(procs.start, 1, procs.len()), 0)
+        Group::new(ProcList::progression(procs.start, 1, procs.len()), 0)
     }
 
     pub fn empty() -> Group {
@@ -103,13 +104,13 @@ impl Group {
     #[inline]
     pub fn rank_of(&self, proc: Proc) -> Option<usize> {
         match self.shared.list {
-            List::Progression { first, step, len } => {
+            ProcList::Progression { first, step, len } => {
                 let distance = i64::from(proc.0) - i64::from(first);
                 let rank =
                     if step == 1 { distance } else { (distance % step == 0).then_some(distance / step)? };
                 usize::try_from(rank).ok().filter(|&rank| rank < len)
             }
-            List::Table(ref procs) => self.rank_in_table(procs, proc),
+            ProcList::Table(ref procs) => self.rank_in_table(procs, proc),
         }
     }
 
@@ -134,7 +135,7 @@ impl Group {
     #[inline]
     pub(crate) fn as_range(&self) -> Range<u32> {
         match self.shared.list {
-            List::Progression { first, step: 1, len } => first..first + len as u32,
+            ProcList::Progression { first, step: 1, len } => first..first + len as u32,
             _ => 0..0,
         }
     }
@@ -158,8 +159,8 @@ impl Group {
     }
 
     /// Where collectives keep how the processes lie on the nodes.
-    pub(crate) fn tiers(&self) -> &OnceLock<Option<Box<Tiers>>> {
-        &self.shared.tiers
+    pub(crate) fn by_node(&self) -> &OnceLock<Option<Box<ByNode>>> {
+        &self.shared.by_node
     }
 
     /// Where a language binding keeps its handle for the group. Its copies in other sessions share this.

@@ -51,7 +51,7 @@ proptest! {
 fn a_regular_group_has_no_table_however_it_was_made() -> Result<()> {
     let world = Group::range(0..100_000);
     let odd = world.range_incl(&[(1, 100_000, 2)])?;
-    assert!(matches!(odd.shared.list, List::Progression { first: 1, step: 2, len: 50_000 }));
+    assert!(matches!(odd.shared.list, ProcList::Progression { first: 1, step: 2, len: 50_000 }));
     assert_eq!(odd.digest(), world.range_excl(&[(99_998, 0, -2)])?.digest());
     assert_eq!(world.excl(&[])?.digest(), world.digest());
     assert_eq!(Group::range(7..7), world.incl(&[])?);

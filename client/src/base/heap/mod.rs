@@ -67,7 +67,7 @@ pub(crate) struct Heap {
     published: BTreeSet<u64>,
     published_bytes: u64,
     /// The allocations that the daemon may have registered, and those of them that have been freed.
-    pledged: BTreeSet<u64>,
+    registered: BTreeSet<u64>,
     released: Vec<u64>,
 }
 
@@ -106,7 +106,7 @@ impl Heap {
             addresses: BTreeMap::new(),
             published: BTreeSet::new(),
             published_bytes: 0,
-            pledged: BTreeSet::new(),
+            registered: BTreeSet::new(),
             released: Vec::new(),
         })
     }
@@ -256,12 +256,12 @@ impl Heap {
         self.published.contains(&first)
     }
 
-    /// Makes the end of an allocation a [release](Heap::take_release).
-    pub fn pledge(&mut self, offset: u64) {
-        self.pledged.insert(offset);
+    /// Makes the end of an allocation a [release](Heap::take_deregistration).
+    pub fn mark_registered(&mut self, offset: u64) {
+        self.registered.insert(offset);
     }
 
-    pub fn take_release(&mut self) -> Option<u64> {
+    pub fn take_deregistration(&mut self) -> Option<u64> {
         self.released.pop()
     }
 
@@ -271,7 +271,7 @@ impl Heap {
         allocation.holders -= 1;
         let Allocation { size, holders: 0, arena, .. } = *allocation else { return };
         self.allocations.remove(&offset);
-        self.released.extend(self.pledged.take(&offset));
+        self.released.extend(self.registered.take(&offset));
         let Arena { space, allocated, .. } = &mut self.arenas[arena as usize];
         *allocated -= size;
         if (arena, size) == (Use::Library, LINE_PAIR) && self.spares.len() < SPARES {

@@ -10,13 +10,13 @@ use rustc_hash::FxHashMap;
 
 #[derive(Clone, Default)]
 pub(super) struct Table {
-    slots: Vec<Slot>,
+    slots: Vec<InfoSlot>,
     /// The index of each key's slot.
     by_key: FxHashMap<Arc<str>, usize>,
 }
 
 #[derive(Clone)]
-struct Slot {
+struct InfoSlot {
     entry: Option<(Arc<str>, String)>,
     /// The entries in the [`width`] slots that end with this one.
     count: usize,
@@ -46,7 +46,7 @@ impl Table {
         let index = self.slots.len();
         let before: usize = (0..index.trailing_ones()).map(|bit| self.slots[index - (1 << bit)].count).sum();
         self.by_key.insert(Arc::clone(&entry.0), index);
-        self.slots.push(Slot { entry: Some(entry), count: before + 1 });
+        self.slots.push(InfoSlot { entry: Some(entry), count: before + 1 });
     }
 
     pub fn remove(&mut self, key: &str) -> Option<String> {

@@ -1,13 +1,12 @@
 //! Finds this process's daemon, or starts one if there is none, and takes over the shared memory.
 
 use std::ffi::{CStr, OsStr};
-use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
-use std::{env, mem};
+use std::{env, io, mem};
 
 use outrigger_proto::Proc;
 use outrigger_proto::attach::{
@@ -54,7 +53,7 @@ pub(super) fn attach() -> io::Result<Process> {
         placement: welcome.placement,
         others: Default::default(),
         fault_tolerant: welcome.fault_tolerant,
-        crowded: welcome.crowded,
+        is_oversubscribed: welcome.crowded,
         slots: welcome.slots,
         pools: Pools::open(files.pools, neighbours.len()),
         block: segment.block(LocalRank((proc.0 - neighbours.start) as usize)),

@@ -7,6 +7,7 @@ mod stdio;
 mod step;
 mod ties;
 
+use std::io;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::{Mutex, OnceLock};
@@ -21,7 +22,7 @@ use self::others::Others;
 pub(crate) use self::step::release;
 pub use self::ties::is_forked;
 use crate::base::threads::lock;
-use crate::{Class, Error, Group, Result, progress};
+use crate::{Class, Error, Group, Result};
 
 pub(crate) struct Process {
     pub proc: Proc,
@@ -35,13 +36,13 @@ pub(crate) struct Process {
     pub neighbours: Range<u32>,
     pub fault_tolerant: bool,
     /// Whether more processes want to run than there are cores.
-    pub crowded: bool,
+    pub is_oversubscribed: bool,
     /// How many ranks the job's hosts have room for.
     pub slots: u32,
     pub segment: Segment,
     pub pools: Pools,
     pub block: Block,
-    /// The doorbell and the progress_doorbell of each rank of the node.
+    /// The two doorbells of each rank of the node.
     doorbells: Box<[(Doorbell, ProgressDoorbell)]>,
     daemon_doorbell: Doorbell,
     waker: OwnedFd,
@@ -52,8 +53,8 @@ pub(crate) struct Process {
 static PROCESS: OnceLock<Process> = OnceLock::new();
 
 impl Process {
-    /// Attaches and starts the engine, unless that has been done.
-    pub fn start() -> Result<&'static Process> {
+    /// Joins the job, unless that has been done. The first time, it then calls `prepare`.
+    pub fn join(prepare: impl FnOnce(&'static Process) -> io::Result<()>) -> Result<&'static Process> {
         static STARTING: Mutex<()> = Mutex::new(());
 
         let _one_at_a_time = lock(&STARTING);
@@ -63,7 +64,7 @@ impl Process {
         }
         let attached = attach::attach().map_err(cannot)?;
         let process = PROCESS.get_or_init(|| attached);
-        progress::start(process).map_err(cannot)?;
+        prepare(process).map_err(cannot)?;
         Ok(process)
     }
 
@@ -129,6 +130,14 @@ impl Process {
         self.local(proc).into_iter().for_each(|local| self.segment.alert(local));
     }
 
+    /// Wakes all who may wait for a lock of this node: its ranks, and its daemon for those of other nodes.
+    pub fn wake_all(&self) {
+        self.wake_neighbours();
+        if self.placement.nodes() > 1 || self.others.any() {
+            self.wake_daemon();
+        }
+    }
+
     pub fn wake_neighbours(&self) {
         self.doorbells.iter().for_each(|(doorbell, _)| doorbell.ring());
     }
@@ -145,4 +154,10 @@ impl Process {
 /// `MPI_Get_processor_name`
 pub fn processor_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// Ends the job for what only a peer that scribbles over shared memory can cause.
+#[cold]
+pub(crate) fn corrupt(what: impl std::fmt::Display) -> ! {
+    fail(format_args!("shared memory is corrupt: {what}"), 1)
 }

@@ -11,11 +11,14 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{Comm, HINTS};
 use crate::base::hints::find_word;
-use crate::base::object::{Draft, Shape};
+use crate::base::object::{ObjectSpec, Shape};
 use crate::collective::blocking_barrier;
+use crate::mpi::open_sessions::process_set_group;
 use crate::mpi::request::{Blocking, Form, Ready, Task};
-use crate::mpi::session::process_set_group;
-use crate::progress::{Birth, Needs, Round, Sequence, change, enter};
+use crate::progress::{Schedule, change, enter};
+use crate::protocol::exchange::Sequence;
+use crate::protocol::lifecycle::Origin;
+use crate::runtime::Needs;
 use crate::{Group, Info, Result, ensure};
 
 /// What `MPI_Comm_split_type` splits by.
@@ -53,15 +56,15 @@ fn like_minded(posts: &Posts, side: &Group, colour: u32) -> Group {
 
 /// Posts `value`, and makes the child that `shape` finds in the posts.
 async fn divide(
-    round: Round,
-    draft: Draft,
+    schedule: Schedule<'_>,
+    spec: ObjectSpec,
     value: &[u8],
     shape: impl FnOnce(&Posts) -> Option<Shape>,
 ) -> Result<Option<Comm>> {
-    let serial = round.engine().next_serial(round.object(), Sequence::Split);
-    let posts = round.exchange(Sequence::Split, value, Needs::Everyone).await?;
+    let serial = schedule.engine().next_serial(schedule.object(), Sequence::Split);
+    let posts = schedule.exchange(Sequence::Split, value, Needs::Everyone).await?;
     Ok(shape(&posts).map(|shape| {
-        Comm::new(round.engine().make_split_child(round.object(), serial, Draft { shape, ..draft }))
+        Comm::new(schedule.engine().make_split_child(schedule.object(), serial, ObjectSpec { shape, ..spec }))
     }))
 }
 
@@ -70,18 +73,18 @@ impl Comm {
     #[inline]
     pub(super) fn make(
         &self,
-        birth: Birth,
+        origin: Origin,
         salt: u64,
         shape: Option<Shape>,
         info: &Info,
     ) -> Result<Option<Comm>> {
-        let draft = shape.map(|shape| self.draft(shape, HINTS));
-        let inside = enter();
-        inside.cx().heed();
-        let Some(draft) = draft else {
-            return inside.cx().engine().check(self, Needs::Everyone).map(|()| None);
+        let spec = shape.map(|shape| self.child_spec(shape, HINTS));
+        let mut guard = enter();
+        guard.poll_if_due();
+        let Some(spec) = spec else {
+            return guard.check(self, Needs::Everyone).map(|()| None);
         };
-        let handle = inside.cx().engine().make_child(self, birth, salt, draft)?;
+        let handle = guard.make_child(self, origin, salt, spec)?;
         // Before the lock is released, so that no death comes between.
         handle.hints.present(&handle, info);
         Ok(Some(Comm::new(handle)))
@@ -112,7 +115,7 @@ impl Comm {
     /// The duplicate gets the topology, the attributes that their keys copy, and only the hints in `info`.
     #[inline]
     pub fn idup<F: Form<'static>>(&self, form: F, info: &Info) -> Result<F::Output<Comm>> {
-        let made = self.make(Birth::Collective, 0, Some(self.shape.clone()), info);
+        let made = self.make(Origin::Collective, 0, Some(self.shape.clone()), info);
         let made = self.synchronize("comm_dup", &form, made);
         let mut made = made.map(|child| child.expect("every member is in a duplicate"));
         if let Ok(child) = &mut made {
@@ -130,7 +133,9 @@ impl Comm {
     fn subgroup(&self, group: &Group) -> Result<Option<Shape>> {
         let is_inside = group == self.group() || group.procs().all(|proc| self.group().contains(proc));
         ensure!(is_inside, Group, "the group has processes that the communicator has not");
-        Ok(group.contains(self.home.process.proc).then(|| Shape::of(group.in_session(self.home.number))))
+        Ok(group
+            .contains(self.session.process.proc)
+            .then(|| Shape::of(group.in_session(self.session.number))))
     }
 
     pub fn create(&self, group: &Group) -> Result<Option<Comm>> {
@@ -141,11 +146,11 @@ impl Comm {
     pub fn icreate<F: Form<'static>>(&self, form: F, group: &Group) -> Result<F::Output<Option<Comm>>> {
         let shape = self.subgroup(group)?;
         if self.is_inter() {
-            let rank = group.rank_of(self.home.process.proc);
+            let rank = group.rank_of(self.session.process.proc);
             return self.isplit(form, rank.map(|_| 0), rank.unwrap_or(0) as i32);
         }
         let made =
-            self.synchronize("comm_create", &form, self.make(Birth::Collective, 0, shape, &Info::new()));
+            self.synchronize("comm_create", &form, self.make(Origin::Collective, 0, shape, &Info::new()));
         form.once(Some(&self.handle), Ready(made))
     }
 
@@ -165,7 +170,7 @@ impl Comm {
         let made = match self.subgroup(group)? {
             None => Ok(None),
             Some(shape) if form.is_blocking() => self.create_together(shape, tag).map(Some),
-            shape => self.make(Birth::Group, tag as u64, shape, &Info::new()),
+            shape => self.make(Origin::Group, tag as u64, shape, &Info::new()),
         };
         form.once(Some(&self.handle), Ready(made))
     }
@@ -182,18 +187,18 @@ impl Comm {
         colour: Option<u32>,
         key: i32,
     ) -> Result<F::Output<Option<Comm>>> {
-        let (choice, draft) =
-            (colour.map(|colour| Choice { colour, key }), self.draft(self.shape.clone(), HINTS));
-        let split = Task::new("comm_split", move |round| async move {
+        let (choice, spec) =
+            (colour.map(|colour| Choice { colour, key }), self.child_spec(self.shape.clone(), HINTS));
+        let split = Task::new("comm_split", async move |schedule| {
             let shape = |posts: &Posts| {
-                let (parent, colour) = (&round.object().shape, choice?.colour);
+                let (parent, colour) = (&schedule.object().shape, choice?.colour);
                 let group = like_minded(posts, &parent.group, colour);
                 match parent.remote().map(|remote| like_minded(posts, remote, colour)) {
                     None => Some(Shape::of(group)),
                     Some(remote) => (!remote.is_empty()).then(|| Shape::between(group, remote)),
                 }
             };
-            divide(round, draft, choice.as_slice().as_bytes(), shape).await
+            divide(*schedule, spec, choice.as_slice().as_bytes(), shape).await
         });
         form.once(Some(&self.handle), split)
     }
@@ -209,7 +214,7 @@ impl Comm {
         key: i32,
         info: &Info,
     ) -> Result<F::Output<Option<Comm>>> {
-        let process = self.home.process;
+        let process = self.session.process;
         let node = Some(process.neighbours.start);
         let resource = info
             .get("mpi_hw_resource_type")
@@ -219,7 +224,7 @@ impl Comm {
         let colour = by.and_then(|by| match by {
             SplitType::Shared => node,
             SplitType::HardwareGuided => resource,
-            SplitType::HardwareUnguided => node.filter(|_| !self.is_near),
+            SplitType::HardwareUnguided => node.filter(|_| !self.is_local),
             SplitType::ResourceGuided => resource.or_else(process_set),
         });
         self.isplit(form, colour, key)
@@ -231,20 +236,20 @@ impl Comm {
 
     /// Joins the sides of an intercommunicator. One that says `high` comes after one that does not.
     pub fn imerge<F: Form<'static>>(&self, form: F, high: bool) -> Result<F::Output<Comm>> {
-        let (remote, draft) = (self.remote_group()?.clone(), self.draft(self.shape.clone(), HINTS));
-        let merge = Task::new("intercomm_merge", move |round| async move {
+        let (remote, spec) = (self.remote_group()?.clone(), self.child_spec(self.shape.clone(), HINTS));
+        let merge = Task::new("intercomm_merge", async move |schedule| {
             let shape = |posts: &Posts| {
                 let said = |side: &Group| {
                     posts.iter().any(|(value, posters)| value[..] == [1] && posters.contains(side.proc(0)))
                 };
-                let mut sides = [round.object().group(), &remote];
+                let mut sides = [schedule.object().group(), &remote];
                 sides.sort_by_key(|side| (said(side), side.proc(0)));
                 Some(Shape::of(
                     Group::from_procs(sides.iter().flat_map(|side| side.procs()))
                         .in_session(remote.session()),
                 ))
             };
-            Ok(divide(round, draft, &[high.into()], shape).await?.expect("every member is in the merger"))
+            Ok(divide(*schedule, spec, &[high.into()], shape).await?.expect("every member is in the merger"))
         });
         form.once(Some(&self.handle), merge)
     }

@@ -7,14 +7,19 @@ use outrigger_proto::record::Envelope;
 use outrigger_proto::{Id, Proc};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
+use super::tagged::{forget_tags, open_tagged, tagged_id};
 use super::{Comm, HINTS};
-use crate::base::buffer::Buffer;
 use crate::base::errhandler::Errhandler;
-use crate::base::object::{Draft, Handle, Kind, Object, Shape, flag};
-use crate::collective::{Team, broadcast};
+use crate::base::object::{Object, ObjectKind, ObjectSpec, Shape, Slot, flag};
+use crate::base::pattern::Pattern;
+use crate::collective::{Team, barrier, broadcast_among};
+use crate::mpi::open_sessions::session_of;
 use crate::mpi::request::{Blocking, Form, Ready, Task};
-use crate::mpi::session::Home;
-use crate::progress::{Birth, Letter, Needs, Pattern, Round, Sequence, Slot, TagScope, enter};
+use crate::progress::{Handle, Schedule, enter};
+use crate::protocol::exchange::Sequence;
+use crate::protocol::lifecycle::{Origin, TagScope};
+use crate::protocol::message::{Outgoing, Wanted};
+use crate::runtime::Needs;
 use crate::{Class, Error, Group, Info, Result, ensure};
 
 /// The most ranks in the remote group of `MPI_Intercomm_create`.
@@ -26,44 +31,44 @@ fn scope_of(shape: &Shape, salt: u64) -> TagScope {
 }
 
 /// Waits until every member has made `child`.
-async fn confirm(round: &Round, child: Handle) -> Result<Comm> {
-    round
-        .build(&child, async |round| round.exchange(Sequence::Collective, &[], Needs::Everyone).await)
+async fn confirm(schedule: Schedule<'_>, child: Handle) -> Result<Comm> {
+    schedule
+        .build(&child, async |schedule| schedule.exchange(Sequence::Collective, &[], Needs::Everyone).await)
         .await?;
     Ok(Comm::new(child))
 }
 
 /// As [`confirm`], for a child with a tag.
-async fn confirm_tagged(round: &Round, child: Handle, scope: Option<TagScope>) -> Result<Comm> {
-    round.build(&child, async |round| round.forget_tags(scope).await).await?;
-    confirm(round, child).await
+async fn confirm_tagged(schedule: Schedule<'_>, child: Handle, scope: Option<TagScope>) -> Result<Comm> {
+    schedule.build(&child, async |schedule| forget_tags(schedule, scope).await).await?;
+    confirm(schedule, child).await
 }
 
 /// What one side of an intercommunicator tells the other.
 #[derive(Default)]
 struct Side {
-    head: Head,
+    head: SideHeader,
     procs: Vec<Proc>,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Head {
+struct SideHeader {
     /// Unique to this call of this side, or else the id of the child, or the reason that there is none.
     nonce: Id,
     /// 0 if the side has failed.
     size: u64,
 }
 
-impl Default for Head {
-    fn default() -> Head {
-        Head::new_zeroed()
+impl Default for SideHeader {
+    fn default() -> SideHeader {
+        SideHeader::new_zeroed()
     }
 }
 
 impl Side {
     fn of(nonce: Id, group: &Group) -> Side {
-        Side { head: Head { nonce, size: group.size() as u64 }, procs: group.procs().collect() }
+        Side { head: SideHeader { nonce, size: group.size() as u64 }, procs: group.procs().collect() }
     }
 
     /// Tells all of `team` what its leader has learned, and makes that the other side of its group.
@@ -73,13 +78,9 @@ impl Side {
     }
 
     async fn tell(&mut self, team: Team<'_>, leader: usize) -> Result<()> {
-        // SAFETY: each is borrowed until its broadcast has ended, and any bytes are valid in it.
-        unsafe {
-            broadcast(team, leader, &Buffer::of_bytes(std::ptr::from_mut(self.head.as_mut_bytes()))).await?;
-            self.procs.resize(self.head.size as usize, Proc(0));
-            broadcast(team, leader, &Buffer::of_bytes(std::ptr::from_mut(self.procs.as_mut_bytes()))).await?;
-        }
-        Ok(())
+        broadcast_bytes(team, leader, self.head.as_mut_bytes()).await?;
+        self.procs.resize(self.head.size as usize, Proc(0));
+        broadcast_bytes(team, leader, self.procs.as_mut_bytes()).await
     }
 
     fn facing(&self, group: &Group) -> Result<Shape> {
@@ -87,6 +88,11 @@ impl Side {
         ensure!(!self.procs.iter().any(|&proc| group.contains(proc)), Group, "the two groups overlap");
         Ok(Shape::between(group.clone(), Group::from_procs(self.procs.iter().copied())))
     }
+}
+
+async fn broadcast_bytes(team: Team<'_>, root: usize, bytes: &mut [u8]) -> Result<()> {
+    let copy = team.schedule().copy_of(bytes)?;
+    broadcast_among(team, root, &copy).await.map(|()| copy.pack(0, bytes))
 }
 
 /// Where the leaders of two groups meet.
@@ -98,44 +104,43 @@ struct Bridge {
 
 impl Bridge {
     /// No fault of the leader's own communicator stops this, or the other side would wait for ever.
-    async fn swap(&self, round: &Round, ours: Side) -> Result<Side> {
+    async fn swap(&self, schedule: Schedule<'_>, ours: Side) -> Result<Side> {
         let (peer, to): (&Object, _) = (&self.peer, self.remote_leader);
-        let envelope = Envelope { id: peer.id, source: peer.home.process.proc.0, tag: self.tag };
-        let (letter, pattern) = (
-            Letter { to, envelope, synchronous: false, urgent: true },
-            Pattern { source: to.0, tag: self.tag },
-        );
+        let envelope = Envelope { id: peer.id, source: peer.session.process.proc.0, tag: self.tag };
+        let outgoing = Outgoing { to, envelope, synchronous: false, urgent: true };
+        let wanted = Wanted::from(to, Pattern { source: to.0, tag: self.tag });
         // One message each way, so that calls which share a tag match in order.
-        let ours = [ours.head.as_bytes(), ours.procs.as_bytes()].concat();
-        let mut theirs = Vec::<u8>::with_capacity(size_of::<Head>() + LARGEST_SIDE * size_of::<Proc>());
-        let room = std::ptr::slice_from_raw_parts_mut(theirs.as_mut_ptr(), theirs.capacity());
-        // SAFETY: both outlive their steps, and the room is only written.
-        let (data, room) = unsafe { (Buffer::of_bytes(&raw const *ours), Buffer::of_bytes(room)) };
-        let send = round.step(|engine| engine.send(peer, &letter, &data, Needs::Peer(to)))?;
-        let status = round.step(|engine| engine.receive(peer, pattern, &room, Needs::Peer(to)))?.await?;
+        let data = schedule.keep([ours.head.as_bytes(), ours.procs.as_bytes()].concat());
+        let room = schedule.sparse_scratch(size_of::<SideHeader>() + LARGEST_SIDE * size_of::<Proc>())?;
+        let send = schedule.send(peer, &outgoing, &data, Needs::Peer(to))?;
+        let status = schedule.receive(peer, wanted, &room).await?;
         send.await?;
-        // SAFETY: the receive has written so many bytes.
-        unsafe { theirs.set_len(status.bytes) };
-        let (head, procs) = Head::read_from_prefix(&theirs).unwrap_or_default();
+        let theirs = room.part(0, status.bytes).to_vec();
+        let (head, procs) = SideHeader::read_from_prefix(&theirs).unwrap_or_default();
         let procs = procs.chunks_exact(size_of::<Proc>()).filter_map(|proc| Proc::read_from_bytes(proc).ok());
         Ok(Side { head, procs: procs.collect() })
     }
 }
 
-async fn join(round: Round, draft: Draft, leader: usize, bridge: Option<Bridge>) -> Result<Comm> {
-    let (local, team) = (round.object(), round.team());
+async fn join(
+    schedule: Schedule<'_>,
+    spec: ObjectSpec,
+    leader: usize,
+    bridge: Option<Bridge>,
+) -> Result<Comm> {
+    let (local, team) = (schedule.object(), Team::new(schedule));
     let nonce = local.id.mix(team.as_ref().map_or(0, |team| team.tag() as u64));
     let open = |theirs: &Side, shape| {
-        let id = Birth::Other.id(Id::from_bits(nonce.bits().wrapping_add(theirs.head.nonce.bits())), 0);
-        round.engine().open(id, Draft { shape, ..draft })
+        let id = Origin::Other.id(Id::from_bits(nonce.bits().wrapping_add(theirs.head.nonce.bits())), 0);
+        schedule.engine().open(id, ObjectSpec { shape, ..spec })
     };
     let Some(bridge) = bridge else {
         let mut theirs = Side::default();
         let shape = theirs.spread(team?.urgent(), leader).await?;
-        return confirm(&round, open(&theirs, shape)).await;
+        return confirm(schedule, open(&theirs, shape)).await;
     };
     let ours = if team.is_ok() { Side::of(nonce, local.group()) } else { Side::default() };
-    let (mut theirs, failure) = match bridge.swap(&round, ours).await {
+    let (mut theirs, failure) = match bridge.swap(schedule, ours).await {
         Ok(theirs) => (theirs, None),
         Err(error) => (Side::default(), Some(error)),
     };
@@ -144,8 +149,8 @@ async fn join(round: Round, draft: Draft, leader: usize, bridge: Option<Bridge>)
     let child = theirs.facing(local.group()).map(|shape| open(&theirs, shape));
     let spread = theirs.spread(team, leader).await;
     let child = child.map_err(|error| failure.unwrap_or(error))?;
-    round.build(&child, async |_| spread).await?;
-    confirm(&round, child).await
+    schedule.build(&child, async |_| spread).await?;
+    confirm(schedule, child).await
 }
 
 /// The classes with which a meeting of two jobs can fail. The first stands for any other.
@@ -160,25 +165,26 @@ impl Comm {
         root: usize,
         outcome: Option<Result<(Id, Group)>>,
     ) -> Result<Comm> {
-        let (draft, mut theirs) = (self.draft(self.shape.clone(), HINTS), Side::default());
+        let (spec, mut theirs) = (self.child_spec(self.shape.clone(), HINTS), Side::default());
         // The other side may make the child whether or not this one learns of it, so the root makes it first.
         let child = outcome.map(|outcome| {
             let (nonce, remote) = outcome?;
-            let side = Side::of(Birth::Other.id(nonce, 0), &remote);
-            let draft = Draft { shape: side.facing(self.group())?, ..draft.clone() };
+            let side = Side::of(Origin::Other.id(nonce, 0), &remote);
+            let spec = ObjectSpec { shape: side.facing(self.group())?, ..spec.clone() };
             theirs = side;
-            Ok::<_, Error>(enter().cx().engine().open(theirs.head.nonce, draft))
+            Ok::<_, Error>(enter().open(theirs.head.nonce, spec))
         });
         if let Some(Err(error)) = &child {
             let mishap = MISHAPS.iter().position(|&class| class == error.class());
             theirs.head.nonce = Id::from_bits(mishap.unwrap_or(0) as u128);
         }
-        let task = Task::new(name, move |round: Round| async move {
-            let spread = async { theirs.tell(round.team()?.urgent(), root).await }.await;
+        let task = Task::new(name, async move |schedule| {
+            let schedule = *schedule;
+            let spread = async { theirs.tell(Team::new(schedule)?.urgent(), root).await }.await;
             let child = match child {
                 Some(child) => {
                     let child = child?;
-                    round.build(&child, async |_| spread).await.map(|()| child)?
+                    schedule.build(&child, async |_| spread).await.map(|()| child)?
                 }
                 None if spread.is_ok() && theirs.procs.is_empty() => {
                     return Err(Error::new(
@@ -187,11 +193,11 @@ impl Comm {
                     ));
                 }
                 None => {
-                    let shape = spread.and_then(|()| theirs.facing(round.object().group()))?;
-                    round.engine().open(theirs.head.nonce, Draft { shape, ..draft })
+                    let shape = spread.and_then(|()| theirs.facing(schedule.object().group()))?;
+                    schedule.engine().open(theirs.head.nonce, ObjectSpec { shape, ..spec })
                 }
             };
-            confirm(&round, child).await
+            confirm(schedule, child).await
         });
         Blocking.once(Some(&self.handle), task)
     }
@@ -199,16 +205,18 @@ impl Comm {
     /// The blocking `MPI_Comm_create_group`.
     pub(super) fn create_together(&self, shape: Shape, tag: i32) -> Result<Comm> {
         let scope = TagScope { parent: self.slot, key: self.id.mix_id(shape.digest()) };
-        let (draft, mut inside) = (self.draft(shape, HINTS), enter());
-        inside.cx().heed();
-        let id = inside.tagged_id(scope, Id::from_bits(tag as u128));
-        let child = inside.cx().engine().start_building(self, id, draft)?;
-        let meet = async |round: &Round| {
-            round.forget_tags(Some(scope)).await?;
-            round.barrier().await
-        };
-        let met = inside.run("comm_create_group", Some(self), async |round| round.build(&child, meet).await);
-        inside.cx().engine().end_building(self, &child);
+        let (spec, mut guard) = (self.child_spec(shape, HINTS), enter());
+        guard.poll_if_due();
+        let id = tagged_id(&mut guard, scope, Id::from_bits(tag as u128));
+        let child = guard.start_building(self, id, spec)?;
+        let met = guard.run("comm_create_group", Some(self), async |schedule| {
+            let meet = async |schedule| {
+                forget_tags(schedule, Some(scope)).await?;
+                barrier(schedule).await
+            };
+            schedule.build(&child, meet).await
+        });
+        guard.end_building(self, &child);
         match met {
             // A member that got through has revoked the child already, or one has left for recovery.
             Err(error) if error.class() == Class::Revoked && !self.has(flag::REVOKED) => {}
@@ -234,13 +242,13 @@ impl Comm {
             crate::base::process::Process::running()?;
             return form.once(None, Ready(Ok(None)));
         }
-        let draft = draft_of(group, errhandler)?;
-        let scope = scope_of(&draft.shape, 0);
-        let child = enter().open_tagged(scope, Id::ROOT.mix_bytes(tag.as_bytes()), draft, info);
+        let spec = spec_of(group, errhandler)?;
+        let scope = scope_of(&spec.shape, 0);
+        let child = open_tagged(&mut enter(), scope, Id::ROOT.mix_bytes(tag.as_bytes()), spec, info);
         form.once(
             Some(&child.share()),
-            Task::new("comm_create_from_group", move |round| async move {
-                confirm_tagged(&round, child, Some(scope)).await.map(Some)
+            Task::new("comm_create_from_group", async move |schedule| {
+                confirm_tagged(*schedule, child, Some(scope)).await.map(Some)
             }),
         )
     }
@@ -274,10 +282,10 @@ impl Comm {
                 tag,
             });
         }
-        let draft = self.draft(self.shape.clone(), HINTS);
+        let spec = self.child_spec(self.shape.clone(), HINTS);
         form.once(
             Some(&self.handle),
-            Task::new("intercomm_create", move |round| join(round, draft, leader, meeting)),
+            Task::new("intercomm_create", async move |schedule| join(*schedule, spec, leader, meeting).await),
         )
     }
 
@@ -291,10 +299,10 @@ impl Comm {
         errhandler: Errhandler,
     ) -> Result<F::Output<Comm>> {
         check_leader(leader, group)?;
-        let (tag, info, draft) =
-            (Id::ROOT.mix_bytes(tag.as_bytes()), info.clone(), draft_of(group, errhandler)?);
+        let (tag, info, spec) =
+            (Id::ROOT.mix_bytes(tag.as_bytes()), info.clone(), spec_of(group, errhandler)?);
         let (mut theirs, mut child) = (Side::default(), None);
-        if group.proc(leader) == draft.home.process.proc {
+        if group.proc(leader) == spec.session.process.proc {
             let (remote, remote_leader) =
                 remote.ok_or_else(|| Error::new(Class::Group, "the leader needs the remote group"))?;
             check_leader(remote_leader, remote)?;
@@ -302,40 +310,49 @@ impl Comm {
             // The leaders count and make the child at once, so that either can revoke it if its side fails.
             let leaders = u64::from(group.proc(leader).0 ^ remote.proc(remote_leader).0);
             let leaders = leaders << 32 | u64::from(group.proc(leader).min(remote.proc(remote_leader)).0);
-            let draft = Draft { shape: theirs.facing(group)?, ..draft.clone() };
-            let scope = scope_of(&draft.shape, leaders);
-            let made = enter().open_tagged(scope, tag, draft, &info);
+            let spec = ObjectSpec { shape: theirs.facing(group)?, ..spec.clone() };
+            let scope = scope_of(&spec.shape, leaders);
+            let made = open_tagged(&mut enter(), scope, tag, spec, &info);
             (theirs.head.nonce, child) = (made.id, Some((made, scope)));
         }
         // The leader tells its side on a communicator that lives only for that.
-        let scope = scope_of(&draft.shape, 1);
-        let side = enter().open_tagged(scope, tag, draft, &Info::new());
-        let task = Task::new("intercomm_create_from_groups", move |round: Round| async move {
+        let scope = scope_of(&spec.shape, 1);
+        let side = open_tagged(&mut enter(), scope, tag, spec, &Info::new());
+        let task = Task::new("intercomm_create_from_groups", async move |schedule| {
+            let schedule = *schedule;
             let spread = async {
-                round.forget_tags(Some(scope)).await?;
-                theirs.spread(round.team()?.urgent(), leader).await
+                forget_tags(schedule, Some(scope)).await?;
+                theirs.spread(Team::new(schedule)?.urgent(), leader).await
             };
             let shape = spread.await;
             let (child, scope) = match child {
                 Some((child, scope)) => {
-                    round.build(&child, async |_| shape).await.map(|_| (child, Some(scope)))?
+                    schedule.build(&child, async |_| shape).await.map(|_| (child, Some(scope)))?
                 }
                 None => {
-                    let child = round.engine().open(theirs.head.nonce, round.object().draft(shape?, HINTS));
+                    let child = schedule
+                        .engine()
+                        .open(theirs.head.nonce, schedule.object().child_spec(shape?, HINTS));
                     child.hints.present(&child, &info);
                     (child, None)
                 }
             };
-            confirm_tagged(&round, child, scope).await
+            confirm_tagged(schedule, child, scope).await
         });
         form.once(Some(&side), task)
     }
 }
 
-fn draft_of(group: &Group, errhandler: Errhandler) -> Result<Draft> {
-    let home = Home::of(group)?;
-    ensure!(group.contains(home.process.proc), Group, "the calling process is not in the group");
-    Ok(Draft { kind: Kind::Communicator, shape: Shape::of(group.clone()), home, errhandler, hints: HINTS })
+fn spec_of(group: &Group, errhandler: Errhandler) -> Result<ObjectSpec> {
+    let session = session_of(group)?;
+    ensure!(group.contains(session.process.proc), Group, "the calling process is not in the group");
+    Ok(ObjectSpec {
+        kind: ObjectKind::Communicator,
+        shape: Shape::of(group.clone()),
+        session,
+        errhandler,
+        hints: HINTS,
+    })
 }
 
 fn check_leader(leader: usize, group: &Group) -> Result<()> {

@@ -8,6 +8,7 @@ mod pieces;
 mod point;
 mod probe;
 mod recover;
+mod tagged;
 mod topology;
 
 use std::fmt;
@@ -16,7 +17,6 @@ use std::sync::Arc;
 
 use once_cell::race::OnceBox;
 
-pub use self::buffered::{Attachment, SendBuffer};
 pub use self::construct::SplitType;
 pub use self::partitioned::Partitions;
 pub use self::pieces::{Partition, PartitionedReceive, PartitionedSend};
@@ -26,11 +26,12 @@ pub use self::recover::Agreement;
 pub use self::topology::Edge;
 use crate::base::group::Comparison;
 use crate::base::hints::Builtin;
-use crate::base::object::{Handle, Object, flag};
+use crate::base::object::{Object, flag};
 use crate::base::process;
+pub use crate::base::send_buffer::{Attachment, SendBuffer};
 use crate::mpi::request::{Begun, Blocking, Form, Ready};
 use crate::mpi::topology::Topology;
-use crate::progress::enter;
+use crate::progress::{Handle, enter};
 use crate::{Attributes, Group, Info, Result, ensure};
 
 pub(crate) const HINTS: &[Builtin] = &[
@@ -110,7 +111,7 @@ impl Comm {
     /// and every live member has freed it too, or sooner if it is revoked or has a dead member.
     pub fn ifree<F: Form<'static>>(self, form: F) -> Result<F::Output<()>> {
         self.attributes.clear(&self)?;
-        let token = enter().cx().engine().await_retirement(&self);
+        let token = enter().await_retirement(&self);
         drop(self);
         form.once(None, Begun(token))
     }
@@ -123,7 +124,7 @@ impl Comm {
     /// `MPI_Abort`. It ends the whole job, unless that outlives dead ranks and the communicator holds
     /// just this one of them.
     pub fn abort(&self, code: i32) -> ! {
-        let process = self.home.process;
+        let process = self.session.process;
         let has_company = process.placement.procs() > 1 || process.others.any();
         if process.fault_tolerant && self.shape.everyone().size() == 1 && has_company {
             process::exit(code)

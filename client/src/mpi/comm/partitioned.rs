@@ -18,10 +18,13 @@ use super::Comm;
 use super::point::{on, without_peer};
 use crate::base::buffer::Buffer;
 use crate::base::object::Object;
+use crate::base::pattern::Pattern;
 use crate::base::threads::lock;
 use crate::mpi::request::{AnyRequest, Form, Persistent, Plan, Task};
-use crate::progress::{self, Engine, Letter, Needs, Pattern, Token, enter};
-use crate::{Class, Data, Error, Peer, Result, Room, Status, ensure};
+use crate::progress::{Engine, enter};
+use crate::protocol::message::{Outgoing, Wanted};
+use crate::runtime::{Needs, Token};
+use crate::{Class, Data, Error, Peer, Result, Room, Status, ensure, progress};
 
 /// Sources from here on are channels; those below are the program's tags.
 const FIRST_CHANNEL: u32 = 1 << 31;
@@ -45,15 +48,16 @@ pub struct Partitions {
     peer: Option<(usize, Proc)>,
     tag: i32,
     is_send: bool,
-    buffer: Buffer,
+    /// The request keeps its memory valid while it is active.
+    buffer: Buffer<'static>,
     count: usize,
     /// It is only locked under the engine's lock.
-    run: Mutex<Run>,
+    run: Mutex<PartitionedRun>,
 }
 
 /// The latest start of the request.
 #[derive(Default)]
-struct Run {
+struct PartitionedRun {
     /// What completes the request. The partitions' messages are its steps.
     task: Token,
     /// A receive has none until they have come.
@@ -61,7 +65,7 @@ struct Run {
     /// A receive has been started, and has yet to post for its messages.
     must_post: bool,
     /// One for each partition of the send.
-    parts: Vec<Part>,
+    parts: Vec<Piece>,
     /// All parts before this one have ended.
     next: usize,
     /// How many are not ready.
@@ -69,7 +73,7 @@ struct Run {
     error: Option<Error>,
 }
 
-enum Part {
+enum Piece {
     Unready,
     /// With a stage, if it starts or ends inside an item of the receive's datatype.
     Moving(Token, Option<Vec<u8>>),
@@ -83,7 +87,7 @@ impl Partitions {
     fn new(
         comm: &Comm,
         is_send: bool,
-        buffer: Buffer,
+        buffer: Buffer<'static>,
         count: usize,
         peer: Peer,
         tag: i32,
@@ -105,22 +109,24 @@ impl Partitions {
         self.count
     }
 
-    pub(crate) fn part(&self, partition: usize) -> Buffer {
+    pub(crate) fn part(&self, partition: usize) -> Buffer<'static> {
         let items = self.buffer.count() / self.count;
         self.buffer.part(partition * items, items)
     }
 
     /// Starts to send or receive the announcement, or else a partition.
-    fn transfer(&self, engine: &mut Engine, channel: Option<u64>, buffer: &Buffer) -> Result<Token> {
+    fn transfer(&self, engine: &mut Engine, channel: Option<u64>, buffer: &Buffer<'static>) -> Result<Token> {
         let Some((rank, to)) = self.peer else { return without_peer(&self.object).map(|_| 0) };
         let source = channel.map_or(self.tag as u32, |channel| FIRST_CHANNEL + (channel % CHANNELS) as u32);
         let tag = Pattern::ANY_TAG + 1 + if self.is_send { self.object.rank } else { rank } as i32;
         if self.is_send {
             let envelope = Envelope { id: self.object.id, source, tag };
-            let letter = Letter { to, envelope, synchronous: false, urgent: false };
-            engine.send(&self.object, &letter, buffer, Needs::Peer(to))
+            let outgoing = Outgoing { to, envelope, synchronous: false, urgent: false };
+            engine.send(&self.object, &outgoing, buffer, Needs::Peer(to))
         } else {
-            engine.receive(&self.object, Pattern { source, tag }, buffer, Needs::Peer(to))
+            let started =
+                engine.receive(&self.object, Wanted::from(to, Pattern { source, tag }), buffer, false)?;
+            Ok(engine.token_of(&self.object, Ok(started)))
         }
     }
 
@@ -135,19 +141,21 @@ impl Partitions {
                 bytes_each: self.buffer.bytes().checked_div(self.count).unwrap_or(0),
             };
         }
-        let task = Task::new(NAME, move |round| async move {
+        let task = Task::new(NAME, async move |schedule| {
             if this.is_send {
                 lock(&this.run).terms = Some(Ok(terms));
             }
-            // SAFETY: the terms outlive the step, and any bytes are valid in them.
-            let buffer = unsafe { Buffer::of_bytes(std::ptr::from_mut(terms.as_mut_bytes())) };
-            let met = async { round.step(|engine| this.transfer(engine, None, &buffer))?.await }.await;
+            let buffer = schedule.keep(terms.as_bytes().to_vec());
+            // SAFETY: the schedule keeps the bytes until its steps have ended.
+            let step = schedule.step(|engine| this.transfer(engine, None, unsafe { buffer.unbounded() }));
+            let met = async { step?.await }.await;
+            buffer.pack(0, terms.as_mut_bytes());
             let mut run = lock(&this.run);
             run.terms.get_or_insert(met.map(|_| terms));
-            round.engine().wake(run.task);
+            schedule.engine().wake_task(run.task);
             Ok(())
         });
-        drop(task.loose().begin(Some(&self.object)));
+        drop(task.freeable().begin(Some(&self.object)));
     }
 
     /// The bytes of the buffer that a partition of the send goes to.
@@ -156,8 +164,16 @@ impl Partitions {
         start..end
     }
 
-    fn set_out(&self, engine: &mut Engine, run: &mut Run, channel: u64, buffer: &Buffer) -> Token {
-        let started = engine.on_behalf_of(run.task, |engine| self.transfer(engine, Some(channel), buffer));
+    fn set_out(
+        &self,
+        engine: &mut Engine,
+        run: &mut PartitionedRun,
+        channel: u64,
+        buffer: &Buffer<'static>,
+    ) -> Token {
+        let outer = engine.set_current_task(run.task);
+        let started = self.transfer(engine, Some(channel), buffer);
+        engine.set_current_task(outer);
         started.unwrap_or_else(|error| {
             run.error.get_or_insert(error);
             0
@@ -165,7 +181,7 @@ impl Partitions {
     }
 
     /// Posts the receives of a run, if it still must and now can. Tells whether they have been posted.
-    fn post(&self, engine: &mut Engine, run: &mut Run) -> bool {
+    fn post(&self, engine: &mut Engine, run: &mut PartitionedRun) -> bool {
         let Some(terms) = run.terms.as_ref().filter(|_| run.must_post).cloned() else {
             return !run.must_post;
         };
@@ -177,36 +193,36 @@ impl Partitions {
             let mut stage = (start % size != 0 || end % size != 0).then(|| vec![0; end - start]);
             let buffer = match &mut stage {
                 // SAFETY: the stage is kept until its receive has ended.
-                Some(stage) => unsafe { Buffer::of_bytes(&raw mut **stage) },
+                Some(stage) => unsafe { Buffer::of_bytes_mut(stage).unbounded().clone() },
                 None => self.buffer.part(start / size, (end - start) / size),
             };
             let token = self.set_out(engine, run, terms.first_channel + part as u64, &buffer);
-            run.parts.push(Part::Moving(token, stage));
+            run.parts.push(Piece::Moving(token, stage));
         }
         true
     }
 
-    fn has_ended(&self, engine: &mut Engine, run: &mut Run, part: usize) -> bool {
-        let Part::Moving(token, stage) = &run.parts[part] else {
-            return matches!(run.parts[part], Part::Ended { .. });
+    fn has_ended(&self, engine: &mut Engine, run: &mut PartitionedRun, part: usize) -> bool {
+        let Piece::Moving(token, stage) = &run.parts[part] else {
+            return matches!(run.parts[part], Piece::Ended { .. });
         };
         let Some(outcome) = engine.take(*token) else { return false };
         if let (Some(stage), Some(Ok(terms))) = (stage, &run.terms) {
             self.buffer.unpack(self.place(*terms, part).start, &stage[..outcome.status.bytes]);
         }
-        (run.parts[part], run.error) = (Part::Ended { until: part + 1 }, run.error.take().or(outcome.error));
+        (run.parts[part], run.error) = (Piece::Ended { until: part + 1 }, run.error.take().or(outcome.error));
         true
     }
 
     /// A program polls with this, so it goes on where the last call stopped.
-    fn have_ended(&self, engine: &mut Engine, run: &mut Run, parts: Range<usize>) -> bool {
+    fn have_ended(&self, engine: &mut Engine, run: &mut PartitionedRun, parts: Range<usize>) -> bool {
         let mut next = match run.parts.get(parts.start) {
-            Some(&Part::Ended { until }) => until,
+            Some(&Piece::Ended { until }) => until,
             _ => parts.start,
         };
         while next < parts.end && self.has_ended(engine, run, next) {
             next += 1;
-            run.parts[parts.start] = Part::Ended { until: next };
+            run.parts[parts.start] = Piece::Ended { until: next };
         }
         next >= parts.end
     }
@@ -220,7 +236,7 @@ impl Partitions {
         }
         self.post(engine, run).then_some(())?;
         while run.next < run.parts.len() {
-            let is_void = run.error.is_some() && matches!(run.parts[run.next], Part::Unready);
+            let is_void = run.error.is_some() && matches!(run.parts[run.next], Piece::Unready);
             (is_void || self.has_ended(engine, run, run.next)).then_some(())?;
             run.next += 1;
         }
@@ -252,10 +268,10 @@ impl Partitions {
     pub fn ready(&self, partitions: impl IntoIterator<Item = usize>) -> Result<()> {
         progress::change(|engine| {
             let run = &mut *lock(&self.run);
-            engine.wake(run.task);
+            engine.wake_task(run.task);
             partitions.into_iter().try_for_each(|part| {
                 self.check(part, true)?;
-                let (Some(Part::Unready), Some(Ok(Terms { first_channel, .. }))) =
+                let (Some(Piece::Unready), Some(Ok(Terms { first_channel, .. }))) =
                     (run.parts.get(part), &run.terms)
                 else {
                     let why = format!("partition {part} is ready already, or the send has not been started");
@@ -267,7 +283,7 @@ impl Partitions {
                 } else {
                     self.set_out(engine, run, channel, &self.part(part))
                 };
-                run.parts[part] = Part::Moving(token, None);
+                run.parts[part] = Piece::Moving(token, None);
                 run.unready -= 1;
                 Ok(())
             })
@@ -277,7 +293,7 @@ impl Partitions {
 
     /// How many partitions of a send have yet to be made ready.
     pub(crate) fn unready(&self) -> usize {
-        let _inside = enter();
+        let _guard = enter();
         lock(&self.run).unready
     }
 
@@ -285,8 +301,8 @@ impl Partitions {
     pub fn has_arrived(&self, partition: usize) -> Result<bool> {
         self.check(partition, false).map_err(|error| self.own(error))?;
         let mut found = Ok(false);
-        enter().try_for(|cx| {
-            found = self.look(&mut cx.engine(), partition);
+        enter().test(|engine| {
+            found = self.look(engine, partition);
             !matches!(found, Ok(false))
         });
         found.map_err(|error| self.own(error))
@@ -316,17 +332,17 @@ impl Plan for Arc<Partitions> {
         self.begin(object).wait().into_result()
     }
 
-    fn begin(self, object: Option<&Object>) -> AnyRequest {
-        let task = Task::new(NAME, move |round| async move {
+    unsafe fn begin_borrowed(self, object: Option<&Object>) -> AnyRequest {
+        let task = Task::new(NAME, async move |schedule| {
             {
                 let mut run = lock(&self.run);
-                run.task = round.engine().current_task();
+                run.task = schedule.engine().current_task();
                 let unready = if self.is_send { self.count } else { 0 };
                 run.parts.clear();
-                run.parts.resize_with(unready, || Part::Unready);
+                run.parts.resize_with(unready, || Piece::Unready);
                 (run.must_post, run.next, run.unready, run.error) = (!self.is_send, 0, unready, None);
             }
-            round.until_woken(|engine| self.result(engine)).await
+            schedule.until_woken(|engine| self.result(engine)).await
         });
         task.begin(Some(on(object)))
     }
@@ -342,10 +358,12 @@ impl Comm {
         &self,
         form: F,
         is_send: bool,
-        buffer: Buffer,
+        buffer: Buffer<'a>,
         partitions: usize,
         (peer, tag): (Peer, i32),
     ) -> Result<(F::Output<Status>, Arc<Partitions>)> {
+        // SAFETY: the buffer is touched only while the request is active, which the form keeps within `'a`.
+        let buffer = unsafe { buffer.unbounded() }.clone();
         let partitions = Partitions::new(self, is_send, buffer, partitions, peer, tag)?;
         Ok((form.start(&self.handle, partitions.clone())?, partitions))
     }
@@ -353,7 +371,7 @@ impl Comm {
     /// `MPI_Psend_init`, for language bindings. Rust has [`PartitionedSend`](super::PartitionedSend).
     pub fn psend_init(&self, data: Data<'static>, partitions: usize, to: (Peer, i32)) -> Result<AnyRequest> {
         let (request, partitions) = self.partitioned(Persistent, true, data.0, partitions, to)?;
-        Ok(request.with_partitions(partitions))
+        Ok(request.with_state(partitions))
     }
 
     /// `MPI_Precv_init`, likewise.
@@ -364,6 +382,13 @@ impl Comm {
         from: (Peer, i32),
     ) -> Result<AnyRequest> {
         let (request, partitions) = self.partitioned(Persistent, false, room.0, partitions, from)?;
-        Ok(request.with_partitions(partitions))
+        Ok(request.with_state(partitions))
+    }
+}
+
+impl AnyRequest {
+    /// Of a partitioned send or receive.
+    pub fn partitions(&self) -> Result<&Partitions> {
+        self.state().ok_or_else(|| Error::new(Class::Request, "the request is not partitioned"))
     }
 }

@@ -8,8 +8,11 @@ use outrigger_proto::record::Envelope;
 use super::Comm;
 use crate::base::buffer::Buffer;
 use crate::base::object::{Object, flag};
+use crate::base::pattern::Pattern;
 use crate::mpi::request::{AnyRequest, Blocking, Form, Plan, Task};
-use crate::progress::{Brief, Cx, Engine, Inside, Letter, Needs, Outcome, Pattern, Round, Token, enter};
+use crate::progress::{Guard, Schedule, enter};
+use crate::protocol::message::{Outgoing, Received, Wanted};
+use crate::runtime::{Needs, Outcome, ShortStatus, Token};
 use crate::{Class, Data, Error, Peer, Result, Room, Status, ensure};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,17 +26,23 @@ pub enum SendMode {
 }
 
 #[derive(Clone)]
-struct Sending<C> {
+struct SendPlan<'a, C> {
     /// `None` for [`Peer::Null`].
-    letter: Option<Letter>,
-    buffer: Buffer,
+    outgoing: Option<Outgoing>,
+    buffer: Buffer<'a>,
     carrier: C,
 }
 
 /// How a send starts.
 pub(super) trait Carrier {
     /// The token is 0 if the send has ended already.
-    fn send(&self, cx: Cx, object: &Object, letter: &Letter, data: &Buffer) -> Result<Token>;
+    fn send(
+        &self,
+        guard: &mut Guard,
+        object: &Object,
+        outgoing: &Outgoing,
+        data: &Buffer<'static>,
+    ) -> Result<Token>;
 }
 
 #[derive(Clone)]
@@ -41,31 +50,22 @@ struct Unbuffered;
 
 impl Carrier for Unbuffered {
     #[inline(always)]
-    fn send(&self, cx: Cx, object: &Object, letter: &Letter, data: &Buffer) -> Result<Token> {
-        cx.engine().send(object, letter, data, Needs::Peer(letter.to))
-    }
-}
-
-/// Which messages a receive or probe wants.
-#[derive(Clone, Copy)]
-pub(super) struct Wanted {
-    pub pattern: Pattern,
-    /// `None` for any source.
-    pub from: Option<Proc>,
-}
-
-impl Wanted {
-    #[inline(always)]
-    pub fn needs(&self) -> Needs {
-        self.from.map_or(Needs::Object, Needs::Peer)
+    fn send(
+        &self,
+        guard: &mut Guard,
+        object: &Object,
+        outgoing: &Outgoing,
+        data: &Buffer<'static>,
+    ) -> Result<Token> {
+        guard.send(object, outgoing, data, Needs::Peer(outgoing.to))
     }
 }
 
 #[derive(Clone)]
-struct Receiving {
+struct ReceivePlan<'a> {
     /// `None` for [`Peer::Null`].
     wanted: Option<Wanted>,
-    buffer: Buffer,
+    buffer: Buffer<'a>,
 }
 
 #[inline(always)]
@@ -80,119 +80,98 @@ pub(super) fn without_peer(object: &Object) -> Result<Status> {
 }
 
 /// Takes the plan apart first, so that its parts can stay in registers.
+///
+/// # Safety
+/// As for [`Plan::begin_borrowed`].
 #[inline(always)]
-fn start<C: Carrier>(sending: Sending<C>, object: &Object) -> (Inside, Result<Token>) {
-    let Sending { letter, buffer, carrier } = sending;
-    let inside = enter();
-    let Some(letter) = letter else { return (inside, without_peer(object).map(|_| 0)) };
-    inside.cx().heed();
-    let started = carrier.send(inside.cx(), object, &letter, &buffer);
-    (inside, started)
+unsafe fn start<C: Carrier>(plan: SendPlan<'_, C>, object: &Object) -> (Guard, Result<Token>) {
+    let SendPlan { outgoing, buffer, carrier } = plan;
+    let mut guard = enter();
+    let Some(outgoing) = outgoing else { return (guard, without_peer(object).map(|_| 0)) };
+    guard.poll_if_due();
+    // SAFETY: the caller's.
+    let started = carrier.send(&mut guard, object, &outgoing, unsafe { buffer.unbounded() });
+    (guard, started)
 }
 
-impl<C: Carrier> Plan for Sending<C> {
+impl<C: Carrier> Plan for SendPlan<'_, C> {
     type Output = Status;
 
     #[inline(always)]
     fn run(self, object: Option<&Object>) -> Result<Status> {
-        let (mut inside, started) = start(self, on(object));
+        // SAFETY: the send is waited for.
+        let (mut guard, started) = unsafe { start(self, on(object)) };
         match started? {
             0 => Ok(Status::EMPTY),
-            token => inside.wait_for(token).into_result(),
+            token => guard.wait_for(token).into_result(),
         }
     }
 
     #[inline(always)]
-    fn begin(self, object: Option<&Object>) -> AnyRequest {
-        let (inside, started) = start(self, on(object));
-        let mut engine = inside.cx().engine();
+    unsafe fn begin_borrowed(self, object: Option<&Object>) -> AnyRequest {
+        // SAFETY: the caller's.
+        let (mut guard, started) = unsafe { start(self, on(object)) };
         // Even a send that has ended gets a token, so that a binding can tell a stale handle for it.
         let token = match started {
-            Ok(0) => engine.succeeded(Brief::EMPTY),
-            started => engine.or_failed(on(object), started),
+            Ok(0) => guard.succeeded(ShortStatus::EMPTY),
+            started => guard.or_failed(on(object), started),
         };
-        drop(engine);
-        inside.leave_quickly();
+        guard.leave_quickly();
         AnyRequest::new(token, false)
     }
 }
 
-#[inline(never)]
-fn receive_and_wait(mut inside: Inside, object: &Object, wanted: Wanted, buffer: Buffer) -> Result<Status> {
-    inside.cx().take_revoke_directly(object, wanted.from);
-    let token = inside.cx().engine().receive(object, wanted.pattern, &buffer, wanted.needs())?;
-    inside.wait_for(token).into_result()
-}
-
-impl Plan for Receiving {
+impl Plan for ReceivePlan<'_> {
     type Output = Status;
 
     #[inline(always)]
     fn run(self, object: Option<&Object>) -> Result<Status> {
-        let Receiving { wanted, buffer } = self;
+        let ReceivePlan { wanted, buffer } = self;
         let Some(wanted) = wanted else { return without_peer(on(object)) };
-        let (inside, object) = (enter(), on(object));
-        inside.cx().heed();
-        if let Some(from) = wanted.from
-            && let Some(brief) = inside.cx().receive_directly(object, from, wanted.pattern, &buffer)
-        {
-            return Ok(brief.status());
+        let mut guard = enter();
+        guard.poll_if_due();
+        // SAFETY: the receive is waited for.
+        match guard.receive(on(object), wanted, unsafe { buffer.unbounded() }, true)? {
+            Received::Now(short) => Ok(short.status()),
+            Received::Later(token) => guard.wait_for(token).into_result(),
         }
-        receive_and_wait(inside, object, wanted, buffer)
     }
 
     #[inline(always)]
-    fn begin(self, object: Option<&Object>) -> AnyRequest {
-        let Receiving { wanted, buffer } = self;
-        let (inside, object) = (enter(), on(object));
-        let mut engine = inside.cx().engine();
-        let started = match wanted {
-            Some(wanted) => engine.receive(object, wanted.pattern, &buffer, wanted.needs()),
-            None => without_peer(object).map(|status| engine.finished(object.slot, Outcome::of(status))),
+    unsafe fn begin_borrowed(self, object: Option<&Object>) -> AnyRequest {
+        let ReceivePlan { wanted, buffer } = self;
+        let (mut guard, object) = (enter(), on(object));
+        let token = match wanted {
+            Some(wanted) => {
+                // SAFETY: the caller's.
+                let started = guard.receive(object, wanted, unsafe { buffer.unbounded() }, false);
+                guard.token_of(object, started)
+            }
+            None => guard.finished(object.slot, Outcome::from_result(without_peer(object))),
         };
-        let token = engine.or_failed(object, started);
-        drop(engine);
-        inside.leave_quickly();
+        guard.leave_quickly();
         AnyRequest::new(token, false)
     }
 }
 
 /// Both halves run to their ends, and an error of the receive comes first.
-async fn send_and_receive(
-    round: &Round,
-    letter: Option<Letter>,
-    data: &Buffer,
-    receiving: Receiving,
+#[inline(always)]
+async fn send_and_receive<'s>(
+    schedule: Schedule<'s>,
+    (outgoing, data): (Option<Outgoing>, &Buffer<'s>),
+    (wanted, room): (Option<Wanted>, &Buffer<'s>),
 ) -> Result<Status> {
-    let object = round.object();
-    let send = round.step(|engine| {
-        letter.map_or(Ok(0), |letter| engine.send(object, &letter, data, Needs::Peer(letter.to)))
-    });
-    let received = match receiving.wanted {
+    let object = schedule.object();
+    let send = outgoing.map(|outgoing| schedule.send(object, &outgoing, data, Needs::Peer(outgoing.to)));
+    let received = match wanted {
+        Some(wanted) => schedule.receive(object, wanted, room).await,
         None => without_peer(object),
-        Some(Wanted { pattern, from: Some(from) }) => {
-            match round.receive_directly(from, pattern, &receiving.buffer) {
-                Some(brief) => Ok(brief.status()),
-                None => {
-                    let receive = |engine: &mut Engine| {
-                        engine.receive(object, pattern, &receiving.buffer, Needs::Peer(from))
-                    };
-                    async { round.step(receive)?.await }.await
-                }
-            }
-        }
-        Some(Wanted { pattern, from: None }) => {
-            match round.step(|engine| engine.receive(object, pattern, &receiving.buffer, Needs::Object)) {
-                Ok(step) => step.unless_stalled(round).await,
-                Err(error) => Err(error),
-            }
-        }
     };
     let sent = match send {
-        Ok(step) => step.await,
-        Err(error) => Err(error),
+        Some(Ok(step)) => step.await.map(drop),
+        unstarted => unstarted.transpose().map(drop),
     };
-    received.and_then(|status| sent.map(|_| status))
+    received.and_then(|status| sent.map(|()| status))
 }
 
 impl Comm {
@@ -216,12 +195,12 @@ impl Comm {
     }
 
     #[inline(always)]
-    fn letter(&self, to: Peer, tag: i32, synchronous: bool) -> Result<Option<Letter>> {
+    fn outgoing(&self, to: Peer, tag: i32, synchronous: bool) -> Result<Option<Outgoing>> {
         ensure!(tag >= 0, Tag, "the tag {tag} is negative");
         let envelope = Envelope { id: self.id, source: self.rank as u32, tag };
         match to {
             Peer::Rank(rank) => {
-                Ok(Some(Letter { to: self.proc(rank)?, envelope, synchronous, urgent: false }))
+                Ok(Some(Outgoing { to: self.proc(rank)?, envelope, synchronous, urgent: false }))
             }
             Peer::Null => Ok(None),
             Peer::Any => Err(Error::new(Class::Rank, "a message can't be sent to any rank")),
@@ -237,9 +216,7 @@ impl Comm {
         }
         let tag = tag.unwrap_or(Pattern::ANY_TAG);
         Ok(match from {
-            Peer::Rank(rank) => {
-                Some(Wanted { from: Some(self.proc(rank)?), pattern: Pattern { source: rank as u32, tag } })
-            }
+            Peer::Rank(rank) => Some(Wanted::from(self.proc(rank)?, Pattern { source: rank as u32, tag })),
             Peer::Null => None,
             Peer::Any => {
                 ensure!(
@@ -247,7 +224,11 @@ impl Comm {
                     Rank,
                     "mpi_assert_no_any_source rules out the wildcard"
                 );
-                Some(Wanted { from: None, pattern: Pattern { source: Pattern::ANY_SOURCE, tag } })
+                Some(Wanted {
+                    from: None,
+                    needs: Needs::Object,
+                    pattern: Pattern { source: Pattern::ANY_SOURCE, tag },
+                })
             }
         })
     }
@@ -277,13 +258,13 @@ impl Comm {
         to: impl Into<Peer>,
         tag: i32,
     ) -> Result<F::Output<Status>> {
-        let letter = self.letter(to.into(), tag, mode == SendMode::Synchronous)?;
+        let outgoing = self.outgoing(to.into(), tag, mode == SendMode::Synchronous)?;
         let buffer = data.into().0;
         match mode {
             SendMode::Buffered => {
-                form.start(&self.handle, Sending { letter, buffer, carrier: self.reserves() })
+                form.start(&self.handle, SendPlan { outgoing, buffer, carrier: self.reserves() })
             }
-            _ => form.start(&self.handle, Sending { letter, buffer, carrier: Unbuffered }),
+            _ => form.start(&self.handle, SendPlan { outgoing, buffer, carrier: Unbuffered }),
         }
     }
 
@@ -307,7 +288,7 @@ impl Comm {
     ) -> Result<F::Output<Status>> {
         form.start(
             &self.handle,
-            Receiving { wanted: self.wanted(from.into(), tag.into())?, buffer: room.into().0 },
+            ReceivePlan { wanted: self.wanted(from.into(), tag.into())?, buffer: room.into().0 },
         )
     }
 
@@ -331,13 +312,12 @@ impl Comm {
         room: impl Into<Room<'a>>,
         from: (impl Into<Peer>, impl Into<Option<i32>>),
     ) -> Result<F::Output<Status>> {
-        let (letter, data) = (self.letter(to.0.into(), to.1, false)?, data.into().0);
-        let receiving =
-            Receiving { wanted: self.wanted(from.0.into(), from.1.into())?, buffer: room.into().0 };
-        let task = Task::new("sendrecv", move |round| async move {
-            send_and_receive(&round, letter, &data, receiving).await
+        let (outgoing, data) = (self.outgoing(to.0.into(), to.1, false)?, data.into().0);
+        let (wanted, room) = (self.wanted(from.0.into(), from.1.into())?, room.into().0);
+        let task = Task::new("sendrecv", async move |schedule| {
+            send_and_receive(*schedule, (outgoing, &data), (wanted, &room)).await
         });
-        form.once(Some(&self.handle), task.loose())
+        form.once(Some(&self.handle), task.freeable())
     }
 
     /// As [`Comm::isendrecv`], with one buffer for both.
@@ -348,14 +328,13 @@ impl Comm {
         to: (impl Into<Peer>, i32),
         from: (impl Into<Peer>, impl Into<Option<i32>>),
     ) -> Result<F::Output<Status>> {
-        let letter = self.letter(to.0.into(), to.1, false)?;
-        let receiving =
-            Receiving { wanted: self.wanted(from.0.into(), from.1.into())?, buffer: room.into().0 };
-        let task = Task::new("sendrecv_replace", move |round| async move {
-            let copy = receiving.buffer.to_vec();
-            // SAFETY: the copy outlives the send.
-            send_and_receive(&round, letter, &unsafe { Buffer::of_bytes(&raw const *copy) }, receiving).await
+        let outgoing = self.outgoing(to.0.into(), to.1, false)?;
+        let (wanted, room) = (self.wanted(from.0.into(), from.1.into())?, room.into().0);
+        let task = Task::new("sendrecv_replace", async move |schedule| {
+            let copy = schedule.scratch_bytes(room.bytes())?;
+            room.pack_into(0, &copy);
+            send_and_receive(*schedule, (outgoing, &copy), (wanted, &room)).await
         });
-        form.once(Some(&self.handle), task.loose())
+        form.once(Some(&self.handle), task.freeable())
     }
 }

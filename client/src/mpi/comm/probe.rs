@@ -1,31 +1,38 @@
 //! Probes, and receives of the messages that they have matched.
 
 use super::Comm;
-use super::point::{Wanted, on, without_peer};
+use super::point::{on, without_peer};
 use crate::base::buffer::Buffer;
 use crate::base::errhandler::Owner;
-use crate::base::object::{Handle, Object};
+use crate::base::object::Object;
+use crate::base::pattern::Pattern;
 use crate::mpi::request::{AnyRequest, Blocking, Form, Plan, Ready};
-use crate::progress::{Arrival, Engine, Needs, Pattern, Reason, enter};
+use crate::progress::{Engine, Handle, enter};
+use crate::protocol::message::{Arrival, Wanted};
+use crate::runtime::{Needs, Reason};
 use crate::{Class, Peer, Result, Room, Status};
 
 /// A message that a matched probe has set aside, so that no other receive gets it.
 pub struct Message(Option<Box<(Handle, Arrival)>>);
 
-struct Receiving(Arrival, Buffer);
+struct MatchedReceive<'a>(Arrival, Buffer<'a>);
 
-impl Plan for Receiving {
+impl Plan for MatchedReceive<'_> {
     type Output = Status;
 
     fn run(self, object: Option<&Object>) -> Result<Status> {
-        self.begin(object).wait().into_result()
+        let mut guard = enter();
+        // SAFETY: the receive is waited for.
+        let started = guard.receive_claimed(on(object), self.0, unsafe { self.1.unbounded() });
+        let token = guard.token_of(on(object), started);
+        guard.wait_for(token).into_result()
     }
 
-    fn begin(self, object: Option<&Object>) -> AnyRequest {
-        let inside = enter();
-        let mut engine = inside.cx().engine();
-        let started = engine.receive_claimed(on(object), self.0, &self.1, Needs::Object);
-        AnyRequest::new(engine.or_failed(on(object), started), false)
+    unsafe fn begin_borrowed(self, object: Option<&Object>) -> AnyRequest {
+        let mut guard = enter();
+        // SAFETY: the caller's.
+        let started = guard.receive_claimed(on(object), self.0, unsafe { self.1.unbounded() });
+        AnyRequest::new(guard.token_of(on(object), started), false)
     }
 }
 
@@ -44,7 +51,7 @@ impl Message {
 
     pub fn irecv<'a, F: Form<'a>>(self, form: F, room: impl Into<Room<'a>>) -> Result<F::Output<Status>> {
         match self.0.map(|message| *message) {
-            Some((handle, arrival)) => form.once(Some(&handle), Receiving(arrival, room.into().0)),
+            Some((handle, arrival)) => form.once(Some(&handle), MatchedReceive(arrival, room.into().0)),
             None => form.once(None, Ready(Ok(Status::NULL))),
         }
     }
@@ -84,16 +91,15 @@ impl Comm {
     }
 
     fn await_message<T>(&self, wanted: Wanted, find: Find<T>) -> Result<T> {
-        let mut inside = enter();
-        inside.cx().progress();
-        inside
-            .wait(|| Reason::Probe(self.slot, wanted.pattern), |cx| self.look(&mut cx.engine(), wanted, find))
+        let mut guard = enter();
+        guard.poll();
+        guard.wait(|| Reason::Probe(self.slot, wanted.pattern), |engine| self.look(engine, wanted, find))
     }
 
     fn look_for_message<T>(&self, wanted: Wanted, find: Find<T>) -> Result<Option<T>> {
         let mut found = None;
-        enter().try_for(|cx| {
-            found = self.look(&mut cx.engine(), wanted, find);
+        enter().test(|engine| {
+            found = self.look(engine, wanted, find);
             found.is_some()
         });
         found.transpose()
@@ -114,6 +120,6 @@ type Find<T> = fn(&mut Engine, &Object, Pattern) -> Option<T>;
 
 fn set_aside(engine: &mut Engine, object: &Object, pattern: Pattern) -> Option<(Message, Status)> {
     let arrival = engine.claim(object, pattern)?;
-    let status = arrival.label.status(arrival.bytes());
+    let status = arrival.status();
     Some((Message(Some(Box::new((engine.share(object.slot), arrival)))), status))
 }

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use zerocopy::IntoBytes;
 
 use super::Comm;
-use crate::base::buffer::Buffer;
 use crate::base::object::Shape;
+use crate::collective::Team;
 use crate::mpi::request::{Blocking, Form, Ready, Task};
 use crate::mpi::topology::{Cartesian, DistGraph, Edges, Graph, NO_RANK, Topology, check_neighbour};
-use crate::progress::{Birth, Round};
+use crate::progress::Schedule;
+use crate::protocol::lifecycle::Origin;
 use crate::{Class, Error, Group, Info, Result};
 
 /// An edge of a distributed graph. Either end may be [`NO_RANK`].
@@ -22,8 +23,8 @@ pub struct Edge {
 }
 
 /// Sends each edge to the ranks at its two ends, and returns those that come, by the ranks that gave them.
-async fn route(round: &Round, edges: &[Edge]) -> Result<Vec<[u32; 3]>> {
-    let team = round.team()?.urgent();
+async fn route(schedule: Schedule<'_>, edges: &[Edge]) -> Result<Vec<[u32; 3]>> {
+    let team = Team::new(schedule)?.urgent();
     let mut outgoing = vec![Vec::<[u32; 3]>::new(); team.size()];
     for &Edge { source, destination, weight } in edges {
         let ends = if source == destination { &[source][..] } else { &[source, destination] };
@@ -31,25 +32,23 @@ async fn route(round: &Round, edges: &[Edge]) -> Result<Vec<[u32; 3]>> {
             outgoing[end].push([source as u32, destination as u32, weight]);
         }
     }
-    let counts: Vec<_> = outgoing.iter().map(Vec::len).collect();
     let mut sends = Vec::new();
-    for (to, (count, edges)) in counts.iter().zip(&outgoing).enumerate() {
-        for part in [count.as_bytes(), edges.as_bytes()].into_iter().filter(|part| !part.is_empty()) {
-            // SAFETY: the part outlives the send.
-            sends.push(team.send(to, &unsafe { Buffer::of_bytes(part) })?);
+    for (to, edges) in outgoing.iter().enumerate() {
+        for part in [edges.len().as_bytes(), edges.as_bytes()].into_iter().filter(|part| !part.is_empty()) {
+            sends.push(team.send(to, &schedule.keep(part.to_vec()))?);
         }
     }
+    let receive = async |from, room: &mut [u8]| {
+        let scratch = schedule.scratch_bytes(room.len())?;
+        team.receive(from, &scratch).await.map(|()| scratch.pack(0, room))
+    };
     let mut incoming = Vec::new();
     for from in 0..team.size() {
         let (mut count, start) = (0usize, incoming.len());
-        // SAFETY: each is left alone until its receive has ended, and any bytes are valid in it.
-        unsafe {
-            team.receive(from, &Buffer::of_bytes(std::ptr::from_mut(count.as_mut_bytes()))).await?;
-            if count > 0 {
-                incoming.resize(start + count, [0; 3]);
-                team.receive(from, &Buffer::of_bytes(std::ptr::from_mut(incoming[start..].as_mut_bytes())))
-                    .await?;
-            }
+        receive(from, count.as_mut_bytes()).await?;
+        if count > 0 {
+            incoming.resize(start + count, [0; 3]);
+            receive(from, incoming[start..].as_mut_bytes()).await?;
         }
     }
     for send in sends {
@@ -83,10 +82,10 @@ impl Comm {
 
     /// A child of the first `size` ranks.
     fn arrange(&self, size: usize, topology: Option<Topology>, info: &Info) -> Result<Option<Comm>> {
-        let first = || Group::from_procs(self.group().procs().take(size)).in_session(self.home.number);
+        let first = || Group::from_procs(self.group().procs().take(size)).in_session(self.session.number);
         let group =
             (self.rank < size).then(|| if size == self.size() { self.group().clone() } else { first() });
-        let child = self.make(Birth::Collective, 0, group.map(Shape::of), info)?;
+        let child = self.make(Origin::Collective, 0, group.map(Shape::of), info)?;
         Ok(child.map(|child| Comm { topology: topology.map(Arc::new), ..child }))
     }
 
@@ -116,7 +115,8 @@ impl Comm {
     pub fn icart_sub<F: Form<'static>>(&self, form: F, remain: &[bool]) -> Result<F::Output<Comm>> {
         let grid = self.cartesian()?;
         let (ranks, subgrid) = grid.sub(self.rank, remain)?;
-        let made = self.make(Birth::Collective, 0, Some(Shape::of(self.group().incl(&ranks)?)), &Info::new());
+        let made =
+            self.make(Origin::Collective, 0, Some(Shape::of(self.group().incl(&ranks)?)), &Info::new());
         let made = self.synchronize("cart_sub", &form, made);
         let topology = Some(Arc::new(Topology::Cartesian(subgrid)));
         form.once(
@@ -171,9 +171,9 @@ impl Comm {
             check_neighbour(end, size)?;
         }
         let made = self.arrange(size, None, info);
-        let task = Task::new("dist_graph_create", move |round: Round| async move {
+        let task = Task::new("dist_graph_create", async move |schedule| {
             let child = made?.expect("every rank is in it");
-            let mine = round.build(&child, async |round| route(round, &edges).await).await?;
+            let mine = schedule.build(&child.handle, async |schedule| route(schedule, &edges).await).await?;
             let [sources, destinations] = [0, 1].map(|far_end| {
                 let edges = mine.iter().filter(|edge| edge[1 - far_end] == rank);
                 let widened = |end: u32| if end == NO_RANK as u32 { NO_RANK } else { end as usize };

@@ -15,7 +15,8 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::socket::{Halt, Patience};
 use crate::base::process::Process;
-use crate::progress::{Reason, enter};
+use crate::progress::enter;
+use crate::runtime::Reason;
 use crate::{Class, Comm, Error, Group, Result, ensure};
 
 const TALK_LIMIT: Duration = Duration::from_secs(60);
@@ -35,9 +36,9 @@ pub(super) fn random() -> u128 {
 /// This node's address, and all that its daemon knows.
 pub(super) fn introduce() -> Result<(IpAddr, Box<Universe>)> {
     Process::running()?;
-    let mut inside = enter();
-    inside.cx().engine().submit(&Submission::Introduce, true);
-    let answer = inside.wait(|| Reason::Sends("connect"), |cx| cx.engine().introductions.pop_front());
+    let mut guard = enter();
+    guard.daemon.submit(&Submission::Introduce, true);
+    let answer = guard.wait(|| Reason::Sends("connect"), |engine| engine.take_introduction());
     answer.map_err(|cause| Error::new(Class::Port, format!("this job can't be reached: {cause}")))
 }
 
@@ -68,7 +69,7 @@ pub(super) fn meet(
     } else {
         listen(socket, patience).and_then(|heard| speak(socket, patience, &greeting).map(|()| heard))?
     };
-    join_daemons(comm.home.process, &greeting.1, universe, &procs).map_err(Halt::Fault)?;
+    join_daemons(comm.session.process, &greeting.1, universe, &procs).map_err(Halt::Fault)?;
     Ok((Id::from_bits(ours.wrapping_add(theirs)), Group::from_procs(procs)))
 }
 
@@ -94,12 +95,12 @@ fn join_daemons(process: &Process, ours: &Universe, theirs: Box<Universe>, procs
     if first == ours.home() {
         return Ok(());
     }
-    let mut inside = enter();
-    inside.cx().engine().submit(&Submission::Meet(theirs), true);
-    inside.wait(
+    let mut guard = enter();
+    guard.daemon.submit(&Submission::Meet(theirs), true);
+    guard.wait(
         || Reason::Sends("connect"),
-        |cx| {
-            let is_deserted = procs.iter().all(|&proc| cx.engine().links.is_dead(proc));
+        |engine| {
+            let is_deserted = procs.iter().all(|&proc| engine.links.is_dead(proc));
             let failure = || Err(Error::new(Class::ProcFailed, "the other job has died or is out of reach"));
             process.others.has(first).then_some(Ok(())).or(is_deserted.then(failure))
         },

@@ -30,7 +30,7 @@ const PROBE_LIMIT: Duration = Duration::from_secs(2);
 /// it listens on loopback.
 const STALE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
-struct Entry {
+struct Publication {
     file: PathBuf,
     /// The first process of the job that has published it.
     job: Proc,
@@ -38,11 +38,11 @@ struct Entry {
     published: SystemTime,
 }
 
-impl Entry {
-    fn read(file: PathBuf) -> Option<Entry> {
+impl Publication {
+    fn read(file: PathBuf) -> Option<Publication> {
         let job = Proc(file.file_name()?.to_str()?.parse().ok()?);
         let published = file.metadata().and_then(|facts| facts.modified()).ok()?;
-        Some(Entry { job, port: fs::read_to_string(&file).ok()?, published, file })
+        Some(Publication { job, port: fs::read_to_string(&file).ok()?, published, file })
     }
 
     fn is_closed(&self) -> bool {
@@ -69,10 +69,10 @@ fn refusal(class: Class, file: &Path, cause: impl fmt::Display) -> Error {
     Error::new(class, format!("{}: {cause}", file.display()))
 }
 
-fn entries(service: &str, class: Class) -> Result<Vec<Entry>> {
+fn entries(service: &str, class: Class) -> Result<Vec<Publication>> {
     let folder = folder_of(service, class)?;
     match fs::read_dir(&folder) {
-        Ok(files) => Ok(files.filter_map(|file| Entry::read(file.ok()?.path())).collect()),
+        Ok(files) => Ok(files.filter_map(|file| Publication::read(file.ok()?.path())).collect()),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
         Err(error) => Err(refusal(class, &folder, error)),
     }
@@ -84,10 +84,10 @@ pub fn publish(service: &str, port: &str) -> Result<()> {
     let file = folder.join(own_job().0.to_string());
     let write = || -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let draft = file.with_extension(format!("{:x}", random()));
+        let spec = file.with_extension(format!("{:x}", random()));
         let mut options = OpenOptions::new();
-        options.write(true).create_new(true).mode(0o600).open(&draft)?.write_all(port.as_bytes())?;
-        fs::rename(draft, &file)
+        options.write(true).create_new(true).mode(0o600).open(&spec)?.write_all(port.as_bytes())?;
+        fs::rename(spec, &file)
     };
     write().map_err(|error| refusal(Class::Service, &file, error))?;
     for entry in entries(service, Class::Service)? {
@@ -112,8 +112,8 @@ pub fn unpublish(service: &str, port: &str) -> Result<()> {
 /// of any other job whose port is still open.
 pub fn look_up(service: &str) -> Result<String> {
     let mut entries = entries(service, Class::Name)?;
-    let is_ours = |entry: &Entry| entry.job == own_job();
-    let is_known = |entry: &Entry| {
+    let is_ours = |entry: &Publication| entry.job == own_job();
+    let is_known = |entry: &Publication| {
         is_ours(entry) || Process::running().is_ok_and(|process| process.others.has(entry.job))
     };
     entries.sort_by_key(|entry| Reverse((is_ours(entry), is_known(entry), entry.published)));

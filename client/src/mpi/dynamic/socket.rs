@@ -8,7 +8,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
-use crate::progress::{Needs, enter};
+use crate::progress::enter;
+use crate::runtime::Needs;
 use crate::{Comm, Error};
 
 /// How long a wait goes without a look at its communicator.
@@ -45,10 +46,10 @@ impl Patience<'_> {
     pub fn wait(self, sockets: &mut [PollFd<'_>]) -> Result<(), Halt> {
         let mut waited = Duration::ZERO;
         loop {
-            let mut inside = enter();
-            inside.try_for(|_| false);
-            let checked = self.comm.map(|comm| inside.cx().engine().check(comm, Needs::Everyone));
-            drop(inside);
+            let mut guard = enter();
+            guard.test(|_| false);
+            let checked = self.comm.map(|comm| guard.check(comm, Needs::Everyone));
+            drop(guard);
             checked.transpose().map_err(Halt::Fault)?;
             match poll(sockets, GLANCE.try_into().ok().as_ref()) {
                 Ok(1..) => return Ok(()),

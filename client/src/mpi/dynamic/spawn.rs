@@ -80,11 +80,11 @@ fn request(programs: &[Program], port: &Port) -> Result<Spawn> {
 
 fn start(process: &Process, request: Spawn) -> io::Result<()> {
     if !process.is_alone {
-        progress::change(|engine| engine.submit(&Submission::Spawn(Box::new(request)), true));
+        progress::change(|engine| engine.daemon.submit(&Submission::Spawn(Box::new(request)), true));
         return Ok(());
     }
     let mut head = request.command(&daemon_program())?.0.spawn()?;
-    progress::spawn_without_signals("outrigger-spawn", move || drop(head.wait()))
+    crate::base::threads::spawn_without_signals("outrigger-spawn", move || drop(head.wait()))
 }
 
 fn await_children(
@@ -110,7 +110,7 @@ impl Comm {
         let mut lifeline = None;
         let children = self.meet_by("comm_spawn", root, |patience| {
             let port = Port::open()?;
-            let started = start(self.home.process, request(programs, &port)?);
+            let started = start(self.session.process, request(programs, &port)?);
             started.map_err(|cause| cannot(format_args!("can't start mpiexec: {cause}")))?;
             let children = await_children(self, &port, &mut lifeline, patience);
             children.map_err(|halt| halt.into_error(Class::Spawn, "the job has not called back"))
@@ -123,7 +123,7 @@ impl Comm {
     /// For the world. A job that a spawned rank runs by itself inherits the variable, but not the number in it.
     pub(crate) fn connect_to_parents(&self) -> Result<Option<Comm>> {
         let variable = env::var(PARENT_VARIABLE).unwrap_or_default();
-        let port = variable.strip_prefix(&format!("{} ", self.home.process.placement.first().0));
+        let port = variable.strip_prefix(&format!("{} ", self.session.process.placement.first().0));
         // The parents must not meet a job of which some rank will never start.
         let parents = port.map(|port| self.barrier().and_then(|()| self.connect(port, 0))).transpose()?;
         Ok(parents.inspect(|parents| parents.set_name("MPI_COMM_PARENT")))

@@ -5,9 +5,9 @@
 use std::io::SeekFrom;
 use std::pin::Pin;
 
-use super::pointer::{Queued, Start};
+use super::pointer::{Queued, StartPosition};
 use super::pool::{self, Pooling};
-use super::transfer::{Direction, Transfer};
+use super::transfer::{Direction, FileTransfer};
 use super::turn::Turn;
 use super::view::{LIMIT, advanced};
 use super::vote::{agree, cast};
@@ -15,7 +15,7 @@ use super::{File, SIEVE_BYTES, number_in_effect};
 use crate::base::buffer::Buffer;
 use crate::base::threads::lock;
 use crate::mpi::request::{Blocking, Form};
-use crate::progress::Needs;
+use crate::runtime::Needs;
 use crate::{Class, Data, Error, Result, Room, Status};
 
 /// Where in the view an access starts.
@@ -50,16 +50,16 @@ fn sought(to: SeekFrom, base: u64, unit: u64) -> Result<u64> {
 }
 
 /// A checked access, and its start in the stream unless that is at the shared pointer.
-type Prepared = Result<(Transfer, Option<u64>)>;
+type Prepared<'a> = Result<(FileTransfer<'a>, Option<u64>)>;
 
 /// The first step of a collective access. If it is `queued` for the shared pointer, this moves that past
 /// the transfers of all members, and gives the start of this rank's.
-async fn start_together(turn: &Turn, prepared: &Prepared, queued: Option<Queued>) -> Result<u64> {
+async fn start_together(turn: &Turn<'_>, prepared: &Prepared<'_>, queued: Option<Queued>) -> Result<u64> {
     turn.check(Needs::Everyone)?;
     let Some(_queued) = queued else { return Ok(0) };
-    let (object, pointer) = (turn.round.object(), &turn.open.pointer);
+    let (object, pointer) = (turn.schedule.object(), &turn.open.pointer);
     let own = prepared.as_ref().map(|(transfer, _)| [pointer.count(), transfer.bytes as u64]);
-    let votes = agree(&turn.round, own.map_err(Error::clone)).await?;
+    let votes = agree(turn.schedule, own.map_err(Error::clone)).await?;
     let first = pointer.position(votes.max(0));
     let bytes_of = |ranks| votes.sum(ranks, |[_, bytes]| bytes);
     pointer.set(votes.max(0), advanced(first, bytes_of(object.size()))?);
@@ -67,17 +67,17 @@ async fn start_together(turn: &Turn, prepared: &Prepared, queued: Option<Queued>
 }
 
 /// The rest of it. Its future is large, and the caller's stack may be small.
-fn move_together(
-    turn: Turn,
+fn move_together<'s>(
+    turn: Turn<'s>,
     direction: Direction,
-    prepared: Prepared,
+    prepared: Prepared<'s>,
     shared: u64,
 ) -> Pin<Box<impl Future<Output = Result<usize>>>> {
     let placed = prepared.map(|(transfer, start)| (transfer, start.unwrap_or(shared)));
     let may_pool = direction == Direction::Write && turn.storage().suits_pooling;
     Box::pin(async move {
         // Pooling keeps the turn while it waits for others, which a nonblocking call must not.
-        let is_proposed = may_pool && turn.round.is_blocking;
+        let is_proposed = may_pool && turn.schedule.is_blocking();
         let pooling = if is_proposed { pool::propose(&turn, &placed).await? } else { Pooling::Declined };
         if let Pooling::Agreed(rounds) = pooling {
             return rounds.write(&turn).await;
@@ -98,8 +98,8 @@ fn move_together(
 }
 
 /// Ends a collective access with a vote, in which a member that has not failed posts `numbers`.
-async fn conclude<const N: usize>(turn: Turn, done: Result<usize>, numbers: [u64; N]) -> Result<usize> {
-    let ballot = cast(&turn.round, done.clone().map(|_| numbers))?;
+async fn conclude<const N: usize>(turn: Turn<'_>, done: Result<usize>, numbers: [u64; N]) -> Result<usize> {
+    let ballot = cast(turn.schedule, done.clone().map(|_| numbers))?;
     // The rank's later independent calls must not wait for the other members.
     drop(turn);
     ballot.count().await.and(done)
@@ -161,7 +161,7 @@ impl File {
         self.access_all(form, at.into(), Direction::Write, data.into().0)
     }
 
-    fn prepare(&self, at: At, direction: Direction, buffer: Buffer) -> Prepared {
+    fn prepare<'a>(&self, at: At, direction: Direction, buffer: Buffer<'a>) -> Prepared<'a> {
         let mode = self.mode();
         if buffer.bytes() > 0 {
             if direction == Direction::Read { mode.check_readable() } else { mode.check_writable() }?;
@@ -170,7 +170,7 @@ impl File {
             mode.check_seekable()?;
         }
         // This may run the program's code, so the cursor is not locked meanwhile.
-        let mut transfer = Transfer::new(self.view(), direction, buffer)?;
+        let mut transfer = FileTransfer::new(self.view(), direction, buffer)?;
         transfer.is_atomic = self.is_atomic();
         if direction == Direction::Read && transfer.view.has_holes() {
             transfer.sieve_bytes = number_in_effect(self, &SIEVE_BYTES, 10);
@@ -192,12 +192,13 @@ impl File {
         form: F,
         at: At,
         direction: Direction,
-        buffer: Buffer,
+        buffer: Buffer<'a>,
     ) -> Result<F::Output<Status>> {
         let (transfer, start) = self.prepare(at, direction, buffer)?;
-        let start = start.map_or_else(|| self.start_at_pointer(transfer.bytes), |it| Start::Known(Ok(it)));
-        self.loosely(form, async move |turn| {
-            let start = start.settle(&turn.round, transfer.bytes).await;
+        let start =
+            start.map_or_else(|| self.start_at_pointer(transfer.bytes), |it| StartPosition::Known(Ok(it)));
+        self.in_turn_freeable(form, async move |turn, _| {
+            let start = start.settle(turn.schedule, transfer.bytes).await;
             let done = match turn.check(Needs::Object).and(start) {
                 Ok(start) => turn.transfer(transfer, start).await,
                 Err(error) => Err(error),
@@ -214,11 +215,11 @@ impl File {
         form: F,
         at: At,
         direction: Direction,
-        buffer: Buffer,
+        buffer: Buffer<'a>,
     ) -> Result<F::Output<Status>> {
         let prepared = self.prepare(at, direction, buffer);
         let queued = (at == At::Shared).then(|| self.queue_for_pointer());
-        self.loosely(form, async move |turn| {
+        self.in_turn_freeable(form, async move |turn, _| {
             let shared = start_together(&turn, &prepared, queued).await;
             if direction == Direction::Write {
                 turn.record(&shared);
@@ -247,7 +248,7 @@ impl File {
     pub fn shared_position(&self) -> Result<u64> {
         self.mode().check_seekable()?;
         let (start, unit) = (self.start_at_pointer(0), self.view().unit());
-        self.loosely(Blocking, async move |turn| Ok(start.settle(&turn.round, 0).await? / unit))
+        self.in_turn_freeable(Blocking, async move |turn, _| Ok(start.settle(turn.schedule, 0).await? / unit))
     }
 
     /// Collective, with the same argument in all members.
@@ -260,14 +261,14 @@ impl File {
             SeekFrom::End(by) => [2, by as u64],
         };
         let queued = self.queue_for_pointer();
-        self.together(Blocking, async move |turn| {
+        self.in_turn_fixed(Blocking, async move |turn, _| {
             let (pointer, unit, _queued) = (&turn.open.pointer, view.unit(), queued);
             // Each measures the file after its own writes, so the largest size is after all of them.
             let end = match to {
                 SeekFrom::End(_) => turn.on_disk(move |storage| view.start_at(storage.data.len()?)).await,
                 _ => Ok(0),
             };
-            let votes = agree(&turn.round, end.map(|end| [whence, by, end, pointer.count(), unit])).await?;
+            let votes = agree(turn.schedule, end.map(|end| [whence, by, end, pointer.count(), unit])).await?;
             votes.same(0, "what the offset counts from")?;
             votes.same(1, "the offset")?;
             let base = if let SeekFrom::End(_) = to { votes.max(2) } else { pointer.position(votes.max(3)) };

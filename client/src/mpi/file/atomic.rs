@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::counter::Counter;
-use super::transfer::Transfer;
+use super::transfer::FileTransfer;
 use super::turn::Turn;
 use super::vote::agree;
 use super::{File, Mode};
@@ -21,20 +21,20 @@ const PAUSE: Duration = Duration::from_micros(100);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 /// Collective: whether all members see a lock that rank 0 takes.
-async fn probe_locks(turn: &Turn) -> Result<bool> {
-    let (round, object) = (&turn.round, turn.round.object());
+async fn probe_locks(turn: &Turn<'_>) -> Result<bool> {
+    let (schedule, object) = (turn.schedule, turn.schedule.object());
     let (salt, is_holder) = (object.id.bits() as u32 ^ (object.id.bits() >> 64) as u32, object.rank() == 0);
     let holds =
         is_holder && turn.on_disk(move |storage| storage.data.lock_spare_byte(salt)).await.unwrap_or(false);
     let tried = async {
-        agree(round, Ok([])).await?;
+        agree(schedule, Ok([])).await?;
         let sees = holds
             || !is_holder
                 && turn
                     .on_disk(move |storage| storage.data.is_spare_byte_locked(salt))
                     .await
                     .unwrap_or(false);
-        Ok(agree(round, Ok([sees.into()])).await?.min(0) == 1)
+        Ok(agree(schedule, Ok([sees.into()])).await?.min(0) == 1)
     };
     let reaches_all = tried.await;
     if holds {
@@ -44,11 +44,11 @@ async fn probe_locks(turn: &Turn) -> Result<bool> {
     reaches_all
 }
 
-async fn take_ticket_lock(turn: &Turn) -> Result<()> {
-    let (round, counters) = (&turn.round, turn.open.counters);
-    let ticket = counters.add(round, Counter::Tickets, 1).await?;
+async fn take_ticket_lock(turn: &Turn<'_>) -> Result<()> {
+    let (schedule, counters) = (turn.schedule, turn.open.counters);
+    let ticket = counters.add(schedule, Counter::Tickets, 1).await?;
     loop {
-        let ahead = ticket - counters.add(round, Counter::Served, 0).await?;
+        let ahead = ticket - counters.add(schedule, Counter::Served, 0).await?;
         if ahead == 0 {
             return Ok(());
         }
@@ -58,13 +58,13 @@ async fn take_ticket_lock(turn: &Turn) -> Result<()> {
             Ok(())
         };
         // The ticket must be served even if no thread can be had to sleep.
-        let _ = round.errand(sleep).await;
+        let _ = schedule.offload(sleep).await;
     }
 }
 
-impl Turn {
+impl<'s> Turn<'s> {
     /// Runs a transfer from `start` in the stream, and gives how many bytes of its buffer were moved.
-    pub async fn transfer(&self, mut transfer: Transfer, start: u64) -> Result<usize> {
+    pub async fn transfer(&self, mut transfer: FileTransfer<'s>, start: u64) -> Result<usize> {
         let lacks_locks = transfer.is_atomic && self.storage().has_locks == Some(false);
         transfer.is_atomic &= !lacks_locks;
         let needs_ticket = lacks_locks && transfer.bytes > 0 && !self.open.mode.has(Mode::RDONLY);
@@ -74,7 +74,7 @@ impl Turn {
         let done = self.on_disk(move |storage| transfer.run(&mut storage.data, start)).await;
         if needs_ticket {
             // Only a fault makes this fail, and that ends the others' waits too.
-            let _ = self.open.counters.add(&self.round, Counter::Served, 1).await;
+            let _ = self.open.counters.add(self.schedule, Counter::Served, 1).await;
         }
         done
     }
@@ -88,8 +88,8 @@ impl File {
     /// Collective, with the same argument in all members. In atomic mode, accesses that overlap take
     /// effect one after another.
     pub fn set_atomic(&self, is_atomic: bool) -> Result<()> {
-        self.together(Blocking, async move |turn| {
-            agree(&turn.round, Ok([is_atomic.into()])).await?.same(0, "the atomicity")?;
+        self.in_turn_fixed(Blocking, async move |turn, _| {
+            agree(turn.schedule, Ok([is_atomic.into()])).await?.same(0, "the atomicity")?;
             if is_atomic && turn.storage().has_locks.is_none() {
                 let has_locks = probe_locks(&turn).await?;
                 turn.storage().has_locks = Some(has_locks);

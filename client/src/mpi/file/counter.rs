@@ -15,9 +15,8 @@ use outrigger_proto::route::{SERVED, URGENT};
 use outrigger_proto::shm::LocalRank;
 use zerocopy::IntoBytes;
 
-use crate::base::buffer::Buffer;
-use crate::mpi::window::Awaiting;
-use crate::progress::{Needs, Round, State};
+use crate::progress::Schedule;
+use crate::runtime::Needs;
 use crate::{Class, Error, Result};
 
 #[derive(Clone, Copy)]
@@ -42,34 +41,36 @@ pub(super) struct Counters {
 
 impl Counters {
     /// For rank 0, before its first vote on the file. They stay until no member can touch them.
-    pub fn allocate(round: &Round) -> Result<Counters> {
-        let (object, mut engine) = (round.object(), round.engine());
+    pub fn allocate(schedule: Schedule<'_>) -> Result<Counters> {
+        let (object, mut engine) = (schedule.object(), schedule.engine());
         let (offset, address) = engine.heap.allocate(BYTES as usize)?;
         engine.hold_until_retired(object, offset);
         // SAFETY: the allocation is that long and aligned, and no one else knows of it yet.
         unsafe { address.cast::<[u64; (BYTES / WORD) as usize]>().write([ORIGIN; _]) };
-        if !object.is_near {
+        if !object.is_local {
             let exposure = Exposure { id: object.id, lock: 0, memory: Some(offset..offset + BYTES) };
-            engine.submit(&Submission::Expose(exposure), false);
+            engine.daemon.submit(&Submission::Expose(exposure), false);
         }
         Ok(Counters { offset })
     }
 
     /// Adds to a counter, and gives its former count. It fails if any member is dead.
-    pub async fn add(self, round: &Round, counter: Counter, amount: u64) -> Result<u64> {
-        let (object, place) = (round.object(), counter as u64 * WORD);
-        round.engine().check(object, Needs::Everyone)?;
+    pub async fn add(self, schedule: Schedule<'_>, counter: Counter, amount: u64) -> Result<u64> {
+        let (object, place) = (schedule.object(), counter as u64 * WORD);
+        schedule.engine().check(object, Needs::Everyone)?;
         let holder = object.group().proc(0);
-        let former = match object.home.process.local(holder) {
-            Some(pool) => self.add_in_place(round, pool, place, amount),
-            None => add_through_daemon(round, place, amount).await,
+        let former = match object.session.process.local(holder) {
+            Some(pool) => self.add_in_place(schedule, pool, place, amount),
+            None => add_through_daemon(schedule, place, amount).await,
         };
-        former?.checked_sub(ORIGIN).ok_or_else(|| round.engine().blame(object, holder, Class::ProcFailed))
+        former?
+            .checked_sub(ORIGIN)
+            .ok_or_else(|| schedule.engine().death_error(object, holder, Class::ProcFailed))
     }
 
-    fn add_in_place(self, round: &Round, pool: LocalRank, place: u64, amount: u64) -> Result<u64> {
+    fn add_in_place(self, schedule: Schedule<'_>, pool: LocalRank, place: u64, amount: u64) -> Result<u64> {
         let start = self.offset + place;
-        let address = round.object().home.process.pools.address(pool, start..start + WORD);
+        let address = schedule.object().session.process.pools.address(pool, start..start + WORD);
         let address = address
             .map_err(|cause| Error::new(Class::NoMem, format!("can't map the shared pointer: {cause}")))?;
         // SAFETY: the word is mapped and aligned, and all who share it use atomic operations.
@@ -77,12 +78,9 @@ impl Counters {
     }
 }
 
-async fn add_through_daemon(round: &Round, place: u64, amount: u64) -> Result<u64> {
-    let (object, mut former) = (round.object(), 0u64);
-    // SAFETY: the number outlives the step and is left alone meanwhile, and any bytes are valid in it.
-    let room = unsafe { Buffer::of_bytes(std::ptr::from_mut(former.as_mut_bytes())) };
-    let step = round.step(|engine| {
-        let token = engine.begin(object.slot, Needs::Everyone, State::Awaiting(Awaiting::filling(room)));
+async fn add_through_daemon(schedule: Schedule<'_>, place: u64, amount: u64) -> Result<u64> {
+    let (object, former) = (schedule.object(), schedule.scratch_bytes(WORD as usize)?);
+    let step = schedule.fetch(&former, Needs::Everyone, |engine, token| {
         let access = Access {
             window: object.id,
             token,
@@ -94,15 +92,16 @@ async fn add_through_daemon(round: &Round, place: u64, amount: u64) -> Result<u6
             mode: FloatMode::current(),
         };
         // The reply is as urgent as the access.
-        let kind = Kind::Access as u8 | SERVED | if round.is_blocking { 0 } else { URGENT };
+        let kind = Kind::Access as u8 | SERVED | if schedule.is_blocking() { 0 } else { URGENT };
         let run = Run { offset: place, bytes: WORD };
         engine.links.send(
             object.group().proc(0),
             kind,
             &[access.as_bytes(), run.as_bytes(), amount.as_bytes()],
         );
-        Ok(token)
     });
     step?.await?;
-    Ok(former)
+    let mut count = 0u64;
+    former.pack(0, count.as_mut_bytes());
+    Ok(count)
 }

@@ -5,14 +5,16 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use super::turn::{Chore, Turn};
+use super::turn::Turn;
 use super::unreported::{self, FileKey};
 use super::vote::{self, agree};
-use super::{File, Mode, Open};
+use super::{FILE_ACCESS, File, Mode, Open};
 use crate::Result;
+use crate::base::object::Slot;
 use crate::base::threads::lock;
-use crate::mpi::request::{Blocking, Plan};
-use crate::progress::{FILE_ACCESS, Needs, Reason, Round, Slot, enter};
+use crate::mpi::request::{Blocking, Plan, Task};
+use crate::progress::enter;
+use crate::runtime::{Needs, Reason};
 
 /// The files that have yet to be flushed for the last time.
 static UNFLUSHED: Mutex<BTreeMap<FileKey, Arc<Open>>> = Mutex::new(BTreeMap::new());
@@ -21,7 +23,7 @@ pub(super) fn register(open: &Arc<Open>) {
     lock(&UNFLUSHED).insert(open.key, open.clone());
 }
 
-impl Turn {
+impl Turn<'_> {
     /// Gives the first failure of this rank's writes that the program has not heard of.
     async fn flush(&self, needs_device: bool) -> Result<()> {
         let synced = if needs_device { self.on_disk(|storage| storage.data.sync()).await } else { Ok(()) };
@@ -41,10 +43,10 @@ impl File {
     /// Collective. When it returns, what all members have written is on the storage device. It fails if
     /// a nonblocking write has, and no request has reported that.
     pub fn sync(&self) -> Result<()> {
-        self.together(Blocking, async |turn| {
+        self.in_turn_fixed(Blocking, async |turn, _| {
             turn.check(Needs::Everyone)?;
             let flushed = turn.flush(true).await;
-            match agree(&turn.round, flushed.clone().map(|()| [])).await {
+            match agree(turn.schedule, flushed.clone().map(|()| [])).await {
                 // A fault shows again at the next call, which a lost write would not.
                 Err(fault) if !vote::is_agreed(&fault) => flushed.and(Err(fault)),
                 agreed => agreed.map(drop),
@@ -62,14 +64,14 @@ pub(crate) fn flush_session(session: u32) -> Result<()> {
         let key = open.key;
         if open.is_closing.load(Relaxed) {
             // The close keeps its turn until all members have called, and one may never do so.
-            let has_flushed = |_| (!lock(&UNFLUSHED).contains_key(&key)).then_some(());
+            let has_flushed = |_: &mut _| (!lock(&UNFLUSHED).contains_key(&key)).then_some(());
             enter().wait(|| Reason::Steps(FILE_ACCESS, Slot::NONE), has_flushed);
             continue;
         }
-        let start = move |round: Round| async move {
-            Turn::take(round, open, None).await?.on_disk(|storage| storage.data.sync()).await
-        };
-        flushed = flushed.and(Chore::fixed(start).run(None));
+        let sync = Task::new(FILE_ACCESS, async move |schedule| {
+            Turn::take(*schedule, open, None).await?.on_disk(|storage| storage.data.sync()).await
+        });
+        flushed = flushed.and(sync.run(None));
         lock(&UNFLUSHED).remove(&key);
     }
     unreported::of_session(session).and(flushed)

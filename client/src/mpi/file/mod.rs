@@ -43,10 +43,14 @@ use self::unreported::FileKey;
 pub use self::view::View;
 use crate::base::errhandler::{Errhandler, Owner};
 use crate::base::hints::{Answer, Builtin};
-use crate::base::object::{Handle, Object};
+use crate::base::object::Object;
 use crate::base::threads::lock;
 use crate::mpi::request::{Form, Immediate, Ready};
+use crate::progress::Handle;
 use crate::{Info, Result};
+
+/// What `outrigger status` calls an operation on a file.
+const FILE_ACCESS: &str = "file access";
 
 const PERMISSIONS: Builtin = Builtin {
     key: "file_perm",
@@ -151,7 +155,7 @@ impl Open {
         position: u64,
     ) -> Arc<Open> {
         Arc::new(Open {
-            key: (object.home.number, object.id),
+            key: (object.session.number, object.id),
             name,
             mode: data.mode,
             is_atomic: AtomicBool::new(false),

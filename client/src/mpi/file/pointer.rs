@@ -12,11 +12,11 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::{Arc, Mutex};
 
 use super::counter::{Counter, Counters};
-use super::{File, Open};
+use super::{FILE_ACCESS, File, Open};
 use crate::Result;
 use crate::base::threads::lock;
 use crate::mpi::request::{Plan, Task};
-use crate::progress::{FILE_ACCESS, Round};
+use crate::progress::Schedule;
 
 pub(super) struct SharedPointer {
     counters: Counters,
@@ -43,19 +43,19 @@ impl Drop for Queued {
 }
 
 /// Where in the stream an independent access starts.
-pub(super) enum Start {
+pub(super) enum StartPosition {
     /// A fault is reported when the access is completed.
     Known(Result<u64>),
     /// At the shared pointer, once it is the access's turn.
     Queued(Queued),
 }
 
-impl Start {
+impl StartPosition {
     /// For an access of so many bytes that has its turn.
-    pub async fn settle(self, round: &Round, bytes: usize) -> Result<u64> {
+    pub async fn settle(self, schedule: Schedule<'_>, bytes: usize) -> Result<u64> {
         match self {
-            Start::Known(start) => start,
-            Start::Queued(queued) => queued.0.pointer.advance(round, bytes).await,
+            StartPosition::Known(start) => start,
+            StartPosition::Queued(queued) => queued.0.pointer.advance(schedule, bytes).await,
         }
     }
 }
@@ -82,8 +82,8 @@ impl SharedPointer {
     }
 
     /// Moves it on, and gives its former position.
-    async fn advance(&self, round: &Round, bytes: usize) -> Result<u64> {
-        let former = self.counters.add(round, Counter::Pointer, bytes as u64).await?;
+    async fn advance(&self, schedule: Schedule<'_>, bytes: usize) -> Result<u64> {
+        let former = self.counters.add(schedule, Counter::Pointer, bytes as u64).await?;
         lock(&self.known).count = former + bytes as u64;
         Ok(self.position(former))
     }
@@ -98,14 +98,15 @@ impl File {
     }
 
     /// For an independent access of so many bytes at the shared pointer. It may wait for a daemon.
-    pub(super) fn start_at_pointer(&self, bytes: usize) -> Start {
+    pub(super) fn start_at_pointer(&self, bytes: usize) -> StartPosition {
         let entry = lock(&self.open.pointer.entry);
         if self.open.pointer.queued.load(Acquire) > 0 {
             drop(entry);
-            return Start::Queued(self.queue_for_pointer());
+            return StartPosition::Queued(self.queue_for_pointer());
         }
         let open = self.open.clone();
-        let advance = move |round: Round| async move { open.pointer.advance(&round, bytes).await };
-        Start::Known(Task::new(FILE_ACCESS, advance).run(Some(self)))
+        let advance =
+            Task::new(FILE_ACCESS, async move |schedule| open.pointer.advance(*schedule, bytes).await);
+        StartPosition::Known(advance.run(Some(self)))
     }
 }

@@ -10,7 +10,7 @@ use std::pin::Pin;
 use zerocopy::IntoBytes;
 
 use super::posix::Descriptor;
-use super::transfer::{Direction, Transfer};
+use super::transfer::{Direction, FileTransfer};
 use super::turn::Turn;
 use super::view::Stretch;
 use super::vote::{Votes, agree};
@@ -19,6 +19,7 @@ use crate::Result;
 use crate::base::buffer::Buffer;
 use crate::base::object::Object;
 use crate::collective::Team;
+use crate::progress::{Schedule, Temp};
 
 /// Where a rank goes on that has nothing more to write.
 const NOWHERE: u64 = u64::MAX;
@@ -27,8 +28,8 @@ const NOWHERE: u64 = u64::MAX;
 /// pool. It has done its own write, and asks for windows of no bytes, which no hint can.
 pub(super) const ABSTENTION: [u64; 4] = [NOWHERE, 0, 0, 0];
 
-pub(super) enum Pooling {
-    Agreed(Box<Rounds>),
+pub(super) enum Pooling<'a> {
+    Agreed(Box<Rounds<'a>>),
     /// Each member is to do its own write, and vote on it.
     Declined,
     /// The same, but with no vote, as a member has abstained.
@@ -36,17 +37,22 @@ pub(super) enum Pooling {
 }
 
 /// One rank's data in one window.
-#[derive(Default)]
-struct Parcel {
+struct Parcel<'s> {
     /// The start and the end of each run, in the window.
     runs: Vec<[u32; 2]>,
-    data: Vec<u8>,
+    data: Temp<'s>,
 }
 
-impl Parcel {
-    fn of(buffer: &Buffer, stretch: &Stretch, part: Range<usize>, window: u64) -> Result<Parcel> {
-        let mut parcel = Parcel { runs: Vec::new(), data: vec![0; part.len()] };
-        buffer.pack(part.start, &mut parcel.data);
+impl<'s> Parcel<'s> {
+    fn of(
+        schedule: Schedule<'s>,
+        buffer: &Buffer<'_>,
+        stretch: &Stretch,
+        part: Range<usize>,
+        window: u64,
+    ) -> Result<Parcel<'s>> {
+        let mut parcel = Parcel { runs: Vec::new(), data: schedule.scratch_bytes(part.len())? };
+        buffer.pack_into(part.start, &parcel.data);
         stretch.runs(part, |offset, length| {
             let start = (offset - window) as u32;
             parcel.runs.push([start, start + length as u32]);
@@ -54,47 +60,58 @@ impl Parcel {
         })?;
         Ok(parcel)
     }
+}
 
-    fn parts(&mut self) -> impl Iterator<Item = &mut [u8]> {
-        [self.runs.as_mut_bytes(), &mut self.data].into_iter().filter(|part| !part.is_empty())
+/// Sends each writer its parcel, if there is one. If this rank `is_writer`, it gives the members' parcels.
+async fn deliver<'s>(
+    team: Team<'s>,
+    outgoing: Vec<(usize, Option<Parcel<'s>>)>,
+    is_writer: bool,
+) -> Result<Vec<Parcel<'s>>> {
+    const LENGTHS: usize = size_of::<[usize; 2]>();
+
+    let (schedule, senders) = (team.schedule(), if is_writer { team.size() } else { 0 });
+    let lengths = |parcel: &Parcel<'_>| [parcel.runs.len(), parcel.data.bytes()];
+    let sent: Vec<_> = outgoing.iter().map(|(_, parcel)| parcel.as_ref().map_or([0; 2], lengths)).collect();
+    let (sent, heard) = (schedule.copy_of(sent.as_bytes())?, schedule.scratch_bytes(senders * LENGTHS)?);
+    let sends =
+        outgoing.iter().enumerate().map(|(index, (to, _))| (*to, sent.part(index * LENGTHS, LENGTHS)));
+    team.transfer(sends, (0..senders).map(|from| (from, heard.part(from * LENGTHS, LENGTHS)))).await?;
+
+    let (mut lengths, mut going, mut coming) = (vec![[0usize; 2]; senders], Vec::new(), Vec::new());
+    heard.pack(0, lengths.as_mut_bytes());
+    for (to, parcel) in outgoing.into_iter().filter_map(|(to, parcel)| Some((to, parcel?))) {
+        going.push((to, [schedule.copy_of(parcel.runs.as_bytes())?, parcel.data]));
     }
+    for (from, &[runs, bytes]) in lengths.iter().enumerate().filter(|(_, [runs, _])| *runs > 0) {
+        coming.push((
+            from,
+            [schedule.scratch_bytes(runs * size_of::<[u32; 2]>())?, schedule.scratch_bytes(bytes)?],
+        ));
+    }
+    let messages =
+        |(rank, parts): &(usize, [Temp<'s>; 2])| parts.each_ref().map(|part| (*rank, Buffer::clone(part)));
+    team.transfer(going.iter().flat_map(messages), coming.iter().flat_map(messages)).await?;
+
+    let parcel = |(from, [packed, data]): (usize, [Temp<'s>; 2])| {
+        let mut runs = vec![[0; 2]; lengths[from][0]];
+        packed.pack(0, runs.as_mut_bytes());
+        Parcel { runs, data }
+    };
+    Ok(coming.into_iter().map(parcel).collect())
 }
 
-/// Sends each parcel to its rank. If this rank `is_writer`, it gives the parcel from each member.
-async fn deliver(team: Team<'_>, mut outgoing: Vec<(usize, Parcel)>, is_writer: bool) -> Result<Vec<Parcel>> {
-    // SAFETY: every part outlives its step and is left alone meanwhile, and any bytes are valid in it.
-    let lend = |part: &mut [u8]| unsafe { Buffer::of_bytes(std::ptr::from_mut(part)) };
-
-    let mut sent: Vec<_> = outgoing.iter().map(|(to, it)| (*to, [it.runs.len(), it.data.len()])).collect();
-    let mut heard = vec![[0usize; 2]; if is_writer { team.size() } else { 0 }];
-    let sends = sent.iter_mut().map(|(to, lengths)| (*to, lend(lengths.as_mut_bytes())));
-    let receives = heard.iter_mut().map(|lengths| lend(lengths.as_mut_bytes())).enumerate();
-    team.trade(sends, receives)?.finish().await?;
-
-    let mut incoming: Vec<_> = heard
-        .iter()
-        .map(|&[runs, bytes]| Parcel { runs: vec![[0; 2]; runs], data: vec![0; bytes] })
-        .collect();
-    let sends = outgoing.iter_mut().flat_map(|(to, parcel)| parcel.parts().map(|part| (*to, lend(part))));
-    let receives = incoming
-        .iter_mut()
-        .enumerate()
-        .flat_map(|(from, parcel)| parcel.parts().map(move |part| (from, lend(part))));
-    team.trade(sends, receives)?.finish().await?;
-    Ok(incoming)
-}
-
-/// Writes the parcels of the window that starts at `window`.
-fn store(file: &mut Descriptor, window: u64, parcels: Vec<Parcel>) -> Result<()> {
-    let length = parcels.iter().filter_map(|parcel| parcel.runs.last()).map(|run| run[1]).max();
+/// Writes the parcels of the window that starts at `window`, each as its runs and their data.
+fn store(file: &mut Descriptor, window: u64, parcels: Vec<(Vec<[u32; 2]>, Buffer<'_>)>) -> Result<()> {
+    let length = parcels.iter().filter_map(|(runs, _)| runs.last()).map(|run| run[1]).max();
     let (mut image, mut runs) = (vec![0; length.unwrap_or(0) as usize], Vec::new());
-    for parcel in parcels {
-        let mut data = &parcel.data[..];
-        for &[start, end] in &parcel.runs {
-            let run = data.split_off(..(end - start) as usize).expect("a parcel's runs add up to its data");
-            image[start as usize..end as usize].copy_from_slice(run);
+    for (its_runs, data) in parcels {
+        let mut position = 0;
+        for &[start, end] in &its_runs {
+            data.pack(position, &mut image[start as usize..end as usize]);
+            position += (end - start) as usize;
         }
-        runs.extend(parcel.runs);
+        runs.extend(its_runs);
     }
     // Each parcel's runs are in order already, so this sort only merges them.
     runs.sort_by_key(|run| run[0]);
@@ -113,12 +130,12 @@ fn store(file: &mut Descriptor, window: u64, parcels: Vec<Parcel>) -> Result<()>
 }
 
 /// The rounds of a pooled write that are still to come.
-pub(super) struct Rounds {
+pub(super) struct Rounds<'a> {
     start: u64,
     /// That of a window.
     width: u64,
     writers: usize,
-    buffer: Buffer,
+    buffer: Buffer<'a>,
     /// `None` if this rank writes nothing.
     stretch: Option<Stretch>,
     /// How many of its bytes have been sent.
@@ -126,7 +143,7 @@ pub(super) struct Rounds {
 }
 
 /// What a member posts: where its data starts and ends, the most bytes in a window, and the most writers.
-fn proposal(object: &Object, transfer: &Transfer, start: u64) -> Result<[u64; 4]> {
+fn proposal(object: &Object, transfer: &FileTransfer<'_>, start: u64) -> Result<[u64; 4]> {
     let hull = transfer.stretch(start)?.as_ref().map(Stretch::hull).transpose()?;
     let [low, high] = hull.map_or([NOWHERE, 0], |hull| [hull.start, hull.end]);
     let is_asked = object.hints.get(POOLING.key).is_some_and(|value| value == "true");
@@ -135,7 +152,11 @@ fn proposal(object: &Object, transfer: &Transfer, start: u64) -> Result<[u64; 4]
     Ok([low, high, bytes, if is_willing { writers } else { 0 }])
 }
 
-fn decide(object: &Object, votes: &Votes<4>, (transfer, start): &(Transfer, u64)) -> Result<Pooling> {
+fn decide<'a>(
+    object: &Object,
+    votes: &Votes<4>,
+    (transfer, start): &(FileTransfer<'a>, u64),
+) -> Result<Pooling<'a>> {
     let reach = votes.max(1).saturating_sub(votes.min(0));
     let writers = object.size().min(votes.min(3) as usize);
     let interleaves = votes.sum(object.size(), |[low, high, ..]| high.saturating_sub(low)) > reach;
@@ -153,13 +174,16 @@ fn decide(object: &Object, votes: &Votes<4>, (transfer, start): &(Transfer, u64)
 }
 
 /// Finds with all members whether to pool a collective write.
-pub(super) async fn propose(turn: &Turn, placed: &Result<(Transfer, u64)>) -> Result<Pooling> {
-    let (object, placed) = (turn.round.object(), placed.as_ref().map_err(Clone::clone));
+pub(super) async fn propose<'a>(
+    turn: &Turn<'_>,
+    placed: &Result<(FileTransfer<'a>, u64)>,
+) -> Result<Pooling<'a>> {
+    let (object, placed) = (turn.schedule.object(), placed.as_ref().map_err(Clone::clone));
     let own = placed.clone().and_then(|(transfer, start)| proposal(object, transfer, *start));
-    decide(object, &agree(&turn.round, own).await?, placed?)
+    decide(object, &agree(turn.schedule, own).await?, placed?)
 }
 
-impl Rounds {
+impl<'s> Rounds<'s> {
     /// Each writer's rank, and where its window starts in this round.
     fn windows(&self, object: &Object) -> impl Iterator<Item = (usize, u64)> + use<> {
         let (&Rounds { start, width, writers, .. }, ranks) = (self, object.size());
@@ -167,37 +191,46 @@ impl Rounds {
     }
 
     /// This rank's parcel for each writer.
-    fn pack(&mut self, object: &Object) -> Result<Vec<(usize, Parcel)>> {
-        let windows = self.windows(object);
+    fn pack(&mut self, schedule: Schedule<'s>) -> Result<Vec<(usize, Option<Parcel<'s>>)>> {
+        let windows = self.windows(schedule.object());
         let pack = |(writer, window)| {
-            let Some(stretch) = &self.stretch else { return Ok((writer, Parcel::default())) };
+            let Some(stretch) = &self.stretch else { return Ok((writer, None)) };
             let part = self.done..stretch.bytes_before(window + self.width);
             self.done += part.len();
-            Ok((writer, Parcel::of(&self.buffer, stretch, part, window)?))
+            Ok((
+                writer,
+                (!part.is_empty())
+                    .then(|| Parcel::of(schedule, &self.buffer, stretch, part, window))
+                    .transpose()?,
+            ))
         };
         windows.map(pack).collect()
     }
 
     /// Gives how many bytes of this rank's have been written. The future is too large for a small stack.
-    pub fn write(self: Box<Self>, turn: &Turn) -> Pin<Box<impl Future<Output = Result<usize>>>> {
+    pub fn write(self: Box<Self>, turn: &Turn<'s>) -> Pin<Box<impl Future<Output = Result<usize>>>> {
         Box::pin(self.run(turn))
     }
 
-    async fn run(mut self: Box<Self>, turn: &Turn) -> Result<usize> {
-        let (round, object) = (&turn.round, turn.round.object());
-        let team = round.team()?;
+    async fn run(mut self: Box<Self>, turn: &Turn<'s>) -> Result<usize> {
+        let (schedule, object) = (turn.schedule, turn.schedule.object());
+        let team = Team::new(schedule)?;
         while self.start != NOWHERE {
             let own = self.windows(object).find(|&(writer, _)| writer == object.rank());
-            let parcels = deliver(team, self.pack(object)?, own.is_some()).await?;
+            let mut parcels = deliver(team, self.pack(schedule)?, own.is_some()).await?;
             let stored = match own {
                 Some((_, window)) => {
-                    turn.on_disk(move |storage| store(&mut storage.data, window, parcels)).await
+                    let contents = parcels
+                        .iter_mut()
+                        .map(|parcel| (std::mem::take(&mut parcel.runs), Buffer::clone(&parcel.data)))
+                        .collect();
+                    turn.on_disk(move |storage| store(&mut storage.data, window, contents)).await
                 }
                 None => Ok(()),
             };
             let rest = self.stretch.as_ref().filter(|stretch| self.done < stretch.bytes);
             let next = rest.map_or(NOWHERE, |stretch| stretch.offset_of(self.done));
-            self.start = agree(round, stored.map(|()| [next])).await?.min(0);
+            self.start = agree(schedule, stored.map(|()| [next])).await?.min(0);
         }
         Ok(self.done)
     }

@@ -99,7 +99,7 @@ impl Custom {
     fn convert(
         &self,
         direction: Direction,
-        buffer: &Buffer,
+        buffer: &Buffer<'_>,
         first: usize,
         stored: &mut [u8],
     ) -> Result<usize> {
@@ -154,7 +154,7 @@ impl Representation {
     }
 
     /// The length of a buffer's items in a file.
-    pub(super) fn bytes_of(self, buffer: &Buffer, direction: Direction) -> Result<usize> {
+    pub(super) fn bytes_of(self, buffer: &Buffer<'_>, direction: Direction) -> Result<usize> {
         let (datatype, count) = (buffer.datatype(), buffer.count());
         let custom = match self {
             Representation::External32 => return datatype.external32_size(count),
@@ -173,7 +173,13 @@ impl Representation {
     }
 
     /// Fills `stored` with so many items of the buffer, from its `first`. The representation converts.
-    pub(super) fn encode(self, buffer: &Buffer, first: usize, items: usize, stored: &mut [u8]) -> Result<()> {
+    pub(super) fn encode(
+        self,
+        buffer: &Buffer<'_>,
+        first: usize,
+        items: usize,
+        stored: &mut [u8],
+    ) -> Result<()> {
         if let Representation::Custom(custom) = self {
             return custom.convert(Direction::Write, buffer, first, stored).map(drop);
         }
@@ -184,7 +190,7 @@ impl Representation {
     /// The reverse, where the last item may be cut short. Gives how many bytes of data the buffer got.
     pub(super) fn decode(
         self,
-        buffer: &Buffer,
+        buffer: &Buffer<'_>,
         first: usize,
         items: usize,
         stored: &mut [u8],

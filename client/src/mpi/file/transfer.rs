@@ -23,10 +23,10 @@ pub(super) enum Direction {
 }
 
 /// One read or write, all but its position.
-pub(super) struct Transfer {
+pub(super) struct FileTransfer<'a> {
     pub view: Arc<View>,
     pub direction: Direction,
-    pub buffer: Buffer,
+    pub buffer: Buffer<'a>,
     /// Its length in the stream.
     pub bytes: usize,
     pub is_atomic: bool,
@@ -34,13 +34,13 @@ pub(super) struct Transfer {
     pub sieve_bytes: usize,
 }
 
-impl Transfer {
-    pub fn new(view: Arc<View>, direction: Direction, buffer: Buffer) -> Result<Transfer> {
+impl<'a> FileTransfer<'a> {
+    pub fn new(view: Arc<View>, direction: Direction, buffer: Buffer<'a>) -> Result<FileTransfer<'a>> {
         let bytes = view.representation().bytes_of(&buffer, direction)?;
         let is_lost = direction == Direction::Write && bytes > 0 && view.is_empty();
         ensure!(!is_lost, Type, "the view's filetype is empty, so {bytes} bytes can't be written");
         let bytes = if view.is_empty() { 0 } else { bytes };
-        Ok(Transfer { view, direction, buffer, bytes, is_atomic: false, sieve_bytes: 0 })
+        Ok(FileTransfer { view, direction, buffer, bytes, is_atomic: false, sieve_bytes: 0 })
     }
 
     /// Runs from `start` in the stream, and gives how many bytes of the buffer's data have been moved.

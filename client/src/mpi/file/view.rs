@@ -256,16 +256,17 @@ impl File {
             (std::mem::replace(&mut *lock(&self.open.cursor), new.clone()), new.view)
         });
         let queued = self.queue_for_pointer();
-        self.together(form, async move |turn| {
+        self.in_turn_fixed(form, async move |turn, _| {
             let (pointer, _queued) = (&turn.open.pointer, queued);
             let own =
                 views.as_ref().map(|(_, new)| [pointer.count(), new.is_fine.into(), new.is_tangled.into()]);
-            let votes = agree(&turn.round, own.map_err(Error::clone)).await;
+            let votes = agree(turn.schedule, own.map_err(Error::clone)).await;
             let Ok((old, new)) = views else { return votes.map(drop) };
             let settled = votes.and_then(|votes| {
                 let current = pointer.position(votes.max(0));
                 pointer.set(votes.max(0), 0);
-                turn.storage().suits_pooling = votes.max(1) > votes.max(2) && turn.round.object().size() > 1;
+                turn.storage().suits_pooling =
+                    votes.max(1) > votes.max(2) && turn.schedule.object().size() > 1;
                 if displacement.is_none() {
                     let current = old.view.offset_of(current)?;
                     new.displacement.get_or_init(|| current);

@@ -6,7 +6,9 @@ use outrigger_proto::Members;
 use outrigger_proto::control::Value;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::progress::{Needs, Round, Sequence, Step};
+use crate::progress::{PendingPosts, Schedule};
+use crate::protocol::exchange::Sequence;
+use crate::runtime::Needs;
 use crate::{Class, Error, Group, Result, ensure};
 
 /// A post ends with the place of its class here. Any that is not listed travels as the first.
@@ -36,8 +38,8 @@ const NO_ERROR: u8 = u8::MAX;
 const DETAIL_BYTES: usize = 400;
 
 /// A vote that this rank has cast.
-pub(super) struct Ballot<const N: usize> {
-    step: Step,
+pub(super) struct Ballot<'s, const N: usize> {
+    posts: PendingPosts<'s>,
     group: Group,
 }
 
@@ -46,7 +48,7 @@ pub(super) struct Votes<const N: usize> {
     group: Group,
 }
 
-pub(super) fn cast<const N: usize>(round: &Round, own: Result<[u64; N]>) -> Result<Ballot<N>> {
+pub(super) fn cast<const N: usize>(schedule: Schedule<'_>, own: Result<[u64; N]>) -> Result<Ballot<'_, N>> {
     let (body, class) = match &own {
         Ok(numbers) => (numbers.as_bytes(), NO_ERROR),
         Err(error) => (
@@ -54,16 +56,15 @@ pub(super) fn cast<const N: usize>(round: &Round, own: Result<[u64; N]>) -> Resu
             CLASSES.iter().position(|&class| class == error.class()).unwrap_or(0) as u8,
         ),
     };
-    let (object, mut value) = (round.object(), Value::from_slice(body));
+    let (object, mut value) = (schedule.object(), Value::from_slice(body));
     value.push(class);
-    let step =
-        round.step(|engine| engine.exchange(object, Sequence::Collective, &value, Needs::Everyone, true))?;
-    Ok(Ballot { step, group: object.group().clone() })
+    let posts = schedule.exchange_urgently(Sequence::Collective, &value, Needs::Everyone).posted()?;
+    Ok(Ballot { posts, group: object.group().clone() })
 }
 
 /// Casts a vote and counts it.
-pub(super) async fn agree<const N: usize>(round: &Round, own: Result<[u64; N]>) -> Result<Votes<N>> {
-    cast(round, own)?.count().await
+pub(super) async fn agree<const N: usize>(schedule: Schedule<'_>, own: Result<[u64; N]>) -> Result<Votes<N>> {
+    cast(schedule, own)?.count().await
 }
 
 /// Whether all members have this error of a vote. Otherwise the vote itself has failed, as by a fault.
@@ -71,10 +72,10 @@ pub(super) fn is_agreed(error: &Error) -> bool {
     CLASSES.contains(&error.class())
 }
 
-impl<const N: usize> Ballot<N> {
+impl<const N: usize> Ballot<'_, N> {
     pub async fn count(self) -> Result<Votes<N>> {
         let (mut posts, mut failures) = (Vec::new(), Vec::new());
-        for (mut value, posters) in self.step.posts().await? {
+        for (mut value, posters) in self.posts.await? {
             let class = value.pop().and_then(|class| CLASSES.get(usize::from(class)).copied());
             if let (None, Ok(numbers)) = (class, <[u64; N]>::read_from_bytes(&value)) {
                 posts.push((numbers, posters));

@@ -1,11 +1,12 @@
 //! A request of any kind, and MPI's calls on one request.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use super::generalized::General;
-use crate::mpi::comm::Partitions;
-use crate::progress::{self, Brief, Engine, Outcome, Reason, Token, enter};
-use crate::{Class, Error, Result, ensure};
+use crate::progress::{Engine, enter};
+use crate::runtime::{Outcome, Reason, ShortStatus, Token};
+use crate::{Error, Result, ensure, progress};
 
 pub struct AnyRequest {
     /// 0 if the operation ended as it started, or if there is none.
@@ -24,9 +25,12 @@ enum Phase {
     Spent,
 }
 
+/// Starts a persistent operation once more.
+pub(super) type Restart<'a> = Box<dyn FnMut() -> Result<AnyRequest> + Send + 'a>;
+
 enum Extra {
     Then(Box<dyn FnOnce(Outcome) -> Outcome + Send>),
-    Persistent(Box<dyn FnMut() -> Result<AnyRequest> + Send>, Option<Arc<Partitions>>),
+    Persistent(Restart<'static>, Option<Arc<dyn Any + Send + Sync>>),
     Generalized(Arc<General>),
 }
 
@@ -37,12 +41,11 @@ pub(super) enum Found {
     Stalled(Error),
 }
 
-impl Engine {
-    #[inline(always)]
-    pub(super) fn find(&mut self, token: Token, takes: bool) -> Option<Found> {
-        let outcome = if takes { self.take(token) } else { self.peek(token) };
-        outcome.map(Found::Ended).or_else(|| self.stall(token).map(Found::Stalled))
-    }
+/// Unless it `takes` an operation that has ended, that stays in the engine.
+#[inline(always)]
+pub(super) fn find(engine: &mut Engine, token: Token, takes: bool) -> Option<Found> {
+    let outcome = if takes { engine.take(token) } else { engine.peek(token) };
+    outcome.map(Found::Ended).or_else(|| engine.stall(token).map(Found::Stalled))
 }
 
 impl AnyRequest {
@@ -51,25 +54,22 @@ impl AnyRequest {
         AnyRequest { token, phase: Phase::Active, is_fixed, extra: None }
     }
 
-    pub(super) fn persistent(start: impl FnMut() -> Result<AnyRequest> + Send + 'static) -> AnyRequest {
-        let extra = Some(Box::new(Extra::Persistent(Box::new(start), None)));
+    pub(super) fn persistent(start: Restart<'static>) -> AnyRequest {
+        let extra = Some(Box::new(Extra::Persistent(start, None)));
         AnyRequest { token: 0, phase: Phase::Inactive, is_fixed: false, extra }
     }
 
-    /// The request is persistent.
-    pub(crate) fn with_partitions(mut self, partitions: Arc<Partitions>) -> AnyRequest {
+    /// Keeps a value with a persistent request.
+    pub(crate) fn with_state(mut self, state: Arc<dyn Any + Send + Sync>) -> AnyRequest {
         if let Some(Extra::Persistent(_, own)) = self.extra.as_deref_mut() {
-            *own = Some(partitions);
+            *own = Some(state);
         }
         self
     }
 
-    /// Of a partitioned send or receive.
-    pub fn partitions(&self) -> Result<&Partitions> {
-        match self.extra.as_deref() {
-            Some(Extra::Persistent(_, Some(partitions))) => Ok(partitions),
-            _ => Err(Error::new(Class::Request, "the request is not partitioned")),
-        }
+    pub(crate) fn state<T: Any>(&self) -> Option<&T> {
+        let Extra::Persistent(_, state) = self.extra.as_deref()? else { return None };
+        state.as_ref()?.downcast_ref()
     }
 
     pub(super) fn of_general(token: Token, general: Arc<General>) -> AnyRequest {
@@ -131,7 +131,7 @@ impl AnyRequest {
     /// `MPI_Wait`
     #[inline(always)]
     pub fn wait(&mut self) -> Outcome {
-        self.succeed_soon().map_or_else(|| self.wait_long(), |brief| Outcome::of(brief.status()))
+        self.succeed_soon().map_or_else(|| self.wait_long(), |short| Outcome::of(short.status()))
     }
 
     #[inline(never)]
@@ -141,7 +141,7 @@ impl AnyRequest {
             token => enter().wait_on(
                 move || Reason::Operations(vec![token]),
                 token,
-                |engine| engine.find(token, true),
+                |engine| find(engine, token, true),
             ),
         };
         self.conclude(found)
@@ -149,13 +149,13 @@ impl AnyRequest {
 
     /// Completes the request if it has no last step and ends well, now or within a moment.
     #[inline(always)]
-    pub(super) fn succeed_soon(&mut self) -> Option<Brief> {
+    pub(super) fn succeed_soon(&mut self) -> Option<ShortStatus> {
         if self.has_last_step() {
             return None;
         }
-        let brief = if self.token == 0 { Brief::EMPTY } else { enter().brief_soon(self.token)? };
+        let short = if self.token == 0 { ShortStatus::EMPTY } else { enter().take_short_soon(self.token)? };
         (self.token, self.phase) = (0, if self.extra.is_some() { Phase::Inactive } else { Phase::Spent });
-        Some(brief)
+        Some(short)
     }
 
     /// `MPI_Test`
@@ -172,9 +172,9 @@ impl AnyRequest {
         if self.token == 0 {
             return Some(Found::Ended(Outcome::EMPTY));
         }
-        let mut inside = enter();
-        inside.try_for(|cx| !cx.engine().ops.is_pending(self.token));
-        inside.cx().engine().find(self.token, takes)
+        let mut guard = enter();
+        guard.test(|engine| !engine.ops.is_pending(self.token));
+        find(&mut guard, self.token, takes)
     }
 
     /// Completes the request with what was taken from the engine.
@@ -242,8 +242,10 @@ impl AnyRequest {
             None
         };
         if token != 0 {
-            let let_go = if cancels_receive { Engine::give_up } else { Engine::abandon };
-            progress::change(|engine| let_go(engine, token, extra.map(|extra| extra as _)));
+            let keep = extra.map(|extra| extra as _);
+            progress::change(|engine| {
+                if cancels_receive { engine.give_up(token, keep) } else { engine.abandon(token, keep) }
+            });
         }
         general.map_or(Ok(()), |general| general.release())
     }

@@ -3,8 +3,9 @@
 //! A form `Form<'a>` sees to it that the operation has ended before `'a` does, whatever becomes of its
 //! request. That is what makes calls with borrowed buffers safe.
 
+use super::any::Restart;
 use super::{AnyRequest, Plan, Request};
-use crate::base::object::{Handle, Standby};
+use crate::progress::{Handle, PersistentHold};
 use crate::{Class, Error, Result};
 
 pub trait Form<'a>: Sized {
@@ -12,7 +13,7 @@ pub trait Form<'a>: Sized {
     type Output<T: Send + 'static>;
 
     #[doc(hidden)]
-    fn once<P: Plan>(self, on: Option<&Handle>, plan: P) -> Result<Self::Output<P::Output>>;
+    fn once<P: Plan + 'a>(self, on: Option<&Handle>, plan: P) -> Result<Self::Output<P::Output>>;
 
     #[doc(hidden)]
     #[inline(always)]
@@ -23,11 +24,7 @@ pub trait Form<'a>: Sized {
     /// For operations that have a persistent form.
     #[doc(hidden)]
     #[inline(always)]
-    fn start<P: Plan + Clone + Send + 'static>(
-        self,
-        on: &Handle,
-        plan: P,
-    ) -> Result<Self::Output<P::Output>> {
+    fn start<P: Plan + Clone + Send + 'a>(self, on: &Handle, plan: P) -> Result<Self::Output<P::Output>> {
         self.once(Some(on), plan)
     }
 }
@@ -36,7 +33,7 @@ pub trait Form<'a>: Sized {
 #[derive(Clone, Copy, Debug)]
 pub struct Blocking;
 
-impl Form<'_> for Blocking {
+impl<'a> Form<'a> for Blocking {
     type Output<T: Send + 'static> = T;
 
     #[inline(always)]
@@ -45,7 +42,7 @@ impl Form<'_> for Blocking {
     }
 
     #[inline(always)]
-    fn once<P: Plan>(self, on: Option<&Handle>, plan: P) -> Result<P::Output> {
+    fn once<P: Plan + 'a>(self, on: Option<&Handle>, plan: P) -> Result<P::Output> {
         plan.run(on.map(|handle| &**handle))
     }
 }
@@ -59,7 +56,7 @@ impl Form<'static> for Immediate {
     type Output<T: Send + 'static> = Request<'static, T>;
 
     #[inline(always)]
-    fn once<P: Plan>(self, on: Option<&Handle>, plan: P) -> Result<Request<'static, P::Output>> {
+    fn once<P: Plan + 'static>(self, on: Option<&Handle>, plan: P) -> Result<Request<'static, P::Output>> {
         Ok(Request::new(plan.begin(on.map(|handle| &**handle))))
     }
 }
@@ -72,15 +69,29 @@ pub struct Persistent;
 impl Form<'static> for Persistent {
     type Output<T: Send + 'static> = AnyRequest;
 
-    fn once<P: Plan>(self, _: Option<&Handle>, _: P) -> Result<AnyRequest> {
+    fn once<P: Plan + 'static>(self, _: Option<&Handle>, _: P) -> Result<AnyRequest> {
         Err(Error::new(Class::UnsupportedOperation, "the operation has no persistent form"))
     }
 
-    fn start<P: Plan + Clone + Send + 'static>(self, on: &Handle, mut plan: P) -> Result<AnyRequest> {
-        plan.make_persistent(on);
-        let on = Standby::new(on);
-        Ok(AnyRequest::persistent(move || Ok(plan.clone().begin(Some(&*on.handle()?)))))
+    fn start<P: Plan + Clone + Send + 'static>(self, on: &Handle, plan: P) -> Result<AnyRequest> {
+        // SAFETY: the plan borrows nothing.
+        Ok(unsafe { persistent_request(on, plan) })
     }
+}
+
+/// # Safety
+/// The request must be neither started nor active once anything that the plan borrows is gone.
+pub(super) unsafe fn persistent_request<'a>(
+    on: &Handle,
+    mut plan: impl Plan + Clone + Send + 'a,
+) -> AnyRequest {
+    plan.make_persistent(on);
+    let on = PersistentHold::new(on);
+    // SAFETY: the caller's.
+    let start: Restart<'a> =
+        Box::new(move || Ok(unsafe { plan.clone().begin_borrowed(Some(&*on.handle()?)) }));
+    // SAFETY: only the lifetime changes. Dropping a plan touches none of its buffers.
+    AnyRequest::persistent(unsafe { std::mem::transmute::<Restart<'a>, Restart<'static>>(start) })
 }
 
 /// A form that is picked at run time, for language bindings.
@@ -107,7 +118,7 @@ impl Form<'static> for Chosen {
     }
 
     #[inline(always)]
-    fn once<P: Plan>(self, on: Option<&Handle>, plan: P) -> Result<Started<P::Output>> {
+    fn once<P: Plan + 'static>(self, on: Option<&Handle>, plan: P) -> Result<Started<P::Output>> {
         match self {
             Chosen::Blocking => Blocking.once(on, plan).map(Started::Done),
             Chosen::Immediate => Immediate.once(on, plan).map(Started::Pending),

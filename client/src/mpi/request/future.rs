@@ -9,10 +9,12 @@ use std::task::{Poll, Waker};
 
 use outrigger_proto::shm::{Doorbell, NAP, Ticket};
 
+use super::any::find;
 use super::{AnyRequest, Outcome};
 use crate::base::process;
-use crate::base::threads::lock;
-use crate::progress::{IDLE_LIFE, enter, has_paused_senders, spawn_without_signals};
+use crate::base::threads::{IDLE_LIFE, lock, spawn_without_signals};
+use crate::progress::enter;
+use crate::runtime::ticks_are_wanted;
 
 struct Waiting {
     /// Each with the ticket of the doorbell at its poll. Tickets only grow.
@@ -27,22 +29,22 @@ impl AnyRequest {
     pub(super) fn poll(&mut self, waker: &Waker) -> Poll<Outcome> {
         static COUNTED: Once = Once::new();
 
-        let inside = enter();
-        let (cx, doorbell) = (inside.cx(), inside.cx().engine().process.doorbell());
+        let mut guard = enter();
+        let doorbell = guard.process.doorbell();
         let mut ticket = None;
-        while cx.engine().ops.is_pending(self.token) {
+        while guard.ops.is_pending(self.token) {
             let armed = doorbell.arm();
-            if !cx.progress() {
+            if !guard.poll() {
                 ticket = Some(armed);
                 break;
             }
         }
-        let found = cx.engine().find(self.token, true);
+        let found = find(&mut guard, self.token, true);
         let Some(found) = found else {
-            COUNTED.call_once(|| cx.engine().sleepers += 1);
+            COUNTED.call_once(|| guard.add_sleeper());
             // No record says that a pause has lasted too long.
-            if has_paused_senders() {
-                cx.looked_in_vain();
+            if ticks_are_wanted() {
+                guard.note_fruitless_look();
                 doorbell.ring();
             }
             let mut waiting = lock(&WAITING);
@@ -56,7 +58,7 @@ impl AnyRequest {
             HAS_WAITING.notify_one();
             return Poll::Pending;
         };
-        drop(inside);
+        drop(guard);
         Poll::Ready(self.conclude(found))
     }
 }

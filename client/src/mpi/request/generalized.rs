@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::{AnyRequest, Outcome, Request};
 use crate::base::process::Process;
-use crate::progress::{self, Needs, Slot, State, Token, enter};
-use crate::{Result, Status};
+use crate::progress::enter;
+use crate::runtime::Token;
+use crate::{Result, Status, progress};
 
 const COMPLETE: u8 = 1;
 const RELEASED: u8 = 2;
@@ -76,7 +77,7 @@ impl Request<'static> {
     /// `MPI_Grequest_start`
     pub fn generalized(callbacks: impl Generalized) -> Result<(Request<'static>, Completer)> {
         Process::running()?;
-        let token = enter().cx().engine().begin(Slot::NONE, Needs::Nothing, State::Manual);
+        let token = enter().begin_manual();
         let general = Arc::new(General { callbacks: Box::new(callbacks), token, state: AtomicU8::new(0) });
         Ok((Request::new(AnyRequest::of_general(token, general.clone())), Completer(general)))
     }

@@ -4,10 +4,11 @@ use std::ffi::CStr;
 
 use smallvec::SmallVec;
 
-use super::any::Found;
+use super::any::{Found, find};
 use super::{AnyRequest, Outcome, Request};
 use crate::base::errhandler::Owner;
-use crate::progress::{Brief, Engine, Reason, Token, enter};
+use crate::progress::{Engine, enter};
+use crate::runtime::{Reason, ShortStatus, Token};
 use crate::{Class, Error, Result};
 
 /// How many of the active requests must have ended.
@@ -74,14 +75,14 @@ impl Tally {
 }
 
 #[derive(Clone, Copy)]
-struct Entry {
+struct ActiveRequest {
     index: usize,
     token: Token,
 }
 
 /// Decides when there is enough to report, and looks at each request as seldom as it can.
 struct Watch<'a> {
-    entries: &'a [Entry],
+    entries: &'a [ActiveRequest],
     /// Requests that may prove to have failed only when they are completed: generalized ones, and after a
     /// death those with a last step, such as an agreement.
     unknown: &'a [Vec<Token>; 2],
@@ -94,7 +95,7 @@ struct Watch<'a> {
 impl Watch<'_> {
     #[inline]
     fn has_enough(&mut self, engine: &mut Engine) -> bool {
-        let now = (engine.ops.ended, engine.ops.alarms);
+        let now = (engine.ops.ended(), engine.ops.alarms());
         let before = self.looked_at.replace(now);
         if before == Some(now) {
             return false;
@@ -109,7 +110,7 @@ impl Watch<'_> {
         self.ended == self.entries.len()
             || before.map_or(0, |(_, alarms)| alarms) != now.1
                 && entries.any(|entry| engine.has_failed(entry.token))
-            || self.unknown[..1 + usize::from(engine.has_deaths())]
+            || self.unknown[..1 + usize::from(!engine.deaths().is_empty())]
                 .iter()
                 .flatten()
                 .any(|&token| !engine.ops.is_pending(token))
@@ -122,12 +123,12 @@ pub fn complete(requests: &mut impl Requests, quorum: Quorum, manner: Manner) ->
     let (mut first, mut active) = (requests.first(), 0);
     // Requests mostly end well and in order, and then each is completed while the next is on its way.
     while (quorum, manner) == (Quorum::All, Manner::Wait) && first < requests.count() {
-        let mut brief = Brief::EMPTY;
+        let mut short = ShortStatus::EMPTY;
         if let Some(request) = requests.get(first).filter(|request| request.is_active()) {
             let Some(success) = request.succeed_soon() else { break };
-            (brief, active) = (success, active + 1);
+            (short, active) = (success, active + 1);
         }
-        requests.report(first, Outcome::of(brief.status()));
+        requests.report(first, Outcome::of(short.status()));
         first += 1;
     }
     let mut tally = if first < requests.count() {
@@ -141,12 +142,12 @@ pub fn complete(requests: &mut impl Requests, quorum: Quorum, manner: Manner) ->
 
 #[inline(never)]
 fn complete_from(first: usize, requests: &mut impl Requests, quorum: Quorum, manner: Manner) -> Tally {
-    let (mut entries, mut idle) = (SmallVec::<[Entry; 64]>::new(), SmallVec::<[usize; 8]>::new());
+    let (mut entries, mut idle) = (SmallVec::<[ActiveRequest; 64]>::new(), SmallVec::<[usize; 8]>::new());
     let mut unknown = [Vec::new(), Vec::new()];
     for index in first..requests.count() {
         match requests.get(index).filter(|request| request.is_active()) {
             Some(request) => {
-                entries.push(Entry { index, token: request.token });
+                entries.push(ActiveRequest { index, token: request.token });
                 if request.has_last_step() && (quorum, manner) == (Quorum::All, Manner::Wait) {
                     unknown[usize::from(!request.is_generalized())].push(request.token);
                 }
@@ -158,25 +159,24 @@ fn complete_from(first: usize, requests: &mut impl Requests, quorum: Quorum, man
     let mut tally = Tally { active: entries.len(), is_met: true, ..Tally::default() };
     while !entries.is_empty() {
         let mut found = SmallVec::<[(usize, Found); 8]>::new();
-        let mut inside = enter();
+        let mut guard = enter();
         let mut watch = Watch { entries: &entries, unknown: &unknown, quorum, ended: 0, looked_at: None };
         // A message that has come counts for more than a death that would stall its receive.
         if manner == Manner::Wait {
-            inside.cx().progress();
+            guard.poll();
             let reason = || Reason::Operations(entries.iter().map(|entry| entry.token).collect());
-            inside.wait(reason, |cx| watch.has_enough(&mut cx.engine()).then_some(()));
-        } else if !inside.try_for(|cx| watch.has_enough(&mut cx.engine())) {
+            guard.wait(reason, |engine| watch.has_enough(engine).then_some(()));
+        } else if !guard.test(|engine| watch.has_enough(engine)) {
             return Tally { is_met: false, ..tally };
         }
-        let mut engine = inside.cx().engine();
+        let engine = &mut *guard;
         entries.retain(|entry| {
             let has_its_one = quorum == Quorum::Any && !found.is_empty();
-            let look = if has_its_one { None } else { engine.find(entry.token, manner != Manner::Peek) };
+            let look = if has_its_one { None } else { find(engine, entry.token, manner != Manner::Peek) };
             look.map(|look| found.push((entry.index, look))).is_none()
         });
         unknown.iter_mut().for_each(|tokens| tokens.retain(|&token| engine.ops.is_pending(token)));
-        drop(engine);
-        drop(inside);
+        drop(guard);
 
         let mut stalls = 0;
         let count = found.len();

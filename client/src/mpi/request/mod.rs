@@ -25,7 +25,7 @@ pub use self::number::complete_numbered;
 pub use self::owned::{Lease, Leased, Owned, Standing};
 pub(crate) use self::plan::{Begun, Plan, Ready, Task};
 pub use self::scope::{Scope, scope};
-pub use crate::progress::Outcome;
+pub use crate::runtime::Outcome;
 use crate::{Result, Status};
 
 /// A started operation that yields a `T`, and whose buffers are borrowed for `'a`.

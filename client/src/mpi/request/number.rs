@@ -4,8 +4,9 @@
 //! or a collective.
 
 use super::AnyRequest;
-use crate::Status;
-use crate::progress::{self, Brief, Inside, enter};
+use crate::progress::{Guard, enter};
+use crate::runtime::ShortStatus;
+use crate::{Status, runtime};
 
 /// In a number, above the engine's own: the request can't be cancelled or freed.
 const FIXED: u32 = 1 << 27;
@@ -14,7 +15,7 @@ impl AnyRequest {
     /// A number below 2^28 that stands for the request, if that is plain.
     #[inline(always)]
     pub fn into_number(self) -> Result<u32, AnyRequest> {
-        let Some(number) = progress::number(self.token).filter(|_| self.is_plain()) else { return Err(self) };
+        let Some(number) = runtime::number(self.token).filter(|_| self.is_plain()) else { return Err(self) };
         let number = if self.is_fixed { number | FIXED } else { number };
         std::mem::forget(self);
         Ok(number)
@@ -26,7 +27,7 @@ impl AnyRequest {
     /// The number came from [`AnyRequest::into_number`], and no other request for it exists.
     #[inline]
     pub unsafe fn from_number(number: u32) -> Option<AnyRequest> {
-        let token = enter().cx().engine().ops.token_of(number % FIXED)?;
+        let token = enter().ops.token_of(number % FIXED)?;
         Some(AnyRequest::new(token, number >= FIXED))
     }
 }
@@ -41,18 +42,18 @@ pub unsafe fn complete_numbered(
     numbers: impl Iterator<Item = u32>,
     mut report: impl FnMut(usize, Status),
 ) -> usize {
-    let (mut inside, mut count) = (enter(), 0);
+    let (mut guard, mut count) = (enter(), 0);
     for number in numbers.map(|number| number % FIXED) {
-        let ended = inside.cx().engine().take_numbered(number);
-        let Some(brief) = ended.or_else(|| await_numbered(&mut inside, number)) else { break };
-        report(count, brief.status());
+        let ended = guard.take_numbered(number);
+        let Some(short) = ended.or_else(|| await_numbered(&mut guard, number)) else { break };
+        report(count, short.status());
         count += 1;
     }
     count
 }
 
 #[inline(never)]
-fn await_numbered(inside: &mut Inside, number: u32) -> Option<Brief> {
-    let token = inside.cx().engine().ops.token_of(number)?;
-    inside.brief_soon(token)
+fn await_numbered(guard: &mut Guard, number: u32) -> Option<ShortStatus> {
+    let token = guard.ops.token_of(number)?;
+    guard.take_short_soon(token)
 }

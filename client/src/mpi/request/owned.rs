@@ -9,9 +9,10 @@ use std::pin::Pin;
 use std::ptr::NonNull;
 use std::task::{Context, Poll};
 
-use super::{AnyRequest, Form, Outcome, Persistent, Plan};
-use crate::base::object::Handle;
-use crate::{Class, Error, Plain, Result, Status, progress};
+use super::form::persistent_request;
+use super::{AnyRequest, Form, Outcome, Plan};
+use crate::progress::Handle;
+use crate::{Class, Error, Plain, Result, Status, ensure, progress};
 
 /// A box whose content may be in use through raw pointers.
 struct Lent<B: ?Sized>(NonNull<B>);
@@ -49,21 +50,19 @@ pub struct Leased<'a, T>(PhantomData<&'a mut &'a ()>, PhantomData<fn() -> T>);
 impl<'a> Form<'a> for Lease<'a> {
     type Output<T: Send + 'static> = Leased<'a, T>;
 
-    fn once<P: Plan>(self, on: Option<&Handle>, plan: P) -> Result<Leased<'a, P::Output>> {
-        let request = if self.is_persistent {
-            Persistent.once(on, plan)?
-        } else {
-            plan.begin(on.map(|handle| &**handle))
-        };
-        *self.request = Some(request);
+    fn once<P: Plan + 'a>(self, on: Option<&Handle>, plan: P) -> Result<Leased<'a, P::Output>> {
+        ensure!(!self.is_persistent, UnsupportedOperation, "the operation has no persistent form");
+        // SAFETY: the plan borrows only the buffers, which stay until the operation has ended.
+        *self.request = Some(unsafe { plan.begin_borrowed(on.map(|handle| &**handle)) });
         Ok(Leased(PhantomData, PhantomData))
     }
 
-    fn start<P: Plan + Clone + Send + 'static>(self, on: &Handle, plan: P) -> Result<Leased<'a, P::Output>> {
+    fn start<P: Plan + Clone + Send + 'a>(self, on: &Handle, plan: P) -> Result<Leased<'a, P::Output>> {
         if !self.is_persistent {
             return self.once(Some(on), plan);
         }
-        *self.request = Some(Persistent.start(on, plan)?);
+        // SAFETY: as above, and the request is gone when they are.
+        *self.request = Some(unsafe { persistent_request(on, plan) });
         Ok(Leased(PhantomData, PhantomData))
     }
 }

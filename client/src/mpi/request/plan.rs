@@ -2,93 +2,111 @@
 //!
 //! A nonblocking form reports faults only when its request is completed, so beginning never fails.
 
+use std::marker::PhantomData;
+
 use super::AnyRequest;
 use crate::Result;
-use crate::base::object::Object;
-use crate::progress::{Callback, Engine, Outcome, Round, Slot, Token, enter};
+use crate::base::object::{Object, Slot};
+use crate::base::op::Callback;
+use crate::progress::{Start, enter};
+use crate::runtime::{Outcome, Token};
 
-pub trait Plan {
+pub trait Plan: Sized {
     type Output: Send + 'static;
 
+    /// Runs it to its end.
     fn run(self, object: Option<&Object>) -> Result<Self::Output>;
 
-    fn begin(self, object: Option<&Object>) -> AnyRequest;
+    /// Starts it.
+    ///
+    /// # Safety
+    /// The operation must have ended before anything that the plan borrows is gone.
+    unsafe fn begin_borrowed(self, object: Option<&Object>) -> AnyRequest;
+
+    /// Starts one that borrows nothing.
+    #[inline(always)]
+    fn begin(self, object: Option<&Object>) -> AnyRequest
+    where
+        Self: 'static,
+    {
+        // SAFETY: there is nothing to outlive.
+        unsafe { self.begin_borrowed(object) }
+    }
 
     /// Prepares the plan for being begun again and again.
     fn make_persistent(&mut self, _object: &Object) {}
 }
 
-impl Engine {
-    /// The token of an operation that may have failed as it started.
-    #[inline(always)]
-    pub(crate) fn or_failed(&mut self, object: &Object, started: Result<Token>) -> Token {
-        started.unwrap_or_else(|error| self.finished(object.slot, error.into()))
-    }
-}
-
-/// An operation of many steps, as a function that gives its future.
+/// An operation of many steps, as an async function of its schedule. It borrows for `'a`.
 #[derive(Clone)]
-pub(crate) struct Task<S> {
+pub(crate) struct Task<'a, S> {
     /// What `outrigger status` calls it.
     name: &'static str,
     start: S,
     callback: Callback,
     is_fixed: bool,
-    kept_tag: Option<i32>,
+    persistent_tag: Option<i32>,
+    borrows: PhantomData<&'a mut &'a ()>,
 }
 
-impl<S> Task<S> {
+impl<'a, S> Task<'a, S> {
     #[inline(always)]
-    pub fn new<F>(name: &'static str, start: S) -> Task<S>
+    pub fn new<T>(name: &'static str, start: S) -> Self
     where
-        S: FnOnce(Round) -> F,
+        S: for<'s> AsyncFnOnce(Start<'s, 'a>) -> Result<T>,
     {
-        Task { name, start, callback: Callback::None, is_fixed: true, kept_tag: None }
+        Task {
+            name,
+            start,
+            callback: Callback::None,
+            is_fixed: true,
+            persistent_tag: None,
+            borrows: PhantomData,
+        }
     }
 
     /// Tells which of the program's code it may run.
     #[inline(always)]
-    pub fn with_callback(self, callback: Callback) -> Task<S> {
+    pub fn with_callback(self, callback: Callback) -> Self {
         Task { callback, ..self }
     }
 
     /// Lets its request be freed while it is active, as one that is not collective may be.
     #[inline(always)]
-    pub fn loose(self) -> Task<S> {
+    pub fn freeable(self) -> Self {
         Task { is_fixed: false, ..self }
     }
 }
 
-impl<T, F, S> Plan for Task<S>
+impl<'a, T, S> Plan for Task<'a, S>
 where
     T: Send + 'static,
-    F: Future<Output = Result<T>> + 'static,
-    S: FnOnce(Round) -> F + Send,
+    S: for<'s> AsyncFnOnce(Start<'s, 'a>) -> Result<T> + Send + 'a,
 {
     type Output = T;
 
     #[inline(always)]
     fn run(self, object: Option<&Object>) -> Result<T> {
-        let mut inside = enter();
-        inside.cx().heed();
-        inside.run(self.name, object, self.start)
+        let mut guard = enter();
+        guard.poll_if_due();
+        guard.run(self.name, object, self.start)
     }
 
-    fn begin(self, object: Option<&Object>) -> AnyRequest {
-        let inside = enter();
-        inside.cx().heed();
-        AnyRequest::new(
-            inside.cx().spawn(self.name, object, self.callback, self.kept_tag, self.start),
-            self.is_fixed,
-        )
+    unsafe fn begin_borrowed(self, object: Option<&Object>) -> AnyRequest {
+        let mut guard = enter();
+        guard.poll_if_due();
+        // SAFETY: the caller's.
+        let token =
+            unsafe { guard.spawn((self.name, self.callback, self.persistent_tag), object, self.start) };
+        AnyRequest::new(token, self.is_fixed)
     }
 
     fn make_persistent(&mut self, object: &Object) {
-        self.kept_tag = Some(enter().cx().engine().draw_tag(object.slot, true));
+        self.persistent_tag = Some(enter().objects.next_tag(object.slot, true));
     }
 }
 
-/// A lifecycle operation that needed no one else, and has its result.
+/// An operation that needed no one else, and has its result.
 pub(crate) struct Ready<T>(pub Result<T>);
 
 impl<T: Send + 'static> Plan for Ready<T> {
@@ -99,12 +117,9 @@ impl<T: Send + 'static> Plan for Ready<T> {
         self.0
     }
 
-    fn begin(self, object: Option<&Object>) -> AnyRequest {
+    unsafe fn begin_borrowed(self, object: Option<&Object>) -> AnyRequest {
         let outcome = Outcome::from_result(self.0);
-        AnyRequest::new(
-            enter().cx().engine().finished(object.map_or(Slot::NONE, |object| object.slot), outcome),
-            true,
-        )
+        AnyRequest::new(enter().finished(object.map_or(Slot::NONE, |object| object.slot), outcome), true)
     }
 }
 
@@ -118,7 +133,7 @@ impl Plan for Begun {
         self.begin(object).wait().into_result()
     }
 
-    fn begin(self, _: Option<&Object>) -> AnyRequest {
+    unsafe fn begin_borrowed(self, _: Option<&Object>) -> AnyRequest {
         AnyRequest::new(self.0, true)
     }
 }

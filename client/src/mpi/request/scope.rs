@@ -6,9 +6,9 @@ use std::sync::Mutex;
 
 use super::{Form, Plan, Request};
 use crate::Result;
-use crate::base::object::Handle;
 use crate::base::threads::lock;
-use crate::progress::{Reason, Token, enter};
+use crate::progress::{Handle, enter};
+use crate::runtime::{Reason, Token};
 
 /// The [`Form`] of operations that have ended by the time that their [`scope`] returns.
 pub struct Scope<'scope, 'env: 'scope> {
@@ -46,10 +46,8 @@ pub fn scope<'env, R>(body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>)
     let scope = Scope { started: Mutex::default(), marker: PhantomData };
     let result = catch_unwind(AssertUnwindSafe(|| body(&scope)));
     for &token in lock(&scope.started).iter() {
-        enter().wait(
-            || Reason::Operations(vec![token]),
-            |cx| (!cx.engine().ops.is_pending(token)).then_some(()),
-        );
+        enter()
+            .wait(|| Reason::Operations(vec![token]), |engine| (!engine.ops.is_pending(token)).then_some(()));
     }
     result.unwrap_or_else(|panic| resume_unwind(panic))
 }
@@ -57,14 +55,15 @@ pub fn scope<'env, R>(body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>)
 impl<'scope> Form<'scope> for &'scope Scope<'scope, '_> {
     type Output<T: Send + 'static> = Request<'scope, T>;
 
-    fn once<P: Plan>(self, on: Option<&Handle>, plan: P) -> Result<Request<'scope, P::Output>> {
-        let request = plan.begin(on.map(|handle| &**handle));
+    fn once<P: Plan + 'scope>(self, on: Option<&Handle>, plan: P) -> Result<Request<'scope, P::Output>> {
+        // SAFETY: the scope waits for the operation.
+        let request = unsafe { plan.begin_borrowed(on.map(|handle| &**handle)) };
         if request.token != 0 {
             let mut started = lock(&self.started);
             // A long-lived scope remembers only what is still pending.
             if started.len() == started.capacity() {
-                let inside = enter();
-                started.retain(|&token| inside.cx().engine().ops.is_pending(token));
+                let mut guard = enter();
+                started.retain(|&token| guard.ops.is_pending(token));
                 let kept = started.len();
                 started.reserve(kept);
             }

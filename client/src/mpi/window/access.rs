@@ -2,7 +2,6 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use outrigger_proto::rdma::RdmaOp;
 use outrigger_proto::reduce::{Element, Operator};
 use outrigger_proto::rma::{Action, Run};
 use smallvec::SmallVec;
@@ -12,13 +11,18 @@ use crate::base::buffer::Buffer;
 use crate::base::datatype::copy_run;
 use crate::base::object::{Object, flag};
 use crate::mpi::request::{AnyRequest, Blocking, Form, Plan};
-use crate::progress::{Needs, Outcome, Purpose, State, Token, enter};
+use crate::progress::enter;
+use crate::protocol::one_sided::{Elements, PendingAccess};
+use crate::runtime::{Needs, Outcome, Token};
+use crate::transport::{RemoteMemory, WindowPlace};
 use crate::{Class, Data, Datatype, Error, Peer, Result, Room, Status, ensure};
 
-/// A direct transfer is waited for. From this length on, that takes about as long as a put's own copy.
-const DIRECT_PUT: usize = 256 << 10;
+/// A copy by RDMA is waited for. From this length on, that takes about as long as a put's own copy.
+const RDMA_PUT: usize = 256 << 10;
 /// And from this on, a get by records would wait too.
-const DIRECT_GET: usize = 1 << 20;
+const RDMA_GET: usize = 1 << 20;
+
+const PLAIN_BYTES: (Operator, Element) = (Operator::NoOp, Element::Byte);
 
 /// The place of an access. A pair of a rank and a displacement converts to one.
 #[derive(Clone, Copy, Debug)]
@@ -37,29 +41,11 @@ impl<R: Into<Peer>> From<(R, usize)> for At<'_> {
     }
 }
 
-/// A buffer as an array of a target's elements. That is its packed form, unless elements have padding.
-#[derive(Clone)]
-pub(super) struct Elements {
-    pub buffer: Buffer,
-    pub padded: Option<&'static Datatype>,
-    pub bytes: usize,
-}
-
-impl Elements {
-    pub fn store(&self, position: usize, data: &[u8]) {
-        let Some(basic) = self.padded else { return self.buffer.unpack(position, data) };
-        let stride = basic.extent() as usize;
-        // SAFETY: the data holds so many elements, which are only read.
-        let elements = unsafe { Buffer::new(data.as_ptr().cast_mut(), data.len() / stride, basic) };
-        self.buffer.unpack(position / stride * basic.size(), &elements.to_vec());
-    }
-}
-
-pub(super) struct Transfer {
+pub(super) struct Transfer<'a> {
     pub action: Action,
     pub how: (Operator, Element),
     /// Its packed bytes are the elements to write or combine.
-    pub operand: Buffer,
+    pub operand: Buffer<'a>,
     pub result: Option<Elements>,
 }
 
@@ -75,7 +61,7 @@ pub(super) struct Place<'a> {
 impl Place<'_> {
     /// The items, if this process can reach them.
     #[inline(always)]
-    fn direct(&self) -> Option<Buffer> {
+    fn direct(&self) -> Option<Buffer<'_>> {
         let base = self.target.part.base;
         // SAFETY: `Window::place` found the items inside the part, which lasts as long as the window.
         (!base.is_null())
@@ -114,12 +100,19 @@ struct Sent(Result<Token>);
 impl Plan for Sent {
     type Output = Status;
 
-    fn run(self, object: Option<&Object>) -> Result<Status> {
-        if matches!(self.0, Ok(0)) { Ok(Status::EMPTY) } else { self.begin(object).wait().into_result() }
+    fn run(mut self, object: Option<&Object>) -> Result<Status> {
+        match std::mem::replace(&mut self.0, Ok(0)) {
+            Ok(0) => Ok(Status::EMPTY),
+            started => {
+                let mut guard = enter();
+                let token = guard.or_failed(object.expect("it is on a window"), started);
+                guard.wait_for(token).into_result()
+            }
+        }
     }
 
-    fn begin(mut self, object: Option<&Object>) -> AnyRequest {
-        let failed = |error| enter().cx().engine().or_failed(object.expect("it is on a window"), Err(error));
+    unsafe fn begin_borrowed(mut self, object: Option<&Object>) -> AnyRequest {
+        let failed = |error| enter().or_failed(object.expect("it is on a window"), Err(error));
         AnyRequest::new(std::mem::replace(&mut self.0, Ok(0)).unwrap_or_else(failed), false)
     }
 }
@@ -127,7 +120,7 @@ impl Plan for Sent {
 impl Drop for Sent {
     fn drop(&mut self) {
         if let Ok(token @ 1..) = self.0 {
-            enter().cx().engine().scrap(token);
+            enter().scrap(token);
         }
     }
 }
@@ -137,7 +130,7 @@ impl Window {
     pub(super) fn place<'a>(
         &'a self,
         at: At<'a>,
-        like: &'a Buffer,
+        like: &'a Buffer<'_>,
         bytes: usize,
     ) -> Result<Option<Place<'a>>> {
         let Some(target) = self.target(at.rank)? else { return Ok(None) };
@@ -166,7 +159,7 @@ impl Window {
     /// The rare part of the checks: faults, and a target that has no lock of its own.
     #[cold]
     fn admit(&self, target: &Target) -> Result<()> {
-        enter().cx().engine().check(self, Needs::Peer(target.proc))?;
+        enter().check(self, Needs::Peer(target.proc))?;
         let all = self.right.load(Relaxed);
         if target.right.load(Relaxed) != right::NONE || all == right::FENCE {
             return Ok(());
@@ -196,7 +189,7 @@ impl Window {
     #[inline(never)]
     fn put_anyhow(
         &self,
-        data: Buffer,
+        data: Buffer<'_>,
         rank: Peer,
         displacement: isize,
         layout: Option<(usize, &Datatype)>,
@@ -206,14 +199,18 @@ impl Window {
         };
         match place.direct() {
             Some(items) => data.copy_to(&items),
-            None => self.copy_by_records(&place, Action::Put, &data, data.bytes(), false).map(drop),
+            None => {
+                let transfer =
+                    Transfer { action: Action::Put, how: PLAIN_BYTES, operand: data.clone(), result: None };
+                self.copy_out_of_reach(&place, transfer, data.bytes(), false).map(drop)
+            }
         }
     }
 
     /// The addresses of the buffer and of the place, in the common case: the access is allowed, both lie
     /// alike and without gaps, and the place is within reach.
     #[inline(always)]
-    fn dense(&self, at: At<'_>, buffer: &Buffer) -> Option<(*mut u8, *mut u8)> {
+    fn dense(&self, at: At<'_>, buffer: &Buffer<'_>) -> Option<(*mut u8, *mut u8)> {
         let Peer::Rank(rank) = at.rank else { return None };
         let (target, datatype) = (self.targets.get(rank)?, buffer.datatype());
         let Part { base, bytes, unit } = target.part;
@@ -229,7 +226,7 @@ impl Window {
 
     #[inline(always)]
     fn is_open_to(&self, target: &Target) -> bool {
-        !self.has(flag::TROUBLE)
+        !self.has(flag::FAULT)
             && (target.right.load(Relaxed) != right::NONE || self.right.load(Relaxed) == right::FENCE)
     }
 
@@ -245,8 +242,9 @@ impl Window {
         room: impl Into<Room<'a>>,
         at: impl Into<At<'b>>,
     ) -> Result<F::Output<Status>> {
-        let at = at.into();
-        self.request(form, at.rank, self.start_get(&room.into().0, at, true))
+        let (room, at) = (room.into().0, at.into());
+        // SAFETY: the form ends the access within `'a`, or `Sent` does at once.
+        self.request(form, at.rank, self.start_get(unsafe { room.unbounded() }, at, true))
     }
 
     /// `MPI_Get`: the data is there once the epoch is flushed or closed.
@@ -256,7 +254,7 @@ impl Window {
     }
 
     #[inline(always)]
-    fn start_get(&self, room: &Buffer, at: At<'_>, has_request: bool) -> Result<Token> {
+    fn start_get(&self, room: &Buffer<'static>, at: At<'_>, has_request: bool) -> Result<Token> {
         let Some((ours, theirs)) = self.dense(at, room) else {
             return self.get_anyhow(room, at, has_request);
         };
@@ -266,59 +264,61 @@ impl Window {
     }
 
     #[inline(never)]
-    fn get_anyhow(&self, room: &Buffer, at: At<'_>, has_request: bool) -> Result<Token> {
+    fn get_anyhow(&self, room: &Buffer<'static>, at: At<'_>, has_request: bool) -> Result<Token> {
         let bytes = at.layout.map_or(room.bytes(), |(count, datatype)| count.saturating_mul(datatype.size()));
         let Some(place) = self.place(at, room, bytes)? else { return Ok(0) };
         ensure!(bytes <= room.bytes(), Truncate, "{bytes} bytes do not fit a buffer of {}", room.bytes());
         match place.direct() {
             Some(items) => items.copy_to(room).map(|()| 0),
-            None => self.copy_by_records(&place, Action::Get, room, bytes, has_request),
+            None => {
+                let result = Some(Elements { buffer: room.clone(), padded: None, bytes });
+                let transfer =
+                    Transfer { action: Action::Get, how: PLAIN_BYTES, operand: Buffer::empty(), result };
+                self.copy_out_of_reach(&place, transfer, bytes, has_request)
+            }
         }
     }
 
+    /// For a put, whose `buffer` is the transfer's operand, or a get, whose buffer is its result.
     #[inline(never)]
-    fn copy_by_records(
+    fn copy_out_of_reach(
         &self,
         place: &Place<'_>,
-        action: Action,
-        buffer: &Buffer,
+        transfer: Transfer<'_>,
         bytes: usize,
         has_request: bool,
     ) -> Result<Token> {
-        if self.copy_by_rdma(place, action, buffer, bytes) {
+        let buffer = transfer.result.as_ref().map_or(&transfer.operand, |result| &result.buffer);
+        if self.copy_by_rdma(place, transfer.action, buffer, bytes) {
             return Ok(0);
         }
-        let (operand, result) = match action {
-            Action::Put => (buffer.clone(), None),
-            _ => (Buffer::empty(), Some(Elements { buffer: buffer.clone(), padded: None, bytes })),
-        };
-        let transfer = Transfer { action, how: (Operator::NoOp, Element::Byte), operand, result };
         let server = if place.target.memory != 0 { Server::Daemon } else { Server::Rank };
         self.send(&mut enter(), (place.target, server), &transfer, &place.runs(bytes), has_request)
     }
 
     /// Has the daemons move a large block between pools, and waits for that. False if it is not done.
-    fn copy_by_rdma(&self, place: &Place<'_>, action: Action, buffer: &Buffer, bytes: usize) -> bool {
-        let (errand, least) = match action {
-            Action::Put => (RdmaOp::Put(self.id), DIRECT_PUT),
-            _ => (RdmaOp::Get(self.id), DIRECT_GET),
-        };
-        if bytes < least || place.target.memory == 0 {
+    fn copy_by_rdma(&self, place: &Place<'_>, action: Action, buffer: &Buffer<'_>, bytes: usize) -> bool {
+        if bytes < (if action == Action::Put { RDMA_PUT } else { RDMA_GET }) || place.target.memory == 0 {
             return false;
         }
         let Some(first) = place.datatype.contiguous_offset(place.count) else { return false };
-        let (mut inside, peer) = (enter(), place.target.proc);
-        let mut engine = inside.cx().engine();
-        let pledge =
-            engine.check(self, Needs::Peer(peer)).ok().and_then(|()| engine.pledgeable(peer, buffer, bytes));
-        let Some(pledge) = pledge else { return false };
-        let token = engine.begin(self.slot, Needs::Peer(peer), State::Manual);
-        if !engine.pledge(token, pledge, Purpose::Move(errand, (place.offset + first) as u64)) {
-            engine.scrap(token);
+        let (mut guard, peer) = (enter(), place.target.proc);
+        if guard.check(self, Needs::Peer(peer)).is_err() {
             return false;
         }
-        drop(engine);
-        matches!(inside.wait_for(token), Outcome { error: None, status: Status { cancelled: false, .. }, .. })
+        let token = guard.begin_access(self, Needs::Peer(peer), PendingAccess::new(None, None));
+        let place = WindowPlace { window: self.id, position: (place.offset + first) as u64 };
+        // SAFETY: the copy is waited for.
+        let buffer = unsafe { buffer.unbounded() };
+        let has_started = match action {
+            Action::Put => guard.write(token, (peer, place), buffer, bytes),
+            _ => guard.read(token, (peer, RemoteMemory::Window(place)), buffer, bytes),
+        };
+        if !has_started {
+            guard.scrap(token);
+            return false;
+        }
+        matches!(guard.wait_for(token), Outcome { error: None, status: Status { cancelled: false, .. }, .. })
     }
 
     /// Gives `MPI_Rput` or `MPI_Raccumulate` its request, from the result of the plain call: the data has
@@ -334,9 +334,11 @@ impl Window {
         source: Peer,
         mut started: Result<Token>,
     ) -> Result<F::Output<Status>> {
-        if let (Ok(0), true, Ok(Some(source))) = (&started, self.has(flag::BEREAVED), self.target(source)) {
+        if let (Ok(0), true, Ok(Some(source))) =
+            (&started, self.has(flag::HAS_FAILED_MEMBER), self.target(source))
+        {
             // If it is the one that died, its memory may have been released during a direct read.
-            started = enter().cx().engine().check(self, Needs::Peer(source.proc)).map(|()| 0);
+            started = enter().check(self, Needs::Peer(source.proc)).map(|()| 0);
         }
         match started {
             Err(error) if !matches!(error.class(), Class::ProcFailed | Class::Revoked) => Err(error),

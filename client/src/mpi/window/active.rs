@@ -9,11 +9,13 @@ use outrigger_proto::record::Envelope;
 use super::{Window, right};
 use crate::base::buffer::Buffer;
 use crate::base::object::flag;
+use crate::base::pattern::Pattern;
 use crate::base::threads::lock;
-use crate::collective::blocking_barrier;
 use crate::mpi::request::AnyRequest;
-use crate::progress::{Engine, Letter, Needs, Pattern, Token, enter};
-use crate::{Class, Error, Group, Result, ensure};
+use crate::progress::{Engine, enter};
+use crate::protocol::message::{Outgoing, Wanted};
+use crate::runtime::{Needs, Token};
+use crate::{Class, Error, Group, Result, collective, ensure};
 
 /// The tags of the messages that open and close an epoch. They are below those of all collectives.
 const POSTED: i32 = Pattern::ANY_TAG + 1;
@@ -40,15 +42,15 @@ impl Window {
     /// `is_last` (`MPI_MODE_NOSUCCEED`).
     pub fn fence(&self, is_last: bool) -> Result<()> {
         let is_busy = self.has(flag::LOCKED) || self.is_in_active_epoch();
-        let mut inside = enter();
-        inside.cx().heed();
-        inside.cx().engine().check(self, Needs::Object)?;
+        let mut guard = enter();
+        guard.poll_if_due();
+        guard.check(self, Needs::Object)?;
         ensure!(!is_busy, RmaSync, "another epoch is open");
-        self.leave_to_barrier(&inside.cx().engine());
+        let has_unflushed = collective::fence_follows_accesses(self) && self.leave_flushes_to_fence(&guard);
         // The others go on to the barrier, so a refused access must not keep this rank from it.
-        let flushed = self.flush_targets(&mut inside, self.targets.iter(), true);
-        drop(inside);
-        let met = blocking_barrier("win_fence", self);
+        let flushed = self.flush_targets(&mut guard, self.targets.iter(), true);
+        drop(guard);
+        let met = collective::fence(self, has_unflushed);
         self.right.store(if is_last { right::NONE } else { right::FENCE }, Relaxed);
         met.and(flushed)
     }
@@ -59,10 +61,10 @@ impl Window {
     }
 
     fn signal(&self, engine: &mut Engine, to: Proc, tag: i32) -> Result<()> {
-        let envelope = Envelope { id: self.id, source: self.home.process.proc.0, tag };
+        let envelope = Envelope { id: self.id, source: self.session.process.proc.0, tag };
         let token = engine.send(
             self,
-            &Letter { to, envelope, synchronous: false, urgent: false },
+            &Outgoing { to, envelope, synchronous: false, urgent: false },
             &Buffer::empty(),
             Needs::Peer(to),
         )?;
@@ -71,27 +73,30 @@ impl Window {
     }
 
     fn expect_signal(&self, engine: &mut Engine, from: Proc, tag: i32) -> Token {
-        let started =
-            engine.receive(self, Pattern { source: from.0, tag }, &Buffer::empty(), Needs::Peer(from));
-        engine.or_failed(self, started)
+        let started = engine.receive(
+            self,
+            Wanted::from(from, Pattern { source: from.0, tag }),
+            &Buffer::empty(),
+            false,
+        );
+        engine.token_of(self, started)
     }
 
     /// Lets `origins` access this rank, until [`Window::wait`].
     pub fn post(&self, origins: &Group) -> Result<()> {
         self.ranks_of(origins)?;
         ensure!(lock(&self.active).exposure.is_none(), RmaSync, "post has been called already");
-        let inside = enter();
-        inside.cx().heed();
-        let mut engine = inside.cx().engine();
+        let mut guard = enter();
+        guard.poll_if_due();
+        let engine = &mut *guard;
         engine.check(self, Needs::Object)?;
         let receives = origins.procs().map(|origin| {
             // A dead origin is for the wait to report.
-            let _ = self.signal(&mut engine, origin, POSTED);
-            AnyRequest::new(self.expect_signal(&mut engine, origin, COMPLETED), false)
+            let _ = self.signal(engine, origin, POSTED);
+            AnyRequest::new(self.expect_signal(engine, origin, COMPLETED), false)
         });
         let receives = receives.collect();
-        drop(engine);
-        drop(inside);
+        drop(guard);
         self.set(flag::HAS_HAD_EPOCHS, true);
         lock(&self.active).exposure = Some(receives);
         Ok(())
@@ -104,11 +109,11 @@ impl Window {
         self.right.store(right::NONE, Relaxed);
         self.set(flag::HAS_HAD_EPOCHS, true);
         lock(&self.active).access = Some(ranks.clone());
-        let mut inside = enter();
-        let mut outcome = inside.cx().engine().check(self, Needs::Object);
+        let mut guard = enter();
+        let mut outcome = guard.check(self, Needs::Object);
         for target in ranks.into_iter().map(|rank| &self.targets[rank]) {
-            let token = self.expect_signal(&mut inside.cx().engine(), target.proc, POSTED);
-            outcome = outcome.and(inside.wait_for(token).into_result());
+            let token = self.expect_signal(&mut guard, target.proc, POSTED);
+            outcome = outcome.and(guard.wait_for(token).into_result());
             target.right.store(right::STARTED, Relaxed);
         }
         outcome
@@ -120,12 +125,12 @@ impl Window {
             .access
             .take()
             .ok_or_else(|| Error::new(Class::RmaSync, "start has not been called"))?;
-        let (mut inside, targets) = (enter(), ranks.iter().map(|&rank| &self.targets[rank]));
-        let mut outcome = self.flush_targets(&mut inside, targets.clone(), false);
+        let (mut guard, targets) = (enter(), ranks.iter().map(|&rank| &self.targets[rank]));
+        let mut outcome = self.flush_targets(&mut guard, targets.clone(), false);
         fence(SeqCst);
         for target in targets {
             target.right.store(right::NONE, Relaxed);
-            outcome = outcome.and(self.signal(&mut inside.cx().engine(), target.proc, COMPLETED));
+            outcome = outcome.and(self.signal(&mut guard, target.proc, COMPLETED));
         }
         outcome
     }

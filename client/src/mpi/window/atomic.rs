@@ -9,11 +9,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use outrigger_proto::reduce::{Element, Operator, is_atomic, kernel};
 use outrigger_proto::rma::Action;
 
-use super::access::{At, Elements, Place, Transfer};
+use super::access::{At, Place, Transfer};
 use super::{Server, Window};
 use crate::base::buffer::Buffer;
 use crate::mpi::request::{Blocking, Form};
-use crate::progress::{Token, enter};
+use crate::progress::enter;
+use crate::protocol::one_sided::Elements;
+use crate::runtime::Token;
 use crate::{Class, Data, Error, Op, Result, Room, Status, ensure};
 
 impl Window {
@@ -47,12 +49,10 @@ impl Window {
         at: impl Into<At<'b>>,
         op: &Op,
     ) -> Result<F::Output<Status>> {
-        let at = at.into();
-        self.request(
-            form,
-            at.rank,
-            self.combine(Action::Fetch, &data.into().0, Some(&former.into().0), at, op, true),
-        )
+        let (former, at) = (former.into().0, at.into());
+        // SAFETY: the form ends the access within `'a`, or it is aborted at once.
+        let former = unsafe { former.unbounded() };
+        self.request(form, at.rank, self.combine(Action::Fetch, &data.into().0, Some(former), at, op, true))
     }
 
     /// `MPI_Get_accumulate` and `MPI_Fetch_and_op`: the former values are there once the epoch is
@@ -69,8 +69,10 @@ impl Window {
         at: impl Into<At<'b>>,
     ) -> Result<T> {
         let (mut former, at) = (expected, at.into());
+        let room = Room::from(&mut former).0;
+        // SAFETY: the access is waited for.
         let started =
-            self.swap(Data::from(&expected), Data::from(&new), &Room::from(&mut former).0, at, true);
+            self.swap(Data::from(&expected), Data::from(&new), unsafe { room.unbounded() }, at, true);
         self.request(Blocking, at.rank, started).map(|_| former)
     }
 
@@ -89,7 +91,7 @@ impl Window {
         &self,
         expected: Data<'_>,
         new: Data<'_>,
-        former: &Buffer,
+        former: &Buffer<'static>,
         at: At<'_>,
         has_request: bool,
     ) -> Result<Token> {
@@ -97,7 +99,7 @@ impl Window {
         let element = datatype.as_named().and(datatype.element()).filter(|element| element.is_comparable());
         let element = element
             .ok_or_else(|| Error::new(Class::Type, format!("{datatype:?} can't be compared and swapped")))?;
-        let is_one = |buffer: &Buffer| buffer.bytes() == element.size();
+        let is_one = |buffer: &Buffer<'_>| buffer.bytes() == element.size();
         ensure!(is_one(former) && is_one(&expected.0) && is_one(&new.0), Count, "a swap is of one element");
         let Some(place) = self.place(At { layout: None, ..at }, former, element.size())? else {
             return Ok(0);
@@ -107,8 +109,7 @@ impl Window {
         expected.0.pack(0, first);
         new.0.pack(0, second);
         let result = Some(Elements { buffer: former.clone(), padded: None, bytes: element.size() });
-        // SAFETY: the operand is copied before `update` returns.
-        let operand = unsafe { Buffer::of_bytes(&raw const both[..2 * element.size()]) };
+        let operand = Buffer::of_bytes(&both[..2 * element.size()]);
         let transfer =
             Transfer { action: Action::CompareAndSwap, how: (Operator::NoOp, element), operand, result };
         self.update(&place, &transfer, 1, has_request)
@@ -117,8 +118,8 @@ impl Window {
     fn combine(
         &self,
         action: Action,
-        data: &Buffer,
-        former: Option<&Buffer>,
+        data: &Buffer<'_>,
+        former: Option<&Buffer<'static>>,
         at: At<'_>,
         op: &Op,
         has_request: bool,
@@ -157,12 +158,11 @@ impl Window {
         let operand = match padded {
             _ if operator == Operator::NoOp => Buffer::empty(),
             None => data.clone(),
-            // SAFETY: the vector holds so many elements, and is copied before `update` returns.
-            Some(basic) => unsafe {
+            Some(basic) => {
                 spread.resize(count * element.size(), 0);
-                data.copy_to(&Buffer::new(spread.as_mut_ptr(), count, basic))?;
-                Buffer::of_bytes(&raw const *spread)
-            },
+                data.copy_to(&Buffer::of_items_mut(&mut spread, basic))?;
+                Buffer::of_bytes(&spread)
+            }
         };
         let result =
             former.map(|buffer| Elements { buffer: buffer.clone(), padded, bytes: count * element.size() });
@@ -178,7 +178,7 @@ impl Window {
     fn update(
         &self,
         place: &Place<'_>,
-        transfer: &Transfer,
+        transfer: &Transfer<'_>,
         count: usize,
         has_request: bool,
     ) -> Result<Token> {

@@ -9,12 +9,16 @@ use outrigger_proto::shm::{LocalRank, Lock, Pools, View};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::memory::alignment;
-use super::{ALLOCATING_HINTS, Exposed, Flavor, HINTS, Part, Target, Window};
+use super::{ALLOCATING_HINTS, Flavor, HINTS, Part, Target, Window};
 use crate::base::errhandler::Errhandler;
-use crate::base::object::{Draft, Kind, flag};
+use crate::base::object::{ObjectKind, ObjectSpec, flag};
 use crate::base::process::Process;
 use crate::mpi::request::{Blocking, Form, Task};
-use crate::progress::{Birth, Needs, Round, Sequence};
+use crate::progress::Schedule;
+use crate::protocol::exchange::Sequence;
+use crate::protocol::lifecycle::Origin;
+use crate::protocol::one_sided::Exposed;
+use crate::runtime::Needs;
 use crate::{Attributes, Class, Comm, Error, Info, Result, ensure};
 
 const SALT: u64 = 1;
@@ -22,7 +26,7 @@ const SALT: u64 = 1;
 /// What a member posts.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Layout {
+struct PartLayout {
     bytes: u64,
     /// Offsets in its pool; the first is 0 if others are not to map its part.
     memory: u64,
@@ -34,14 +38,14 @@ struct Layout {
     align: u16,
 }
 
-impl Layout {
+impl PartLayout {
     fn is_in_block(&self) -> bool {
         self.wants_contiguous != 0
     }
 }
 
 #[derive(Clone, Copy)]
-struct Wish {
+struct PartSpec {
     flavor: Flavor,
     address: usize,
     bytes: usize,
@@ -50,91 +54,95 @@ struct Wish {
 
 /// Memory as this process reaches it.
 #[derive(Clone)]
-struct Reach {
+struct Mapped {
     base: *mut u8,
     view: Option<Arc<View>>,
 }
 
 /// Posts `ours`, and returns each member's, in the order of their ranks.
-async fn gather(round: &Round, ours: Layout, urgent: bool) -> Result<Vec<Layout>> {
-    let (object, value) = (round.object(), ours.as_bytes());
-    let step =
-        round.step(|engine| engine.exchange(object, Sequence::Collective, value, Needs::Everyone, urgent))?;
-    let mut all = vec![Layout::new_zeroed(); object.size()];
-    for (value, posters) in step.posts().await? {
-        let layout = Layout::read_from_bytes(&value)
+async fn gather(schedule: Schedule<'_>, ours: PartLayout, urgent: bool) -> Result<Vec<PartLayout>> {
+    let (object, value) = (schedule.object(), ours.as_bytes());
+    let exchange = if urgent { Schedule::exchange_urgently } else { Schedule::exchange };
+    let posts = exchange(schedule, Sequence::Collective, value, Needs::Everyone);
+    let mut all = vec![PartLayout::new_zeroed(); object.size()];
+    for (value, posters) in posts.await? {
+        let layout = PartLayout::read_from_bytes(&value)
             .map_err(|_| Error::new(Class::NotSame, "a rank is in another call"))?;
         posters.iter().filter_map(|proc| object.group().rank_of(proc)).for_each(|rank| all[rank] = layout);
     }
     Ok(all)
 }
 
-fn allocate(round: &Round, bytes: usize, align: usize) -> Result<(u64, *mut u8)> {
-    let mut engine = round.engine();
+fn allocate(schedule: Schedule<'_>, bytes: usize, align: usize) -> Result<(u64, *mut u8)> {
+    let mut engine = schedule.engine();
     let (offset, address) = engine.heap.allocate_window(bytes, align)?;
-    engine.hold_until_retired(round.object(), offset);
+    engine.hold_until_retired(schedule.object(), offset);
     Ok((offset, address))
 }
 
 /// The offset of the program's memory, if others can map it.
-fn adopt(round: &Round, base: *mut u8, bytes: usize) -> Option<u64> {
-    let mut engine = round.engine();
+fn adopt(schedule: Schedule<'_>, base: *mut u8, bytes: usize) -> Option<u64> {
+    let mut engine = schedule.engine();
     let (offset, allocation) = engine.heap.locate(base, bytes)?;
     engine.heap.publish(offset).then(|| {
         // The program may free the memory while a member that missed a revoke still writes to it.
         engine.heap.share(allocation.start);
-        engine.hold_until_retired(round.object(), allocation.start);
+        engine.hold_until_retired(schedule.object(), allocation.start);
         offset
     })
 }
 
 /// Lays out this rank's part, and has it served. Returns its address too, unless it is to lie in a block.
-fn prepare(round: &Round, wish: Wish, align: usize) -> Result<(Layout, usize, Arc<Exposed>)> {
-    let (object, process) = (round.object(), round.object().home.process);
+fn prepare(
+    schedule: Schedule<'_>,
+    wanted: PartSpec,
+    align: usize,
+) -> Result<(PartLayout, usize, Arc<Exposed>)> {
+    let (object, process) = (schedule.object(), schedule.object().session.process);
     let lock_bytes = Lock::words(process.neighbours.len()) * size_of::<u64>();
-    let (lock, words) = round.engine().heap.allocate(lock_bytes)?;
-    round.engine().hold_until_retired(object, lock);
+    let (lock, words) = schedule.engine().heap.allocate(lock_bytes)?;
+    schedule.engine().hold_until_retired(object, lock);
     // SAFETY: the allocation is that long, and no one else knows of it yet.
     unsafe { words.write_bytes(0, lock_bytes) };
 
-    let wants_contiguous = wish.flavor == Flavor::Shared && !object.has(flag::NONCONTIGUOUS);
-    let given = ptr::with_exposed_provenance_mut(wish.address);
-    let (memory, base) = match wish.flavor {
-        Flavor::Create => (adopt(round, given, wish.bytes).unwrap_or(0), given),
+    let wants_contiguous = wanted.flavor == Flavor::Shared && !object.has(flag::NONCONTIGUOUS);
+    let given = ptr::with_exposed_provenance_mut(wanted.address);
+    let (memory, base) = match wanted.flavor {
+        Flavor::Create => (adopt(schedule, given, wanted.bytes).unwrap_or(0), given),
         Flavor::Allocate => {
-            let (offset, base) = allocate(round, wish.bytes, align)?;
-            (if round.engine().heap.publish(offset) { offset } else { 0 }, base)
+            let (offset, base) = allocate(schedule, wanted.bytes, align)?;
+            (if schedule.engine().heap.publish(offset) { offset } else { 0 }, base)
         }
-        Flavor::Shared if !wants_contiguous => allocate(round, wish.bytes, align)?,
+        Flavor::Shared if !wants_contiguous => allocate(schedule, wanted.bytes, align)?,
         Flavor::Shared | Flavor::Dynamic => (0, given),
     };
     let exposed = Arc::new(Exposed::new());
-    if wish.flavor != Flavor::Dynamic && !wants_contiguous {
-        exposed.set_memory(base, wish.bytes, None);
+    if wanted.flavor != Flavor::Dynamic && !wants_contiguous {
+        exposed.set_memory(base, wanted.bytes, None);
     }
-    round.engine().expose(object.slot, exposed.clone());
-    let bytes = wish.bytes as u64;
-    if !object.is_near {
+    schedule.engine().expose(object, exposed.clone());
+    let bytes = wanted.bytes as u64;
+    if !object.is_local {
         let exposure =
             Exposure { id: object.id, lock, memory: (memory != 0).then(|| memory..memory + bytes) };
-        round.engine().submit(&Submission::Expose(exposure), false);
+        schedule.engine().daemon.submit(&Submission::Expose(exposure), false);
     }
-    let (unit, wants_contiguous, align) = (wish.unit as u32, wants_contiguous.into(), align.ilog2() as u16);
-    Ok((Layout { bytes, memory, lock, unit, wants_contiguous, align }, base.expose_provenance(), exposed))
+    let (unit, wants_contiguous, align) = (wanted.unit as u32, wants_contiguous.into(), align.ilog2() as u16);
+    Ok((PartLayout { bytes, memory, lock, unit, wants_contiguous, align }, base.expose_provenance(), exposed))
 }
 
 /// Maps what a neighbour has allocated. That of a shared window is aligned here too, and outlasts its owner.
-fn map(process: &Process, owner: LocalRank, layout: &Layout, flavor: Flavor) -> io::Result<Reach> {
+fn map(process: &Process, owner: LocalRank, layout: &PartLayout, flavor: Flavor) -> io::Result<Mapped> {
     let bytes = layout.memory..layout.memory.saturating_add(layout.bytes);
     if Pools::is_in_chunk(bytes.start) {
-        return Ok(Reach { base: process.pools.address(owner, bytes)?, view: None });
+        return Ok(Mapped { base: process.pools.address(owner, bytes)?, view: None });
     }
     let mut view = process.pools.view(owner, bytes, Some(process.me()))?;
     if flavor == Flavor::Shared {
         view = view.aligned(1 << layout.align)?;
         view.lend();
     }
-    Ok(Reach { base: view.address(), view: Some(Arc::new(view)) })
+    Ok(Mapped { base: view.address(), view: Some(Arc::new(view)) })
 }
 
 fn unmapped(rank: usize, cause: io::Error) -> Error {
@@ -143,48 +151,53 @@ fn unmapped(rank: usize, cause: io::Error) -> Error {
 }
 
 /// Has rank 0 allocate the parts that lie side by side. Returns the offset of the first, and the block.
-async fn build_block(round: &Round, all: &[Layout]) -> Result<(u64, Reach)> {
-    let (object, process) = (round.object(), round.object().home.process);
+async fn build_block(schedule: Schedule<'_>, all: &[PartLayout]) -> Result<(u64, Mapped)> {
+    let (object, process) = (schedule.object(), schedule.object().session.process);
     let parts = all.iter().filter(|layout| layout.is_in_block());
     let bytes = parts.clone().fold(0u64, |sum, layout| sum.saturating_add(layout.bytes));
-    let mut block = Layout { bytes, align: parts.map(|layout| layout.align).max().unwrap_or(0), ..all[0] };
+    let mut block =
+        PartLayout { bytes, align: parts.map(|layout| layout.align).max().unwrap_or(0), ..all[0] };
     if object.rank == 0 {
-        let (memory, base) = allocate(round, bytes as usize, 1 << block.align)?;
+        let (memory, base) = allocate(schedule, bytes as usize, 1 << block.align)?;
         let address = base.expose_provenance();
-        gather(round, Layout { memory, ..block }, true).await?;
-        return Ok((memory, Reach { base: ptr::with_exposed_provenance_mut(address), view: None }));
+        gather(schedule, PartLayout { memory, ..block }, true).await?;
+        return Ok((memory, Mapped { base: ptr::with_exposed_provenance_mut(address), view: None }));
     }
-    block.memory = gather(round, block, true).await?[0].memory;
+    block.memory = gather(schedule, block, true).await?[0].memory;
     let owner = process.local(object.group().proc(0)).expect("a shared window is on one node");
     Ok((block.memory, map(process, owner, &block, Flavor::Shared).map_err(|cause| unmapped(0, cause))?))
 }
 
-async fn build(round: &Round, wish: Wish, align: usize) -> Result<(Box<[Target]>, Arc<Exposed>)> {
-    let (object, process) = (round.object(), round.object().home.process);
-    let (ours, address, exposed) = prepare(round, wish, align)?;
-    let all = gather(round, ours, wish.flavor == Flavor::Shared).await?;
-    let has_block = all.iter().any(Layout::is_in_block);
-    let mut block = if has_block { Some(build_block(round, &all).await?) } else { None };
+async fn build(
+    schedule: Schedule<'_>,
+    wanted: PartSpec,
+    align: usize,
+) -> Result<(Box<[Target]>, Arc<Exposed>)> {
+    let (object, process) = (schedule.object(), schedule.object().session.process);
+    let (ours, address, exposed) = prepare(schedule, wanted, align)?;
+    let all = gather(schedule, ours, wanted.flavor == Flavor::Shared).await?;
+    let has_block = all.iter().any(PartLayout::is_in_block);
+    let mut block = if has_block { Some(build_block(schedule, &all).await?) } else { None };
 
-    let target = |(rank, layout): (usize, &Layout)| {
+    let target = |(rank, layout): (usize, &PartLayout)| {
         let (proc, bytes) = (object.group().proc(rank), layout.bytes as usize);
-        let (pool, out_of_reach) = (process.local(proc), Reach { base: ptr::null_mut(), view: None });
+        let (pool, out_of_reach) = (process.local(proc), Mapped { base: ptr::null_mut(), view: None });
         if let Some(pool) = pool {
             // It stays mapped, so taking the lock can't fail for that.
             process.pools.words(pool, layout.lock, 1).map_err(|cause| unmapped(rank, cause))?;
         }
-        let (memory, Reach { base, view }) = match (block.as_mut(), pool) {
+        let (memory, Mapped { base, view }) = match (block.as_mut(), pool) {
             (Some((offset, rest)), _) if layout.is_in_block() => {
                 let part = (*offset, rest.clone());
                 (*offset, rest.base) = (*offset + layout.bytes, rest.base.wrapping_add(bytes));
                 part
             }
             _ if rank == object.rank => {
-                (layout.memory, Reach { base: ptr::with_exposed_provenance_mut(address), view: None })
+                (layout.memory, Mapped { base: ptr::with_exposed_provenance_mut(address), view: None })
             }
-            (_, Some(pool)) if layout.memory != 0 => match map(process, pool, layout, wish.flavor) {
+            (_, Some(pool)) if layout.memory != 0 => match map(process, pool, layout, wanted.flavor) {
                 Ok(reach) => (layout.memory, reach),
-                Err(cause) if wish.flavor == Flavor::Shared => return Err(unmapped(rank, cause)),
+                Err(cause) if wanted.flavor == Flavor::Shared => return Err(unmapped(rank, cause)),
                 // That rank serves this one's accesses.
                 Err(_) => (0, out_of_reach),
             },
@@ -205,11 +218,11 @@ async fn build(round: &Round, wish: Wish, align: usize) -> Result<(Box<[Target]>
     let targets: Box<[Target]> = all.iter().enumerate().map(target).collect::<Result<_>>()?;
     if ours.is_in_block() {
         let own = &targets[object.rank];
-        exposed.set_memory(own.part.base, wish.bytes, own.view.clone());
+        exposed.set_memory(own.part.base, wanted.bytes, own.view.clone());
     }
     if has_block {
         // No one may send an access before every rank can serve it.
-        gather(round, ours, true).await?;
+        gather(schedule, ours, true).await?;
     }
     Ok((targets, exposed))
 }
@@ -218,31 +231,46 @@ impl Window {
     fn construct<F: Form<'static>>(
         form: F,
         comm: &Comm,
-        wish: Wish,
+        wanted: PartSpec,
         info: &Info,
     ) -> Result<F::Output<Window>> {
         comm.check_intra()?;
-        ensure!(wish.bytes <= isize::MAX as usize, Size, "a window can't have {} bytes", wish.bytes as isize);
-        ensure!((1..=u32::MAX as usize).contains(&wish.unit), Disp, "a unit of {} bytes", wish.unit as isize);
-        ensure!(wish.flavor != Flavor::Shared || comm.is_near, RmaShared, "the ranks are on different nodes");
+        ensure!(
+            wanted.bytes <= isize::MAX as usize,
+            Size,
+            "a window can't have {} bytes",
+            wanted.bytes as isize
+        );
+        ensure!(
+            (1..=u32::MAX as usize).contains(&wanted.unit),
+            Disp,
+            "a unit of {} bytes",
+            wanted.unit as isize
+        );
+        ensure!(
+            wanted.flavor != Flavor::Shared || comm.is_local,
+            RmaShared,
+            "the ranks are on different nodes"
+        );
         let hints =
-            if matches!(wish.flavor, Flavor::Allocate | Flavor::Shared) { ALLOCATING_HINTS } else { HINTS };
-        let (draft, info) = (
-            Draft {
-                kind: Kind::Window,
+            if matches!(wanted.flavor, Flavor::Allocate | Flavor::Shared) { ALLOCATING_HINTS } else { HINTS };
+        let (spec, info) = (
+            ObjectSpec {
+                kind: ObjectKind::Window,
                 errhandler: Errhandler::Return,
-                ..comm.draft(comm.shape.clone(), hints)
+                ..comm.child_spec(comm.shape.clone(), hints)
             },
             info.clone(),
         );
-        let task = Task::new("win_create", move |round: Round| async move {
-            let handle = round.engine().make_child(round.object(), Birth::Collective, SALT, draft)?;
+        let task = Task::new("win_create", async move |schedule| {
+            let handle = schedule.engine().make_child(schedule.object(), Origin::Collective, SALT, spec)?;
             handle.hints.present(&handle, &info);
-            let (targets, exposed) =
-                round.build(&handle, async |round| build(round, wish, alignment(&info)).await).await?;
+            let (targets, exposed) = schedule
+                .build(&handle, async |schedule| build(schedule, wanted, alignment(&info)).await)
+                .await?;
             Ok(Window {
                 handle,
-                flavor: wish.flavor,
+                flavor: wanted.flavor,
                 targets,
                 exposed,
                 right: Default::default(),
@@ -269,7 +297,7 @@ impl Window {
         unit: usize,
         info: &Info,
     ) -> Result<F::Output<Window>> {
-        Window::construct(form, comm, Wish { flavor: Flavor::Allocate, address: 0, bytes, unit }, info)
+        Window::construct(form, comm, PartSpec { flavor: Flavor::Allocate, address: 0, bytes, unit }, info)
     }
 
     /// As [`Window::iallocate`], for ranks of one node. The parts lie side by side, but for those of
@@ -281,7 +309,7 @@ impl Window {
         unit: usize,
         info: &Info,
     ) -> Result<F::Output<Window>> {
-        Window::construct(form, comm, Wish { flavor: Flavor::Shared, address: 0, bytes, unit }, info)
+        Window::construct(form, comm, PartSpec { flavor: Flavor::Shared, address: 0, bytes, unit }, info)
     }
 
     /// A window on the program's memory.
@@ -300,7 +328,7 @@ impl Window {
         Window::construct(
             form,
             comm,
-            Wish { flavor: Flavor::Create, address: base.expose_provenance(), bytes, unit },
+            PartSpec { flavor: Flavor::Create, address: base.expose_provenance(), bytes, unit },
             info,
         )
     }
@@ -310,7 +338,7 @@ impl Window {
         Window::construct(
             form,
             comm,
-            Wish { flavor: Flavor::Dynamic, address: 0, bytes: isize::MAX as usize, unit: 1 },
+            PartSpec { flavor: Flavor::Dynamic, address: 0, bytes: isize::MAX as usize, unit: 1 },
             info,
         )
     }

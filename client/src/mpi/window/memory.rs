@@ -5,6 +5,7 @@ use std::ptr::NonNull;
 use crate::base::hints::{Answer, Builtin};
 use crate::base::process::{Process, is_forked};
 use crate::progress::enter;
+use crate::protocol::Runtime;
 use crate::{Class, Error, Info, Result, ensure};
 
 /// The hint of the calls that allocate.
@@ -36,7 +37,7 @@ pub fn alloc_mem_with(bytes: usize, info: &Info) -> Result<NonNull<u8>> {
         // SAFETY: the alignment is a power of two.
         unsafe { libc::memalign(alignment(info).max(if bytes < 4096 { 128 } else { 4096 }), bytes).cast() }
     } else {
-        enter().cx().engine().heap.allocate_for_program(bytes, alignment(info))?
+        enter().heap.allocate_for_program(bytes, alignment(info))?
     };
     NonNull::new(address).ok_or_else(|| Error::new(Class::NoMem, format!("can't allocate {bytes} bytes")))
 }
@@ -50,9 +51,10 @@ pub unsafe fn free_mem(base: *mut u8) -> Result<()> {
     if is_forked() {
         return Ok(());
     }
-    let inside = enter();
-    let mut engine = inside.cx().engine();
+    let mut guard = enter();
+    let engine = &mut *guard;
     ensure!(engine.heap.free_for_program(base), Base, "{base:p} did not come from MPI_Alloc_mem");
-    engine.report_releases();
+    let Runtime { daemon, heap, .. } = &mut **engine;
+    daemon.deregister_freed(heap);
     Ok(())
 }

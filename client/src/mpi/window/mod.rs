@@ -8,14 +8,13 @@ mod access;
 mod active;
 mod atomic;
 mod construct;
+mod dynamic;
 mod memory;
 mod passive;
 mod records;
-mod serve;
 
 use std::fmt;
 use std::ops::Deref;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
@@ -25,12 +24,13 @@ use outrigger_proto::shm::View;
 
 pub use self::access::At;
 pub use self::memory::{alloc_mem, alloc_mem_with, free_mem};
-pub(crate) use self::records::{Awaiting, take_reply};
-pub(crate) use self::serve::{Exposed, serve};
 use crate::base::hints::{Answer, Builtin, one_of};
-use crate::base::object::{Handle, Object, flag};
+use crate::base::object::{Object, flag};
 use crate::mpi::request::{Blocking, Form, Immediate, Ready, Task};
-use crate::progress::{Needs, Round, Sequence};
+use crate::progress::Handle;
+use crate::protocol::exchange::Sequence;
+use crate::protocol::one_sided::Exposed;
+use crate::runtime::Needs;
 use crate::{Attributes, Info, Peer, Result, ensure};
 
 const HINTS: &[Builtin] = ALLOCATING_HINTS.split_at(1).1;
@@ -192,7 +192,7 @@ impl Window {
     /// open, and deletes the attributes.
     pub fn prepare_to_free(&self) -> Result<()> {
         let is_busy = self.has(flag::LOCKED) || self.is_in_active_epoch();
-        ensure!(!is_busy || self.has(flag::TROUBLE), RmaSync, "the window can't be freed during an epoch");
+        ensure!(!is_busy || self.has(flag::FAULT), RmaSync, "the window can't be freed during an epoch");
         self.attributes.clear(self)
     }
 
@@ -210,11 +210,11 @@ impl Window {
     fn start_freeing<F: Form<'static>>(&mut self, form: F) -> Result<F::Output<()>> {
         self.is_freed = true;
         let exposed = self.exposed.clone();
-        let free = Task::new("win_free", move |round: Round| async move {
-            if round.exchange(Sequence::Last, &[], Needs::Everyone).await.is_ok() {
-                round.engine().release_held(round.object());
+        let free = Task::new("win_free", async move |schedule| {
+            if schedule.exchange(Sequence::Last, &[], Needs::Everyone).await.is_ok() {
+                schedule.engine().release_held(schedule.object());
             }
-            exposed.is_open.store(false, Relaxed);
+            exposed.set_open(false);
             Ok(())
         });
         form.once(Some(&self.handle), free)
@@ -235,7 +235,7 @@ impl Drop for Window {
         if !self.is_freed {
             // The program may free private memory next. Entering the engine waits for an access in progress.
             let is_pooled = self.flavor == Flavor::Allocate || self.targets[self.rank].memory != 0;
-            self.exposed.is_open.store(is_pooled, Relaxed);
+            self.exposed.set_open(is_pooled);
             drop(self.start_freeing(Immediate));
         }
     }

@@ -12,30 +12,22 @@ use std::time::{Duration, Instant};
 use outrigger_proto::rma::Action;
 use outrigger_proto::shm::{Attempt, Holder, LocalRank, Lock, LockMode, LockRequest, NAP, Time};
 
-use super::records::poisoned;
 use super::{Server, Target, Window, right};
 use crate::base::object::flag;
-use crate::base::process::Process;
+use crate::base::process::corrupt;
 use crate::base::threads::lock;
-use crate::progress::{Inside, Needs, Reason, broken, enter, has_paused_senders};
+use crate::progress::{Guard, enter};
+use crate::protocol::one_sided::poisoned;
+use crate::runtime::{Needs, Reason, ticks_are_wanted};
 use crate::{Peer, Result, ensure};
 
 /// `lock_all` tries so many locks on other nodes at once.
 const BATCH: usize = 256;
 
-impl Process {
-    fn wake_all(&self) {
-        self.wake_neighbours();
-        if self.placement.nodes() > 1 || self.others.any() {
-            self.wake_daemon();
-        }
-    }
-}
-
 impl Window {
     /// The target's lock and this rank as its holder, if it is on this node.
     fn near_lock(&self, target: &Target, right: u8) -> Option<(Lock<'static>, Holder)> {
-        let process = self.home.process;
+        let process = self.session.process;
         let words = process.pools.words(
             process.local(target.proc)?,
             target.lock,
@@ -46,25 +38,25 @@ impl Window {
         } else {
             Holder::Reader(process.me())
         };
-        Some((Lock(words.unwrap_or_else(|how| broken(how))), holder))
+        Some((Lock(words.unwrap_or_else(|how| corrupt(how))), holder))
     }
 
     pub(super) fn acquire(&self, target: &Target, right: u8) -> Result<()> {
         match self.near_lock(target, right) {
             _ if right == right::UNCHECKED => {
-                let inside = enter();
-                inside.cx().heed();
-                inside.cx().engine().check(self, Needs::Peer(target.proc))?
+                let mut guard = enter();
+                guard.poll_if_due();
+                guard.check(self, Needs::Peer(target.proc))?
             }
             None => {
-                let mut inside = enter();
-                inside.cx().heed();
+                let mut guard = enter();
+                guard.poll_if_due();
                 let action = if right == right::SHARED { Action::LockShared } else { Action::LockExclusive };
-                let token = self.ask_daemon(&mut inside.cx().engine(), target, action);
-                inside.wait_for(token).into_result()?
+                let token = self.ask_daemon(&mut guard, target, action);
+                guard.wait_for(token).into_result()?
             }
             Some((lock, holder)) => {
-                let mut request = LockRequest::new(self.home.process.proc, holder);
+                let mut request = LockRequest::new(self.session.process.proc, holder);
                 self.take_near(target, lock, &mut request).inspect_err(|_| lock.withdraw(&request))?
             }
         }
@@ -76,15 +68,14 @@ impl Window {
         /// Most turns of others are over within this.
         const SPIN: Duration = Duration::from_micros(100);
 
-        let (process, mut deferred_at) = (self.home.process, None);
+        let (process, mut deferred_at) = (self.session.process, None);
         let mut ticket = None;
         loop {
-            let mut inside = enter();
-            inside.cx().heed();
-            let attempt = inside.wait(
+            let mut guard = enter();
+            guard.poll_if_due();
+            let attempt = guard.wait(
                 || Reason::Lock(self.slot, target.proc),
-                |cx| {
-                    let mut engine = cx.engine();
+                |engine| {
                     if let Err(error) = engine.check(self, Needs::Peer(target.proc)) {
                         return Some(Err(error));
                     }
@@ -104,8 +95,8 @@ impl Window {
                 return Ok(());
             }
             // A deferral can end with time alone, for which no one rings.
-            inside.try_for(|_| false);
-            drop(inside);
+            guard.test(|_| false);
+            drop(guard);
             if deferred_at.get_or_insert_with(Instant::now).elapsed() > SPIN {
                 ticket.into_iter().for_each(|ticket| process.doorbell().sleep(ticket, Some(NAP)));
                 ticket = Some(process.doorbell().arm());
@@ -114,22 +105,22 @@ impl Window {
     }
 
     /// Completes the accesses to a target and gives up the right to it, even after a fault.
-    fn release(&self, inside: &mut Inside, target: &Target) -> Result<()> {
+    fn release(&self, guard: &mut Guard, target: &Target) -> Result<()> {
         let right = target.right.swap(right::NONE, Relaxed);
         let near = self.near_lock(target, right);
         let asks_daemon = right > right::UNCHECKED && near.is_none();
         // The daemon's answer to the unlock covers what it was sent before, but not what the rank was.
         let needs_flush = !asks_daemon || target.last[Server::Rank as usize].load(Relaxed) != 0;
-        let mut outcome = self.flush_targets(inside, needs_flush.then_some(target).into_iter(), false);
+        let mut outcome = self.flush_targets(guard, needs_flush.then_some(target).into_iter(), false);
         if asks_daemon {
-            let token = self.ask_daemon(&mut inside.cx().engine(), target, Action::Unlock);
-            outcome = outcome.and(inside.wait_for(token).into_result());
-            outcome = outcome.and(self.flush_targets(inside, [target].into_iter(), false));
+            let token = self.ask_daemon(guard, target, Action::Unlock);
+            outcome = outcome.and(guard.wait_for(token).into_result());
+            outcome = outcome.and(self.flush_targets(guard, [target].into_iter(), false));
         } else if let Some((lock, holder)) = near.filter(|_| right > right::UNCHECKED) {
-            lock.release(holder, || self.home.process.wake_all());
+            lock.release(holder, || self.session.process.wake_all());
         }
         fence(SeqCst);
-        outcome.and_then(|()| inside.cx().engine().check(self, Needs::Peer(target.proc)))
+        outcome.and_then(|()| guard.check(self, Needs::Peer(target.proc)))
     }
 
     /// Counts a lock that is about to be taken, or `lock_all`.
@@ -182,11 +173,11 @@ impl Window {
     /// Opens an epoch on every rank, with shared locks unless it is `unchecked`.
     pub fn lock_all(&self, unchecked: bool) -> Result<()> {
         self.begin_lock(true)?;
-        let (inside, right) = (enter(), if unchecked { right::UNCHECKED } else { right::SHARED });
-        inside.cx().heed();
+        let (mut guard, right) = (enter(), if unchecked { right::UNCHECKED } else { right::SHARED });
+        guard.poll_if_due();
         self.right.store(right, Relaxed);
-        let checked = inside.cx().engine().check(self, Needs::Object);
-        drop(inside);
+        let checked = guard.check(self, Needs::Object);
+        drop(guard);
         let outcome = checked.and_then(|()| {
             self.targets.chunk_by(|one, next| self.is_far(one) && self.is_far(next)).try_for_each(|run| {
                 match run {
@@ -201,12 +192,12 @@ impl Window {
     }
 
     fn is_far(&self, target: &Target) -> bool {
-        self.home.process.local(target.proc).is_none()
+        self.session.process.local(target.proc).is_none()
     }
 
     /// To `lock_all`, a dead rank's part is of concern only in an access.
     fn is_dead(&self, target: &Target) -> bool {
-        self.has(flag::BEREAVED) && enter().cx().engine().links.is_dead(target.proc)
+        self.has(flag::HAS_FAILED_MEMBER) && enter().links.is_dead(target.proc)
     }
 
     fn excuse_death(&self, target: &Target, locked: Result<()>) -> Result<()> {
@@ -231,7 +222,7 @@ impl Window {
 
     /// Takes those of their locks that are free, all at once. Gives the index of the first that is not.
     fn try_far(&self, targets: &[Target]) -> Result<Option<usize>> {
-        let ask = |target| self.ask_daemon(&mut enter().cx().engine(), target, Action::TryLockShared);
+        let ask = |target| self.ask_daemon(&mut enter(), target, Action::TryLockShared);
         let live = targets.iter().enumerate().filter(|(_, target)| !self.is_dead(target));
         let asked: Vec<_> = live.map(|(index, target)| (index, target, ask(target))).collect();
         let (mut outcome, mut busy) = (Ok(()), None);
@@ -248,26 +239,26 @@ impl Window {
     }
 
     /// Gives up the shared locks that it has of those on other nodes, all at once.
-    fn unshare_far(&self, inside: &mut Inside, targets: &[Target]) -> Result<()> {
+    fn unshare_far(&self, guard: &mut Guard, targets: &[Target]) -> Result<()> {
         let mut unlocks = Vec::new();
         for target in targets {
             if target.right.load(Relaxed) == right::SHARED && self.is_far(target) {
                 target.right.store(right::NONE, Relaxed);
-                unlocks.push(self.ask_daemon(&mut inside.cx().engine(), target, Action::Unlock));
+                unlocks.push(self.ask_daemon(guard, target, Action::Unlock));
             }
         }
-        unlocks.into_iter().map(|token| inside.wait_for(token).into_result()).fold(Ok(()), Result::and)
+        unlocks.into_iter().map(|token| guard.wait_for(token).into_result()).fold(Ok(()), Result::and)
     }
 
     pub fn unlock_all(&self) -> Result<()> {
         ensure!(self.right.load(Relaxed) >= right::UNCHECKED, RmaSync, "lock_all has not been called");
-        let mut inside = enter();
-        let mut outcome = self.flush_targets(&mut inside, self.targets.iter(), false);
-        if !self.is_near {
-            outcome = outcome.and(self.unshare_far(&mut inside, &self.targets));
+        let mut guard = enter();
+        let mut outcome = self.flush_targets(&mut guard, self.targets.iter(), false);
+        if !self.is_local {
+            outcome = outcome.and(self.unshare_far(&mut guard, &self.targets));
         }
         for target in self.targets.iter().filter(|target| target.right.load(Relaxed) != right::NONE) {
-            outcome = outcome.and(self.release(&mut inside, target));
+            outcome = outcome.and(self.release(&mut guard, target));
         }
         self.right.store(right::NONE, Relaxed);
         self.end_lock();
@@ -280,7 +271,7 @@ impl Window {
     fn tick(&self) {
         let ticks = self.ticks.load(Relaxed).wrapping_add(1);
         self.ticks.store(ticks, Relaxed);
-        if ticks == 0 || has_paused_senders() {
+        if ticks == 0 || ticks_are_wanted() {
             self.sync();
         }
     }
@@ -288,7 +279,7 @@ impl Window {
     /// `MPI_Win_sync`: orders this process's loads and stores of the window with others' accesses.
     #[inline(never)]
     pub fn sync(&self) {
-        enter().try_for(|_| false);
+        enter().test(|_| false);
         fence(SeqCst);
     }
 
@@ -296,7 +287,7 @@ impl Window {
     #[inline(always)]
     pub fn flush(&self, rank: impl Into<Peer>) -> Result<()> {
         let Some(target) = self.target(rank.into())? else { return Ok(()) };
-        if target.is_flushed() && target.right.load(Relaxed) >= right::UNCHECKED && !self.has(flag::TROUBLE) {
+        if target.is_flushed() && target.right.load(Relaxed) >= right::UNCHECKED && !self.has(flag::FAULT) {
             fence(SeqCst);
             self.tick();
             return Ok(());
@@ -324,12 +315,12 @@ impl Window {
 
     fn flush_some(&self, targets: &[Target], is_local: bool, needs: Needs) -> Result<()> {
         self.tick();
-        let mut inside = enter();
-        inside.cx().engine().check(self, needs)?;
+        let mut guard = enter();
+        guard.check(self, needs)?;
         ensure!(self.has(flag::LOCKED), RmaSync, "a flush needs a lock");
         fence(SeqCst);
         self.flush_targets(
-            &mut inside,
+            &mut guard,
             targets.iter().filter(|target| !is_local || target.has_reads.load(Relaxed)),
             false,
         )

@@ -3,71 +3,26 @@
 //! What is written is copied at once. Each server answers in order, so an answer to the last record
 //! covers all before it, and a flush sends a record of its own only if the last one asked for none.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use outrigger_proto::FloatMode;
 use outrigger_proto::record::Kind;
 use outrigger_proto::reduce::{Element, Operator};
-use outrigger_proto::rma::{Access, Action, Reply, ReplyStatus, Run};
+use outrigger_proto::rma::{Access, Action, Run};
 use outrigger_proto::route::{SERVED, URGENT};
-use zerocopy::{IntoBytes, TryFromBytes};
+use zerocopy::IntoBytes;
 
-use super::access::{Elements, Transfer};
-use super::{Exposed, Flavor, Server, Target, Window, right};
-use crate::base::threads::lock;
-use crate::progress::{Engine, Inside, Needs, Outcome, Reason, State, Token, broken};
-use crate::{Class, Error, Result, Status};
+use super::access::Transfer;
+use super::{Flavor, Server, Target, Window, right};
+use crate::Result;
+use crate::progress::{Engine, Guard};
+use crate::protocol::one_sided::{Elements, PendingAccess};
+use crate::runtime::{Needs, Reason, Token};
 
 /// In [`Target::last`]: the record asked for no answer.
 const UNANSWERED: Token = Token::MAX;
 /// An origin waits for a target once this much is on the way.
 const UNFLUSHED_LIMIT: usize = 1 << 20;
-
-/// An operation that waits for replies.
-pub(crate) struct Awaiting {
-    result: Option<Elements>,
-    /// How many bytes of it are yet to come.
-    left: usize,
-    /// Where to leave a refusal, if no request will report it.
-    window: Option<Arc<Exposed>>,
-}
-
-impl Awaiting {
-    /// For replies that fill `room`. The operation itself reports a refusal.
-    pub(crate) fn filling(room: crate::base::buffer::Buffer) -> Awaiting {
-        let bytes = room.bytes();
-        Awaiting { result: Some(Elements { buffer: room, padded: None, bytes }), left: bytes, window: None }
-    }
-}
-
-pub(crate) fn take_reply(engine: &mut Engine, body: &[u8]) {
-    let (reply, data) = Reply::try_read_from_prefix(body).unwrap_or_else(|_| broken("a malformed reply"));
-    let Some(State::Awaiting(awaiting)) = engine.ops.state(reply.token) else { return };
-    let refusal = match reply.verdict {
-        ReplyStatus::Done => {
-            awaiting.result.iter().for_each(|result| result.store(reply.position as usize, data));
-            awaiting.left -= data.len();
-            if awaiting.left == 0 {
-                engine.complete(reply.token, Outcome::EMPTY);
-            }
-            return;
-        }
-        ReplyStatus::Busy => {
-            let status = Status { cancelled: true, ..Status::EMPTY };
-            return engine.complete(reply.token, Outcome { status, ..Outcome::EMPTY });
-        }
-        ReplyStatus::OutOfRange => Error::new(Class::RmaRange, "the target has no such memory attached"),
-        ReplyStatus::Poisoned => poisoned(),
-        ReplyStatus::Gone => Error::new(Class::Revoked, "the target has freed the window"),
-    };
-    awaiting.window.iter().for_each(|window| *lock(&window.refusal) = Some(refusal.clone()));
-    engine.complete(reply.token, refusal.into());
-}
-
-pub(super) fn poisoned() -> Error {
-    Error::new(Class::ProcFailed, "a rank died while it held the exclusive lock")
-}
 
 impl Window {
     fn header(&self, action: Action, token: Token) -> Access {
@@ -102,13 +57,8 @@ impl Window {
         result: Option<Elements>,
         has_request: bool,
     ) -> Token {
-        let (left, window) =
-            (result.as_ref().map_or(0, |result| result.bytes), (!has_request).then(|| self.exposed.clone()));
-        let token = engine.begin(
-            self.slot,
-            Needs::Peer(target.proc),
-            State::Awaiting(Awaiting { result, left, window }),
-        );
+        let access = PendingAccess::new(result, (!has_request).then(|| self.exposed.clone()));
+        let token = engine.begin_access(self, Needs::Peer(target.proc), access);
         if !has_request {
             engine.abandon(token, None);
         }
@@ -136,22 +86,22 @@ impl Window {
     /// Sends a transfer on `runs`. The token is that of its result, or 0.
     pub(super) fn send(
         &self,
-        inside: &mut Inside,
+        guard: &mut Guard,
         (target, server): (&Target, Server),
-        transfer: &Transfer,
+        transfer: &Transfer<'_>,
         runs: &[Run],
         has_request: bool,
     ) -> Result<Token> {
-        let (action, (operator, element), cx) = (transfer.action, transfer.how, inside.cx());
-        cx.heed();
-        cx.engine().check(self, Needs::Peer(target.proc))?;
+        let (action, (operator, element)) = (transfer.action, transfer.how);
+        guard.poll_if_due();
+        guard.check(self, Needs::Peer(target.proc))?;
         let result = transfer
             .result
             .clone()
-            .map(|result| self.await_replies(&mut cx.engine(), target, Some(result), has_request));
+            .map(|result| self.await_replies(guard, target, Some(result), has_request));
         target.has_reads.fetch_or(result.is_some(), Relaxed);
         let (operands, room) =
-            (action.operands(operator), cx.engine().links.limit(target.proc) - size_of::<Access>());
+            (action.operands(operator), guard.links.limits(target.proc).record - size_of::<Access>());
 
         let (mut runs, mut position) = (runs.iter().copied().peekable(), 0);
         while runs.peek().is_some() {
@@ -168,11 +118,9 @@ impl Window {
                 bytes += taken as usize;
                 runs.next_if(|run| run.bytes == 0);
             }
-            let mut engine = cx.engine();
             // Only the target knows what a dynamic window holds.
-            let verdict = || {
-                (self.flavor == Flavor::Dynamic).then(|| self.await_replies(&mut engine, target, None, false))
-            };
+            let verdict =
+                || (self.flavor == Flavor::Dynamic).then(|| self.await_replies(guard, target, None, false));
             let token = result.or_else(verdict).unwrap_or(0);
             let (operator, element) = (operator as u8, element as u8);
             let head = Access {
@@ -183,7 +131,7 @@ impl Window {
                 ..self.header(action, token)
             };
             let front = size_of::<Access>() + size_of_val(&batch[..]);
-            engine.links.send_with(
+            guard.links.send_with(
                 target.proc,
                 self.kind(server, !has_request),
                 front + bytes * operands,
@@ -197,31 +145,32 @@ impl Window {
             position += bytes;
             let is_answered = token != 0 && (result.is_none() || runs.peek().is_none());
             target.last[server as usize].store(if is_answered { token } else { UNANSWERED }, Relaxed);
-            drop(engine);
             if target.unflushed.fetch_add(front + bytes, Relaxed) > UNFLUSHED_LIMIT {
                 // What went before may not have been urgent.
                 target.last[server as usize].store(UNANSWERED, Relaxed);
-                self.start_flush(&mut cx.engine(), target, false);
+                self.start_flush(guard, target, false);
                 // A fault is for the epoch's end to report, or the request.
-                let _ = self.await_flush(inside, target);
+                let _ = self.await_flush(guard, target);
                 target.has_reads.fetch_or(result.is_some(), Relaxed);
             }
         }
         Ok(result.filter(|_| has_request).unwrap_or(0))
     }
 
-    /// Spares a fence of two ranks its flush where the barrier's message does as well: that follows the
-    /// writes to the other on one way, as will all later accesses, and no third rank can come between.
-    pub(super) fn leave_to_barrier(&self, engine: &Engine) {
-        if self.size() != 2 {
-            return;
+    /// For a fence whose message to each member follows the accesses to it: spares the flush of a target where that
+    /// message does as well. True if it has spared any.
+    pub(super) fn leave_flushes_to_fence(&self, engine: &Engine) -> bool {
+        if self.flavor == Flavor::Dynamic || engine.links.has_backlog() {
+            return false;
         }
-        let target = &self.targets[1 - self.rank];
-        let has_two_ways = target.memory != 0 && target.last[Server::Rank as usize].load(Relaxed) != 0;
-        let awaits_answers = target.has_reads.load(Relaxed) || self.flavor == Flavor::Dynamic;
-        if !has_two_ways && !awaits_answers && !engine.links.has_backlog() {
-            target.forget();
-        }
+        // A later access to the target's daemon could pass what its rank has yet to read.
+        let has_two_servers =
+            |target: &Target| target.memory != 0 && target.last[Server::Rank as usize].load(Relaxed) != 0;
+        let others = self.targets.iter().filter(|target| target.proc != self.session.process.proc);
+        let written = others.filter(|target| {
+            !(target.is_flushed() || target.has_reads.load(Relaxed) || has_two_servers(target))
+        });
+        written.map(Target::forget).count() > 0
     }
 
     /// Makes sure that an answer is coming to all that has been sent to `target`.
@@ -240,15 +189,15 @@ impl Window {
         }
     }
 
-    pub(super) fn await_flush(&self, inside: &mut Inside, target: &Target) -> Result<()> {
+    pub(super) fn await_flush(&self, guard: &mut Guard, target: &Target) -> Result<()> {
         // Another thread may send more meanwhile, which must stay marked.
         let (awaited, unflushed) =
             (target.last.each_ref().map(|last| last.load(Relaxed)), target.unflushed.load(Relaxed));
-        inside.wait(
+        guard.wait(
             || Reason::Operations(awaited.into()),
-            |cx| awaited.iter().all(|&token| !cx.engine().ops.is_pending(token)).then_some(()),
+            |engine| awaited.iter().all(|&token| !engine.ops.is_pending(token)).then_some(()),
         );
-        inside.cx().engine().check(self, Needs::Peer(target.proc)).inspect_err(|_| target.forget())?;
+        guard.check(self, Needs::Peer(target.proc)).inspect_err(|_| target.forget())?;
         if awaited == target.last.each_ref().map(|last| last.load(Relaxed))
             && unflushed == target.unflushed.load(Relaxed)
             && !awaited.contains(&UNANSWERED)
@@ -261,19 +210,19 @@ impl Window {
     /// Waits until all accesses to `targets` are done there.
     pub(super) fn flush_targets<'a>(
         &self,
-        inside: &mut Inside,
+        guard: &mut Guard,
         targets: impl Iterator<Item = &'a Target> + Clone,
         may_wait: bool,
     ) -> Result<()> {
         let mut outcome = Ok(());
         let busy = targets.filter(|target| !target.is_flushed());
-        busy.clone().for_each(|target| self.start_flush(&mut inside.cx().engine(), target, may_wait));
+        busy.clone().for_each(|target| self.start_flush(guard, target, may_wait));
         for target in busy {
             // Another thread may have sent more while this one waited for the last target.
-            self.start_flush(&mut inside.cx().engine(), target, may_wait);
-            outcome = outcome.and(self.await_flush(inside, target));
+            self.start_flush(guard, target, may_wait);
+            outcome = outcome.and(self.await_flush(guard, target));
         }
-        outcome.and(lock(&self.exposed.refusal).take().map_or(Ok(()), Err))
+        outcome.and(self.exposed.take_refusal().map_or(Ok(()), Err))
     }
 }
 

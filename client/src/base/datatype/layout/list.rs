@@ -7,35 +7,35 @@
 use std::mem;
 use std::sync::{Arc, OnceLock};
 
-use super::{Builder, Item, Layout, Part, Visitor, divide, nth};
+use super::{Builder, Item, Layout, LayoutPart, Visitor, divide, nth};
 
 /// So many lists inside each other take little of a thread's stack.
 const SHALLOW: usize = 3;
 
 pub(super) struct List {
-    pub parts: Box<[Part]>,
+    pub parts: Box<[LayoutPart]>,
     /// 1 if no part has a list.
     depth: usize,
-    spliced: OnceLock<Box<[Part]>>,
+    spliced: OnceLock<Box<[LayoutPart]>>,
 }
 
 /// What is left to visit at one level: `bytes` bytes of `parts`, from `skip` bytes into the first.
 struct Rest<'a> {
-    parts: &'a [Part],
+    parts: &'a [LayoutPart],
     at: isize,
     skip: usize,
     bytes: usize,
 }
 
 impl List {
-    pub fn new(parts: Vec<Part>) -> Arc<List> {
+    pub fn new(parts: Vec<LayoutPart>) -> Arc<List> {
         let below = parts.iter().filter_map(|part| part.layout.list()).map(|list| list.depth).max();
         Arc::new(List { parts: parts.into(), depth: 1 + below.unwrap_or(0), spliced: OnceLock::new() })
     }
 
-    fn splice(&self) -> Box<[Part]> {
+    fn splice(&self) -> Box<[LayoutPart]> {
         let (mut whole, mut tails) = (Builder::default(), Vec::new());
-        let mut append = |parts: &[Part], shift| {
+        let mut append = |parts: &[LayoutPart], shift| {
             parts.iter().for_each(|part| whole.push(part.layout.clone().shift(shift)));
         };
         let (mut parts, mut shift) = (&*self.parts, 0_isize);
@@ -98,7 +98,7 @@ impl List {
         self.depth > SHALLOW
     }
 
-    fn take_parts(&mut self) -> impl Iterator<Item = Part> {
+    fn take_parts(&mut self) -> impl Iterator<Item = LayoutPart> {
         mem::take(&mut self.parts).into_iter().chain(self.spliced.take().into_iter().flatten())
     }
 }

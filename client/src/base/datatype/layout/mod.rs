@@ -40,7 +40,7 @@ pub(super) struct Run {
     pub end: usize,
 }
 
-struct Part {
+struct LayoutPart {
     layout: Layout,
     /// Where it ends in the list's packed stream.
     end: usize,
@@ -102,7 +102,7 @@ impl Layout {
         } else if let Some(stride) = self.stride_when_repeated(stride) {
             Layout { count: self.count * count, stride, ..self.clone() }
         } else {
-            let item = Item::Parts(List::new(vec![Part { layout: self.clone(), end: self.size() }]));
+            let item = Item::Parts(List::new(vec![LayoutPart { layout: self.clone(), end: self.size() }]));
             Layout { count, stride, ..Layout::one(self.size(), item) }
         }
     }
@@ -174,7 +174,7 @@ impl Layout {
             }
             Item::Parts(list) => {
                 for at in items {
-                    for Part { layout, .. } in &list.parts {
+                    for LayoutPart { layout, .. } in &list.parts {
                         let at = at.wrapping_add(layout.offset);
                         // SAFETY: the caller vouches for the items, and so for their parts.
                         unsafe {
@@ -211,7 +211,7 @@ impl Item {
             // SAFETY: the caller vouches for the stretch.
             Item::Parts(list) if list.is_deep() => return unsafe { list.stretch(at, position, bytes, to) },
             Item::Parts(list) => {
-                let visit = |Part { layout, .. }: &Part, skip, take| {
+                let visit = |LayoutPart { layout, .. }: &LayoutPart, skip, take| {
                     // SAFETY: this lies in the stretch.
                     unsafe { layout.items(at, layout.stride, skip, take, to) }
                 };
@@ -255,7 +255,7 @@ fn divide(bytes: usize, unit: usize) -> (usize, usize) {
 
 /// Joins layouts, one after another, into the simplest that describes them.
 #[derive(Default)]
-pub(super) struct Builder(Vec<Part>);
+pub(super) struct Builder(Vec<LayoutPart>);
 
 impl Builder {
     pub fn size(&self) -> usize {
@@ -266,7 +266,7 @@ impl Builder {
         let end = self.size() + next.size();
         match self.0.last_mut() {
             _ if next.unit == 0 => {}
-            Some(Part { layout: last, end: last_end })
+            Some(LayoutPart { layout: last, end: last_end })
                 if last.is_run()
                     && next.is_run()
                     && last.offset.wrapping_add_unsigned(last.unit) == next.offset =>
@@ -274,7 +274,7 @@ impl Builder {
                 last.unit += next.unit;
                 *last_end = end;
             }
-            _ => self.0.push(Part { layout: next, end }),
+            _ => self.0.push(LayoutPart { layout: next, end }),
         }
     }
 
@@ -289,7 +289,7 @@ impl Builder {
             return Layout::one(size, Item::Parts(List::new(self.0)));
         }
         let stride = second.offset.wrapping_sub(first.offset);
-        let in_step = |(index, part): (usize, &Part)| {
+        let in_step = |(index, part): (usize, &LayoutPart)| {
             part.layout.unit == first.unit && part.layout.offset == nth(first.offset, index, stride)
         };
         if self.0.iter().enumerate().all(in_step) {

@@ -1,0 +1,81 @@
+//! Small collectives on one node, as one exchange: each rank posts its data, and reads everyone's.
+
+use outrigger_proto::control::Value;
+
+use super::team::counts_differ;
+use super::{Blocks, Reduction};
+use crate::Result;
+use crate::base::buffer::Buffer;
+use crate::base::object::Object;
+use crate::progress::{PendingPosts, Schedule, enter};
+use crate::protocol::exchange::Sequence;
+use crate::runtime::Needs;
+
+/// The longest operand that a blocking allreduce keeps on the stack.
+pub(super) const STACK_BYTES: usize = 64;
+
+#[inline(always)]
+fn packed(data: &Buffer<'_>) -> Value {
+    let mut value = Value::from_elem(0, data.bytes());
+    data.pack(0, &mut value);
+    value
+}
+
+#[inline(always)]
+pub(super) fn post<'s>(schedule: Schedule<'s>, data: &Buffer<'_>) -> PendingPosts<'s> {
+    schedule.exchange(Sequence::Collective, &packed(data), Needs::Everyone)
+}
+
+#[inline(never)]
+pub(super) fn blocking_barrier(name: &'static str, object: &Object) -> Result<()> {
+    enter().exchange_on_boards(name, object, Value::new(), |_, _| ())
+}
+
+/// This rank's block is in its room.
+pub(super) async fn allgather(schedule: Schedule<'_>, rooms: &Blocks<'_>) -> Result<()> {
+    let own = schedule.object().rank;
+    let posts = post(schedule, &rooms.get(own)).await?;
+    let mut others = posts.iter().enumerate().filter(|&(rank, _)| rank != own);
+    others.try_for_each(|(rank, (block, _))| Buffer::of_bytes(block).copy_to(&rooms.get(rank)))
+}
+
+/// Each rank combines all operands itself.
+pub(super) async fn allreduce(
+    schedule: Schedule<'_>,
+    data: &Buffer<'_>,
+    result: &Buffer<'_>,
+    reduction: &Reduction,
+) -> Result<()> {
+    let posts = post(schedule, data).await?;
+    if posts.iter().any(|(other, _)| other.len() != data.bytes()) {
+        return Err(counts_differ());
+    }
+    let operand = schedule.scratch_like(result)?;
+    result.unpack(0, &posts[0].0);
+    for (value, _) in &posts[1..] {
+        operand.unpack(0, value);
+        reduction.apply(schedule, result, &operand, result);
+    }
+    Ok(())
+}
+
+/// As [`allreduce`], for a built-in operation on predefined items that span at most [`STACK_BYTES`].
+#[inline(never)]
+pub(super) fn blocking_allreduce(
+    object: &Object,
+    data: &Buffer<'_>,
+    result: &Buffer<'_>,
+    reduction: &Reduction,
+) -> Result<()> {
+    let (mut room, mut are_alike, datatype) = ([0; STACK_BYTES], true, result.datatype());
+    let operand = Buffer::of_items_mut(&mut room[..result.count() * datatype.extent() as usize], datatype);
+    enter().exchange_on_boards("allreduce", object, packed(data), |rank, value| match rank {
+        _ if value.len() != data.bytes() => are_alike = false,
+        0 => result.unpack(0, value),
+        _ => {
+            operand.unpack(0, value);
+            reduction.apply_builtin(result, &operand, result);
+        }
+    })?;
+    if are_alike { Ok(()) } else { Err(counts_differ()) }
+}

@@ -1,0 +1,114 @@
+//! The barrier, and the collectives that move data from every rank to every rank.
+
+use crate::base::op::Callback;
+use crate::collective::{self, Blocks};
+use crate::mpi::request::{Blocking, Form, Ready};
+use crate::{Comm, Data, Result, Room};
+
+impl Comm {
+    #[inline]
+    pub fn barrier(&self) -> Result<()> {
+        self.ibarrier(Blocking)
+    }
+
+    #[inline(always)]
+    pub fn ibarrier<F: Form<'static>>(&self, form: F) -> Result<F::Output<()>> {
+        if form.is_blocking() {
+            return form.once(None, Ready(collective::blocking_barrier("barrier", self)));
+        }
+        self.collective("barrier", form, Callback::None, async |schedule| {
+            collective::barrier(*schedule).await
+        })
+    }
+
+    /// `room` gets each rank's `data`, in equal blocks.
+    pub fn allgather<'a>(&self, data: impl Into<Data<'a>>, room: impl Into<Room<'a>>) -> Result<()> {
+        self.iallgather(Blocking, Some(data.into()), room)
+    }
+
+    /// With no `data`, this rank's block is in `room` already.
+    pub fn iallgather<'a, F: Form<'a>>(
+        &self,
+        form: F,
+        data: Option<Data<'a>>,
+        room: impl Into<Room<'a>>,
+    ) -> Result<F::Output<()>> {
+        self.allgather_into(form, data, Blocks::even(room.into().0, self.peer_count())?)
+    }
+
+    /// There is one of `rooms` for each rank's `data`.
+    pub fn allgatherv<'a>(
+        &self,
+        data: impl Into<Data<'a>>,
+        rooms: impl IntoIterator<Item: Into<Room<'a>>>,
+    ) -> Result<()> {
+        self.iallgatherv(Blocking, Some(data.into()), rooms)
+    }
+
+    /// With no `data`, this rank's block is in its room already.
+    pub fn iallgatherv<'a, F: Form<'a>>(
+        &self,
+        form: F,
+        data: Option<Data<'a>>,
+        rooms: impl IntoIterator<Item: Into<Room<'a>>>,
+    ) -> Result<F::Output<()>> {
+        self.allgather_into(form, data, Blocks::of_rooms(rooms, self.peer_count())?)
+    }
+
+    fn allgather_into<'a, F: Form<'a>>(
+        &self,
+        form: F,
+        data: Option<Data<'a>>,
+        rooms: Blocks<'a>,
+    ) -> Result<F::Output<()>> {
+        self.check_in_place(data.is_none())?;
+        let data = data.map(|data| data.0);
+        self.collective("allgather", form, Callback::None, async move |schedule| {
+            collective::allgather(*schedule, data.as_ref(), &rooms).await
+        })
+    }
+
+    /// `data` has an equal block for each rank, and `room` gets one from each.
+    pub fn alltoall<'a>(&self, data: impl Into<Data<'a>>, room: impl Into<Room<'a>>) -> Result<()> {
+        self.ialltoall(Blocking, Some(data.into()), room)
+    }
+
+    /// With no `data`, the blocks to send are in `room`.
+    pub fn ialltoall<'a, F: Form<'a>>(
+        &self,
+        form: F,
+        data: Option<Data<'a>>,
+        room: impl Into<Room<'a>>,
+    ) -> Result<F::Output<()>> {
+        self.check_in_place(data.is_none())?;
+        let data = data.map(|data| Blocks::even(data.0, self.peer_count())).transpose()?;
+        let rooms = Blocks::even(room.into().0, self.peer_count())?;
+        self.collective("alltoall", form, Callback::None, async move |schedule| {
+            collective::alltoall(*schedule, data.as_ref(), &rooms).await
+        })
+    }
+
+    /// `MPI_Alltoallv` and `MPI_Alltoallw`: one of `data` goes to each rank, and one of `rooms` is for each.
+    pub fn alltoallv<'a>(
+        &self,
+        data: impl IntoIterator<Item: Into<Data<'a>>>,
+        rooms: impl IntoIterator<Item: Into<Room<'a>>>,
+    ) -> Result<()> {
+        self.ialltoallv(Blocking, Some(data.into_iter().map(Into::into).collect()), rooms)
+    }
+
+    /// With no `data`, the blocks to send are in `rooms`.
+    pub fn ialltoallv<'a, F: Form<'a>>(
+        &self,
+        form: F,
+        data: Option<Vec<Data<'a>>>,
+        rooms: impl IntoIterator<Item: Into<Room<'a>>>,
+    ) -> Result<F::Output<()>> {
+        self.check_in_place(data.is_none())?;
+        let data = data.map(|data| Blocks::of_data(data, self.peer_count())).transpose()?;
+        let rooms = Blocks::of_rooms(rooms, self.peer_count())?;
+        self.collective("alltoallv", form, Callback::None, async move |schedule| {
+            collective::alltoallv(*schedule, data.as_ref(), &rooms).await
+        })
+    }
+}

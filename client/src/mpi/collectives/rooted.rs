@@ -1,0 +1,132 @@
+//! The collectives that move data from or to a root.
+
+use super::Root;
+use crate::base::op::Callback;
+use crate::collective::{self, Blocks};
+use crate::mpi::request::{Blocking, Form};
+use crate::{Comm, Data, Result, Room};
+
+impl Comm {
+    /// `MPI_Bcast`: the root's `buffer` is read, and the others' are written.
+    pub fn broadcast<'a>(&self, buffer: impl Into<Room<'a>>, root: impl Into<Root>) -> Result<()> {
+        self.ibroadcast(Blocking, buffer, root)
+    }
+
+    pub fn ibroadcast<'a, F: Form<'a>>(
+        &self,
+        form: F,
+        buffer: impl Into<Room<'a>>,
+        root: impl Into<Root>,
+    ) -> Result<F::Output<()>> {
+        let (role, buffer) = (self.role(root.into())?, buffer.into().0);
+        self.collective("bcast", form, Callback::None, async move |schedule| {
+            collective::broadcast(*schedule, role, &buffer).await
+        })
+    }
+
+    /// The root's `room` gets each rank's `data`, in equal blocks.
+    pub fn gather<'a>(
+        &self,
+        data: impl Into<Data<'a>>,
+        room: impl Into<Room<'a>>,
+        root: impl Into<Root>,
+    ) -> Result<()> {
+        self.igather(Blocking, Some(data.into()), room, root)
+    }
+
+    /// With no `data`, the root's block is in `room` already.
+    pub fn igather<'a, F: Form<'a>>(
+        &self,
+        form: F,
+        data: Option<Data<'a>>,
+        room: impl Into<Room<'a>>,
+        root: impl Into<Root>,
+    ) -> Result<F::Output<()>> {
+        let role = self.role(root.into())?;
+        let rooms =
+            if role.is_root() { Blocks::even(room.into().0, self.peer_count())? } else { Blocks::none() };
+        let data = role.block(data.map(|data| data.0), |root| rooms.get(root))?;
+        self.collective("gather", form, Callback::None, async move |schedule| {
+            collective::gather(*schedule, role, &data, &rooms).await
+        })
+    }
+
+    /// The root has one of `rooms` for each rank's `data`.
+    pub fn gatherv<'a>(
+        &self,
+        data: impl Into<Data<'a>>,
+        rooms: impl IntoIterator<Item: Into<Room<'a>>>,
+        root: impl Into<Root>,
+    ) -> Result<()> {
+        self.igatherv(Blocking, Some(data.into()), rooms, root)
+    }
+
+    /// With no `data`, the root's block is in its room already.
+    pub fn igatherv<'a, F: Form<'a>>(
+        &self,
+        form: F,
+        data: Option<Data<'a>>,
+        rooms: impl IntoIterator<Item: Into<Room<'a>>>,
+        root: impl Into<Root>,
+    ) -> Result<F::Output<()>> {
+        let role = self.role(root.into())?;
+        let rooms = if role.is_root() { Blocks::of_rooms(rooms, self.peer_count())? } else { Blocks::none() };
+        let data = role.block(data.map(|data| data.0), |root| rooms.get(root))?;
+        self.collective("gatherv", form, Callback::None, async move |schedule| {
+            collective::gatherv(*schedule, role, &data, &rooms).await
+        })
+    }
+
+    /// Each rank's `room` gets one of the equal blocks of the root's `data`.
+    pub fn scatter<'a>(
+        &self,
+        data: impl Into<Data<'a>>,
+        room: impl Into<Room<'a>>,
+        root: impl Into<Root>,
+    ) -> Result<()> {
+        self.iscatter(Blocking, data, Some(room.into()), root)
+    }
+
+    /// With no `room`, the root's block stays where it is.
+    pub fn iscatter<'a, F: Form<'a>>(
+        &self,
+        form: F,
+        data: impl Into<Data<'a>>,
+        room: Option<Room<'a>>,
+        root: impl Into<Root>,
+    ) -> Result<F::Output<()>> {
+        let (role, is_in_place) = (self.role(root.into())?, room.is_none());
+        let data =
+            if role.is_root() { Blocks::even(data.into().0, self.peer_count())? } else { Blocks::none() };
+        let room = role.block(room.map(|room| room.0), |root| data.get(root))?;
+        self.collective("scatter", form, Callback::None, async move |schedule| {
+            collective::scatter(*schedule, role, &data, &room, is_in_place).await
+        })
+    }
+
+    /// The root has one block of `data` for each rank's `room`.
+    pub fn scatterv<'a>(
+        &self,
+        data: impl IntoIterator<Item: Into<Data<'a>>>,
+        room: impl Into<Room<'a>>,
+        root: impl Into<Root>,
+    ) -> Result<()> {
+        self.iscatterv(Blocking, data, Some(room.into()), root)
+    }
+
+    /// With no `room`, the root's block stays where it is.
+    pub fn iscatterv<'a, F: Form<'a>>(
+        &self,
+        form: F,
+        data: impl IntoIterator<Item: Into<Data<'a>>>,
+        room: Option<Room<'a>>,
+        root: impl Into<Root>,
+    ) -> Result<F::Output<()>> {
+        let role = self.role(root.into())?;
+        let data = if role.is_root() { Blocks::of_data(data, self.peer_count())? } else { Blocks::none() };
+        let room = role.block(room.map(|room| room.0), |root| data.get(root))?;
+        self.collective("scatterv", form, Callback::None, async move |schedule| {
+            collective::scatterv(*schedule, role, &data, &room).await
+        })
+    }
+}

@@ -1,0 +1,332 @@
+//! The sender's half of a message.
+//!
+//! An eager message that fits one record needs no operation if there is room for it. Where the ring is too short for
+//! it, it goes as a header and fragments at once. The buffer of a long rendezvous is also registered with the
+//! transport, so that the receiver can read it in place of answering.
+
+use std::collections::VecDeque;
+
+use outrigger_proto::Proc;
+use outrigger_proto::record::{ClearToSend, EAGER_RECEIVE, EagerHeader, Envelope, Kind, ReadyToSend};
+use outrigger_proto::route::URGENT;
+use rustc_hash::{FxHashMap, FxHashSet};
+use zerocopy::IntoBytes;
+
+use super::Messages;
+use crate::base::buffer::Buffer;
+use crate::base::object::{Object, flag};
+use crate::protocol::{Runtime, Work};
+use crate::runtime::{Needs, OpState, Outcome, Token};
+use crate::transport::{Limits, Links, Remainder};
+use crate::{Result, Status};
+
+/// Programs count on a send of so much to need no receive, however short the rings of a wide node are.
+pub(crate) const LEAST_EAGER_BYTES: usize = 8 << 10;
+/// A shorter message is not worth registering.
+const REGISTERED_BYTES: usize = 32 << 10;
+/// So much is streamed to one receiver in one poll, so that a rank which also receives gets to do both.
+const STREAM_BUDGET: usize = 256 << 10;
+
+/// The longest eager message to a peer.
+#[inline]
+pub(crate) fn eager_limit(links: &mut Links, to: Proc) -> usize {
+    links.limits(to).message.max(LEAST_EAGER_BYTES)
+}
+
+/// A message to send, less its data.
+#[derive(Clone, Copy)]
+pub(crate) struct Outgoing {
+    pub to: Proc,
+    pub envelope: Envelope,
+    /// It ends only once a receive has matched it.
+    pub synchronous: bool,
+    /// The receiver acts on it even while it is outside the library.
+    pub urgent: bool,
+}
+
+pub(crate) struct Sending {
+    outgoing: Outgoing,
+    buffer: Buffer<'static>,
+    phase: SendPhase,
+}
+
+impl Sending {
+    pub fn outgoing(&self) -> &Outgoing {
+        &self.outgoing
+    }
+}
+
+enum SendPhase {
+    Queued,
+    /// Its header has gone, and so many bytes after that. Later sends wait for the rest.
+    Eager {
+        sent: usize,
+    },
+    /// Its ready-to-send waits for room.
+    Announcing {
+        is_registered: bool,
+    },
+    AwaitingClearance,
+    Streaming {
+        receive: Token,
+        sent: usize,
+        wanted: usize,
+    },
+}
+
+#[derive(Default)]
+pub(super) struct Sends {
+    /// For each receiver that has any, the sends that have yet to start.
+    queued: FxHashMap<Proc, VecDeque<Token>>,
+    /// Receivers that want no message for now.
+    paused: FxHashSet<Proc>,
+    /// For each receiver, the cleared messages. They end in turn, so the first is not kept waiting by the rest.
+    streams: Vec<(Proc, VecDeque<Token>)>,
+}
+
+impl Sends {
+    pub fn queued_count(&self) -> usize {
+        self.queued.values().map(VecDeque::len).sum()
+    }
+
+    /// Whether a new message may go ahead now.
+    #[inline(always)]
+    fn is_clear(&self, object: &Object, to: Proc, tag: i32) -> bool {
+        self.queued.len() | self.paused.len() == 0 || self.is_clear_beside_others(object, to, tag)
+    }
+
+    #[inline(never)]
+    fn is_clear_beside_others(&self, object: &Object, to: Proc, tag: i32) -> bool {
+        let may_overtake = object.has(flag::OVERTAKING) && tag >= 0;
+        !self.paused.contains(&to) && (may_overtake || !self.queued.contains_key(&to))
+    }
+}
+
+/// Sends an eager message as one record, if it is one and there is room.
+#[inline(always)]
+fn try_eager(links: &mut Links, outgoing: &Outgoing, buffer: &Buffer<'_>) -> bool {
+    let (&Outgoing { to, envelope, synchronous, urgent }, bytes) = (outgoing, buffer.bytes());
+    links.try_send_if(
+        to,
+        |limits: Limits| bytes <= limits.message && !synchronous,
+        (Kind::Eager as u8 | if urgent { URGENT } else { 0 }, size_of::<Envelope>() + bytes),
+        #[inline(always)]
+        move |body| {
+            let (header, data) = body.split_at_mut(size_of::<Envelope>());
+            header.copy_from_slice(envelope.as_bytes());
+            buffer.pack(0, data);
+        },
+    )
+}
+
+impl Sending {
+    /// Goes on with an eager message that is too long for one record. True once it has gone.
+    fn send_in_fragments(&mut self, links: &mut Links) -> bool {
+        let Sending { outgoing: Outgoing { to, envelope, .. }, buffer, phase } = self;
+        let header = EagerHeader { envelope: *envelope, bytes: buffer.bytes() as u64 };
+        if matches!(phase, SendPhase::Queued)
+            && links.try_send(*to, Kind::EagerHeader as u8, header.as_bytes())
+        {
+            *phase = SendPhase::Eager { sent: 0 };
+        }
+        let SendPhase::Eager { sent } = phase else { return false };
+        while *sent < buffer.bytes() {
+            let bytes = buffer.bytes() - *sent;
+            let rest = Remainder { receive: EAGER_RECEIVE, buffer, position: *sent, bytes, is_last: false };
+            let Some(bytes) = links.try_send_fragment(*to, rest) else { return false };
+            *sent += bytes;
+        }
+        true
+    }
+}
+
+fn sending(rt: &mut Runtime, token: Token) -> Option<&mut Sending> {
+    if let Work::Send(sending) = rt.ops.work(token)? { Some(sending) } else { None }
+}
+
+impl Messages {
+    /// Starts a send. The token is 0 if it has ended already.
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        rt: &mut Runtime,
+        object: &Object,
+        outgoing: &Outgoing,
+        buffer: &Buffer<'static>,
+        needs: Needs,
+    ) -> Result<Token> {
+        rt.check(object, needs)?;
+        if self.try_send(rt, object, outgoing, buffer) {
+            return Ok(0);
+        }
+        Ok(self.begin_send(rt, object, *outgoing, buffer.clone(), needs))
+    }
+
+    /// Sends a message if that needs no operation.
+    #[inline(always)]
+    pub fn try_send(
+        &mut self,
+        rt: &mut Runtime,
+        object: &Object,
+        outgoing: &Outgoing,
+        buffer: &Buffer<'_>,
+    ) -> bool {
+        self.sends.is_clear(object, outgoing.to, outgoing.envelope.tag)
+            && try_eager(&mut rt.links, outgoing, buffer)
+    }
+
+    #[inline(never)]
+    fn begin_send(
+        &mut self,
+        rt: &mut Runtime,
+        object: &Object,
+        outgoing: Outgoing,
+        buffer: Buffer<'static>,
+        needs: Needs,
+    ) -> Token {
+        let sending = || OpState::Working(Work::Send(Sending { outgoing, buffer, phase: SendPhase::Queued }));
+        let token = rt.begin(object.slot, needs, sending);
+        if self.sends.queued.contains_key(&outgoing.to) || !start(rt, &self.sends.paused, token) {
+            self.sends.queued.entry(outgoing.to).or_default().push_back(token);
+        }
+        token
+    }
+
+    /// Whether no send is queued or streaming.
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        self.sends.queued.is_empty() && self.sends.streams.is_empty()
+    }
+
+    /// Moves queued and streaming sends on, as far as there is room. True if anything went.
+    pub fn flush(&mut self, rt: &mut Runtime) -> bool {
+        const FEW_RECEIVERS: usize = 8;
+
+        let (Sends { queued, paused, streams }, mut has_sent) = (&mut self.sends, false);
+        if !queued.is_empty() {
+            queued.retain(|_, tokens| {
+                while tokens.pop_front_if(|&mut token| start(rt, paused, token)).is_some() {
+                    has_sent = true;
+                }
+                !tokens.is_empty()
+            });
+            // Each poll visits the whole table.
+            queued.shrink_to(FEW_RECEIVERS.max(2 * queued.len()));
+        }
+        streams.retain_mut(|(to, tokens)| {
+            has_sent |= stream(rt, *to, tokens);
+            !tokens.is_empty()
+        });
+        // No one is always first to the transport's buffers.
+        let first = streams.len().min(1);
+        streams.rotate_left(first);
+        has_sent
+    }
+
+    pub fn take_pause(&mut self, from: Proc, is_paused: bool) {
+        _ = if is_paused { self.sends.paused.insert(from) } else { self.sends.paused.remove(&from) };
+    }
+
+    pub fn take_clear_to_send(&mut self, rt: &mut Runtime, clearance: ClearToSend) {
+        let ClearToSend { send, receive, bytes } = clearance;
+        let Some(Sending { phase: phase @ SendPhase::AwaitingClearance, buffer, outgoing }) =
+            sending(rt, send)
+        else {
+            return;
+        };
+        let (wanted, receiver) = (buffer.bytes().min(bytes as usize), outgoing.to);
+        *phase = SendPhase::Streaming { receive, sent: 0, wanted };
+        // The receiver would not have answered if it were reading the buffer.
+        rt.deregister(send);
+        match self.sends.streams.iter_mut().rfind(|(to, _)| *to == receiver) {
+            _ if wanted == 0 => rt.complete(send, Outcome::EMPTY),
+            Some((_, tokens)) => tokens.push_back(send),
+            None => self.sends.streams.push((receiver, [send].into())),
+        }
+    }
+
+    /// Tries to take a send back. True if it has not left yet; else the receiver has the last word.
+    pub fn cancel_send(&mut self, rt: &mut Runtime, token: Token) -> bool {
+        let Some(Work::Send(Sending { outgoing, phase, .. })) = rt.ops.work(token) else { return false };
+        if let SendPhase::AwaitingClearance = phase {
+            let ready = ReadyToSend { envelope: outgoing.envelope, bytes: 0, send: token, is_registered: 0 };
+            rt.links.send(outgoing.to, Kind::Cancel as u8 | URGENT, &[ready.as_bytes()]);
+        }
+        matches!(phase, SendPhase::Queued | SendPhase::Eager { .. } | SendPhase::Announcing { .. })
+    }
+
+    pub fn take_cancelled(&mut self, rt: &mut Runtime, token: Token) {
+        if let Some(Sending { phase: SendPhase::AwaitingClearance, .. }) = sending(rt, token) {
+            rt.complete(token, Outcome::of(Status::CANCELLED));
+        }
+    }
+}
+
+/// Sends a queued message if it is eager, and else its ready-to-send. False if that must be tried again.
+fn start(rt: &mut Runtime, paused: &FxHashSet<Proc>, token: Token) -> bool {
+    let Some(Work::Send(send)) = rt.ops.work(token) else { return true };
+    let (outgoing, bytes) = (send.outgoing, send.buffer.bytes());
+    if matches!(send.phase, SendPhase::Queued) && paused.contains(&outgoing.to) {
+        return false;
+    }
+    if bytes <= eager_limit(&mut rt.links, outgoing.to) && !outgoing.synchronous {
+        let has_gone = match bytes <= rt.links.limits(outgoing.to).message {
+            true => try_eager(&mut rt.links, &outgoing, &send.buffer),
+            false => send.send_in_fragments(&mut rt.links),
+        };
+        if has_gone {
+            rt.complete(token, Outcome::EMPTY);
+        }
+        return has_gone;
+    }
+    let is_registered = match send.phase {
+        SendPhase::Announcing { is_registered } => is_registered,
+        _ if bytes < REGISTERED_BYTES => false,
+        _ => {
+            let buffer = send.buffer.clone();
+            rt.register(token, outgoing.to, &buffer, bytes)
+        }
+    };
+    let ready = ReadyToSend {
+        envelope: outgoing.envelope,
+        bytes: bytes as u64,
+        send: token,
+        is_registered: is_registered.into(),
+    };
+    let has_gone = rt.links.try_send(outgoing.to, Kind::ReadyToSend as u8 | URGENT, ready.as_bytes());
+    if let Some(send) = sending(rt, token) {
+        send.phase =
+            if has_gone { SendPhase::AwaitingClearance } else { SendPhase::Announcing { is_registered } };
+    }
+    has_gone
+}
+
+/// Sends fragments to one receiver until its budget is spent or there is no room. True if anything went.
+fn stream(rt: &mut Runtime, to: Proc, tokens: &mut VecDeque<Token>) -> bool {
+    let mut spent = 0;
+    while let Some(&token) = tokens.front()
+        && spent < STREAM_BUDGET
+    {
+        let Some(Work::Send(Sending {
+            buffer, phase: SendPhase::Streaming { receive, sent, wanted }, ..
+        })) = rt.ops.work(token)
+        else {
+            tokens.pop_front();
+            continue;
+        };
+        let rest = Remainder {
+            receive: *receive,
+            buffer,
+            position: *sent,
+            bytes: *wanted - *sent,
+            is_last: tokens.len() == 1,
+        };
+        let Some(bytes) = rt.links.try_send_fragment(to, rest) else { break };
+        (*sent, spent) = (*sent + bytes, spent + bytes);
+        if sent == wanted {
+            tokens.pop_front();
+            rt.complete(token, Outcome::EMPTY);
+        }
+    }
+    spent > 0
+}

@@ -1,0 +1,31 @@
+//! One-sided accesses to memory that the origin can't reach itself.
+//!
+//! The origin sends an access as records, which the target's daemon serves if the memory is pooled, and else the target
+//! rank. Each server answers in order. A long block between two pools may go as one late copy instead.
+
+mod origin;
+mod target;
+
+use std::sync::Arc;
+
+pub(crate) use self::origin::{Elements, PendingAccess, poisoned};
+pub(crate) use self::target::Exposed;
+use crate::base::object::Slot;
+use crate::runtime::PerObject;
+
+#[derive(Default)]
+pub(crate) struct OneSided {
+    exposed: PerObject<Option<Arc<Exposed>>>,
+}
+
+impl OneSided {
+    /// Has this rank serve others' accesses to a window, until it is freed.
+    pub fn expose(&mut self, slot: Slot, window: Arc<Exposed>) {
+        *self.exposed.at(slot) = Some(window);
+    }
+
+    #[inline]
+    pub fn free(&mut self, slot: Slot) {
+        self.exposed.existing(slot).map(Option::take);
+    }
+}

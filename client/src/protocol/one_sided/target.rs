@@ -1,0 +1,125 @@
+//! The target's half of an access to memory that only its rank may touch.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+use outrigger_proto::Proc;
+use outrigger_proto::record::Kind;
+use outrigger_proto::rma::{Access, ReplyStatus, Run};
+use outrigger_proto::shm::View;
+use rangemap::RangeSet;
+use zerocopy::TryFromBytes;
+
+use super::OneSided;
+use crate::base::process::corrupt;
+use crate::base::threads::lock;
+use crate::protocol::Runtime;
+use crate::{Class, Error, Result, ensure};
+
+/// The memory that others may access.
+#[derive(Default)]
+struct ExposedRegions {
+    /// The address of displacement 0, and the displacements that are open. ExposedRegions that touch are one range here.
+    base: usize,
+    open: RangeSet<u64>,
+    /// The end of each attached region that has bytes, by its start.
+    attached: BTreeMap<u64, u64>,
+    /// How many empty ones are attached at each address. They overlap nothing.
+    empty: BTreeMap<u64, usize>,
+    /// Keeps this rank's part mapped, if that is in another's pool.
+    _view: Option<Arc<View>>,
+}
+
+/// This rank's part of a window, as other ranks reach it through this one.
+pub(crate) struct Exposed {
+    is_open: AtomicBool,
+    /// The lock is held during an access.
+    regions: Mutex<ExposedRegions>,
+    /// What a target has said of an access that has no request, for the next flush to report.
+    pub(super) refusal: Mutex<Option<Error>>,
+}
+
+impl Exposed {
+    pub fn new() -> Exposed {
+        Exposed { is_open: AtomicBool::new(true), regions: Mutex::default(), refusal: Mutex::default() }
+    }
+
+    /// Accesses to a window that is not open are refused.
+    pub fn set_open(&self, is_open: bool) {
+        self.is_open.store(is_open, Relaxed);
+    }
+
+    pub fn take_refusal(&self) -> Option<Error> {
+        lock(&self.refusal).take()
+    }
+
+    pub fn set_memory(&self, base: *mut u8, bytes: usize, view: Option<Arc<View>>) {
+        let open = (bytes > 0).then_some(0..bytes as u64).into_iter().collect();
+        *lock(&self.regions) =
+            ExposedRegions { base: base.expose_provenance(), open, _view: view, ..ExposedRegions::default() };
+    }
+}
+
+impl OneSided {
+    /// Does an access that another rank has sent, and answers it.
+    pub fn serve(&mut self, rt: &mut Runtime, origin: Proc, body: &[u8]) {
+        let (access, rest) =
+            Access::try_read_from_prefix(body).unwrap_or_else(|_| corrupt("a malformed access"));
+        let mut reply = Vec::new();
+        let exposed = rt.objects.find(access.window).and_then(|slot| self.exposed.at(slot).as_ref());
+        match exposed.filter(|window| window.is_open.load(Relaxed)) {
+            None => access.answer(ReplyStatus::Gone, &mut reply),
+            Some(window) => {
+                let regions = lock(&window.regions);
+                let locate = |run: Run| {
+                    let end = regions.open.get(&run.offset)?.end;
+                    run.inside(std::ptr::with_exposed_provenance_mut(regions.base), end)
+                };
+                // SAFETY: the program has vouched for each region until it is detached or the window freed.
+                unsafe { access.apply(rest, locate, &mut reply) };
+            }
+        }
+        if access.token != 0 {
+            rt.links.send(origin, Kind::Reply as u8, &[&reply]);
+        }
+    }
+}
+
+impl Exposed {
+    /// # Safety
+    /// The memory must stay valid until it is detached or the window is closed.
+    pub unsafe fn attach(&self, base: *mut u8, bytes: usize) -> Result<()> {
+        let (start, mut regions) = (base.expose_provenance() as u64, lock(&self.regions));
+        let end = start
+            .checked_add(bytes as u64)
+            .ok_or_else(|| Error::new(Class::Size, "the memory has no end"))?;
+        if bytes == 0 {
+            *regions.empty.entry(start).or_default() += 1;
+            return Ok(());
+        }
+        let overlaps = regions.open.overlaps(&(start..end));
+        ensure!(!overlaps, RmaAttach, "the memory at {base:p} overlaps some that is attached");
+        regions.attached.insert(start, end);
+        regions.open.insert(start..end);
+        Ok(())
+    }
+
+    pub fn detach(&self, base: *const u8) -> Result<()> {
+        let (start, mut regions) = (base.addr() as u64, lock(&self.regions));
+        // Of several at one address the empty ones go first, so that no access is refused by mistake.
+        match regions.empty.entry(start) {
+            Entry::Occupied(mut count) if *count.get() > 1 => *count.get_mut() -= 1,
+            Entry::Occupied(last) => _ = last.remove(),
+            Entry::Vacant(_) => {
+                let end = regions.attached.remove(&start);
+                let end =
+                    end.ok_or_else(|| Error::new(Class::Base, format!("no memory is attached at {base:p}")))?;
+                regions.open.remove(start..end);
+            }
+        }
+        Ok(())
+    }
+}

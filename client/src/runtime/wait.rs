@@ -1,0 +1,292 @@
+//! Waiting in the engine: spin, then yield, then sleep on the rank's doorbell.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant, SystemTime};
+
+use outrigger_proto::Proc;
+use outrigger_proto::shm::{NAP, Ticket};
+
+use super::{Driver, GuardOf, Outcome, RuntimeOf, ShortStatus, Token};
+use crate::base::object::Slot;
+use crate::base::pattern::Pattern;
+use crate::base::process::Process;
+use crate::base::settings::YIELD_MICROSECONDS;
+
+/// Idle polls before the first yield, where each rank has a core.
+const SPINS: u32 = 512;
+/// A call that does not wait polls at most so often.
+const TEST_POLLS: u32 = 16;
+
+/// While ticks are wanted, no thread that waits sleeps for longer than this.
+pub(crate) const TICK: Duration = Duration::from_millis(1);
+
+/// Written under the engine's lock.
+static TICKS_ARE_WANTED: AtomicBool = AtomicBool::new(false);
+
+/// Whether a protocol has something that ends with time alone. A thread that waits or polls in vain must then call
+/// [`GuardOf::note_fruitless_look`] every [`TICK`], or as often as it can.
+#[inline(always)]
+pub(crate) fn ticks_are_wanted() -> bool {
+    TICKS_ARE_WANTED.load(Relaxed)
+}
+
+pub(crate) fn set_ticks_wanted(are_wanted: bool) {
+    TICKS_ARE_WANTED.store(are_wanted, Relaxed);
+}
+
+/// What a thread waits for, as `outrigger status` shows it.
+pub(crate) enum Reason {
+    /// Operations that tell what they are.
+    Operations(Vec<Token>),
+    /// A blocking call of this name, which takes its steps on this object.
+    Steps(&'static str, Slot),
+    /// A message on this object, which no operation stands for.
+    Probe(Slot, Pattern),
+    /// The lock of this process's part of a window.
+    Lock(Slot, Proc),
+    /// Until sends have left, in a call of this name.
+    Sends(&'static str),
+}
+
+/// The waits that have gone to sleep at least once.
+#[derive(Default)]
+pub(super) struct Waits(Vec<(ThreadId, SystemTime, Reason)>);
+
+impl Waits {
+    /// Replaces this thread's entry, which a panic or an outer wait may have left.
+    #[cold]
+    fn add(&mut self, reason: Reason) {
+        self.remove();
+        self.0.push((thread::current().id(), SystemTime::now(), reason));
+    }
+
+    #[cold]
+    fn remove(&mut self) {
+        let this_thread = thread::current().id();
+        self.0.retain(|(thread, ..)| *thread != this_thread);
+    }
+}
+
+impl<W> RuntimeOf<W> {
+    /// Since when each sleeping thread has waited, and for what.
+    pub fn waits(&self) -> impl Iterator<Item = (SystemTime, &Reason)> {
+        self.waits.0.iter().map(|(_, since, reason)| (*since, reason))
+    }
+}
+
+/// How long a wait has found nothing to do.
+#[derive(Default)]
+struct Backoff {
+    spins: u32,
+    yielding_since: Option<Instant>,
+    /// The doorbell's ticket, and whether the nap after arming it is over.
+    armed: Option<(Ticket, bool)>,
+}
+
+impl<E: Driver> GuardOf<E> {
+    /// Polls until `done` gives a value. Only a wait that goes to sleep is asked for its `reason`.
+    #[inline(always)]
+    pub fn wait<T>(&mut self, reason: impl Fn() -> Reason, mut done: impl FnMut(&mut E) -> Option<T>) -> T {
+        self.wait_with_guard(
+            reason,
+            #[inline(always)]
+            |guard| done(guard),
+        )
+    }
+
+    /// As [`GuardOf::wait`], for a `done` that may poll a future, and so must not hold the engine.
+    #[inline(always)]
+    pub(super) fn wait_with_guard<T>(
+        &mut self,
+        reason: impl Fn() -> Reason,
+        mut done: impl FnMut(&mut Self) -> Option<T>,
+    ) -> T {
+        let (mut backoff, mut is_listed) = (Backoff::default(), false);
+        loop {
+            if let Some(value) = done(self) {
+                if is_listed {
+                    self.waits.remove();
+                }
+                return value;
+            }
+            self.pause(&mut backoff, true);
+            if backoff.armed.is_some() && !is_listed {
+                self.waits.add(reason());
+                is_listed = true;
+            }
+        }
+    }
+
+    /// Polls until `is_done`, or until the next step would be to sleep.
+    #[inline(always)]
+    pub fn wait_briefly(&mut self, mut is_done: impl FnMut(&mut E) -> bool) {
+        let mut backoff = Backoff::default();
+        while !is_done(self) && backoff.armed.is_none() {
+            self.pause(&mut backoff, true);
+        }
+    }
+
+    /// Waits until `look` finds that an operation has ended or stalled.
+    #[inline(always)]
+    pub fn wait_on<T>(
+        &mut self,
+        reason: impl Fn() -> Reason,
+        token: Token,
+        look: impl FnMut(&mut E) -> Option<T>,
+    ) -> T {
+        // A message that has come counts for more than a death that would stall its receive.
+        if self.ops.is_pending(token) {
+            self.poll();
+        }
+        self.wait(reason, look)
+    }
+
+    /// Aborts an operation whose outcome no one wants, and returns once nothing touches its buffers.
+    #[cold]
+    pub fn scrap(&mut self, token: Token) {
+        self.abort(token, Outcome::EMPTY);
+        self.abandon(token, None);
+        self.await_quiescence(token);
+    }
+
+    /// It runs no callback, as the thread may be unwinding.
+    pub(super) fn await_quiescence(&mut self, token: Token) {
+        let mut backoff = Backoff::default();
+        while self.ops.is_pending(token) {
+            self.pause(&mut backoff, false);
+        }
+    }
+
+    /// Takes the status of an operation that ends with nothing else, now or within a short spin.
+    #[inline(always)]
+    pub fn take_short_soon(&mut self, token: Token) -> Option<ShortStatus> {
+        let mut polls = 0;
+        loop {
+            if let Some(status) = self.take_short(token) {
+                return Some(status);
+            }
+            if polls == SPINS || !self.ops.is_pending(token) {
+                return None;
+            }
+            polls += 1;
+            if !self.poll() {
+                if self.process.is_oversubscribed {
+                    return None;
+                }
+                std::hint::spin_loop();
+            }
+        }
+    }
+
+    /// For calls that do not wait: polls while there is work, unless `is_done` sooner. A program may test in a loop,
+    /// so where cores are short a call that finds nothing yields.
+    #[inline]
+    pub fn test(&mut self, mut is_done: impl FnMut(&mut E) -> bool) -> bool {
+        for count in 0..TEST_POLLS {
+            let has_worked = self.poll();
+            if is_done(self) {
+                return true;
+            }
+            if !has_worked {
+                if count == 0 && self.process.is_oversubscribed {
+                    self.unlocked(rustix::thread::sched_yield);
+                }
+                break;
+            }
+        }
+        self.note_fruitless_look();
+        false
+    }
+
+    /// For a call that has not found what the program waits or polls for.
+    #[inline(always)]
+    pub fn note_fruitless_look(&mut self) {
+        if ticks_are_wanted() {
+            self.tick();
+        }
+    }
+
+    /// Returns once it is worth looking again. The caller has looked since the last pause.
+    #[inline(never)]
+    fn pause(&mut self, backoff: &mut Backoff, may_call_back: bool) {
+        let process = self.process;
+        self.note_fruitless_look();
+        if self.has_garbage() {
+            // It may hold the very handle whose release is awaited.
+            self.drop_garbage();
+        } else if self.poll_for_program(may_call_back) {
+            *backoff = Backoff::default();
+            if self.is_wanted() {
+                self.unlocked(rustix::thread::sched_yield);
+            }
+        } else if backoff.spins < SPINS && !process.is_oversubscribed {
+            backoff.spins += 1;
+            std::hint::spin_loop();
+        } else if backoff.yielding_since.get_or_insert_with(Instant::now).elapsed() < yield_time(process) {
+            self.suppress_progress_thread();
+            if self.is_wanted() {
+                self.unlocked(rustix::thread::sched_yield);
+            } else {
+                rustix::thread::sched_yield();
+            }
+            // What came meanwhile is read before the caller looks, so that it need look only once.
+            if self.poll_for_program(may_call_back) {
+                *backoff = Backoff::default();
+            }
+        } else if let Some((ticket, has_napped)) =
+            backoff.armed.filter(|&(ticket, _)| !process.doorbell().has_rung(ticket))
+        {
+            let limit = if has_napped { ticks_are_wanted().then_some(TICK) } else { Some(NAP) };
+            self.sleepers += 1;
+            self.unlocked(|| process.doorbell().sleep(ticket, limit));
+            self.sleepers -= 1;
+            backoff.armed = Some((ticket, true));
+        } else {
+            backoff.armed = Some((process.doorbell().arm(), false));
+        }
+    }
+
+    #[inline]
+    fn suppress_progress_thread(&mut self) {
+        if !std::mem::replace(&mut self.suppresses, true) {
+            self.suppressors += 1;
+            if self.suppressors == 1 {
+                self.process.progress_doorbell().suppress();
+            }
+        }
+    }
+
+    /// Lets neighbours wake the progress thread again.
+    #[inline(always)]
+    pub(super) fn stop_suppressing(&mut self) {
+        if std::mem::take(&mut self.suppresses) {
+            self.resume_progress_thread();
+        }
+    }
+
+    /// Work for which a wake-up was missed, and which a few polls don't finish, is left to the progress thread.
+    #[inline(never)]
+    fn resume_progress_thread(&mut self) {
+        const LAST_POLLS: usize = 3;
+
+        self.suppressors -= 1;
+        let doorbell = self.process.progress_doorbell();
+        if self.suppressors == 0
+            && doorbell.resume()
+            && (thread::panicking() || (0..LAST_POLLS).all(|_| self.poll_without_callbacks()))
+        {
+            doorbell.inner.ring();
+        }
+    }
+}
+
+/// Where ranks share cores, it takes longer for each to have had a turn, and a yield costs this one no more.
+#[inline]
+fn yield_time(process: &Process) -> Duration {
+    const RANKS_A_TURN: usize = 8;
+
+    let turns = if process.is_oversubscribed { process.neighbours.len().div_ceil(RANKS_A_TURN) } else { 1 };
+    Duration::from_micros(YIELD_MICROSECONDS.get().saturating_mul(turns) as u64)
+}

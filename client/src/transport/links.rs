@@ -1,0 +1,278 @@
+//! The link to each peer: its transport, and the records that wait for room in that.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::SeqCst;
+
+use outrigger_proto::Proc;
+use outrigger_proto::rdma::RdmaStatus;
+use outrigger_proto::record::{Kind, Token};
+use rustc_hash::FxHashMap;
+
+use super::relay::{Relay, RelayedPeer, needs_credit};
+use super::shm::{Neighbour, SharedMemory};
+use super::{Daemon, LateCopy, Limits, Remainder, RemoteMemory, Transport, WindowPlace};
+use crate::base::process::Process;
+
+/// The transport to one peer, with what that keeps for it.
+enum Way {
+    SharedMemory(Neighbour),
+    Relay(RelayedPeer),
+    /// The peer is dead, and all that is sent to it vanishes.
+    Cut,
+}
+
+/// Calls a method of the [`Transport`] to a peer, or gives `$if_cut`.
+macro_rules! on_way {
+    ($links:ident, $link:expr, $method:ident($($argument:expr),*), $if_cut:expr) => {
+        match &mut $link.way {
+            Way::SharedMemory(peer) => $links.shared_memory.$method(peer, $($argument),*),
+            Way::Relay(peer) => $links.relay.$method(peer, $($argument),*),
+            Way::Cut => $if_cut,
+        }
+    };
+}
+
+struct Link {
+    way: Way,
+    limits: Limits,
+    /// Records that need credit, and those that do not. Each queue keeps its order.
+    backlog: [VecDeque<(u8, Box<[u8]>)>; 2],
+}
+
+impl Link {
+    #[cold]
+    fn new(process: &Process, to: Proc) -> Box<Link> {
+        let (limits, way) = match process.local(to) {
+            Some(local) => {
+                let peer = Neighbour::connect(process, local);
+                (SharedMemory::limits(&peer), Way::SharedMemory(peer))
+            }
+            None => {
+                let peer = RelayedPeer::new(to);
+                (Relay::limits(&peer), Way::Relay(peer))
+            }
+        };
+        Box::new(Link { way, limits, backlog: Default::default() })
+    }
+
+    fn waiting(&self) -> usize {
+        self.backlog.iter().map(VecDeque::len).sum()
+    }
+}
+
+/// The links, each made when it is first used.
+struct LinkTable {
+    process: &'static Process,
+    first: u32,
+    /// To the processes of this job.
+    own: Box<[Option<Box<Link>>]>,
+    foreign: FxHashMap<Proc, Box<Link>>,
+}
+
+impl LinkTable {
+    #[inline(always)]
+    fn place(&self, to: Proc) -> usize {
+        to.0.wrapping_sub(self.first) as usize
+    }
+
+    #[inline(always)]
+    fn get(&mut self, to: Proc) -> &mut Link {
+        let place = self.place(to);
+        if !matches!(self.own.get(place), Some(Some(_))) {
+            return self.get_otherwise(to);
+        }
+        self.own[place].as_mut().expect("it is there")
+    }
+
+    #[cold]
+    fn get_otherwise(&mut self, to: Proc) -> &mut Link {
+        let (process, place) = (self.process, self.place(to));
+        match self.own.get_mut(place) {
+            Some(link) => link.get_or_insert_with(|| Link::new(process, to)),
+            None => self.foreign.entry(to).or_insert_with(|| Link::new(process, to)),
+        }
+    }
+
+    #[inline]
+    fn find(&self, to: Proc) -> Option<&Link> {
+        self.own.get(self.place(to)).map_or_else(|| self.foreign.get(&to), Option::as_ref).map(Box::as_ref)
+    }
+}
+
+pub(crate) struct Links {
+    table: LinkTable,
+    shared_memory: SharedMemory,
+    relay: Relay,
+    /// The peers whose links have a backlog.
+    backlogged: Vec<Proc>,
+}
+
+impl Links {
+    pub fn new(process: &'static Process) -> Links {
+        let (first, own) = (process.placement.first().0, process.placement.range().map(|_| None).collect());
+        Links {
+            table: LinkTable { process, first, own, foreign: FxHashMap::default() },
+            shared_memory: SharedMemory::new(process),
+            relay: Relay::new(process),
+            backlogged: Vec::new(),
+        }
+    }
+
+    /// They are the same for all ranks of this node.
+    #[inline]
+    pub fn limits(&mut self, to: Proc) -> Limits {
+        self.table.get(to).limits
+    }
+
+    /// Sends a record if it `fits` the limits and there is room for it now, whatever waits in the backlog.
+    #[inline(always)]
+    pub fn try_send_if(
+        &mut self,
+        to: Proc,
+        fits: impl FnOnce(Limits) -> bool,
+        (kind, len): (u8, usize),
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
+        let link = self.table.get(to);
+        fits(link.limits) && on_way!(self, link, try_send(kind, len, fill), true)
+    }
+
+    /// As [`Links::try_send_if`], for a record that is known to fit.
+    pub fn try_send(&mut self, to: Proc, kind: u8, body: &[u8]) -> bool {
+        self.try_send_if(to, |_| true, (kind, body.len()), |room| room.copy_from_slice(body))
+    }
+
+    /// Sends the next fragment of a message, and returns its length.
+    pub fn try_send_fragment(&mut self, to: Proc, rest: Remainder<'_>) -> Option<usize> {
+        on_way!(self, self.table.get(to), try_send_fragment(rest), Some(rest.bytes))
+    }
+
+    /// Sends a record made of `parts`, now or later.
+    pub fn send(&mut self, to: Proc, kind: u8, parts: &[&[u8]]) {
+        self.send_with(to, kind, parts.iter().map(|part| part.len()).sum(), |mut body| {
+            for part in parts {
+                body.split_off_mut(..part.len())
+                    .expect("the body is as long as its parts")
+                    .copy_from_slice(part);
+            }
+        });
+    }
+
+    /// Sends a record that `fill` writes once, now or later.
+    pub fn send_with(&mut self, to: Proc, kind: u8, len: usize, fill: impl Fn(&mut [u8])) {
+        let (link, queue) = (self.table.get(to), usize::from(!needs_credit(kind)));
+        if link.backlog[queue].is_empty() && on_way!(self, link, try_send(kind, len, &fill), true) {
+            return;
+        }
+        if link.waiting() == 0 {
+            self.backlogged.push(to);
+        }
+        let mut body = vec![0; len];
+        fill(&mut body);
+        link.backlog[queue].push_back((kind, body.into()));
+    }
+
+    /// Sends the backlogs, as far as there is room. True if anything went.
+    pub fn flush(&mut self) -> bool {
+        let mut has_sent = false;
+        self.backlogged.retain(|&to| {
+            let link = self.table.get(to);
+            for queue in &mut link.backlog {
+                while let Some((kind, body)) = queue.front()
+                    && on_way!(
+                        self,
+                        link,
+                        try_send(*kind, body.len(), |room| room.copy_from_slice(body)),
+                        true
+                    )
+                {
+                    queue.pop_front();
+                    has_sent = true;
+                }
+            }
+            link.waiting() > 0
+        });
+        has_sent
+    }
+
+    #[inline(always)]
+    pub fn has_backlog(&self) -> bool {
+        !self.backlogged.is_empty()
+    }
+
+    /// Whether there is nothing to send, and no copy to wait for.
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        self.backlogged.is_empty() && self.relay.rdma.is_empty()
+    }
+
+    /// How many records wait.
+    pub fn backlog(&self) -> usize {
+        self.backlogged.iter().filter_map(|&to| self.table.find(to)).map(Link::waiting).sum()
+    }
+
+    /// Whether a record is queued that its receiver waits for.
+    pub fn owes_answers(&self) -> bool {
+        let process = self.table.process;
+        let has_finished = |local| process.segment.block(local).open().load(SeqCst) == 0;
+        let listening = self.backlogged.iter().filter(|&&to| !process.local(to).is_some_and(has_finished));
+        let mut records =
+            listening.filter_map(|&to| self.table.find(to)).flat_map(|link| link.backlog.iter().flatten());
+        records.any(|&(kind, _)| {
+            matches!(Kind::of(kind), Some(Kind::ClearToSend | Kind::Cancelled | Kind::Reply))
+        })
+    }
+
+    /// See [`Transport::register`].
+    pub fn register(&mut self, peer: Proc, copy: LateCopy<'_>) -> bool {
+        on_way!(self, self.table.get(peer), register(copy), false)
+    }
+
+    /// See [`Transport::read`].
+    pub fn read(&mut self, peer: Proc, copy: LateCopy<'_>, source: RemoteMemory) -> bool {
+        on_way!(self, self.table.get(peer), read(copy, source), false)
+    }
+
+    /// See [`Transport::write`].
+    pub fn write(&mut self, peer: Proc, copy: LateCopy<'_>, target: WindowPlace) -> bool {
+        on_way!(self, self.table.get(peer), write(copy, target), false)
+    }
+
+    /// A late copy that has ended: the token of its operation, and whether all bytes have moved.
+    pub fn next_ended_copy(&mut self) -> Option<(Token, bool)> {
+        let (token, peer, status) = self.relay.rdma.next_ended()?;
+        if let (RdmaStatus::Unreachable, Some(peer)) = (status, self.relayed(peer)) {
+            peer.may_have_rdma = false;
+        }
+        Some((token, status == RdmaStatus::Done))
+    }
+
+    /// Has an operation's late copy end soon. Unless it `is_awaited`, its end will bear the token 0. False if the
+    /// operation has none.
+    pub fn cancel_copy(&mut self, daemon: &mut Daemon, token: Token, is_awaited: bool) -> bool {
+        self.relay.rdma.cancel(daemon, token, is_awaited)
+    }
+
+    /// Counts bytes that a collective has read from a neighbour's pool among the node's traffic.
+    pub fn count_shared_read(&self, bytes: usize) {
+        self.shared_memory.count(bytes);
+    }
+
+    /// `None` if the peer is dead.
+    #[inline]
+    pub(super) fn relayed(&mut self, peer: Proc) -> Option<&mut RelayedPeer> {
+        if let Way::Relay(peer) = &mut self.table.get(peer).way { Some(peer) } else { None }
+    }
+
+    /// From now on, all that is sent to `peer` vanishes.
+    pub fn cut(&mut self, peer: Proc) {
+        let link = self.table.get(peer);
+        on_way!(self, link, cut(), ());
+        link.way = Way::Cut;
+    }
+
+    #[inline]
+    pub fn is_dead(&self, peer: Proc) -> bool {
+        self.table.find(peer).is_some_and(|link| matches!(link.way, Way::Cut))
+    }
+}
