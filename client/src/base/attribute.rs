@@ -1,7 +1,19 @@
-//! Attribute caching: values that a program hangs on an object, under keys that carry callbacks.
+//! Attribute caching: values that a program attaches to an object, under keys that carry callbacks.
 //!
-//! No lock is held while a callback runs or a key is dropped, so callbacks may use the same store.
-//! An attribute stays readable during its delete callback, which runs once however many ask for it.
+//! No lock is held while a callback runs or a key is dropped, so callbacks may use the same object's
+//! attributes. An attribute stays readable during its delete callback, which runs once however many threads
+//! delete it.
+//!
+//! ```
+//! use outrigger::{Datatype, Keyval, Plain};
+//!
+//! // A duplicate gets the original's value plus one, and deleting needs no work.
+//! let generation = Keyval::new(|_, _, value| Ok(Some(value + 1)), |_, _, _| Ok(()));
+//! let pair = Datatype::contiguous(2, f64::datatype())?;
+//! pair.attributes().set(&pair, &generation, 1)?;
+//! assert_eq!(pair.dup()?.attributes().get(&generation), Some(2));
+//! # Ok::<(), outrigger::Error>(())
+//! ```
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -22,8 +34,10 @@ struct Callbacks<T> {
 }
 
 impl<T> Keyval<T> {
-    /// Both callbacks get the object, the key and the value. `copy` runs when the object is
-    /// duplicated, and returns the duplicate's value, if it is to have one.
+    /// `MPI_Comm_create_keyval` and its like. Both callbacks get the object, the key and the value.
+    ///
+    /// `copy` runs when the object is duplicated, and returns the duplicate's value, if it is to have one.
+    /// `delete` runs when the value is replaced or deleted, or the object is freed.
     pub fn new(
         copy: impl Fn(&T, &Keyval<T>, usize) -> Result<Option<usize>> + Send + Sync + 'static,
         delete: impl Fn(&T, &Keyval<T>, usize) -> Result<()> + Send + Sync + 'static,
@@ -35,6 +49,7 @@ impl<T> Keyval<T> {
         Arc::as_ptr(&self.0).addr()
     }
 
+    /// A reference that does not keep the key alive.
     pub fn downgrade(&self) -> WeakKeyval<T> {
         WeakKeyval(Arc::downgrade(&self.0))
     }
@@ -44,6 +59,7 @@ impl<T> Keyval<T> {
 pub struct WeakKeyval<T>(Weak<Callbacks<T>>);
 
 impl<T> WeakKeyval<T> {
+    /// The key, unless its last clone and its last attribute are gone.
     pub fn upgrade(&self) -> Option<Keyval<T>> {
         self.0.upgrade().map(Keyval)
     }
@@ -75,8 +91,8 @@ pub struct Attributes<T>(OnceBox<Mutex<Store<T>>>);
 struct Store<T> {
     /// By serial number, so in the order in which they were set.
     entries: BTreeMap<u64, Attribute<T>>,
-    /// The address of each entry's key, with its serial number. Of a key's entries, all but the newest
-    /// are leaving.
+    /// The address of each entry's key, with its serial number. Of a key's entries, all but the newest are
+    /// being deleted.
     by_key: BTreeSet<(usize, u64)>,
     serials: u64,
 }
@@ -85,14 +101,14 @@ struct Attribute<T> {
     keyval: Keyval<T>,
     value: usize,
     /// Its delete callback is running.
-    leaving: bool,
+    is_being_deleted: bool,
 }
 
 impl<T> Store<T> {
     fn push(&mut self, keyval: Keyval<T>, value: usize) {
         self.serials += 1;
         self.by_key.insert((keyval.address(), self.serials));
-        self.entries.insert(self.serials, Attribute { keyval, value, leaving: false });
+        self.entries.insert(self.serials, Attribute { keyval, value, is_being_deleted: false });
     }
 
     fn newest(&self, keyval: &Keyval<T>) -> Option<u64> {
@@ -100,73 +116,79 @@ impl<T> Store<T> {
         self.by_key.range((key, 0)..=(key, u64::MAX)).next_back().map(|&(_, serial)| serial)
     }
 
-    fn staying(&self, keyval: &Keyval<T>) -> Option<u64> {
-        self.newest(keyval).filter(|serial| !self.entries[serial].leaving)
+    fn newest_live(&self, keyval: &Keyval<T>) -> Option<u64> {
+        self.newest(keyval).filter(|serial| !self.entries[serial].is_being_deleted)
     }
 
-    fn last_staying(&self) -> Option<u64> {
-        self.entries.iter().rfind(|(_, entry)| !entry.leaving).map(|(&serial, _)| serial)
+    fn last_live(&self) -> Option<u64> {
+        self.entries.iter().rfind(|(_, entry)| !entry.is_being_deleted).map(|(&serial, _)| serial)
     }
 }
 
-/// An attribute whose delete callback is running. Dropping this settles it, also if the callback unwinds.
-struct Leaving<'a, T> {
+/// An attribute whose delete callback is running. Dropping this removes the attribute, or restores it if the
+/// callback has failed or unwound and no newer value has been set.
+struct Deletion<'a, T> {
     attributes: &'a Attributes<T>,
     keyval: Keyval<T>,
     serial: u64,
     is_deleted: bool,
 }
 
-impl<T> Drop for Leaving<'_, T> {
+impl<T> Drop for Deletion<'_, T> {
     fn drop(&mut self) {
         let mut store = self.attributes.lock();
         if self.is_deleted || store.newest(&self.keyval) != Some(self.serial) {
             store.by_key.remove(&(self.keyval.address(), self.serial));
             store.entries.remove(&self.serial);
         } else {
-            store.entries.entry(self.serial).and_modify(|entry| entry.leaving = false);
+            store.entries.entry(self.serial).and_modify(|entry| entry.is_being_deleted = false);
         }
     }
 }
 
 impl<T> Attributes<T> {
+    /// No attributes. It allocates nothing until one is set.
     pub const fn new() -> Self {
         Attributes(OnceBox::new())
     }
 
+    /// Whether no attribute is set, so that freeing the object would run no callback.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.0.get().is_none() || self.lock().entries.is_empty()
     }
 
+    /// `MPI_Comm_get_attr` and its like: the value under `keyval`, if one is set.
     pub fn get(&self, keyval: &Keyval<T>) -> Option<usize> {
         self.0.get()?;
         let store = self.lock();
         store.newest(keyval).map(|serial| store.entries[&serial].value)
     }
 
-    /// Deletes any former value first. If its callback fails, that value stays.
+    /// `MPI_Comm_set_attr` and its like. `object` is the one that has these attributes, and is passed to
+    /// callbacks. Any former value is deleted first, and stays if its callback fails.
     pub fn set(&self, object: &T, keyval: &Keyval<T>, value: usize) -> Result<()> {
         loop {
             self.delete(object, keyval)?;
             let mut store = self.lock();
             // Another thread may have set the key since, and its value is owed a callback too.
-            if store.staying(keyval).is_none() {
+            if store.newest_live(keyval).is_none() {
                 store.push(keyval.clone(), value);
                 return Ok(());
             }
         }
     }
 
-    /// Deletes the attribute, if it is set. If its callback fails, it stays.
+    /// `MPI_Comm_delete_attr` and its like: deletes the attribute, if it is set. If its callback fails, it
+    /// stays.
     pub fn delete(&self, object: &T, keyval: &Keyval<T>) -> Result<()> {
-        self.delete_one(object, |store| store.staying(keyval)).map(drop)
+        self.delete_one(object, |store| store.newest_live(keyval)).map(drop)
     }
 
     /// Deletes all attributes, the last set first. It stops at the first callback that fails.
     #[inline]
     pub fn clear(&self, object: &T) -> Result<()> {
-        while self.0.get().is_some() && self.delete_one(object, Store::last_staying)? {}
+        while self.0.get().is_some() && self.delete_one(object, Store::last_live)? {}
         Ok(())
     }
 
@@ -179,8 +201,8 @@ impl<T> Attributes<T> {
     }
 
     fn copy_each(&self, object: &T, into: &Attributes<T>) -> Result<()> {
-        let staying = |entry: &Attribute<T>| (!entry.leaving).then(|| entry.keyval.clone());
-        let keyvals: Vec<_> = self.lock().entries.values().filter_map(staying).collect();
+        let live_key = |entry: &Attribute<T>| (!entry.is_being_deleted).then(|| entry.keyval.clone());
+        let keyvals: Vec<_> = self.lock().entries.values().filter_map(live_key).collect();
         for keyval in keyvals {
             // An earlier callback may have changed or deleted this one's attribute.
             if let Some(value) = self.get(&keyval)
@@ -197,13 +219,13 @@ impl<T> Attributes<T> {
         let mut store = self.lock();
         let Some(serial) = choose(&store) else { return Ok(false) };
         let entry = store.entries.get_mut(&serial).expect("it was chosen from the store");
-        entry.leaving = true;
+        entry.is_being_deleted = true;
         let (keyval, value) = (entry.keyval.clone(), entry.value);
         drop(store);
 
-        let mut leaving = Leaving { attributes: self, keyval, serial, is_deleted: false };
-        (leaving.keyval.0.delete)(object, &leaving.keyval, value)?;
-        leaving.is_deleted = true;
+        let mut deletion = Deletion { attributes: self, keyval, serial, is_deleted: false };
+        (deletion.keyval.0.delete)(object, &deletion.keyval, value)?;
+        deletion.is_deleted = true;
         Ok(true)
     }
 

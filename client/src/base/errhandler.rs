@@ -2,6 +2,25 @@
 //!
 //! A Rust call returns its error and runs no handler. The C interface, or a program that wants
 //! MPI's conventions, passes the error to [`Owner::raise`].
+//!
+//! ```
+//! use std::sync::{Arc, mpsc};
+//!
+//! use outrigger::errhandler::{Errhandler, Incident, Owner};
+//! use outrigger::{Class, Info};
+//!
+//! let (log, logged) = mpsc::channel();
+//! let handler = move |incident: &Incident<'_>| log.send(incident.error.class()).unwrap();
+//!
+//! // In a job, this would be `comm.owner()`.
+//! let owner = Owner::new(Errhandler::Return);
+//! owner.set_errhandler(Errhandler::User(Arc::new(handler)));
+//! if let Err(error) = Info::new().delete("absent") {
+//!     owner.raise(&error, c"delete", None, 1);
+//! }
+//! assert_eq!(logged.try_recv(), Ok(Class::InfoNokey));
+//! # Ok::<(), outrigger::Error>(())
+//! ```
 
 use std::ffi::CStr;
 use std::fmt;
@@ -12,9 +31,11 @@ use std::sync::{Arc, Mutex};
 use crate::Error;
 use crate::base::threads::lock;
 
-/// What a handler is told.
+/// The arguments of a [`Handler`].
 pub struct Incident<'a> {
+    /// The object whose handler this is.
     pub owner: &'a Owner,
+    /// What went wrong.
     pub error: &'a Error,
     /// The name of the call that failed.
     pub call: &'a CStr,
@@ -22,8 +43,9 @@ pub struct Incident<'a> {
     pub index: Option<usize>,
 }
 
-/// A handler that the program wrote.
+/// A handler that the program wrote, as for `MPI_Comm_create_errhandler`. Any fitting closure is one.
 pub trait Handler: std::any::Any + Send + Sync {
+    /// Runs on the thread that raises the error. No lock is held, so it may call the library.
     fn handle(&self, incident: &Incident<'_>);
 }
 
@@ -33,15 +55,17 @@ impl<F: Fn(&Incident<'_>) + Send + Sync + 'static> Handler for F {
     }
 }
 
+/// `MPI_Errhandler`: what [`Owner::raise`] does with an error. A new communicator starts with its parent's.
 #[derive(Clone, Default)]
 pub enum Errhandler {
-    /// `MPI_ERRORS_RETURN`
+    /// `MPI_ERRORS_RETURN`: nothing.
     #[default]
     Return,
-    /// `MPI_ERRORS_ARE_FATAL`
+    /// `MPI_ERRORS_ARE_FATAL`: prints the error and ends the job, even a fault-tolerant one.
     Fatal,
-    /// `MPI_ERRORS_ABORT`
+    /// `MPI_ERRORS_ABORT`: the same as `Fatal`.
     Abort,
+    /// Calls the program's handler.
     User(Arc<dyn Handler>),
 }
 
@@ -49,7 +73,7 @@ const PREDEFINED: [Errhandler; 3] = [Errhandler::Return, Errhandler::Fatal, Errh
 
 impl Errhandler {
     #[inline]
-    fn place(&self) -> usize {
+    fn index(&self) -> usize {
         match self {
             Errhandler::Return => 0,
             Errhandler::Fatal => 1,
@@ -59,32 +83,37 @@ impl Errhandler {
     }
 }
 
-/// A communicator, window, file or session, as far as its errors are concerned. Clones are the same one.
+/// The holder of the error handler of a communicator, window, file or session. Clones are the same holder, and
+/// may outlive the object.
 #[derive(Clone)]
 pub struct Owner(Arc<OwnerState>);
 
 struct OwnerState {
     handler: Mutex<Errhandler>,
-    /// Where the handler is in [`PREDEFINED`], if it is, so that each constructor need not take the lock.
-    place: AtomicUsize,
+    /// The handler's index in [`PREDEFINED`], if it is there. A constructor can then inherit it without the
+    /// lock.
+    index: AtomicUsize,
     foreign: AtomicUsize,
 }
 
 impl Owner {
+    /// A holder that belongs to no object, such as a binding needs for `MPI_FILE_NULL`.
     #[inline]
     pub fn new(handler: Errhandler) -> Owner {
-        let place = AtomicUsize::new(handler.place());
-        Owner(Arc::new(OwnerState { handler: Mutex::new(handler), place, foreign: AtomicUsize::new(0) }))
+        let index = AtomicUsize::new(handler.index());
+        Owner(Arc::new(OwnerState { handler: Mutex::new(handler), index, foreign: AtomicUsize::new(0) }))
     }
 
+    /// `MPI_Comm_get_errhandler` and its like.
     #[inline]
     pub fn errhandler(&self) -> Errhandler {
-        PREDEFINED.get(self.0.place.load(Relaxed)).cloned().unwrap_or_else(|| lock(&self.0.handler).clone())
+        PREDEFINED.get(self.0.index.load(Relaxed)).cloned().unwrap_or_else(|| lock(&self.0.handler).clone())
     }
 
+    /// `MPI_Comm_set_errhandler` and its like. It is local, and existing children keep their handlers.
     pub fn set_errhandler(&self, handler: Errhandler) {
         let mut held = lock(&self.0.handler);
-        self.0.place.store(handler.place(), Relaxed);
+        self.0.index.store(handler.index(), Relaxed);
         let _former = std::mem::replace(&mut *held, handler);
         drop(held);
     }

@@ -12,6 +12,7 @@ pub struct ForeignWord {
 }
 
 impl ForeignWord {
+    /// A word of 0, with no one to notify.
     pub const fn new() -> ForeignWord {
         ForeignWord { word: AtomicUsize::new(0), on_drop: OnceLock::new() }
     }

@@ -1,8 +1,27 @@
-//! Info hints: what the program asked for, what is in effect, and the subscribers that stand between.
+//! Hints on communicators, windows and files: what the program requested, what is in effect, and the
+//! subscribers that decide between the two.
 //!
-//! The runtime's own hints are subscribers too, listed in a static table for each kind of object. An
-//! object on which no hint is ever set holds nothing but the address of that table. No lock is held
-//! while a subscriber runs, so it may read the object's hints.
+//! A requested value takes effect once all subscribers to its key accept it. The runtime's own hints are
+//! subscribers too, and a library can add its own. No lock is held while a subscriber runs, so it may call the
+//! library.
+//!
+//! ```no_run
+//! # let world = outrigger::init()?;
+//! use outrigger::Info;
+//! use outrigger::hints::Answer;
+//!
+//! world.subscribe("solver_block_size", "64", |value: &str| match value.parse::<u16>() {
+//!     Ok(size) => Answer::Change(u32::from(size).next_power_of_two().to_string()),
+//!     Err(_) => Answer::Reject,
+//! })?;
+//!
+//! let mut info = Info::new();
+//! info.set("solver_block_size", "100")?;
+//! world.set_info(&info);
+//! assert_eq!(world.info().get("solver_block_size"), Some("128"));
+//! assert_eq!(world.info_requested().get("solver_block_size"), Some("100"));
+//! # Ok::<(), outrigger::Error>(())
+//! ```
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -15,13 +34,17 @@ use crate::{Info, Result};
 /// What a subscriber says to a value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer {
+    /// The value may take effect as it is.
     Accept,
-    /// This value would do in its place.
+    /// This value would do in its place, and the other subscribers are asked about it. A second change by the
+    /// same subscriber counts as a rejection.
     Change(String),
+    /// The old value stays. No error is raised.
     Reject,
 }
 
-/// A component with a say in one hint of one object.
+/// A component that checks the values of one hint of one object, and acts on them. A closure from a value to an
+/// [`Answer`] is one. See [`Object::subscribe`].
 pub trait Subscriber: Send + Sync {
     /// Judges a value. It must not act on it yet: another subscriber may refuse it.
     fn consider(&self, value: &str) -> Answer;
@@ -36,7 +59,7 @@ impl<F: Fn(&str) -> Answer + Send + Sync> Subscriber for F {
     }
 }
 
-/// One of the runtime's own subscribers.
+/// One of the runtime's own subscribers. Each kind of object has a static table of them.
 pub(crate) struct Builtin {
     pub key: &'static str,
     pub default: &'static str,
@@ -104,7 +127,7 @@ pub(crate) fn one_of(words: &[&'static str], value: &str) -> Answer {
 }
 
 #[derive(Clone)]
-enum Party {
+enum AnySubscriber {
     Runtime(&'static Builtin),
     Library(Arc<dyn Subscriber>),
 }
@@ -117,6 +140,7 @@ struct State {
     libraries: Vec<(String, Arc<dyn Subscriber>)>,
 }
 
+/// The hints of one object. Until one is set, it holds only the address of its kind's table.
 pub(crate) struct Hints {
     table: &'static [Builtin],
     state: OnceBox<Mutex<State>>,
@@ -145,14 +169,15 @@ impl Hints {
         set.or_else(|| self.table.iter().find(|hint| hint.key == key).map(|hint| hint.default.to_owned()))
     }
 
-    /// Takes the hints that a constructor was given.
+    /// Requests the hints that a constructor was given, which include those that only a constructor can set.
     #[inline]
     pub fn present(&self, object: &Object, info: &Info) {
-        info.iter().for_each(|(key, value)| self.ask(object, key, value, true));
+        info.iter().for_each(|(key, value)| self.request_one(object, key, value, true));
     }
 
+    /// Requests hints on an existing object.
     pub fn request(&self, object: &Object, info: &Info) {
-        info.iter().for_each(|(key, value)| self.ask(object, key, value, false));
+        info.iter().for_each(|(key, value)| self.request_one(object, key, value, false));
     }
 
     pub fn subscribe(
@@ -170,35 +195,35 @@ impl Hints {
         state.libraries.push((key.to_owned(), subscriber));
         let requested = state.requested.get(key).map(str::to_owned);
         drop(state);
-        self.settle(object, key, &requested.or_else(|| self.get(key)).unwrap_or_default(), false);
+        self.apply(object, key, &requested.or_else(|| self.get(key)).unwrap_or_default(), false);
         Ok(())
     }
 
-    fn ask(&self, object: &Object, key: &str, value: &str, creating: bool) {
+    fn request_one(&self, object: &Object, key: &str, value: &str, creating: bool) {
         put(&mut self.state().requested, key, value);
-        self.settle(object, key, value, creating);
+        self.apply(object, key, value, creating);
     }
 
     /// Has the subscribers to `key` judge `value`, and tells them the outcome.
-    fn settle(&self, object: &Object, key: &str, value: &str, creating: bool) {
+    fn apply(&self, object: &Object, key: &str, value: &str, creating: bool) {
         let Some(old) = self.get(key) else { return };
-        let mut parties: Vec<_> =
-            self.table.iter().filter(|hint| hint.key == key).map(Party::Runtime).collect();
+        let mut subscribers: Vec<_> =
+            self.table.iter().filter(|hint| hint.key == key).map(AnySubscriber::Runtime).collect();
         let subscribes =
             |(other, subscriber): &(String, Arc<_>)| (other == key).then(|| Arc::clone(subscriber));
-        parties.extend(self.state().libraries.iter().filter_map(subscribes).map(Party::Library));
+        subscribers.extend(self.state().libraries.iter().filter_map(subscribes).map(AnySubscriber::Library));
 
-        let agreed = negotiate(parties.len(), value, |index, value| match &parties[index] {
-            Party::Runtime(_) if value == old => Answer::Accept,
-            Party::Runtime(hint) if hint.at_creation && !creating => Answer::Reject,
-            Party::Runtime(hint) => (hint.consider)(object, value),
-            Party::Library(subscriber) => subscriber.consider(value),
+        let agreed = negotiate(subscribers.len(), value, |index, value| match &subscribers[index] {
+            AnySubscriber::Runtime(_) if value == old => Answer::Accept,
+            AnySubscriber::Runtime(hint) if hint.at_creation && !creating => Answer::Reject,
+            AnySubscriber::Runtime(hint) => (hint.consider)(object, value),
+            AnySubscriber::Library(subscriber) => subscriber.consider(value),
         });
         let value = agreed.filter(|value| self.state().in_effect.set(key, value).is_ok()).unwrap_or(old);
-        for party in parties {
-            match party {
-                Party::Runtime(hint) => (hint.adopt)(object, &value),
-                Party::Library(subscriber) => subscriber.adopt(&value),
+        for subscriber in subscribers {
+            match subscriber {
+                AnySubscriber::Runtime(hint) => (hint.adopt)(object, &value),
+                AnySubscriber::Library(subscriber) => subscriber.adopt(&value),
             }
         }
     }
@@ -212,21 +237,21 @@ fn put(info: &mut Info, key: &str, value: &str) {
     info.set(key, value).expect("the hint comes from an info object or a table");
 }
 
-/// Asks the parties in order until all have accepted one value. Each may change it once.
-fn negotiate(parties: usize, value: &str, mut ask: impl FnMut(usize, &str) -> Answer) -> Option<String> {
-    let (mut value, mut content, mut has_changed) = (value.to_owned(), 0, vec![false; parties]);
-    for party in (0..parties).cycle() {
-        match ask(party, &value) {
+/// Asks the subscribers in order until all have accepted one value. Each may change it once.
+fn negotiate(subscribers: usize, value: &str, mut ask: impl FnMut(usize, &str) -> Answer) -> Option<String> {
+    let (mut value, mut accepted, mut has_changed) = (value.to_owned(), 0, vec![false; subscribers]);
+    for subscriber in (0..subscribers).cycle() {
+        match ask(subscriber, &value) {
             Answer::Reject => return None,
             Answer::Change(other) if other != value => {
-                if std::mem::replace(&mut has_changed[party], true) {
+                if std::mem::replace(&mut has_changed[subscriber], true) {
                     return None;
                 }
-                (value, content) = (other, 1);
+                (value, accepted) = (other, 1);
             }
-            _ => content += 1,
+            _ => accepted += 1,
         }
-        if content == parties {
+        if accepted == subscribers {
             break;
         }
     }
@@ -238,8 +263,10 @@ mod tests {
     use super::*;
 
     fn within(bounds: &[(u32, u32)], value: &str) -> Option<String> {
-        negotiate(bounds.len(), value, |party, value| match value.parse::<u32>() {
-            Ok(number) => Answer::Change(number.clamp(bounds[party].0, bounds[party].1).to_string()),
+        negotiate(bounds.len(), value, |subscriber, value| match value.parse::<u32>() {
+            Ok(number) => {
+                Answer::Change(number.clamp(bounds[subscriber].0, bounds[subscriber].1).to_string())
+            }
             Err(_) => Answer::Reject,
         })
     }

@@ -1,6 +1,7 @@
-//! What communicators, windows and files have in common: an id, members, a state and hints.
+//! What communicators, windows and files have in common: an id, members, state flags and hints.
 //!
-//! An [`Object`] is what any thread may read without the engine's lock.
+//! Any thread may read an [`Object`] without the engine's lock. Its id and members never change. What the
+//! protocols know of it is in their own tables, under its [`Slot`].
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU32;
@@ -16,7 +17,7 @@ use super::send_buffer::SendBuffer;
 use super::threads::lock;
 use crate::{Group, Info, Result};
 
-/// An object's place in the engine's tables. It is used again once this rank has freed the object.
+/// An object's index in the engine's tables. It is used again once this rank has freed the object.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub(crate) struct Slot(pub u32);
 
@@ -56,17 +57,18 @@ pub(crate) mod flag {
     pub const NONCONTIGUOUS: u32 = 1 << 11;
     /// This rank holds a lock on the window.
     pub const LOCKED: u32 = 1 << 12;
-    /// The program has freed it and waits for that to finish, so its persistent requests are void.
+    /// The program has freed it and waits for that to finish, so its persistent requests can't be started.
     pub const DISCONNECTING: u32 = 1 << 13;
-    /// `post` or `start` has been called on the window. A fence on any other need not look for their epochs.
+    /// `post` or `start` has been called on the window. A fence on a window without this need not check for
+    /// their epochs.
     pub const HAS_HAD_EPOCHS: u32 = 1 << 14;
 }
 
-/// Who is in an object.
+/// The members of an object: one group, or the two of an intercommunicator.
 #[derive(Clone)]
 pub(crate) struct Shape {
     pub group: Group,
-    /// For an intercommunicator: the other side, and both sides in an order that they share.
+    /// For an intercommunicator: the remote group, and the union of both in an order that all members share.
     sides: Option<Box<(Group, Group)>>,
 }
 
@@ -76,7 +78,7 @@ impl Shape {
         Shape { group, sides: None }
     }
 
-    /// The groups must be disjoint, and neither empty.
+    /// The shape of an intercommunicator. The groups must be disjoint, and neither empty.
     pub fn between(group: Group, remote: Group) -> Shape {
         let (low, high) = if group.proc(0) < remote.proc(0) { (&group, &remote) } else { (&remote, &group) };
         let everyone = Group::from_procs(low.procs().chain(high.procs())).in_session(group.session());
@@ -94,12 +96,13 @@ impl Shape {
         self.remote().unwrap_or(&self.group)
     }
 
+    /// All members, of both groups if there are two.
     #[inline(always)]
     pub fn everyone(&self) -> &Group {
         self.sides.as_ref().map_or(&self.group, |sides| &sides.1)
     }
 
-    /// The same in every member.
+    /// A hash of the groups, the same in every member of either.
     #[inline]
     pub fn digest(&self) -> Id {
         match self.remote() {
@@ -108,7 +111,7 @@ impl Shape {
         }
     }
 
-    /// What is left of each side.
+    /// The shape of the processes that `keep` accepts. `None` if that leaves a group empty.
     pub fn retain(&self, keep: impl Fn(Proc) -> bool) -> Option<Shape> {
         let rest = |side: &Group| {
             Some(Group::from_procs(side.procs().filter(|&proc| keep(proc))).in_session(side.session()))
@@ -183,7 +186,7 @@ impl Object {
         object
     }
 
-    /// For a child of this object.
+    /// The spec of a communicator that inherits this object's session and error handler.
     #[inline]
     pub(crate) fn child_spec(&self, shape: Shape, hints: &'static [Builtin]) -> ObjectSpec {
         ObjectSpec {
@@ -209,18 +212,19 @@ impl Object {
         };
     }
 
-    /// This process's rank.
+    /// `MPI_Comm_rank`: this process's rank in the object's group.
     #[inline]
     pub fn rank(&self) -> usize {
         self.rank
     }
 
-    /// The number of ranks; in an intercommunicator, of this side's.
+    /// `MPI_Comm_size`: the number of ranks; in an intercommunicator, of the local group.
     #[inline]
     pub fn size(&self) -> usize {
         self.shape.group.size()
     }
 
+    /// `MPI_Comm_group` and its like: the members; in an intercommunicator, the local group.
     #[inline]
     pub fn group(&self) -> &Group {
         &self.shape.group
@@ -232,30 +236,36 @@ impl Object {
         &self.owner
     }
 
+    /// `MPI_Comm_get_name` and its like. It is empty until one is set, except for the predefined communicators.
     pub fn name(&self) -> String {
         lock(&self.name).to_string()
     }
 
+    /// `MPI_Comm_set_name` and its like. The name is local to this rank, and children do not inherit it.
     pub fn set_name(&self, name: &str) {
         *lock(&self.name) = name.into();
     }
 
-    /// Every hint in effect, defaults included.
+    /// `MPI_Comm_get_info` and its like: every hint in effect, defaults included.
     pub fn info(&self) -> Info {
         self.hints.in_effect()
     }
 
-    /// The hints as they were asked for.
+    /// `MPIX_Comm_get_info_requested` and its like: the hints as they were requested, rejected and unknown ones
+    /// included.
     pub fn info_requested(&self) -> Info {
         self.hints.requested()
     }
 
-    /// Asks for these hints. Others keep their values. No hint needs the other members, so it never waits.
+    /// `MPI_Comm_set_info` and its like: requests these hints. Others keep their values, and so does one whose
+    /// new value is rejected. No hint needs the other members, so it never waits.
     pub fn set_info(&self, info: &Info) {
         self.hints.request(self, info);
     }
 
-    /// Gives `subscriber` a say in the hint `key`, which is `default` unless it has a value already.
+    /// Has `subscriber` check the values of the hint `key`, which is `default` unless it has a value already.
+    /// It is asked at once, about the value requested so far or else the one in effect. [`hints`](crate::hints)
+    /// has an example.
     pub fn subscribe(&self, key: &str, default: &str, subscriber: impl Subscriber + 'static) -> Result<()> {
         self.hints.subscribe(self, key, default, Arc::new(subscriber))
     }

@@ -1,4 +1,17 @@
 //! Reduction operations, and their application to buffers of any datatype.
+//!
+//! A reduction such as [`Comm::allreduce`](crate::Comm::allreduce) takes an [`Op`]. It binds that to its
+//! datatype, which gives a [`Reducer`], or [`Class::Op`] if the two do not fit.
+//!
+//! ```
+//! use outrigger::{Op, Plain};
+//!
+//! let larger_magnitude = Op::from_fn(true, |a: f64, b: f64| a.abs().max(b.abs()));
+//! assert!(larger_magnitude.bind(f64::datatype()).is_ok());
+//! assert!(larger_magnitude.bind(i32::datatype()).is_err());
+//! assert!(Op::BXOR.bind(f64::datatype()).is_err());
+//! # Ok::<(), outrigger::Error>(())
+//! ```
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,7 +22,8 @@ use crate::base::buffer::{Buffer, Footprint, Scratch};
 use crate::base::datatype::{Datatype, Named, Plain};
 use crate::{Class, Error, Result, ensure};
 
-/// A reduction operation: built in, or the program's own.
+/// `MPI_Op`: a reduction operation, built in or the program's own. The program's own runs only inside its calls
+/// to the library, never on the progress thread.
 #[derive(Clone)]
 pub struct Op(OpKind);
 
@@ -40,28 +54,44 @@ struct User {
 }
 
 impl Op {
+    /// `MPI_SUM`, on integers, floating-point and complex numbers.
     pub const SUM: Op = Op::builtin(Operator::Sum);
+    /// `MPI_PROD`, on integers, floating-point and complex numbers.
     pub const PROD: Op = Op::builtin(Operator::Prod);
+    /// `MPI_MIN`, on integers and floating-point numbers.
     pub const MIN: Op = Op::builtin(Operator::Min);
+    /// `MPI_MAX`, on integers and floating-point numbers.
     pub const MAX: Op = Op::builtin(Operator::Max);
+    /// `MPI_BAND`: the bitwise and of integers or bytes.
     pub const BAND: Op = Op::builtin(Operator::Band);
+    /// `MPI_BOR`: the bitwise or of integers or bytes.
     pub const BOR: Op = Op::builtin(Operator::Bor);
+    /// `MPI_BXOR`: the bitwise exclusive or of integers or bytes.
     pub const BXOR: Op = Op::builtin(Operator::Bxor);
+    /// `MPI_LAND`: the logical and. Any value but 0 is true.
     pub const LAND: Op = Op::builtin(Operator::Land);
+    /// `MPI_LOR`: the logical or. Any value but 0 is true.
     pub const LOR: Op = Op::builtin(Operator::Lor);
+    /// `MPI_LXOR`: the logical exclusive or. Any value but 0 is true.
     pub const LXOR: Op = Op::builtin(Operator::Lxor);
+    /// `MPI_MINLOC`, on pairs of a value and an index: the least value, with the lowest index that has it.
     pub const MINLOC: Op = Op::builtin(Operator::MinLoc);
+    /// `MPI_MAXLOC`, on pairs of a value and an index: the greatest value, with the lowest index that has it.
     pub const MAXLOC: Op = Op::builtin(Operator::MaxLoc);
+    /// `MPI_REPLACE`, for one-sided calls only: the target takes the origin's value.
     pub const REPLACE: Op = Op::builtin(Operator::Replace);
+    /// `MPI_NO_OP`, for one-sided calls only: the target keeps its value, which makes a fetch an atomic read.
     pub const NO_OP: Op = Op::builtin(Operator::NoOp);
 
+    /// The built-in operation of `operator`, for a binding that picks one at run time.
     #[inline]
     pub const fn builtin(operator: Operator) -> Op {
         Op(OpKind::Builtin(operator))
     }
 
-    /// An operation whose `function(input, inout, count, datatype)` computes
-    /// `inout[i] = input[i] op inout[i]`. `count` is never above `i32::MAX`.
+    /// `MPI_Op_create`: an associative operation whose `function(input, inout, count, datatype)` computes
+    /// `inout[i] = input[i] op inout[i]`. `count` is never above `i32::MAX`. Unless it is `commutative`,
+    /// operands are combined in the order of their ranks.
     pub fn user(
         commutative: bool,
         function: impl Fn(*const u8, *mut u8, usize, &Datatype) + Send + Sync + 'static,
@@ -82,7 +112,8 @@ impl Op {
         Op(OpKind::User(Arc::new(user)))
     }
 
-    /// An operation on values of `T`. It must be associative; its first argument is from lower ranks.
+    /// An operation on values of `T`, and on no other datatype. `combine` must be associative. Unless it is
+    /// `commutative`, its first argument is from lower ranks than its second.
     pub fn from_fn<T: Plain>(commutative: bool, combine: impl Fn(T, T) -> T + Send + Sync + 'static) -> Op {
         let function = Box::new(move |input: *const u8, inout: *mut u8, count, _: &Datatype| {
             for i in 0..count {
@@ -105,6 +136,7 @@ impl Op {
         }
     }
 
+    /// `MPI_Op_commutative`. All built-in operations are, except [`Op::REPLACE`] and [`Op::NO_OP`].
     #[inline]
     pub fn is_commutative(&self) -> bool {
         match &self.0 {
@@ -136,7 +168,7 @@ impl Op {
             return Ok(Reducer(Binding::User(Arc::clone(user), datatype.clone())));
         }
         ensure!(self.is_commutative(), Op, "{self:?} is only for one-sided calls");
-        // A datatype with no data has no elements that the operator could misfit.
+        // Any operator is defined on a datatype that has no data.
         let empty = (datatype.size() == 0).then_some::<Kernel>(|_, _, _, _| ());
         match self.kernel(datatype).or(empty) {
             Some(kernel) => Ok(Reducer(Binding::Derived(kernel, datatype.clone()))),
@@ -203,7 +235,8 @@ impl Reducer {
 }
 
 impl Reducer {
-    /// As [`Reducer::combine`]. All three are alike, and `out` is one of the others or apart from both.
+    /// As [`Reducer::combine`]. All three buffers have the same count and the reducer's datatype, and `out` is
+    /// one of the others or apart from both.
     #[inline(always)]
     pub(crate) fn apply(&self, left: &Buffer<'_>, right: &Buffer<'_>, out: &Buffer<'_>) {
         let is_alike =
@@ -238,19 +271,22 @@ impl User {
         out: *mut u8,
         count: usize,
     ) {
-        const ASIDE_BYTES: usize = 32 << 10;
+        const COPY_BYTES: usize = 32 << 10;
         const ALIGN: usize = 64;
 
-        let aside = left == out && right != out;
-        let most =
-            if aside { ASIDE_BYTES / datatype.extent().unsigned_abs().max(1) } else { i32::MAX as usize };
+        let must_copy_left = left == out && right != out;
+        let most = if must_copy_left {
+            COPY_BYTES / datatype.extent().unsigned_abs().max(1)
+        } else {
+            i32::MAX as usize
+        };
         let step = most.min(count).max(1);
         let mut scratch = None;
         let mut place = || {
             let footprint = Footprint::of(step, datatype, ALIGN)?;
             Ok::<_, Error>(scratch.insert(Scratch::new(footprint)?).place(footprint))
         };
-        let room = aside.then(|| place().expect("there is memory for a copy"));
+        let room = must_copy_left.then(|| place().expect("there is memory for a copy"));
         for done in (0..count).step_by(step) {
             let count = step.min(count - done);
             let at = datatype.extent().wrapping_mul(done as isize);

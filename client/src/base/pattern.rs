@@ -1,4 +1,6 @@
-//! What messages are matched by within one object.
+//! The source and tag by which messages are matched within one object.
+//!
+//! The program's tags are not negative. The library's own are, and `MPI_ANY_TAG` never matches those.
 
 use outrigger_proto::record::Envelope;
 
@@ -15,13 +17,14 @@ impl Pattern {
     pub const ANY_SOURCE: u32 = u32::MAX;
     pub const ANY_TAG: i32 = i32::MIN;
 
+    /// Whether a receive with this pattern matches a message with `label`.
     #[inline(always)]
     pub fn admits(self, label: Pattern) -> bool {
         (self.source == label.source || self.source == Pattern::ANY_SOURCE)
             && (self.tag == label.tag || self.tag == Pattern::ANY_TAG && label.tag >= 0)
     }
 
-    /// 0 for the program's messages, 1 for the library's.
+    /// Which of an object's matching queues it belongs to: 0 for the program's messages, 1 for the library's.
     #[inline(always)]
     pub fn queue(self) -> usize {
         usize::from(self.tag < 0 && self.tag != Pattern::ANY_TAG)
@@ -33,7 +36,7 @@ impl Pattern {
         Pattern { source: envelope.source, tag: envelope.tag }
     }
 
-    /// Of a message with this label.
+    /// The status of a message with this label.
     #[inline(always)]
     pub fn status(self, bytes: usize) -> Status {
         Status { source: Peer::Rank(self.source as usize), tag: Some(self.tag), bytes, cancelled: false }

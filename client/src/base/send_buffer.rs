@@ -1,20 +1,24 @@
-//! The accounts of buffered sends: what is attached, and how much of it waiting messages have reserved.
+//! The bookkeeping of buffered sends: what is attached, and how much of it waiting messages have reserved.
+//!
+//! A reservation lasts until its message has left the process. The sends themselves are in
+//! `mpi/comm/buffered.rs`.
 
 use std::sync::{Arc, LazyLock, Mutex};
 
 use super::threads::lock;
 use crate::{Result, ensure};
 
-/// What the program has attached.
+/// The buffer that the program gives to [`SendBuffer::attach`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Attachment {
-    /// Only kept, to be handed back.
+    /// It is only kept, for `MPI_Buffer_detach` to return. The memory is never touched, so any number will do.
     pub address: usize,
-    /// `None` for no limit.
+    /// How many bytes of messages may be waiting. `None` is `MPI_BUFFER_AUTOMATIC`: no limit.
     pub bytes: Option<usize>,
 }
 
-/// The allowance for the buffered sends of a communicator, a session or the process.
+/// The limit on the buffered sends of a communicator, a session or the process. A send that does not fit gives
+/// [`Class::Buffer`](crate::Class). [`Comm::send_buffer`](crate::Comm::send_buffer) has an example.
 #[derive(Default)]
 pub struct SendBuffer(Mutex<Account>);
 
@@ -26,13 +30,15 @@ struct Account {
 }
 
 impl SendBuffer {
-    /// The one that `MPI_Buffer_attach` is about.
+    /// The process's own, as in `MPI_Buffer_attach`. It serves where neither communicator nor session has one
+    /// attached.
     pub fn of_process() -> &'static Arc<SendBuffer> {
         static BUFFER: LazyLock<Arc<SendBuffer>> = LazyLock::new(Arc::default);
         &BUFFER
     }
 
-    /// `MPI_Buffer_attach`, and its forms for a communicator and a session.
+    /// `MPI_Buffer_attach`, and its forms for a communicator and a session. It fails if one is attached
+    /// already.
     pub fn attach(&self, attachment: Attachment) -> Result<()> {
         let mut account = lock(&self.0);
         ensure!(account.attached.is_none(), Buffer, "a buffer is attached already");
@@ -53,7 +59,7 @@ impl SendBuffer {
         lock(&self.0).messages == 0
     }
 
-    /// `None` if there is no room for so many more bytes.
+    /// Reserves `bytes` for one message. `None` if they do not fit, or nothing is attached.
     pub(crate) fn reserve(self: &Arc<Self>, bytes: usize) -> Option<Reservation> {
         let mut account = lock(&self.0);
         account.attached?.bytes.is_none_or(|limit| account.bytes + bytes <= limit).then(|| {

@@ -3,8 +3,9 @@
 /// The other end of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Peer {
+    /// A rank of the communicator; on an intercommunicator, of its remote group.
     Rank(usize),
-    /// `MPI_ANY_SOURCE`
+    /// `MPI_ANY_SOURCE`, for a receive or a probe.
     Any,
     /// `MPI_PROC_NULL`: the operation ends at once and moves nothing.
     Null,
@@ -27,25 +28,31 @@ impl From<Option<usize>> for Peer {
 
 /// `MPI_ANY_TAG`. Any other tag is a number from 0 to [`MAX_TAG`].
 pub const ANY_TAG: Option<i32> = None;
+/// `MPI_TAG_UB`: the largest tag.
 pub const MAX_TAG: i32 = i32::MAX;
 
+/// `MPI_Status`: what a receive, a probe or a file access reports. An error is returned beside it, not in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status {
+    /// The rank that sent the message.
     pub source: Peer,
+    /// The message's tag, or [`ANY_TAG`] if there was no message.
     pub tag: Option<i32>,
-    /// How much data was received, read or written.
+    /// How many bytes were received, read or written. A probe gives the length of the message.
     pub bytes: usize,
+    /// `MPI_Test_cancelled`: whether a cancel ended the operation before it was matched.
     pub cancelled: bool,
 }
 
 impl Status {
-    /// Of an operation that has nothing to report.
+    /// The status of an operation that has nothing to report, such as a send.
     pub const EMPTY: Status = Status { source: Peer::Any, tag: ANY_TAG, bytes: 0, cancelled: false };
-    /// Of a receive from [`Peer::Null`].
+    /// The status of a receive from [`Peer::Null`].
     pub const NULL: Status = Status { source: Peer::Null, ..Status::EMPTY };
+    /// The status of an operation that was cancelled.
     pub const CANCELLED: Status = Status { cancelled: true, ..Status::EMPTY };
 
-    /// How many whole values of `T` the data makes.
+    /// `MPI_Get_count`: how many whole values of `T` the data makes.
     pub fn count<T>(&self) -> usize {
         self.bytes.checked_div(size_of::<T>()).unwrap_or(0)
     }

@@ -4,7 +4,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{io, mem, ptr, thread};
 
-/// The library's threads, but for the progress thread, end when they have had nothing to do for so long.
+/// How long a thread of the library stays idle before it ends. The progress thread is exempt.
 pub(crate) const IDLE_LIFE: Duration = Duration::from_millis(200);
 
 /// Locks a mutex whose data stays sound if a holder panics.

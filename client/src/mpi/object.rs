@@ -1,4 +1,5 @@
-//! The calls that communicators, windows and files share, as far as they need more than the object's own fields.
+//! The calls on any communicator, window or file that need the engine or can end the job: revoking, listing
+//! dead members, and raising an error. Those that only read the object are in [`crate::base::object`].
 
 use std::ffi::CStr;
 
@@ -9,17 +10,21 @@ use crate::progress::enter;
 use crate::{Error, Group, progress};
 
 impl Object {
-    /// Ends all operations on the object, pending and future, in every member. It waits for no one.
+    /// `MPIX_Comm_revoke`, and its forms for windows and files: ends all operations on the object, pending and
+    /// future, in every member, with [`Class::Revoked`](crate::Class). One rank calls it, and waits for no one.
+    /// [`Comm::shrink`](crate::Comm::shrink) has an example.
     pub fn revoke(&self) {
         progress::change(|engine| engine.revoke(self));
     }
 
-    /// Whether this rank has learned of a revoke.
+    /// `MPIX_Comm_is_revoked`: whether this rank has learned of a revoke. It makes progress, so it can be
+    /// polled.
     pub fn is_revoked(&self) -> bool {
         enter().test(|_| self.has(flag::REVOKED))
     }
 
-    /// The members that are known to have died, in the order in which that became known.
+    /// `MPIX_Comm_get_failed`: the members that this rank knows to be dead, in the order in which it learned
+    /// that.
     pub fn failed(&self) -> Group {
         let mut guard = enter();
         guard.poll_without_callbacks();
@@ -28,7 +33,8 @@ impl Object {
 }
 
 impl Owner {
-    /// Runs the handler. One that ends the job does so with the exit status `code`.
+    /// `MPI_Comm_call_errhandler` and its like: runs the handler for an `error` of `call`. `index` is the
+    /// failed request's, in a call on many. A handler that ends the job does so with the exit status `code`.
     pub fn raise(&self, error: &Error, call: &CStr, index: Option<usize>, code: i32) {
         match self.errhandler() {
             Errhandler::Return => {}

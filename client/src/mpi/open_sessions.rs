@@ -1,4 +1,7 @@
-//! The sessions that are open, and the process sets that they offer. The world model is session 0.
+//! The table of open sessions, and the process sets that they offer. The world model is session 0.
+//!
+//! The daemon reads the number of open sessions from shared memory, to tell a process that has finished from
+//! one that has died. The progress thread runs while any is open.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::SeqCst;
@@ -23,6 +26,8 @@ pub(super) fn session_of(group: &Group) -> Result<Arc<SessionState>> {
 }
 
 impl SessionState {
+    /// Joins the job if this is the first session. The error hints in `info` become the defaults of its
+    /// objects.
     pub fn open(number: u32, info: &Info) -> Result<Arc<SessionState>> {
         let process = progress::start()?;
         let mut defaults = Info::new();
@@ -38,7 +43,7 @@ impl SessionState {
         Ok(state)
     }
 
-    /// Waits until the process could exit without taking anything of this session's with it.
+    /// Waits until all that was sent in this session has left the process, so that an exit would lose nothing.
     pub fn flush(&self) {
         enter().wait(
             || Reason::Sends("session_finalize"),
@@ -53,17 +58,18 @@ impl SessionState {
         lock(&OPEN).contains_key(&self.number)
     }
 
-    /// A process that exits with no session open has finished, not died.
+    /// Takes it off the table. A process that exits with no session open has finished, not died.
     pub fn close(&self) {
         if lock(&OPEN).remove(&self.number).is_some() {
             self.process.block.open().fetch_sub(1, SeqCst);
-            // One may be waiting to hand this process an answer.
+            // A neighbour may be waiting for room to send to this process, and can now stop.
             self.process.wake_neighbours();
             progress_thread::session_closed(self.process);
         }
     }
 }
 
+/// The group of one of [`PROCESS_SETS`], named in any letter case.
 pub(crate) fn process_set_group(process: &Process, name: &str) -> Result<Group> {
     let sets =
         [process.world.clone(), Group::from_procs([process.proc]), Group::range(process.neighbours.clone())];

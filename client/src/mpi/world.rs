@@ -1,4 +1,6 @@
 //! The world model: `MPI_Init`, the two predefined communicators, and `MPI_Finalize`.
+//!
+//! It is session 0, and can be started once in a process. Finalizing is an exchange that no fault ends.
 
 use std::env;
 use std::ops::Deref;
@@ -11,7 +13,7 @@ use outrigger_proto::{Id, Proc};
 
 use crate::base::errhandler::Errhandler;
 use crate::base::object::{ObjectKind, ObjectSpec, SessionState, Shape};
-use crate::base::process::{Process, is_forked, release};
+use crate::base::process::{Process, finish_srun_task, is_forked};
 use crate::mpi::comm::{self, Comm, SendBuffer};
 use crate::mpi::request::{Plan, Task};
 use crate::progress::{Engine, enter};
@@ -22,18 +24,19 @@ use crate::{Group, Info, Result, ensure, progress};
 
 static COMMS: OnceLock<[Comm; 2]> = OnceLock::new();
 
-/// The world model. It dereferences to `MPI_COMM_WORLD`.
+/// The world model, from [`init`]. It dereferences to `MPI_COMM_WORLD`.
 ///
-/// Only [`World::finalize`] ends it. A rank that exits without that, as after a `?` in `main`, has died,
+/// Only [`World::finalize`] ends it. A rank that exits without that, as after a `?` in `main`, counts as dead,
 /// so no other waits for it.
 pub struct World(&'static [Comm; 2], Option<Comm>);
 
-/// `MPI_Init_thread` with `MPI_THREAD_MULTIPLE`. It can be called once. In a spawned job, it connects to the parents.
+/// `MPI_Init_thread` with `MPI_THREAD_MULTIPLE`. A second call fails. A process that no launcher has started
+/// becomes a job of one rank, and a spawned job connects to its parents here.
 pub fn init() -> Result<World> {
-    static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+    static IS_INITIALIZED: AtomicBool = AtomicBool::new(false);
 
     let process = progress::start()?;
-    ensure!(!IS_TAKEN.swap(true, SeqCst), Other, "the world model can be initialized only once");
+    ensure!(!IS_INITIALIZED.swap(true, SeqCst), Other, "the world model can be initialized only once");
     let session = SessionState::open(0, &Info::new())?;
     let make = |name, group| {
         let shape = Shape::of(group);
@@ -57,12 +60,12 @@ pub fn init() -> Result<World> {
 }
 
 impl World {
-    /// `MPI_COMM_WORLD`
+    /// `MPI_COMM_WORLD`: all ranks of the job.
     pub fn comm(&self) -> &'static Comm {
         &self.0[0]
     }
 
-    /// `MPI_COMM_SELF`
+    /// `MPI_COMM_SELF`: this rank alone.
     pub fn self_comm(&self) -> &'static Comm {
         &self.0[1]
     }
@@ -73,19 +76,22 @@ impl World {
         self.0.each_ref().map(|comm| Comm::new(comm.handle.share()))
     }
 
-    /// `MPI_Comm_get_parent`: the intercommunicator to the ranks that have spawned this job. It is given once.
+    /// `MPI_Comm_get_parent`: the intercommunicator to the ranks that have spawned this job, if any have. Later
+    /// calls give `None`.
     pub fn take_parent(&mut self) -> Option<Comm> {
         self.1.take()
     }
 
-    /// Whether the job outlives its dead ranks.
+    /// Whether the job outlives its dead ranks, as under `mpiexec --with-ft ulfm`.
     pub fn is_fault_tolerant(&self) -> bool {
         self.session.process.fault_tolerant
     }
 
-    /// Deletes the attributes of the predefined communicators, and waits until every live rank has
-    /// come here, and ranks of other jobs have done with this one. No death makes it fail, but a
-    /// write to a file that has failed unreported does.
+    /// `MPI_Finalize`: deletes the attributes of the predefined communicators, and waits until every live rank
+    /// has called it and no connected job needs this rank.
+    ///
+    /// No death makes it fail. Its error is that of a delete callback, or of a write to a file that no call has
+    /// reported. In a forked child it does nothing.
     pub fn finalize(self) -> Result<()> {
         if is_forked() {
             std::mem::forget(self);
@@ -102,11 +108,12 @@ impl World {
         if self.session.process.others.any() {
             progress::change(Engine::disconnect_other_jobs);
         }
-        // What is still being sent now will never be received.
+        // Every live rank has finalized, so a send that is still pending will never be received, and is not
+        // waited for.
         let may_end = |engine: &Engine| engine.is_flushed() && !engine.is_needed_by_other_jobs();
         enter().wait(|| Reason::Sends("finalize"), |engine| may_end(engine).then_some(()));
         self.session.close();
-        release(self.session.process);
+        finish_srun_task(self.session.process);
         deleted.and(flushed)
     }
 }
@@ -119,7 +126,7 @@ impl Deref for World {
     }
 }
 
-/// `MPI_Group_rank`: this process's rank in a group.
+/// `MPI_Group_rank`: this process's rank in `group`, or `None` if it is not a member.
 pub fn rank_in(group: &Group) -> Option<usize> {
     group.rank_of(Process::running().ok()?.proc)
 }

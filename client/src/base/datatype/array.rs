@@ -13,14 +13,14 @@ pub enum Order {
     Fortran,
 }
 
-/// How one dimension of an array is dealt out to a row of processes.
+/// How [`Datatype::darray`] distributes one dimension of an array over one dimension of the process grid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Distribution {
-    /// One block each.
+    /// `MPI_DISTRIBUTE_BLOCK`: one block for each process.
     Block,
-    /// Blocks in turn, until none is left.
+    /// `MPI_DISTRIBUTE_CYCLIC`: blocks go to the processes in turn, until none is left.
     Cyclic,
-    /// Not at all.
+    /// `MPI_DISTRIBUTE_NONE`: not distributed. Over more than one process, it acts as `Block`.
     None,
 }
 
@@ -34,7 +34,7 @@ struct Selection {
 
 impl Selection {
     /// Applies this to a row of `inner`, whose copies are `step` bytes apart.
-    fn of(&self, inner: &Map, step: isize) -> Option<Map> {
+    fn apply(&self, inner: &Map, step: isize) -> Option<Map> {
         let bytes = |index: usize| isize::try_from(index).ok()?.checked_mul(step);
         let left = self.size.saturating_sub(self.start);
         if left == 0 || self.length == 0 {
@@ -58,7 +58,7 @@ fn select(mut dimensions: Vec<Selection>, order: Order, old: &Datatype) -> Optio
     }
     let (mut map, mut step) = (old.block(1)?, old.extent());
     for dimension in dimensions {
-        map = dimension.of(&map, step)?;
+        map = dimension.apply(&map, step)?;
         step = step.checked_mul(dimension.size.try_into().ok()?)?;
     }
     map.resize(0, step)
@@ -78,6 +78,8 @@ fn value(count: usize) -> Integer {
 }
 
 impl Datatype {
+    /// `MPI_Type_create_subarray`: a box in an array of `old`. In each dimension, the array has `sizes`
+    /// elements, and the box has `subsizes` of them from index `starts`. The extent is the whole array's.
     pub fn subarray(
         sizes: &[usize],
         subsizes: &[usize],
@@ -99,7 +101,8 @@ impl Datatype {
         Datatype::derive(map, recipe)
     }
 
-    /// What `rank` holds of an array that is dealt out to `size` processes in a row-major `grid`.
+    /// `MPI_Type_create_darray`: what `rank` holds of an array of `sizes` that is distributed over `size`
+    /// processes in a row-major `grid`. The extent is the whole array's.
     ///
     /// Each dimension has a distribution and a block length, or `None` for the default length.
     pub fn darray(
@@ -121,7 +124,7 @@ impl Datatype {
             let (size, row) = (sizes[i], grid[i]);
             below /= row;
             let length = match distributions[i] {
-                // Other MPIs deal it out in blocks if it has more than one process.
+                // Over more than one process, other MPIs distribute it in blocks.
                 (Distribution::None, _) => size.div_ceil(row),
                 (_, Some(0)) => return Err(Error::new(Class::Arg, "a block length is 0")),
                 (Distribution::Cyclic, length) => length.unwrap_or(1),

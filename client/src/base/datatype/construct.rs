@@ -10,10 +10,12 @@ use super::{Combiner, Datatype, Definition};
 use crate::{Class, Error, Result, ensure};
 
 impl Datatype {
+    /// `MPI_Type_contiguous`: `count` items of `old`, one after the other.
     pub fn contiguous(count: usize, old: &Datatype) -> Result<Datatype> {
         Datatype::derive(old.block(count), old.recipe(Combiner::Contiguous, &[&[count]], &[]))
     }
 
+    /// `MPI_Type_vector`: `count` blocks of `length` items, whose starts are `stride` extents of `old` apart.
     pub fn vector(count: usize, length: usize, stride: isize, old: &Datatype) -> Result<Datatype> {
         let mut recipe = old.recipe(Combiner::Vector, &[&[count, length]], &[]);
         recipe.counts.push(stride);
@@ -21,11 +23,13 @@ impl Datatype {
         Datatype::derive(bytes.and_then(|bytes| old.block(length)?.repeat(count, bytes)), recipe)
     }
 
+    /// `MPI_Type_create_hvector`: as [`Datatype::vector`], with the stride in bytes.
     pub fn hvector(count: usize, length: usize, stride: isize, old: &Datatype) -> Result<Datatype> {
         let map = old.block(length).and_then(|block| block.repeat(count, stride));
         Datatype::derive(map, old.recipe(Combiner::Hvector, &[&[count, length]], &[stride]))
     }
 
+    /// `MPI_Type_indexed`: blocks of `lengths` items, at `displacements` that count extents of `old`.
     pub fn indexed(lengths: &[usize], displacements: &[isize], old: &Datatype) -> Result<Datatype> {
         let mut recipe =
             old.recipe(Combiner::Indexed, &[&[same_count(lengths, displacements)?], lengths], &[]);
@@ -33,12 +37,14 @@ impl Datatype {
         Datatype::derive(blocks(lengths, displacements, old.extent(), iter::repeat(old)), recipe)
     }
 
+    /// `MPI_Type_create_hindexed`: as [`Datatype::indexed`], with the displacements in bytes.
     pub fn hindexed(lengths: &[usize], displacements: &[isize], old: &Datatype) -> Result<Datatype> {
         let count = same_count(lengths, displacements)?;
         let recipe = old.recipe(Combiner::Hindexed, &[&[count], lengths], displacements);
         Datatype::derive(blocks(lengths, displacements, 1, iter::repeat(old)), recipe)
     }
 
+    /// `MPI_Type_create_indexed_block`: as [`Datatype::indexed`], with one length for all blocks.
     pub fn indexed_block(length: usize, displacements: &[isize], old: &Datatype) -> Result<Datatype> {
         let mut recipe = old.recipe(Combiner::IndexedBlock, &[&[displacements.len(), length]], &[]);
         recipe.counts.extend(displacements);
@@ -48,12 +54,14 @@ impl Datatype {
         )
     }
 
+    /// `MPI_Type_create_hindexed_block`: as [`Datatype::indexed_block`], with the displacements in bytes.
     pub fn hindexed_block(length: usize, displacements: &[isize], old: &Datatype) -> Result<Datatype> {
         let recipe = old.recipe(Combiner::HindexedBlock, &[&[displacements.len(), length]], displacements);
         Datatype::derive(blocks(iter::repeat(&length), displacements, 1, iter::repeat(old)), recipe)
     }
 
-    /// `MPI_Type_create_struct`. The displacements are in bytes.
+    /// `MPI_Type_create_struct`: as [`Datatype::hindexed`], with a datatype for each block. The extent is
+    /// padded to the strictest alignment, as a C struct's is.
     pub fn structure(lengths: &[usize], displacements: &[isize], types: &[Datatype]) -> Result<Datatype> {
         let count = same_count(lengths, displacements)?;
         ensure!(types.len() == count, Arg, "there are {} datatypes for {count} blocks", types.len());
@@ -61,13 +69,15 @@ impl Datatype {
         Datatype::derive(blocks(lengths, displacements, 1, types), recipe)
     }
 
-    /// The same data with other bounds, which then also bound whatever is built from it.
+    /// `MPI_Type_create_resized`: the same data with other bounds, which then also bound whatever is built from
+    /// it.
     pub fn resized(lb: isize, extent: isize, old: &Datatype) -> Result<Datatype> {
         let map = old.inner().map.clone().resize(lb, extent);
         Datatype::derive(map, old.recipe(Combiner::Resized, &[], &[lb, extent]))
     }
 
-    /// An equivalent datatype, committed if this one is, with the attributes that their keys copy.
+    /// `MPI_Type_dup`: an equivalent datatype, committed if this one is, with the attributes that their keys
+    /// copy.
     pub fn dup(&self) -> Result<Datatype> {
         let new = Datatype::derive(Some(self.inner().map.clone()), self.recipe(Combiner::Dup, &[], &[]))?;
         if self.is_committed() {
@@ -97,7 +107,7 @@ impl Datatype {
     }
 }
 
-/// Blocks at displacements that count `unit` bytes. An empty block is nowhere.
+/// Blocks at displacements that count `unit` bytes. The displacement of an empty block is ignored.
 fn blocks<'a>(
     lengths: impl IntoIterator<Item = &'a usize>,
     displacements: &[isize],

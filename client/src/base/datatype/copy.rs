@@ -1,6 +1,6 @@
 //! Moving a datatype's bytes: to and from the packed stream, and between buffers.
 //!
-//! The packed stream of `count` items is their data with no gaps. Any stretch of it can be moved
+//! The packed stream of `count` items is their data with no gaps. Any range of it can be moved
 //! alone. A buffer's base may be null, for `MPI_BOTTOM`, so offsets from it wrap.
 
 use std::mem::MaybeUninit;
@@ -31,6 +31,7 @@ impl Datatype {
         unsafe { self.stream::<false>(base, count, position, data.as_ptr().cast_mut(), data.len()) }
     }
 
+    /// Packs or unpacks `bytes` bytes. Contiguous items take one copy, with no walk over the layout.
     #[inline(always)]
     unsafe fn stream<const PACK: bool>(
         &self,
@@ -45,7 +46,7 @@ impl Datatype {
             match self.contiguous_offset(count) {
                 _ if bytes == 0 => {}
                 Some(offset) => {
-                    Stream::<PACK> { base, packed }.run(offset.wrapping_add_unsigned(position), bytes)
+                    StreamCopy::<PACK> { base, packed }.run(offset.wrapping_add_unsigned(position), bytes)
                 }
                 None => self.stream_with_gaps::<PACK>(base, position, packed, bytes),
             }
@@ -62,7 +63,12 @@ impl Datatype {
     ) {
         // SAFETY: as for `stream`.
         unsafe {
-            self.inner().map.layout.walk(self.extent(), position, bytes, &mut Stream::<PACK> { base, packed })
+            self.inner().map.layout.walk(
+                self.extent(),
+                position,
+                bytes,
+                &mut StreamCopy::<PACK> { base, packed },
+            )
         }
     }
 
@@ -70,10 +76,10 @@ impl Datatype {
     /// stream from `position`, in packed order. No run is empty or starts where the last one ended.
     #[inline]
     pub fn runs(&self, count: usize, position: usize, bytes: usize, visit: impl FnMut(isize, usize)) {
-        let mut merging = Merging { offset: 0, length: 0, visit };
+        let mut coalescer = Coalescer { offset: 0, length: 0, visit };
         // SAFETY: this visitor touches no memory.
-        unsafe { self.walk(count, position, bytes, &mut merging) };
-        merging.flush();
+        unsafe { self.walk(count, position, bytes, &mut coalescer) };
+        coalescer.flush();
     }
 
     /// Calls `visit(offset, elements)` on the arrays of [`Datatype::basic`] that make up `count` items.
@@ -102,7 +108,7 @@ impl Datatype {
     #[inline]
     pub unsafe fn copy(&self, from: *const u8, to: *mut u8, count: usize) {
         // SAFETY: the caller's promise.
-        unsafe { self.walk(count, 0, self.size() * count, &mut Mirror { from, to }) }
+        unsafe { self.walk(count, 0, self.size() * count, &mut SameLayoutCopy { from, to }) }
     }
 
     /// Moves the first `bytes` bytes of the stream at `from` into items of type `target` at `to`.
@@ -126,23 +132,23 @@ impl Datatype {
     /// # Safety
     /// As for [`Datatype::transfer`], of at least one byte.
     unsafe fn transfer_with_gaps(&self, from: *const u8, target: &Datatype, to: *mut u8, bytes: usize) {
-        const STAGE_BYTES: usize = 8 << 10;
+        const BOUNCE_BYTES: usize = 8 << 10;
 
         let (from, sent, received) =
             (from.cast_mut(), bytes.div_ceil(self.size()), bytes.div_ceil(target.size()));
         // SAFETY: the caller's promise. A contiguous buffer is its own packed stream, and only what
-        // was just written to the stage is read from it.
+        // was just written to the bounce buffer is read from it.
         unsafe {
             if let Some(offset) = target.contiguous_offset(received) {
                 self.stream::<true>(from, sent, 0, to.wrapping_offset(offset), bytes);
             } else if let Some(offset) = self.contiguous_offset(sent) {
                 target.stream::<false>(to, received, 0, from.wrapping_offset(offset), bytes);
             } else {
-                let mut stage = MaybeUninit::<[u8; STAGE_BYTES]>::uninit();
-                for position in (0..bytes).step_by(STAGE_BYTES) {
-                    let length = STAGE_BYTES.min(bytes - position);
-                    self.stream::<true>(from, sent, position, stage.as_mut_ptr().cast(), length);
-                    target.stream::<false>(to, received, position, stage.as_mut_ptr().cast(), length);
+                let mut bounce = MaybeUninit::<[u8; BOUNCE_BYTES]>::uninit();
+                for position in (0..bytes).step_by(BOUNCE_BYTES) {
+                    let length = BOUNCE_BYTES.min(bytes - position);
+                    self.stream::<true>(from, sent, position, bounce.as_mut_ptr().cast(), length);
+                    target.stream::<false>(to, received, position, bounce.as_mut_ptr().cast(), length);
                 }
             }
         }
@@ -209,7 +215,7 @@ impl Datatype {
         })
     }
 
-    /// Takes the next `bytes` bytes of a packed buffer.
+    /// Advances `position` by `bytes` in a packed buffer of `capacity`, and returns the range that it passed.
     pub(super) fn claim(&self, bytes: usize, capacity: usize, position: &mut usize) -> Result<Range<usize>> {
         let start = *position;
         ensure!(self.is_committed(), Type, "{self:?} is not committed");
@@ -226,12 +232,12 @@ impl Datatype {
 }
 
 /// Copies runs to the packed stream, or from it.
-struct Stream<const PACK: bool> {
+struct StreamCopy<const PACK: bool> {
     base: *mut u8,
     packed: *mut u8,
 }
 
-impl<const PACK: bool> Stream<PACK> {
+impl<const PACK: bool> StreamCopy<PACK> {
     #[inline(always)]
     fn next(&mut self, offset: isize, length: usize) -> (*const u8, *mut u8) {
         let (item, packed) = (self.base.wrapping_offset(offset), self.packed);
@@ -240,7 +246,7 @@ impl<const PACK: bool> Stream<PACK> {
     }
 }
 
-impl<const PACK: bool> Visitor for Stream<PACK> {
+impl<const PACK: bool> Visitor for StreamCopy<PACK> {
     #[inline(always)]
     unsafe fn run(&mut self, offset: isize, length: usize) {
         let (from, to) = self.next(offset, length);
@@ -258,12 +264,12 @@ impl<const PACK: bool> Visitor for Stream<PACK> {
 }
 
 /// Copies runs to the same place in another buffer.
-struct Mirror {
+struct SameLayoutCopy {
     from: *const u8,
     to: *mut u8,
 }
 
-impl Visitor for Mirror {
+impl Visitor for SameLayoutCopy {
     #[inline(always)]
     unsafe fn run(&mut self, offset: isize, length: usize) {
         // SAFETY: the caller's promise.
@@ -277,14 +283,14 @@ impl Visitor for Mirror {
     }
 }
 
-/// Holds each run back until it is known not to touch the next.
-struct Merging<F> {
+/// Joins adjacent runs: it holds each back until it is known not to touch the next.
+struct Coalescer<F> {
     offset: isize,
     length: usize,
     visit: F,
 }
 
-impl<F: FnMut(isize, usize)> Merging<F> {
+impl<F: FnMut(isize, usize)> Coalescer<F> {
     #[inline(always)]
     fn flush(&mut self) {
         if self.length > 0 {
@@ -293,7 +299,7 @@ impl<F: FnMut(isize, usize)> Merging<F> {
     }
 }
 
-impl<F: FnMut(isize, usize)> Visitor for Merging<F> {
+impl<F: FnMut(isize, usize)> Visitor for Coalescer<F> {
     #[inline]
     unsafe fn run(&mut self, offset: isize, length: usize) {
         if self.offset.wrapping_add_unsigned(self.length) == offset {
@@ -305,7 +311,8 @@ impl<F: FnMut(isize, usize)> Visitor for Merging<F> {
     }
 }
 
-/// The common lengths get a loop in which each run is one load and one store.
+/// Copies `count` runs of `length` bytes. The common lengths get a loop in which each is one load and one
+/// store.
 #[inline(always)]
 unsafe fn copy_strided(
     from: *const u8,

@@ -24,8 +24,8 @@ impl Reach {
     }
 }
 
-/// The outermost bounds that resizing, `MPI_LB` or `MPI_UB` has set. They stick to all that is built from
-/// the datatype, and on their side the data's own bound does not count. `high` may be below `low`.
+/// The outermost bounds that resizing, `MPI_LB` or `MPI_UB` has set. They pass to all that is built from the
+/// datatype, and replace the data's own bound on their side. `high` may be below `low`.
 #[derive(Clone, Copy)]
 pub(super) struct Markers {
     pub low: Option<isize>,
@@ -45,6 +45,7 @@ impl Markers {
     }
 }
 
+/// All that queries and copies need of a type map, without listing its entries.
 #[derive(Clone)]
 pub(super) struct Map {
     pub layout: Layout,
@@ -58,6 +59,7 @@ pub(super) struct Map {
     pub align: usize,
     /// How many basic elements it has.
     pub elements: usize,
+    /// Its size in external32.
     pub external_size: usize,
     /// The predefined type from which all of it is built.
     pub basic: Option<Named>,

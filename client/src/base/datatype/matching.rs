@@ -8,11 +8,14 @@ use super::recipe::Recipe;
 use super::{Combiner, Datatype, Definition, Integer, Named};
 use crate::{Class, Error, Result, ensure};
 
-/// A family of Fortran's numbers.
+/// A family of Fortran's numbers, for [`Datatype::match_size`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TypeClass {
+    /// `MPI_TYPECLASS_INTEGER`
     Integer,
+    /// `MPI_TYPECLASS_REAL`
     Real,
+    /// `MPI_TYPECLASS_COMPLEX`
     Complex,
 }
 
@@ -40,7 +43,7 @@ const REALS: [([Named; 2], i32, i32); 4] = [
 const QUAD: ([Named; 2], i32, i32) = ([Named::Real16, Named::Complex32], 33, 4931);
 
 impl Datatype {
-    /// `MPI_Type_match_size`
+    /// `MPI_Type_match_size`: the predefined datatype of `class` that has `size` bytes, or else [`Class::Arg`].
     pub fn match_size(class: TypeClass, size: usize) -> Result<&'static Datatype> {
         use Named::*;
         let family: &[Named] = match class {
@@ -58,17 +61,19 @@ impl Datatype {
         Named::ALL.iter().copied().find(|named| named.pair() == members).map(Datatype::named)
     }
 
-    /// The datatype of Fortran's `selected_int_kind(range)`.
+    /// `MPI_Type_create_f90_integer`: the datatype of Fortran's `selected_int_kind(range)`.
     pub fn f90_integer(range: i32) -> Result<Datatype> {
         let kind = INTEGERS.iter().find(|&&(_, digits)| range <= digits).map(|&(named, _)| named);
         f90(Combiner::F90Integer, &[Some(range)], kind)
     }
 
-    /// The datatype of Fortran's `selected_real_kind(precision, range)`.
+    /// `MPI_Type_create_f90_real`: the datatype of Fortran's `selected_real_kind(precision, range)`. One of the
+    /// two may be `None`, for `MPI_UNDEFINED`.
     pub fn f90_real(precision: Option<i32>, range: Option<i32>) -> Result<Datatype> {
         f90(Combiner::F90Real, &[precision, range], real_kind(precision, range).map(|[real, _]| real))
     }
 
+    /// `MPI_Type_create_f90_complex`: the complex number whose parts are [`Datatype::f90_real`].
     pub fn f90_complex(precision: Option<i32>, range: Option<i32>) -> Result<Datatype> {
         f90(
             Combiner::F90Complex,

@@ -1,9 +1,29 @@
 //! Datatypes: where in memory the bytes of a message lie, and what they mean.
 //!
-//! A datatype's type map never changes. `map` sums it up, `layout` says where its bytes are, and
-//! `recipe` remembers the constructor's arguments, from which `signature` finds the basic types.
-//! Predefined datatypes are never freed, so they are not counted and threads share no writes on them.
+//! A slice of [`Plain`] values needs no datatype. For other layouts, build one, commit it, and pass it to
+//! [`Data::typed`](crate::Data::typed) or [`Room::typed`](crate::Room::typed):
+//!
+//! ```
+//! use outrigger::{Data, Datatype, Plain};
+//!
+//! // One column of a matrix of 3 rows and 4 columns, stored by rows.
+//! let column = Datatype::vector(3, 1, 4, f64::datatype())?;
+//! column.commit();
+//! assert_eq!((column.size(), column.extent()), (3 * 8, 9 * 8));
+//!
+//! let matrix = [0.0_f64; 12];
+//! let third_column = Data::typed(&matrix[2..], 1, &column)?;
+//! assert!(Data::typed(&matrix[4..], 1, &column).is_err());
+//! # Ok::<(), outrigger::Error>(())
+//! ```
+//!
+//! An *item* is one instance of a datatype, which is what a count counts. The *packed stream* of some items is
+//! their data in the order of the type map, with no gaps. A *run* is a contiguous range of bytes. A constructor
+//! whose result would not fit an address space gives [`Class::Arg`](crate::Class).
 
+// A datatype's type map never changes. `map` summarises it, `layout` says where its bytes are, and `recipe`
+// keeps the constructor's arguments, from which `signature` finds the basic types. Predefined datatypes are
+// never freed, so they have no reference count for threads to contend on.
 mod array;
 mod construct;
 mod copy;
@@ -48,11 +68,11 @@ unsafe impl Send for Datatype {}
 // SAFETY: as above.
 unsafe impl Sync for Datatype {}
 
-/// What every message reads comes first, in one cache line.
+/// What a [`Datatype`] points to. The fields that every message reads come first, in one cache line.
 #[repr(C)]
 struct Definition {
     /// Whether this lives in an `Arc`.
-    counted: bool,
+    is_counted: bool,
     committed: AtomicBool,
     named: Option<Named>,
     element: Option<Element>,
@@ -71,11 +91,11 @@ impl Definition {
         bounds: Bounds,
         recipe: Recipe,
         named: Option<Named>,
-        counted: bool,
+        is_counted: bool,
     ) -> Definition {
         Definition {
-            counted,
-            committed: AtomicBool::new(!counted),
+            is_counted,
+            committed: AtomicBool::new(!is_counted),
             named,
             element: if let Some(basic) = map.basic { Some(basic.element()) } else { None },
             bounds,
@@ -88,14 +108,15 @@ impl Definition {
     }
 }
 
-/// Without recursion, since a chain of constructors may have any length.
+/// Drops the datatypes that it was built from in a loop, since a chain of constructors may be too long for the
+/// stack.
 impl Drop for Definition {
     fn drop(&mut self) {
         let mut olds = mem::take(&mut self.recipe.datatypes);
         while let Some(old) = olds.pop().map(ManuallyDrop::new) {
             // SAFETY: a counted datatype's pointer is from `Arc::into_raw`, and `old` gives up its count.
-            let counted = old.inner().counted.then(|| unsafe { Arc::from_raw(old.0.as_ptr()) });
-            if let Some(mut last) = counted.and_then(Arc::into_inner) {
+            let shared = old.inner().is_counted.then(|| unsafe { Arc::from_raw(old.0.as_ptr()) });
+            if let Some(mut last) = shared.and_then(Arc::into_inner) {
                 olds.append(&mut last.recipe.datatypes);
             }
         }
@@ -104,7 +125,7 @@ impl Drop for Definition {
 
 impl Datatype {
     fn from_inner(inner: Definition) -> Datatype {
-        if inner.counted {
+        if inner.is_counted {
             Datatype(NonNull::new(Arc::into_raw(Arc::new(inner)).cast_mut()).expect("an Arc is not null"))
         } else {
             Datatype(NonNull::from_mut(Box::leak(Box::new(inner))))
@@ -117,35 +138,38 @@ impl Datatype {
         unsafe { self.0.as_ref() }
     }
 
-    /// The bytes of data in one item.
+    /// `MPI_Type_size`: the bytes of data in one item, without its gaps.
     #[inline]
     pub fn size(&self) -> usize {
         self.inner().bounds.size
     }
 
+    /// The lower bound of `MPI_Type_get_extent`: the offset at which an item starts.
     #[inline]
     pub fn lb(&self) -> isize {
         self.inner().bounds.lb
     }
 
-    /// The distance from one item to the next.
+    /// The extent of `MPI_Type_get_extent`: the bytes from one item to the next.
     #[inline]
     pub fn extent(&self) -> isize {
         self.inner().bounds.extent
     }
 
-    /// The offset of an item's lowest byte.
+    /// The lower bound of `MPI_Type_get_true_extent`: the offset of an item's lowest byte of data.
     #[inline]
     pub fn true_lb(&self) -> isize {
         self.inner().bounds.true_lb
     }
 
+    /// The bytes from an item's lowest byte of data to the end of its highest, whatever resizing has set.
     #[inline]
     pub fn true_extent(&self) -> isize {
         self.inner().bounds.true_extent
     }
 
-    /// Where `count` items start, if their packed bytes lie in memory as they are: in order, with no gap.
+    /// The offset of the data of `count` items, if it lies in memory as it would be packed: in order, with no
+    /// gap.
     #[inline]
     pub fn contiguous_offset(&self, count: usize) -> Option<isize> {
         (count <= self.inner().bounds.contiguous_items).then(|| self.true_lb())
@@ -175,6 +199,7 @@ impl Datatype {
         self.inner().element
     }
 
+    /// Which named predefined datatype this is, if any. A duplicate of one is not named.
     #[inline]
     pub fn as_named(&self) -> Option<Named> {
         self.inner().named
@@ -183,24 +208,29 @@ impl Datatype {
     /// Whether a program may not free it: it is named, or one of the Fortran 90 types.
     #[inline]
     pub fn is_predefined(&self) -> bool {
-        !self.inner().counted
+        !self.inner().is_counted
     }
 
+    /// Whether it may be used in communication. A predefined datatype always may.
     #[inline]
     pub fn is_committed(&self) -> bool {
         self.inner().committed.load(Relaxed)
     }
 
-    /// Allows its use in communication. The constructor has already done all the work.
+    /// `MPI_Type_commit`: allows its use in communication. It costs nothing, as the constructor has done all
+    /// the work.
     pub fn commit(&self) {
         self.inner().committed.store(true, Relaxed);
     }
 
+    /// `MPI_Type_get_name`. Until one is set, a named datatype has its name in C, and any other has the empty
+    /// string.
     pub fn name(&self) -> String {
         let name = self.inner().name.lock().unwrap_or_else(PoisonError::into_inner);
         name.as_deref().or(self.as_named().map(Named::name)).unwrap_or_default().to_owned()
     }
 
+    /// `MPI_Type_set_name`. The name also appears in error messages.
     pub fn set_name(&self, name: &str) {
         *self.inner().name.lock().unwrap_or_else(PoisonError::into_inner) = Some(name.to_owned());
     }
@@ -220,7 +250,7 @@ impl Datatype {
 impl Clone for Datatype {
     #[inline]
     fn clone(&self) -> Datatype {
-        if self.inner().counted {
+        if self.inner().is_counted {
             // SAFETY: the pointer is from `Arc::into_raw`, and `self` keeps the count above zero.
             unsafe { Arc::increment_strong_count(self.0.as_ptr()) };
         }
@@ -231,7 +261,7 @@ impl Clone for Datatype {
 impl Drop for Datatype {
     #[inline]
     fn drop(&mut self) {
-        if self.inner().counted {
+        if self.inner().is_counted {
             // SAFETY: the pointer is from `Arc::into_raw`, and `self` gives up its count.
             unsafe { Arc::decrement_strong_count(self.0.as_ptr()) };
         }

@@ -1,7 +1,7 @@
 //! Where a datatype's bytes lie in a file whose basic types have other sizes than in memory.
 //!
 //! The datatype is built again from basic types of those sizes, with no alignment. So what
-//! counts extents is scaled, and what counts bytes is not, as the standard has it.
+//! counts extents is scaled, and what counts bytes is not, as the standard requires.
 
 use rustc_hash::FxHashMap;
 
@@ -9,8 +9,8 @@ use super::{Combiner, Datatype, Integer};
 use crate::Result;
 
 impl Datatype {
-    /// A datatype of bytes that has this one's size, bounds and holes where `size_of` gives the size
-    /// of each predefined one.
+    /// A datatype of bytes with the size, bounds and gaps that this one would have if each predefined datatype
+    /// had the size that `size_of` gives.
     pub(crate) fn with_sizes(&self, size_of: &dyn Fn(&Datatype) -> Result<usize>) -> Result<Datatype> {
         let (mut rebuilt, mut pending) = (FxHashMap::<_, Datatype>::default(), vec![(self, false)]);
         while let Some((datatype, has_olds)) = pending.pop() {

@@ -6,32 +6,51 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{Datatype, Distribution, Order};
 use crate::{Result, ensure};
 
-/// The constructor that made a datatype.
+/// `MPI_COMBINER_*`: the constructor that made a datatype.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Combiner {
+    /// No constructor: it is predefined.
     Named,
+    /// From [`Datatype::dup`].
     Dup,
+    /// From [`Datatype::contiguous`].
     Contiguous,
+    /// From [`Datatype::vector`].
     Vector,
+    /// From [`Datatype::hvector`].
     Hvector,
+    /// From [`Datatype::indexed`].
     Indexed,
+    /// From [`Datatype::hindexed`].
     Hindexed,
+    /// From [`Datatype::indexed_block`].
     IndexedBlock,
+    /// From [`Datatype::hindexed_block`].
     HindexedBlock,
+    /// From [`Datatype::structure`].
     Struct,
+    /// From [`Datatype::subarray`].
     Subarray,
+    /// From [`Datatype::darray`].
     Darray,
+    /// From [`Datatype::f90_real`].
     F90Real,
+    /// From [`Datatype::f90_complex`].
     F90Complex,
+    /// From [`Datatype::f90_integer`].
     F90Integer,
+    /// From [`Datatype::resized`].
     Resized,
 }
 
 /// An argument that is an `int` in C. Those that are constants get their numbers from an ABI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Integer {
+    /// A count, a length, a stride, a displacement or another plain number.
     Value(isize),
+    /// `MPI_ORDER_C` or `MPI_ORDER_FORTRAN`
     Order(Order),
+    /// One of `MPI_DISTRIBUTE_BLOCK`, `MPI_DISTRIBUTE_CYCLIC` and `MPI_DISTRIBUTE_NONE`.
     Distribution(Distribution),
     /// `MPI_DISTRIBUTE_DFLT_DARG`
     DefaultBlock,
@@ -42,23 +61,33 @@ pub enum Integer {
 /// How many arguments of each kind [`Contents`] has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Envelope {
+    /// The constructor, which says what the arguments mean.
     pub combiner: Combiner,
+    /// The length of [`Contents::integers`].
     pub integers: usize,
+    /// The length of [`Contents::addresses`].
     pub addresses: usize,
+    /// The length of [`Contents::large_counts`].
     pub large_counts: usize,
+    /// The length of [`Contents::datatypes`].
     pub datatypes: usize,
 }
 
 /// A constructor's arguments, each kind in the order that the standard gives.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Contents {
+    /// The arguments that are an `int` in C.
     pub integers: Vec<Integer>,
+    /// The arguments that are an `MPI_Aint`: displacements, strides and bounds in bytes.
     pub addresses: Vec<isize>,
+    /// The arguments that are an `MPI_Count`. Only a datatype [with large counts](Datatype::with_large_counts)
+    /// has any.
     pub large_counts: Vec<isize>,
+    /// The datatypes that it was built from: the same ones, not duplicates.
     pub datatypes: Vec<Datatype>,
 }
 
-/// Every constructor takes its integers in the order `before`, `counts`, `after`. Its large-count
+/// A constructor's arguments. Its integers are `before`, `counts` and `after`, in that order. Its large-count
 /// form takes `counts` and then `addresses` as large counts.
 pub(super) struct Recipe {
     pub combiner: Combiner,
@@ -106,6 +135,7 @@ impl Datatype {
         self
     }
 
+    /// `MPI_Type_get_envelope`: which constructor made it, and with how many arguments.
     pub fn envelope(&self) -> Envelope {
         let recipe = &self.inner().recipe;
         let (counts, addresses) = (recipe.counts.len(), recipe.addresses.len());
@@ -120,6 +150,8 @@ impl Datatype {
         }
     }
 
+    /// `MPI_Type_get_contents`: the arguments of its constructor. A named datatype gives
+    /// [`Class::Type`](crate::Class).
     pub fn contents(&self) -> Result<Contents> {
         let recipe = &self.inner().recipe;
         ensure!(recipe.combiner != Combiner::Named, Type, "{self:?} is predefined, and has no contents");

@@ -1,4 +1,6 @@
-//! The sequence of basic types in a datatype, without their places. A pair counts as two elements.
+//! Type signatures: the sequence of basic types in a datatype, without their offsets.
+//!
+//! A pair such as `MPI_DOUBLE_INT` counts as two elements.
 
 use smallvec::SmallVec;
 
@@ -20,7 +22,8 @@ impl Datatype {
         self.inner().map.elements
     }
 
-    /// Measures a prefix of the packed stream in other units than it is given in.
+    /// Converts the length of a prefix of the packed stream between bytes and elements. `from` and `to` give
+    /// the length of one item in the two units.
     fn measure(
         &self,
         amount: usize,
@@ -46,7 +49,7 @@ impl Datatype {
         Some(measured)
     }
 
-    /// Calls `visit(type, count)` on the stretches of one basic type in `count` items, in packed order.
+    /// Calls `visit(type, count)` on each sequence of one basic type in `count` items, in packed order.
     pub(crate) fn signature(&self, count: usize, visit: &mut impl FnMut(Named, usize)) {
         // At each level: a datatype, its items that are not finished, and its next field.
         let mut levels = SmallVec::<[(&Datatype, usize, usize); 8]>::from_iter([(self, count, 0)]);
@@ -63,7 +66,8 @@ impl Datatype {
         }
     }
 
-    /// One of the datatypes whose signatures, each some times over, make up this one's. A basic type has none.
+    /// The signature is a sequence of fields, each a datatype repeated some times. This gives the field at
+    /// `index`. A basic type has none.
     fn field(&self, index: usize) -> Option<(&Datatype, usize)> {
         if let Some(members) = self.as_named().and_then(Named::pair) {
             return members.get(index).map(|&member| (Datatype::named(member), 1));

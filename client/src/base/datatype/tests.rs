@@ -90,9 +90,9 @@ fn hull(ranges: impl Iterator<Item = (isize, isize)>) -> Option<(isize, isize)> 
     ranges.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).map(|(low, high)| (low, high - low))
 }
 
-struct Dice(TestRng);
+struct Generator(TestRng);
 
-impl Dice {
+impl Generator {
     fn below(&mut self, end: usize) -> usize {
         self.0.random_range(0..end)
     }
@@ -101,7 +101,7 @@ impl Dice {
         self.0.random_range(range) as isize
     }
 
-    fn list<T>(&mut self, length: usize, mut one: impl FnMut(&mut Dice) -> T) -> Vec<T> {
+    fn list<T>(&mut self, length: usize, mut one: impl FnMut(&mut Generator) -> T) -> Vec<T> {
         (0..length).map(|_| one(self)).collect()
     }
 
@@ -114,9 +114,9 @@ impl Dice {
         }
         let (old, map) = self.datatype(depth - 1);
         let (count, length, extent) = (self.below(5), self.below(4), map.bounds().1);
-        let lengths = self.list(count, |dice| dice.below(4));
-        let steps = self.list(count, |dice| dice.within(-4..9));
-        let offsets = self.list(count, |dice| dice.within(-10..24) * [1, 4][count % 2]);
+        let lengths = self.list(count, |generator| generator.below(4));
+        let steps = self.list(count, |generator| generator.within(-4..9));
+        let offsets = self.list(count, |generator| generator.within(-10..24) * [1, 4][count % 2]);
         let in_bytes: Vec<_> = steps.iter().map(|step| step * extent).collect();
         let strided = |stride| map.blocks((0..count as isize).map(|i| (length, i * stride)));
         let varied = |at: &[isize]| map.blocks(lengths.iter().copied().zip(at.iter().copied()));
@@ -165,7 +165,7 @@ impl Dice {
     fn shape(&mut self) -> (Vec<usize>, Order) {
         let dimensions = 1 + self.below(3);
         (
-            self.list(dimensions, |dice| 1 + dice.below(12 / dimensions)),
+            self.list(dimensions, |generator| 1 + generator.below(12 / dimensions)),
             [Order::C, Order::Fortran][self.below(2)],
         )
     }
@@ -206,12 +206,13 @@ impl Dice {
 }
 
 /// Checks the same 1,500 datatypes on every run.
-fn for_datatypes(mut check: impl FnMut(&Datatype, &Naive, &mut Dice)) {
-    let mut dice = Dice(TestRng::deterministic_rng(RngAlgorithm::XorShift));
+fn for_datatypes(mut check: impl FnMut(&Datatype, &Naive, &mut Generator)) {
+    let mut generator = Generator(TestRng::deterministic_rng(RngAlgorithm::XorShift));
     for case in 0..1500 {
-        let (datatype, map) = if case % 25 == 0 { dice.deep(20) } else { dice.datatype(1 + case % 3) };
+        let (datatype, map) =
+            if case % 25 == 0 { generator.deep(20) } else { generator.datatype(1 + case % 3) };
         datatype.commit();
-        check(&datatype, &map, &mut dice);
+        check(&datatype, &map, &mut generator);
     }
 }
 
@@ -223,10 +224,10 @@ struct Memory {
 }
 
 impl Memory {
-    fn new(items: &Naive, dice: &mut Dice) -> Memory {
+    fn new(items: &Naive, generator: &mut Generator) -> Memory {
         let (first, length) = items.true_bounds();
         let mut bytes = vec![0; length as usize];
-        dice.0.fill(&mut bytes[..]);
+        generator.0.fill(&mut bytes[..]);
         Memory { first, bytes }
     }
 
@@ -250,12 +251,12 @@ impl Memory {
 
 #[test]
 fn sizes_and_bounds_are_those_of_the_type_map() {
-    for_datatypes(|datatype, map, dice| {
+    for_datatypes(|datatype, map, generator| {
         assert_eq!(datatype.size(), map.bytes().len(), "{map:?}");
         assert_eq!((datatype.lb(), datatype.extent()), map.bounds(), "{map:?}");
         assert_eq!((datatype.true_lb(), datatype.true_extent()), map.true_bounds(), "{map:?}");
 
-        let count = dice.below(4);
+        let count = generator.below(4);
         let items = map.blocks([(count, 0)]);
         let (first, length) = items.true_bounds();
         assert_eq!(datatype.span(count), Some((first, length as usize)), "{map:?}");
@@ -266,14 +267,14 @@ fn sizes_and_bounds_are_those_of_the_type_map() {
 }
 
 #[test]
-fn any_stretch_of_the_packed_stream_moves_just_its_own_bytes() {
-    for_datatypes(|datatype, map, dice| {
-        let count = dice.below(4);
+fn any_range_of_the_packed_stream_moves_just_its_own_bytes() {
+    for_datatypes(|datatype, map, generator| {
+        let count = generator.below(4);
         let items = map.blocks([(count, 0)]);
-        let (mut memory, all) = (Memory::new(&items, dice), items.bytes());
-        let start = dice.below(all.len() + 1);
-        for stretch in [0..all.len(), start..start + dice.below(all.len() - start + 1)] {
-            let (position, offsets) = (stretch.start, &all[stretch]);
+        let (mut memory, all) = (Memory::new(&items, generator), items.bytes());
+        let start = generator.below(all.len() + 1);
+        for range in [0..all.len(), start..start + generator.below(all.len() - start + 1)] {
+            let (position, offsets) = (range.start, &all[range]);
             let mut runs = Vec::new();
             datatype.runs(count, position, offsets.len(), |at, length| runs.extend(at..at + length as isize));
             assert_eq!(runs, offsets, "{map:?}");
@@ -283,7 +284,7 @@ fn any_stretch_of_the_packed_stream_moves_just_its_own_bytes() {
             unsafe { datatype.pack(memory.base(), count, position, &mut packed) };
             assert_eq!(packed, memory.read(offsets), "{map:?}");
 
-            dice.0.fill(&mut packed[..]);
+            generator.0.fill(&mut packed[..]);
             let expected = memory.with(offsets, &packed);
             // SAFETY: the memory spans the items.
             unsafe { datatype.unpack(memory.base(), count, position, &packed) };
@@ -294,11 +295,11 @@ fn any_stretch_of_the_packed_stream_moves_just_its_own_bytes() {
 
 #[test]
 fn copies_between_buffers_leave_the_gaps_alone() {
-    for_datatypes(|datatype, map, dice| {
-        let (target, target_map) = dice.datatype(2);
+    for_datatypes(|datatype, map, generator| {
+        let (target, target_map) = generator.datatype(2);
         let (items, target_items) = (map.blocks([(2, 0)]), target_map.blocks([(3, 0)]));
         let [mut from, mut twin, mut to] =
-            [&items, &items, &target_items].map(|items| Memory::new(items, dice));
+            [&items, &items, &target_items].map(|items| Memory::new(items, generator));
         let sent = from.read(&items.bytes());
         let length = sent.len().min(3 * target.size());
         let expected = (twin.with(&items.bytes(), &sent), to.with(&target_items.bytes(), &sent));
@@ -313,9 +314,9 @@ fn copies_between_buffers_leave_the_gaps_alone() {
 
 #[test]
 fn elements_are_counted_along_the_signature() {
-    for_datatypes(|datatype, map, dice| {
+    for_datatypes(|datatype, map, generator| {
         let entries = map.blocks([(2, 0)]).entries;
-        let elements = dice.below(entries.len() + 1);
+        let elements = generator.below(entries.len() + 1);
         let bytes = entries[..elements].iter().map(|&(_, named)| size_of(named)).sum::<isize>() as usize;
         assert_eq!((datatype.bytes_in(elements), datatype.elements_in(bytes)), (Some(bytes), Some(elements)));
         if entries.get(elements).is_some_and(|&(_, named)| size_of(named) > 1) {
@@ -326,14 +327,14 @@ fn elements_are_counted_along_the_signature() {
 
 #[test]
 fn external32_has_each_number_with_its_high_byte_first() {
-    for_datatypes(|datatype, map, dice| {
+    for_datatypes(|datatype, map, generator| {
         let items = map.blocks([(2, 0)]);
         let reversed = |&(at, named): &(isize, Named)| {
             let width = size_of(named) / named.numbers() as isize;
             (0..size_of(named)).map(move |i| at + (i ^ (width - 1)))
         };
         let offsets: Vec<_> = items.entries.iter().flat_map(reversed).collect();
-        let [mut from, mut to] = [(); 2].map(|()| Memory::new(&items, dice));
+        let [mut from, mut to] = [(); 2].map(|()| Memory::new(&items, generator));
         let expected = to.with(&offsets, &from.read(&offsets));
         let mut packed = vec![0; datatype.external32_size(2).unwrap()];
         // SAFETY: each memory spans the items.

@@ -1,12 +1,15 @@
-//! How a group that spans nodes lies on them: its members on this node, and one leader for each node.
+//! A group's members by node, for the collectives that work on a node first and then among the nodes' leaders.
 
 use outrigger_proto::Proc;
 
 use super::Group;
 
-/// Both groups are in the order of their processes, and a node's first member leads it.
+/// The groups of the node and leader communicators. Both are ordered by process, and a node's first member
+/// leads it.
 pub(crate) struct ByNode {
+    /// The members on this node.
     pub node: Group,
+    /// One member of each node.
     pub leaders: Group,
     /// Whether that is also the order of the ranks.
     pub keeps_order: bool,

@@ -1,6 +1,6 @@
 //! An ordered list of distinct processes.
 //!
-//! A list has exactly one form: a progression whenever it is one, and otherwise a table. So equal
+//! A list has exactly one form: an arithmetic progression whenever it is one, and otherwise a table. So equal
 //! lists compare and hash alike without being expanded.
 
 use std::ops::Range;

@@ -1,6 +1,19 @@
-//! Groups: ordered sets of processes. A process's place in one is its rank.
+//! Groups: ordered sets of processes. A process's position in one is its rank.
 //!
-//! A group never changes. What is derived from its list is worked out on first use, and kept.
+//! A group never changes, and clones share it. One whose processes are evenly spaced takes constant memory.
+//! Indexes and digests are computed on first use, and kept. Every call here is local.
+//!
+//! ```
+//! use outrigger::Group;
+//!
+//! // In a job, this would be `world.group()`.
+//! let all = Group::range(0..6);
+//! let odd = all.range_incl(&[(1, 5, 2)])?;
+//! assert_eq!(odd.size(), 3);
+//! assert_eq!(odd.translate(2, &all)?, Some(5));
+//! assert_eq!(all.difference(&odd)?, all.incl(&[0, 2, 4])?);
+//! # Ok::<(), outrigger::Error>(())
+//! ```
 
 mod by_node;
 mod list;
@@ -20,11 +33,11 @@ use crate::{ForeignWord, Result, ensure};
 /// An MPI group. Groups are equal if they have the same processes in the same order.
 #[derive(Clone)]
 pub struct Group {
-    shared: Arc<Shared>,
+    shared: Arc<GroupData>,
     session: u32,
 }
 
-struct Shared {
+struct GroupData {
     list: ProcList,
     members: OnceLock<Members>,
     digest: OnceLock<Id>,
@@ -41,13 +54,14 @@ pub enum Comparison {
     Identical,
     /// The same processes in another order.
     Similar,
+    /// One has a process that the other lacks.
     Unequal,
 }
 
 impl Group {
     #[inline]
     fn new(list: ProcList, session: u32) -> Group {
-        let shared = Shared {
+        let shared = GroupData {
             list,
             members: OnceLock::new(),
             digest: OnceLock::new(),
@@ -64,10 +78,13 @@ impl Group {
         Group::new(procs.into_iter().collect(), 0)
     }
 
+    /// The group of the processes with these numbers, in order. A process's number is not its rank in the
+    /// world.
     pub fn range(procs: Range<u32>) -> Group {
         Group::new(ProcList::progression(procs.start, 1, procs.len()), 0)
     }
 
+    /// `MPI_GROUP_EMPTY`, which can be combined with a group of any session.
     pub fn empty() -> Group {
         Group::range(0..0)
     }
@@ -84,16 +101,20 @@ impl Group {
         Group { shared: Arc::clone(&self.shared), session }
     }
 
+    /// `MPI_Group_size`: the number of processes.
     #[inline]
     pub fn size(&self) -> usize {
         self.shared.list.len()
     }
 
+    /// Whether it equals [`Group::empty`].
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.size() == 0
     }
 
+    /// The process that has `rank`. Its number is the same in all groups, and in all connected jobs.
+    ///
     /// # Panics
     /// If `rank` is not below the size.
     #[inline]
@@ -101,6 +122,7 @@ impl Group {
         self.shared.list.get(rank)
     }
 
+    /// The rank of `proc`, if it is a member. For the calling process, see [`rank_in`](crate::rank_in).
     #[inline]
     pub fn rank_of(&self, proc: Proc) -> Option<usize> {
         match self.shared.list {
@@ -126,6 +148,7 @@ impl Group {
         index.binary_search_by_key(&proc, |entry| entry.0).ok().map(|found| index[found].1 as usize)
     }
 
+    /// Whether `proc` is a member.
     #[inline]
     pub fn contains(&self, proc: Proc) -> bool {
         self.rank_of(proc).is_some()
@@ -158,7 +181,7 @@ impl Group {
         *self.shared.digest.get_or_init(|| self.shared.list.digest())
     }
 
-    /// Where collectives keep how the processes lie on the nodes.
+    /// Where collectives cache the members by node.
     pub(crate) fn by_node(&self) -> &OnceLock<Option<Box<ByNode>>> {
         &self.shared.by_node
     }
@@ -168,6 +191,7 @@ impl Group {
         &self.shared.foreign
     }
 
+    /// `MPI_Group_compare`. The groups' sessions do not matter.
     pub fn compare(&self, other: &Group) -> Comparison {
         if self == other {
             Comparison::Identical
@@ -178,39 +202,42 @@ impl Group {
         }
     }
 
-    /// The rank in `other` of this group's `rank`, if that process is in both.
+    /// `MPI_Group_translate_ranks`: the rank in `other` of this group's `rank`, if that process is in both.
     pub fn translate(&self, rank: usize, other: &Group) -> Result<Option<usize>> {
         self.check(rank)?;
         Ok(other.rank_of(self.proc(rank)))
     }
 
-    /// The processes with these ranks, in the order given.
+    /// `MPI_Group_incl`: the processes with these ranks, in the order given. A rank that is out of range, or
+    /// given twice, gives [`Class::Rank`](crate::Class).
     pub fn incl(&self, ranks: &[usize]) -> Result<Group> {
         self.including(ranks.iter().copied())
     }
 
-    /// The processes with other ranks than these.
+    /// `MPI_Group_excl`: all processes but those with these ranks, in their old order.
     pub fn excl(&self, ranks: &[usize]) -> Result<Group> {
         self.excluding(ranks.iter().copied())
     }
 
-    /// As [`Group::incl`], of the ranks in each `(first, last, stride)`.
+    /// `MPI_Group_range_incl`: as [`Group::incl`], of the ranks in each `(first, last, stride)`, both ends
+    /// included.
     pub fn range_incl(&self, ranges: &[(isize, isize, isize)]) -> Result<Group> {
         self.including(self.expand(ranges)?)
     }
 
-    /// As [`Group::excl`], of the ranks in each `(first, last, stride)`.
+    /// `MPI_Group_range_excl`: as [`Group::excl`], of the ranks in each `(first, last, stride)`.
     pub fn range_excl(&self, ranges: &[(isize, isize, isize)]) -> Result<Group> {
         self.excluding(self.expand(ranges)?)
     }
 
-    /// This group's processes, and then those that only `other` has.
+    /// `MPI_Group_union`: this group's processes, and then those that only `other` has. Here and in the other
+    /// set operations, groups of different sessions give [`Class::Group`](crate::Class).
     pub fn union(&self, other: &Group) -> Result<Group> {
         let more = other.procs().filter(|&proc| !self.contains(proc));
         Ok(Group::new(self.procs().chain(more).collect(), self.common_session(other)?))
     }
 
-    /// This group's processes that `other` has too.
+    /// `MPI_Group_intersection`: this group's processes that `other` has too, in this group's order.
     pub fn intersection(&self, other: &Group) -> Result<Group> {
         Ok(Group::new(
             self.procs().filter(|&proc| other.contains(proc)).collect(),
@@ -218,7 +245,7 @@ impl Group {
         ))
     }
 
-    /// This group's processes that `other` lacks.
+    /// `MPI_Group_difference`: this group's processes that `other` lacks, in this group's order.
     pub fn difference(&self, other: &Group) -> Result<Group> {
         Ok(Group::new(
             self.procs().filter(|&proc| !other.contains(proc)).collect(),
@@ -250,7 +277,7 @@ impl Group {
         Ok(Group::new(kept.map(|rank| self.proc(rank)).collect(), self.session))
     }
 
-    /// `ranks`, all of which must be valid and distinct. Its cost does not grow with the group.
+    /// Sorts `ranks`, and checks that they are valid and distinct. Its cost does not grow with the group.
     fn sorted(&self, ranks: impl Iterator<Item = usize>) -> Result<Vec<usize>> {
         let checked = ranks.take(self.size() + 1).map(|rank| self.check(rank).map(|()| rank));
         let mut ranks = checked.collect::<Result<Vec<_>>>()?;
@@ -266,7 +293,7 @@ impl Group {
         Ok(())
     }
 
-    /// `last` need not be a rank, as long as the stride steps over it.
+    /// The ranks in `ranges`. `last` need not be a rank, as long as the stride steps over it.
     fn expand(&self, ranges: &[(isize, isize, isize)]) -> Result<impl Iterator<Item = usize> + Clone> {
         for &(first, last, stride) in ranges {
             let leads = stride != 0 && (first == last || (first < last) == (stride > 0));

@@ -1,11 +1,12 @@
 //! Gives a child of `fork` its own copy of the memory from `MPI_Alloc_mem`, which lies in shared pages.
 //!
-//! The parent's mappings never change, as its threads, its neighbours and devices may be using them. The child maps
-//! the same pages privately, which keeps its writes to itself, and then writes to each, which ends its sight of the
-//! parent's. The parent's `fork` returns only after that.
+//! The parent's mappings never change, as its threads, its neighbours and devices may be using them. The child
+//! maps the same pages copy-on-write, so the parent does not see its writes. It then writes to each page, so
+//! that it does not see the parent's later writes either. The parent's `fork` returns only after that.
 //!
-//! Most children are about to `exec`, and need no copy. So a large one is made by a thread of the child while that
-//! goes on. An `exec` or an exit ends the thread, and the kernel then tells the parent, through a robust mutex.
+//! Most children are about to `exec`, and need no copy. So a large copy is made by a thread of the child while
+//! the child goes on. An `exec` or an exit ends the thread, and the kernel then tells the parent, through a
+//! robust mutex.
 
 use std::cell::{Cell, UnsafeCell};
 use std::ffi::c_void;
@@ -28,9 +29,10 @@ use crate::base::threads::lock;
 
 /// Up to this much is copied before the child's `fork` returns.
 const COPIED_AT_ONCE: usize = 16 << 20;
-/// An extent becomes at most twice so many mappings. Shorter gaps between its pages are copied too.
-const RUNS: usize = 256;
-/// The parent gives up on a child that has been stopped for so many waits.
+/// An extent is mapped in about this many runs at most. Shorter gaps between its pages are copied too.
+const MAX_RUNS: usize = 256;
+/// The parent gives up on a child that has copied nothing in [`IDLE_WAITS`] waits of this length, such as a
+/// stopped one.
 const WAIT: Duration = Duration::from_millis(100);
 const IDLE_WAITS: usize = 50;
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
@@ -51,7 +53,7 @@ static REGIONS: Mutex<Regions> = Mutex::new(Regions { file: None, all: Vec::new(
 static IS_COPYING: AtomicBool = AtomicBool::new(false);
 
 /// A page that parent and child share.
-struct Progress {
+struct CopyProgress {
     /// Held by the thread that copies.
     copier: UnsafeCell<libc::pthread_mutex_t>,
     pages: AtomicU64,
@@ -62,7 +64,7 @@ struct Fork {
     regions: MutexGuard<'static, Regions>,
     /// The child closes the pipe once it has its copy, or its thread holds the mutex.
     pipe: Option<(PipeReader, PipeWriter)>,
-    progress: Option<NonNull<Progress>>,
+    progress: Option<NonNull<CopyProgress>>,
 }
 
 thread_local! {
@@ -70,7 +72,8 @@ thread_local! {
     static FORK: Cell<Option<ManuallyDrop<Fork>>> = const { Cell::new(None) };
 }
 
-/// Call it once, and early: after a `fork`, the handlers that are installed later run once the child has its copy.
+/// Installs the fork handlers. Call it once, and early, so that the child has its copy before any later handler
+/// runs.
 pub(super) fn install(file: BorrowedFd<'static>) -> io::Result<()> {
     lock(&REGIONS).file = Some(file);
     // SAFETY: the handlers are functions of this library, and are removed with it.
@@ -90,31 +93,31 @@ pub(super) fn remove(extent: &Extent) {
 }
 
 extern "C" fn before() {
-    // A grandchild would keep its sight of the pages that are yet to be copied.
+    // A grandchild would go on sharing the pages that are yet to be copied.
     while IS_COPYING.load(Acquire) {
         std::thread::sleep(Duration::from_millis(1));
     }
     let regions = lock(&REGIONS);
     let has_work = !regions.all.is_empty();
-    let (pipe, progress) = if has_work { (io::pipe().ok(), Progress::map()) } else { (None, None) };
+    let (pipe, progress) = if has_work { (io::pipe().ok(), CopyProgress::map()) } else { (None, None) };
     FORK.set(Some(ManuallyDrop::new(Fork { regions, pipe, progress })));
 }
 
-/// It also runs if there is no child.
+/// Waits until the child has its copy. It also runs after a `fork` that failed.
 extern "C" fn in_parent() {
     let Some(Fork { regions: _held, pipe, progress }) = FORK.take().map(ManuallyDrop::into_inner) else {
         return;
     };
     if let Some((mut reader, writer)) = pipe {
         drop(writer);
-        // It ends at the end of the pipe, as no one writes.
+        // No one writes, so this returns when the child closes its end.
         let _ = reader.read_exact(&mut [0]);
     }
     if let Some(progress) = progress {
         // SAFETY: the page is mapped until here, and this is its only user in this process.
         unsafe {
             progress.as_ref().await_copier();
-            let _ = munmap(progress.as_ptr().cast(), size_of::<Progress>());
+            let _ = munmap(progress.as_ptr().cast(), size_of::<CopyProgress>());
         }
     }
 }
@@ -140,7 +143,7 @@ extern "C" fn in_child() {
     // SAFETY: the child never unmaps the page.
     let progress = progress.map(|progress| unsafe { progress.as_ref() });
     let is_large = runs.iter().map(Range::len).sum::<usize>() > COPIED_AT_ONCE;
-    if !progress.is_some_and(|progress| is_large && start_copier(Job { runs: runs.clone(), progress })) {
+    if !progress.is_some_and(|progress| is_large && start_copier(CopyJob { runs: runs.clone(), progress })) {
         copy(&runs, || ());
     }
 }
@@ -162,7 +165,7 @@ impl Region {
         let mut next = find(SeekFrom::Data, 0)?;
         while next < bytes {
             let (first, mut end) = (next, next);
-            while next < bytes && next - end <= bytes / RUNS {
+            while next < bytes && next - end <= bytes / MAX_RUNS {
                 end = find(SeekFrom::Hole, next)?;
                 next = find(SeekFrom::Data, end)?;
             }
@@ -181,7 +184,7 @@ impl Region {
 /// Has the kernel copy each page of `runs`, and calls `step` after each.
 fn copy(runs: &[Range<usize>], step: impl Fn()) {
     for page in runs.iter().flat_map(|run| run.clone().step_by(rustix::param::page_size())) {
-        // SAFETY: the page is mapped and writable. The exchange changes no value, whatever the program writes.
+        // SAFETY: the page is mapped and writable. Adding 0 changes no value, whatever the program writes.
         let byte = unsafe { AtomicU8::from_ptr(ptr::with_exposed_provenance_mut(page)) };
         // A compiler may turn adding a constant 0 into a load.
         byte.fetch_add(std::hint::black_box(0), Relaxed);
@@ -189,17 +192,18 @@ fn copy(runs: &[Range<usize>], step: impl Fn()) {
     }
 }
 
-struct Job {
+struct CopyJob {
     runs: Vec<Range<usize>>,
-    progress: &'static Progress,
+    progress: &'static CopyProgress,
 }
 
-/// True once a new thread holds the mutex. Rust's own threads take locks that a thread of the parent may have held.
-fn start_copier(job: Job) -> bool {
+/// Starts the thread that copies, and returns true once that holds the mutex. It is a bare pthread, since
+/// Rust's threads take locks that a thread of the parent may have held at the fork.
+fn start_copier(job: CopyJob) -> bool {
     extern "C" fn run(job: *mut c_void) -> *mut c_void {
         // SAFETY: the job is this thread's, and the mutex has been initialized.
         unsafe {
-            let Job { runs, progress } = *Box::from_raw(job.cast());
+            let CopyJob { runs, progress } = *Box::from_raw(job.cast());
             libc::pthread_mutex_lock(progress.copier.get());
             progress.pages.store(1, Release);
             copy(&runs, || _ = progress.pages.fetch_add(1, Relaxed));
@@ -227,13 +231,14 @@ fn start_copier(job: Job) -> bool {
     has_started
 }
 
-impl Progress {
-    fn map() -> Option<NonNull<Progress>> {
+impl CopyProgress {
+    fn map() -> Option<NonNull<CopyProgress>> {
         // SAFETY: the kernel chooses a free place. Zeros are a valid count, and the mutex is initialized here.
         unsafe {
             let page =
-                mmap_anonymous(ptr::null_mut(), size_of::<Progress>(), READ_WRITE, MapFlags::SHARED).ok()?;
-            let (progress, mut attributes) = (NonNull::new(page.cast::<Progress>())?, mem::zeroed());
+                mmap_anonymous(ptr::null_mut(), size_of::<CopyProgress>(), READ_WRITE, MapFlags::SHARED)
+                    .ok()?;
+            let (progress, mut attributes) = (NonNull::new(page.cast::<CopyProgress>())?, mem::zeroed());
             libc::pthread_mutexattr_init(&mut attributes);
             libc::pthread_mutexattr_setpshared(&mut attributes, libc::PTHREAD_PROCESS_SHARED);
             libc::pthread_mutexattr_setrobust(&mut attributes, libc::PTHREAD_MUTEX_ROBUST);

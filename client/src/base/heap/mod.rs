@@ -1,6 +1,9 @@
-//! Allocation from this rank's pool, the memory that its neighbours and its daemon can reach.
+//! The allocator of this rank's pool: the shared memory that the node's other ranks and its daemon can map.
 //!
-//! There is an arena for each [`Use`]. Freed pages stay for the next allocation until an arena has
+//! A pool has *chunks*, which those keep mapped, and *extents*, which they map on demand. An allocation is
+//! known by its offset in the pool, which is the same in every process, and never spans two chunks or extents.
+//!
+//! There is an arena for each [`ArenaKind`]. Freed pages stay for the next allocation until an arena has
 //! [`KEPT_BYTES`] of them; then all go back to the system, and so do the extents that are empty.
 
 mod fork;
@@ -17,20 +20,21 @@ use self::space::{Space, pages_in};
 use crate::base::process::Process;
 use crate::{Class, Error, Result};
 
-/// Keeps apart what different processes write.
+/// The least size and alignment: two cache lines, so that allocations never share a prefetched pair.
 const LINE_PAIR: u64 = 128;
 const PAGE: u64 = 4096;
 const KEPT_BYTES: u64 = 8 << 20;
-/// So many freed allocations of the least size are kept apart, as each window takes one for its lock.
+/// The length of the free list for allocations of the least size, of which each window takes one for its lock.
 const SPARES: usize = 64;
-/// A window of up to this size lies in a chunk, which its members have mapped already, while those hold little.
+/// A window of up to this size lies in a chunk, which its members have mapped already.
 const SMALL_WINDOW: usize = 128 << 10;
-const LITTLE: u64 = 2 << 20;
-/// Any other window up to this size is also zeroed by writing, which gives it pages that it may never use.
-const WRITTEN_BYTES: usize = 16 << 10;
+/// Once this much of the chunks is allocated, small windows go to extents too.
+const SMALL_WINDOW_BUDGET: u64 = 2 << 20;
+/// A window in an extent is zeroed by writing up to this size, and above it by dropping its pages.
+const MEMSET_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Use {
+enum ArenaKind {
     /// The library's own needs and small windows, in the chunks.
     Library,
     /// Other allocated windows.
@@ -49,10 +53,10 @@ struct Arena {
 
 struct Allocation {
     size: u64,
-    holders: u32,
-    arena: Use,
+    references: u32,
+    arena: ArenaKind,
     /// Whether the program got it from `MPI_Alloc_mem`, and has not freed it.
-    is_the_programs: bool,
+    is_from_alloc_mem: bool,
 }
 
 pub(crate) struct Heap {
@@ -60,15 +64,17 @@ pub(crate) struct Heap {
     arenas: [Arena; 3],
     spares: Vec<u64>,
     allocations: BTreeMap<u64, Allocation>,
-    /// By their first offsets; and those by their addresses.
+    /// By their first offsets.
     extents: BTreeMap<u64, Extent>,
+    /// Each extent's first offset, by its address.
     addresses: BTreeMap<usize, u64>,
     /// The extents that others have been asked to map, and their size.
     published: BTreeSet<u64>,
     published_bytes: u64,
-    /// The allocations that the daemon may have registered, and those of them that have been freed.
+    /// The allocations that the daemon may have registered with an RDMA device.
     registered: BTreeSet<u64>,
-    released: Vec<u64>,
+    /// Those of them that have been freed, of which the daemon is yet to be told.
+    deregistrations: Vec<u64>,
 }
 
 fn extent_of(extents: &BTreeMap<u64, Extent>, offset: u64) -> Option<&Extent> {
@@ -81,7 +87,7 @@ fn address_in(extent: &Extent, offset: u64) -> *mut u8 {
 
 /// The C library reserves 64 MiB of addresses for each thread that allocates, and so for each of this library's.
 /// Under a tight `ulimit -v` the program needs those for its data, so all threads then share one malloc arena.
-fn spare_addresses() {
+fn limit_malloc_arenas() {
     const TIGHT: u64 = 4 << 30;
 
     let is_tight = getrlimit(Resource::As).current.is_some_and(|limit| limit < TIGHT);
@@ -93,10 +99,10 @@ fn spare_addresses() {
 
 impl Heap {
     pub fn new(process: &'static Process) -> io::Result<Heap> {
-        spare_addresses();
+        limit_malloc_arenas();
         fork::install(process.pools.file())?;
         let mut arenas: [Arena; 3] = Default::default();
-        Pools::chunks().for_each(|chunk| arenas[Use::Library as usize].space.add(chunk));
+        Pools::chunks().for_each(|chunk| arenas[ArenaKind::Library as usize].space.add(chunk));
         Ok(Heap {
             process,
             arenas,
@@ -107,31 +113,32 @@ impl Heap {
             published: BTreeSet::new(),
             published_bytes: 0,
             registered: BTreeSet::new(),
-            released: Vec::new(),
+            deregistrations: Vec::new(),
         })
     }
 
-    /// The offset and the address of so many bytes of a chunk, whose content is arbitrary.
+    /// Allocates uninitialized bytes in a chunk, and returns their offset and address.
     pub fn allocate(&mut self, bytes: usize) -> Result<(u64, *mut u8)> {
-        self.allocate_in(Use::Library, bytes, 1)
+        self.allocate_in(ArenaKind::Library, bytes, 1)
     }
 
-    /// The offset of so many bytes of a chunk.
+    /// As [`Heap::allocate`], for a caller that needs no address.
     pub fn reserve(&mut self, bytes: usize) -> io::Result<u64> {
-        self.reserve_in(Use::Library, bytes, 1)
+        self.reserve_in(ArenaKind::Library, bytes, 1)
     }
 
-    /// Zeros for a window, at an address that is a multiple of `align`. The pages of a large one stay untouched.
+    /// Allocates zeroed bytes for a window, at an address that is a multiple of `align`. The pages of a large
+    /// one stay untouched.
     pub fn allocate_window(&mut self, bytes: usize, align: usize) -> Result<(u64, *mut u8)> {
         let is_small = bytes <= SMALL_WINDOW
             && align as u64 <= PAGE
-            && self.arenas[Use::Library as usize].allocated < LITTLE;
+            && self.arenas[ArenaKind::Library as usize].allocated < SMALL_WINDOW_BUDGET;
         let (offset, address) =
-            self.allocate_in(if is_small { Use::Library } else { Use::Window }, bytes, align)?;
+            self.allocate_in(if is_small { ArenaKind::Library } else { ArenaKind::Window }, bytes, align)?;
         let (end, pages) =
             (offset + bytes as u64, pages_in(&(offset..offset + self.allocations[&offset].size)));
         // Dropping pages interrupts every process that maps them, and they must then be faulted in again.
-        let is_written = is_small || bytes <= WRITTEN_BYTES || pages.is_empty();
+        let is_written = is_small || bytes <= MEMSET_BYTES || pages.is_empty();
         let is_dropped = !is_written && self.release(pages.clone()).is_ok();
         let rest =
             if is_dropped { [offset..pages.start, pages.end.min(end)..end] } else { [offset..end, end..end] };
@@ -144,29 +151,29 @@ impl Heap {
 
     /// `MPI_Alloc_mem`
     pub fn allocate_for_program(&mut self, bytes: usize, align: usize) -> Result<*mut u8> {
-        self.allocate_in(Use::Program, bytes, align).map(|(_, address)| address)
+        self.allocate_in(ArenaKind::Program, bytes, align).map(|(_, address)| address)
     }
 
     /// `MPI_Free_mem`. False if the program has no allocation at that address.
     pub fn free_for_program(&mut self, address: *mut u8) -> bool {
-        let give_up = |offset: &u64| {
-            self.allocations.get_mut(offset).is_some_and(|one| std::mem::take(&mut one.is_the_programs))
+        let disown = |offset: &u64| {
+            self.allocations.get_mut(offset).is_some_and(|one| std::mem::take(&mut one.is_from_alloc_mem))
         };
-        let offset = Heap::find(&self.extents, &self.addresses, address).filter(give_up);
+        let offset = Heap::find(&self.extents, &self.addresses, address).filter(disown);
         offset.map(|offset| self.free(offset)).is_some()
     }
 
-    fn allocate_in(&mut self, arena: Use, bytes: usize, align: usize) -> Result<(u64, *mut u8)> {
-        let refusal = |cause| Error::new(Class::NoMem, format!("can't allocate {bytes} bytes: {cause}"));
-        let offset = self.reserve_in(arena, bytes, align).map_err(refusal)?;
+    fn allocate_in(&mut self, arena: ArenaKind, bytes: usize, align: usize) -> Result<(u64, *mut u8)> {
+        let no_memory = |cause| Error::new(Class::NoMem, format!("can't allocate {bytes} bytes: {cause}"));
+        let offset = self.reserve_in(arena, bytes, align).map_err(no_memory)?;
         let address = match extent_of(&self.extents, offset) {
             Some(extent) => Ok(address_in(extent, offset)),
             None => self.process.pools.address(self.process.me(), offset..offset + bytes as u64),
         };
-        Ok((offset, address.inspect_err(|_| self.free(offset)).map_err(refusal)?))
+        Ok((offset, address.inspect_err(|_| self.free(offset)).map_err(no_memory)?))
     }
 
-    fn reserve_in(&mut self, arena: Use, bytes: usize, align: usize) -> io::Result<u64> {
+    fn reserve_in(&mut self, arena: ArenaKind, bytes: usize, align: usize) -> io::Result<u64> {
         let bytes = bytes.max(1) as u64;
         // The pool is sparse, so only a touch would show that there is too little.
         if bytes > 2 * KEPT_BYTES {
@@ -175,37 +182,40 @@ impl Heap {
                 return Err(io::Error::other("the machine has less"));
             }
         }
-        let grain = if bytes >= PAGE { PAGE } else { LINE_PAIR };
-        let (size, align) = (bytes.next_multiple_of(grain), grain.max(align as u64));
+        let granularity = if bytes >= PAGE { PAGE } else { LINE_PAIR };
+        let (size, align) = (bytes.next_multiple_of(granularity), granularity.max(align as u64));
         let address_of = |offset| match extent_of(&self.extents, offset) {
             Some(extent) if align > PAGE => address_in(extent, offset).addr() as u64,
             _ => offset,
         };
-        let spare = self.spares.pop_if(|_| (arena, size, align) == (Use::Library, LINE_PAIR, LINE_PAIR));
-        let offset = match spare.or_else(|| self.arenas[arena as usize].space.take(size, align, address_of)) {
+        let spare =
+            self.spares.pop_if(|_| (arena, size, align) == (ArenaKind::Library, LINE_PAIR, LINE_PAIR));
+        let offset = match spare
+            .or_else(|| self.arenas[arena as usize].space.allocate(size, align, address_of))
+        {
             Some(offset) => offset,
-            None if arena == Use::Library => return Err(io::Error::other("the rank's pool is full")),
+            None if arena == ArenaKind::Library => return Err(io::Error::other("the rank's pool is full")),
             None => self.grow(arena, size, align)?,
         };
         self.arenas[arena as usize].allocated += size;
-        let is_the_programs = arena == Use::Program;
-        self.allocations.insert(offset, Allocation { size, holders: 1, arena, is_the_programs });
+        let is_from_alloc_mem = arena == ArenaKind::Program;
+        self.allocations.insert(offset, Allocation { size, references: 1, arena, is_from_alloc_mem });
         Ok(offset)
     }
 
-    /// Reserves bytes in a new extent. Those grow with their arena, so that they are few, but slowly, so that little
-    /// of `ulimit -v` lies idle.
+    /// Allocates in a new extent. Extents grow with their arena, so that they are few, but slowly, so that
+    /// little of `ulimit -v` lies idle.
     #[cold]
-    fn grow(&mut self, arena: Use, size: u64, align: u64) -> io::Result<u64> {
+    fn grow(&mut self, arena: ArenaKind, size: u64, align: u64) -> io::Result<u64> {
         let (pools, me) = (&self.process.pools, self.process.me());
         let mapped = self.arenas[arena as usize].mapped;
         let least = size.saturating_add(align.saturating_sub(PAGE));
         let usual = least.max(mapped.clamp(1 << 20, 4 << 20)).max(mapped / 16);
-        let extent = pools.grow(me, usual as usize, arena == Use::Program).or_else(|_| {
-            [Use::Window, Use::Program].into_iter().for_each(|arena| self.purge(arena));
-            pools.grow(me, least.max(usual / 8) as usize, arena == Use::Program)
+        let extent = pools.grow(me, usual as usize, arena == ArenaKind::Program).or_else(|_| {
+            [ArenaKind::Window, ArenaKind::Program].into_iter().for_each(|arena| self.purge(arena));
+            pools.grow(me, least.max(usual / 8) as usize, arena == ArenaKind::Program)
         })?;
-        if arena == Use::Program && extent.is_shared() {
+        if arena == ArenaKind::Program && extent.is_shared() {
             fork::add(&extent);
         }
         let (offsets, address) = (extent.offsets(), extent.address().addr());
@@ -214,7 +224,7 @@ impl Heap {
         self.addresses.insert(address, offsets.start);
         self.extents.insert(offsets.start, extent);
         space.add(offsets.clone());
-        Ok(space.take_from(offsets.start, (address as u64).wrapping_neg() & (align - 1), size))
+        Ok(space.allocate_at(offsets.start, (address as u64).wrapping_neg() & (align - 1), size))
     }
 
     pub fn allocated_bytes(&self) -> usize {
@@ -232,7 +242,8 @@ impl Heap {
         (distance < extents[first].bytes()).then(|| first + distance as u64)
     }
 
-    /// The offset of so many bytes at `address`, and the allocation that holds them all, if others can reach it.
+    /// The offset of `bytes` bytes at `address`, and the allocation that holds them all, if other processes can
+    /// map it.
     pub fn locate(&self, address: *const u8, bytes: usize) -> Option<(u64, Range<u64>)> {
         let offset = Heap::find(&self.extents, &self.addresses, address)
             .filter(|&offset| extent_of(&self.extents, offset).is_some_and(Extent::is_shared))
@@ -241,9 +252,9 @@ impl Heap {
         (offset + bytes.max(1) as u64 <= start + size).then(|| (offset, start..start + size))
     }
 
-    /// Becomes another holder of an allocation.
+    /// Adds a reference to an allocation, which then takes one more [`Heap::free`].
     pub fn share(&mut self, offset: u64) {
-        self.allocations.entry(offset).and_modify(|allocation| allocation.holders += 1);
+        self.allocations.entry(offset).and_modify(|allocation| allocation.references += 1);
     }
 
     /// Whether the neighbours and the daemon can be asked to map the part of the pool that `offset` is in.
@@ -256,35 +267,37 @@ impl Heap {
         self.published.contains(&first)
     }
 
-    /// Makes the end of an allocation a [release](Heap::take_deregistration).
+    /// Has [`Heap::take_deregistration`] report the allocation once it is freed.
     pub fn mark_registered(&mut self, offset: u64) {
         self.registered.insert(offset);
     }
 
+    /// The offset of a freed allocation that the daemon may still have in its registration cache.
     pub fn take_deregistration(&mut self) -> Option<u64> {
-        self.released.pop()
+        self.deregistrations.pop()
     }
 
-    /// Frees an allocation, unless it has another holder.
+    /// Drops a reference to an allocation, and frees it if that was the last.
     pub fn free(&mut self, offset: u64) {
         let Some(allocation) = self.allocations.get_mut(&offset) else { return };
-        allocation.holders -= 1;
-        let Allocation { size, holders: 0, arena, .. } = *allocation else { return };
+        allocation.references -= 1;
+        let Allocation { size, references: 0, arena, .. } = *allocation else { return };
         self.allocations.remove(&offset);
-        self.released.extend(self.registered.take(&offset));
+        self.deregistrations.extend(self.registered.take(&offset));
         let Arena { space, allocated, .. } = &mut self.arenas[arena as usize];
         *allocated -= size;
-        if (arena, size) == (Use::Library, LINE_PAIR) && self.spares.len() < SPARES {
+        if (arena, size) == (ArenaKind::Library, LINE_PAIR) && self.spares.len() < SPARES {
             return self.spares.push(offset);
         }
-        space.give(offset..offset + size, extent_of(&self.extents, offset).map(Extent::offsets));
+        space.free(offset..offset + size, extent_of(&self.extents, offset).map(Extent::offsets));
         if space.dirty_bytes() > KEPT_BYTES {
             self.purge(arena);
         }
     }
 
+    /// Returns an arena's free pages and empty extents to the system.
     #[cold]
-    fn purge(&mut self, arena: Use) {
+    fn purge(&mut self, arena: ArenaKind) {
         let mut space = std::mem::take(&mut self.arenas[arena as usize].space);
         space.purge(|pages| {
             let is_extent = self.extents.get(&pages.start).is_some_and(|extent| extent.offsets() == pages);
@@ -299,7 +312,7 @@ impl Heap {
         self.arenas[arena as usize].space = space;
     }
 
-    fn drop_extent(&mut self, arena: Use, first: u64) {
+    fn drop_extent(&mut self, arena: ArenaKind, first: u64) {
         let Some(extent) = self.extents.remove(&first) else { return };
         fork::remove(&extent);
         self.addresses.remove(&extent.address().addr());

@@ -1,4 +1,15 @@
 //! Info objects: text values under text keys, kept in the order in which the keys were first set.
+//!
+//! ```
+//! let mut info = outrigger::Info::new();
+//! info.set("mpi_assert_no_any_tag", "true")?;
+//! info.set("mpi_error_range", "group")?;
+//! assert_eq!(info.get("mpi_error_range"), Some("group"));
+//! assert_eq!(info.nth(0)?, "mpi_assert_no_any_tag");
+//! # Ok::<(), outrigger::Error>(())
+//! ```
+//!
+//! [`hints`](crate::hints) tells what an object does with them.
 
 mod table;
 
@@ -7,7 +18,8 @@ use std::fmt;
 use self::table::Table;
 use crate::{Class, Error, Result, ensure};
 
-/// A list of hints. An empty one owns no memory.
+/// `MPI_Info`: a list of keys with values. A clone is `MPI_Info_dup`, and an empty one serves as
+/// `MPI_INFO_NULL`.
 #[derive(Clone, Default)]
 pub struct Info(Option<Box<Table>>);
 
@@ -17,29 +29,33 @@ impl Info {
     /// The bytes in the longest value.
     pub const MAX_VALUE: usize = 1024;
 
+    /// `MPI_Info_create`: an empty list, which allocates nothing.
     pub const fn new() -> Info {
         Info(None)
     }
 
-    /// Of the library's own hints, whose keys are distinct and within the limits.
+    /// A list of the library's own hints, whose keys are distinct and within the limits.
     pub(crate) fn of<'a>(hints: impl IntoIterator<Item = (&'a str, &'a str)>) -> Info {
         let mut info = Info::new();
         hints.into_iter().for_each(|(key, value)| info.0.get_or_insert_default().set(key, value));
         info
     }
 
-    /// Tells whether `key` could be set. To [`Info::get`], one that could not is just absent.
+    /// Gives [`Class::InfoKey`] for a key that is empty or too long. To [`Info::get`], such a key is just
+    /// absent.
     pub fn check_key(key: &str) -> Result<()> {
         let (length, most) = (key.len(), Info::MAX_KEY);
         ensure!((1..=most).contains(&length), InfoKey, "a key has 1 to {most} bytes, not {length}");
         Ok(())
     }
 
+    /// `MPI_Info_get_string`: the value of `key`, if it is set. Keys are case-sensitive.
     pub fn get(&self, key: &str) -> Option<&str> {
         self.0.as_ref()?.get(key)
     }
 
-    /// A key that is already set keeps its place.
+    /// `MPI_Info_set`. A key that is already set keeps its position. A bad key gives [`Class::InfoKey`], and
+    /// too long a value [`Class::InfoValue`].
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
         Info::check_key(key)?;
         let most = Info::MAX_VALUE;
@@ -48,6 +64,7 @@ impl Info {
         Ok(())
     }
 
+    /// `MPI_Info_delete`. A key that is not set gives [`Class::InfoNokey`].
     pub fn delete(&mut self, key: &str) -> Result<()> {
         Info::check_key(key)?;
         let removed = self.0.as_mut().and_then(|table| table.remove(key));
@@ -56,17 +73,19 @@ impl Info {
         Ok(())
     }
 
+    /// `MPI_Info_get_nkeys`: the number of keys.
     #[inline]
     pub fn len(&self) -> usize {
         self.0.as_ref().map_or(0, |table| table.len())
     }
 
+    /// Whether no key is set.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
     }
 
-    /// The key at `index`.
+    /// `MPI_Info_get_nthkey`: the key at `index`, from 0.
     pub fn nth(&self, index: usize) -> Result<&str> {
         ensure!(index < self.len(), Arg, "there is no key number {index} among {}", self.len());
         Ok(self.entry(index).0)

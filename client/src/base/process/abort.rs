@@ -14,26 +14,26 @@ use outrigger_proto::attach::Farewell;
 use rustix::io::retry_on_intr;
 use smallvec::SmallVec;
 
-use super::{PROCESS, attach, stdio, step, ties};
+use super::{PROCESS, attach, lifeline, srun, stdio};
 
 /// The seconds that the last output may take. The daemon waits a little longer.
 const FLUSH_LIMIT: u32 = 2;
 
 static CODE: AtomicI32 = AtomicI32::new(0);
 
-/// A daemon does not wait for the output of a process that has not attached, and so is told last.
+/// Set if the process aborts before it has attached. A daemon would not wait for its output, so it is told last.
 static IS_UNATTACHED: AtomicBool = AtomicBool::new(false);
 
 /// `MPI_Abort` on the world: ends every process of the job, which exits with `code`. It may be called from
 /// a signal handler. In a forked child of a rank, it ends only that child.
 pub fn abort(code: i32) -> ! {
-    announce(code);
-    leave(code)
+    notify_daemon(code);
+    flush_and_exit(code)
 }
 
-/// Says why the job cannot go on, and ends it.
+/// Prints why the job can't go on, and aborts it.
 pub(crate) fn fail(why: fmt::Arguments<'_>, code: i32) -> ! {
-    announce(code);
+    notify_daemon(code);
     let mut line = Line::default();
     // Writing to a line can't fail, and there is no one to tell if writing the line does.
     let _ = match PROCESS.get().map(|process| process.placement.rank_of(process.proc)) {
@@ -41,31 +41,32 @@ pub(crate) fn fail(why: fmt::Arguments<'_>, code: i32) -> ! {
         None => writeln!(line, "outrigger: {why}"),
     };
     let _ = retry_on_intr(|| rustix::io::write(std::io::stderr(), &line.0));
-    leave(code)
+    flush_and_exit(code)
 }
 
 /// Ends this process alone, which the others see as its death.
 pub(crate) fn exit(code: i32) -> ! {
-    guard(code);
+    arm_watchdog(code);
     stdio::flush();
     exit_now(0)
 }
 
-fn announce(code: i32) {
-    guard(code);
-    IS_UNATTACHED.store(!ties::say(Farewell::Abort(code)) && !ties::is_forked(), SeqCst);
+fn notify_daemon(code: i32) {
+    arm_watchdog(code);
+    IS_UNATTACHED.store(!lifeline::send_last(Farewell::Abort(code)) && !lifeline::is_forked(), SeqCst);
 }
 
-fn leave(code: i32) -> ! {
+fn flush_and_exit(code: i32) -> ! {
     stdio::flush();
     // SAFETY: it only stops this process's timer.
     unsafe { libc::alarm(0) };
-    step::linger(code);
+    srun::wait_for_daemon(code);
     exit_now(0)
 }
 
-/// From here on, none of the program's handlers runs in this thread, and a fault or the timer is an exit.
-fn guard(code: i32) {
+/// From here on, none of the program's signal handlers runs in this thread, and a crash or a timeout exits with
+/// `code`.
+fn arm_watchdog(code: i32) {
     CODE.store(code, SeqCst);
     // SAFETY: the structures are plain data, and the handler only makes system calls.
     unsafe {
@@ -90,7 +91,7 @@ extern "C" fn exit_now(_signal: c_int) -> ! {
     unsafe { libc::_exit(CODE.load(SeqCst)) }
 }
 
-/// It goes out in one write, and so stays whole. Only a very long one needs the allocator.
+/// A message that goes out in one write, so that other output can't split it. Only a very long one allocates.
 #[derive(Default)]
 struct Line(SmallVec<[u8; 1024]>);
 

@@ -1,4 +1,7 @@
-//! Finds this process's daemon, or starts one if there is none, and takes over the shared memory.
+//! Attaching: finds this process's daemon, and receives the job's layout and the node's shared memory from it.
+//!
+//! `mpiexec` names the daemon in the environment. A task of `srun` finds it by PMI, in [`srun`]. Any other
+//! process starts a daemon of its own, and is a job of one rank.
 
 use std::ffi::{CStr, OsStr};
 use std::os::fd::OwnedFd;
@@ -17,7 +20,7 @@ use rustix::io::retry_on_intr;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with, socketpair};
 
-use super::{Process, stdio, step, ties};
+use super::{Process, lifeline, srun, stdio};
 use crate::Group;
 
 /// Names the `outrigger` program, for a process that is started alone.
@@ -27,19 +30,19 @@ pub(super) const ANSWER_LIMIT: usize = 128 << 10;
 pub(super) fn attach() -> io::Result<Process> {
     stdio::prepare();
     let daemon = env::var_os(DAEMON_VARIABLE);
-    let task = if daemon.is_none() { step::enlist()? } else { None };
+    let task = if daemon.is_none() { srun::find_daemon()? } else { None };
     let (socket, proc) = match (&daemon, &task) {
-        (Some(name), _) => (call(name)?, own_number()?),
-        (None, Some((proc, name))) => (call(name.as_ref())?, *proc),
+        (Some(name), _) => (connect_to_daemon(name)?, own_number()?),
+        (None, Some((proc, name))) => (connect_to_daemon(name.as_ref())?, *proc),
         (None, None) => (start_daemon()?, Proc(0)),
     };
     attach::send_short(&socket, &Hello { version: VERSION, proc, abort: None })?;
     let (answer, files) = attach::receive::<Answer>(&socket, ANSWER_LIMIT)?;
     let welcome = answer.map_err(io::Error::other)?;
     let files = files.ok_or_else(|| io::Error::other("out of file descriptors; raise `ulimit -n`"))?;
-    ties::hold(socket, files.lifeline)?;
+    lifeline::install(socket, files.lifeline)?;
     if task.is_some() {
-        step::linger_at_exit();
+        srun::wait_for_daemon_at_exit();
     }
 
     let proc = Proc(welcome.placement.first().0 + proc.0);
@@ -49,7 +52,7 @@ pub(super) fn attach() -> io::Result<Process> {
     Ok(Process {
         proc,
         world: Group::from_procs(welcome.placement.by_rank()),
-        program: daemon.as_ref().and(number(APPNUM_VARIABLE)).unwrap_or(0),
+        program: daemon.as_ref().and(env_number(APPNUM_VARIABLE)).unwrap_or(0),
         placement: welcome.placement,
         others: Default::default(),
         fault_tolerant: welcome.fault_tolerant,
@@ -67,16 +70,16 @@ pub(super) fn attach() -> io::Result<Process> {
 }
 
 fn own_number() -> io::Result<Proc> {
-    let proc = number(PROC_VARIABLE).map(Proc);
+    let proc = env_number(PROC_VARIABLE).map(Proc);
     proc.ok_or_else(|| io::Error::other(format!("{PROC_VARIABLE} does not hold a number")))
 }
 
-fn call(name: &OsStr) -> io::Result<OwnedFd> {
-    dial(name.as_bytes())
+fn connect_to_daemon(name: &OsStr) -> io::Result<OwnedFd> {
+    connect_abstract(name.as_bytes())
         .map_err(|cause| io::Error::other(format!("no daemon answers at {DAEMON_VARIABLE}: {cause}")))
 }
 
-fn dial(name: &[u8]) -> io::Result<OwnedFd> {
+fn connect_abstract(name: &[u8]) -> io::Result<OwnedFd> {
     let socket = socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
     let address = SocketAddrUnix::new_abstract_name(name)?;
     retry_on_intr(|| connect(&socket, &address))?;
@@ -92,14 +95,14 @@ pub(super) fn abort_unattached(code: i32) -> Option<()> {
         unsafe { libc::getenv(terminated.as_ptr().cast()).as_ref().map(|value| CStr::from_ptr(value)) }
     };
     let proc = Proc(variable(PROC_VARIABLE)?.to_str().ok()?.parse().ok()?);
-    let socket = dial(variable(DAEMON_VARIABLE)?.to_bytes()).ok()?;
+    let socket = connect_abstract(variable(DAEMON_VARIABLE)?.to_bytes()).ok()?;
     attach::send_short(&socket, &Hello { version: VERSION, proc, abort: Some(code) }).ok()?;
     // The daemon must not learn of this process's end first, unless it is stuck.
     set_socket_timeout(&socket, Timeout::Recv, Some(Duration::from_secs(10))).ok()?;
     retry_on_intr(|| rustix::io::read(&socket, &mut [0])).ok().map(drop)
 }
 
-pub(super) fn number(variable: &str) -> Option<u32> {
+pub(super) fn env_number(variable: &str) -> Option<u32> {
     env::var(variable).ok()?.parse().ok()
 }
 

@@ -1,11 +1,15 @@
-//! This process's place in its job. It attaches once, at its first session, and stays until it exits.
+//! This process's place in its job: its number, its node's shared memory, and the doorbells that wake the
+//! others.
+//!
+//! It attaches to its node's daemon once, at its first session, and stays attached until it exits. The other
+//! ranks of the node are its *neighbours*. Nothing here needs the engine's lock.
 
 mod abort;
 mod attach;
-mod others;
+mod lifeline;
+mod other_jobs;
+mod srun;
 mod stdio;
-mod step;
-mod ties;
 
 use std::io;
 use std::ops::Range;
@@ -18,16 +22,17 @@ use outrigger_proto::{Members, Placement, Proc};
 pub use self::abort::abort;
 pub(crate) use self::abort::{exit, fail};
 pub(crate) use self::attach::daemon_program;
-use self::others::Others;
-pub(crate) use self::step::release;
-pub use self::ties::is_forked;
+pub use self::lifeline::is_forked;
+use self::other_jobs::OtherJobs;
+pub(crate) use self::srun::finish_srun_task;
 use crate::base::threads::lock;
 use crate::{Class, Error, Group, Result};
 
 pub(crate) struct Process {
     pub proc: Proc,
+    /// Which node holds which process of this job.
     pub placement: Placement,
-    pub others: Others,
+    pub others: OtherJobs,
     /// All processes, in the order of their ranks.
     pub world: Group,
     /// The number of its program among the job's.
@@ -41,10 +46,12 @@ pub(crate) struct Process {
     pub slots: u32,
     pub segment: Segment,
     pub pools: Pools,
+    /// This rank's own part of the segment.
     pub block: Block,
-    /// The two doorbells of each rank of the node.
+    /// For each rank of the node, the doorbell of its waiting threads and that of its progress thread.
     doorbells: Box<[(Doorbell, ProgressDoorbell)]>,
     daemon_doorbell: Doorbell,
+    /// The eventfd that ends the daemon's sleep.
     waker: OwnedFd,
     /// Whether it was started without `mpiexec`.
     pub is_alone: bool,
@@ -60,7 +67,7 @@ impl Process {
         let _one_at_a_time = lock(&STARTING);
         let cannot = |cause| Error::new(Class::Other, format!("can't join the job: {cause}"));
         if let Some(process) = PROCESS.get() {
-            return step::rejoin().map(|()| process).map_err(cannot);
+            return srun::rejoin().map(|()| process).map_err(cannot);
         }
         let attached = attach::attach().map_err(cannot)?;
         let process = PROCESS.get_or_init(|| attached);
@@ -68,11 +75,12 @@ impl Process {
         Ok(process)
     }
 
-    /// For calls on no object.
+    /// The process, or an error if it has not joined its job. A call on an object need not ask.
     pub fn running() -> Result<&'static Process> {
         PROCESS.get().ok_or_else(|| Error::new(Class::Other, "MPI has not been initialized"))
     }
 
+    /// The index of `proc` among this node's ranks, if it is one.
     #[inline(always)]
     pub fn local(&self, proc: Proc) -> Option<LocalRank> {
         self.neighbours.contains(&proc.0).then(|| LocalRank((proc.0 - self.neighbours.start) as usize))
@@ -94,13 +102,14 @@ impl Process {
         self.neighbours.start <= hull.start && hull.end <= self.neighbours.end
     }
 
+    /// Whether all of `members` are in this job, and none in a connected one.
     #[inline]
     pub fn job_holds(&self, members: &Members) -> bool {
         let (hull, job) = (members.hull(), self.placement.range());
         job.start <= hull.start && hull.end <= job.end
     }
 
-    /// Names the node of a process of any job.
+    /// The first process on the node of `proc`, which may be of any job. It serves to identify that node.
     pub fn first_on_node_of(&self, proc: Proc) -> u32 {
         let first = |job: &Placement| job.contains(proc).then(|| job.procs_on(job.node_of(proc)).start);
         first(&self.placement).or_else(|| self.others.find(proc, first)).unwrap_or(proc.0)
@@ -115,7 +124,7 @@ impl Process {
         &self.doorbells[self.me().0].1
     }
 
-    /// Wakes a neighbour that waits in the library, and if it is `urgent`, one that is outside too.
+    /// Wakes a neighbour's threads that wait in the library, and if it is `urgent`, its progress thread too.
     #[inline(always)]
     pub fn wake(&self, neighbour: LocalRank, urgent: bool) {
         let (doorbell, progress_doorbell) = &self.doorbells[neighbour.0];
@@ -151,12 +160,12 @@ impl Process {
     }
 }
 
-/// `MPI_Get_processor_name`
+/// `MPI_Get_processor_name`: the name of this host.
 pub fn processor_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
-/// Ends the job for what only a peer that scribbles over shared memory can cause.
+/// Ends the job, for a state that only a stray write to shared memory can cause.
 #[cold]
 pub(crate) fn corrupt(what: impl std::fmt::Display) -> ! {
     fail(format_args!("shared memory is corrupt: {what}"), 1)

@@ -1,4 +1,7 @@
 //! Gets the program's buffered output out before the process is killed or aborts.
+//!
+//! C's streams, C++'s `cout`, gfortran's units and Rust's `stdout` each have a buffer of their own. Flushing
+//! may run in a signal handler, so all that allocates or takes the loader's lock is done in advance.
 
 use std::ffi::{CStr, c_int, c_void};
 use std::io::Write;

@@ -19,13 +19,13 @@ use crate::runtime::{Needs, Reason, Token};
 use crate::{Class, Error, Result, ensure};
 
 impl SendBuffer {
-    /// Waits until its messages have left. `None` if nothing was attached.
+    /// `MPI_Buffer_detach`: waits until its messages have left, and returns what was attached, if anything.
     pub fn detach(&self) -> Option<Attachment> {
         self.drain();
         self.take_attachment()
     }
 
-    /// An operation that ends once no message is waiting.
+    /// `MPI_Buffer_iflush`: an operation that ends once no message is waiting. The buffer stays attached.
     pub fn iflush<F: Form<'static>>(self: &Arc<Self>, form: F) -> Result<F::Output<()>> {
         Process::running()?;
         let buffer = self.clone();
@@ -35,6 +35,7 @@ impl SendBuffer {
         form.once(None, flush.freeable())
     }
 
+    /// Waits until its messages have left.
     pub(crate) fn drain(&self) {
         if !self.is_empty() {
             enter().wait(|| Reason::Sends("buffer_flush"), |_| self.is_empty().then_some(()));
@@ -42,11 +43,12 @@ impl SendBuffer {
     }
 }
 
-/// The buffers that a send may use. It takes the first that is attached when it starts.
+/// The buffers of a communicator, its session and the process. A send uses the first that is attached when it
+/// starts.
 #[derive(Clone)]
-pub(super) struct Reserves([Arc<SendBuffer>; 3]);
+pub(super) struct SendBuffers([Arc<SendBuffer>; 3]);
 
-impl Carrier for Reserves {
+impl Carrier for SendBuffers {
     fn send(
         &self,
         guard: &mut Guard,
@@ -86,12 +88,27 @@ impl Carrier for Reserves {
 }
 
 impl Comm {
-    /// For its own buffered sends. If nothing is attached, they use the session's, or else the process's.
+    /// The buffer for its own buffered sends. If nothing is attached to it, they use the session's, or else the
+    /// process's.
+    ///
+    /// ```no_run
+    /// # let world = outrigger::init()?;
+    /// use outrigger::comm::Attachment;
+    /// use outrigger::{Blocking, SendMode};
+    ///
+    /// world.send_buffer().attach(Attachment { address: 0, bytes: Some(1 << 20) })?;
+    /// let (partner, mut values) = (world.size() - 1 - world.rank(), [0.5; 4096]);
+    /// // Both partners can send first, since the call returns once the data has been copied.
+    /// world.isend_in(Blocking, SendMode::Buffered, &values, partner, 0)?;
+    /// world.recv(&mut values, partner, 0)?;
+    /// world.send_buffer().detach();
+    /// # Ok::<(), outrigger::Error>(())
+    /// ```
     pub fn send_buffer(&self) -> &Arc<SendBuffer> {
         self.send_buffer.get_or_init(Box::default)
     }
 
-    pub(super) fn reserves(&self) -> Reserves {
-        Reserves([self.send_buffer(), &self.session.send_buffer, SendBuffer::of_process()].map(Arc::clone))
+    pub(super) fn reserves(&self) -> SendBuffers {
+        SendBuffers([self.send_buffer(), &self.session.send_buffer, SendBuffer::of_process()].map(Arc::clone))
     }
 }

@@ -1,8 +1,8 @@
-//! Communicators made from one parent.
+//! The constructors of communicators from one parent: dup, create, split and merge.
 //!
-//! Where each member knows the child's members, it makes the child alone and at once. Only a split,
-//! and what amounts to one, needs an exchange. A blocking call then waits for all members, as programs
-//! count on that to keep apart their messages before and after it.
+//! Where each member knows the child's members, it makes the child alone and at once. The blocking form then
+//! adds a barrier, since programs count on one to keep apart their messages before and after the call. Only a
+//! split, and what amounts to one, needs an [exchange](crate::protocol::exchange).
 
 use outrigger_proto::Proc;
 use outrigger_proto::control::Posts;
@@ -24,29 +24,32 @@ use crate::{Group, Info, Result, ensure};
 /// What `MPI_Comm_split_type` splits by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SplitType {
-    /// The ranks of one node.
+    /// `MPI_COMM_TYPE_SHARED`: by node.
     Shared,
-    /// By the hint `mpi_hw_resource_type`, of which `mpi_shared_memory` is known.
+    /// `MPI_COMM_TYPE_HW_GUIDED`: by the hint `mpi_hw_resource_type`. Its value `mpi_shared_memory` splits by
+    /// node, and any other gives no communicator.
     HardwareGuided,
-    /// By node, if that makes the communicator smaller.
+    /// `MPI_COMM_TYPE_HW_UNGUIDED`: by node. A communicator that lies on one node gives none.
     HardwareUnguided,
-    /// As `HardwareGuided`, or by the hint `mpi_pset_name`.
+    /// `MPI_COMM_TYPE_RESOURCE_GUIDED`: as `HardwareGuided`, or by the process set that the hint
+    /// `mpi_pset_name` names.
     ResourceGuided,
 }
 
-/// What a rank posts in a split. One that wants no child posts nothing.
+/// What a rank posts in a split. One that has no colour posts an empty value.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Choice {
+struct SplitPost {
     colour: u32,
     key: i32,
 }
 
-/// Those of `side` that chose `colour`, in the order of their keys and ranks.
-fn like_minded(posts: &Posts, side: &Group, colour: u32) -> Group {
+/// The members of `side` that posted `colour`, ordered by key and then by rank.
+fn members_with_colour(posts: &Posts, side: &Group, colour: u32) -> Group {
     let mut found = SmallVec::<[(i32, usize, Proc); 16]>::new();
     for (value, posters) in posts {
-        if let Some(choice) = Choice::read_from_bytes(value).ok().filter(|choice| choice.colour == colour) {
+        if let Some(choice) = SplitPost::read_from_bytes(value).ok().filter(|choice| choice.colour == colour)
+        {
             found.extend(posters.iter().filter_map(|proc| Some((choice.key, side.rank_of(proc)?, proc))));
         }
     }
@@ -54,8 +57,8 @@ fn like_minded(posts: &Posts, side: &Group, colour: u32) -> Group {
     Group::from_procs(found.into_iter().map(|(.., proc)| proc)).in_session(side.session())
 }
 
-/// Posts `value`, and makes the child that `shape` finds in the posts.
-async fn divide(
+/// Posts `value`, and makes the child whose members `shape` reads from all the posts, if this rank is in one.
+async fn exchange_and_split(
     schedule: Schedule<'_>,
     spec: ObjectSpec,
     value: &[u8],
@@ -69,9 +72,10 @@ async fn divide(
 }
 
 impl Comm {
-    /// Makes a child whose members this rank knows, or only checks for faults if it is in none.
+    /// Makes a child with no communication. `salt` goes into its id, to keep apart calls with different tags. A
+    /// rank that is in no child has no `shape`, and only checks the parent for faults.
     #[inline]
-    pub(super) fn make(
+    pub(super) fn make_local_child(
         &self,
         origin: Origin,
         salt: u64,
@@ -85,14 +89,14 @@ impl Comm {
             return guard.check(self, Needs::Everyone).map(|()| None);
         };
         let handle = guard.make_child(self, origin, salt, spec)?;
-        // Before the lock is released, so that no death comes between.
+        // Under the same guard, so that a death can't be handled before the hints say what it revokes.
         handle.hints.present(&handle, info);
         Ok(Some(Comm::new(handle)))
     }
 
-    /// For a constructor of all members that has `made` its child without them. If it is blocking, it waits for them.
+    /// Ends a constructor that has `made` its child locally: the blocking form runs a barrier on the parent.
     #[inline]
-    pub(super) fn synchronize(
+    pub(super) fn barrier_if_blocking(
         &self,
         name: &'static str,
         form: &impl Form<'static>,
@@ -100,23 +104,26 @@ impl Comm {
     ) -> Result<Option<Comm>> {
         let child = made?;
         if form.is_blocking() {
-            // Other members may have got through, and would wait for this one on the child.
+            // Other members may have passed the barrier, and would wait for this one on the child.
             let revoke = |child: &Comm| change(|engine| engine.revoke_unbuilt(child));
             blocking_barrier(name, self).inspect_err(|_| child.iter().for_each(revoke))?;
         }
         Ok(child)
     }
 
+    /// `MPI_Comm_dup`: the same group with a context of its own, so its messages never match this one's. See
+    /// [`Comm::idup`] for what it inherits.
     #[inline]
     pub fn dup(&self) -> Result<Comm> {
         self.idup(Blocking, &Info::new())
     }
 
-    /// The duplicate gets the topology, the attributes that their keys copy, and only the hints in `info`.
+    /// `MPI_Comm_idup_with_info`. The duplicate gets the topology, the error handler, the attributes that their
+    /// keys copy, and only the hints in `info`. A nonblocking form needs no communication.
     #[inline]
     pub fn idup<F: Form<'static>>(&self, form: F, info: &Info) -> Result<F::Output<Comm>> {
-        let made = self.make(Origin::Collective, 0, Some(self.shape.clone()), info);
-        let made = self.synchronize("comm_dup", &form, made);
+        let made = self.make_local_child(Origin::Collective, 0, Some(self.shape.clone()), info);
+        let made = self.barrier_if_blocking("comm_dup", &form, made);
         let mut made = made.map(|child| child.expect("every member is in a duplicate"));
         if let Ok(child) = &mut made {
             child.topology.clone_from(&self.topology);
@@ -130,7 +137,7 @@ impl Comm {
     }
 
     /// The shape of a child that is `group`, if this rank is in it.
-    fn subgroup(&self, group: &Group) -> Result<Option<Shape>> {
+    fn subgroup_shape(&self, group: &Group) -> Result<Option<Shape>> {
         let is_inside = group == self.group() || group.procs().all(|proc| self.group().contains(proc));
         ensure!(is_inside, Group, "the group has processes that the communicator has not");
         Ok(group
@@ -138,27 +145,34 @@ impl Comm {
             .then(|| Shape::of(group.in_session(self.session.number))))
     }
 
+    /// `MPI_Comm_create`: the blocking form of [`Comm::icreate`].
     pub fn create(&self, group: &Group) -> Result<Option<Comm>> {
         self.icreate(Blocking, group)
     }
 
-    /// All members call it, each with the group that it is to be in, or with one that it is not in.
+    /// `MPIX_Comm_icreate`: a communicator of `group`, which must be part of this one's, or `None` in a rank
+    /// outside it. All members call it. They may give different groups if those are disjoint.
     pub fn icreate<F: Form<'static>>(&self, form: F, group: &Group) -> Result<F::Output<Option<Comm>>> {
-        let shape = self.subgroup(group)?;
+        let shape = self.subgroup_shape(group)?;
         if self.is_inter() {
             let rank = group.rank_of(self.session.process.proc);
             return self.isplit(form, rank.map(|_| 0), rank.unwrap_or(0) as i32);
         }
-        let made =
-            self.synchronize("comm_create", &form, self.make(Origin::Collective, 0, shape, &Info::new()));
+        let made = self.barrier_if_blocking(
+            "comm_create",
+            &form,
+            self.make_local_child(Origin::Collective, 0, shape, &Info::new()),
+        );
         form.once(Some(&self.handle), Ready(made))
     }
 
+    /// `MPI_Comm_create_group`: the blocking form of [`Comm::icreate_group`].
     pub fn create_group(&self, group: &Group, tag: i32) -> Result<Option<Comm>> {
         self.icreate_group(Blocking, group, tag)
     }
 
-    /// Only the members of `group` call it. Deaths outside the group do not matter.
+    /// `MPIX_Comm_icreate_group`: as [`Comm::icreate`], but only the members of `group` call it, and deaths
+    /// outside the group do not matter. `tag` keeps apart the calls that threads make at the same time.
     pub fn icreate_group<F: Form<'static>>(
         &self,
         form: F,
@@ -167,19 +181,37 @@ impl Comm {
     ) -> Result<F::Output<Option<Comm>>> {
         self.check_intra()?;
         ensure!(tag >= 0, Tag, "the tag {tag} is negative");
-        let made = match self.subgroup(group)? {
+        let made = match self.subgroup_shape(group)? {
             None => Ok(None),
-            Some(shape) if form.is_blocking() => self.create_together(shape, tag).map(Some),
-            shape => self.make(Origin::Group, tag as u64, shape, &Info::new()),
+            Some(shape) if form.is_blocking() => self.create_group_blocking(shape, tag).map(Some),
+            shape => self.make_local_child(Origin::Group, tag as u64, shape, &Info::new()),
         };
         form.once(Some(&self.handle), Ready(made))
     }
 
+    /// `MPI_Comm_split`: the ranks of each colour get a communicator, in which they are ordered by key and then
+    /// by their old rank. A colour of `None` is `MPI_UNDEFINED`, and gives no communicator.
+    ///
+    /// ```no_run
+    /// # let world = outrigger::init()?;
+    /// use outrigger::{Immediate, Info};
+    ///
+    /// let parity = world.rank() as u32 % 2;
+    /// let half = world.split(Some(parity), 0)?.expect("this rank gave a colour");
+    /// assert_eq!(half.rank(), world.rank() / 2);
+    ///
+    /// // Each constructor also has a form that does not wait for the other members.
+    /// let pending = half.idup(Immediate, &Info::new())?;
+    /// let duplicate = pending.wait()?;
+    /// assert_eq!(duplicate.group(), half.group());
+    /// # Ok::<(), outrigger::Error>(())
+    /// ```
     pub fn split(&self, colour: Option<u32>, key: i32) -> Result<Option<Comm>> {
         self.isplit(Blocking, colour, key)
     }
 
-    /// The ranks of one colour get a communicator, in the order of their keys.
+    /// `MPIX_Comm_isplit`: [`Comm::split`] in any form. On an intercommunicator, a colour that only one of the
+    /// groups has gives no communicator.
     #[inline]
     pub fn isplit<F: Form<'static>>(
         &self,
@@ -188,25 +220,28 @@ impl Comm {
         key: i32,
     ) -> Result<F::Output<Option<Comm>>> {
         let (choice, spec) =
-            (colour.map(|colour| Choice { colour, key }), self.child_spec(self.shape.clone(), HINTS));
+            (colour.map(|colour| SplitPost { colour, key }), self.child_spec(self.shape.clone(), HINTS));
         let split = Task::new("comm_split", async move |schedule| {
             let shape = |posts: &Posts| {
                 let (parent, colour) = (&schedule.object().shape, choice?.colour);
-                let group = like_minded(posts, &parent.group, colour);
-                match parent.remote().map(|remote| like_minded(posts, remote, colour)) {
+                let group = members_with_colour(posts, &parent.group, colour);
+                match parent.remote().map(|remote| members_with_colour(posts, remote, colour)) {
                     None => Some(Shape::of(group)),
                     Some(remote) => (!remote.is_empty()).then(|| Shape::between(group, remote)),
                 }
             };
-            divide(*schedule, spec, choice.as_slice().as_bytes(), shape).await
+            exchange_and_split(*schedule, spec, choice.as_slice().as_bytes(), shape).await
         });
         form.once(Some(&self.handle), split)
     }
 
+    /// `MPI_Comm_split_type`: [`Comm::split`] with a colour that the runtime picks. `None` is `MPI_UNDEFINED`.
+    /// `info` has the hints that guide the split.
     pub fn split_type(&self, by: Option<SplitType>, key: i32, info: &Info) -> Result<Option<Comm>> {
         self.isplit_type(Blocking, by, key, info)
     }
 
+    /// `MPIX_Comm_isplit_type`: [`Comm::split_type`] in any form.
     pub fn isplit_type<F: Form<'static>>(
         &self,
         form: F,
@@ -230,26 +265,30 @@ impl Comm {
         self.isplit(form, colour, key)
     }
 
+    /// `MPI_Intercomm_merge`: the blocking form of [`Comm::imerge`].
     pub fn merge(&self, high: bool) -> Result<Comm> {
         self.imerge(Blocking, high)
     }
 
-    /// Joins the sides of an intercommunicator. One that says `high` comes after one that does not.
+    /// `MPIX_Intercomm_imerge`: an intracommunicator of both groups of an intercommunicator. A group that
+    /// passes `high` as true is ranked after one that does not.
     pub fn imerge<F: Form<'static>>(&self, form: F, high: bool) -> Result<F::Output<Comm>> {
         let (remote, spec) = (self.remote_group()?.clone(), self.child_spec(self.shape.clone(), HINTS));
         let merge = Task::new("intercomm_merge", async move |schedule| {
             let shape = |posts: &Posts| {
-                let said = |side: &Group| {
+                let is_high = |side: &Group| {
                     posts.iter().any(|(value, posters)| value[..] == [1] && posters.contains(side.proc(0)))
                 };
                 let mut sides = [schedule.object().group(), &remote];
-                sides.sort_by_key(|side| (said(side), side.proc(0)));
+                sides.sort_by_key(|side| (is_high(side), side.proc(0)));
                 Some(Shape::of(
                     Group::from_procs(sides.iter().flat_map(|side| side.procs()))
                         .in_session(remote.session()),
                 ))
             };
-            Ok(divide(*schedule, spec, &[high.into()], shape).await?.expect("every member is in the merger"))
+            Ok(exchange_and_split(*schedule, spec, &[high.into()], shape)
+                .await?
+                .expect("every member is in the merger"))
         });
         form.once(Some(&self.handle), merge)
     }

@@ -1,4 +1,15 @@
-//! Communicators. Their calls are in a file for each chapter, and the collectives in a folder beside this.
+//! Communicators: [`Comm`], and the types that its calls take and return.
+//!
+//! | for | start at |
+//! | --- | --- |
+//! | messages | [`Comm::send`], [`Comm::recv`], [`Comm::probe`], [`Comm::send_buffer`] |
+//! | collectives | [`Comm::allreduce`] |
+//! | new communicators | [`Comm::split`], [`Comm::from_group`], [`Comm::intercomm`], [`Comm::cart_create`] |
+//! | recovery from faults | [`Comm::shrink`] |
+//!
+//! All members call the collectives and constructors of one communicator in the same order, and in the same
+//! [`Form`]. A revoke or the death of a member ends a constructor with [`Class::Revoked`](crate::Class) or
+//! [`Class::ProcFailed`](crate::Class).
 
 mod buffered;
 mod construct;
@@ -34,6 +45,7 @@ use crate::mpi::topology::Topology;
 use crate::progress::{Handle, enter};
 use crate::{Attributes, Group, Info, Result, ensure};
 
+/// The hints that the runtime knows on a communicator.
 pub(crate) const HINTS: &[Builtin] = &[
     Builtin::switch::<{ flag::NO_ANY_TAG }>("mpi_assert_no_any_tag"),
     Builtin::switch::<{ flag::NO_ANY_SOURCE }>("mpi_assert_no_any_source"),
@@ -44,9 +56,10 @@ pub(crate) const HINTS: &[Builtin] = &[
     Builtin::ERROR_SCOPE,
 ];
 
-/// An intra- or intercommunicator. What it shares with windows and files is on [`Object`].
+/// An intra- or intercommunicator. Its rank, size, hints and revocation are on [`Object`], to which it
+/// dereferences.
 ///
-/// Dropping it is `MPI_Comm_free`, less the attributes' callbacks: it waits for no one, and pending
+/// Dropping it is `MPI_Comm_free` without the attributes' delete callbacks: it waits for no one, and pending
 /// operations go on.
 pub struct Comm {
     pub(crate) handle: Handle,
@@ -61,12 +74,14 @@ impl Comm {
         Comm { handle, attributes: Attributes::new(), topology: None, send_buffer: OnceBox::new() }
     }
 
+    /// `MPI_Comm_test_inter`: whether it joins two groups.
     #[inline]
     pub fn is_inter(&self) -> bool {
         self.shape.remote().is_some()
     }
 
-    /// The other side of an intercommunicator.
+    /// `MPI_Comm_remote_group`: the other group of an intercommunicator. An intracommunicator gives
+    /// [`Class::Comm`](crate::Class).
     pub fn remote_group(&self) -> Result<&Group> {
         ensure!(self.is_inter(), Comm, "it is not an intercommunicator");
         Ok(self.shape.peers())
@@ -83,32 +98,35 @@ impl Comm {
         Ok(())
     }
 
-    /// How the groups of two communicators relate; `None` if they are the same communicator.
-    /// `Identical` groups make them `MPI_CONGRUENT`.
+    /// `MPI_Comm_compare`: how the groups of two communicators relate. `None` is `MPI_IDENT`, and
+    /// [`Comparison::Identical`] is `MPI_CONGRUENT`.
     pub fn compare(&self, other: &Comm) -> Option<Comparison> {
         let sides = [self.group().compare(other.group()), self.shape.peers().compare(other.shape.peers())];
         let worst = [Comparison::Unequal, Comparison::Similar].into_iter().find(|bad| sides.contains(bad));
         (self.id != other.id).then(|| worst.unwrap_or(Comparison::Identical))
     }
 
+    /// Its cached attributes, for `MPI_Comm_set_attr` and `MPI_Comm_get_attr`.
     #[inline]
     pub fn attributes(&self) -> &Attributes<Comm> {
         &self.attributes
     }
 
-    /// [`Object::set_info`], as an operation that has ended when it starts.
+    /// `MPIX_Comm_iset_info`: [`Object::set_info`], as an operation that has ended when it starts.
     pub fn iset_info<F: Form<'static>>(&self, form: F, info: &Info) -> Result<F::Output<()>> {
         self.set_info(info);
         form.once(Some(&self.handle), Ready(Ok(())))
     }
 
-    /// Deletes the attributes, and frees the communicator without waiting for anyone.
+    /// `MPI_Comm_free`: deletes the attributes, and frees the communicator without waiting for anyone. The
+    /// error is that of a delete callback.
     pub fn free(self) -> Result<()> {
         self.attributes.clear(&self)
     }
 
-    /// Deletes the attributes and frees the communicator. The operation ends once the pending ones have
-    /// and every live member has freed it too, or sooner if it is revoked or has a dead member.
+    /// `MPIX_Comm_ifree`: deletes the attributes and frees the communicator. The operation ends once the
+    /// pending ones have and every live member has freed it too, or sooner if it is revoked or has a dead
+    /// member.
     pub fn ifree<F: Form<'static>>(self, form: F) -> Result<F::Output<()>> {
         self.attributes.clear(&self)?;
         let token = enter().await_retirement(&self);
@@ -121,12 +139,12 @@ impl Comm {
         self.ifree(Blocking)
     }
 
-    /// `MPI_Abort`. It ends the whole job, unless that outlives dead ranks and the communicator holds
-    /// just this one of them.
+    /// `MPI_Abort`: ends the whole job with the exit status `code`. In a fault-tolerant job, a communicator of
+    /// one rank ends only that rank, and the others see it die.
     pub fn abort(&self, code: i32) -> ! {
         let process = self.session.process;
-        let has_company = process.placement.procs() > 1 || process.others.any();
-        if process.fault_tolerant && self.shape.everyone().size() == 1 && has_company {
+        let has_other_processes = process.placement.procs() > 1 || process.others.any();
+        if process.fault_tolerant && self.shape.everyone().size() == 1 && has_other_processes {
             process::exit(code)
         }
         process::abort(code)

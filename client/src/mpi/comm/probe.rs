@@ -1,4 +1,7 @@
-//! Probes, and receives of the messages that they have matched.
+//! Probes, which look into the queue of unexpected messages, and matched probes, which take a message out of
+//! it.
+//!
+//! A message that has arrived is reported even if its sender has died since.
 
 use super::Comm;
 use super::point::{on, without_peer};
@@ -12,7 +15,7 @@ use crate::protocol::message::{Arrival, Wanted};
 use crate::runtime::{Needs, Reason};
 use crate::{Class, Peer, Result, Room, Status};
 
-/// A message that a matched probe has set aside, so that no other receive gets it.
+/// `MPI_Message`: a message that [`Comm::claim`] has matched, so that no other receive or probe sees it.
 pub struct Message(Option<Box<(Handle, Arrival)>>);
 
 struct MatchedReceive<'a>(Arrival, Buffer<'a>);
@@ -45,10 +48,12 @@ impl Message {
         self.0.as_ref().map(|message| message.0.owner())
     }
 
+    /// `MPI_Mrecv`: receives it into `room`. A message longer than that gives [`Class::Truncate`].
     pub fn recv<'a>(self, room: impl Into<Room<'a>>) -> Result<Status> {
         self.irecv(Blocking, room)
     }
 
+    /// `MPI_Imrecv`: [`Message::recv`] in any form.
     pub fn irecv<'a, F: Form<'a>>(self, form: F, room: impl Into<Room<'a>>) -> Result<F::Output<Status>> {
         match self.0.map(|message| *message) {
             Some((handle, arrival)) => form.once(Some(&handle), MatchedReceive(arrival, room.into().0)),
@@ -58,27 +63,39 @@ impl Message {
 }
 
 impl Comm {
-    /// Waits for a message, and tells of it without receiving it.
+    /// `MPI_Probe`: waits for a message that matches, and returns its status without receiving it. Another
+    /// thread may then receive it first; [`Comm::claim`] rules that out.
+    ///
+    /// ```no_run
+    /// # let world = outrigger::init()?;
+    /// use outrigger::{ANY_TAG, Peer};
+    ///
+    /// // Receive a message whose length only its sender knows.
+    /// let (message, status) = world.claim(Peer::Any, ANY_TAG)?;
+    /// let mut values = vec![0.0; status.count::<f64>()];
+    /// message.recv(&mut values[..])?;
+    /// # Ok::<(), outrigger::Error>(())
+    /// ```
     pub fn probe(&self, from: impl Into<Peer>, tag: impl Into<Option<i32>>) -> Result<Status> {
         let Some(wanted) = self.wanted(from.into(), tag.into())? else { return without_peer(self) };
-        self.await_message(wanted, Engine::probe)
+        self.wait_for_match(wanted, Engine::probe)
     }
 
-    /// `MPI_Iprobe`
+    /// `MPI_Iprobe`: as [`Comm::probe`], but `None` at once if no such message has arrived.
     pub fn try_probe(&self, from: impl Into<Peer>, tag: impl Into<Option<i32>>) -> Result<Option<Status>> {
         let Some(wanted) = self.wanted(from.into(), tag.into())? else { return without_peer(self).map(Some) };
-        self.look_for_message(wanted, Engine::probe)
+        self.test_for_match(wanted, Engine::probe)
     }
 
-    /// `MPI_Mprobe`
+    /// `MPI_Mprobe`: as [`Comm::probe`], and it reserves the message for [`Message::recv`].
     pub fn claim(&self, from: impl Into<Peer>, tag: impl Into<Option<i32>>) -> Result<(Message, Status)> {
         let Some(wanted) = self.wanted(from.into(), tag.into())? else {
             return Ok((Message::NULL, without_peer(self)?));
         };
-        self.await_message(wanted, set_aside)
+        self.wait_for_match(wanted, matched_probe)
     }
 
-    /// `MPI_Improbe`
+    /// `MPI_Improbe`: as [`Comm::claim`], but `None` at once if no such message has arrived.
     pub fn try_claim(
         &self,
         from: impl Into<Peer>,
@@ -87,25 +104,27 @@ impl Comm {
         let Some(wanted) = self.wanted(from.into(), tag.into())? else {
             return Ok(Some((Message::NULL, without_peer(self)?)));
         };
-        self.look_for_message(wanted, set_aside)
+        self.test_for_match(wanted, matched_probe)
     }
 
-    fn await_message<T>(&self, wanted: Wanted, find: Find<T>) -> Result<T> {
+    fn wait_for_match<T>(&self, wanted: Wanted, find: Probe<T>) -> Result<T> {
         let mut guard = enter();
         guard.poll();
-        guard.wait(|| Reason::Probe(self.slot, wanted.pattern), |engine| self.look(engine, wanted, find))
+        guard
+            .wait(|| Reason::Probe(self.slot, wanted.pattern), |engine| self.find_match(engine, wanted, find))
     }
 
-    fn look_for_message<T>(&self, wanted: Wanted, find: Find<T>) -> Result<Option<T>> {
+    fn test_for_match<T>(&self, wanted: Wanted, find: Probe<T>) -> Result<Option<T>> {
         let mut found = None;
         enter().test(|engine| {
-            found = self.look(engine, wanted, find);
+            found = self.find_match(engine, wanted, find);
             found.is_some()
         });
         found.transpose()
     }
 
-    fn look<T>(&self, engine: &mut Engine, wanted: Wanted, find: Find<T>) -> Option<Result<T>> {
+    /// A message that matches, or else the fault that would fail a receive for it.
+    fn find_match<T>(&self, engine: &mut Engine, wanted: Wanted, find: Probe<T>) -> Option<Result<T>> {
         find(engine, self, wanted.pattern).map(Ok).or_else(|| {
             let checked = match wanted.from {
                 Some(from) => engine.check(self, Needs::Peer(from)),
@@ -116,9 +135,10 @@ impl Comm {
     }
 }
 
-type Find<T> = fn(&mut Engine, &Object, Pattern) -> Option<T>;
+/// A plain or a matched probe of the unexpected queue.
+type Probe<T> = fn(&mut Engine, &Object, Pattern) -> Option<T>;
 
-fn set_aside(engine: &mut Engine, object: &Object, pattern: Pattern) -> Option<(Message, Status)> {
+fn matched_probe(engine: &mut Engine, object: &Object, pattern: Pattern) -> Option<(Message, Status)> {
     let arrival = engine.claim(object, pattern)?;
     let status = arrival.status();
     Some((Message(Some(Box::new((engine.share(object.slot), arrival)))), status))

@@ -1,5 +1,7 @@
-//! Agreeing and shrinking: the calls that no revoke or death ends. Each is one exchange, whose result
-//! follows from the posts alone, so all survivors get the same.
+//! Recovery from faults, as in ULFM: agree, shrink, and acknowledging deaths.
+//!
+//! No revoke or death ends an agreement or a shrink. Each is one [exchange](crate::protocol::exchange), whose
+//! result follows from the posts alone, so all survivors get the same.
 
 use outrigger_proto::control::{Posts, Value};
 use outrigger_proto::{Members, Proc};
@@ -18,21 +20,24 @@ use crate::{Class, Error, Group, Result, progress};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Agreement {
-    /// The bitwise and of the flags of those who took part; on an intercommunicator, of the other side's.
+    /// The bitwise and of the flags of the members that took part; on an intercommunicator, of the remote
+    /// group's.
     pub flag: i32,
-    /// Set if a member is dead whose death not all have acknowledged.
+    /// [`Class::ProcFailed`] if a member died without taking part, and some survivor had not acknowledged that.
+    /// The flag is valid all the same.
     pub error: Option<Error>,
 }
 
 impl Agreement {
+    /// The flag, unless there is an error.
     pub fn into_result(self) -> Result<i32> {
         self.error.map_or(Ok(self.flag), Err)
     }
 }
 
-/// Posts `flag` and the first `deaths` deaths of members.
+/// Posts `flag`, followed by the first `deaths` members that this rank knows to be dead.
 #[inline(always)]
-fn post(schedule: Schedule<'_>, flag: i32, deaths: usize) -> PendingPosts<'_> {
+fn post_with_deaths(schedule: Schedule<'_>, flag: i32, deaths: usize) -> PendingPosts<'_> {
     let mut value = Value::from_slice(flag.as_bytes());
     let everyone = schedule.object().shape.everyone();
     schedule
@@ -43,13 +48,14 @@ fn post(schedule: Schedule<'_>, flag: i32, deaths: usize) -> PendingPosts<'_> {
     schedule.exchange(Sequence::Recovery, &value, Needs::Nothing)
 }
 
-fn read(value: &[u8]) -> (i32, impl Iterator<Item = Proc>) {
+/// The flag and the dead members in a value from [`post_with_deaths`].
+fn parse_post(value: &[u8]) -> (i32, impl Iterator<Item = Proc>) {
     let (flag, deaths) = i32::read_from_prefix(value).unwrap_or((-1, &[]));
     (flag, deaths.chunks_exact(size_of::<Proc>()).filter_map(|proc| Proc::read_from_bytes(proc).ok()))
 }
 
-/// The members that have no post.
-fn absent(posts: &Posts, everyone: &Group) -> Members {
+/// The members that died before they posted.
+fn missing_members(posts: &Posts, everyone: &Group) -> Members {
     if is_complete(posts, everyone) {
         return Members::default();
     }
@@ -60,17 +66,20 @@ fn absent(posts: &Posts, everyone: &Group) -> Members {
 async fn agree(schedule: Schedule<'_>, flag: i32) -> Result<Agreement> {
     let object = schedule.object();
     let acknowledged = schedule.engine().acknowledged(object);
-    let posts = post(schedule, flag, acknowledged).await?;
-    let counts = |posters: &Members| {
+    let posts = post_with_deaths(schedule, flag, acknowledged).await?;
+    let contributes = |posters: &Members| {
         object.shape.remote().is_none_or(|remote| posters.iter().any(|proc| remote.contains(proc)))
     };
-    let flag =
-        posts.iter().filter(|(_, posters)| counts(posters)).fold(-1, |flag, (value, _)| flag & read(value).0);
+    let flag = posts
+        .iter()
+        .filter(|(_, posters)| contributes(posters))
+        .fold(-1, |flag, (value, _)| flag & parse_post(value).0);
     if is_complete(&posts, object.shape.everyone()) {
         return Ok(Agreement { flag, error: None });
     }
-    let is_news = |&dead: &Proc| posts.iter().any(|(value, _)| read(value).1.all(|known| known != dead));
-    let error = absent(&posts, object.shape.everyone()).iter().find(is_news).map(|dead| {
+    let is_unacknowledged =
+        |&dead: &Proc| posts.iter().any(|(value, _)| parse_post(value).1.all(|known| known != dead));
+    let error = missing_members(&posts, object.shape.everyone()).iter().find(is_unacknowledged).map(|dead| {
         let mut error = schedule.engine().death_error(object, dead, Class::ProcFailed);
         error.set_owner(object.owner().clone());
         error
@@ -81,11 +90,11 @@ async fn agree(schedule: Schedule<'_>, flag: i32) -> Result<Agreement> {
 async fn shrink(schedule: Schedule<'_>, spec: ObjectSpec) -> Result<Comm> {
     let parent = schedule.object();
     let serial = schedule.engine().next_serial(parent, Sequence::Recovery);
-    let posts = post(schedule, 0, usize::MAX).await?;
-    let reported: Members = posts.iter().flat_map(|(value, _)| read(value).1).collect();
-    // News of these deaths must not come after the child is made, when it might revoke it by a hint.
+    let posts = post_with_deaths(schedule, 0, usize::MAX).await?;
+    let reported: Members = posts.iter().flat_map(|(value, _)| parse_post(value).1).collect();
+    // Learn of these deaths before the child exists. Later, its `mpi_error_range` might have them revoke it.
     schedule.until(|engine| reported.iter().all(|dead| engine.links.is_dead(dead)).then_some(())).await;
-    let gone = reported.union(&absent(&posts, parent.shape.everyone()));
+    let gone = reported.union(&missing_members(&posts, parent.shape.everyone()));
     let shape =
         if gone.is_empty() { Some(spec.shape) } else { parent.shape.retain(|proc| !gone.contains(proc)) };
     let shape = shape.ok_or_else(|| Error::new(Class::ProcFailed, "the whole remote group has died"))?;
@@ -94,10 +103,13 @@ async fn shrink(schedule: Schedule<'_>, spec: ObjectSpec) -> Result<Comm> {
 }
 
 impl Comm {
+    /// `MPIX_Comm_agree`: gives every survivor the same bitwise and of the members' flags. It works on a
+    /// revoked communicator, and reports deaths in [`Agreement::error`].
     pub fn agree(&self, flag: i32) -> Result<Agreement> {
         self.iagree(Blocking, flag)
     }
 
+    /// `MPIX_Comm_iagree`: [`Comm::agree`] in any form.
     #[inline]
     pub fn iagree<F: Form<'static>>(&self, form: F, flag: i32) -> Result<F::Output<Agreement>> {
         form.once(
@@ -106,11 +118,33 @@ impl Comm {
         )
     }
 
+    /// `MPIX_Comm_shrink`: a communicator of the live members, in their old order. It works on a revoked
+    /// communicator. A rank that dies during the call may be in the result. An intercommunicator whose remote
+    /// group is all dead gives [`Class::ProcFailed`].
+    ///
+    /// Under `mpiexec --with-ft ulfm`, this counts the ranks whichever of them die:
+    ///
+    /// ```no_run
+    /// # let world = outrigger::init()?;
+    /// let (mut comm, mut alive) = (world.shrink()?, 0_u32);
+    /// loop {
+    ///     let succeeded = comm.allreduce(&1_u32, &mut alive, &outrigger::Op::SUM).is_ok();
+    ///     if !succeeded {
+    ///         comm.revoke(); // Releases the ranks that still wait in the reduction.
+    ///     }
+    ///     // A collective may fail in some ranks only, so they agree on whether to repeat it.
+    ///     if comm.agree(succeeded.into())?.flag == 1 {
+    ///         break;
+    ///     }
+    ///     comm = comm.shrink()?;
+    /// }
+    /// # Ok::<(), outrigger::Error>(())
+    /// ```
     pub fn shrink(&self) -> Result<Comm> {
         self.ishrink(Blocking)
     }
 
-    /// A communicator of the members that are alive, in their old order.
+    /// `MPIX_Comm_ishrink`: [`Comm::shrink`] in any form.
     pub fn ishrink<F: Form<'static>>(&self, form: F) -> Result<F::Output<Comm>> {
         let spec = self.child_spec(self.shape.clone(), HINTS);
         form.once(
@@ -119,15 +153,16 @@ impl Comm {
         )
     }
 
-    /// Acknowledges the first `count` of [`failed`](crate::Object::failed), so that they no longer hold
-    /// up receives from any source or make agreements fail. Returns how many are acknowledged in all.
+    /// `MPIX_Comm_ack_failed`: acknowledges the first `count` members of [`failed`](crate::Object::failed), so
+    /// that they no longer fail receives from any source, or agreements. It is local, and returns how many are
+    /// acknowledged in all.
     pub fn ack_failed(&self, count: usize) -> usize {
         let mut guard = progress::enter();
         guard.poll_without_callbacks();
         guard.acknowledge(self, count)
     }
 
-    /// The dead members that have been acknowledged.
+    /// `MPIX_Comm_failure_get_acked`: the dead members that this rank has acknowledged.
     pub fn acked(&self) -> Group {
         Group::from_procs(self.failed().procs().take(self.ack_failed(0))).in_session(self.session.number)
     }

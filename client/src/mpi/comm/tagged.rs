@@ -1,4 +1,8 @@
-//! The part that constructors with a tag have in [counting their tags](crate::protocol::lifecycle::TagCounts).
+//! Ids for the constructors that take a tag, and the exchanges that end an epoch of tag counts.
+//!
+//! Members count their calls for each tag, in [`TagCounts`](crate::protocol::lifecycle::TagCounts). So that the
+//! counts do not grow for ever, a constructor now and then has all members drop them together. Its new id
+//! decides whether it does, so all members decide alike.
 
 use outrigger_proto::Id;
 use zerocopy::IntoBytes;
@@ -10,12 +14,12 @@ use crate::protocol::lifecycle::TagScope;
 use crate::runtime::{Needs, Reason};
 use crate::{Info, Result};
 
-/// One constructor in so many tries to end the epoch.
+/// On average, one constructor in this many tries to end the epoch.
 const EPOCH_CALLS: u128 = 512;
-/// What a member posts whose constructor has failed. It is unlike any digest.
+/// What a member whose constructor has failed posts in place of a digest. It keeps the epoch going.
 const VETO: &[u8] = &[0];
 
-/// The id of the next object that has this tag. Its constructor must call [`forget_tags`].
+/// The id of the next object that has this tag. Its constructor must call [`end_epoch_if_due`].
 pub(super) fn tagged_id(guard: &mut Guard, scope: TagScope, tag: Id) -> Id {
     guard.wait(
         || Reason::Steps("comm_create", scope.parent),
@@ -27,7 +31,7 @@ pub(super) fn tagged_id(guard: &mut Guard, scope: TagScope, tag: Id) -> Id {
     )
 }
 
-/// Makes such an object, which has no parent.
+/// Makes an object that has no parent, with a [`tagged_id`] and the hints in `info`.
 pub(super) fn open_tagged(
     guard: &mut Guard,
     scope: TagScope,
@@ -41,9 +45,9 @@ pub(super) fn open_tagged(
     handle
 }
 
-/// Every member of an object with a [`tagged_id`] calls it before any other step on that. One that has learned the
-/// id from another has no `scope`.
-pub(super) async fn forget_tags(schedule: Schedule<'_>, scope: Option<TagScope>) -> Result<()> {
+/// Every member of an object with a [`tagged_id`] calls this before any other step on the object. A member that
+/// was told the id, and has counted nothing, has no `scope`.
+pub(super) async fn end_epoch_if_due(schedule: Schedule<'_>, scope: Option<TagScope>) -> Result<()> {
     if schedule.object().id.mix(0).bits().is_multiple_of(EPOCH_CALLS) {
         Box::pin(end_epoch(schedule, scope)).await
     } else {
@@ -51,12 +55,14 @@ pub(super) async fn forget_tags(schedule: Schedule<'_>, scope: Option<TagScope>)
     }
 }
 
+/// The first exchange shows that all members are in this constructor. In the second they post the digests of
+/// their counts, and drop the counts if all are equal.
 async fn end_epoch(schedule: Schedule<'_>, scope: Option<TagScope>) -> Result<()> {
-    let met = schedule.exchange_urgently(Sequence::Collective, &[], Needs::Everyone).await;
+    let arrived = schedule.exchange_urgently(Sequence::Collective, &[], Needs::Everyone).await;
     // As in an agreement, no fault keeps a post back, and all survivors read the same.
     let post =
         |value: &[u8]| schedule.without_parent().exchange_urgently(Sequence::Recovery, value, Needs::Nothing);
-    if let Err(error) = met {
+    if let Err(error) = arrived {
         drop(post(VETO));
         return Err(error);
     }

@@ -1,5 +1,7 @@
-//! Communicators with a topology. None reorders ranks, so only a distributed graph whose edges are
-//! given by other ranks needs more communication than a blocking call's barrier.
+//! The constructors of communicators with a [topology](crate::topology).
+//!
+//! None reorders ranks, so each member makes its child locally. Only `MPI_Dist_graph_create`, where any rank
+//! may give any edge, needs messages.
 
 use std::sync::Arc;
 
@@ -17,13 +19,17 @@ use crate::{Class, Error, Group, Info, Result};
 /// An edge of a distributed graph. Either end may be [`NO_RANK`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Edge {
+    /// The rank that it leaves, which sends along it in a neighbourhood collective.
     pub source: usize,
+    /// The rank that it enters, which receives.
     pub destination: usize,
+    /// It is kept for queries, and has no effect on communication.
     pub weight: u32,
 }
 
-/// Sends each edge to the ranks at its two ends, and returns those that come, by the ranks that gave them.
-async fn route(schedule: Schedule<'_>, edges: &[Edge]) -> Result<Vec<[u32; 3]>> {
+/// Sends each edge to the ranks at its two ends. Returns this rank's as `[source, destination, weight]`,
+/// ordered by the rank that gave them.
+async fn distribute_edges(schedule: Schedule<'_>, edges: &[Edge]) -> Result<Vec<[u32; 3]>> {
     let team = Team::new(schedule)?.urgent();
     let mut outgoing = vec![Vec::<[u32; 3]>::new(); team.size()];
     for &Edge { source, destination, weight } in edges {
@@ -58,42 +64,68 @@ async fn route(schedule: Schedule<'_>, edges: &[Edge]) -> Result<Vec<[u32; 3]>> 
 }
 
 impl Comm {
+    /// `MPI_Topo_test`: the topology that it was made with, if any.
     pub fn topology(&self) -> Option<&Topology> {
         self.topology.as_deref()
     }
 
-    /// The grid of a Cartesian communicator.
+    /// The grid of a Cartesian communicator. Any other gives [`Class::Topology`].
     pub fn cartesian(&self) -> Result<&Cartesian> {
-        let Some(Topology::Cartesian(grid)) = self.topology() else { return Err(lacks("Cartesian")) };
+        let Some(Topology::Cartesian(grid)) = self.topology() else {
+            return Err(missing_topology("Cartesian"));
+        };
         Ok(grid)
     }
 
+    /// The graph from [`Comm::igraph_create`]. Any other communicator gives [`Class::Topology`].
     pub fn graph(&self) -> Result<&Graph> {
-        let Some(Topology::Graph(graph)) = self.topology() else { return Err(lacks("graph")) };
+        let Some(Topology::Graph(graph)) = self.topology() else { return Err(missing_topology("graph")) };
         Ok(graph)
     }
 
+    /// This rank's edges in a distributed graph. Any other communicator gives [`Class::Topology`].
     pub fn dist_graph(&self) -> Result<&DistGraph> {
         let Some(Topology::DistGraph(graph)) = self.topology() else {
-            return Err(lacks("distributed graph"));
+            return Err(missing_topology("distributed graph"));
         };
         Ok(graph)
     }
 
     /// A child of the first `size` ranks.
-    fn arrange(&self, size: usize, topology: Option<Topology>, info: &Info) -> Result<Option<Comm>> {
+    fn make_with_topology(
+        &self,
+        size: usize,
+        topology: Option<Topology>,
+        info: &Info,
+    ) -> Result<Option<Comm>> {
         let first = || Group::from_procs(self.group().procs().take(size)).in_session(self.session.number);
         let group =
             (self.rank < size).then(|| if size == self.size() { self.group().clone() } else { first() });
-        let child = self.make(Origin::Collective, 0, group.map(Shape::of), info)?;
+        let child = self.make_local_child(Origin::Collective, 0, group.map(Shape::of), info)?;
         Ok(child.map(|child| Comm { topology: topology.map(Arc::new), ..child }))
     }
 
+    /// `MPI_Cart_create`: arranges the first ranks in a grid of `dims`, whose dimensions wrap around where
+    /// `periods` is true. Ranks keep their numbers, and those beyond the grid get `None`.
+    ///
+    /// ```no_run
+    /// # let world = outrigger::init()?;
+    /// let ring = world.cart_create(&[world.size()], &[true])?.expect("the ring has all ranks");
+    /// let (left, right) = ring.cartesian()?.shift(ring.rank(), 0, 1)?;
+    /// let mut from_left = 0_usize;
+    /// outrigger::scope(|scope| {
+    ///     let receive = ring.irecv(scope, &mut from_left, left, 0)?;
+    ///     ring.send(&ring.rank(), right, 0)?;
+    ///     receive.wait()
+    /// })?;
+    /// assert_eq!(Some(from_left), left);
+    /// # Ok::<(), outrigger::Error>(())
+    /// ```
     pub fn cart_create(&self, dims: &[usize], periods: &[bool]) -> Result<Option<Comm>> {
         self.icart_create(Blocking, dims, periods)
     }
 
-    /// The ranks for which the grid has no place get no communicator.
+    /// `MPIX_Cart_icreate`: [`Comm::cart_create`] in any form.
     pub fn icart_create<F: Form<'static>>(
         &self,
         form: F,
@@ -102,22 +134,27 @@ impl Comm {
     ) -> Result<F::Output<Option<Comm>>> {
         self.check_intra()?;
         let grid = Cartesian::new(dims, periods, self.size())?;
-        let made = self.arrange(grid.size(), Some(Topology::Cartesian(grid)), &Info::new());
-        let made = self.synchronize("cart_create", &form, made);
+        let made = self.make_with_topology(grid.size(), Some(Topology::Cartesian(grid)), &Info::new());
+        let made = self.barrier_if_blocking("cart_create", &form, made);
         form.once(Some(&self.handle), Ready(made))
     }
 
+    /// `MPI_Cart_sub`: cuts the grid into subgrids of the dimensions that `remain`, and returns this rank's.
     pub fn cart_sub(&self, remain: &[bool]) -> Result<Comm> {
         self.icart_sub(Blocking, remain)
     }
 
-    /// Cuts a grid into subgrids of the dimensions that `remain`.
+    /// `MPIX_Cart_isub`: [`Comm::cart_sub`] in any form.
     pub fn icart_sub<F: Form<'static>>(&self, form: F, remain: &[bool]) -> Result<F::Output<Comm>> {
         let grid = self.cartesian()?;
         let (ranks, subgrid) = grid.sub(self.rank, remain)?;
-        let made =
-            self.make(Origin::Collective, 0, Some(Shape::of(self.group().incl(&ranks)?)), &Info::new());
-        let made = self.synchronize("cart_sub", &form, made);
+        let made = self.make_local_child(
+            Origin::Collective,
+            0,
+            Some(Shape::of(self.group().incl(&ranks)?)),
+            &Info::new(),
+        );
+        let made = self.barrier_if_blocking("cart_sub", &form, made);
         let topology = Some(Arc::new(Topology::Cartesian(subgrid)));
         form.once(
             Some(&self.handle),
@@ -125,7 +162,8 @@ impl Comm {
         )
     }
 
-    /// `index` and `edges` are as for [`Graph::new`].
+    /// `MPIX_Graph_icreate`. All members give the whole graph, as for [`Graph::new`]. Ranks beyond it get
+    /// `None`.
     pub fn igraph_create<F: Form<'static>>(
         &self,
         form: F,
@@ -134,12 +172,13 @@ impl Comm {
     ) -> Result<F::Output<Option<Comm>>> {
         self.check_intra()?;
         let graph = Graph::new(index, edges, self.size())?;
-        let made = self.arrange(graph.size(), Some(Topology::Graph(graph)), &Info::new());
-        let made = self.synchronize("graph_create", &form, made);
+        let made = self.make_with_topology(graph.size(), Some(Topology::Graph(graph)), &Info::new());
+        let made = self.barrier_if_blocking("graph_create", &form, made);
         form.once(Some(&self.handle), Ready(made))
     }
 
-    /// Each rank gives its own edges.
+    /// `MPIX_Dist_graph_icreate_adjacent`. Each rank gives the edges that enter it and those that leave it, so
+    /// a nonblocking form needs no communication.
     pub fn idist_graph_create_adjacent<F: Form<'static>>(
         &self,
         form: F,
@@ -149,15 +188,16 @@ impl Comm {
     ) -> Result<F::Output<Comm>> {
         self.check_intra()?;
         let graph = Topology::DistGraph(DistGraph::new(sources, destinations, self.size())?);
-        let made = self.synchronize(
+        let made = self.barrier_if_blocking(
             "dist_graph_create_adjacent",
             &form,
-            self.arrange(self.size(), Some(graph), info),
+            self.make_with_topology(self.size(), Some(graph), info),
         );
         form.once(Some(&self.handle), Ready(made.map(|child| child.expect("every rank is in it"))))
     }
 
-    /// Each rank gives any edges. Their weights count only if the graph `is_weighted`.
+    /// `MPIX_Dist_graph_icreate`. Each rank gives any edges, and learns those that it is an end of. The weights
+    /// are kept only if the graph `is_weighted`.
     pub fn idist_graph_create<F: Form<'static>>(
         &self,
         form: F,
@@ -170,10 +210,12 @@ impl Comm {
         for end in edges.iter().flat_map(|edge| [edge.source, edge.destination]) {
             check_neighbour(end, size)?;
         }
-        let made = self.arrange(size, None, info);
+        let made = self.make_with_topology(size, None, info);
         let task = Task::new("dist_graph_create", async move |schedule| {
             let child = made?.expect("every rank is in it");
-            let mine = schedule.build(&child.handle, async |schedule| route(schedule, &edges).await).await?;
+            let mine = schedule
+                .build(&child.handle, async |schedule| distribute_edges(schedule, &edges).await)
+                .await?;
             let [sources, destinations] = [0, 1].map(|far_end| {
                 let edges = mine.iter().filter(|edge| edge[1 - far_end] == rank);
                 let widened = |end: u32| if end == NO_RANK as u32 { NO_RANK } else { end as usize };
@@ -187,6 +229,6 @@ impl Comm {
     }
 }
 
-fn lacks(kind: &str) -> Error {
+fn missing_topology(kind: &str) -> Error {
     Error::new(Class::Topology, format!("the communicator has no {kind} topology"))
 }

@@ -8,10 +8,23 @@ use super::{AnyRequest, Plan, Request};
 use crate::progress::{Handle, PersistentHold};
 use crate::{Class, Error, Result};
 
+/// How a call runs its operation, and what it returns. Every call whose name starts with `i` takes one first.
+///
+/// | form | the call returns | buffers |
+/// | --- | --- | --- |
+/// | [`Blocking`] | the result | borrowed for the call |
+/// | [`Immediate`] | a [`Request`] | none, or `'static` |
+/// | a [`Scope`](super::Scope) | a [`Request`] | borrowed until the scope ends |
+/// | the lease of an [`Owned`](super::Owned) | a request that hands the buffers back | moved in |
+/// | the lease of a [`Standing`](super::Standing) | a persistent request | owned, and reachable between runs |
+/// | [`Persistent`] | an inactive [`AnyRequest`] | none, or `'static` |
+///
+/// The operation has ended before `'a` does, whatever becomes of its request.
 pub trait Form<'a>: Sized {
     /// What the call returns, for an operation that yields a `T`.
     type Output<T: Send + 'static>;
 
+    /// Runs or starts an operation that has no persistent form.
     #[doc(hidden)]
     fn once<P: Plan + 'a>(self, on: Option<&Handle>, plan: P) -> Result<Self::Output<P::Output>>;
 
@@ -21,7 +34,7 @@ pub trait Form<'a>: Sized {
         false
     }
 
-    /// For operations that have a persistent form.
+    /// As `once`, for an operation that has a persistent form.
     #[doc(hidden)]
     #[inline(always)]
     fn start<P: Plan + Clone + Send + 'a>(self, on: &Handle, plan: P) -> Result<Self::Output<P::Output>> {
@@ -29,7 +42,7 @@ pub trait Form<'a>: Sized {
     }
 }
 
-/// The call returns the operation's result.
+/// The form in which a call waits for its operation, and returns the result.
 #[derive(Clone, Copy, Debug)]
 pub struct Blocking;
 
@@ -47,8 +60,8 @@ impl<'a> Form<'a> for Blocking {
     }
 }
 
-/// The call returns a request at once. It borrows nothing; for that see [`scope`](super::scope) and
-/// [`Owned`](super::Owned).
+/// The form in which a call returns a [`Request`] at once. It can't borrow a buffer; for that see
+/// [`scope`](super::scope()) and [`Owned`](super::Owned).
 #[derive(Clone, Copy, Debug)]
 pub struct Immediate;
 
@@ -61,8 +74,8 @@ impl Form<'static> for Immediate {
     }
 }
 
-/// The call returns an inactive request that can be started any number of times. It borrows nothing;
-/// for that see [`Standing`](super::Standing).
+/// The form of `MPI_Send_init` and its like: the call returns an inactive request that can be started any
+/// number of times. It can't borrow a buffer; for that see [`Standing`](super::Standing).
 #[derive(Clone, Copy, Debug)]
 pub struct Persistent;
 
@@ -79,6 +92,8 @@ impl Form<'static> for Persistent {
     }
 }
 
+/// An inactive request, each start of which begins a clone of `plan`.
+///
 /// # Safety
 /// The request must be neither started nor active once anything that the plan borrows is gone.
 pub(super) unsafe fn persistent_request<'a>(
@@ -97,15 +112,21 @@ pub(super) unsafe fn persistent_request<'a>(
 /// A form that is picked at run time, for language bindings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Chosen {
+    /// As [`Blocking`]. The call returns [`Started::Done`].
     Blocking,
+    /// As [`Immediate`]. The call returns [`Started::Pending`].
     Immediate,
+    /// As [`Persistent`]. The call returns [`Started::Inactive`].
     Persistent,
 }
 
 /// What a call in a [`Chosen`] form returns.
 pub enum Started<T> {
+    /// The result of a blocking call.
     Done(T),
+    /// The active request of a nonblocking call.
     Pending(Request<'static, T>),
+    /// A persistent request, to be started by [`AnyRequest::start`].
     Inactive(AnyRequest),
 }
 

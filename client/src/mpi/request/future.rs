@@ -1,29 +1,29 @@
 //! Requests as futures, under any executor.
 //!
-//! A poll makes progress itself. If that does not end the operation, it arms the rank's doorbell and leaves
-//! its waker with a thread that wakes all of them when the doorbell rings. That thread comes and goes as
-//! it is needed, and never touches the engine.
+//! A poll makes progress itself. If the operation is still pending, it arms the rank's doorbell and leaves its
+//! waker with the waker thread, which sleeps on the doorbell and wakes all futures when it rings. That thread
+//! starts on demand, ends when idle, and never touches the engine.
 
 use std::sync::{Condvar, Mutex, Once, PoisonError};
 use std::task::{Poll, Waker};
 
 use outrigger_proto::shm::{Doorbell, NAP, Ticket};
 
-use super::any::find;
+use super::any::test_operation;
 use super::{AnyRequest, Outcome};
 use crate::base::process;
 use crate::base::threads::{IDLE_LIFE, lock, spawn_without_signals};
 use crate::progress::enter;
 use crate::runtime::ticks_are_wanted;
 
-struct Waiting {
-    /// Each with the ticket of the doorbell at its poll. Tickets only grow.
+struct PendingFutures {
+    /// Each with the doorbell's ticket from its poll. Tickets only grow, so the first is the oldest.
     wakers: Vec<(Ticket, Waker)>,
     has_thread: bool,
 }
 
-static WAITING: Mutex<Waiting> = Mutex::new(Waiting { wakers: Vec::new(), has_thread: false });
-static HAS_WAITING: Condvar = Condvar::new();
+static PENDING: Mutex<PendingFutures> = Mutex::new(PendingFutures { wakers: Vec::new(), has_thread: false });
+static HAS_PENDING: Condvar = Condvar::new();
 
 impl AnyRequest {
     pub(super) fn poll(&mut self, waker: &Waker) -> Poll<Outcome> {
@@ -39,43 +39,45 @@ impl AnyRequest {
                 break;
             }
         }
-        let found = find(&mut guard, self.token, true);
+        let found = test_operation(&mut guard, self.token, true);
         let Some(found) = found else {
             COUNTED.call_once(|| guard.add_sleeper());
-            // No record says that a pause has lasted too long.
+            // A timeout rings no doorbell. So while one is running, have the future polled again at once.
             if ticks_are_wanted() {
                 guard.note_fruitless_look();
                 doorbell.ring();
             }
-            let mut waiting = lock(&WAITING);
-            if !std::mem::replace(&mut waiting.has_thread, true) {
+            let mut pending = lock(&PENDING);
+            if !std::mem::replace(&mut pending.has_thread, true) {
                 spawn_without_signals("outrigger-wake", || wake_futures(doorbell))
                     .unwrap_or_else(|cause| process::fail(format_args!("can't start a thread: {cause}"), 1));
             }
-            if !waiting.wakers.last().is_some_and(|(_, last)| last.will_wake(waker)) {
-                waiting.wakers.extend(ticket.map(|ticket| (ticket, waker.clone())));
+            if !pending.wakers.last().is_some_and(|(_, last)| last.will_wake(waker)) {
+                pending.wakers.extend(ticket.map(|ticket| (ticket, waker.clone())));
             }
-            HAS_WAITING.notify_one();
+            HAS_PENDING.notify_one();
             return Poll::Pending;
         };
         drop(guard);
-        Poll::Ready(self.conclude(found))
+        Poll::Ready(self.complete_with(found))
     }
 }
 
+/// The waker thread. Its first sleep on a ticket is a short one, which covers a ring that raced with the
+/// arming.
 fn wake_futures(doorbell: &Doorbell) {
     let mut napped_on = None;
     loop {
         let waited =
-            HAS_WAITING.wait_timeout_while(lock(&WAITING), IDLE_LIFE, |waiting| waiting.wakers.is_empty());
-        let (mut waiting, _) = waited.unwrap_or_else(PoisonError::into_inner);
-        let Some(&(ticket, _)) = waiting.wakers.first() else {
-            waiting.has_thread = false;
+            HAS_PENDING.wait_timeout_while(lock(&PENDING), IDLE_LIFE, |pending| pending.wakers.is_empty());
+        let (mut pending, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let Some(&(ticket, _)) = pending.wakers.first() else {
+            pending.has_thread = false;
             return;
         };
-        drop(waiting);
+        drop(pending);
         doorbell.sleep(ticket, (napped_on.replace(ticket) != Some(ticket)).then_some(NAP));
-        let woken = std::mem::take(&mut lock(&WAITING).wakers);
+        let woken = std::mem::take(&mut lock(&PENDING).wakers);
         woken.into_iter().for_each(|(_, waker)| waker.wake());
     }
 }

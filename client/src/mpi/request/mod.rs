@@ -2,6 +2,35 @@
 //!
 //! A [`Request`] knows the type of its result, and is also a future. An [`AnyRequest`] does not; it is
 //! what language bindings keep, and what [`complete`] takes many of.
+//!
+//! The [`Form`] that a call is given decides whether it blocks, or returns a request, and how long its buffers
+//! are borrowed. Once started, an operation advances without further calls, unless it has to run the program's
+//! code.
+//!
+//! ```no_run
+//! # let world = outrigger::init()?;
+//! use outrigger::{Immediate, Info};
+//!
+//! let mut request = world.idup(Immediate, &Info::new())?;
+//! let duplicate = loop {
+//!     match request.test() {
+//!         Some(result) => break result?,
+//!         None => { /* Compute for a while. */ }
+//!     }
+//! };
+//! # Ok::<(), outrigger::Error>(())
+//! ```
+//!
+//! A request can be awaited under any executor:
+//!
+//! ```no_run
+//! use outrigger::{Comm, Immediate, Result};
+//!
+//! async fn halves(comm: &Comm) -> Result<Option<Comm>> {
+//!     let is_upper = comm.rank() >= comm.size() / 2;
+//!     comm.isplit(Immediate, Some(is_upper.into()), 0)?.await
+//! }
+//! ```
 
 mod any;
 mod form;
@@ -45,6 +74,10 @@ impl<'a, T: Send + 'static> Request<'a, T> {
         Request { any, borrows: PhantomData, yields: PhantomData }
     }
 
+    /// `MPI_Wait`: blocks until the operation has ended, and returns its result.
+    ///
+    /// # Panics
+    /// If the request has been completed.
     pub fn wait(mut self) -> Result<T> {
         self.wait_in_place()
     }
@@ -58,7 +91,8 @@ impl<'a, T: Send + 'static> Request<'a, T> {
         self.active().wait().into_result()
     }
 
-    /// The result, if the operation has ended. That completes the request.
+    /// `MPI_Test`: makes progress, and returns the result if the operation has ended. That completes the
+    /// request.
     ///
     /// # Panics
     /// If the request has been completed.
@@ -66,7 +100,8 @@ impl<'a, T: Send + 'static> Request<'a, T> {
         self.active().test().map(Outcome::into_result)
     }
 
-    /// Tries to end a send or receive that has not been matched. The request must still be completed.
+    /// `MPI_Cancel`: tries to end a send or receive that has not been matched. The request must still be
+    /// completed, and [`Status::cancelled`] then tells whether it worked.
     pub fn cancel(&mut self) -> Result<()> {
         self.any.cancel()
     }
@@ -86,6 +121,7 @@ impl<'a, T: Send + 'static> Request<'a, T> {
 }
 
 impl<T> Request<'static, T> {
+    /// Forgets the type of the result, so that requests of all kinds can be kept together.
     #[inline(always)]
     pub fn into_any(self) -> AnyRequest {
         self.any

@@ -1,4 +1,7 @@
 //! Nonblocking operations on borrowed buffers.
+//!
+//! The scope waits for the operations, even after a panic. Their requests can't be trusted with that, since
+//! safe code may leak one.
 
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};

@@ -3,6 +3,7 @@
 use super::check_rank;
 use crate::{Class, Error, Result, ensure};
 
+/// A Cartesian topology: a grid of ranks in row-major order, each dimension of which may wrap around.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cartesian {
     dims: Vec<usize>,
@@ -11,7 +12,8 @@ pub struct Cartesian {
 }
 
 impl Cartesian {
-    /// A grid of the first ranks of a communicator that has `available` ones.
+    /// A grid of the first ranks of a communicator that has `available` ones. A grid that needs more gives
+    /// [`Class::Arg`]. A dimension of 0, or lists of different lengths, give [`Class::Dims`].
     pub fn new(dims: &[usize], periods: &[bool], available: usize) -> Result<Cartesian> {
         ensure!(dims.len() == periods.len(), Dims, "{} periods for {} dimensions", periods.len(), dims.len());
         ensure!(!dims.contains(&0), Dims, "a grid of {dims:?} has a dimension of 0");
@@ -25,10 +27,12 @@ impl Cartesian {
         Ok(Cartesian { dims: dims.to_vec(), periods: periods.to_vec(), size })
     }
 
+    /// The number of ranks along each dimension.
     pub fn dims(&self) -> &[usize] {
         &self.dims
     }
 
+    /// For each dimension, whether it wraps around.
     pub fn periods(&self) -> &[bool] {
         &self.periods
     }
@@ -38,12 +42,14 @@ impl Cartesian {
         self.size
     }
 
+    /// `MPI_Cart_coords`: where `rank` is along each dimension.
     pub fn coords(&self, rank: usize) -> Result<Vec<usize>> {
         check_rank(rank, self.size)?;
         Ok((0..self.dims.len()).map(|axis| rank / self.stride(axis) % self.dims[axis]).collect())
     }
 
-    /// The rank at `coords`, which wrap around in periodic dimensions.
+    /// `MPI_Cart_rank`: the rank at `coords`. They wrap around in periodic dimensions, and must be in range in
+    /// the others.
     pub fn rank(&self, coords: &[isize]) -> Result<usize> {
         let ndims = self.dims.len();
         ensure!(coords.len() == ndims, Dims, "{} coordinates for {ndims} dimensions", coords.len());
@@ -51,11 +57,12 @@ impl Cartesian {
             let dim = self.dims[axis];
             let outside =
                 || Error::new(Class::Arg, format!("coordinate {coord} is outside a dimension of {dim}"));
-            Ok(rank * dim + self.place(axis, coord as i128).ok_or_else(outside)?)
+            Ok(rank * dim + self.wrap(axis, coord as i128).ok_or_else(outside)?)
         })
     }
 
-    /// The source and the destination of `rank` when all move `displacement` along `axis`.
+    /// `MPI_Cart_shift`: the source and the destination of `rank` when all move by `displacement` along `axis`.
+    /// One that lies beyond the grid's edge is `None`.
     pub fn shift(
         &self,
         rank: usize,
@@ -68,7 +75,7 @@ impl Cartesian {
         let stride = self.stride(axis);
         let here = rank / stride % self.dims[axis];
         let moved =
-            |by| self.place(axis, here as i128 + by).map(|there| rank - here * stride + there * stride);
+            |by| self.wrap(axis, here as i128 + by).map(|there| rank - here * stride + there * stride);
         Ok((moved(-(displacement as i128)), moved(displacement as i128)))
     }
 
@@ -104,7 +111,8 @@ impl Cartesian {
         self.dims[axis + 1..].iter().product()
     }
 
-    fn place(&self, axis: usize, coord: i128) -> Option<usize> {
+    /// Brings a coordinate into range, unless it is beyond the edge of a dimension that is not periodic.
+    fn wrap(&self, axis: usize, coord: i128) -> Option<usize> {
         let dim = self.dims[axis] as i128;
         (self.periods[axis] || (0..dim).contains(&coord)).then(|| coord.rem_euclid(dim) as usize)
     }

@@ -2,7 +2,7 @@
 
 use crate::{Result, ensure};
 
-/// Fills in the zeros of `dims`, largest first, so that the grid has `size` ranks.
+/// `MPI_Dims_create`: fills in the zeros of `dims`, largest first, so that the grid has `size` ranks.
 ///
 /// Of all ways to do so, it takes the one whose largest and smallest choices are closest; among
 /// those, the one with the smallest first choice, then second, and so on.
@@ -28,12 +28,12 @@ pub fn dims_create(size: usize, dims: &mut [usize]) -> Result<()> {
     Ok(())
 }
 
-/// A search through falling sequences of factors. They leave out the ones at their ends.
+/// A depth-first search through the non-increasing sequences of factors. Trailing factors of 1 are left out.
 struct Search<'a> {
     divisors: &'a [usize],
     chosen: Vec<usize>,
     best: Vec<usize>,
-    /// The largest factor of the best less its smallest.
+    /// The largest factor in `best` minus the smallest.
     spread: usize,
 }
 

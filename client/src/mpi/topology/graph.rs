@@ -18,8 +18,8 @@ pub struct Graph {
 }
 
 impl Graph {
-    /// A graph of the first ranks of a communicator that has `available` ones. `edges` lists each
-    /// rank's neighbours in turn, and `index` says where each rank's end.
+    /// A graph of the first ranks of a communicator that has `available` ones. As in `MPI_Graph_create`,
+    /// `edges` lists each rank's neighbours in turn, and `index[rank]` is where that rank's list ends.
     pub fn new(index: &[usize], edges: &[usize], available: usize) -> Result<Graph> {
         let size = index.len();
         ensure!(size <= available, Arg, "a graph of {size} needs more than the {available} ranks there are");
@@ -35,14 +35,17 @@ impl Graph {
         self.index.len()
     }
 
+    /// For each rank, where its neighbours end in [`Graph::edges`].
     pub fn index(&self) -> &[usize] {
         &self.index
     }
 
+    /// The neighbours of rank 0, then those of rank 1, and so on.
     pub fn edges(&self) -> &[usize] {
         &self.edges
     }
 
+    /// `MPI_Graph_neighbors`: the neighbours of `rank`, in the order in which they were given.
     pub fn neighbours(&self, rank: usize) -> Result<&[usize]> {
         check_rank(rank, self.size())?;
         Ok(&self.edges[self.index[..rank].last().copied().unwrap_or(0)..self.index[rank]])
@@ -54,6 +57,7 @@ impl Graph {
 pub struct Edges {
     /// The ranks at their other ends.
     pub ranks: Vec<usize>,
+    /// One for each rank, or `None` for `MPI_UNWEIGHTED`.
     pub weights: Option<Vec<u32>>,
 }
 
@@ -65,7 +69,7 @@ pub struct DistGraph {
 }
 
 impl DistGraph {
-    /// The edges of a rank in a communicator of `size`.
+    /// The edges of a rank in a communicator of `size`. If either list has weights, every edge needs one.
     pub fn new(sources: Edges, destinations: Edges, size: usize) -> Result<DistGraph> {
         let graph = DistGraph { sources, destinations };
         for Edges { ranks, weights } in [&graph.sources, &graph.destinations] {
@@ -76,14 +80,17 @@ impl DistGraph {
         Ok(graph)
     }
 
+    /// The edges that enter this rank, in the order of a neighbourhood collective's receive blocks.
     pub fn sources(&self) -> &Edges {
         &self.sources
     }
 
+    /// The edges that leave this rank, in the order of a neighbourhood collective's send blocks.
     pub fn destinations(&self) -> &Edges {
         &self.destinations
     }
 
+    /// False if it was made with `MPI_UNWEIGHTED`.
     pub fn is_weighted(&self) -> bool {
         self.sources.weights.is_some() || self.destinations.weights.is_some()
     }

@@ -1,26 +1,27 @@
 //! Lists of layouts, which a program may nest to any depth.
 //!
-//! A shallow list is walked and dropped by recursion. A deep one uses a stack on the heap, and its first
-//! walk splices in the chain of its largest parts. Each level that is left then has at most half the
-//! bytes of the one above, so a seek takes a logarithmic time.
+//! A shallow list is walked and dropped by recursion. A deep one uses a stack on the heap. Its first walk also
+//! flattens the heavy path: the largest part is replaced by its own parts, and so on down. Each nested list
+//! that is left then has at most half the bytes of the one above, so a seek takes logarithmic time.
 
 use std::mem;
 use std::sync::{Arc, OnceLock};
 
 use super::{Builder, Item, Layout, LayoutPart, Visitor, divide, nth};
 
-/// So many lists inside each other take little of a thread's stack.
+/// The deepest nesting that is handled by recursion.
 const SHALLOW: usize = 3;
 
 pub(super) struct List {
     pub parts: Box<[LayoutPart]>,
     /// 1 if no part has a list.
     depth: usize,
-    spliced: OnceLock<Box<[LayoutPart]>>,
+    /// For a deep list, `parts` with the heavy path flattened.
+    flattened: OnceLock<Box<[LayoutPart]>>,
 }
 
 /// What is left to visit at one level: `bytes` bytes of `parts`, from `skip` bytes into the first.
-struct Rest<'a> {
+struct Remaining<'a> {
     parts: &'a [LayoutPart],
     at: isize,
     skip: usize,
@@ -30,10 +31,10 @@ struct Rest<'a> {
 impl List {
     pub fn new(parts: Vec<LayoutPart>) -> Arc<List> {
         let below = parts.iter().filter_map(|part| part.layout.list()).map(|list| list.depth).max();
-        Arc::new(List { parts: parts.into(), depth: 1 + below.unwrap_or(0), spliced: OnceLock::new() })
+        Arc::new(List { parts: parts.into(), depth: 1 + below.unwrap_or(0), flattened: OnceLock::new() })
     }
 
-    fn splice(&self) -> Box<[LayoutPart]> {
+    fn flatten(&self) -> Box<[LayoutPart]> {
         let (mut whole, mut tails) = (Builder::default(), Vec::new());
         let mut append = |parts: &[LayoutPart], shift| {
             parts.iter().for_each(|part| whole.push(part.layout.clone().shift(shift)));
@@ -52,15 +53,15 @@ impl List {
         whole.0.into()
     }
 
-    fn seek(&self, at: isize, position: usize, bytes: usize) -> Rest<'_> {
-        let parts = self.spliced.get_or_init(|| self.splice());
+    fn seek(&self, at: isize, position: usize, bytes: usize) -> Remaining<'_> {
+        let parts = self.flattened.get_or_init(|| self.flatten());
         let (before, parts) = parts.split_at(parts.partition_point(|part| part.end <= position));
-        Rest { parts, at, skip: position - before.last().map_or(0, |part| part.end), bytes }
+        Remaining { parts, at, skip: position - before.last().map_or(0, |part| part.end), bytes }
     }
 
-    /// As [`Item::stretch`].
+    /// As [`Item::visit_range`].
     #[inline(never)]
-    pub unsafe fn stretch(&self, at: isize, position: usize, bytes: usize, to: &mut impl Visitor) {
+    pub unsafe fn visit_range(&self, at: isize, position: usize, bytes: usize, to: &mut impl Visitor) {
         let (mut rest, mut above) = (self.seek(at, position, bytes), Vec::new());
         loop {
             if rest.bytes == 0 {
@@ -75,7 +76,7 @@ impl List {
                 take = take.min(layout.unit - skip);
                 Some(list.seek(nth(rest.at.wrapping_add(layout.offset), index, layout.stride), skip, take))
             } else {
-                // SAFETY: this lies in the stretch that the caller vouches for.
+                // SAFETY: this lies in the range that the caller vouches for.
                 unsafe {
                     if layout.is_run() {
                         to.run(rest.at.wrapping_add(layout.offset).wrapping_add_unsigned(rest.skip), take);
@@ -99,7 +100,7 @@ impl List {
     }
 
     fn take_parts(&mut self) -> impl Iterator<Item = LayoutPart> {
-        mem::take(&mut self.parts).into_iter().chain(self.spliced.take().into_iter().flatten())
+        mem::take(&mut self.parts).into_iter().chain(self.flattened.take().into_iter().flatten())
     }
 }
 

@@ -1,4 +1,4 @@
-//! Where a datatype's bytes lie, in packed order, and a walk over any stretch of them.
+//! Where a datatype's bytes lie, in packed order, and a walk over any range of them.
 //!
 //! A layout is a number of equal items at a constant stride; an item is a run of bytes or a list.
 //! Repeats are never unrolled, and neighbours that touch are merged as the layout is built. A walk
@@ -26,10 +26,13 @@ pub(super) struct Layout {
 
 #[derive(Clone)]
 enum Item {
+    /// One run of `unit` bytes.
     Run,
+    /// Several runs at irregular offsets.
     Runs(Arc<[Run]>),
     /// As `Runs`, for a predefined datatype.
     Fixed(&'static [Run]),
+    /// Layouts of any kind, one after the other.
     Parts(Arc<List>),
 }
 
@@ -46,7 +49,7 @@ struct LayoutPart {
     end: usize,
 }
 
-/// Is told the runs of a walk, none of them empty, in packed order.
+/// Receives the runs of a walk, in packed order. None is empty.
 pub(super) trait Visitor {
     /// # Safety
     /// The run must lie in whatever memory the visitor copies.
@@ -63,6 +66,7 @@ pub(super) trait Visitor {
     }
 }
 
+/// The offset of item `index`, where items are `stride` apart from `first`.
 #[inline(always)]
 pub(super) fn nth(first: isize, index: usize, stride: isize) -> isize {
     first.wrapping_add(stride.wrapping_mul(index as isize))
@@ -134,8 +138,8 @@ impl Layout {
         }
     }
 
-    /// Visits a stretch of an endless row of this layout's items: the end of one, some whole ones,
-    /// and the start of another.
+    /// Visits a range of the packed stream of this layout's item, repeated without end at `stride`: the end of
+    /// one item, some whole ones, and the start of another.
     unsafe fn items(
         &self,
         base: isize,
@@ -146,17 +150,17 @@ impl Layout {
     ) {
         let (index, skip) = divide(position, self.unit);
         let mut at = nth(base.wrapping_add(self.offset), index, stride);
-        // SAFETY: the three pieces are the stretch that the caller vouches for.
+        // SAFETY: the three pieces are the range that the caller vouches for.
         unsafe {
             if skip > 0 {
                 let take = bytes.min(self.unit - skip);
-                self.item.stretch(at, skip, take, to);
+                self.item.visit_range(at, skip, take, to);
                 (at, bytes) = (at.wrapping_add(stride), bytes - take);
             }
             let (whole, rest) = if bytes == self.size() { (self.count, 0) } else { divide(bytes, self.unit) };
             self.whole_items(at, whole, stride, to);
             if rest > 0 {
-                self.item.stretch(nth(at, whole, stride), 0, rest, to);
+                self.item.visit_range(nth(at, whole, stride), 0, rest, to);
             }
         }
     }
@@ -170,7 +174,7 @@ impl Layout {
             Item::Fixed(runs) => runs,
             Item::Parts(list) if list.is_deep() => {
                 // SAFETY: the caller vouches for the items.
-                return items.for_each(|at| unsafe { list.stretch(at, 0, self.unit, to) });
+                return items.for_each(|at| unsafe { list.visit_range(at, 0, self.unit, to) });
             }
             Item::Parts(list) => {
                 for at in items {
@@ -202,31 +206,33 @@ impl Layout {
 
 impl Item {
     /// Visits `bytes` bytes of the item at `at`, from `position` in its packed stream.
-    unsafe fn stretch<V: Visitor>(&self, at: isize, position: usize, bytes: usize, to: &mut V) {
+    unsafe fn visit_range<V: Visitor>(&self, at: isize, position: usize, bytes: usize, to: &mut V) {
         let runs = match self {
-            // SAFETY: the caller vouches for the stretch.
+            // SAFETY: the caller vouches for the range.
             Item::Run => return unsafe { to.run(at.wrapping_add_unsigned(position), bytes) },
             Item::Runs(runs) => &**runs,
             Item::Fixed(runs) => runs,
-            // SAFETY: the caller vouches for the stretch.
-            Item::Parts(list) if list.is_deep() => return unsafe { list.stretch(at, position, bytes, to) },
+            Item::Parts(list) if list.is_deep() => {
+                // SAFETY: the caller vouches for the range.
+                return unsafe { list.visit_range(at, position, bytes, to) };
+            }
             Item::Parts(list) => {
                 let visit = |LayoutPart { layout, .. }: &LayoutPart, skip, take| {
-                    // SAFETY: this lies in the stretch.
+                    // SAFETY: this lies in the range.
                     unsafe { layout.items(at, layout.stride, skip, take, to) }
                 };
                 return overlaps(&list.parts, |part| part.end, position, bytes, visit);
             }
         };
         let visit = |run: &Run, skip, take| {
-            // SAFETY: this lies in the stretch.
+            // SAFETY: this lies in the range.
             unsafe { to.run(at.wrapping_add(run.offset).wrapping_add_unsigned(skip), take) }
         };
         overlaps(runs, |run| run.end, position, bytes, visit);
     }
 }
 
-/// Calls `visit(entry, skip, take)` on each entry of a list that a stretch of its stream overlaps.
+/// Calls `visit(entry, skip, take)` on each entry of a list that a range of its packed stream overlaps.
 #[inline(always)]
 fn overlaps<T>(
     list: &[T],
@@ -289,10 +295,10 @@ impl Builder {
             return Layout::one(size, Item::Parts(List::new(self.0)));
         }
         let stride = second.offset.wrapping_sub(first.offset);
-        let in_step = |(index, part): (usize, &LayoutPart)| {
+        let is_regular = |(index, part): (usize, &LayoutPart)| {
             part.layout.unit == first.unit && part.layout.offset == nth(first.offset, index, stride)
         };
-        if self.0.iter().enumerate().all(in_step) {
+        if self.0.iter().enumerate().all(is_regular) {
             return first.repeat(self.0.len(), stride);
         }
         let runs = self.0.iter().map(|part| Run { offset: part.layout.offset, end: part.end });

@@ -1,4 +1,6 @@
-//! The other jobs that this one has been connected with.
+//! The placements of the other jobs that this one has been connected with, by a spawn, connect or accept.
+//!
+//! Connected jobs number their processes in disjoint ranges. Entries are never removed.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -10,13 +12,13 @@ use outrigger_proto::{Placement, Proc};
 use crate::base::threads::lock;
 
 #[derive(Default)]
-pub(crate) struct Others {
+pub(crate) struct OtherJobs {
     /// By first process.
     jobs: Mutex<BTreeMap<Proc, Placement>>,
     any: AtomicBool,
 }
 
-impl Others {
+impl OtherJobs {
     pub fn add(&self, job: Placement) {
         lock(&self.jobs).insert(job.first(), job);
         self.any.store(true, Relaxed);

@@ -1,11 +1,12 @@
-//! A rank that `srun` has started: how it finds its daemon, and how it keeps that alive.
+//! A rank that `srun` has started without `mpiexec`: how it finds its daemon, and how it keeps that alive.
 //!
-//! Slurm kills whatever is left on a node when the node's last task ends. The daemon may still hold
-//! messages then, and on the first node the head is needed to the last. So a rank that has finished does
-//! not exit at once: it tells the daemon its status, which ends it in MPI, and waits for the daemon's end.
+//! Slurm kills whatever is left on a node when the node's last task ends. The daemon may still hold messages
+//! then, and the first node's also serves the job's head until the end. So a rank that has finished does not
+//! exit at once. It sends the daemon its exit status, which counts as its exit for MPI, and waits for the
+//! daemon to end.
 //!
-//! A rank that leaves by `_exit` or `exec` skips that, and may take the daemons with it. So a rank that is through
-//! `MPI_Finalize` outlives its daemon.
+//! A rank that leaves by `_exit` or `exec` skips that, and may get the daemons killed. So `MPI_Finalize`
+//! returns only once all ranks have called it, and from then on the daemon's end no longer kills the rank.
 
 use std::ffi::{c_int, c_void};
 use std::fs::File;
@@ -17,23 +18,24 @@ use std::{env, io, ptr};
 use outrigger_proto::Proc;
 use outrigger_proto::attach::{self, Enlistment};
 
-use super::attach::{ANSWER_LIMIT, number, socket_pair, start_program};
-use super::{Process, stdio, ties};
+use super::attach::{ANSWER_LIMIT, env_number, socket_pair, start_program};
+use super::{Process, lifeline, stdio};
 
 static IS_TASK: AtomicBool = AtomicBool::new(false);
 static STATUS: AtomicI32 = AtomicI32::new(0);
 
-/// The rank's number and the name of its daemon, if it is one of several tasks.
-pub(super) fn enlist() -> io::Result<Option<(Proc, String)>> {
-    // What is typed into the shell of `srun --pty` has the variables of a task, and no companions. The tasks
-    // of an srun that is typed there inherit this variable too, but not the terminal.
+/// The rank's number and the name of its daemon's socket, if it is one of several tasks. `outrigger enlist`
+/// gets them by PMI.
+pub(super) fn find_daemon() -> io::Result<Option<(Proc, String)>> {
+    // A program that is run from the shell of `srun --pty` has a task's variables, but runs alone. The tasks of
+    // an srun that is run from there inherit this variable too, but not the terminal.
     if env::var_os("SLURM_PTY_PORT").is_some() && File::open("/dev/tty").is_ok() {
         return Ok(None);
     }
-    let Some(pmi) = number("PMI_FD").filter(|_| number("PMI_SIZE") > Some(1)) else {
+    let Some(pmi) = env_number("PMI_FD").filter(|_| env_number("PMI_SIZE") > Some(1)) else {
         let advice = "start the tasks with `srun --mpi=pmi2`, or the job with `mpiexec`; \
                       for tasks that are to run apart, unset SLURM_STEP_NUM_TASKS";
-        return if number("SLURM_STEP_NUM_TASKS") > Some(1) {
+        return if env_number("SLURM_STEP_NUM_TASKS") > Some(1) {
             Err(io::Error::other(advice))
         } else {
             Ok(None)
@@ -48,12 +50,12 @@ pub(super) fn enlist() -> io::Result<Option<(Proc, String)>> {
     attach::receive::<Enlistment>(&ours, ANSWER_LIMIT)?.0.map(Some).map_err(io::Error::other)
 }
 
-/// Arranges for [`linger`] at the process's exit.
-pub(super) fn linger_at_exit() {
+/// Arranges for [`wait_for_daemon`] at the process's exit.
+pub(super) fn wait_for_daemon_at_exit() {
     unsafe extern "C" {
         fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
     }
-    extern "C" fn note(status: c_int, _: *mut c_void) {
+    extern "C" fn record_status(status: c_int, _: *mut c_void) {
         STATUS.store(status, SeqCst);
     }
     /// It runs after the program's own exit handlers and destructors, which may still finalize MPI.
@@ -61,10 +63,10 @@ pub(super) fn linger_at_exit() {
     #[unsafe(link_section = ".fini_array")]
     static LAST: extern "C" fn() = {
         extern "C" fn last() {
-            let is_task = IS_TASK.load(SeqCst) && !ties::is_forked();
+            let is_task = IS_TASK.load(SeqCst) && !lifeline::is_forked();
             if is_task && Process::running().is_ok_and(|process| process.block.open().load(SeqCst) == 0) {
                 stdio::flush();
-                linger(STATUS.load(SeqCst));
+                wait_for_daemon(STATUS.load(SeqCst));
             }
         }
         last
@@ -72,28 +74,28 @@ pub(super) fn linger_at_exit() {
 
     IS_TASK.store(true, SeqCst);
     // SAFETY: the handler does not look at its argument.
-    unsafe { on_exit(note, ptr::null_mut()) };
+    unsafe { on_exit(record_status, ptr::null_mut()) };
 }
 
-/// Under `srun`, lets a rank that has finalized, and has no session open, outlive its daemon. It returns when all
-/// ranks have come this far, so that none can take the daemons away from another.
-pub(crate) fn release(process: &Process) {
+/// The end of `MPI_Finalize` under `srun`: lets a rank with no session open outlive its daemon. It returns when
+/// all ranks have come this far, so that no rank's exit can kill a daemon that another needs.
+pub(crate) fn finish_srun_task(process: &Process) {
     if IS_TASK.load(SeqCst) {
         if process.block.open().load(SeqCst) == 0 {
-            ties::disarm();
+            lifeline::disarm();
         }
-        ties::await_other_tasks();
+        lifeline::await_other_tasks();
     }
 }
 
-/// Undoes [`release`], for a new session.
+/// Undoes [`finish_srun_task`], for a new session.
 pub(super) fn rejoin() -> io::Result<()> {
-    if IS_TASK.load(SeqCst) { ties::arm() } else { Ok(()) }
+    if IS_TASK.load(SeqCst) { lifeline::arm() } else { Ok(()) }
 }
 
 /// Under `srun`, leaves the job and waits for its end on this node.
-pub(super) fn linger(status: i32) {
+pub(super) fn wait_for_daemon(status: i32) {
     if IS_TASK.load(SeqCst) {
-        ties::outlive_daemon(status as u8);
+        lifeline::outlive_daemon(status as u8);
     }
 }
