@@ -15,23 +15,32 @@ const LEAST_ROUNDS: usize = 3;
 /// A round's p99 is little more than its maximum with fewer samples.
 const LEAST_FOR_TAIL: u64 = 500;
 
+/// How a figure of the second run compares with the first's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
+    /// Every round is faster than every round of the first run, and the medians differ by more than the
+    /// threshold.
     Faster,
+    /// The reverse of `Faster`.
     Slower,
+    /// The rounds overlap, or the medians are within the threshold.
     Noise,
+    /// One of the runs has fewer than three rounds.
     TooFewRounds,
 }
 
 /// One figure of one row, in both runs: the medians of its rounds.
 pub struct Change {
+    /// The first run's median, in nanoseconds.
     pub before: f64,
+    /// The second run's median, in nanoseconds.
     pub after: f64,
+    /// Whether the difference is more than noise.
     pub verdict: Verdict,
 }
 
 impl Change {
-    /// `threshold` is a share of the smaller figure.
+    /// Compares the figures of each run's rounds. `threshold` is a fraction of the smaller median.
     pub fn of(mut before: Vec<f64>, mut after: Vec<f64>, threshold: f64) -> Change {
         before.sort_by(f64::total_cmp);
         after.sort_by(f64::total_cmp);
@@ -77,12 +86,14 @@ struct Pair<'a> {
     tail: Option<Change>,
 }
 
+/// The rows that two runs have in common, each with the change in its p50 and p99.
 pub struct Comparison<'a> {
     runs: [&'a Run; 2],
     pairs: Vec<Pair<'a>>,
 }
 
 impl<'a> Comparison<'a> {
+    /// Pairs the rows by their keys. `threshold` is as for [`Change::of`].
     pub fn new(before: &'a Run, after: &'a Run, threshold: f64) -> Comparison<'a> {
         let later: HashMap<_, _> = after.rows.iter().map(|row| (&row.key, row)).collect();
         let pair = |row: &'a Row| {
@@ -111,7 +122,7 @@ impl<'a> Comparison<'a> {
         self.count(Verdict::TooFewRounds) < self.pairs.len()
     }
 
-    /// The rows that changed, or `all`.
+    /// A text table of the rows that changed, or of `all`, after the conditions in which the runs differ.
     pub fn table(&self, all: bool) -> String {
         let mut out = String::new();
         let [before, after] = self.runs.map(conditions);

@@ -30,12 +30,15 @@ const COLOURS: [RGBColor; 6] = [
 /// What the values on an axis are. All but names are laid out by their logarithms.
 #[derive(Clone)]
 pub enum Scale {
-    /// Zero lies one step before one byte.
+    /// Sizes. Zero lies one step before one byte.
     Bytes,
-    /// Zero lies one step before one.
+    /// Numbers of things. Zero lies one step before one.
     Count,
+    /// Times, labelled from ns to s.
     Nanoseconds,
+    /// Throughputs, labelled in powers of 1,000.
     BytesPerSecond,
+    /// Rates of operations.
     PerSecond,
     /// From 0 to just short of 1, stretched towards the tail.
     Quantile,
@@ -43,25 +46,38 @@ pub enum Scale {
     Names(Vec<String>),
 }
 
+/// How a series is drawn. One with a single point is always a dot.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stroke {
+    /// A thick line.
     Solid,
+    /// A thin, pale line.
     Faint,
+    /// A dot at each point, with no line.
     Dots,
 }
 
+/// One line of a chart, or one set of dots.
 pub struct Series {
-    /// A series without one is left out of the legend.
+    /// Its entry in the legend. A series with an empty name has none.
     pub name: String,
+    /// An index into a palette of six, which wraps around.
     pub colour: usize,
+    /// A line or dots.
     pub stroke: Stroke,
+    /// Each as x and y, in the units of the chart's scales.
     pub points: Vec<(f64, f64)>,
 }
 
+/// A chart whose axes span all its points.
 pub struct Chart {
+    /// The caption above it.
     pub title: String,
+    /// The horizontal axis.
     pub x: Scale,
+    /// The vertical axis.
     pub y: Scale,
+    /// They are drawn in order, so the last is on top.
     pub series: Vec<Series>,
 }
 
@@ -167,6 +183,7 @@ impl Series {
 }
 
 impl Chart {
+    /// Draws it as an `<svg>` element, for a file of its own or a page.
     pub fn svg(&self) -> String {
         let mut svg = String::new();
         self.draw(&mut svg).expect("drawing into a string does not fail");

@@ -120,6 +120,7 @@ fn section(run: &Run, case: &Case) -> String {
     out + "</table></details></section>\n"
 }
 
+/// The whole page: the run's conditions, and each case's charts and table.
 pub fn html(run: &Run) -> String {
     let title = format!("outrigger-bench: {}", escape(run.label.as_ref().unwrap_or(&run.started)));
     let mut out = format!(

@@ -12,7 +12,7 @@ use crate::units::{self, figure};
 /// A heading and then rows.
 pub type Cells = Vec<Vec<String>>;
 
-/// Text from a file, which must not steer the terminal.
+/// Replaces control characters with blanks, since text from a file must not steer the terminal.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
@@ -110,7 +110,8 @@ pub fn cells(run: &Run, case: &Case) -> Cells {
     cells
 }
 
-/// A time that includes queueing, or leaves out what was overlapped, is no measure of throughput.
+/// Whether the case's times can be shown as rates. One that includes queueing, or leaves out what was
+/// overlapped, is no measure of throughput.
 pub fn has_rates(run: &Run, case: &Case) -> bool {
     run.settings.rate.is_none() && case.group != "overlap"
 }
@@ -130,6 +131,7 @@ pub fn skips(run: &Run) -> Vec<String> {
         .collect()
 }
 
+/// The run as it is shown in a terminal: its conditions, a table for each case, and what was skipped.
 pub fn table(run: &Run) -> String {
     let mut out =
         align(&Vec::from_iter(facts(run).into_iter().map(|(name, value)| vec![name.into(), value])), 2);
@@ -151,6 +153,7 @@ pub fn table(run: &Run) -> String {
     out
 }
 
+/// A heading, and a line for each row. Times are in nanoseconds.
 pub fn csv(run: &Run) -> String {
     let mut out = String::from(
         "group,case,variant,bytes,count,ranks,nodes,samples,mean_ns,p50_ns,p99_ns,p999_ns,max_ns,per_second,bytes_per_second,overlap\n",

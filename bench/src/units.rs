@@ -8,12 +8,13 @@ pub fn figure(value: f64) -> String {
     format!("{value:.*}", decimals as usize)
 }
 
-/// In the largest unit that divides it.
+/// A size in the largest binary unit that divides it, such as `3 KiB`.
 pub fn bytes(bytes: u64) -> String {
     let power = if bytes == 0 { 0 } else { (bytes.trailing_zeros() as usize / 10).min(BINARY.len() - 1) };
     format!("{} {}", bytes >> (10 * power), BINARY[power])
 }
 
+/// A whole number with commas between its thousands.
 pub fn count(count: u64) -> String {
     match count {
         ..1000 => count.to_string(),
@@ -30,6 +31,7 @@ pub fn scaled(value: f64, units: &[&str]) -> String {
     format!("{number} {}", units[power])
 }
 
+/// A time to three digits, in a unit from ns to s.
 pub fn time(nanoseconds: f64) -> String {
     scaled(nanoseconds, &["ns", "µs", "ms", "s"])
 }

@@ -53,7 +53,7 @@ const FIRST_TAG: usize = 2;
 enum Queue {
     Posted,
     Unexpected,
-    /// They take the way of large messages: offered, accepted and streamed.
+    /// Unexpected synchronous sends, which go by rendezvous as large messages do.
     Synchronous,
 }
 

@@ -63,7 +63,7 @@ pub fn wait_for<'a>(requests: impl IntoIterator<Item = Request<'a, Status>>) -> 
     Ok(requests.into_iter().try_for_each(|request| request.wait().map(drop))?)
 }
 
-/// A burst ends when the lower rank of a pair has the other's receipt.
+/// A burst ends when the lower rank of a pair has the other's acknowledgement.
 fn bursts(sampler: &mut Sampler, point: &Point, pairs: usize, is_mutual: bool) -> Samples {
     let (length, ways) = (burst_length(point.bytes), 1 + usize::from(is_mutual));
     sampler.afford(ways * length * point.extent())?;
