@@ -1,6 +1,6 @@
 //! A block of data for each rank or neighbour.
 //!
-//! The calls whose blocks differ take one [`Data`](crate::Data) or [`Room`](crate::Room) for each, so
+//! The calls whose blocks differ take one [`Data`] or [`Room`] for each, so
 //! the borrow checker keeps them in bounds and apart. Each may have its own datatype.
 
 use crate::base::buffer::Buffer;

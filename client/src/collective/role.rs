@@ -8,19 +8,24 @@ use crate::{Class, Error, Result};
 pub enum Role {
     /// The root is a rank of the same group: this one, or another.
     Within {
+        /// Its rank.
         root: usize,
+        /// Whether it is this one.
         is_root: bool,
     },
     /// This is the root, and the other side gives or gets the data.
     Serving,
     /// The root is on the other side.
     Facing {
+        /// Its rank there.
         root: usize,
     },
+    /// Another rank of this side is the root, and this one has no part.
     Idle,
 }
 
 impl Role {
+    /// Whether this rank is the root.
     #[inline]
     pub fn is_root(self) -> bool {
         matches!(self, Role::Within { is_root: true, .. } | Role::Serving)

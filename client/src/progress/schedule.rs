@@ -90,8 +90,8 @@ impl<'s> Schedule<'s> {
         send: impl FnOnce(&mut Engine, Token),
     ) -> Result<Step<'s>> {
         // SAFETY: every step ends within `'s`.
-        let result =
-            Elements { buffer: unsafe { room.unbounded() }.clone(), padded: None, bytes: room.bytes() };
+        let buffer = unsafe { room.unbounded() }.clone();
+        let result = Elements { buffer, padded: None, bytes: room.bytes() };
         self.step(|engine| {
             let token = engine.begin_access(self.object(), needs, PendingAccess::new(Some(result), None));
             send(engine, token);

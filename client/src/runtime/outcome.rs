@@ -9,14 +9,18 @@ pub(crate) type Garbage = Box<dyn Any + Send>;
 
 /// How an operation ended. A failed receive has a status too.
 pub struct Outcome {
+    /// What was received. It is empty for other operations.
     pub status: Status,
+    /// `None` if it ended well.
     pub error: Option<Error>,
     pub(crate) value: Option<Garbage>,
 }
 
 impl Outcome {
+    /// A success with nothing to report.
     pub const EMPTY: Outcome = Outcome::of(Status::EMPTY);
 
+    /// A success with this status.
     #[inline(always)]
     pub const fn of(status: Status) -> Outcome {
         Outcome { status, error: None, value: None }

@@ -6,11 +6,13 @@ use crate::mpi::request::{Blocking, Form, Ready};
 use crate::{Comm, Data, Result, Room};
 
 impl Comm {
+    /// `MPI_Barrier`: returns once every member has called it.
     #[inline]
     pub fn barrier(&self) -> Result<()> {
         self.ibarrier(Blocking)
     }
 
+    /// [`Comm::barrier`] in any form.
     #[inline(always)]
     pub fn ibarrier<F: Form<'static>>(&self, form: F) -> Result<F::Output<()>> {
         if form.is_blocking() {
@@ -21,12 +23,12 @@ impl Comm {
         })
     }
 
-    /// `room` gets each rank's `data`, in equal blocks.
+    /// `MPI_Allgather`. `room` gets each rank's `data`, in equal blocks.
     pub fn allgather<'a>(&self, data: impl Into<Data<'a>>, room: impl Into<Room<'a>>) -> Result<()> {
         self.iallgather(Blocking, Some(data.into()), room)
     }
 
-    /// With no `data`, this rank's block is in `room` already.
+    /// [`Comm::allgather`] in any form. With no `data`, this rank's block is in `room` already.
     pub fn iallgather<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -36,7 +38,7 @@ impl Comm {
         self.allgather_into(form, data, Blocks::even(room.into().0, self.peer_count())?)
     }
 
-    /// There is one of `rooms` for each rank's `data`.
+    /// `MPI_Allgatherv`. There is one of `rooms` for each rank's `data`.
     pub fn allgatherv<'a>(
         &self,
         data: impl Into<Data<'a>>,
@@ -45,7 +47,7 @@ impl Comm {
         self.iallgatherv(Blocking, Some(data.into()), rooms)
     }
 
-    /// With no `data`, this rank's block is in its room already.
+    /// [`Comm::allgatherv`] in any form. With no `data`, this rank's block is in its room already.
     pub fn iallgatherv<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -68,12 +70,12 @@ impl Comm {
         })
     }
 
-    /// `data` has an equal block for each rank, and `room` gets one from each.
+    /// `MPI_Alltoall`. `data` has an equal block for each rank, and `room` gets one from each.
     pub fn alltoall<'a>(&self, data: impl Into<Data<'a>>, room: impl Into<Room<'a>>) -> Result<()> {
         self.ialltoall(Blocking, Some(data.into()), room)
     }
 
-    /// With no `data`, the blocks to send are in `room`.
+    /// [`Comm::alltoall`] in any form. With no `data`, the blocks to send are in `room`.
     pub fn ialltoall<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -97,7 +99,7 @@ impl Comm {
         self.ialltoallv(Blocking, Some(data.into_iter().map(Into::into).collect()), rooms)
     }
 
-    /// With no `data`, the blocks to send are in `rooms`.
+    /// [`Comm::alltoallv`] in any form. With no `data`, the blocks to send are in `rooms`.
     pub fn ialltoallv<'a, F: Form<'a>>(
         &self,
         form: F,

@@ -10,6 +10,7 @@ use crate::mpi::request::{Form, Task};
 use crate::progress::Start;
 use crate::{Comm, Result, Role, ensure};
 
+/// The root of a collective. A rank converts to one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Root {
     /// In an intercommunicator, a rank of the other side.
@@ -28,6 +29,7 @@ impl From<usize> for Root {
 }
 
 impl Comm {
+    /// This rank's part in a collective with this root, which tells a language binding the buffers that count.
     #[inline]
     pub fn role(&self, root: Root) -> Result<Role> {
         let Root::Rank(root) = root else {

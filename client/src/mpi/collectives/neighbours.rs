@@ -16,11 +16,12 @@ impl Comm {
         self.topology().ok_or_else(missing)?.neighbours(self.rank())
     }
 
-    /// `data` goes to each destination, and `room` gets an equal block from each source.
+    /// `MPI_Neighbor_allgather`. `data` goes to each destination, and `room` gets an equal block from each source.
     pub fn neighbor_allgather<'a>(&self, data: impl Into<Data<'a>>, room: impl Into<Room<'a>>) -> Result<()> {
         self.ineighbor_allgather(Blocking, data, room)
     }
 
+    /// [`Comm::neighbor_allgather`] in any form.
     pub fn ineighbor_allgather<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -33,7 +34,7 @@ impl Comm {
         self.exchange_with(form, neighbours, data, rooms)
     }
 
-    /// `data` goes to each destination, and there is one of `rooms` for each source.
+    /// `MPI_Neighbor_allgatherv`. `data` goes to each destination, and there is one of `rooms` for each source.
     pub fn neighbor_allgatherv<'a>(
         &self,
         data: impl Into<Data<'a>>,
@@ -42,6 +43,7 @@ impl Comm {
         self.ineighbor_allgatherv(Blocking, data, rooms)
     }
 
+    /// [`Comm::neighbor_allgatherv`] in any form.
     pub fn ineighbor_allgatherv<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -54,11 +56,12 @@ impl Comm {
         self.exchange_with(form, neighbours, data, rooms)
     }
 
-    /// `data` has an equal block for each destination, and `room` gets one from each source.
+    /// `MPI_Neighbor_alltoall`. `data` has an equal block for each destination, and `room` gets one from each source.
     pub fn neighbor_alltoall<'a>(&self, data: impl Into<Data<'a>>, room: impl Into<Room<'a>>) -> Result<()> {
         self.ineighbor_alltoall(Blocking, data, room)
     }
 
+    /// [`Comm::neighbor_alltoall`] in any form.
     pub fn ineighbor_alltoall<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -81,6 +84,7 @@ impl Comm {
         self.ineighbor_alltoallv(Blocking, data, rooms)
     }
 
+    /// [`Comm::neighbor_alltoallv`] in any form.
     pub fn ineighbor_alltoallv<'a, F: Form<'a>>(
         &self,
         form: F,

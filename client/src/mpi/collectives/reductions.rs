@@ -16,7 +16,7 @@ fn check_result(operand: &Buffer<'_>, result: &Buffer<'_>, count: usize) -> Resu
 }
 
 impl Comm {
-    /// The root's `result` gets the combination of all ranks' `data`.
+    /// `MPI_Reduce`. The root's `result` gets the combination of all ranks' `data`.
     pub fn reduce<'a>(
         &self,
         data: impl Into<Data<'a>>,
@@ -27,7 +27,7 @@ impl Comm {
         self.ireduce(Blocking, Some(data.into()), result, op, root)
     }
 
-    /// With no `data`, the root's operand is in `result`.
+    /// [`Comm::reduce`] in any form. With no `data`, the root's operand is in `result`.
     pub fn ireduce<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -48,7 +48,18 @@ impl Comm {
         })
     }
 
-    /// `result` gets the combination of all ranks' `data`.
+    /// `MPI_Allreduce`. `result` gets the combination of all ranks' `data`.
+    ///
+    /// ```no_run
+    /// use outrigger::{Blocking, Op};
+    /// # fn main() -> outrigger::Result<()> {
+    /// let world = outrigger::init()?;
+    /// let mut sums = [0.0; 2];
+    /// world.allreduce(&[1.0, 0.5], &mut sums, &Op::SUM)?;
+    /// // In place, as with `MPI_IN_PLACE`.
+    /// world.iallreduce(Blocking, None, &mut sums, &Op::MAX)?;
+    /// # world.finalize() }
+    /// ```
     #[inline]
     pub fn allreduce<'a>(
         &self,
@@ -59,7 +70,7 @@ impl Comm {
         self.iallreduce(Blocking, Some(data.into()), result, op)
     }
 
-    /// With no `data`, the operand is in `result`.
+    /// [`Comm::allreduce`] in any form. With no `data`, the operand is in `result`.
     #[inline(always)]
     pub fn iallreduce<'a, F: Form<'a>>(
         &self,
@@ -80,7 +91,7 @@ impl Comm {
         })
     }
 
-    /// Combines all ranks' `data`, and gives each rank of the group one of its equal blocks.
+    /// `MPI_Reduce_scatter_block`. Combines all ranks' `data`, and gives each rank of the group one of its equal blocks.
     pub fn reduce_scatter_block<'a>(
         &self,
         data: impl Into<Data<'a>>,
@@ -90,7 +101,7 @@ impl Comm {
         self.ireduce_scatter_block(Blocking, Some(data.into()), result, op)
     }
 
-    /// With no `data`, the operand is all of `result`, at whose start the block is left.
+    /// [`Comm::reduce_scatter_block`] in any form. With no `data`, the operand is all of `result`, at whose start the block is left.
     pub fn ireduce_scatter_block<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -103,7 +114,7 @@ impl Comm {
         self.ireduce_scatter(form, data, result, &vec![each; self.size()], op)
     }
 
-    /// Combines all ranks' `data`, and gives each rank of the group as many items as `counts` says.
+    /// `MPI_Reduce_scatter`. Combines all ranks' `data`, and gives each rank of the group as many items as `counts` says.
     pub fn reduce_scatter<'a>(
         &self,
         data: impl Into<Data<'a>>,
@@ -114,7 +125,7 @@ impl Comm {
         self.ireduce_scatter(Blocking, Some(data.into()), result, counts, op)
     }
 
-    /// With no `data`, the operand is all of `result`, at whose start the block is left.
+    /// [`Comm::reduce_scatter`] in any form. With no `data`, the operand is all of `result`, at whose start the block is left.
     pub fn ireduce_scatter<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -140,12 +151,12 @@ impl Comm {
         })
     }
 
-    /// `result` gets the combination of the `data` of the ranks up to and including this one.
+    /// `MPI_Scan`. `result` gets the combination of the `data` of the ranks up to and including this one.
     pub fn scan<'a>(&self, data: impl Into<Data<'a>>, result: impl Into<Room<'a>>, op: &Op) -> Result<()> {
         self.iscan(Blocking, Some(data.into()), result, op)
     }
 
-    /// With no `data`, the operand is in `result`.
+    /// [`Comm::scan`] in any form. With no `data`, the operand is in `result`.
     pub fn iscan<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -161,12 +172,12 @@ impl Comm {
         })
     }
 
-    /// `result` gets the combination of the `data` of the ranks before this one. Rank 0's is left alone.
+    /// `MPI_Exscan`. `result` gets the combination of the `data` of the ranks before this one. Rank 0's is left alone.
     pub fn exscan<'a>(&self, data: impl Into<Data<'a>>, result: impl Into<Room<'a>>, op: &Op) -> Result<()> {
         self.iexscan(Blocking, Some(data.into()), result, op)
     }
 
-    /// With no `data`, the operand is in `result`.
+    /// [`Comm::exscan`] in any form. With no `data`, the operand is in `result`.
     pub fn iexscan<'a, F: Form<'a>>(
         &self,
         form: F,

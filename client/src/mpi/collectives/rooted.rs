@@ -12,6 +12,7 @@ impl Comm {
         self.ibroadcast(Blocking, buffer, root)
     }
 
+    /// [`Comm::broadcast`] in any form.
     pub fn ibroadcast<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -24,7 +25,17 @@ impl Comm {
         })
     }
 
-    /// The root's `room` gets each rank's `data`, in equal blocks.
+    /// `MPI_Gather`. The root's `room` gets each rank's `data`, in equal blocks.
+    ///
+    /// ```no_run
+    /// # fn main() -> outrigger::Result<()> {
+    /// let world = outrigger::init()?;
+    /// let mut steps = if world.rank() == 0 { 100_u32 } else { 0 };
+    /// world.broadcast(&mut steps, 0)?;
+    /// let mut ranks = vec![0; if world.rank() == 0 { world.size() } else { 0 }];
+    /// world.gather(&world.rank(), &mut ranks, 0)?;
+    /// # world.finalize() }
+    /// ```
     pub fn gather<'a>(
         &self,
         data: impl Into<Data<'a>>,
@@ -34,7 +45,7 @@ impl Comm {
         self.igather(Blocking, Some(data.into()), room, root)
     }
 
-    /// With no `data`, the root's block is in `room` already.
+    /// [`Comm::gather`] in any form. With no `data`, the root's block is in `room` already.
     pub fn igather<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -51,7 +62,7 @@ impl Comm {
         })
     }
 
-    /// The root has one of `rooms` for each rank's `data`.
+    /// `MPI_Gatherv`. The root has one of `rooms` for each rank's `data`.
     pub fn gatherv<'a>(
         &self,
         data: impl Into<Data<'a>>,
@@ -61,7 +72,7 @@ impl Comm {
         self.igatherv(Blocking, Some(data.into()), rooms, root)
     }
 
-    /// With no `data`, the root's block is in its room already.
+    /// [`Comm::gatherv`] in any form. With no `data`, the root's block is in its room already.
     pub fn igatherv<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -77,7 +88,7 @@ impl Comm {
         })
     }
 
-    /// Each rank's `room` gets one of the equal blocks of the root's `data`.
+    /// `MPI_Scatter`. Each rank's `room` gets one of the equal blocks of the root's `data`.
     pub fn scatter<'a>(
         &self,
         data: impl Into<Data<'a>>,
@@ -87,7 +98,7 @@ impl Comm {
         self.iscatter(Blocking, data, Some(room.into()), root)
     }
 
-    /// With no `room`, the root's block stays where it is.
+    /// [`Comm::scatter`] in any form. With no `room`, the root's block stays where it is.
     pub fn iscatter<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -104,7 +115,7 @@ impl Comm {
         })
     }
 
-    /// The root has one block of `data` for each rank's `room`.
+    /// `MPI_Scatterv`. The root has one block of `data` for each rank's `room`.
     pub fn scatterv<'a>(
         &self,
         data: impl IntoIterator<Item: Into<Data<'a>>>,
@@ -114,7 +125,7 @@ impl Comm {
         self.iscatterv(Blocking, data, Some(room.into()), root)
     }
 
-    /// With no `room`, the root's block stays where it is.
+    /// [`Comm::scatterv`] in any form. With no `room`, the root's block stays where it is.
     pub fn iscatterv<'a, F: Form<'a>>(
         &self,
         form: F,

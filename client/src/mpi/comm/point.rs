@@ -15,6 +15,7 @@ use crate::protocol::message::{Outgoing, Received, Wanted};
 use crate::runtime::{Needs, Outcome, ShortStatus, Token};
 use crate::{Class, Data, Error, Peer, Result, Room, Status, ensure};
 
+/// When a send may end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SendMode {
     /// Also serves as MPI's ready mode.
@@ -233,11 +234,26 @@ impl Comm {
         })
     }
 
+    /// `MPI_Send`: returns once `data` may be changed. A message of up to 8 KiB does not wait for its receive.
+    ///
+    /// ```no_run
+    /// # fn main() -> outrigger::Result<()> {
+    /// let world = outrigger::init()?;
+    /// if world.rank() == 0 {
+    ///     world.send(&[1.0, 2.0, 3.0], 1, 7)?;
+    /// } else if world.rank() == 1 {
+    ///     let mut values = [0.0; 8];
+    ///     let status = world.recv(&mut values, outrigger::Peer::Any, 7)?;
+    ///     assert_eq!(status.bytes, 3 * size_of::<f64>());
+    /// }
+    /// # world.finalize() }
+    /// ```
     #[inline]
     pub fn send<'a>(&self, data: impl Into<Data<'a>>, to: impl Into<Peer>, tag: i32) -> Result<()> {
         self.isend(Blocking, data, to, tag).map(drop)
     }
 
+    /// [`Comm::send`] in any form: `MPI_Isend` and `MPI_Send_init`.
     #[inline(always)]
     pub fn isend<'a, F: Form<'a>>(
         &self,
@@ -249,6 +265,7 @@ impl Comm {
         self.isend_in(form, SendMode::Standard, data, to, tag)
     }
 
+    /// As [`Comm::isend`] in any mode: `MPI_Ssend`, `MPI_Bsend` and their other forms.
     #[inline(always)]
     pub fn isend_in<'a, F: Form<'a>>(
         &self,
@@ -268,6 +285,8 @@ impl Comm {
         }
     }
 
+    /// `MPI_Recv`. A `tag` of `None` matches any. A message that is longer than `room` fills it, and is an error of
+    /// [`Class::Truncate`].
     #[inline]
     pub fn recv<'a>(
         &self,
@@ -278,6 +297,7 @@ impl Comm {
         self.irecv(Blocking, room, from, tag)
     }
 
+    /// [`Comm::recv`] in any form: `MPI_Irecv` and `MPI_Recv_init`.
     #[inline(always)]
     pub fn irecv<'a, F: Form<'a>>(
         &self,
@@ -292,7 +312,7 @@ impl Comm {
         )
     }
 
-    /// Sends `data` to a rank with a tag, and receives into `room` from a rank with a tag.
+    /// `MPI_Sendrecv`. Sends `data` to a rank with a tag, and receives into `room` from a rank with a tag.
     pub fn sendrecv<'a>(
         &self,
         data: impl Into<Data<'a>>,
@@ -303,6 +323,7 @@ impl Comm {
         self.isendrecv(Blocking, data, to, room, from)
     }
 
+    /// [`Comm::sendrecv`] in any form but a persistent one.
     #[inline]
     pub fn isendrecv<'a, F: Form<'a>>(
         &self,

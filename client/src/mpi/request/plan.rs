@@ -44,7 +44,7 @@ pub(crate) struct Task<'a, S> {
     name: &'static str,
     start: S,
     callback: Callback,
-    is_fixed: bool,
+    must_complete: bool,
     persistent_tag: Option<i32>,
     borrows: PhantomData<&'a mut &'a ()>,
 }
@@ -59,7 +59,7 @@ impl<'a, S> Task<'a, S> {
             name,
             start,
             callback: Callback::None,
-            is_fixed: true,
+            must_complete: true,
             persistent_tag: None,
             borrows: PhantomData,
         }
@@ -74,7 +74,7 @@ impl<'a, S> Task<'a, S> {
     /// Lets its request be freed while it is active, as one that is not collective may be.
     #[inline(always)]
     pub fn freeable(self) -> Self {
-        Task { is_fixed: false, ..self }
+        Task { must_complete: false, ..self }
     }
 }
 
@@ -98,7 +98,7 @@ where
         // SAFETY: the caller's.
         let token =
             unsafe { guard.spawn((self.name, self.callback, self.persistent_tag), object, self.start) };
-        AnyRequest::new(token, self.is_fixed)
+        AnyRequest::new(token, self.must_complete)
     }
 
     fn make_persistent(&mut self, object: &Object) {
