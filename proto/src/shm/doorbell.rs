@@ -1,11 +1,16 @@
-//! How a sleeper learns that there is something to read.
+//! How a sleeping thread learns that there is something to read.
 //!
-//! The sleeper arms its doorbell, looks for work once more, and sleeps. A writer publishes, and then
-//! looks at the doorbell. Each must not miss the other, which would take a fence on both sides, and a
-//! fence makes a sender wait for its cache line on every message. So only the sleeper has one. A
-//! writer that saw the doorbell unarmed has at most a store still on its way to the cache, and the
+//! The sleeper *arms* its doorbell, looks for work once more, and sleeps. A writer publishes its work, and then
+//! *rings*: it looks at the doorbell, and wakes the sleeper if that is armed. To be sure that one of them sees the other
+//! would take a fence on both sides, and a fence makes a sender wait for its cache line on every message. So only the
+//! sleeper has one. A writer that found the doorbell unarmed has at most a store still on its way to the cache, and the
 //! sleeper allows for it: its first sleep lasts only a [`NAP`], after which it looks again.
+//!
+//! So this relies on a processor making a store visible to the others within a nap. Real ones drain
+//! their stores far sooner, but no memory model promises a time.
 
+#[cfg(not(all(test, loom)))]
+use std::sync::atomic::compiler_fence;
 use std::time::Duration;
 
 use rustix::thread::futex;
@@ -13,11 +18,14 @@ use rustix::thread::futex;
 use super::Words;
 use super::atomic::Ordering::{Relaxed, SeqCst};
 use super::atomic::{AtomicU64, fence};
+#[cfg(all(test, loom))]
+use super::models::compiler_fence;
 
 /// The longest that a thread sleeps right after it has armed a doorbell.
 pub const NAP: Duration = Duration::from_millis(1);
 
-/// Odd while armed. It only counts up, so that a ring is not lost when another thread arms it again.
+/// A word of shared memory that threads sleep on. It is odd while armed, and only counts up, so that a wake-up is not
+/// lost when another thread arms it again.
 #[derive(Clone)]
 pub struct Doorbell(Words);
 
@@ -25,16 +33,14 @@ pub struct Doorbell(Words);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Ticket(u64);
 
-/// Keeps a load after a store in the program. The nap does the rest; a model gives it as a fence.
+/// Keeps a load after a store in the program. The processor may still swap them, which the nap makes up for.
 #[inline(always)]
 pub(super) fn light_fence() {
-    #[cfg(not(loom))]
-    std::sync::atomic::compiler_fence(SeqCst);
-    #[cfg(loom)]
-    fence(SeqCst);
+    compiler_fence(SeqCst);
 }
 
 impl Doorbell {
+    /// The doorbell that lies in `word`, which must be exactly one word.
     pub fn new(word: Words) -> Doorbell {
         assert_eq!(word.len(), 1);
         Doorbell(word)
@@ -52,13 +58,14 @@ impl Doorbell {
         unsafe { &*low_half.cast() }
     }
 
-    /// Asks to be rung. Look for work after this and before sleeping.
+    /// Asks to be woken. Look for work after this and before sleeping.
     pub fn arm(&self) -> Ticket {
         let ticket = Ticket(self.word().fetch_or(1, SeqCst) | 1);
         fence(SeqCst);
         ticket
     }
 
+    /// Whether the doorbell has rung since it gave out `ticket`.
     pub fn has_rung(&self, ticket: Ticket) -> bool {
         self.word().load(SeqCst) != ticket.0
     }
@@ -86,8 +93,8 @@ impl Doorbell {
         }
     }
 
-    /// The second half of ringing. Whoever buries a process does it for each doorbell that the process could reach,
-    /// as that may have died after the first half, and no one else would then find the doorbell armed.
+    /// Wakes all sleepers, armed or not. When a process dies, call it on each doorbell that the process could reach:
+    /// it may have died between disarming and waking, and no one else would then find the doorbell armed.
     #[cold]
     pub fn wake(&self) {
         // It fails only for a bad address.

@@ -1,10 +1,16 @@
-//! The lock-free structures under `loom`, which tries every order of their steps and every stale
-//! value that the memory model allows: `RUSTFLAGS='--cfg loom' cargo test -p outrigger-proto --lib models`.
+//! The lock-free structures under `loom`, which tries the orders of their steps, up to a few preemptions, and the
+//! stale values that the memory model allows. `make test-models` runs them.
+//!
+//! The code under test is the code that is shipped, on loom's atomics. A doorbell's writer has only a compiler fence
+//! here too. The models assume one thing beyond the memory model, which [`nap`] states. They leave out the futex, and
+//! take it that a sleeper wakes once its doorbell's word has changed and the writer has called the kernel.
+
+use std::cell::RefCell;
+use std::sync::atomic::Ordering::{self, AcqRel, Relaxed, SeqCst};
 
 use loom::cell::UnsafeCell;
 use loom::sync::Arc;
-use loom::sync::atomic::AtomicBool;
-use loom::sync::atomic::Ordering::Relaxed;
+use loom::sync::atomic::{AtomicBool, AtomicU8, fence};
 use loom::thread;
 
 use super::ring::ring_words;
@@ -15,7 +21,46 @@ use crate::{Id, Proc};
 fn model(preemptions: usize, body: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound = Some(preemptions);
-    builder.check(body);
+    builder.check(move || {
+        NAP_ORDER.set(Some(AtomicU8::new(0)));
+        body();
+    });
+}
+
+/// Whether `body` returns true in any execution.
+fn can_happen(body: impl Fn() -> bool + Send + Sync + 'static) -> bool {
+    let happened = std::sync::Arc::new(std::sync::OnceLock::new());
+    let witness = happened.clone();
+    model(3, move || {
+        if body() {
+            witness.get_or_init(|| ());
+        }
+    });
+    happened.get().is_some()
+}
+
+std::thread_local! {
+    /// Touched only by the writer's [`compiler_fence`] and the sleeper's [`nap`], so it orders those two and nothing
+    /// else. All threads of a model see the same one, since loom runs them on one real thread.
+    static NAP_ORDER: RefCell<Option<AtomicU8>> = const { RefCell::new(None) };
+}
+
+fn take_place_in_nap_order() {
+    NAP_ORDER.with_borrow(|order| order.as_ref().unwrap().fetch_add(0, AcqRel));
+}
+
+/// Marks the place in a writer's program that a [`nap`] falls before or after. To any other code it is no fence: it
+/// does not pair with the one in [`Doorbell::arm`]. Two threads that called it would be ordered by it, so in each model
+/// only one does.
+pub(super) fn compiler_fence(_: Ordering) {
+    take_place_in_nap_order();
+}
+
+/// The assumption: a store becomes visible to all within a [`NAP`]. So if the writer has passed its compiler fence when
+/// the nap starts, its stores before that are visible when the nap ends. And if it has not, its loads after that see
+/// what the sleeper stored before the nap.
+fn nap() {
+    take_place_in_nap_order();
 }
 
 fn until<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
@@ -58,9 +103,10 @@ fn a_ring_delivers_whole_records_in_order() {
     });
 }
 
-#[test]
-fn a_sleeper_sees_the_record_or_is_rung() {
-    model(3, || {
+/// A writer publishes a record and rings, while the reader arms, looks, does `between_looks` and looks again, as
+/// every user of a doorbell does. Tells whether the reader can then sleep for ever beside the record.
+fn can_miss_a_record(between_looks: fn()) -> bool {
+    can_happen(move || {
         let (words, doorbell) = (Words::private(ring_words(128)), Doorbell::new(Words::private(1)));
         let (mut writer, reader, rung) =
             (Ring(words.clone()).writer().unwrap(), Ring(words).reader().unwrap(), doorbell.clone());
@@ -70,25 +116,39 @@ fn a_sleeper_sees_the_record_or_is_rung() {
             rung.disarm()
         });
         let ticket = doorbell.arm();
-        let sleeps = reader.is_empty();
-        let woke = sender.join().unwrap();
-        assert!(!sleeps || (woke && doorbell.has_rung(ticket)));
-    });
+        let sleeps = reader.is_empty() && {
+            between_looks();
+            reader.is_empty()
+        };
+        let is_woken = sender.join().unwrap() && doorbell.has_rung(ticket);
+        sleeps && !is_woken
+    })
 }
 
 #[test]
-fn a_knock_is_left_to_the_parked_thread_unless_an_attendant_sees_the_record() {
+fn a_sleeper_sees_the_record_or_is_woken() {
+    assert!(!can_miss_a_record(nap));
+}
+
+#[test]
+fn without_the_nap_a_sleeper_can_miss_a_record() {
+    assert!(can_miss_a_record(|| ()));
+    assert!(can_miss_a_record(|| fence(SeqCst)), "no fence of the sleeper's own can replace the nap");
+}
+
+#[test]
+fn the_progress_thread_is_woken_unless_a_waiting_thread_sees_the_record() {
     model(3, || {
         let (words, progress_doorbell) =
             (Words::private(ring_words(128)), ProgressDoorbell::new(Words::private(2)));
-        let (mut writer, mut reader, knocked) =
+        let (mut writer, mut reader, theirs) =
             (Ring(words.clone()).writer().unwrap(), Ring(words).reader().unwrap(), progress_doorbell.clone());
         progress_doorbell.suppress();
         let sender = thread::spawn(move || {
             [(); 2].map(|()| {
                 writer.claim(0).unwrap();
                 writer.publish(1, 0, || ());
-                knocked.defers_to_waiter()
+                theirs.defers_to_waiter()
             })
         });
         let mut seen = 0;
@@ -98,13 +158,13 @@ fn a_knock_is_left_to_the_parked_thread_unless_an_attendant_sees_the_record() {
                 seen += 1;
             }
         }
-        assert!(sender.join().unwrap()[seen..].iter().all(|is_attended| !is_attended));
+        assert!(sender.join().unwrap()[seen..].iter().all(|was_deferred| !was_deferred));
     });
 }
 
-#[test]
-fn a_stalled_writer_finds_room_or_is_rung() {
-    model(3, || {
+/// As [`can_miss_a_record`] with the roles swapped: the writer sleeps until the reader has made room in a full ring.
+fn can_miss_room(between_looks: fn()) -> bool {
+    can_happen(move || {
         let (words, doorbell) = (Words::private(ring_words(128)), Doorbell::new(Words::private(1)));
         let (mut writer, mut reader, rung) =
             (Ring(words.clone()).writer().unwrap(), Ring(words).reader().unwrap(), doorbell.clone());
@@ -116,14 +176,24 @@ fn a_stalled_writer_finds_room_or_is_rung() {
             reader.advance(0);
             reader.take_stalled() && rung.disarm()
         });
-        // One look after arming, which raises the flag, and one after the nap.
+        // One look after arming, which marks the ring as stalled, and one after the nap.
         doorbell.arm();
         let sleeps = writer.claim(0).is_none() && {
-            doorbell::light_fence();
+            between_looks();
             writer.claim(0).is_none()
         };
-        assert!(receiver.join().unwrap() || !sleeps);
-    });
+        !receiver.join().unwrap() && sleeps
+    })
+}
+
+#[test]
+fn a_stalled_writer_finds_room_or_is_woken() {
+    assert!(!can_miss_room(nap));
+}
+
+#[test]
+fn without_the_nap_a_stalled_writer_can_miss_its_room() {
+    assert!(can_miss_room(|| ()));
 }
 
 #[test]
@@ -141,7 +211,7 @@ fn a_post_is_read_whole_or_not_at_all() {
 }
 
 #[test]
-fn a_lock_keeps_a_writer_alone_and_wakes_whom_it_turned_away() {
+fn a_window_lock_keeps_a_writer_alone_and_wakes_whom_it_turned_away() {
     for other in [Holder::Writer(Proc(1)), Holder::Reader(LocalRank(1))] {
         model(3, move || {
             let words = Words::private(Lock::words(2));
@@ -169,7 +239,7 @@ fn a_lock_keeps_a_writer_alone_and_wakes_whom_it_turned_away() {
 }
 
 #[test]
-fn a_free_lock_goes_to_its_waiter_and_then_forgets_it() {
+fn a_free_window_lock_goes_to_its_waiter_and_then_forgets_it() {
     model(3, || {
         let words = Words::private(Lock::words(2));
         let (writer, reader) = (Holder::Writer(Proc(0)), Holder::Reader(LocalRank(1)));

@@ -26,7 +26,7 @@ impl ProgressDoorbell {
         ProgressDoorbell { inner: Doorbell::new(words.part(0, 1)), state: words.part(1, 1) }
     }
 
-    /// Call it after writing what cannot wait for the rank's next call.
+    /// Has the rank read its rings soon. Call it after writing a record that cannot wait for the rank's next call.
     #[inline]
     pub fn wake(&self) {
         if !self.defers_to_waiter() {
@@ -34,6 +34,7 @@ impl ProgressDoorbell {
         }
     }
 
+    /// Whether wake-ups are suppressed, in which case this notes that one was missed.
     #[inline]
     pub(super) fn defers_to_waiter(&self) -> bool {
         fence(SeqCst);
@@ -43,7 +44,8 @@ impl ProgressDoorbell {
         }
     }
 
-    /// For the rank, while wake-ups are enabled: one of its threads will read the rings until [`Self::resume`].
+    /// Suppresses wake-ups, since a thread of the rank will read the rings until [`Self::resume`]. Only the rank calls
+    /// it, and only while they are enabled.
     #[inline]
     pub fn suppress(&self) {
         self.state[0].store(SUPPRESSED, Relaxed);
