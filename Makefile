@@ -109,6 +109,15 @@ test-verbs: prefix
 	$(CARGO) test --locked --workspace $(features) --test fabric \
 		--config 'target."cfg(all())".runner = ["$(CURDIR)/tests/fabrics/verbs", "$(abspath $(CARGO_TARGET_DIR))/prefix"]'
 
+.PHONY: test-models test-aarch64
+test: test-models test-aarch64
+# The model of the client's lock needs no flag, and so is among the tests of test-rust.
+test-models: compiler
+	RUSTFLAGS='--cfg loom' $(CARGO) test --locked --target-dir "$(CARGO_TARGET_DIR)/loom" --package outrigger-proto --lib models
+
+test-aarch64: compiler
+	tests/aarch64 "$(CARGO_TARGET_DIR)"
+
 .PHONY: test-nfs bench-costs
 test: test-nfs
 test-nfs: prefix

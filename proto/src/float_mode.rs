@@ -1,23 +1,38 @@
 //! A thread's floating-point mode: how it rounds, and whether it flushes subnormal numbers to zero.
 //!
 //! Whichever thread or daemon reduces on a program's behalf does so in the mode of the thread that asked,
-//! so that the result does not depend on who was first to the work. Traps are no part of the mode.
+//! so that the result does not depend on who computes it. Traps are no part of the mode.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-/// Any byte is a valid mode.
+/// A floating-point mode, in a byte whose meaning depends on the processor. Any byte is a valid mode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(transparent)]
 pub struct FloatMode(u8);
 
+/// Which way a result goes that lies between two numbers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rounding {
+    Nearest,
+    Up,
+    Down,
+    TowardZero,
+}
+
 impl FloatMode {
-    /// That of the calling thread.
+    /// The mode of the calling thread.
     #[inline]
     pub fn current() -> FloatMode {
         FloatMode(arch::get())
     }
 
-    /// Does `work` in this mode. The compiler keeps only arithmetic on memory within it, as a kernel's is.
+    #[inline]
+    pub(crate) fn rounding(self) -> Rounding {
+        arch::rounding(self.0)
+    }
+
+    /// Does `work` in this mode. The compiler may move arithmetic on local values out of it, so `work` must read its
+    /// operands from memory and write its results there, as the reduction kernels do.
     #[inline]
     pub fn run<T>(self, work: impl FnOnce() -> T) -> T {
         struct Restore(u8);
@@ -43,6 +58,8 @@ impl FloatMode {
 mod arch {
     use std::arch::asm;
 
+    use super::Rounding;
+
     const X87: u16 = 0x0f00;
     const DENORMALS_ARE_ZERO: u32 = 0x0040;
     const ROUNDING_AND_FLUSHING: u32 = 0xe000;
@@ -64,6 +81,11 @@ mod arch {
             | ((sse & DENORMALS_ARE_ZERO) >> 2 | (sse & ROUNDING_AND_FLUSHING) >> 8) as u8
     }
 
+    #[inline]
+    pub fn rounding(mode: u8) -> Rounding {
+        [Rounding::Nearest, Rounding::Down, Rounding::Up, Rounding::TowardZero][usize::from(mode >> 5 & 3)]
+    }
+
     #[cold]
     pub fn set(mode: u8) {
         let (sse, x87) = registers();
@@ -81,6 +103,8 @@ mod arch {
 mod arch {
     use std::arch::asm;
 
+    use super::Rounding;
+
     const SHIFT: u32 = 19;
     const MODE: u64 = 0b1111_1001 << SHIFT;
 
@@ -97,6 +121,11 @@ mod arch {
         ((register() & MODE) >> SHIFT) as u8
     }
 
+    #[inline]
+    pub fn rounding(mode: u8) -> Rounding {
+        [Rounding::Nearest, Rounding::Up, Rounding::Down, Rounding::TowardZero][usize::from(mode >> 3 & 3)]
+    }
+
     #[cold]
     pub fn set(mode: u8) {
         let control = register() & !MODE | u64::from(mode) << SHIFT & MODE;
@@ -105,25 +134,44 @@ mod arch {
     }
 }
 
-#[cfg(all(test, target_arch = "x86_64"))]
+#[cfg(test)]
 mod tests {
     use std::hint::black_box;
 
     use super::*;
 
+    /// The bits of a mode that every processor of this kind has.
+    const KEPT: u8 = if cfg!(target_arch = "x86_64") { 0xff } else { 0xf8 };
+    const FLUSH_TO_ZERO: u8 = if cfg!(target_arch = "x86_64") { 0x80 } else { 0x20 };
+
     #[test]
     fn every_mode_holds_for_its_work_and_no_longer() {
         let usual = FloatMode::current();
-        for mode in (0..=u8::MAX).map(FloatMode) {
+        for mode in (0..=u8::MAX).map(|bits| FloatMode(bits & KEPT)) {
             assert_eq!(mode.run(FloatMode::current), mode);
             assert_eq!(FloatMode::current(), usual);
         }
     }
 
     #[test]
-    fn the_top_bit_flushes_to_zero() {
+    fn a_mode_can_flush_to_zero() {
         let subnormal = || black_box(black_box(3e-38f32) + black_box(-2.9e-38f32)).to_bits();
-        assert_eq!(FloatMode(FloatMode::current().0 | 0x80).run(subnormal), 0);
+        assert_eq!(FloatMode(FloatMode::current().0 | FLUSH_TO_ZERO).run(subnormal), 0);
         assert_ne!(subnormal(), 0);
+    }
+
+    #[test]
+    fn a_mode_names_the_rounding_that_the_processor_does() {
+        // The exact sums lie three quarters of the way to the next number.
+        let grows = |one: f32| black_box(black_box(one) + black_box(one * 0.75 * f32::EPSILON)) != one;
+        for mode in (0..=u8::MAX).map(FloatMode) {
+            let expected = match mode.rounding() {
+                Rounding::Nearest => [true, true],
+                Rounding::Up => [true, false],
+                Rounding::Down => [false, true],
+                Rounding::TowardZero => [false, false],
+            };
+            assert_eq!(mode.run(|| [1.0, -1.0].map(grows)), expected, "{mode:?}");
+        }
     }
 }

@@ -14,6 +14,7 @@ mod futures;
 mod generalized;
 mod hints;
 mod intercomms;
+mod long_double;
 mod matching;
 mod messages;
 mod orphans;

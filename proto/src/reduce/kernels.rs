@@ -5,14 +5,17 @@
 
 use half::{bf16, f16};
 
-#[cfg(target_arch = "x86_64")]
-use super::long_double::LongDouble;
 use super::number::{
     Band, Binary, Bor, Bxor, Complex, Integer, Land, Lor, Lxor, Max, MaxLoc, Min, MinLoc, Number, Pair, Prod,
     Stored, Sum,
 };
 use super::quad::Quad;
 use super::{Element, Operator};
+
+#[cfg(target_arch = "x86_64")]
+type CLongDouble = super::x87::Extended;
+#[cfg(target_arch = "aarch64")]
+type CLongDouble = Quad;
 
 /// Computes `out[i] = left[i] op right[i]` for `count` elements. Integers wrap.
 ///
@@ -84,19 +87,14 @@ const fn choose(operator: Operator, element: Element) -> Option<Kernel> {
         ShortInt => located::<i16, i32>(operator),
         FloatFloat => located::<f32, f32>(operator),
         DoubleDouble => located::<f64, f64>(operator),
-        #[cfg(target_arch = "x86_64")]
-        Element::LongDouble => real::<self::LongDouble>(operator),
-        #[cfg(target_arch = "x86_64")]
-        ComplexLongDouble => arithmetic::<Complex<self::LongDouble>>(operator),
-        #[cfg(target_arch = "x86_64")]
-        LongDoubleInt => located::<self::LongDouble, i32>(operator),
-        #[cfg(not(target_arch = "x86_64"))]
-        LongDouble | ComplexLongDouble | LongDoubleInt => None,
+        LongDouble => real::<CLongDouble>(operator),
+        ComplexLongDouble => arithmetic::<Complex<CLongDouble>>(operator),
+        LongDoubleInt => located::<CLongDouble, i32>(operator),
         WideCharacter => None,
     }
 }
 
-/// Only order depends on the sign, so `T` shares all other kernels with its twin `Signed`.
+/// Only `Min` and `Max` depend on the sign, so `T` shares all other kernels with `Signed`, which has its size.
 const fn integer<T: Integer, Signed: Integer>(operator: Operator) -> Option<Kernel> {
     match operator {
         Operator::Min | Operator::Max => real::<T>(operator),

@@ -5,12 +5,12 @@
 
 mod atomic;
 mod kernels;
-#[cfg(target_arch = "x86_64")]
-mod long_double;
 mod number;
 mod quad;
 #[cfg(test)]
 mod tests;
+#[cfg(target_arch = "x86_64")]
+mod x87;
 
 pub use atomic::{accumulate, compare_and_swap, is_atomic};
 pub use kernels::{Kernel, kernel};
@@ -28,6 +28,7 @@ macro_rules! numbered {
             /// Every variant, in the order of their numbers.
             pub const ALL: &[$name] = &[$($name::$variant,)*];
 
+            /// The variant that has this number, if any.
             #[inline]
             pub fn from_u8(number: u8) -> Option<$name> {
                 $name::ALL.get(usize::from(number)).copied()
@@ -39,48 +40,79 @@ macro_rules! numbered {
 numbered! {
     /// How a predefined datatype is represented in memory.
     Element {
+        /// A signed integer of 8 bits.
         I8,
+        /// A signed integer of 16 bits.
         I16,
+        /// A signed integer of 32 bits.
         I32,
+        /// A signed integer of 64 bits.
         I64,
+        /// A signed integer of 128 bits.
         I128,
+        /// An unsigned integer of 8 bits.
         U8,
+        /// An unsigned integer of 16 bits.
         U16,
+        /// An unsigned integer of 32 bits.
         U32,
+        /// An unsigned integer of 64 bits.
         U64,
+        /// IEEE half precision.
         F16,
+        /// IEEE single precision.
         F32,
+        /// IEEE double precision.
         F64,
         /// IEEE quadruple precision.
         F128,
-        /// C's `long double`. It can be computed with only on x86-64, where it has 80 bits.
+        /// C's `long double`: 80 bits in 16 bytes on x86-64, and an `F128` on aarch64.
         LongDouble,
+        /// A real and an imaginary part, each an `F16`.
         ComplexF16,
+        /// A real and an imaginary part, each an `F32`.
         ComplexF32,
+        /// A real and an imaginary part, each an `F64`.
         ComplexF64,
+        /// A real and an imaginary part, each an `F128`.
         ComplexF128,
+        /// A real and an imaginary part, each a `LongDouble`.
         ComplexLongDouble,
+        /// C's `bool`.
         Bool,
+        /// A byte with no type.
         Byte,
-        /// Fortran's logicals, by size in bytes. Any value but 0 is true, and results are 0 or 1.
+        /// Fortran's logical of 1 byte. In all logicals any value but 0 is true, and results are 0 or 1.
         Logical1,
+        /// Fortran's logical of 2 bytes.
         Logical2,
+        /// Fortran's logical of 4 bytes.
         Logical4,
+        /// Fortran's logical of 8 bytes.
         Logical8,
+        /// Fortran's logical of 16 bytes.
         Logical16,
         /// Fortran's character. C's `char` is an integer.
         Character,
+        /// C's `wchar_t`.
         WideCharacter,
-        /// A value and an index, laid out as a C struct of the two. So are those up to `DoubleDouble`.
+        /// A `float` and an `int` index. Each such pair is laid out as a C struct of the two.
         FloatInt,
+        /// A `double` and an `int` index.
         DoubleInt,
+        /// A `long` and an `int` index.
         LongInt,
+        /// An `int` and an `int` index.
         IntInt,
+        /// A `short` and an `int` index.
         ShortInt,
+        /// A `long double` and an `int` index.
         LongDoubleInt,
+        /// A `float` and a `float` index.
         FloatFloat,
+        /// A `double` and a `double` index.
         DoubleDouble,
-        /// The high half of an `F32`.
+        /// A bfloat16: the high half of an `F32`.
         Bf16,
     }
 }
@@ -88,21 +120,33 @@ numbered! {
 numbered! {
     /// A built-in operation.
     Operator {
+        /// The sum.
         Sum,
+        /// The product.
         Prod,
+        /// The smaller operand.
         Min,
+        /// The larger operand.
         Max,
+        /// Bitwise and.
         Band,
+        /// Bitwise or.
         Bor,
+        /// Bitwise exclusive or.
         Bxor,
+        /// Logical and.
         Land,
+        /// Logical or.
         Lor,
+        /// Logical exclusive or.
         Lxor,
+        /// The pair with the smaller value, or else with the lower index.
         MinLoc,
+        /// The pair with the larger value, or else with the lower index.
         MaxLoc,
-        /// Yields the right operand.
+        /// The right operand.
         Replace,
-        /// Yields the left operand.
+        /// The left operand.
         NoOp,
     }
 }

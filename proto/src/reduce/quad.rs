@@ -1,9 +1,10 @@
-//! IEEE 754's binary128, in integer arithmetic, as stable Rust has no such type. Results are rounded to
-//! the nearest, and ties to even.
+//! IEEE 754's binary128, in integer arithmetic, as stable Rust has no such type. On aarch64 it is C's
+//! `long double`, and rounds as the thread's mode says. On x86-64 it always rounds to the nearest.
 
 use std::cmp::Ordering;
 
 use super::number::{Number, Real, Stored};
+use crate::float_mode::{FloatMode, Rounding};
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -19,6 +20,10 @@ const QUIET: u128 = LEADING_ONE >> 1;
 const NAN: Quad = Quad(INFINITY | QUIET);
 /// The guard, round and sticky bits, which follow a significand until it is rounded.
 const EXTRA_BITS: u32 = 3;
+
+fn rounding() -> Rounding {
+    if cfg!(target_arch = "aarch64") { FloatMode::current().rounding() } else { Rounding::Nearest }
+}
 
 /// Shifts right, and sets the lowest bit if any that were set are lost.
 fn shift_sticky(bits: u128, by: u32) -> u128 {
@@ -52,13 +57,24 @@ impl Quad {
     fn rounded(sign: u128, exponent: i32, significand: u128) -> Quad {
         let Some(top) = significand.checked_ilog2() else { return Quad(sign) };
         let shift = (top as i32 - (FRACTION_BITS + EXTRA_BITS) as i32).max(1 - exponent);
+        let rounding = rounding();
+        let truncates = matches!(
+            (rounding, sign),
+            (Rounding::TowardZero, _) | (Rounding::Down, 0) | (Rounding::Up, SIGN)
+        );
         if exponent + shift >= MAX_EXPONENT {
-            return Quad(sign | INFINITY);
+            return Quad(sign | (INFINITY - u128::from(truncates)));
         }
         let bits = if shift < 0 { significand << -shift } else { shift_sticky(significand, shift as u32) };
-        let nearest = (bits + (1 << (EXTRA_BITS - 1)) - 1 + ((bits >> EXTRA_BITS) & 1)) >> EXTRA_BITS;
+        let increment = match rounding {
+            // Ties go to the even neighbour.
+            Rounding::Nearest => (1 << (EXTRA_BITS - 1)) - 1 + ((bits >> EXTRA_BITS) & 1),
+            _ if truncates => 0,
+            _ => (1 << EXTRA_BITS) - 1,
+        };
+        let kept = (bits + increment) >> EXTRA_BITS;
         // The leading one, and any carry, add to the exponent.
-        Quad(sign | ((((exponent + shift - 1) as u128) << FRACTION_BITS) + nearest))
+        Quad(sign | ((((exponent + shift - 1) as u128) << FRACTION_BITS) + kept))
     }
 }
 
@@ -74,7 +90,7 @@ impl Number for Quad {
         match (large.magnitude() == INFINITY, cancels) {
             (true, true) => return NAN,
             (true, false) => return large,
-            (false, true) => return Quad(0),
+            (false, true) => return Quad(if rounding() == Rounding::Down { SIGN } else { 0 }),
             (false, false) => {}
         }
         let ((exponent, high), (lower, low)) = (large.split(), small.split());

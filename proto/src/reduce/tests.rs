@@ -33,6 +33,7 @@ impl Scalar {
                 let exponent = u128::from(value < 0) << 15 | u128::from(16382 + top);
                 ((exponent << 112) + (value.unsigned_abs() << (112 - top))).to_le_bytes().to_vec()
             }
+            Scalar::Real(_) if cfg!(target_arch = "aarch64") => Scalar::Quad.encode(value),
             Scalar::Real(_) => {
                 let top = value.unsigned_abs().ilog2();
                 let exponent = u128::from(value < 0) << 15 | u128::from(16383 + top);
@@ -58,7 +59,6 @@ fn model(element: Element) -> (Vec<Scalar>, &'static [Operator]) {
     let integer = &[Sum, Prod, Min, Max, Band, Bor, Bxor, Land, Lor, Lxor];
     let located = &[MinLoc, MaxLoc];
     match element {
-        LongDouble | ComplexLongDouble | LongDoubleInt if !cfg!(target_arch = "x86_64") => (vec![], &[]),
         I8 | I16 | I32 | I64 | I128 => (vec![Signed(size)], integer),
         U8 | U16 | U32 | U64 | Byte | Character => (vec![Unsigned(size)], integer),
         F16 | F32 | F64 | LongDouble => (vec![Real(size)], &[Sum, Prod, Min, Max]),
@@ -114,7 +114,7 @@ fn for_operands(check: impl Fn(Operator, Element, [Vec<u8>; 3], usize, usize)) {
     let mut rng = Rng::with_seed(1);
     for &element in Element::ALL {
         let (scalars, operators) = model(element);
-        for &operator in operators.iter().chain(&[Replace, NoOp]).filter(|_| !scalars.is_empty()) {
+        for &operator in operators.iter().chain(&[Replace, NoOp]) {
             for (count, skew) in [(0, 0), (1, 0), (1, 1), (rng.usize(2..40), 3), (rng.usize(64..300), 0)] {
                 // A real zero may have either sign, so none is an operand or a result.
                 let usable = |value: Value| {

@@ -8,10 +8,10 @@ use crate::Result;
 const _: () = assert!(cfg!(target_endian = "little"));
 
 /// Items are converted through a buffer of about this size.
-const STAGE_BYTES: usize = 32 << 10;
+const CHUNK_BYTES: usize = 32 << 10;
 
 impl Datatype {
-    /// `MPI_Pack_external_size`
+    /// `MPI_Pack_external_size`: the bytes that `count` items take in external32.
     pub fn external32_size(&self, count: usize) -> Result<usize> {
         self.pack_size(count)?;
         self.total(self.inner().map.external_size, count)
@@ -30,10 +30,10 @@ impl Datatype {
     ) -> Result<()> {
         let place = self.claim(self.external32_size(count)?, out.len(), position)?;
         let mut out = &mut out[place];
-        self.in_stages(count, |position, items, stage| {
+        self.in_chunks(count, |position, items, chunk| {
             // SAFETY: the caller's promise.
-            unsafe { self.pack(base, count, position, stage) };
-            self.numbers(items, stage, |named, native, size| {
+            unsafe { self.pack(base, count, position, chunk) };
+            self.numbers(items, chunk, |named, native, size| {
                 if is_x87(named) {
                     rewrite(native, x87_to_quad);
                 }
@@ -57,16 +57,16 @@ impl Datatype {
         position: &mut usize,
     ) -> Result<()> {
         let mut data = &data[self.claim(self.external32_size(count)?, data.len(), position)?];
-        self.in_stages(count, |position, items, stage| {
-            self.decode_external32(items, &mut data, stage);
+        self.in_chunks(count, |position, items, chunk| {
+            self.decode_external32(items, &mut data, chunk);
             // SAFETY: the caller's promise.
-            unsafe { self.unpack(base, count, position, stage) };
+            unsafe { self.unpack(base, count, position, chunk) };
         });
         Ok(())
     }
 
-    /// Turns the front of `data` into the packed stream of some items, as far as it holds whole numbers.
-    /// Gives the length of what it has filled.
+    /// Converts up to `items` items from the front of `data` into their packed native form, and advances `data`. It
+    /// stops at a number that `data` holds only in part. Returns how many bytes of `packed` it has filled.
     pub(crate) fn decode_external32(&self, items: usize, data: &mut &[u8], packed: &mut [u8]) -> usize {
         let mut filled = 0;
         self.numbers(items, packed, |named, native, size| {
@@ -82,14 +82,14 @@ impl Datatype {
         filled
     }
 
-    /// Calls `convert(position, items, stage)` on consecutive stretches of whole items.
-    fn in_stages(&self, count: usize, mut convert: impl FnMut(usize, usize, &mut [u8])) {
-        let Some(fit) = STAGE_BYTES.checked_div(self.size()) else { return };
+    /// Calls `convert(position, items, chunk)` on consecutive runs of whole items, with a buffer of their packed size.
+    fn in_chunks(&self, count: usize, mut convert: impl FnMut(usize, usize, &mut [u8])) {
+        let Some(fit) = CHUNK_BYTES.checked_div(self.size()) else { return };
         let step = fit.min(count).max(1);
-        let mut stage = vec![0; step.min(count) * self.size()];
+        let mut chunk = vec![0; step.min(count) * self.size()];
         for done in (0..count).step_by(step) {
             let items = step.min(count - done);
-            convert(done * self.size(), items, &mut stage[..items * self.size()]);
+            convert(done * self.size(), items, &mut chunk[..items * self.size()]);
         }
     }
 

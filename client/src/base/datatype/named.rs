@@ -33,6 +33,7 @@ macro_rules! named {
                 }
             }
 
+            /// How its values are represented in memory.
             pub const fn element(self) -> Element {
                 use Element::*;
                 match self {
@@ -172,7 +173,7 @@ impl Named {
         Definition::new(map, bounds, Recipe::empty(Combiner::Named), Some(self), false)
     }
 
-    /// The map of one that has data.
+    /// The type map of any but the markers `Lb` and `Ub`.
     const fn map(self) -> Map {
         let align = self.element().size() / self.numbers();
         let (size, end, elements) = match self.pair() {
@@ -198,11 +199,13 @@ impl Named {
 }
 
 impl Datatype {
+    /// A predefined datatype.
     #[inline]
     pub const fn named(named: Named) -> &'static Datatype {
         &DATATYPES[named as usize]
     }
 
+    /// `MPI_BYTE`.
     #[inline]
     pub const fn byte() -> &'static Datatype {
         Datatype::named(Named::Byte)

@@ -8,7 +8,7 @@ use super::number::{Number, Real, Stored};
 /// An 80-bit number in the low bits. Results have zeros above it, so equal ones have equal bytes.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub(super) struct LongDouble(u128);
+pub(super) struct Extended(u128);
 
 /// Runs instructions with `$left` on top of the x87 stack and `$right` beneath. They must empty it.
 macro_rules! x87 {
@@ -31,7 +31,7 @@ macro_rules! arithmetic {
     ($name:ident, $instruction:literal) => {
         #[inline(always)]
         fn $name(self, other: Self) -> Self {
-            let mut result = LongDouble(0);
+            let mut result = Extended(0);
             // SAFETY: the three pointers are to locals of 16 bytes, and both operands are popped.
             unsafe {
                 x87!(
@@ -46,24 +46,24 @@ macro_rules! arithmetic {
     };
 }
 
-impl Stored for LongDouble {}
+impl Stored for Extended {}
 
-impl Number for LongDouble {
+impl Number for Extended {
     arithmetic!(plus, "fadd st, st(1)");
     arithmetic!(times, "fmul st, st(1)");
 }
 
-impl Real for LongDouble {
+impl Real for Extended {
     arithmetic!(minus, "fsub st, st(1)");
 }
 
-impl PartialEq for LongDouble {
+impl PartialEq for Extended {
     fn eq(&self, other: &Self) -> bool {
         self.partial_cmp(other) == Some(Ordering::Equal)
     }
 }
 
-impl PartialOrd for LongDouble {
+impl PartialOrd for Extended {
     #[inline(always)]
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         let (above, below, unordered): (u8, u8, u8);
