@@ -130,7 +130,7 @@ bench-costs: prefix
 
 bench-fabric: fabric-headers
 	@tests/need fi_pingpong:libfabric-bin ss:iproute2 unshare:util-linux
-	$(CARGO) build --locked --profile $(PROFILE) $(features) --package outrigger-daemon --example pingpong
+	$(CARGO) build --locked --profile $(PROFILE) $(FABRICS:%=--features %) --package outrigger-fabric --example pingpong
 	bench/fabric-latency "$(built)/examples/pingpong"
 
 .PHONY: test-serving
