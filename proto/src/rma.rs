@@ -4,10 +4,15 @@
 //! atomically. Its daemon serves the rest of what comes from other nodes, and their locks, so these
 //! never wait for the rank. Both go through [`Access::apply`].
 
+mod racy;
 mod server;
+
+use std::ops::Range;
+use std::slice::from_raw_parts;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
+pub use self::racy::racy_copy;
 pub use self::server::{Server, ServerOutput};
 use crate::record::Token;
 use crate::reduce::{self, Element, Operator};
@@ -138,8 +143,59 @@ impl Action {
         // SAFETY: the caller's.
         unsafe {
             match self {
-                Action::Put => target.copy_from(operand, bytes),
-                Action::Get => old.copy_from(target, bytes),
+                Action::Put => racy_copy(operand, target, bytes),
+                Action::Get => racy_copy(target, old, bytes),
+                _ if !matches!(self, Action::Accumulate | Action::Fetch | Action::CompareAndSwap) => {}
+                _ if reduce::is_atomic(element, target.addr()) => {
+                    self.update((operator, element), target, operand, old, bytes)
+                }
+                _ => self.update_without_atomics((operator, element), target, operand, old, bytes),
+            }
+        }
+    }
+
+    /// Only the target's rank does this, so no other update races with it, but a put or a get may.
+    ///
+    /// # Safety
+    /// As for [`Action::perform`].
+    #[inline(never)]
+    unsafe fn update_without_atomics(
+        self,
+        how @ (operator, element): (Operator, Element),
+        target: *mut u8,
+        operand: *const u8,
+        old: *mut u8,
+        bytes: usize,
+    ) {
+        let update = |copy, part: Range<usize>| {
+            let (operand, old) = (operand.wrapping_add(part.start), old.wrapping_add(part.start));
+            // SAFETY: the copy holds this part of the target, and the caller vouches for the same part of the rest.
+            unsafe {
+                self.update(how, copy, operand, old, part.len());
+                match self {
+                    Action::CompareAndSwap => from_raw_parts(old, bytes) == from_raw_parts(operand, bytes),
+                    _ => operator != Operator::NoOp,
+                }
+            }
+        };
+        // SAFETY: the caller's.
+        unsafe { racy::update_in_copy(element, target, bytes, update) }
+    }
+
+    /// # Safety
+    /// As for [`Action::perform`]. Unless its elements are atomic, no one else may access the target meanwhile.
+    #[inline]
+    unsafe fn update(
+        self,
+        (operator, element): (Operator, Element),
+        target: *mut u8,
+        operand: *const u8,
+        old: *mut u8,
+        bytes: usize,
+    ) {
+        // SAFETY: the caller's.
+        unsafe {
+            match self {
                 Action::Accumulate => reduce::accumulate(
                     operator,
                     element,

@@ -6,6 +6,8 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use outrigger_proto::rma::racy_copy;
+
 use super::Datatype;
 use super::layout::{Visitor, nth};
 use crate::{Class, Error, Result, ensure};
@@ -18,7 +20,7 @@ impl Datatype {
     #[inline(always)]
     pub unsafe fn pack(&self, base: *const u8, count: usize, position: usize, out: &mut [u8]) {
         // SAFETY: the caller's promise. Packing does not write through the base.
-        unsafe { self.stream::<true>(base.cast_mut(), count, position, out.as_mut_ptr(), out.len()) }
+        unsafe { self.stream::<true, false>(base.cast_mut(), count, position, out.as_mut_ptr(), out.len()) }
     }
 
     /// Stores `data` as the packed stream of the `count` items at `base`, from `position` on.
@@ -28,12 +30,12 @@ impl Datatype {
     #[inline(always)]
     pub unsafe fn unpack(&self, base: *mut u8, count: usize, position: usize, data: &[u8]) {
         // SAFETY: the caller's promise. Unpacking does not write to the stream.
-        unsafe { self.stream::<false>(base, count, position, data.as_ptr().cast_mut(), data.len()) }
+        unsafe { self.stream::<false, false>(base, count, position, data.as_ptr().cast_mut(), data.len()) }
     }
 
     /// Packs or unpacks `bytes` bytes. Contiguous items take one copy, with no walk over the layout.
     #[inline(always)]
-    unsafe fn stream<const PACK: bool>(
+    unsafe fn stream<const PACK: bool, const RACY: bool>(
         &self,
         base: *mut u8,
         count: usize,
@@ -45,16 +47,15 @@ impl Datatype {
         unsafe {
             match self.contiguous_offset(count) {
                 _ if bytes == 0 => {}
-                Some(offset) => {
-                    StreamCopy::<PACK> { base, packed }.run(offset.wrapping_add_unsigned(position), bytes)
-                }
-                None => self.stream_with_gaps::<PACK>(base, position, packed, bytes),
+                Some(offset) => StreamCopy::<PACK, RACY> { base, packed }
+                    .run(offset.wrapping_add_unsigned(position), bytes),
+                None => self.stream_with_gaps::<PACK, RACY>(base, position, packed, bytes),
             }
         }
     }
 
     #[inline(never)]
-    unsafe fn stream_with_gaps<const PACK: bool>(
+    unsafe fn stream_with_gaps<const PACK: bool, const RACY: bool>(
         &self,
         base: *mut u8,
         position: usize,
@@ -67,7 +68,7 @@ impl Datatype {
                 self.extent(),
                 position,
                 bytes,
-                &mut StreamCopy::<PACK> { base, packed },
+                &mut StreamCopy::<PACK, RACY> { base, packed },
             )
         }
     }
@@ -124,14 +125,31 @@ impl Datatype {
                 (Some(ours), Some(theirs)) => {
                     copy_run(from.wrapping_offset(ours), to.wrapping_offset(theirs), bytes)
                 }
-                _ => self.transfer_with_gaps(from, target, to, bytes),
+                _ => self.transfer_with_gaps::<false>(from, target, to, bytes),
             }
+        }
+    }
+
+    /// As [`Datatype::transfer`], where others may access either buffer meanwhile, as they may a window.
+    ///
+    /// # Safety
+    /// Both buffers must hold items for that many bytes.
+    pub(crate) unsafe fn transfer_racy(&self, from: *const u8, target: &Datatype, to: *mut u8, bytes: usize) {
+        if bytes > 0 {
+            // SAFETY: the caller's promise.
+            unsafe { self.transfer_with_gaps::<true>(from, target, to, bytes) }
         }
     }
 
     /// # Safety
     /// As for [`Datatype::transfer`], of at least one byte.
-    unsafe fn transfer_with_gaps(&self, from: *const u8, target: &Datatype, to: *mut u8, bytes: usize) {
+    unsafe fn transfer_with_gaps<const RACY: bool>(
+        &self,
+        from: *const u8,
+        target: &Datatype,
+        to: *mut u8,
+        bytes: usize,
+    ) {
         const BOUNCE_BYTES: usize = 8 << 10;
 
         let (from, sent, received) =
@@ -140,15 +158,15 @@ impl Datatype {
         // was just written to the bounce buffer is read from it.
         unsafe {
             if let Some(offset) = target.contiguous_offset(received) {
-                self.stream::<true>(from, sent, 0, to.wrapping_offset(offset), bytes);
+                self.stream::<true, RACY>(from, sent, 0, to.wrapping_offset(offset), bytes);
             } else if let Some(offset) = self.contiguous_offset(sent) {
-                target.stream::<false>(to, received, 0, from.wrapping_offset(offset), bytes);
+                target.stream::<false, RACY>(to, received, 0, from.wrapping_offset(offset), bytes);
             } else {
                 let mut bounce = MaybeUninit::<[u8; BOUNCE_BYTES]>::uninit();
                 for position in (0..bytes).step_by(BOUNCE_BYTES) {
                     let length = BOUNCE_BYTES.min(bytes - position);
-                    self.stream::<true>(from, sent, position, bounce.as_mut_ptr().cast(), length);
-                    target.stream::<false>(to, received, position, bounce.as_mut_ptr().cast(), length);
+                    self.stream::<true, RACY>(from, sent, position, bounce.as_mut_ptr().cast(), length);
+                    target.stream::<false, RACY>(to, received, position, bounce.as_mut_ptr().cast(), length);
                 }
             }
         }
@@ -231,13 +249,13 @@ impl Datatype {
     }
 }
 
-/// Copies runs to the packed stream, or from it.
-struct StreamCopy<const PACK: bool> {
+/// Copies runs to the packed stream, or from it. If it is `RACY`, others may access the memory meanwhile.
+struct StreamCopy<const PACK: bool, const RACY: bool> {
     base: *mut u8,
     packed: *mut u8,
 }
 
-impl<const PACK: bool> StreamCopy<PACK> {
+impl<const PACK: bool, const RACY: bool> StreamCopy<PACK, RACY> {
     #[inline(always)]
     fn next(&mut self, offset: isize, length: usize) -> (*const u8, *mut u8) {
         let (item, packed) = (self.base.wrapping_offset(offset), self.packed);
@@ -246,12 +264,12 @@ impl<const PACK: bool> StreamCopy<PACK> {
     }
 }
 
-impl<const PACK: bool> Visitor for StreamCopy<PACK> {
+impl<const PACK: bool, const RACY: bool> Visitor for StreamCopy<PACK, RACY> {
     #[inline(always)]
     unsafe fn run(&mut self, offset: isize, length: usize) {
         let (from, to) = self.next(offset, length);
         // SAFETY: the caller's promise.
-        unsafe { copy_run(from, to, length) }
+        unsafe { if RACY { racy_copy(from, to, length) } else { copy_run(from, to, length) } }
     }
 
     unsafe fn strided(&mut self, offset: isize, length: usize, count: usize, stride: isize) {
@@ -259,7 +277,7 @@ impl<const PACK: bool> Visitor for StreamCopy<PACK> {
         let (from_stride, to_stride) =
             if PACK { (stride, length as isize) } else { (length as isize, stride) };
         // SAFETY: the caller's promise.
-        unsafe { copy_strided(from, from_stride, to, to_stride, length, count) }
+        unsafe { copy_strided::<RACY>(from, from_stride, to, to_stride, length, count) }
     }
 }
 
@@ -279,7 +297,7 @@ impl Visitor for SameLayoutCopy {
     unsafe fn strided(&mut self, offset: isize, length: usize, count: usize, stride: isize) {
         let (from, to) = (self.from.wrapping_offset(offset), self.to.wrapping_offset(offset));
         // SAFETY: the caller's promise.
-        unsafe { copy_strided(from, stride, to, stride, length, count) }
+        unsafe { copy_strided::<false>(from, stride, to, stride, length, count) }
     }
 }
 
@@ -314,7 +332,7 @@ impl<F: FnMut(isize, usize)> Visitor for Coalescer<F> {
 /// Copies `count` runs of `length` bytes. The common lengths get a loop in which each is one load and one
 /// store.
 #[inline(always)]
-unsafe fn copy_strided(
+unsafe fn copy_strided<const RACY: bool>(
     from: *const u8,
     from_stride: isize,
     to: *mut u8,
@@ -326,8 +344,9 @@ unsafe fn copy_strided(
         ($copy:expr, $length:expr) => {
             for i in 0..count {
                 let from = from.wrapping_offset(nth(0, i, from_stride));
+                let to = to.wrapping_offset(nth(0, i, to_stride));
                 // SAFETY: the caller vouches for each run.
-                unsafe { $copy(from, to.wrapping_offset(nth(0, i, to_stride)), $length) }
+                unsafe { if RACY { racy_copy(from, to, $length) } else { $copy(from, to, $length) } }
             }
         };
     }
