@@ -115,12 +115,26 @@ impl Op {
     /// An operation on values of `T`, and on no other datatype. `combine` must be associative. Unless it is
     /// `commutative`, its first argument is from lower ranks than its second.
     pub fn from_fn<T: Plain>(commutative: bool, combine: impl Fn(T, T) -> T + Send + Sync + 'static) -> Op {
-        let function = Box::new(move |input: *const u8, inout: *mut u8, count, _: &Datatype| {
-            for i in 0..count {
-                // SAFETY: `bind` admits only the datatype of `T`, so both arrays hold `count` of them.
-                unsafe {
-                    let (left, right) = (input.cast::<T>().add(i), inout.cast::<T>().add(i));
-                    right.write_unaligned(combine(left.read_unaligned(), right.read_unaligned()));
+        let has_padding =
+            T::datatype().size() < size_of::<T>() || T::datatype().contiguous_offset(1).is_none();
+        let function = Box::new(move |input: *const u8, inout: *mut u8, count, datatype: &Datatype| {
+            let pairs =
+                (0..count).map(|i| (input.cast::<T>().wrapping_add(i), inout.cast::<T>().wrapping_add(i)));
+            // SAFETY: `bind` admits only the datatype of `T`, so both arrays hold `count` of its items. Where the
+            // padding of a `T` would lie, they may hold other data or nothing, so only the items' bytes are touched.
+            // Zeros are a valid `T`.
+            unsafe {
+                if !has_padding {
+                    return pairs.for_each(|(left, right)| {
+                        right.write_unaligned(combine(left.read_unaligned(), right.read_unaligned()))
+                    });
+                }
+                for (left, right) in pairs {
+                    let [mut first, mut second] = [std::mem::zeroed::<T>(); 2];
+                    datatype.copy(left.cast(), (&raw mut first).cast(), 1);
+                    datatype.copy(right.cast(), (&raw mut second).cast(), 1);
+                    let result = combine(first, second);
+                    datatype.copy((&raw const result).cast(), right.cast(), 1);
                 }
             }
         });
