@@ -3,8 +3,6 @@
 use std::ffi::{c_int, c_void};
 
 pub use self::generated::*;
-use crate::handle::Handle;
-use crate::object::Datatype;
 
 #[allow(dead_code)]
 mod generated {
@@ -35,8 +33,6 @@ pub struct Iov {
 
 /// The address of a function, or one of the constants that stand for one.
 pub type Callback = *const c_void;
-pub type UserFunction<N> =
-    Option<unsafe extern "C-unwind" fn(*const u8, *mut u8, *mut N, *mut Handle<Datatype>)>;
 
 /// The first two of the internal fields hold the length in bytes, and in their top bit whether the
 /// request was cancelled.

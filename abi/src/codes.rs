@@ -1,37 +1,17 @@
-//! Error codes: the ABI's number for each class, and the numbers that a program adds.
+//! Error codes: the ABI's number for each class. The client keeps those that a program adds.
 //!
 //! The library's own codes are the classes themselves, so a program that compares a code with a
 //! class is right. The particulars of each thread's last error are kept for `MPI_Error_string`.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, c_int};
-use std::sync::atomic::AtomicI32;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use outrigger::{Class, Error, Result, ensure};
+use outrigger::{Class, Error, Result, codes as added};
 
 use crate::c::*;
 
-struct Added {
-    class: c_int,
-    text: String,
-}
-
-struct Registry {
-    codes: BTreeMap<c_int, Added>,
-    /// The class and the number of each code. A class is a code of its own.
-    by_class: BTreeSet<(c_int, c_int)>,
-}
-
-static ADDED: Mutex<Registry> = Mutex::new(Registry { codes: BTreeMap::new(), by_class: BTreeSet::new() });
-
 /// MPICH keeps a code's class in these bits, and takes any number for a code.
 const MPICH_CLASS: c_int = 0x7f;
-
-/// The highest class, which is the attribute `MPI_LASTUSEDCODE`.
-pub static LAST_USED: AtomicI32 = AtomicI32::new(MPI_ERR_LASTCODE);
 
 thread_local! {
     static LATEST: RefCell<Option<(&'static CStr, Error)>> = const { RefCell::new(None) };
@@ -56,10 +36,6 @@ pub fn note(call: &'static CStr, error: &Error) {
         LATEST.try_with(|latest| latest.replace((!error.detail().is_empty()).then(|| (call, error.clone()))));
 }
 
-fn added() -> MutexGuard<'static, Registry> {
-    ADDED.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// The name and the meaning of one of the ABI's codes.
 fn standard(code: c_int) -> Option<(&'static str, &'static str)> {
     match code {
@@ -73,22 +49,16 @@ fn standard(code: c_int) -> Option<(&'static str, &'static str)> {
     }
 }
 
-fn not_added(code: c_int) -> Error {
-    Error::new(Class::Arg, format!("{code} is not an error code that the program has added"))
-}
-
+/// `MPI_Error_class`
 pub fn class(code: c_int) -> Result<c_int> {
-    let class = standard(code).map(|_| code).or_else(|| added().codes.get(&code).map(|added| added.class));
-    class.or(cfg!(mpich).then_some(code & MPICH_CLASS)).ok_or_else(|| not_added(code))
+    let class = standard(code).map_or_else(|| added::class_of(code), |_| Ok(code));
+    if cfg!(mpich) { class.or(Ok(code & MPICH_CLASS)) } else { class }
 }
 
 /// What a code means, whichever call gave it.
 pub fn meaning(code: c_int) -> Result<String> {
-    standard(code)
-        .map(|(name, text)| format!("{name}: {text}"))
-        .or_else(|| added().codes.get(&code).map(|added| added.text.clone()))
-        .or_else(|| cfg!(mpich).then(|| format!("unknown error code {code}")))
-        .ok_or_else(|| not_added(code))
+    let text = standard(code).map_or_else(|| added::text(code), |(name, text)| Ok(format!("{name}: {text}")));
+    if cfg!(mpich) { text.or_else(|_| Ok(format!("unknown error code {code}"))) } else { text }
 }
 
 /// What a code means, with the particulars if this thread's last error had that code.
@@ -102,52 +72,7 @@ pub fn text(wanted: c_int) -> Result<String> {
     Ok(meaning(wanted)? + &particulars.unwrap_or_default())
 }
 
-/// Adds a code of a class, or else a class.
-pub fn add(of: Option<c_int>) -> Result<c_int> {
-    if let Some(of) = of {
-        ensure!(class(of)? == of, Arg, "{of} is not an error class");
-    }
-    let mut added = added();
-    let code = added.codes.last_key_value().map_or(MPI_ERR_LASTCODE, |(&last, _)| last).checked_add(1);
-    let code = code.ok_or_else(|| Error::new(Class::Other, "there are no error codes left"))?;
-    added.by_class.insert((of.unwrap_or(code), code));
-    added.codes.insert(code, Added { class: of.unwrap_or(code), text: String::new() });
-    if of.is_none() {
-        LAST_USED.store(code, Relaxed);
-    }
-    Ok(code)
-}
-
-pub fn remove(code: c_int, is_class: bool) -> Result<()> {
-    let mut added = added();
-    let entry = added.codes.get(&code).ok_or_else(|| not_added(code))?;
-    ensure!(
-        (entry.class == code) == is_class,
-        Arg,
-        "{code} is {}a class",
-        if is_class { "not " } else { "" }
-    );
-    ensure!(entry.text.is_empty(), Arg, "{code} still has a string");
-    let class = entry.class;
-    ensure!(
-        added.by_class.range((code, code)..=(code, c_int::MAX)).nth(1).is_none(),
-        Arg,
-        "{code} still has codes"
-    );
-    added.codes.remove(&code);
-    added.by_class.remove(&(class, code));
-    LAST_USED.store(added.by_class.last().map_or(0, |last| last.0).max(MPI_ERR_LASTCODE), Relaxed);
-    Ok(())
-}
-
-pub fn set_text(code: c_int, text: &str) -> Result<()> {
-    let most = MPI_MAX_ERROR_STRING as usize - 1;
-    ensure!(
-        cfg!(mpich) || text.len() <= most,
-        Arg,
-        "an error string has at most {most} bytes, not {}",
-        text.len()
-    );
-    text.clone_into(&mut added().codes.get_mut(&code).ok_or_else(|| not_added(code))?.text);
-    Ok(())
+/// Has the client number the program's classes and codes after this ABI's. It comes before they are added or counted.
+pub fn reserve_predefined() {
+    added::set_last_predefined(MPI_ERR_LASTCODE);
 }

@@ -3,6 +3,9 @@
 //!
 //! `build.rs` writes an entry point for each call in `calls/`. It converts the arguments (`arg`,
 //! `handle`), runs the call's binding (`bind`), and turns an error into a code (`raise`, `codes`).
+//!
+//! MPI's rules and state are the client's. What is kept here is how a language names things: handles, constants,
+//! callbacks and the numbers of errors.
 
 mod arg;
 mod bind;

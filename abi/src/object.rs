@@ -1,5 +1,7 @@
 //! What each kind of handle names, and which objects the ABI's constants stand for.
 
+use std::any::Any;
+use std::ffi::c_int;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 pub use outrigger::comm::Message;
@@ -10,10 +12,8 @@ pub use outrigger::window::Window as Win;
 use outrigger::{Class, ForeignWord, Named};
 pub use outrigger::{Comm, Datatype, Group, Op, Session};
 
-use crate::bind::attributes::Key;
-pub use crate::bind::files::File;
 use crate::c::*;
-use crate::handle::{Handled, Kind, Shared, Table};
+use crate::handle::{Handle, Handled, Kind, Shared, Table};
 
 macro_rules! kinds {
     ($($number:literal $kind:ident $word:ident $class:ident $names:expr,)*) => {$(
@@ -54,9 +54,32 @@ impl Handled for Win {
     }
 }
 
-impl Handled for Key {}
+/// An open file.
+pub struct File {
+    pub inner: outrigger::File,
+    /// As the program gave it, with any bits that mean nothing.
+    pub amode: c_int,
+}
 
-impl Handled for Request {}
+impl Handled for File {
+    fn holder(&self) -> Option<&Owner> {
+        Some(self.inner.owner())
+    }
+
+    fn null_holder() -> Option<&'static Owner> {
+        Some(outrigger::File::default_owner())
+    }
+}
+
+/// What the number of an attribute key names. Only the bindings of attributes know the types inside.
+pub struct Key {
+    /// The client's key, for one kind of object.
+    pub entry: Box<dyn Any + Send + Sync>,
+    #[cfg(mpich)]
+    pub callbacks: std::sync::Arc<dyn Any + Send + Sync>,
+}
+
+impl Handled for Key {}
 
 impl Handled for Message {}
 
@@ -120,6 +143,10 @@ impl Shared for Group {
     }
 }
 
+/// `MPI_User_function`, whose count is an `N`.
+pub type UserFunction<N> =
+    Option<unsafe extern "C-unwind" fn(*const u8, *mut u8, *mut N, *mut Handle<Datatype>)>;
+
 impl Handled for Op {
     fn predefined(handle: usize) -> Option<Op> {
         Some(match handle {
@@ -159,6 +186,6 @@ impl From<outrigger::Info> for Info {
 
 impl Handled for Info {
     fn predefined(handle: usize) -> Option<Info> {
-        (handle == MPI_INFO_ENV).then(|| crate::bind::info::environment().into())
+        (handle == MPI_INFO_ENV).then(|| outrigger::environment::info().into())
     }
 }

@@ -3,20 +3,19 @@
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_int};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::{env, mem, thread};
+use std::{mem, thread};
 
 use outrigger::errhandler::{Errhandler, Owner};
+use outrigger::global::default_owner;
 use outrigger::request::Tally;
-use outrigger::{Class, Comm, Error, Result};
+use outrigger::{Class, Error, Result};
 
-use crate::c::{MPI_COMM_SELF, MPI_COMM_WORLD, MPI_ERR_IN_STATUS, MPI_SUCCESS};
+use crate::c::{MPI_ERR_IN_STATUS, MPI_SUCCESS};
 use crate::codes;
 use crate::handle::{Handle, Handled};
 
 /// Whose error handler a call uses. With `None` it is that of the failed request's object, or else
-/// that of the process.
+/// that of the client's [`default_owner`].
 pub trait Whose {
     fn owner(self) -> Option<Owner>;
 }
@@ -49,25 +48,6 @@ impl Whose for Given {
     fn owner(self) -> Option<Owner> {
         self.0.get().ok().cloned().map(Owner::new)
     }
-}
-
-/// The handler that `MPI_COMM_WORLD` and `MPI_COMM_SELF` start with.
-pub fn initial_handler() -> Errhandler {
-    match env::var("OUTRIGGER_INITIAL_ERRHANDLER").as_deref() {
-        Ok("mpi_errors_return") => Errhandler::Return,
-        Ok("mpi_errors_abort") => Errhandler::Abort,
-        _ => Errhandler::Fatal,
-    }
-}
-
-/// Whether the program has set the handler of `MPI_COMM_SELF`.
-pub static SELF_HAS_HANDLER: AtomicBool = AtomicBool::new(false);
-
-/// Who hears of an error that has no object. Before MPI 4.0 that was `MPI_COMM_WORLD`, so many programs
-/// set only its handler. While there are no such communicators, it is the initial handler.
-fn process() -> Owner {
-    let comm = if SELF_HAS_HANDLER.load(Relaxed) { MPI_COMM_SELF } else { MPI_COMM_WORLD };
-    Handle::<Comm>::new(comm).owner().unwrap_or_else(|| Owner::new(initial_handler()))
 }
 
 thread_local! {
@@ -114,7 +94,7 @@ impl Completed {
         let first = &self.tally.failures[0].1;
         codes::note(call, first);
         let code = if self.in_status { MPI_ERR_IN_STATUS } else { codes::code(first.class()) };
-        handled(code, || self.tally.raise(call, &process(), exit_status))
+        handled(code, || self.tally.raise(call, &default_owner(), exit_status))
     }
 }
 
@@ -151,12 +131,13 @@ pub fn exit_status(error: &Error) -> c_int {
 #[inline(never)]
 fn raise(call: &'static CStr, whose: impl Whose, error: Error) -> c_int {
     codes::note(call, &error);
-    let owner = whose.owner().or_else(|| error.owner().cloned()).unwrap_or_else(process);
+    let owner = whose.owner().or_else(|| error.owner().cloned()).unwrap_or_else(default_owner);
     handled(codes::code(error.class()), || owner.raise(&error, call, None, exit_status(&error)))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::env;
     use std::process::Command;
 
     use super::*;

@@ -32,7 +32,7 @@ pub use base::object::Object;
 pub use base::op::{self, Op, Reducer};
 pub use base::process::{abort, is_forked, processor_name};
 pub use base::status::{ANY_TAG, MAX_TAG, Peer, Status};
-pub use base::{errhandler, hints};
+pub use base::{codes, errhandler, hints};
 pub use collective::Role;
 pub use mpi::collectives::Root;
 pub use mpi::comm::{self, Comm, SendMode};
@@ -43,5 +43,5 @@ pub use mpi::request::{
 pub use mpi::session::Session;
 pub use mpi::window::{self, Window};
 pub use mpi::world::{World, init, job_size, program_number, rank_in, universe_size};
-pub use mpi::{dynamic, tools, topology};
+pub use mpi::{dynamic, environment, global, tools, topology};
 pub use runtime::lock as sync;

@@ -1,9 +1,10 @@
-//! Spawning, from Rust.
+//! Spawning and connecting, from Rust.
 
-use outrigger::dynamic::{Port, Program};
+use outrigger::dynamic::{Port, Program, close_port, open_port};
 use outrigger::{Class, Comm, Info, Op, Session};
 
 use crate::job::ranks;
+use crate::support::failure;
 
 fn again(ranks: usize) -> Program {
     let args = std::env::args_os().skip(1).collect();
@@ -59,6 +60,24 @@ fn a_revoke_by_a_child_reaches_its_parents_and_they_shrink_together() {
         if is_child {
             std::process::exit(0);
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_port_that_the_process_keeps_is_known_by_its_name_until_it_is_closed() {
+    ranks(2).run(|world| {
+        let mut name = [0u8; 200];
+        if world.rank() == 1 {
+            let length = world.recv(&mut name, 0, 0)?.bytes;
+            return Ok(world.self_comm().connect(str::from_utf8(&name[..length])?, 0)?.disconnect()?);
+        }
+        let port = open_port()?;
+        world.send(port.as_bytes(), 1, 0)?;
+        world.self_comm().accept_named(&port, 0)?.disconnect()?;
+        close_port(&port)?;
+        assert_eq!(failure(close_port(&port)), Some(Class::Port));
+        assert_eq!(failure(world.self_comm().accept_named(&port, 0)), Some(Class::Port));
         Ok(())
     });
 }

@@ -26,11 +26,11 @@ pub use self::choice::Choice;
 pub use self::form::Form;
 pub use self::later::Later;
 pub use self::number::{Descriptor, OrUndefined, Tag};
-pub use self::output::{Out, OutNumber};
+pub use self::output::{New, Out, OutNumber};
 pub use self::status::{Statuses, rank_of};
 pub use self::text::{Text, Words, unescaped, write_text};
 use crate::handle::{Handle, Handled, Kind};
-use crate::{c, object};
+use crate::object;
 
 pub trait FromC<C>: Sized {
     /// Converts the argument called `name`.
@@ -60,7 +60,7 @@ convert! {
     [T] (pointer: *mut T, _) -> *mut T { Ok(pointer) }
     [K: Kind] (handle: Handle<K>, _) -> Handle<K> { Ok(handle) }
     [K: Handled] (handle: Handle<K>, _) -> &K { handle.get() }
-    [N] (function: c::UserFunction<N>, _) -> c::UserFunction<N> { Ok(function) }
+    [N] (function: object::UserFunction<N>, _) -> object::UserFunction<N> { Ok(function) }
     (handle: Handle<object::Datatype>, _) -> object::Datatype { handle.get().cloned() }
     (handle: Handle<object::Errhandler>, _) -> object::Errhandler { handle.get().cloned() }
 

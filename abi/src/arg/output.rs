@@ -16,6 +16,9 @@ pub struct Out<T>(NonNull<T>);
 // SAFETY: the program keeps the variable for the library until the request completes, on any thread.
 unsafe impl<T> Send for Out<T> {}
 
+/// Where a call stores a new handle, or nulls one that it frees.
+pub type New<K> = Out<Handle<K>>;
+
 /// An integer variable whose width depends on which twin was called.
 pub enum OutNumber {
     Narrow(Out<c_int>),

@@ -10,12 +10,10 @@ use outrigger::request::Chosen;
 use outrigger::{Comm, Group, Info, Result, ensure};
 
 use super::handlers::fitting;
-use crate::arg::{Choice, Form, OrUndefined, Out, Text};
+use crate::arg::{Choice, Form, New, OrUndefined, Out, Text};
 use crate::c::{MPI_CONGRUENT, MPI_IDENT, MPI_MAX_OBJECT_NAME, MPI_MAX_STRINGTAG_LEN};
 use crate::handle::Handle;
 use crate::object;
-
-pub type New = Out<Handle<Comm>>;
 
 #[inline(always)]
 pub fn comm_size(comm: &Comm, size: Out<c_int>) -> Result<()> {
@@ -53,17 +51,23 @@ pub fn comm_remote_group(comm: &Comm, group: Out<Handle<Group>>) -> Result<()> {
 }
 
 #[inline(always)]
-pub fn comm_dup(comm: &Comm, new: New, form: Form) -> Result<()> {
+pub fn comm_dup(comm: &Comm, new: New<Comm>, form: Form) -> Result<()> {
     comm_dup_with_info(comm, Info::new(), new, form)
 }
 
 #[inline(always)]
-pub fn comm_dup_with_info(comm: &Comm, hints: Info, new: New, form: Form) -> Result<()> {
+pub fn comm_dup_with_info(comm: &Comm, hints: Info, new: New<Comm>, form: Form) -> Result<()> {
     form.construct(new, comm.idup(form.chosen(), &hints))
 }
 
 #[inline(always)]
-pub fn comm_split(comm: &Comm, colour: OrUndefined<u32>, key: c_int, new: New, form: Form) -> Result<()> {
+pub fn comm_split(
+    comm: &Comm,
+    colour: OrUndefined<u32>,
+    key: c_int,
+    new: New<Comm>,
+    form: Form,
+) -> Result<()> {
     form.construct(new, comm.isplit(form.chosen(), colour.0, key))
 }
 
@@ -72,7 +76,7 @@ pub fn comm_split_type(
     by: OrUndefined<SplitType>,
     key: c_int,
     info: Handle<object::Info>,
-    new: New,
+    new: New<Comm>,
     form: Form,
 ) -> Result<()> {
     let info = if info.is_null() { None } else { Some(info.get()?) };
@@ -84,11 +88,11 @@ pub fn comm_split_type(
     form.construct(new, comm.isplit_type(form.chosen(), by.0, key, &hints))
 }
 
-pub fn comm_create(comm: &Comm, group: &Group, new: New, form: Form) -> Result<()> {
+pub fn comm_create(comm: &Comm, group: &Group, new: New<Comm>, form: Form) -> Result<()> {
     form.construct(new, comm.icreate(form.chosen(), group))
 }
 
-pub fn comm_create_group(comm: &Comm, group: &Group, tag: c_int, new: New, form: Form) -> Result<()> {
+pub fn comm_create_group(comm: &Comm, group: &Group, tag: c_int, new: New<Comm>, form: Form) -> Result<()> {
     form.construct(new, comm.icreate_group(form.chosen(), group, tag))
 }
 
@@ -103,7 +107,7 @@ pub fn comm_create_from_group(
     tag: Cow<str>,
     hints: Info,
     handler: Errhandler,
-    new: New,
+    new: New<Comm>,
     form: Form,
 ) -> Result<()> {
     check_tag(&tag)?;
@@ -112,20 +116,20 @@ pub fn comm_create_from_group(
 
 /// Deletes the attributes while the handle is valid, and then frees that.
 #[inline(always)]
-fn take(handle: New) -> Result<Comm> {
+fn take(handle: New<Comm>) -> Result<Comm> {
     let comm = handle.get().get()?;
     ensure!(!handle.get().is_predefined(), Comm, "a predefined communicator cannot be freed");
     comm.attributes().clear(comm)?;
-    super::processes::disown(handle.get());
+    super::processes::forget_if_parent(handle.get());
     handle.take()
 }
 
 #[inline(always)]
-pub fn comm_free(comm: New, form: Form) -> Result<()> {
+pub fn comm_free(comm: New<Comm>, form: Form) -> Result<()> {
     if form.chosen() == Chosen::Blocking { take(comm).map(drop) } else { comm_disconnect(comm, form) }
 }
 
-pub fn comm_disconnect(comm: New, form: Form) -> Result<()> {
+pub fn comm_disconnect(comm: New<Comm>, form: Form) -> Result<()> {
     form.finish(take(comm)?.ifree(form.chosen()))
 }
 
@@ -136,7 +140,7 @@ pub fn intercomm_create(
     peer: Handle<Comm>,
     remote_leader: isize,
     tag: c_int,
-    new: New,
+    new: New<Comm>,
     form: Form,
 ) -> Result<()> {
     let peer = (comm.rank() == leader).then(|| peer.get()).transpose()?;
@@ -155,7 +159,7 @@ pub fn intercomm_create_from_groups(
     tag: Cow<str>,
     hints: Info,
     handler: Errhandler,
-    new: New,
+    new: New<Comm>,
     form: Form,
 ) -> Result<()> {
     check_tag(&tag)?;
@@ -167,7 +171,7 @@ pub fn intercomm_create_from_groups(
     )
 }
 
-pub fn intercomm_merge(comm: &Comm, high: bool, new: New, form: Form) -> Result<()> {
+pub fn intercomm_merge(comm: &Comm, high: bool, new: New<Comm>, form: Form) -> Result<()> {
     form.construct(new, comm.imerge(form.chosen(), high))
 }
 

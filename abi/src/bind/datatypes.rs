@@ -6,14 +6,13 @@ use std::ffi::{c_int, c_void};
 use outrigger::datatype::{Contents, Distribution, Envelope, Integer, Order, TypeClass};
 use outrigger::{Datatype, Result, ensure};
 
-use crate::arg::{Choice, OrUndefined, Out, OutNumber, Outs, Text};
+use crate::arg::{Choice, New, OrUndefined, Out, OutNumber, Outs, Text};
 use crate::c::{Aint, Count, MPI_DISTRIBUTE_DFLT_DARG, MPI_MAX_OBJECT_NAME, MPI_UNDEFINED};
 use crate::handle::{Handle, Shared};
 
 type Old = Handle<Datatype>;
-type New = Out<Handle<Datatype>>;
 
-fn made(datatype: Result<Datatype>, new: New, large: bool) -> Result<()> {
+fn made(datatype: Result<Datatype>, new: New<Datatype>, large: bool) -> Result<()> {
     new.set(if large { datatype?.with_large_counts() } else { datatype? }.hold()?)
 }
 
@@ -22,7 +21,7 @@ fn placed<'a>(old: Old, has_items: bool) -> Result<&'a Datatype> {
     if cfg!(mpich) && old.is_null() && !has_items { Ok(Datatype::byte()) } else { old.get() }
 }
 
-pub fn type_contiguous(count: usize, old: Old, new: New, large: bool) -> Result<()> {
+pub fn type_contiguous(count: usize, old: Old, new: New<Datatype>, large: bool) -> Result<()> {
     made(Datatype::contiguous(count, placed(old, count > 0)?), new, large)
 }
 
@@ -31,7 +30,7 @@ pub fn type_vector(
     length: usize,
     stride: isize,
     old: Old,
-    new: New,
+    new: New<Datatype>,
     large: bool,
 ) -> Result<()> {
     made(Datatype::vector(count, length, stride, placed(old, count > 0 && length > 0)?), new, large)
@@ -42,13 +41,19 @@ pub fn type_create_hvector(
     length: usize,
     stride: isize,
     old: Old,
-    new: New,
+    new: New<Datatype>,
     large: bool,
 ) -> Result<()> {
     made(Datatype::hvector(count, length, stride, placed(old, count > 0 && length > 0)?), new, large)
 }
 
-pub fn type_indexed(lengths: Vec<usize>, at: Vec<isize>, old: Old, new: New, large: bool) -> Result<()> {
+pub fn type_indexed(
+    lengths: Vec<usize>,
+    at: Vec<isize>,
+    old: Old,
+    new: New<Datatype>,
+    large: bool,
+) -> Result<()> {
     made(Datatype::indexed(&lengths, &at, placed(old, lengths.iter().any(|&length| length > 0))?), new, large)
 }
 
@@ -56,7 +61,7 @@ pub fn type_create_hindexed(
     lengths: Vec<usize>,
     at: Vec<isize>,
     old: Old,
-    new: New,
+    new: New<Datatype>,
     large: bool,
 ) -> Result<()> {
     made(
@@ -70,7 +75,7 @@ pub fn type_create_indexed_block(
     length: usize,
     at: Vec<isize>,
     old: Old,
-    new: New,
+    new: New<Datatype>,
     large: bool,
 ) -> Result<()> {
     made(Datatype::indexed_block(length, &at, placed(old, length > 0 && !at.is_empty())?), new, large)
@@ -80,7 +85,7 @@ pub fn type_create_hindexed_block(
     length: usize,
     at: Vec<isize>,
     old: Old,
-    new: New,
+    new: New<Datatype>,
     large: bool,
 ) -> Result<()> {
     made(Datatype::hindexed_block(length, &at, placed(old, length > 0 && !at.is_empty())?), new, large)
@@ -90,7 +95,7 @@ pub fn type_create_struct(
     lengths: Vec<usize>,
     at: Vec<isize>,
     types: Vec<Old>,
-    new: New,
+    new: New<Datatype>,
     large: bool,
 ) -> Result<()> {
     let types = types.into_iter().zip(&lengths).map(|(old, &length)| placed(old, length > 0).cloned());
@@ -103,7 +108,7 @@ pub fn type_create_subarray(
     starts: Vec<usize>,
     order: Order,
     old: &Datatype,
-    new: New,
+    new: New<Datatype>,
     large: bool,
 ) -> Result<()> {
     made(Datatype::subarray(&sizes, &subsizes, &starts, order, old), new, large)
@@ -118,7 +123,7 @@ pub fn type_create_darray(
     grid: Vec<usize>,
     order: Order,
     old: &Datatype,
-    new: New,
+    new: New<Datatype>,
     large: bool,
 ) -> Result<()> {
     // The client refuses a length of 0 wherever the length matters.
@@ -127,20 +132,26 @@ pub fn type_create_darray(
     made(Datatype::darray(size, rank, &sizes, &distributions, &grid, order, old), new, large)
 }
 
-pub fn type_create_resized(old: &Datatype, lb: isize, extent: isize, new: New, large: bool) -> Result<()> {
+pub fn type_create_resized(
+    old: &Datatype,
+    lb: isize,
+    extent: isize,
+    new: New<Datatype>,
+    large: bool,
+) -> Result<()> {
     made(Datatype::resized(lb, extent, old), new, large)
 }
 
-pub fn type_dup(old: &Datatype, new: New) -> Result<()> {
+pub fn type_dup(old: &Datatype, new: New<Datatype>) -> Result<()> {
     new.set(Handle::NULL)?;
     new.set(old.dup()?.hold()?)
 }
 
-pub fn type_commit(datatype: New) -> Result<()> {
+pub fn type_commit(datatype: New<Datatype>) -> Result<()> {
     datatype.get().get().map(Datatype::commit)
 }
 
-pub fn type_free(handle: New) -> Result<()> {
+pub fn type_free(handle: New<Datatype>) -> Result<()> {
     let datatype = handle.get().get()?;
     if cfg!(mpich) && datatype.is_predefined() && datatype.as_named().is_none() {
         // MPICH lets a program free the Fortran 90 types.
@@ -154,22 +165,22 @@ pub fn type_free(handle: New) -> Result<()> {
     handle.set(Handle::NULL)
 }
 
-pub fn type_match_size(class: TypeClass, size: usize, found: New) -> Result<()> {
+pub fn type_match_size(class: TypeClass, size: usize, found: New<Datatype>) -> Result<()> {
     found.set(Datatype::match_size(class, size)?.hold()?)
 }
 
-pub fn type_get_value_index(value: &Datatype, index: &Datatype, pair: New) -> Result<()> {
+pub fn type_get_value_index(value: &Datatype, index: &Datatype, pair: New<Datatype>) -> Result<()> {
     pair.set(Datatype::value_index(value, index).map_or(Ok(Handle::NULL), Datatype::hold)?)
 }
 
-pub fn type_create_f90_integer(range: c_int, new: New) -> Result<()> {
+pub fn type_create_f90_integer(range: c_int, new: New<Datatype>) -> Result<()> {
     new.set(Datatype::f90_integer(range)?.hold()?)
 }
 
 pub fn type_create_f90_real(
     precision: OrUndefined<c_int>,
     range: OrUndefined<c_int>,
-    new: New,
+    new: New<Datatype>,
 ) -> Result<()> {
     new.set(Datatype::f90_real(precision.0, range.0)?.hold()?)
 }
@@ -177,7 +188,7 @@ pub fn type_create_f90_real(
 pub fn type_create_f90_complex(
     precision: OrUndefined<c_int>,
     range: OrUndefined<c_int>,
-    new: New,
+    new: New<Datatype>,
 ) -> Result<()> {
     new.set(Datatype::f90_complex(precision.0, range.0)?.hold()?)
 }

@@ -5,8 +5,7 @@ use std::ffi::c_int;
 use outrigger::window::Window;
 use outrigger::{Comm, Group, Result, Session};
 
-use super::communicators::New;
-use crate::arg::{Form, Out};
+use crate::arg::{Form, New, Out};
 use crate::handle::Handle;
 
 pub fn comm_revoke(comm: &Comm) -> Result<()> {
@@ -18,7 +17,7 @@ pub fn comm_is_revoked(comm: &Comm, flag: Out<c_int>) -> Result<()> {
     flag.set(comm.is_revoked())
 }
 
-pub fn comm_shrink(comm: &Comm, new: New, form: Form) -> Result<()> {
+pub fn comm_shrink(comm: &Comm, new: New<Comm>, form: Form) -> Result<()> {
     form.construct(new, comm.ishrink(form.chosen()))
 }
 

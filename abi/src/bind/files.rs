@@ -1,41 +1,18 @@
-//! Files. A split collective is a nonblocking one whose request the file keeps.
+//! Files.
 
 use std::borrow::Cow;
 use std::ffi::{c_int, c_void};
 use std::io::SeekFrom;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use outrigger::errhandler::Owner;
 use outrigger::file::{At, Mode};
-use outrigger::request::Started;
-use outrigger::{
-    Blocking, Class, Comm, Data, Datatype, Error, Group, Immediate, Info, Request, Result, Room, ensure,
-};
+use outrigger::{Blocking, Class, Comm, Data, Datatype, Error, Group, Info, Result, Room};
 
-use super::representations;
 use crate::arg::{Form, Out, OutNumber, Statuses, Text};
 use crate::c::*;
-use crate::handle::{Handle, Handled, Shared};
-use crate::object;
-
-pub struct File {
-    inner: outrigger::File,
-    /// As the program gave it.
-    amode: c_int,
-    /// The split collective that has begun.
-    split: Mutex<Option<Request<'static>>>,
-}
-
-impl Handled for File {
-    fn holder(&self) -> Option<&Owner> {
-        Some(self.inner.owner())
-    }
-
-    fn null_holder() -> Option<&'static Owner> {
-        Some(outrigger::File::default_owner())
-    }
-}
+use crate::handle::{Handle, Shared};
+use crate::object::{self, File};
 
 const MODES: [(c_int, Mode); 9] = [
     (MPI_MODE_RDONLY, Mode::RDONLY),
@@ -58,7 +35,7 @@ fn unsigned(value: isize, name: &str) -> Result<u64> {
     u64::try_from(value).map_err(|_| Error::new(Class::Arg, format!("{name} cannot be {value}")))
 }
 
-fn whither(offset: isize, whence: c_int) -> Result<SeekFrom> {
+fn seek_from(offset: isize, whence: c_int) -> Result<SeekFrom> {
     match whence {
         MPI_SEEK_SET => unsigned(offset, "offset").map(SeekFrom::Start),
         MPI_SEEK_CUR => Ok(SeekFrom::Current(offset as i64)),
@@ -72,13 +49,6 @@ fn owned_by(owner: &Owner, mut error: Error) -> Error {
     error
 }
 
-/// Has the handler of `MPI_FILE_NULL` hear of a request's failure.
-fn on_no_file<T: Send + 'static>(started: Result<Started<T>>) -> Result<Started<T>> {
-    let Ok(Started::Pending(request)) = started else { return started };
-    let disown = |error| owned_by(outrigger::File::default_owner(), error);
-    Ok(Started::Pending(request.then(move |result| result.map_err(disown))))
-}
-
 pub fn file_open(
     comm: &Comm,
     name: &Path,
@@ -88,21 +58,19 @@ pub fn file_open(
     form: Form,
 ) -> Result<()> {
     let started = outrigger::File::iopen(form.chosen(), comm, name, mode_of(amode), &hints);
-    let wrap = move |inner| Ok(Some(File { inner, amode, split: Mutex::default() }));
-    form.construct_with(new, on_no_file(started), wrap)
+    let wrap = move |inner| Ok(Some(File { inner, amode }));
+    form.construct_with(new, started, wrap)
 }
 
 pub fn file_close(handle: Out<Handle<File>>, form: Form) -> Result<()> {
     let file = handle.take().map_err(|error| owned_by(outrigger::File::default_owner(), error))?;
     let owner = file.inner.owner().clone();
-    // A split collective that has not ended leaves its failure to the close.
-    drop(file.split);
     form.finish(file.inner.iclose(form.chosen())).map_err(|error| owned_by(&owner, error))
 }
 
 /// No hint has an effect on it.
 pub fn file_delete(name: &Path, _: Info, form: Form) -> Result<()> {
-    form.finish(on_no_file(outrigger::File::idelete(form.chosen(), name)))
+    form.finish(outrigger::File::idelete(form.chosen(), name))
 }
 
 pub fn file_set_size(file: &File, size: isize, form: Form) -> Result<()> {
@@ -168,8 +136,7 @@ pub fn file_set_view(
     form: Form,
 ) -> Result<()> {
     let disp = (disp as Offset != MPI_DISPLACEMENT_CURRENT).then(|| unsigned(disp, "disp")).transpose()?;
-    let representation = representations::find(&datarep)?;
-    form.finish(file.inner.iset_view(form.chosen(), disp, etype, filetype, representation, &hints))
+    form.finish(file.inner.iset_view(form.chosen(), disp, etype, filetype, datarep.parse()?, &hints))
 }
 
 pub fn file_get_view(
@@ -191,7 +158,7 @@ pub fn file_get_type_extent(file: &File, datatype: &Datatype, extent: OutNumber)
 }
 
 pub fn file_seek(file: &File, offset: isize, whence: c_int) -> Result<()> {
-    file.inner.seek(whither(offset, whence)?)
+    file.inner.seek(seek_from(offset, whence)?)
 }
 
 pub fn file_get_position(file: &File, offset: Out<Offset>) -> Result<()> {
@@ -203,40 +170,21 @@ pub fn file_get_byte_offset(file: &File, offset: usize, disp: Out<Offset>) -> Re
 }
 
 pub fn file_seek_shared(file: &File, offset: isize, whence: c_int) -> Result<()> {
-    file.inner.seek_shared(whither(offset, whence)?)
+    file.inner.seek_shared(seek_from(offset, whence)?)
 }
 
 pub fn file_get_position_shared(file: &File, offset: Out<Offset>) -> Result<()> {
     offset.set(file.inner.shared_position()? as Offset)
 }
 
-impl File {
-    fn split(&self) -> MutexGuard<'_, Option<Request<'static>>> {
-        self.split.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn begin(&self, start: impl FnOnce() -> Result<Request<'static>>) -> Result<()> {
-        ensure!(self.split().is_none(), Io, "the last split collective has not ended");
-        let request = start()?;
-        *self.split() = Some(request);
-        Ok(())
-    }
-
-    /// Any of the calls that end a split collective ends any, as in other MPIs.
-    fn end(&self, status: Statuses) -> Result<()> {
-        let begun = self.split().take();
-        status.report(begun.ok_or_else(|| Error::new(Class::Io, "no split collective has begun"))?.wait())
-    }
-}
-
 /// The calls that move data in one direction. Each list has those at an offset, at the rank's own
-/// pointer and at the shared one.
+/// pointer and at the shared one. Any of the calls that end a split collective ends any, as in other MPIs.
 macro_rules! accesses {
     (
         $buffer:ident, $pointer:ty,
         $alone:ident: [$at:ident, $own:ident, $shared:ident],
         $all:ident: [$at_all:ident, $own_all:ident, $ordered:ident],
-        [$at_begin:ident, $own_begin:ident, $ordered_begin:ident],
+        $begin:ident: [$at_begin:ident, $own_begin:ident, $ordered_begin:ident],
         [$at_end:ident, $own_end:ident, $ordered_end:ident],
     ) => {
         pub fn $at(file: &File, offset: usize, buffer: $buffer<'static>, form: Form) -> Result<()> {
@@ -264,27 +212,27 @@ macro_rules! accesses {
         }
 
         pub fn $at_begin(file: &File, offset: usize, buffer: $buffer<'static>) -> Result<()> {
-            file.begin(|| file.inner.$all(Immediate, offset as u64, buffer))
+            file.inner.$begin(offset as u64, buffer)
         }
 
         pub fn $own_begin(file: &File, buffer: $buffer<'static>) -> Result<()> {
-            file.begin(|| file.inner.$all(Immediate, At::Own, buffer))
+            file.inner.$begin(At::Own, buffer)
         }
 
         pub fn $ordered_begin(file: &File, buffer: $buffer<'static>) -> Result<()> {
-            file.begin(|| file.inner.$all(Immediate, At::Shared, buffer))
+            file.inner.$begin(At::Shared, buffer)
         }
 
         pub fn $at_end(file: &File, _: $pointer, status: Statuses) -> Result<()> {
-            file.end(status)
+            status.report(file.inner.take_split()?.wait())
         }
 
         pub fn $own_end(file: &File, _: $pointer, status: Statuses) -> Result<()> {
-            file.end(status)
+            status.report(file.inner.take_split()?.wait())
         }
 
         pub fn $ordered_end(file: &File, _: $pointer, status: Statuses) -> Result<()> {
-            file.end(status)
+            status.report(file.inner.take_split()?.wait())
         }
     };
 }
@@ -293,7 +241,7 @@ accesses! {
     Room, *mut c_void,
     iread: [file_read_at, file_read, file_read_shared],
     iread_all: [file_read_at_all, file_read_all, file_read_ordered],
-    [file_read_at_all_begin, file_read_all_begin, file_read_ordered_begin],
+    begin_read_all: [file_read_at_all_begin, file_read_all_begin, file_read_ordered_begin],
     [file_read_at_all_end, file_read_all_end, file_read_ordered_end],
 }
 
@@ -301,6 +249,6 @@ accesses! {
     Data, *const c_void,
     iwrite: [file_write_at, file_write, file_write_shared],
     iwrite_all: [file_write_at_all, file_write_all, file_write_ordered],
-    [file_write_at_all_begin, file_write_all_begin, file_write_ordered_begin],
+    begin_write_all: [file_write_at_all_begin, file_write_all_begin, file_write_ordered_begin],
     [file_write_at_all_end, file_write_all_end, file_write_ordered_end],
 }

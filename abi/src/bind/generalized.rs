@@ -23,7 +23,7 @@ type Fortran1 = unsafe extern "C-unwind" fn(usize, *mut c_int);
 type Fortran2 = unsafe extern "C-unwind" fn(usize, *mut c_void, *mut c_int);
 
 /// A null callback does nothing.
-struct Callbacks {
+struct RequestCallbacks {
     query: Query,
     free: Free,
     cancel: Cancel,
@@ -57,13 +57,13 @@ fn from_fortran(call: impl FnOnce(*mut c_int)) -> c_int {
     code
 }
 
-impl Callbacks {
+impl RequestCallbacks {
     fn is_fortran(&self) -> bool {
         cfg!(mpich) && live().get(&self.handle.value()).is_some_and(|live| live.is_fortran)
     }
 }
 
-impl Generalized for Callbacks {
+impl Generalized for RequestCallbacks {
     fn query(&self) -> Result<Status> {
         let mut status = c::Status::default();
         status.set(Status::EMPTY);
@@ -149,8 +149,13 @@ pub fn grequest_start(
             transmute::<Callback, Cancel>(cancel),
         )
     };
-    let (request, completer) =
-        outrigger::Request::generalized(Callbacks { query, free, cancel, state: state as usize, handle })?;
+    let (request, completer) = outrigger::Request::generalized(RequestCallbacks {
+        query,
+        free,
+        cancel,
+        state: state as usize,
+        handle,
+    })?;
     live().insert(
         handle.value(),
         Live {

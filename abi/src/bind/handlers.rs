@@ -3,20 +3,17 @@
 use std::any::Any;
 use std::ffi::{c_char, c_int};
 use std::mem::transmute;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use outrigger::errhandler::{Errhandler, Handler, Incident, Owner};
-use outrigger::{Class, Error, ForeignWord, Result, ensure};
+use outrigger::{Class, Error, ForeignWord, Result, ensure, global};
 
 use crate::arg::{Out, null};
-use crate::c::{
-    Callback, MPI_COMM_SELF, MPI_ERRORS_ABORT, MPI_ERRORS_ARE_FATAL, MPI_ERRORS_RETURN, MPI_SUCCESS,
-};
+use crate::c::{Callback, MPI_ERRORS_ABORT, MPI_ERRORS_ARE_FATAL, MPI_ERRORS_RETURN, MPI_SUCCESS};
 use crate::codes;
 use crate::handle::{Handle, Handled, Pending, Shared};
 use crate::object::{Comm, File, Win};
-use crate::raise::{AMENDED_CODE, SELF_HAS_HANDLER, exit_status};
+use crate::raise::{AMENDED_CODE, exit_status};
 
 type Function = unsafe extern "C-unwind" fn(*mut usize, *mut c_int, ...);
 /// Calls a handler of MPICH's C++ interface. It gets the kind of object first, and the function last.
@@ -136,12 +133,9 @@ pub fn create_errhandler<K: Handled>(function: Callback, new: Out<Handle<Errhand
 
 pub fn set_errhandler<K: Handled>(object: Handle<K>, handler: Errhandler) -> Result<()> {
     let handler = fitting::<K>(handler)?;
-    if K::CLASS == Class::Comm && object.value() == MPI_COMM_SELF && object.get().is_ok() {
-        SELF_HAS_HANDLER.store(true, Relaxed);
-    }
     match holder(object) {
         Err(_) if Pending::set_errhandler(object, &handler) => Ok(()),
-        holder => holder.map(|holder| holder.set_errhandler(handler)),
+        holder => holder.map(|holder| global::set_errhandler(holder, handler)),
     }
 }
 

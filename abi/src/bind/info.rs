@@ -1,59 +1,29 @@
 //! Info objects.
 
 use std::borrow::Cow;
-use std::env;
 use std::ffi::{c_char, c_int};
 
-use outrigger::{Result, ensure};
+use outrigger::{Result, ensure, environment};
 
-use crate::arg::{Out, Text, unescaped, write_text};
+use crate::arg::{New, Out, Text, unescaped, write_text};
 use crate::c::MPI_MAX_INFO_KEY;
-use crate::handle::Handle;
 use crate::object::Info;
 
-type New = Out<Handle<Info>>;
-
-/// What `MPI_INFO_ENV` holds. It is taken once, by `MPI_Init` at the latest, and so is the same at every call.
-pub fn environment() -> outrigger::Info {
-    static AT_START: std::sync::LazyLock<outrigger::Info> = std::sync::LazyLock::new(describe_process);
-    AT_START.clone()
-}
-
-fn describe_process() -> outrigger::Info {
-    let system = rustix::system::uname();
-    let mut words = env::args_os().map(|word| word.to_string_lossy().into_owned());
-    let facts = [
-        ("command", words.next()),
-        ("argv", words.reduce(|line, word| line + " " + &word)),
-        ("maxprocs", outrigger::job_size().map(|size| size.to_string())),
-        ("soft", outrigger::job_size().map(|size| size.to_string())),
-        ("host", Some(outrigger::processor_name())),
-        ("arch", Some(system.machine().to_string_lossy().into_owned())),
-        ("wdir", env::current_dir().ok().map(|path| path.display().to_string())),
-    ];
-    let mut info = outrigger::Info::new();
-    for (key, value) in facts {
-        // Every key is optional, so one whose value is too long is left out.
-        drop(value.map(|value| info.set(key, &value)));
-    }
-    info
-}
-
-pub fn info_create(new: New) -> Result<()> {
+pub fn info_create(new: New<Info>) -> Result<()> {
     new.put(outrigger::Info::new())
 }
 
 /// The process's own arguments are known without the ones given.
-pub fn info_create_env(_argc: c_int, _argv: *mut *mut c_char, new: New) -> Result<()> {
-    new.put(environment())
+pub fn info_create_env(_argc: c_int, _argv: *mut *mut c_char, new: New<Info>) -> Result<()> {
+    new.put(environment::info())
 }
 
-pub fn info_dup(info: &Info, new: New) -> Result<()> {
+pub fn info_dup(info: &Info, new: New<Info>) -> Result<()> {
     let copy = info.lock().clone();
     new.put(copy)
 }
 
-pub fn info_free(info: New) -> Result<()> {
+pub fn info_free(info: New<Info>) -> Result<()> {
     info.take().map(drop)
 }
 

@@ -5,12 +5,10 @@ use std::ffi::{c_int, c_void};
 use outrigger::window::{At, LockMode, Window};
 use outrigger::{Data, Datatype, Group, Immediate, Op, Peer, Result, Room, ensure};
 
-use crate::arg::{Buffer, Out};
+use crate::arg::{Buffer, New, Out};
 use crate::c::{MPI_MODE_NOCHECK, MPI_MODE_NOPRECEDE, MPI_MODE_NOPUT, MPI_MODE_NOSTORE, MPI_MODE_NOSUCCEED};
 use crate::handle::Handle;
 use crate::object::Request;
-
-type New = Out<Handle<Request>>;
 
 #[inline(always)]
 pub fn put(data: Data<'static>, at: At, window: &Window) -> Result<()> {
@@ -63,15 +61,21 @@ pub fn compare_and_swap(
     window.compare_and_swap_later(expected.data()?, new.data()?, former.room()?, at)
 }
 
-pub fn rput(data: Data<'static>, at: At, window: &Window, request: New) -> Result<()> {
+pub fn rput(data: Data<'static>, at: At, window: &Window, request: New<Request>) -> Result<()> {
     request.put(window.written(Immediate, window.put(data, at))?.into_any())
 }
 
-pub fn rget(room: Room<'static>, at: At, window: &Window, request: New) -> Result<()> {
+pub fn rget(room: Room<'static>, at: At, window: &Window, request: New<Request>) -> Result<()> {
     request.put(window.iget(Immediate, room, at)?.into_any())
 }
 
-pub fn raccumulate(data: Data<'static>, at: At, op: &Op, window: &Window, request: New) -> Result<()> {
+pub fn raccumulate(
+    data: Data<'static>,
+    at: At,
+    op: &Op,
+    window: &Window,
+    request: New<Request>,
+) -> Result<()> {
     request.put(window.written(Immediate, window.accumulate(data, at, op))?.into_any())
 }
 
@@ -81,7 +85,7 @@ pub fn rget_accumulate(
     at: At,
     op: &Op,
     window: &Window,
-    request: New,
+    request: New<Request>,
 ) -> Result<()> {
     request.put(window.ifetch(Immediate, operand(data, op)?, former, at, op)?.into_any())
 }

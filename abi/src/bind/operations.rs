@@ -5,8 +5,8 @@ use std::ffi::{c_int, c_void};
 use outrigger::{Datatype, Op, Result};
 
 use crate::arg::{Buffer, Out, null};
-use crate::c::UserFunction;
 use crate::handle::{Handle, Shared};
+use crate::object::UserFunction;
 
 pub fn op_create<N: From<c_int> + 'static>(
     function: UserFunction<N>,

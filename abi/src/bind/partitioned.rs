@@ -52,11 +52,5 @@ pub fn pready_list(partitions: Vec<usize>, request: &Request) -> Result<()> {
 }
 
 pub fn parrived(request: Handle<Request>, partition: usize, flag: Out<c_int>) -> Result<()> {
-    if request.is_null() {
-        return flag.set(true);
-    }
-    let request = request.get()?;
-    let (partitions, is_active) = (request.partitions()?, request.is_active());
-    // A fault may have ended a run that has since been completed.
-    flag.set(!is_active || partitions.has_arrived(partition)?)
+    flag.set(request.is_null() || request.get()?.has_arrived(partition)?)
 }

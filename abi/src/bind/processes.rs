@@ -1,46 +1,35 @@
 //! Process creation and connection. Most arguments mean something only in the root.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::ffi::{c_char, c_int};
 use std::path::Path;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use outrigger::dynamic::{self, Port, Program};
+use outrigger::dynamic::{self, Program};
 use outrigger::{Class, Comm, Error, Info, Result};
 
-use crate::arg::{Array, Descriptor, Later, Out, Text, Words};
+use crate::arg::{Array, Descriptor, Later, New, Text, Words};
 use crate::c::{MPI_COMM_SELF, MPI_ERR_SPAWN, MPI_ERRCODES_IGNORE, MPI_MAX_PORT_NAME, MPI_SUCCESS};
 use crate::handle::Handle;
 use crate::object;
-use crate::raise::initial_handler;
-
-type New = Out<Handle<Comm>>;
 
 /// The handle of the intercommunicator to the parents, until it is freed.
 static PARENT: AtomicUsize = AtomicUsize::new(Handle::<Comm>::NULL.value());
 
-fn ports() -> MutexGuard<'static, BTreeMap<String, Arc<Port>>> {
-    static PORTS: Mutex<BTreeMap<String, Arc<Port>>> = Mutex::new(BTreeMap::new());
-    PORTS.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-pub fn adopt_parent(parent: Comm) -> Result<()> {
-    parent.owner().set_errhandler(initial_handler());
+pub fn keep_parent(parent: Comm) -> Result<()> {
     Handle::insert(parent).map(|handle| PARENT.store(handle.value(), SeqCst))
 }
 
 /// The program is freeing a communicator, whose handle may then name another.
 #[inline]
-pub fn disown(comm: Handle<Comm>) {
+pub fn forget_if_parent(comm: Handle<Comm>) {
     if PARENT.load(SeqCst) == comm.value() {
         PARENT.store(Handle::<Comm>::NULL.value(), SeqCst);
     }
 }
 
-pub fn comm_get_parent(parent: New) -> Result<()> {
+pub fn comm_get_parent(parent: New<Comm>) -> Result<()> {
     parent.set(Handle::new(PARENT.load(SeqCst)))
 }
 
@@ -53,7 +42,7 @@ fn program(path: &Path, args: Words, ranks: c_int, info: Info) -> Result<Program
 fn spawn(
     describe: impl FnOnce() -> Result<Vec<Program>>,
     (root, comm): (usize, &Comm),
-    new: New,
+    new: New<Comm>,
     codes: Array<c_int>,
 ) -> Result<()> {
     let programs = if comm.rank() == root { describe() } else { Ok(Vec::new()) };
@@ -75,7 +64,7 @@ pub fn comm_spawn(
     info: Later<Handle<object::Info>>,
     root: usize,
     comm: &Comm,
-    new: New,
+    new: New<Comm>,
     codes: Array<c_int>,
 ) -> Result<()> {
     spawn(|| Ok(vec![program(command.get()?, args.get()?, ranks, info.get()?)?]), (root, comm), new, codes)
@@ -90,7 +79,7 @@ pub fn comm_spawn_multiple(
     infos: Array<Handle<object::Info>>,
     root: usize,
     comm: &Comm,
-    new: New,
+    new: New<Comm>,
     codes: Array<c_int>,
 ) -> Result<()> {
     let describe = || {
@@ -104,19 +93,15 @@ pub fn comm_spawn_multiple(
 }
 
 pub fn open_port(_info: Info, name: Text<MPI_MAX_PORT_NAME>) -> Result<()> {
-    let port = Port::open()?;
-    name.set(&port.name())?;
-    ports().insert(port.name(), Arc::new(port));
-    Ok(())
+    name.set(&dynamic::open_port()?).map(drop)
 }
 
 pub fn close_port(name: Cow<'_, str>) -> Result<()> {
-    let port = ports().remove(name.trim());
-    port.map(drop).ok_or_else(|| Error::new(Class::Port, "this process has no such port open"))
+    dynamic::close_port(name.trim())
 }
 
 /// As in [`spawn`], a root whose arguments are wrong still takes part.
-fn meet(
+fn at_port(
     (name, info): (Later<*const c_char>, Later<Handle<object::Info>>),
     is_root: bool,
     call: impl FnOnce(&str) -> Result<Comm>,
@@ -131,12 +116,9 @@ pub fn comm_accept(
     info: Later<Handle<object::Info>>,
     root: usize,
     comm: &Comm,
-    new: New,
+    new: New<Comm>,
 ) -> Result<()> {
-    new.put(meet((name, info), comm.rank() == root, |name| {
-        let port = ports().get(name).cloned();
-        comm.accept(port.as_deref(), root)
-    })?)
+    new.put(at_port((name, info), comm.rank() == root, |name| comm.accept_named(name, root))?)
 }
 
 pub fn comm_connect(
@@ -144,12 +126,12 @@ pub fn comm_connect(
     info: Later<Handle<object::Info>>,
     root: usize,
     comm: &Comm,
-    new: New,
+    new: New<Comm>,
 ) -> Result<()> {
-    new.put(meet((name, info), comm.rank() == root, |name| comm.connect(name, root))?)
+    new.put(at_port((name, info), comm.rank() == root, |name| comm.connect(name, root))?)
 }
 
-pub fn comm_join(socket: Descriptor<'_>, new: New) -> Result<()> {
+pub fn comm_join(socket: Descriptor<'_>, new: New<Comm>) -> Result<()> {
     new.put(Handle::<Comm>::new(MPI_COMM_SELF).get()?.join(socket.0)?)
 }
 

@@ -1,9 +1,8 @@
-//! The data representations that a program registers.
+//! Data representations with C callbacks.
 
 use std::borrow::Cow;
 use std::ffi::{c_int, c_void};
 use std::mem::transmute;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use outrigger::file::{Batch, Conversion, Custom, Representation};
 use outrigger::{Class, Datatype, Error, Named, Result, ensure};
@@ -14,19 +13,6 @@ use crate::handle::{Handle, Shared};
 
 type ExtentFn = unsafe extern "C-unwind" fn(Handle<Datatype>, *mut Aint, usize) -> c_int;
 type ConversionFn<N> = unsafe extern "C" fn(*mut u8, Handle<Datatype>, N, *mut u8, Offset, usize) -> c_int;
-
-fn registered() -> MutexGuard<'static, Vec<Representation>> {
-    static REGISTERED: Mutex<Vec<Representation>> = Mutex::new(Vec::new());
-    REGISTERED.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn among(registered: &[Representation], name: &str) -> Result<Representation> {
-    registered.iter().find(|it| it.name() == name).map_or_else(|| name.parse(), |&found| Ok(found))
-}
-
-pub fn find(name: &str) -> Result<Representation> {
-    among(&registered(), name)
-}
 
 fn conversion<N: TryFrom<usize> + 'static>(function: Callback, state: usize) -> Option<Conversion> {
     // SAFETY: the program gives a function of this type, or a null pointer.
@@ -68,9 +54,5 @@ pub fn register_datarep(
     };
     let conversion = if large { conversion::<Count> } else { conversion::<c_int> };
     let custom = Custom::new(&name, size_of, conversion(read, state), conversion(write, state));
-
-    let mut registered = registered();
-    ensure!(among(&registered, &name).is_err(), DupDatarep, "{name:?} is taken");
-    registered.push(Representation::Custom(Box::leak(Box::new(custom))));
-    Ok(())
+    Representation::register(custom).map(drop)
 }

@@ -14,7 +14,7 @@ use crate::handle::{Handle, Held};
 use crate::object::Request;
 use crate::raise::Completed;
 
-type Slot = Handle<Request>;
+type RequestHandle = Handle<Request>;
 
 /// MPI's empty status, which alone includes the error.
 fn empty(statuses: Statuses, index: usize) {
@@ -25,7 +25,7 @@ fn empty(statuses: Statuses, index: usize) {
 /// Looks at one request, and tells whether it has ended.
 #[inline(always)]
 fn look(
-    handle: &mut Slot,
+    handle: &mut RequestHandle,
     status: Statuses,
     how: impl FnOnce(&mut Request) -> Option<Outcome>,
 ) -> (bool, Result<()>) {
@@ -50,7 +50,7 @@ fn look(
 
 /// Completes the plain requests at the start of an array, as far as they end well within a moment.
 #[inline(always)]
-fn complete_first(handles: &mut [Slot], mut report: impl FnMut(usize, Status)) -> usize {
+fn complete_first(handles: &mut [RequestHandle], mut report: impl FnMut(usize, Status)) -> usize {
     if handles.first().is_none_or(|handle| handle.number().is_none()) {
         return 0;
     }
@@ -61,7 +61,7 @@ fn complete_first(handles: &mut [Slot], mut report: impl FnMut(usize, Status)) -
 }
 
 #[inline(always)]
-pub fn wait(request: Out<Slot>, status: Statuses) -> Result<()> {
+pub fn wait(request: Out<RequestHandle>, status: Statuses) -> Result<()> {
     let mut handle = [request.get()];
     if complete_first(&mut handle, |_, done| status.set_at(0, done)) == 1 {
         return request.set(Handle::NULL);
@@ -71,26 +71,26 @@ pub fn wait(request: Out<Slot>, status: Statuses) -> Result<()> {
 }
 
 #[inline]
-pub fn test(request: Out<Slot>, flag: Out<c_int>, status: Statuses) -> Result<()> {
+pub fn test(request: Out<RequestHandle>, flag: Out<c_int>, status: Statuses) -> Result<()> {
     let mut handle = request.get();
     let (has_ended, result) = look(&mut handle, status, Request::test);
     request.set(handle).and(flag.set(has_ended)).and(result)
 }
 
-pub fn request_get_status(mut request: Slot, flag: Out<c_int>, status: Statuses) -> Result<()> {
+pub fn request_get_status(mut request: RequestHandle, flag: Out<c_int>, status: Statuses) -> Result<()> {
     let (has_ended, result) = look(&mut request, status, |request| request.peek());
     flag.set(has_ended).and(result)
 }
 
 /// The program's array of requests, and what is to be done with each outcome.
 struct Batch<'a, F> {
-    handles: &'a mut [Slot],
+    handles: &'a mut [RequestHandle],
     first: usize,
     /// The plain requests, from `first` on. Others are looked up afresh, as a callback may free them.
     numbered: SmallVec<[Option<Held>; 16]>,
     report: F,
     /// A handle that was good at the start has been freed through another place.
-    has_twins: bool,
+    has_duplicates: bool,
 }
 
 impl<F: FnMut(usize, Outcome)> Requests for Batch<'_, F> {
@@ -108,7 +108,7 @@ impl<F: FnMut(usize, Outcome)> Requests for Batch<'_, F> {
     fn get(&mut self, index: usize) -> Option<&mut Request> {
         let handle = self.handles[index];
         let request = self.numbered[index - self.first].as_deref_mut().or_else(|| handle.get_mut());
-        self.has_twins |= request.is_none() && !handle.is_null();
+        self.has_duplicates |= request.is_none() && !handle.is_null();
         request
     }
 
@@ -123,7 +123,7 @@ impl<F: FnMut(usize, Outcome)> Requests for Batch<'_, F> {
 
 #[inline(never)]
 fn run(
-    handles: &mut [Slot],
+    handles: &mut [RequestHandle],
     first: usize,
     quorum: Quorum,
     manner: Manner,
@@ -134,14 +134,19 @@ fn run(
         let held = (!handle.is_null()).then(|| handle.hold()).transpose()?;
         numbered.push(held.filter(|held| matches!(held, Held::Numbered(_))));
     }
-    let mut batch = Batch { handles, first, numbered, report, has_twins: false };
+    let mut batch = Batch { handles, first, numbered, report, has_duplicates: false };
     let tally = complete(&mut batch, quorum, manner);
-    let has_twins = batch.has_twins || !tally.pending.is_empty() && tally.failures.is_empty();
-    ensure!(!has_twins, Request, "a request is in the array twice");
+    let has_duplicates = batch.has_duplicates || !tally.pending.is_empty() && tally.failures.is_empty();
+    ensure!(!has_duplicates, Request, "a request is in the array twice");
     Ok(tally)
 }
 
-fn any(handles: &mut [Slot], manner: Manner, index: Out<c_int>, status: Statuses) -> Result<Completed> {
+fn any(
+    handles: &mut [RequestHandle],
+    manner: Manner,
+    index: Out<c_int>,
+    status: Statuses,
+) -> Result<Completed> {
     let mut found = None;
     let tally = run(handles, 0, Quorum::Any, manner, |index, outcome| {
         found = Some(index);
@@ -154,7 +159,7 @@ fn any(handles: &mut [Slot], manner: Manner, index: Out<c_int>, status: Statuses
 }
 
 #[inline(always)]
-fn all(handles: &mut [Slot], manner: Manner, statuses: Statuses) -> Result<Completed> {
+fn all(handles: &mut [RequestHandle], manner: Manner, statuses: Statuses) -> Result<Completed> {
     let succeed = |index, status| {
         statuses.set_at(index, status);
         statuses.set_error(index, MPI_SUCCESS);
@@ -172,7 +177,7 @@ fn all(handles: &mut [Slot], manner: Manner, statuses: Statuses) -> Result<Compl
 }
 
 fn some(
-    handles: &mut [Slot],
+    handles: &mut [RequestHandle],
     manner: Manner,
     count: Out<c_int>,
     mut indices: Outs<c_int>,
@@ -193,12 +198,12 @@ fn flagged(completed: Result<Completed>, flag: Out<c_int>) -> Result<Completed> 
     flag.set(completed.as_ref().is_ok_and(|completed| completed.tally.is_met)).and(completed)
 }
 
-pub fn waitany(handles: &mut [Slot], index: Out<c_int>, status: Statuses) -> Result<Completed> {
+pub fn waitany(handles: &mut [RequestHandle], index: Out<c_int>, status: Statuses) -> Result<Completed> {
     any(handles, Manner::Wait, index, status)
 }
 
 pub fn testany(
-    handles: &mut [Slot],
+    handles: &mut [RequestHandle],
     index: Out<c_int>,
     flag: Out<c_int>,
     status: Statuses,
@@ -207,7 +212,7 @@ pub fn testany(
 }
 
 pub fn request_get_status_any(
-    handles: &[Slot],
+    handles: &[RequestHandle],
     index: Out<c_int>,
     flag: Out<c_int>,
     status: Statuses,
@@ -216,20 +221,24 @@ pub fn request_get_status_any(
 }
 
 #[inline(always)]
-pub fn waitall(handles: &mut [Slot], statuses: Statuses) -> Result<Completed> {
+pub fn waitall(handles: &mut [RequestHandle], statuses: Statuses) -> Result<Completed> {
     all(handles, Manner::Wait, statuses)
 }
 
-pub fn testall(handles: &mut [Slot], flag: Out<c_int>, statuses: Statuses) -> Result<Completed> {
+pub fn testall(handles: &mut [RequestHandle], flag: Out<c_int>, statuses: Statuses) -> Result<Completed> {
     flagged(all(handles, Manner::Test, statuses), flag)
 }
 
-pub fn request_get_status_all(handles: &[Slot], flag: Out<c_int>, statuses: Statuses) -> Result<Completed> {
+pub fn request_get_status_all(
+    handles: &[RequestHandle],
+    flag: Out<c_int>,
+    statuses: Statuses,
+) -> Result<Completed> {
     flagged(all(&mut handles.to_vec(), Manner::Peek, statuses), flag)
 }
 
 pub fn waitsome(
-    handles: &mut [Slot],
+    handles: &mut [RequestHandle],
     count: Out<c_int>,
     indices: Outs<c_int>,
     statuses: Statuses,
@@ -238,7 +247,7 @@ pub fn waitsome(
 }
 
 pub fn testsome(
-    handles: &mut [Slot],
+    handles: &mut [RequestHandle],
     count: Out<c_int>,
     indices: Outs<c_int>,
     statuses: Statuses,
@@ -247,7 +256,7 @@ pub fn testsome(
 }
 
 pub fn request_get_status_some(
-    handles: &[Slot],
+    handles: &[RequestHandle],
     count: Out<c_int>,
     indices: Outs<c_int>,
     statuses: Statuses,
@@ -256,19 +265,19 @@ pub fn request_get_status_some(
 }
 
 #[inline]
-pub fn start(request: Out<Slot>) -> Result<()> {
+pub fn start(request: Out<RequestHandle>) -> Result<()> {
     request.get().hold()?.start()
 }
 
-pub fn startall(handles: &mut [Slot]) -> Result<()> {
+pub fn startall(handles: &mut [RequestHandle]) -> Result<()> {
     handles.iter().try_for_each(|handle| handle.hold()?.start())
 }
 
-pub fn cancel(request: Out<Slot>) -> Result<()> {
+pub fn cancel(request: Out<RequestHandle>) -> Result<()> {
     request.get().hold()?.cancel()
 }
 
-pub fn request_free(request: Out<Slot>) -> Result<()> {
+pub fn request_free(request: Out<RequestHandle>) -> Result<()> {
     let mut handle = request.get();
     let mut held = handle.hold()?;
     let result = held.free();

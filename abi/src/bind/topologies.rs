@@ -6,8 +6,7 @@ use outrigger::comm::Edge;
 use outrigger::topology::{self, Cartesian, Edges, Graph, NO_RANK, Topology};
 use outrigger::{Class, Comm, Error, Info, Peer, Result, ensure};
 
-use super::communicators::New;
-use crate::arg::{Array, Form, Out, Outs, rank_of};
+use crate::arg::{Array, Form, New, Out, Outs, rank_of};
 use crate::c::{
     MPI_CART, MPI_DIST_GRAPH, MPI_GRAPH, MPI_PROC_NULL, MPI_UNDEFINED, MPI_UNWEIGHTED, MPI_WEIGHTS_EMPTY,
 };
@@ -56,7 +55,7 @@ pub fn cart_create(
     dims: Vec<usize>,
     periods: Vec<bool>,
     _reorder: bool,
-    new: New,
+    new: New<Comm>,
     form: Form,
 ) -> Result<()> {
     if cfg!(mpich) && dims.contains(&0) {
@@ -66,7 +65,7 @@ pub fn cart_create(
     form.construct(new, comm.icart_create(form.chosen(), &dims, &periods))
 }
 
-pub fn cart_sub(comm: &Comm, remain: Array<c_int>, new: New, form: Form) -> Result<()> {
+pub fn cart_sub(comm: &Comm, remain: Array<c_int>, new: New<Comm>, form: Form) -> Result<()> {
     form.construct(new, comm.icart_sub(form.chosen(), &remain.read(comm.cartesian()?.dims().len())?))
 }
 
@@ -122,7 +121,7 @@ pub fn graph_create(
     index: Vec<usize>,
     edges: Array<c_int>,
     _reorder: bool,
-    new: New,
+    new: New<Comm>,
     form: Form,
 ) -> Result<()> {
     form.construct(new, comm.igraph_create(form.chosen(), &index, &edges_of(&index, edges)?))
@@ -169,7 +168,7 @@ pub fn dist_graph_create(
     weights: Array<c_int>,
     hints: Info,
     _reorder: bool,
-    new: New,
+    new: New<Comm>,
     form: Form,
 ) -> Result<()> {
     let count = degrees.iter().sum();
@@ -195,7 +194,7 @@ pub fn dist_graph_create_adjacent(
     weights: Array<c_int>,
     hints: Info,
     _reorder: bool,
-    new: New,
+    new: New<Comm>,
     form: Form,
 ) -> Result<()> {
     let sources = Edges { weights: weights_of(source_weights, sources.len())?, ranks: ends(sources)? };

@@ -8,16 +8,15 @@ use outrigger::request::Started;
 use outrigger::window::{Part, Window};
 use outrigger::{Comm, Group, Info, Peer, Result};
 
-use crate::arg::{Form, Out, OutNumber, Text};
+use crate::arg::{Form, New, Out, OutNumber, Text};
 use crate::c::MPI_MAX_OBJECT_NAME;
 use crate::handle::Handle;
 use crate::object;
 
-type New = Out<Handle<Window>>;
 type Base = Out<*mut c_void>;
 
 #[inline(always)]
-fn made(started: Result<Started<Window>>, base: Option<Base>, new: New, form: Form) -> Result<()> {
+fn made(started: Result<Started<Window>>, base: Option<Base>, new: New<Window>, form: Form) -> Result<()> {
     form.construct_with(new, started, move |window| {
         window.owner().set_errhandler(Errhandler::Fatal);
         base.map_or(Ok(()), |base| base.set(window.local().base.cast())).map(|()| Some(window))
@@ -30,7 +29,7 @@ pub fn win_create(
     unit: usize,
     hints: Info,
     comm: &Comm,
-    new: New,
+    new: New<Window>,
     form: Form,
 ) -> Result<()> {
     // SAFETY: the program lends the memory until it has freed the window.
@@ -48,7 +47,7 @@ pub fn win_allocate(
     hints: Info,
     comm: &Comm,
     base: Base,
-    new: New,
+    new: New<Window>,
     form: Form,
 ) -> Result<()> {
     made(Window::iallocate(form.chosen(), comm, bytes, unit, &hints), Some(base), new, form)
@@ -60,17 +59,17 @@ pub fn win_allocate_shared(
     hints: Info,
     comm: &Comm,
     base: Base,
-    new: New,
+    new: New<Window>,
     form: Form,
 ) -> Result<()> {
     made(Window::iallocate_shared(form.chosen(), comm, bytes, unit, &hints), Some(base), new, form)
 }
 
-pub fn win_create_dynamic(hints: Info, comm: &Comm, new: New, form: Form) -> Result<()> {
+pub fn win_create_dynamic(hints: Info, comm: &Comm, new: New<Window>, form: Form) -> Result<()> {
     made(Window::icreate_dynamic(form.chosen(), comm, &hints), None, new, form)
 }
 
-pub fn win_free(window: New, form: Form) -> Result<()> {
+pub fn win_free(window: New<Window>, form: Form) -> Result<()> {
     window.get().get()?.prepare_to_free()?;
     form.finish(window.take()?.ifree(form.chosen()))
 }

@@ -5,14 +5,16 @@ use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 
 use outrigger::Result;
+use outrigger::request::AnyRequest as Request;
 
-use super::Handle;
 use super::table::KIND_SHIFT;
-use crate::object::Request;
+use super::{Handle, Handled};
 
 /// The kinds 14 and 15.
 const NUMBERED: usize = 7;
 const NUMBER_BITS: u32 = KIND_SHIFT + 1;
+
+impl Handled for Request {}
 
 /// A request that a call is working on.
 pub enum Held {

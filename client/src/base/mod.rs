@@ -2,6 +2,7 @@
 
 pub mod attribute;
 pub mod buffer;
+pub mod codes;
 pub mod datatype;
 pub mod errhandler;
 pub mod error;

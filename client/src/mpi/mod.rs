@@ -3,8 +3,9 @@
 pub mod collectives;
 pub mod comm;
 pub mod dynamic;
+pub mod environment;
 pub mod file;
-mod gauges;
+pub mod global;
 mod object;
 mod open_sessions;
 pub mod request;

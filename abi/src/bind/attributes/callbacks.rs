@@ -39,7 +39,7 @@ pub struct Proxies {
 /// The kind of value that a proxy passes on as it is.
 const AS_IT_IS: c_int = 0;
 
-pub struct Callbacks {
+pub struct KeyCallbacks {
     pub copy: usize,
     pub delete: usize,
     pub state: usize,
@@ -75,10 +75,10 @@ impl Cells {
     }
 }
 
-impl Callbacks {
+impl KeyCallbacks {
     /// As in MPICH, the callbacks of any language get the integer that Fortran has set.
     pub fn copy<K: Holder>(&self, object: &K, value: usize) -> Result<Option<usize>> {
-        let &Callbacks { copy, state, number, .. } = self;
+        let &KeyCallbacks { copy, state, number, .. } = self;
         match copy {
             MPI_NULL_COPY_FN => return Ok(None),
             #[cfg(not(mpich))]
@@ -98,7 +98,7 @@ impl Callbacks {
     }
 
     pub fn delete<K: Holder>(&self, object: &K, value: usize) -> Result<()> {
-        let &Callbacks { delete, state, number, .. } = self;
+        let &KeyCallbacks { delete, state, number, .. } = self;
         if delete != MPI_NULL_DELETE_FN {
             let value = self.cells.get(value).unwrap_or(value);
             // SAFETY: the program gave a function of this type.

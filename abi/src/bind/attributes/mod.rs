@@ -2,7 +2,6 @@
 
 mod callbacks;
 
-use std::any::Any;
 use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
@@ -11,13 +10,14 @@ use outrigger::attribute::WeakKeyval;
 use outrigger::window::{Flavor, Window};
 use outrigger::{Attributes, Class, Comm, Datatype, Error, Keyval, Result};
 
-use self::callbacks::Callbacks;
+use self::callbacks::KeyCallbacks;
 #[cfg(mpich)]
 pub use self::callbacks::Proxies;
 use crate::arg::Out;
 use crate::c::*;
-use crate::codes::LAST_USED;
+use crate::codes;
 use crate::handle::{Handle, Handled, Shared};
+use crate::object::Key;
 
 /// A kind of object that has attributes.
 pub trait Holder: Handled {
@@ -62,7 +62,10 @@ impl Holder for Comm {
             MPI_WTIME_IS_GLOBAL => &0,
             MPI_APPNUM => &*APPNUM,
             MPI_UNIVERSE_SIZE => &*SLOTS,
-            MPI_LASTUSEDCODE => LAST_USED.as_ptr(),
+            MPI_LASTUSEDCODE => {
+                codes::reserve_predefined();
+                outrigger::codes::last_class().as_ptr()
+            }
             _ => return None,
         };
         Some(value as usize)
@@ -96,13 +99,6 @@ impl Holder for Window {
     }
 }
 
-/// What a key's number names: an [`Entry`] for one kind of object.
-pub struct Key {
-    entry: Box<dyn Any + Send + Sync>,
-    #[cfg(mpich)]
-    callbacks: Arc<Callbacks>,
-}
-
 /// A freed key keeps its number while it has attributes, since the program may still delete those.
 struct Entry<K> {
     keyval: WeakKeyval<K>,
@@ -110,9 +106,9 @@ struct Entry<K> {
 }
 
 /// Frees a key's number when its callbacks are dropped.
-struct Number(Handle<Key>);
+struct KeyNumber(Handle<Key>);
 
-impl Drop for Number {
+impl Drop for KeyNumber {
     fn drop(&mut self) {
         drop(self.0.remove());
     }
@@ -135,14 +131,14 @@ pub fn create_keyval<K: Holder>(
 ) -> Result<()> {
     let (copy, delete, state) = (copy as usize, delete as usize, state as usize);
     let reserved = Handle::<Key>::reserve()?;
-    let (number, lease) = (reserved.handle() as c_int, Number(Handle::new(reserved.handle())));
+    let (number, held_number) = (reserved.handle() as c_int, KeyNumber(Handle::new(reserved.handle())));
     let (proxies, cells) = (OnceLock::new(), Default::default());
-    let callbacks = Arc::new(Callbacks { copy, delete, state, number, proxies, cells });
+    let callbacks = Arc::new(KeyCallbacks { copy, delete, state, number, proxies, cells });
     let (for_copy, for_delete) = (callbacks.clone(), callbacks.clone());
     let keyval = Keyval::new(
         move |object: &K, _, value| for_copy.copy(object, value),
         move |object: &K, _, value| {
-            let _ = &lease;
+            let _ = &held_number;
             for_delete.delete(object, value)
         },
     );
@@ -155,8 +151,9 @@ pub fn create_keyval<K: Holder>(
 }
 
 #[cfg(mpich)]
-fn callbacks<'a>(keyval: c_int) -> Result<&'a Callbacks> {
-    Ok(&Handle::<Key>::new(keyval as usize).get()?.callbacks)
+fn callbacks<'a>(keyval: c_int) -> Result<&'a KeyCallbacks> {
+    let Key { callbacks, .. } = Handle::new(keyval as usize).get()?;
+    Ok(callbacks.downcast_ref().expect("`create_keyval` makes every key"))
 }
 
 #[cfg(mpich)]

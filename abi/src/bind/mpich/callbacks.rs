@@ -14,16 +14,16 @@ use crate::c::{Callback, Count, MPI_SUCCESS};
 use crate::handle::{Handle, Handled, Shared};
 
 type Reduce = unsafe extern "C-unwind" fn(*const c_void, *mut c_void, Count, Handle<Datatype>, usize);
-type Report<K> = unsafe extern "C-unwind" fn(Handle<K>, c_int, usize);
+type HandlerFn<K> = unsafe extern "C-unwind" fn(Handle<K>, c_int, usize);
 type Destroy = unsafe extern "C" fn(usize);
 
 /// The program's state, which goes to its destructor with the object.
-struct State(usize, Option<Destroy>);
+struct ExtraState(usize, Option<Destroy>);
 
-impl State {
-    fn new(state: *mut c_void, destroy: Callback) -> State {
+impl ExtraState {
+    fn new(state: *mut c_void, destroy: Callback) -> ExtraState {
         // SAFETY: the program gives a function of this type, or a null pointer.
-        State(state as usize, unsafe { transmute::<Callback, Option<Destroy>>(destroy) })
+        ExtraState(state as usize, unsafe { transmute::<Callback, Option<Destroy>>(destroy) })
     }
 
     fn get(&self) -> usize {
@@ -31,7 +31,7 @@ impl State {
     }
 }
 
-impl Drop for State {
+impl Drop for ExtraState {
     fn drop(&mut self) {
         if let Some(destroy) = self.1 {
             // SAFETY: it is the state that came with the function, and nothing uses it any more.
@@ -50,7 +50,7 @@ pub fn op_create_x(
     // SAFETY: the program gives a function of this type, or a null pointer.
     let function =
         unsafe { transmute::<Callback, Option<Reduce>>(function) }.ok_or_else(|| null("user_fn"))?;
-    let state = State::new(state, destroy);
+    let state = ExtraState::new(state, destroy);
     new.put(Op::foreign(commutes, move |input, inout, count, datatype| {
         // SAFETY: the function is the program's, and the client passes it `count` items in each buffer.
         let call =
@@ -90,9 +90,9 @@ pub fn create_errhandler_x<K: Handled>(
     new: Out<Handle<Errhandler>>,
 ) -> Result<()> {
     // SAFETY: the program gives a function of this type, or a null pointer.
-    let function =
-        unsafe { transmute::<Callback, Option<Report<K>>>(function) }.ok_or_else(|| null("the function"))?;
-    let state = State::new(state, destroy);
+    let function = unsafe { transmute::<Callback, Option<HandlerFn<K>>>(function) }
+        .ok_or_else(|| null("the function"))?;
+    let state = ExtraState::new(state, destroy);
     let is_cxx = is_in_cxx_library(function as Callback);
     new.set(new_handler(0, move |object, code, _| {
         // SAFETY: as above.

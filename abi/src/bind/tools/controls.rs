@@ -3,16 +3,18 @@
 use std::borrow::Cow;
 use std::ffi::{c_char, c_int, c_void};
 
-use outrigger::tools::{SETTINGS, Setting};
+use outrigger::tools::{SETTINGS, Setting, SettingHandle};
 use outrigger::{Datatype, Result};
 
-use super::{Opaque, error, found, given, nth, offer, offer_text, state, store};
+use super::{
+    Opaque, coded, found, from_opaque, given, nth, set_optional, set_optional_text, store, to_opaque,
+};
 use crate::arg::Out;
 use crate::c::*;
 use crate::handle::Handle;
 
 fn setting(handle: Opaque) -> Result<&'static Setting> {
-    state().controls.get(&handle.addr()).copied().ok_or_else(|| error(MPI_T_ERR_INVALID_HANDLE))
+    coded(SettingHandle(from_opaque(handle)).setting())
 }
 
 pub fn t_cvar_get_num(count: Out<c_int>) -> Result<()> {
@@ -36,13 +38,13 @@ pub fn t_cvar_get_info(
     scope: Option<Out<c_int>>,
 ) -> Result<()> {
     let setting = nth(&SETTINGS, index)?;
-    offer_text(name, name_length, setting.name)?;
-    offer_text(meaning, meaning_length, setting.meaning)?;
-    offer(verbosity, MPI_T_VERBOSITY_TUNER_BASIC)?;
-    offer(datatype, Handle::new(MPI_UNSIGNED_LONG))?;
-    offer(enumeration, MPI_T_ENUM_NULL as Opaque)?;
-    offer(binding, MPI_T_BIND_NO_OBJECT)?;
-    offer(scope, MPI_T_SCOPE_LOCAL)
+    set_optional_text(name, name_length, setting.name)?;
+    set_optional_text(meaning, meaning_length, setting.meaning)?;
+    set_optional(verbosity, MPI_T_VERBOSITY_TUNER_BASIC)?;
+    set_optional(datatype, Handle::new(MPI_UNSIGNED_LONG))?;
+    set_optional(enumeration, MPI_T_ENUM_NULL as Opaque)?;
+    set_optional(binding, MPI_T_BIND_NO_OBJECT)?;
+    set_optional(scope, MPI_T_SCOPE_LOCAL)
 }
 
 pub fn t_cvar_handle_alloc(
@@ -51,15 +53,12 @@ pub fn t_cvar_handle_alloc(
     handle: Out<Opaque>,
     count: Out<c_int>,
 ) -> Result<()> {
-    let (setting, mut state) = (nth(&SETTINGS, index)?, state());
-    let number = state.issue(handle)?;
-    state.controls.insert(number, setting);
+    handle.set(to_opaque(coded(SettingHandle::new(nth(&SETTINGS, index)?))?.0))?;
     count.set(1)
 }
 
 pub fn t_cvar_handle_free(handle: Out<Opaque>) -> Result<()> {
-    setting(handle.get())?;
-    state().controls.remove(&handle.get().addr());
+    coded(SettingHandle(from_opaque(handle.get())).free())?;
     handle.set(MPI_T_CVAR_HANDLE_NULL as Opaque)
 }
 

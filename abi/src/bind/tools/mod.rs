@@ -7,55 +7,41 @@ mod controls;
 mod performance;
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use outrigger::tools::{GAUGES, SETTINGS, Setting, Topic};
+use outrigger::tools::{self, GAUGES, SETTINGS, ToolError, Topic};
 use outrigger::{Class, Error, Result};
 
 pub use self::controls::*;
-use self::performance::Meter;
 pub use self::performance::*;
-use super::world::check_level;
+use super::world::thread_level;
 use crate::arg::{Out, Outs, write_text};
 use crate::c::*;
 use crate::raise::{self, Nobody};
 
-/// A handle or a session: a number that is never used again.
+/// A handle or a session.
 type Opaque = *mut c_void;
 
-struct State {
-    /// Initializations that have not been finalized.
-    users: usize,
-    last_number: usize,
-    controls: BTreeMap<usize, &'static Setting>,
-    sessions: BTreeSet<usize>,
-    /// By session and handle.
-    meters: BTreeMap<(usize, usize), Meter>,
+/// The client's numbers start at 1. In C they follow the constants, of which this is the highest.
+fn to_opaque(number: usize) -> Opaque {
+    (number + MPI_T_PVAR_ALL_HANDLES) as Opaque
 }
 
-impl State {
-    const fn after(last_number: usize) -> State {
-        State {
-            users: 0,
-            last_number,
-            controls: BTreeMap::new(),
-            sessions: BTreeSet::new(),
-            meters: BTreeMap::new(),
-        }
-    }
-
-    /// Gives the program a new handle, and returns its number.
-    fn issue(&mut self, handle: Out<Opaque>) -> Result<usize> {
-        self.last_number += 1;
-        handle.set(self.last_number as Opaque).map(|()| self.last_number)
-    }
+fn from_opaque(handle: Opaque) -> usize {
+    handle.addr().wrapping_sub(MPI_T_PVAR_ALL_HANDLES)
 }
 
-fn state() -> MutexGuard<'static, State> {
-    static STATE: Mutex<State> = Mutex::new(State::after(MPI_T_PVAR_ALL_HANDLES));
-    STATE.lock().unwrap_or_else(PoisonError::into_inner)
+/// Gives the client's error its code.
+fn coded<T>(result: Result<T, ToolError>) -> Result<T> {
+    result.map_err(|refusal| {
+        error(match refusal {
+            ToolError::NotInitialized => MPI_T_ERR_NOT_INITIALIZED,
+            ToolError::InvalidSession => MPI_T_ERR_INVALID_SESSION,
+            ToolError::InvalidHandle => MPI_T_ERR_INVALID_HANDLE,
+            ToolError::Continuous => MPI_T_ERR_PVAR_NO_STARTSTOP,
+            ToolError::ReadOnly => MPI_T_ERR_PVAR_NO_WRITE,
+        })
+    })
 }
 
 fn error(code: c_int) -> Error {
@@ -68,7 +54,7 @@ pub fn refuse(code: c_int) -> Result<()> {
 
 /// Runs a call. It uses no error handler, and returns only the interface's own codes.
 pub fn enter(call: &'static CStr, initializes: bool, work: impl FnOnce() -> Result<()>) -> c_int {
-    if !initializes && state().users == 0 {
+    if !initializes && !tools::is_initialized() {
         return MPI_T_ERR_NOT_INITIALIZED;
     }
     let code = raise::enter(call, Nobody, work);
@@ -83,13 +69,13 @@ fn found(position: Option<usize>, index: Out<c_int>) -> Result<()> {
     index.set_size(position.ok_or_else(|| error(MPI_T_ERR_INVALID_NAME))?)
 }
 
-fn offer<T: Copy>(out: Option<Out<T>>, value: impl Into<T>) -> Result<()> {
+fn set_optional<T: Copy>(out: Option<Out<T>>, value: impl Into<T>) -> Result<()> {
     out.map_or(Ok(()), |out| out.set(value))
 }
 
 /// `length` holds the size of the room, and gets the string's with its terminator. With no room it is
 /// that of the whole string.
-fn offer_text(room: *mut c_char, length: Option<Out<c_int>>, text: &str) -> Result<()> {
+fn set_optional_text(room: *mut c_char, length: Option<Out<c_int>>, text: &str) -> Result<()> {
     let Some(length) = length else { return Ok(()) };
     if room.is_null() || length.get() <= 0 {
         return length.set_size(text.len() + 1);
@@ -100,18 +86,13 @@ fn offer_text(room: *mut c_char, length: Option<Out<c_int>>, text: &str) -> Resu
 }
 
 pub fn t_init_thread(level: c_int, provided: Out<c_int>) -> Result<()> {
-    check_level(level)?;
-    state().users += 1;
+    thread_level(level)?;
+    tools::init();
     provided.set(level)
 }
 
 pub fn t_finalize() -> Result<()> {
-    let mut state = state();
-    state.users = state.users.checked_sub(1).ok_or_else(|| error(MPI_T_ERR_NOT_INITIALIZED))?;
-    if state.users == 0 {
-        *state = State::after(state.last_number);
-    }
-    Ok(())
+    coded(tools::finalize())
 }
 
 /// The count of events, or of their sources.
@@ -156,11 +137,11 @@ pub fn t_category_get_info(
     categories: Option<Out<c_int>>,
 ) -> Result<()> {
     let topic = nth(&Topic::ALL, index)?;
-    offer_text(name, name_length, topic.1)?;
-    offer_text(meaning, meaning_length, topic.2)?;
-    offer(controls, controls_in(index)?.count() as c_int)?;
-    offer(gauges, gauges_in(index)?.count() as c_int)?;
-    offer(categories, 0)
+    set_optional_text(name, name_length, topic.1)?;
+    set_optional_text(meaning, meaning_length, topic.2)?;
+    set_optional(controls, controls_in(index)?.count() as c_int)?;
+    set_optional(gauges, gauges_in(index)?.count() as c_int)?;
+    set_optional(categories, 0)
 }
 
 pub fn t_category_get_cvars(category: c_int, indices: Outs<c_int>) -> Result<()> {

@@ -4,67 +4,27 @@
 use std::borrow::Cow;
 use std::ffi::{c_char, c_int, c_void};
 
-use outrigger::tools::{GAUGES, Gauge};
+use outrigger::tools::{GAUGES, Gauge, GaugeHandle, GaugeSession};
 use outrigger::{Datatype, Result};
 
-use super::{Opaque, State, error, found, given, nth, offer, offer_text, refuse, state, store};
+use super::{
+    Opaque, coded, found, from_opaque, given, nth, set_optional, set_optional_text, store, to_opaque,
+};
 use crate::arg::Out;
 use crate::c::*;
 use crate::handle::Handle;
 
-/// What a handle names.
-pub(super) struct Meter {
-    gauge: &'static Gauge,
-    /// Its value when it was last stopped or set.
-    kept: usize,
-    /// If it is running, the gauge's value from which it counts on.
-    since: Option<usize>,
+fn session_of(session: Opaque) -> GaugeSession {
+    GaugeSession(from_opaque(session))
 }
 
-impl Meter {
-    fn value(&self) -> usize {
-        self.since.map_or(self.kept, |since| self.kept.wrapping_add(self.gauge.read().saturating_sub(since)))
-    }
-
-    /// Returns the value that it had.
-    fn replace(&mut self, value: Option<usize>, is_running: bool) -> usize {
-        let now = self.gauge.read();
-        let old = self.kept.wrapping_add(self.since.map_or(0, |since| now.saturating_sub(since)));
-        (self.kept, self.since) = (value.unwrap_or(old), is_running.then_some(now));
-        old
-    }
-
-    fn set(&mut self, value: usize) -> usize {
-        self.replace(Some(value), self.since.is_some())
-    }
+fn handle_of(handle: Opaque) -> GaugeHandle {
+    GaugeHandle(from_opaque(handle))
 }
 
-impl State {
-    fn session(&self, session: Opaque) -> Result<usize> {
-        self.sessions.get(&session.addr()).copied().ok_or_else(|| error(MPI_T_ERR_INVALID_SESSION))
-    }
-
-    fn meter(&mut self, session: Opaque, handle: Opaque) -> Result<&mut Meter> {
-        let key = (self.session(session)?, handle.addr());
-        self.meters.get_mut(&key).ok_or_else(|| error(MPI_T_ERR_INVALID_HANDLE))
-    }
-
-    fn counter(&mut self, session: Opaque, handle: Opaque, refusal: c_int) -> Result<&mut Meter> {
-        let meter = self.meter(session, handle)?;
-        if meter.gauge.is_counter { Ok(meter) } else { refuse(refusal).map(|()| meter) }
-    }
-}
-
-/// Changes one counter, or all those of a session.
-fn each(session: Opaque, handle: Opaque, refusal: c_int, change: fn(&mut Meter) -> usize) -> Result<()> {
-    let mut state = state();
-    if handle.addr() != MPI_T_PVAR_ALL_HANDLES {
-        return state.counter(session, handle, refusal).map(change).map(drop);
-    }
-    let session = state.session(session)?;
-    let meters = state.meters.range_mut((session, 0)..(session + 1, 0)).map(|(_, meter)| meter);
-    meters.filter(|meter| meter.gauge.is_counter).map(change).for_each(drop);
-    Ok(())
+/// `None` for `MPI_T_PVAR_ALL_HANDLES`.
+fn one_or_all(handle: Opaque) -> Option<GaugeHandle> {
+    (handle.addr() != MPI_T_PVAR_ALL_HANDLES).then(|| handle_of(handle))
 }
 
 fn class_of(gauge: &Gauge) -> c_int {
@@ -95,30 +55,24 @@ pub fn t_pvar_get_info(
     is_atomic: Option<Out<c_int>>,
 ) -> Result<()> {
     let gauge = nth(GAUGES, index)?;
-    offer_text(name, name_length, gauge.name)?;
-    offer_text(meaning, meaning_length, gauge.meaning)?;
-    offer(verbosity, MPI_T_VERBOSITY_USER_BASIC)?;
-    offer(class, class_of(gauge))?;
-    offer(datatype, Handle::new(MPI_UNSIGNED_LONG))?;
-    offer(enumeration, MPI_T_ENUM_NULL as Opaque)?;
-    offer(binding, MPI_T_BIND_NO_OBJECT)?;
-    offer(is_read_only, !gauge.is_counter)?;
-    offer(is_continuous, !gauge.is_counter)?;
-    offer(is_atomic, gauge.is_counter)
+    set_optional_text(name, name_length, gauge.name)?;
+    set_optional_text(meaning, meaning_length, gauge.meaning)?;
+    set_optional(verbosity, MPI_T_VERBOSITY_USER_BASIC)?;
+    set_optional(class, class_of(gauge))?;
+    set_optional(datatype, Handle::new(MPI_UNSIGNED_LONG))?;
+    set_optional(enumeration, MPI_T_ENUM_NULL as Opaque)?;
+    set_optional(binding, MPI_T_BIND_NO_OBJECT)?;
+    set_optional(is_read_only, !gauge.is_counter)?;
+    set_optional(is_continuous, !gauge.is_counter)?;
+    set_optional(is_atomic, gauge.is_counter)
 }
 
 pub fn t_pvar_session_create(session: Out<Opaque>) -> Result<()> {
-    let mut state = state();
-    let number = state.issue(session)?;
-    state.sessions.insert(number);
-    Ok(())
+    session.set(to_opaque(coded(GaugeSession::new())?.0))
 }
 
 pub fn t_pvar_session_free(session: Out<Opaque>) -> Result<()> {
-    let mut state = state();
-    let number = state.session(session.get())?;
-    state.sessions.remove(&number);
-    state.meters.retain(|&(owner, _), _| owner != number);
+    coded(session_of(session.get()).free())?;
     session.set(MPI_T_PVAR_SESSION_NULL as Opaque)
 }
 
@@ -129,44 +83,43 @@ pub fn t_pvar_handle_alloc(
     handle: Out<Opaque>,
     count: Out<c_int>,
 ) -> Result<()> {
-    let mut state = state();
-    let (session, gauge) = (state.session(session)?, nth(GAUGES, index)?);
-    let number = state.issue(handle)?;
-    state.meters.insert((session, number), Meter { gauge, kept: 0, since: (!gauge.is_counter).then_some(0) });
+    let session = session_of(session);
+    coded(session.check())?;
+    handle.set(to_opaque(coded(session.add(nth(GAUGES, index)?))?.0))?;
     count.set(1)
 }
 
 pub fn t_pvar_handle_free(session: Opaque, handle: Out<Opaque>) -> Result<()> {
-    let mut state = state();
-    state.meter(session, handle.get())?;
-    state.meters.remove(&(session.addr(), handle.get().addr()));
+    coded(session_of(session).remove(handle_of(handle.get())))?;
     handle.set(MPI_T_PVAR_HANDLE_NULL as Opaque)
 }
 
 pub fn t_pvar_start(session: Opaque, handle: Opaque) -> Result<()> {
-    each(session, handle, MPI_T_ERR_PVAR_NO_STARTSTOP, |meter| meter.replace(None, true))
+    coded(session_of(session).start(one_or_all(handle)))
 }
 
 pub fn t_pvar_stop(session: Opaque, handle: Opaque) -> Result<()> {
-    each(session, handle, MPI_T_ERR_PVAR_NO_STARTSTOP, |meter| meter.replace(None, false))
+    coded(session_of(session).stop(one_or_all(handle)))
 }
 
 pub fn t_pvar_reset(session: Opaque, handle: Opaque) -> Result<()> {
-    each(session, handle, MPI_T_ERR_PVAR_NO_WRITE, |meter| meter.set(0))
+    coded(session_of(session).reset(one_or_all(handle)))
 }
 
 pub fn t_pvar_read(session: Opaque, handle: Opaque, room: *mut c_void) -> Result<()> {
-    store(room, state().meter(session, handle)?.value())
+    store(room, coded(session_of(session).read(handle_of(handle)))?)
 }
 
 pub fn t_pvar_readreset(session: Opaque, handle: Opaque, room: *mut c_void) -> Result<()> {
-    let mut state = state();
-    let meter = state.counter(session, handle, MPI_T_ERR_PVAR_NO_WRITE)?;
+    let (session, handle) = (session_of(session), handle_of(handle));
+    coded(session.check_writable(handle))?;
     // The count must not be lost to a null pointer.
-    store(room, 0).and_then(|()| store(room, meter.set(0)))
+    store(room, 0)?;
+    store(room, coded(session.replace(handle, 0))?)
 }
 
 pub fn t_pvar_write(session: Opaque, handle: Opaque, value: *const c_void) -> Result<()> {
-    state().counter(session, handle, MPI_T_ERR_PVAR_NO_WRITE)?.set(given(value)?);
-    Ok(())
+    let (session, handle) = (session_of(session), handle_of(handle));
+    coded(session.check_writable(handle))?;
+    coded(session.replace(handle, given(value)?)).map(drop)
 }

@@ -391,4 +391,10 @@ impl AnyRequest {
     pub fn partitions(&self) -> Result<&Partitions> {
         self.state().ok_or_else(|| Error::new(Class::Request, "the request is not partitioned"))
     }
+
+    /// `MPI_Parrived`. It is true while the request is not active, even if a fault has ended its last run.
+    pub fn has_arrived(&self, partition: usize) -> Result<bool> {
+        let partitions = self.partitions()?;
+        Ok(!self.is_active() || partitions.has_arrived(partition)?)
+    }
 }

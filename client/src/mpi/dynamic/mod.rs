@@ -25,5 +25,5 @@ mod socket;
 mod spawn;
 
 pub use self::names::{look_up, publish, unpublish};
-pub use self::port::Port;
+pub use self::port::{Port, close_port, open_port};
 pub use self::spawn::Program;

@@ -1,7 +1,9 @@
 //! Ports, and the two calls that meet at one.
 
+use std::collections::BTreeMap;
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use outrigger_proto::spawn::{CONNECT, PortName};
@@ -9,6 +11,7 @@ use rustix::event::{PollFd, PollFlags};
 
 use super::meeting::{Acquaintance, introduce, meet, random};
 use super::socket::{Halt, Patience};
+use crate::base::threads::lock;
 use crate::{Class, Comm, Error, Result};
 
 /// How long a caller has to give the port's secret.
@@ -77,7 +80,30 @@ impl Port {
     }
 }
 
+/// The ports that [`open_port`] has opened, by their names.
+static OPEN_PORTS: Mutex<BTreeMap<String, Arc<Port>>> = Mutex::new(BTreeMap::new());
+
+/// `MPI_Open_port` as C has it: the process keeps the [`Port`] until [`close_port`], and this returns its name.
+pub fn open_port() -> Result<String> {
+    let port = Port::open()?;
+    let name = port.name();
+    lock(&OPEN_PORTS).insert(name.clone(), Arc::new(port));
+    Ok(name)
+}
+
+/// `MPI_Close_port`, for a name from [`open_port`]. An accept that is waiting at the port goes on.
+pub fn close_port(name: &str) -> Result<()> {
+    let port = lock(&OPEN_PORTS).remove(name);
+    port.map(drop).ok_or_else(|| Error::new(Class::Port, "this process has no such port open"))
+}
+
 impl Comm {
+    /// As [`Comm::accept`], for a name from [`open_port`]. Only the root needs it.
+    pub fn accept_named(&self, port: &str, root: usize) -> Result<Comm> {
+        let port = lock(&OPEN_PORTS).get(port).cloned();
+        self.accept(port.as_deref(), root)
+    }
+
     /// `MPI_Comm_accept`. Only the root needs the port.
     pub fn accept(&self, port: Option<&Port>, root: usize) -> Result<Comm> {
         self.meet_by("comm_accept", root, |patience| {

@@ -4,8 +4,8 @@
 //! any of their later ones.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
 use super::counter::Counters;
 use super::name::Name;
@@ -14,9 +14,9 @@ use super::turn::Turn;
 use super::view::LIMIT;
 use super::vote::{self, agree};
 use super::{FILE_ACCESS, File, HINTS, Mode, Open, PERMISSIONS, Storage, flush, number_in_effect};
-use crate::base::object::{ObjectKind, ObjectSpec};
+use crate::base::object::{Object, ObjectKind, ObjectSpec};
 use crate::base::process::Process;
-use crate::mpi::request::{Blocking, Form, Task};
+use crate::mpi::request::{AnyRequest, Blocking, Form, Plan, Request, Task};
 use crate::progress::{Schedule, enter};
 use crate::protocol::lifecycle::Origin;
 use crate::runtime::Needs;
@@ -96,6 +96,27 @@ async fn close(turn: Turn<'_>) -> Result<()> {
     flushed.and(vote(closed).await.0)
 }
 
+/// The plan of an open or a delete. The error of its request is for the handler of `MPI_FILE_NULL`.
+struct OnNoFile<P>(P);
+
+impl<P: Plan> Plan for OnNoFile<P> {
+    type Output = P::Output;
+
+    fn run(self, object: Option<&Object>) -> Result<P::Output> {
+        self.0.run(object)
+    }
+
+    unsafe fn begin_borrowed(self, object: Option<&Object>) -> AnyRequest {
+        let disown = |mut error: Error| {
+            error.set_owner(File::default_owner().clone());
+            error
+        };
+        // SAFETY: the caller's.
+        let request = Request::new(unsafe { self.0.begin_borrowed(object) });
+        request.then(move |result: Result<P::Output>| result.map_err(disown)).into_any()
+    }
+}
+
 impl File {
     pub fn open(comm: &Comm, name: impl AsRef<Path>, mode: Mode, info: &Info) -> Result<File> {
         File::iopen(Blocking, comm, name, mode, info)
@@ -133,9 +154,9 @@ impl File {
             };
             let open = schedule.build(&handle, build).await??;
             flush::register(&open);
-            Ok(File { handle, open })
+            Ok(File { handle, open, split: Mutex::default() })
         });
-        form.once(Some(&comm.handle), task)
+        form.once(Some(&comm.handle), OnNoFile(task))
     }
 
     pub fn close(self) -> Result<()> {
@@ -150,6 +171,8 @@ impl File {
     }
 
     pub(super) fn start_closing<F: Form<'static>>(&self, form: F) -> Result<F::Output<()>> {
+        // Without its request, a split collective leaves its failure to the close.
+        drop(self.take_split());
         self.open.is_closing.store(true, Relaxed);
         self.in_turn_fixed(form, async |turn, _| close(turn).await)
     }
@@ -164,7 +187,7 @@ impl File {
         let delete = Task::new(FILE_ACCESS, async move |schedule| {
             schedule.offload(move || posix::delete(&name?.path)).await
         });
-        form.once(None, delete)
+        form.once(None, OnNoFile(delete))
     }
 
     /// `MPI_File_get_size`

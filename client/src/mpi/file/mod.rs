@@ -18,6 +18,7 @@ mod pointer;
 mod pool;
 mod posix;
 mod representation;
+mod split;
 mod transfer;
 mod turn;
 mod unreported;
@@ -47,7 +48,7 @@ use crate::base::object::Object;
 use crate::base::threads::lock;
 use crate::mpi::request::{Form, Immediate, Ready};
 use crate::progress::Handle;
-use crate::{Info, Result};
+use crate::{Info, Request, Result};
 
 /// What `outrigger status` calls an operation on a file.
 const FILE_ACCESS: &str = "file access";
@@ -112,6 +113,8 @@ fn number_in_effect(object: &Object, hint: &Builtin, radix: u32) -> usize {
 pub struct File {
     handle: Handle,
     open: Arc<Open>,
+    /// The split collective that has begun.
+    split: Mutex<Option<Request<'static>>>,
 }
 
 /// What a file's pending operations share with it.

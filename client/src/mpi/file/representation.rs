@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use super::transfer::Direction;
 use crate::base::buffer::Buffer;
+use crate::base::threads::lock;
 use crate::{Class, Datatype, Error, Named, Result, ensure};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -127,7 +128,26 @@ impl fmt::Debug for Custom {
     }
 }
 
+/// Those that the program has registered. They last as long as the process.
+static REGISTERED: Mutex<Vec<Representation>> = Mutex::new(Vec::new());
+
+fn find(registered: &[Representation], name: &str) -> Option<Representation> {
+    let predefined = [Representation::Native, Representation::Internal, Representation::External32];
+    let custom = registered.iter().copied().find(|custom| custom.name() == name);
+    custom.or_else(|| predefined.into_iter().find(|known| known.name().eq_ignore_ascii_case(name)))
+}
+
 impl Representation {
+    /// `MPI_Register_datarep`: from now on, parsing its name gives it. A name that parses already is refused with
+    /// [`Class::DupDatarep`].
+    pub fn register(custom: Custom) -> Result<Representation> {
+        let mut registered = lock(&REGISTERED);
+        ensure!(find(&registered, &custom.name).is_none(), DupDatarep, "{custom:?} is taken");
+        let representation = Representation::Custom(Box::leak(Box::new(custom)));
+        registered.push(representation);
+        Ok(representation)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Representation::Native => "native",
@@ -209,10 +229,9 @@ impl Representation {
 impl FromStr for Representation {
     type Err = Error;
 
-    /// The name may be in any letter case.
+    /// The name of a [registered](Representation::register) one, or of a predefined one in any letter case.
     fn from_str(name: &str) -> Result<Representation> {
-        let all = [Representation::Native, Representation::Internal, Representation::External32];
-        all.into_iter().find(|known| known.name().eq_ignore_ascii_case(name)).ok_or_else(|| {
+        find(&lock(&REGISTERED), name).ok_or_else(|| {
             Error::new(Class::UnsupportedDatarep, format!("{name:?} is not native, internal or external32"))
         })
     }
