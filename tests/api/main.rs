@@ -19,6 +19,7 @@ mod long_double;
 mod matching;
 mod messages;
 mod orphans;
+mod padding;
 mod partitioned;
 mod progress;
 mod requests;

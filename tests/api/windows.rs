@@ -1,7 +1,7 @@
 //! Windows: accesses by each route, epochs, locks, and what faults do to them.
 
-use outrigger::window::{LockMode, Part};
-use outrigger::{Blocking, Class, Comm, Immediate, Info, Op, Result, Window};
+use outrigger::window::{At, LockMode, Part};
+use outrigger::{Blocking, Class, Comm, Datatype, Immediate, Info, Op, Plain, Result, Window};
 
 use crate::job::{Verdict, ranks};
 use crate::support::{LARGE, await_cue, failure, give_cue, info, kill, noise};
@@ -197,5 +197,39 @@ fn a_death_ends_the_constructor_of_a_window() {
         kill(world, 0);
         assert_eq!(failure(making.wait()), Some(Class::ProcFailed));
         Ok(())
+    });
+}
+
+#[test]
+fn accesses_that_race_only_mix_the_bytes_that_were_written() {
+    const BYTES: usize = 4096;
+
+    ranks(2).run(|world| {
+        let every_other = Datatype::vector(BYTES / 16, 8, 16, u8::datatype()).inspect(Datatype::commit)?;
+        // Rank 0's threads access its part directly, while it serves those of rank 1.
+        let race = |window: &Window, value: u8| -> Result<()> {
+            let (data, mut room) = ([value; BYTES], [0u8; BYTES]);
+            for bytes in [1, 3, 8, 40, BYTES].repeat(20) {
+                window.put(&data[..bytes], (0, 0))?;
+                window.put(&data[..BYTES / 2], At { layout: Some((1, &every_other)), ..(0, 0).into() })?;
+                window.accumulate(&i128::from_ne_bytes([value; 16]), (0, 0), &Op::REPLACE)?;
+                window.get(&mut room[..bytes], (0, 0))?;
+                assert!(room.iter().all(|byte| [0, 1, 2, 4, 8].contains(byte)));
+            }
+            Ok(())
+        };
+        on_both_kinds(world, BYTES, |window| {
+            locked(window, 0, LockMode::Shared, || {
+                std::thread::scope(|threads| {
+                    let other = threads.spawn(|| race(window, 1 << world.rank()));
+                    race(window, 4 << world.rank()).and(other.join().unwrap())
+                })
+            })?;
+            world.barrier()?;
+            let mut room = [0u8; BYTES];
+            locked(window, 0, LockMode::Shared, || window.get(&mut room, (0, 0)))?;
+            assert!(room.iter().all(|byte| [1, 2, 4, 8].contains(byte)));
+            Ok(())
+        })
     });
 }

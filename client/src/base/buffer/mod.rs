@@ -111,21 +111,29 @@ impl<'a> Buffer<'a> {
         Ok(())
     }
 
-    /// Items of any datatype, if all lie inside `memory`.
+    /// Items of any datatype, if all lie inside `values`, and none in their padding. That holds for a [`Room`] too, as
+    /// a broadcast or a reduction in place reads it.
     ///
     /// # Safety
-    /// As for [`Buffer::new`], of `memory`.
-    unsafe fn within(memory: *mut [u8], count: usize, datatype: &Datatype) -> Result<Buffer<'a>> {
+    /// As for [`Buffer::new`], of `values`.
+    unsafe fn within<T: Plain>(values: *mut [T], count: usize, datatype: &Datatype) -> Result<Buffer<'a>> {
         let end =
             datatype.span(count).and_then(|(first, bytes)| usize::try_from(first).ok()?.checked_add(bytes));
-        let bytes = memory.len();
+        let bytes = values.len() * size_of::<T>();
         ensure!(
             end.is_some_and(|end| end <= bytes),
             Buffer,
             "{count} of {datatype:?} do not fit {bytes} bytes"
         );
         // SAFETY: the caller's.
-        unsafe { Buffer::checked(memory.cast(), count, datatype) }
+        let buffer = unsafe { Buffer::checked(exposed(values.cast()), count, datatype) }?;
+        ensure!(
+            datatype.avoids_padding_of::<T>(count),
+            Type,
+            "{count} of {datatype:?} reach into the padding of {}",
+            std::any::type_name::<T>()
+        );
+        Ok(buffer)
     }
 
     /// Drops its datatype, so that it can be forgotten without a leak.
@@ -214,47 +222,71 @@ impl<'a> Buffer<'a> {
         }
         Ok(())
     }
+
+    /// As [`Buffer::copy_to`], where one of the two lies in a window, which others may access meanwhile.
+    #[inline]
+    pub fn copy_racily_to(&self, to: &Buffer<'_>) -> Result<()> {
+        let (bytes, room) = (self.bytes(), to.bytes());
+        ensure!(bytes <= room, Truncate, "{bytes} bytes do not fit a buffer of {room}");
+        // SAFETY: the makers vouched for both.
+        unsafe { self.datatype.transfer_racy(self.base, &to.datatype, to.base, bytes) };
+        Ok(())
+    }
 }
 
-/// What an operation reads: a slice, array, vector or value of [`Plain`] data, or items of any datatype.
+/// The same address, with any exposed provenance that allows the accesses. It costs nothing.
+///
+/// Every [`Data`] and [`Room`] is made through this. Mostly that provenance is the pointer's own. But a
+/// [`Standing`](crate::Standing) keeps its buffers after it has lent the values out again, which ends the borrow that
+/// they were made from. For them it is the provenance of the whole allocation, which the `Standing` has exposed.
+#[inline(always)]
+fn exposed(pointer: *const u8) -> *mut u8 {
+    std::ptr::with_exposed_provenance_mut(pointer.expose_provenance())
+}
+
+/// What an operation reads. A reference to a slice, array, vector or value of [`Plain`] data converts to one.
 #[derive(Clone)]
 pub struct Data<'a>(pub(crate) Buffer<'a>);
 
-/// Where an operation writes. It is made from the same things as [`Data`].
+/// Where an operation writes. A mutable reference to a slice, array, vector or value of [`Plain`] data converts to one.
 pub struct Room<'a>(pub(crate) Buffer<'a>, PhantomData<&'a mut [u8]>);
 
 impl<'a> Data<'a> {
-    /// `count` items of `datatype`, counted from the start of `values`.
+    /// `count` items of a committed `datatype`, counted from the start of `values`. It fails with
+    /// [`Class::Buffer`](crate::Class) if they don't lie inside the values, and with [`Class::Type`](crate::Class) if they
+    /// touch a byte that the datatype of `T` leaves out, such as padding.
     pub fn typed<T: Plain>(values: &'a [T], count: usize, datatype: &Datatype) -> Result<Data<'a>> {
-        let memory =
-            std::ptr::slice_from_raw_parts_mut(values.as_ptr().cast_mut().cast(), size_of_val(values));
         // SAFETY: the values are borrowed for `'a`, and data is only read.
-        Ok(Data(unsafe { Buffer::within(memory, count, datatype) }?))
+        Ok(Data(unsafe { Buffer::within(std::ptr::from_ref(values).cast_mut(), count, datatype) }?))
     }
 
+    /// A buffer as C gives it: `count` items of a committed `datatype`, counted from `base`.
+    ///
     /// # Safety
-    /// The items must be readable, and not be written, until the operation has ended.
+    /// The items must be initialized and readable, and not be written, until the operation has ended.
     #[inline(always)]
     pub unsafe fn from_raw(base: *const u8, count: usize, datatype: &Datatype) -> Result<Data<'a>> {
         // SAFETY: the caller's.
-        Ok(Data(unsafe { Buffer::checked(base.cast_mut(), count, datatype) }?))
+        Ok(Data(unsafe { Buffer::checked(exposed(base), count, datatype) }?))
     }
 }
 
 impl<'a> Room<'a> {
-    /// `count` items of `datatype`, counted from the start of `values`.
+    /// `count` items of `datatype`, counted from the start of `values`. It fails as [`Data::typed`] does.
     pub fn typed<T: Plain>(values: &'a mut [T], count: usize, datatype: &Datatype) -> Result<Room<'a>> {
-        let memory = std::ptr::slice_from_raw_parts_mut(values.as_mut_ptr().cast(), size_of_val(values));
         // SAFETY: the values are borrowed for `'a`, and any bytes make a valid `T`.
-        Ok(Room(unsafe { Buffer::within(memory, count, datatype) }?, PhantomData))
+        Ok(Room(unsafe { Buffer::within(values, count, datatype) }?, PhantomData))
     }
 
+    /// A buffer as C gives it: `count` items of a committed `datatype`, counted from `base`.
+    ///
     /// # Safety
-    /// The items must be writable, and be left alone, until the operation has ended.
+    /// The items must be writable, and be left alone, until the operation has ended. If the operation reads them too,
+    /// as the root of a broadcast does, they must be initialized.
     #[inline(always)]
     pub unsafe fn from_raw(base: *mut u8, count: usize, datatype: &Datatype) -> Result<Room<'a>> {
         // SAFETY: the caller's.
-        Ok(Room(unsafe { Buffer::checked(base, count, datatype) }?, PhantomData))
+        Ok(Room(unsafe { Buffer::checked(exposed(base), count, datatype) }?, PhantomData))
     }
 }
 
@@ -262,7 +294,7 @@ impl<'a, T: Plain> From<&'a [T]> for Data<'a> {
     #[inline(always)]
     fn from(values: &'a [T]) -> Data<'a> {
         // SAFETY: the values are borrowed for `'a`, and data is only read.
-        Data(unsafe { Buffer::new(values.as_ptr().cast_mut().cast(), values.len(), T::datatype()) })
+        Data(unsafe { Buffer::new(exposed(values.as_ptr().cast()), values.len(), T::datatype()) })
     }
 }
 
@@ -270,7 +302,10 @@ impl<'a, T: Plain> From<&'a mut [T]> for Room<'a> {
     #[inline(always)]
     fn from(values: &'a mut [T]) -> Room<'a> {
         // SAFETY: the values are borrowed for `'a`, and any bytes make a valid `T`.
-        Room(unsafe { Buffer::new(values.as_mut_ptr().cast(), values.len(), T::datatype()) }, PhantomData)
+        Room(
+            unsafe { Buffer::new(exposed(values.as_mut_ptr().cast()), values.len(), T::datatype()) },
+            PhantomData,
+        )
     }
 }
 
@@ -279,7 +314,7 @@ impl<'a, T: Plain> From<&'a T> for Data<'a> {
     fn from(value: &'a T) -> Data<'a> {
         let (datatype, count) = T::elements();
         // SAFETY: the value is borrowed for `'a`, and is so many elements.
-        Data(unsafe { Buffer::new(std::ptr::from_ref(value).cast_mut().cast(), count, datatype) })
+        Data(unsafe { Buffer::new(exposed(std::ptr::from_ref(value).cast()), count, datatype) })
     }
 }
 
@@ -288,7 +323,7 @@ impl<'a, T: Plain> From<&'a mut T> for Room<'a> {
     fn from(value: &'a mut T) -> Room<'a> {
         let (datatype, count) = T::elements();
         // SAFETY: as for data, and any bytes make a valid `T`.
-        Room(unsafe { Buffer::new(std::ptr::from_mut(value).cast(), count, datatype) }, PhantomData)
+        Room(unsafe { Buffer::new(exposed(std::ptr::from_mut(value).cast()), count, datatype) }, PhantomData)
     }
 }
 

@@ -1,19 +1,21 @@
 //! Partitioned sends and receives that own their values, and lend them out partition by partition.
 
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::{Comm, Partitions};
 use crate::{Peer, Plain, Result, Room, Standing, Status, ensure};
 
-/// What both sides have.
-struct Divided<E: Plain> {
+/// What a send and a receive have in common.
+struct PartitionedRequest<E: Plain> {
     standing: Standing<E>,
     partitions: Arc<Partitions>,
     length_each: usize,
 }
 
-impl<E: Plain> Divided<E> {
+impl<E: Plain> PartitionedRequest<E> {
     fn new(comm: &Comm, is_send: bool, values: Box<[E]>, count: usize, peer: (Peer, i32)) -> Result<Self> {
         let (length_each, mut made) = (values.len().checked_div(count).unwrap_or(0), None);
         let standing = Standing::new(values, |form, values| {
@@ -21,11 +23,12 @@ impl<E: Plain> Divided<E> {
             made = Some(partitions);
             Ok(leased)
         })?;
-        Ok(Divided { standing, partitions: made.expect("the request has been made"), length_each })
+        Ok(PartitionedRequest { standing, partitions: made.expect("the request has been made"), length_each })
     }
 
-    fn values(&self, partition: usize) -> *mut [E] {
-        std::ptr::slice_from_raw_parts_mut(self.partitions.part(partition).base().cast(), self.length_each)
+    fn values(&self, partition: usize) -> NonNull<[E]> {
+        let first = NonNull::new(self.partitions.part(partition).base()).expect("the values are in a box");
+        NonNull::slice_from_raw_parts(first.cast(), self.length_each)
     }
 }
 
@@ -44,17 +47,25 @@ impl<E: Plain> Divided<E> {
 /// send.wait()?;
 /// # world.finalize() }
 /// ```
-pub struct PartitionedSend<E: Plain>(Divided<E>);
+pub struct PartitionedSend<E: Plain>(PartitionedRequest<E>);
 
 /// The values of one partition of a send. Dropping it sends them, unless the thread is panicking.
 pub struct Partition<'a, E> {
-    values: &'a mut [E],
+    /// Not a reference, which would claim the values while the destructor sends them.
+    values: NonNull<[E]>,
     index: usize,
     partitions: &'a Partitions,
+    borrow: PhantomData<&'a mut [E]>,
 }
 
+// SAFETY: it stands for a `&mut [E]`, and `Partitions` is `Sync`.
+unsafe impl<E: Send> Send for Partition<'_, E> {}
+// SAFETY: as above.
+unsafe impl<E: Sync> Sync for Partition<'_, E> {}
+
 impl<E: Plain> PartitionedSend<E> {
-    /// It pairs with a [`PartitionedReceive`], in the order in which both are made.
+    /// `MPI_Psend_init`: divides the values into so many `partitions`. It pairs with a [`PartitionedReceive`], in
+    /// the order in which both are made.
     pub fn new(
         comm: &Comm,
         values: impl Into<Box<[E]>>,
@@ -62,18 +73,18 @@ impl<E: Plain> PartitionedSend<E> {
         to: impl Into<Peer>,
         tag: i32,
     ) -> Result<Self> {
-        Divided::new(comm, true, values.into(), partitions, (to.into(), tag)).map(PartitionedSend)
+        PartitionedRequest::new(comm, true, values.into(), partitions, (to.into(), tag)).map(PartitionedSend)
     }
 
+    /// `MPI_Start`: lends out every partition. Dropping one is `MPI_Pready`.
     pub fn start(&mut self) -> Result<Vec<Partition<'_, E>>> {
         self.0.standing.start()?;
         let partitions = &*self.0.partitions;
-        // SAFETY: the partitions are disjoint, and none is read until its borrow has been dropped.
-        let lend = |index| Partition { values: unsafe { &mut *self.0.values(index) }, index, partitions };
+        let lend = |index| Partition { values: self.0.values(index), index, partitions, borrow: PhantomData };
         Ok((0..partitions.count()).map(lend).collect())
     }
 
-    /// An error if a partition has been leaked, or dropped in a panic.
+    /// `MPI_Wait`: returns once all partitions have left. It fails if one has been leaked, or dropped in a panic.
     pub fn wait(&mut self) -> Result<()> {
         let unready = self.0.partitions.unready();
         ensure!(unready == 0, Request, "{unready} partitions can never be sent");
@@ -82,6 +93,7 @@ impl<E: Plain> PartitionedSend<E> {
 }
 
 impl<E> Partition<'_, E> {
+    /// Its place among the send's partitions, from 0.
     pub fn index(&self) -> usize {
         self.index
     }
@@ -91,13 +103,15 @@ impl<E> Deref for Partition<'_, E> {
     type Target = [E];
 
     fn deref(&self) -> &[E] {
-        self.values
+        // SAFETY: the partitions are disjoint, and the send reads none until it has been dropped.
+        unsafe { self.values.as_ref() }
     }
 }
 
 impl<E> DerefMut for Partition<'_, E> {
     fn deref_mut(&mut self) -> &mut [E] {
-        self.values
+        // SAFETY: as for `deref`.
+        unsafe { self.values.as_mut() }
     }
 }
 
@@ -110,9 +124,10 @@ impl<E> Drop for Partition<'_, E> {
 }
 
 /// A persistent receive whose equal partitions can be read as they arrive. The send may have another number.
-pub struct PartitionedReceive<E: Plain>(Divided<E>);
+pub struct PartitionedReceive<E: Plain>(PartitionedRequest<E>);
 
 impl<E: Plain> PartitionedReceive<E> {
+    /// `MPI_Precv_init`: divides the values into so many `partitions`. `from` is no wildcard.
     pub fn new(
         comm: &Comm,
         values: impl Into<Box<[E]>>,
@@ -120,19 +135,22 @@ impl<E: Plain> PartitionedReceive<E> {
         from: impl Into<Peer>,
         tag: i32,
     ) -> Result<Self> {
-        Divided::new(comm, false, values.into(), partitions, (from.into(), tag)).map(PartitionedReceive)
+        PartitionedRequest::new(comm, false, values.into(), partitions, (from.into(), tag))
+            .map(PartitionedReceive)
     }
 
+    /// `MPI_Start`: lets the partitions arrive.
     pub fn start(&mut self) -> Result<()> {
         self.0.standing.start()
     }
 
-    /// The values of a partition, if they have arrived.
+    /// `MPI_Parrived`: the values of a partition, if they have arrived.
     pub fn arrived(&self, partition: usize) -> Result<Option<&[E]>> {
         // SAFETY: nothing writes them until the next start, which this borrow rules out.
-        Ok(self.0.partitions.has_arrived(partition)?.then(|| unsafe { &*self.0.values(partition) }))
+        Ok(self.0.partitions.has_arrived(partition)?.then(|| unsafe { self.0.values(partition).as_ref() }))
     }
 
+    /// `MPI_Wait`: gives all the values, once they have arrived.
     pub fn wait(&mut self) -> Result<(&[E], Status)> {
         let status = self.0.standing.wait()?;
         Ok((self.0.standing.values()?, status))

@@ -3,6 +3,10 @@
 //! The buffers lie in a box that is out of the program's reach while the operation runs. If the
 //! request is dropped, the engine keeps the box until the operation has ended; if it is leaked, so is
 //! the box.
+//!
+//! An [`Owned`] does not touch its box until the operation has ended, so the borrow that it lends stays valid. A
+//! [`Standing`] does, between runs. So its operation must keep no reference to the values, and none does: calls keep
+//! only [`Data`](crate::Data) and [`Room`](crate::Room), whose pointers have the box's exposed provenance.
 
 use std::marker::PhantomData;
 use std::pin::Pin;
@@ -15,12 +19,12 @@ use crate::progress::Handle;
 use crate::{Class, Error, Plain, Result, Status, ensure, progress};
 
 /// A box whose content may be in use through raw pointers.
-struct Lent<B: ?Sized>(NonNull<B>);
+struct RawBox<B: ?Sized>(NonNull<B>);
 
 // SAFETY: it owns a `B`.
-unsafe impl<B: Send + ?Sized> Send for Lent<B> {}
+unsafe impl<B: Send + ?Sized> Send for RawBox<B> {}
 
-impl<B: ?Sized> Drop for Lent<B> {
+impl<B: ?Sized> Drop for RawBox<B> {
     fn drop(&mut self) {
         // SAFETY: it came from a box, and is dropped only once no operation uses it.
         drop(unsafe { Box::from_raw(self.0.as_ptr()) });
@@ -61,31 +65,32 @@ impl<'a> Form<'a> for Lease<'a> {
         if !self.is_persistent {
             return self.once(Some(on), plan);
         }
-        // SAFETY: as above, and the request is gone when they are.
+        // SAFETY: as above, and the request is dropped before the buffers are.
         *self.request = Some(unsafe { persistent_request(on, plan) });
         Ok(Leased(PhantomData, PhantomData))
     }
 }
 
 /// A request and the buffers that it may be using.
-struct Tenancy<B: Send + ?Sized + 'static> {
+struct OwningRequest<B: Send + ?Sized + 'static> {
     request: Option<AnyRequest>,
-    buffers: Option<Lent<B>>,
+    buffers: Option<RawBox<B>>,
 }
 
-impl<B: Send + ?Sized> Tenancy<B> {
+impl<B: Send + ?Sized> OwningRequest<B> {
     fn new<T>(
         buffers: Box<B>,
         is_persistent: bool,
         start: impl for<'a> FnOnce(Lease<'a>, &'a mut B) -> Result<Leased<'a, T>>,
-    ) -> Result<Tenancy<B>> {
+    ) -> Result<OwningRequest<B>> {
         let mut memory = NonNull::from_mut(Box::leak(buffers));
-        let mut tenancy = Tenancy { request: None, buffers: Some(Lent(memory)) };
-        // SAFETY: the box is alive, and nothing else reaches it until the operation has ended.
-        start(Lease { request: &mut tenancy.request, is_persistent, invariant: PhantomData }, unsafe {
-            memory.as_mut()
-        })?;
-        Ok(tenancy)
+        // The buffers of a persistent operation outlast the borrow below. See `buffer::exposed`.
+        memory.cast::<u8>().expose_provenance();
+        let mut owning = OwningRequest { request: None, buffers: Some(RawBox(memory)) };
+        let lease = Lease { request: &mut owning.request, is_persistent, invariant: PhantomData };
+        // SAFETY: the box is alive, and nothing else reaches it while the operation runs.
+        start(lease, unsafe { memory.as_mut() })?;
+        Ok(owning)
     }
 
     fn request(&mut self) -> &mut AnyRequest {
@@ -93,7 +98,7 @@ impl<B: Send + ?Sized> Tenancy<B> {
     }
 }
 
-impl<B: Send + ?Sized> Drop for Tenancy<B> {
+impl<B: Send + ?Sized> Drop for OwningRequest<B> {
     fn drop(&mut self) {
         if let Some(request) = self.request.as_mut().filter(|request| request.token != 0) {
             let (token, buffers) = (std::mem::take(&mut request.token), self.buffers.take());
@@ -113,18 +118,19 @@ impl<B: Send + ?Sized> Drop for Tenancy<B> {
 /// # world.finalize() }
 /// ```
 #[must_use = "an operation's errors are reported when its request is completed"]
-pub struct Owned<B: Send + 'static, T = Status>(Tenancy<B>, PhantomData<fn() -> T>);
+pub struct Owned<B: Send + 'static, T = Status>(OwningRequest<B>, PhantomData<fn() -> T>);
 
 impl<B: Send, T: Send + 'static> Owned<B, T> {
-    /// `start` makes one call, with the lease as its form.
+    /// Moves `buffers` to the heap, and lends them to `start`, which makes one call with the lease as its form.
     pub fn start(
         buffers: B,
         start: impl for<'a> FnOnce(Lease<'a>, &'a mut B) -> Result<Leased<'a, T>>,
     ) -> Result<Self> {
-        Ok(Owned(Tenancy::new(Box::new(buffers), false, start)?, PhantomData))
+        Ok(Owned(OwningRequest::new(Box::new(buffers), false, start)?, PhantomData))
     }
 
-    /// A receive from any source that a death has stalled is given up.
+    /// `MPI_Wait`: hands the buffers back, whatever the result. A receive from any source that a death has stalled
+    /// is cancelled.
     pub fn wait(mut self) -> (B, Result<T>) {
         let outcome = self.0.request().wait();
         self.finish(outcome)
@@ -135,6 +141,8 @@ impl<B: Send, T: Send + 'static> Owned<B, T> {
         self.0.request().peek().is_some()
     }
 
+    /// `MPI_Cancel`: tries to end a send or receive that has not been matched. The buffers still come back by
+    /// [`Owned::wait`].
     pub fn cancel(&mut self) -> Result<()> {
         self.0.request().cancel()
     }
@@ -175,35 +183,52 @@ impl<B: Send, T: Send + 'static> Future for Owned<B, T> {
 /// }
 /// # world.finalize() }
 /// ```
-pub struct Standing<E: Plain, T = Status>(Tenancy<[E]>, PhantomData<fn() -> T>);
+///
+/// No reference to them survives a start:
+///
+/// ```compile_fail,E0499
+/// # let world = outrigger::init().unwrap();
+/// let mut send = outrigger::Standing::new([0u32; 4], |form, values| world.isend(form, &*values, 1, 0)).unwrap();
+/// let values = send.values().unwrap();
+/// send.start().unwrap();
+/// values[0] = 1;
+/// ```
+pub struct Standing<E: Plain, T = Status>(OwningRequest<[E]>, PhantomData<fn() -> T>);
 
 impl<E: Plain, T: Send + 'static> Standing<E, T> {
-    /// `prepare` makes one call, with the lease as its form.
+    /// `MPI_Send_init` and its kin: lends the values to `prepare`, which makes one call with the lease as its form.
+    /// That call's operation runs at each [`Standing::start`].
     pub fn new(
         values: impl Into<Box<[E]>>,
         prepare: impl for<'a> FnOnce(Lease<'a>, &'a mut [E]) -> Result<Leased<'a, T>>,
     ) -> Result<Self> {
-        Ok(Standing(Tenancy::new(values.into(), true, prepare)?, PhantomData))
+        Ok(Standing(OwningRequest::new(values.into(), true, prepare)?, PhantomData))
     }
 
+    /// `MPI_Start`: runs the operation on the values as they are now. It fails while the last run is not completed.
     pub fn start(&mut self) -> Result<()> {
         self.0.request().start()
     }
 
+    /// `MPI_Wait`: completes the run, after which the values can be reached.
     pub fn wait(&mut self) -> Result<T> {
         self.0.request().wait().into_result()
     }
 
+    /// `MPI_Test`: completes the run if it has ended.
     pub fn test(&mut self) -> Option<Result<T>> {
         self.0.request().test().map(Outcome::into_result)
     }
 
-    /// An error while the operation is running.
+    /// The values, to fill or to read. It fails with [`Class::Request`] from a start until that run has been
+    /// completed.
     pub fn values(&mut self) -> Result<&mut [E]> {
         let is_idle = !self.0.request().is_active();
-        let lent = self.0.buffers.as_mut().filter(|_| is_idle);
-        // SAFETY: the operation is not running, and can't be started while the values are borrowed.
-        lent.map(|lent| unsafe { lent.0.as_mut() })
+        let values = self.0.buffers.as_mut().filter(|_| is_idle);
+        // SAFETY: the operation is not running, and can't be started while the values are borrowed. This ends the
+        // borrow that `prepare` was given, but the operation kept only buffers, which don't depend on that.
+        values
+            .map(|values| unsafe { values.0.as_mut() })
             .ok_or_else(|| Error::new(Class::Request, "the operation is running"))
     }
 }

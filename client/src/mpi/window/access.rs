@@ -3,12 +3,11 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use outrigger_proto::reduce::{Element, Operator};
-use outrigger_proto::rma::{Action, Run};
+use outrigger_proto::rma::{Action, Run, racy_copy};
 use smallvec::SmallVec;
 
 use super::{Part, Server, Target, Window, right};
 use crate::base::buffer::Buffer;
-use crate::base::datatype::copy_run;
 use crate::base::object::{Object, flag};
 use crate::mpi::request::{AnyRequest, Blocking, Form, Plan};
 use crate::progress::enter;
@@ -59,7 +58,7 @@ pub(super) struct Place<'a> {
 }
 
 impl Place<'_> {
-    /// The items, if this process can reach them.
+    /// The items, if this process can reach them. They must be copied only in ways that may race.
     #[inline(always)]
     fn direct(&self) -> Option<Buffer<'_>> {
         let base = self.target.part.base;
@@ -178,8 +177,9 @@ impl Window {
     pub fn put<'a, 'b>(&self, data: impl Into<Data<'a>>, at: impl Into<At<'b>>) -> Result<()> {
         let (data, at) = (data.into().0, at.into());
         match self.dense(at, &data) {
-            // SAFETY: both are so many bytes with no gap.
-            Some((ours, theirs)) => unsafe { copy_run(ours, theirs, data.bytes()) },
+            // SAFETY: both are so many bytes with no gap. Other threads and ranks may access the place meanwhile, but
+            // only as this does, or with atomics: see `Window`'s `Sync`.
+            Some((ours, theirs)) => unsafe { racy_copy(ours, theirs, data.bytes()) },
             None => return self.put_anyhow(data, at.rank, at.displacement, at.layout),
         }
         Ok(())
@@ -198,7 +198,7 @@ impl Window {
             return Ok(());
         };
         match place.direct() {
-            Some(items) => data.copy_to(&items),
+            Some(items) => data.copy_racily_to(&items),
             None => {
                 let transfer =
                     Transfer { action: Action::Put, how: PLAIN_BYTES, operand: data.clone(), result: None };
@@ -258,8 +258,8 @@ impl Window {
         let Some((ours, theirs)) = self.dense(at, room) else {
             return self.get_anyhow(room, at, has_request);
         };
-        // SAFETY: both are so many bytes with no gap.
-        unsafe { copy_run(theirs, ours, room.bytes()) };
+        // SAFETY: as in `put`. If a write races with this, the room gets some mix of bytes, and any are valid there.
+        unsafe { racy_copy(theirs, ours, room.bytes()) };
         Ok(0)
     }
 
@@ -269,7 +269,7 @@ impl Window {
         let Some(place) = self.place(at, room, bytes)? else { return Ok(0) };
         ensure!(bytes <= room.bytes(), Truncate, "{bytes} bytes do not fit a buffer of {}", room.bytes());
         match place.direct() {
-            Some(items) => items.copy_to(room).map(|()| 0),
+            Some(items) => items.copy_racily_to(room).map(|()| 0),
             None => {
                 let result = Some(Elements { buffer: room.clone(), padded: None, bytes });
                 let transfer =

@@ -129,9 +129,12 @@ pub struct Window {
     is_freed: bool,
 }
 
-// SAFETY: the pointers are to memory that any thread may access as any rank may.
+// SAFETY: the pointers are to memory that is mapped for the whole process, and that no reference points to.
 unsafe impl Send for Window {}
-// SAFETY: as above.
+// SAFETY: no lock could keep accesses apart, since other processes make them too. So they are all harmless in a race.
+// A put or a get is a `racy_copy`, whether its own thread does it, or a thread that serves the target. An accumulate
+// uses the processor's atomics, or else works on a private copy that is moved in the same way. A race mixes bytes that
+// were written, and these reach only a `Room`, where any bytes are valid.
 unsafe impl Sync for Window {}
 
 impl Window {
