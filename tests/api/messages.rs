@@ -200,3 +200,9 @@ fn wrong_ranks_and_tags_are_refused() {
         Ok(())
     });
 }
+
+#[test]
+fn a_length_has_a_count_only_if_it_is_whole_items() {
+    let count = |size| Datatype::contiguous(size, Datatype::byte()).unwrap().items_in(12);
+    assert_eq!([4, 8, 0].map(count), [Some(3), None, Some(0)]);
+}

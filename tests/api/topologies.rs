@@ -52,3 +52,16 @@ fn an_edge_of_a_distributed_graph_reaches_both_its_ends_whoever_gives_it() {
         Ok(())
     });
 }
+
+#[test]
+fn the_map_of_a_topology_keeps_the_first_ranks_and_an_unguided_split_names_the_node() {
+    ranks(3).on_nodes(&[1]).run(|world| {
+        assert_eq!(world.rank_in_topology(2), [Some(0), Some(1), None][world.rank()]);
+        let mut info = outrigger::Info::new();
+        outrigger::comm::SplitType::Shared.report_resource(&mut info)?;
+        assert!(info.is_empty());
+        outrigger::comm::SplitType::HardwareUnguided.report_resource(&mut info)?;
+        assert_eq!(info.get("mpi_hw_resource_type"), Some("mpi_shared_memory"));
+        Ok(())
+    });
+}

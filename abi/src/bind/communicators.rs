@@ -81,9 +81,8 @@ pub fn comm_split_type(
 ) -> Result<()> {
     let info = if info.is_null() { None } else { Some(info.get()?) };
     let hints = info.map_or_else(Info::new, |info| info.lock().clone());
-    if let (Some(info), Some(SplitType::HardwareUnguided)) = (info, by.0) {
-        // The program is told what the split is by, which is always the node.
-        info.lock().set("mpi_hw_resource_type", "mpi_shared_memory")?;
+    if let (Some(info), Some(by)) = (info, by.0) {
+        by.report_resource(&mut info.lock())?;
     }
     form.construct(new, comm.isplit_type(form.chosen(), by.0, key, &hints))
 }

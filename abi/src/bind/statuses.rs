@@ -16,8 +16,7 @@ fn counted<'a>(status: &Status, datatype: Handle<Datatype>) -> Result<&'a Dataty
 
 #[inline]
 pub fn get_count(status: &Status, datatype: Handle<Datatype>, count: OutNumber) -> Result<()> {
-    let (bytes, size) = (status.bytes(), counted(status, datatype)?.size());
-    count.set_or_undefined(if size == 0 { Some(0) } else { bytes.is_multiple_of(size).then(|| bytes / size) })
+    count.set_or_undefined(counted(status, datatype)?.items_in(status.bytes()))
 }
 
 pub fn get_elements(status: &Status, datatype: Handle<Datatype>, count: OutNumber) -> Result<()> {

@@ -103,13 +103,8 @@ pub fn cart_shift(
     destination.set(rank_of(to))
 }
 
-/// No topology reorders ranks: the first `size` keep theirs.
-fn map(comm: &Comm, size: usize, rank: Out<c_int>) -> Result<()> {
-    rank.set_or_undefined(Some(comm.rank()).filter(|&rank| rank < size))
-}
-
 pub fn cart_map(comm: &Comm, dims: Vec<usize>, periods: Vec<bool>, rank: Out<c_int>) -> Result<()> {
-    map(comm, Cartesian::new(&dims, &periods, comm.size())?.size(), rank)
+    rank.set_or_undefined(comm.rank_in_topology(Cartesian::new(&dims, &periods, comm.size())?.size()))
 }
 
 fn edges_of(index: &[usize], edges: Array<c_int>) -> Result<Vec<usize>> {
@@ -147,7 +142,9 @@ pub fn graph_neighbors(comm: &Comm, rank: usize, neighbours: Outs<c_int>) -> Res
 }
 
 pub fn graph_map(comm: &Comm, index: Vec<usize>, edges: Array<c_int>, rank: Out<c_int>) -> Result<()> {
-    map(comm, Graph::new(&index, &edges_of(&index, edges)?, comm.size())?.size(), rank)
+    rank.set_or_undefined(
+        comm.rank_in_topology(Graph::new(&index, &edges_of(&index, edges)?, comm.size())?.size()),
+    )
 }
 
 /// `None` for `MPI_UNWEIGHTED`.

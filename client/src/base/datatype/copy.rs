@@ -362,7 +362,7 @@ unsafe fn copy_strided<const RACY: bool>(
 
 /// Copies at least one byte. A short run is two moves that may overlap, which is cheaper than a call.
 #[inline(always)]
-pub(crate) unsafe fn copy_run(from: *const u8, to: *mut u8, length: usize) {
+unsafe fn copy_run(from: *const u8, to: *mut u8, length: usize) {
     macro_rules! both_ends {
         ($width:literal) => {{
             from.copy_to_nonoverlapping(to, $width);

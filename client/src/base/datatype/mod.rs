@@ -53,7 +53,6 @@ pub use outrigger_proto::reduce::Element;
 pub use plain::Plain;
 pub use recipe::{Combiner, Contents, Envelope, Integer};
 
-pub(crate) use self::copy::copy_run;
 use self::map::{Bounds, Map};
 use self::recipe::Recipe;
 use crate::ForeignWord;

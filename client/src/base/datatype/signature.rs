@@ -7,6 +7,14 @@ use smallvec::SmallVec;
 use super::{Combiner, Datatype, Named};
 
 impl Datatype {
+    /// `MPI_Get_count`: the items in `bytes` bytes of the packed stream. `None` if the last one is cut, and 0 if the
+    /// datatype is empty.
+    #[inline]
+    pub fn items_in(&self, bytes: usize) -> Option<usize> {
+        let size = self.size();
+        if size == 0 { Some(0) } else { bytes.is_multiple_of(size).then(|| bytes / size) }
+    }
+
     /// `MPI_Get_elements`: the basic elements in `bytes` bytes of the packed stream. `None` if the
     /// last one is cut.
     pub fn elements_in(&self, bytes: usize) -> Option<usize> {

@@ -36,6 +36,16 @@ pub enum SplitType {
     ResourceGuided,
 }
 
+impl SplitType {
+    /// Tells the program in `info` what an unguided split is by, which is always the node. Other splits change nothing.
+    pub fn report_resource(self, info: &mut Info) -> Result<()> {
+        match self {
+            SplitType::HardwareUnguided => info.set("mpi_hw_resource_type", "mpi_shared_memory"),
+            _ => Ok(()),
+        }
+    }
+}
+
 /// What a rank posts in a split. One that has no colour posts an empty value.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]

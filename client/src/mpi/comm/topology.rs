@@ -91,6 +91,11 @@ impl Comm {
         Ok(graph)
     }
 
+    /// `MPI_Cart_map` and `MPI_Graph_map`: the rank that this process would have in a topology of `size` ranks, if any.
+    pub fn rank_in_topology(&self, size: usize) -> Option<usize> {
+        (self.rank < size).then_some(self.rank)
+    }
+
     /// A child of the first `size` ranks.
     fn make_with_topology(
         &self,
