@@ -71,7 +71,7 @@ fn requests(call: &Call) -> String {
     format!("{address}{name}, {}", ty.length.as_deref().unwrap_or("1"))
 }
 
-/// Whose error handler a call uses.
+/// HandlerSource error handler a call uses.
 fn owner(call: &Call) -> String {
     match call.handler.as_deref() {
         Some("errhandler") => "Given(errhandler)".to_owned(),

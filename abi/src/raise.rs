@@ -14,37 +14,37 @@ use crate::c::{MPI_ERR_IN_STATUS, MPI_SUCCESS};
 use crate::codes;
 use crate::handle::{Handle, Handled};
 
-/// Whose error handler a call uses. With `None` it is that of the failed request's object, or else
+/// HandlerSource error handler a call uses. With `None` it is that of the failed request's object, or else
 /// that of the client's [`default_owner`].
-pub trait Whose {
+pub trait HandlerSource {
     fn owner(self) -> Option<Owner>;
 }
 
 pub struct NoObject;
 /// The call only returns its errors.
-pub struct Nobody;
+pub struct NoHandler;
 /// The handler is one of the call's arguments.
 pub struct Given(pub Handle<Errhandler>);
 
-impl<K: Handled> Whose for Handle<K> {
+impl<K: Handled> HandlerSource for Handle<K> {
     fn owner(self) -> Option<Owner> {
         self.get().map_or_else(|_| K::null_holder(), K::holder).cloned()
     }
 }
 
-impl Whose for NoObject {
+impl HandlerSource for NoObject {
     fn owner(self) -> Option<Owner> {
         None
     }
 }
 
-impl Whose for Nobody {
+impl HandlerSource for NoHandler {
     fn owner(self) -> Option<Owner> {
         Some(Owner::new(Errhandler::Return))
     }
 }
 
-impl Whose for Given {
+impl HandlerSource for Given {
     fn owner(self) -> Option<Owner> {
         self.0.get().ok().cloned().map(Owner::new)
     }
@@ -99,11 +99,15 @@ impl Completed {
 }
 
 #[inline(always)]
-pub fn enter<R: Reply>(call: &'static CStr, whose: impl Whose, work: impl FnOnce() -> Result<R>) -> c_int {
+pub fn enter<R: Reply>(
+    call: &'static CStr,
+    source: impl HandlerSource,
+    work: impl FnOnce() -> Result<R>,
+) -> c_int {
     let guard = PanicGuard(call);
     let code = match work() {
         Ok(reply) => reply.code(call),
-        Err(error) => raise(call, whose, error),
+        Err(error) => raise(call, source, error),
     };
     mem::forget(guard);
     code
@@ -129,9 +133,9 @@ pub fn exit_status(error: &Error) -> c_int {
 
 #[cold]
 #[inline(never)]
-fn raise(call: &'static CStr, whose: impl Whose, error: Error) -> c_int {
+fn raise(call: &'static CStr, source: impl HandlerSource, error: Error) -> c_int {
     codes::note(call, &error);
-    let owner = whose.owner().or_else(|| error.owner().cloned()).unwrap_or_else(default_owner);
+    let owner = source.owner().or_else(|| error.owner().cloned()).unwrap_or_else(default_owner);
     handled(codes::code(error.class()), || owner.raise(&error, call, None, exit_status(&error)))
 }
 
@@ -147,7 +151,7 @@ mod tests {
     #[test]
     fn a_panic_ends_the_process_with_an_internal_error_whatever_the_handler() {
         if env::var_os("IS_TO_PANIC").is_some() {
-            enter::<()>(c"MPI_Send", Nobody, || panic!("ring {}", 7));
+            enter::<()>(c"MPI_Send", NoHandler, || panic!("ring {}", 7));
         }
         let mut again = Command::new(env::current_exe().unwrap());
         let ended = again.args(["a_panic_ends", "--nocapture"]).env("IS_TO_PANIC", "1").output().unwrap();

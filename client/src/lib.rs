@@ -13,6 +13,8 @@
 //! A call whose name starts with `i` takes a [`Form`], which makes it blocking, nonblocking or
 //! persistent. Errors are returned, and no error handler runs unless the program asks for that.
 
+#![warn(missing_docs)]
+
 mod base;
 mod collective;
 mod mpi;

@@ -31,7 +31,7 @@ struct RequestCallbacks {
     handle: Handle<Request>,
 }
 
-struct Live {
+struct LiveRequest {
     completer: Completer,
     /// The program has freed the request, and keeps a copy of the handle to complete it with.
     is_freed: bool,
@@ -45,9 +45,9 @@ struct Live {
 pub type Poller = std::sync::Arc<dyn Fn(bool) -> Result<()> + Send + Sync>;
 
 /// By handle, the requests whose `free` callback has not run.
-static LIVE: Mutex<BTreeMap<usize, Live>> = Mutex::new(BTreeMap::new());
+static LIVE: Mutex<BTreeMap<usize, LiveRequest>> = Mutex::new(BTreeMap::new());
 
-fn live() -> MutexGuard<'static, BTreeMap<usize, Live>> {
+fn live() -> MutexGuard<'static, BTreeMap<usize, LiveRequest>> {
     LIVE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -158,7 +158,7 @@ pub fn grequest_start(
     })?;
     live().insert(
         handle.value(),
-        Live {
+        LiveRequest {
             completer,
             is_freed: false,
             is_fortran: false,

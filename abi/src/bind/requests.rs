@@ -89,7 +89,7 @@ struct Batch<'a, F> {
     /// The plain requests, from `first` on. Others are looked up afresh, as a callback may free them.
     numbered: SmallVec<[Option<Held>; 16]>,
     report: F,
-    /// A handle that was good at the start has been freed through another place.
+    /// A handle that was valid at the start has been freed through another entry of the array.
     has_duplicates: bool,
 }
 

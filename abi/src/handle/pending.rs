@@ -20,6 +20,7 @@ fn handlers() -> MutexGuard<'static, BTreeMap<usize, Option<Errhandler>>> {
 /// Dropping it frees the handle.
 pub struct Pending<K: 'static>(Listing, Reserved<K>);
 
+/// Removes the handle's entry from [`HANDLERS`] when it is dropped.
 struct Listing(usize);
 
 impl Drop for Listing {

@@ -10,7 +10,7 @@ use outrigger::request::AnyRequest as Request;
 use super::table::KIND_SHIFT;
 use super::{Handle, Handled};
 
-/// The kinds 14 and 15.
+/// The top bits of the kinds 14 and 15, whose lowest bit is part of the number.
 const NUMBERED: usize = 7;
 const NUMBER_BITS: u32 = KIND_SHIFT + 1;
 

@@ -38,7 +38,7 @@ struct Slot<T> {
     object: UnsafeCell<MaybeUninit<T>>,
 }
 
-struct Vacancies {
+struct FreeList {
     /// The index of the slot freed last, or 0.
     free: u32,
     /// How many slots have ever been used.
@@ -47,14 +47,14 @@ struct Vacancies {
 
 pub struct Table<T> {
     chunks: [AtomicPtr<[Slot<T>; CHUNK]>; (1 << INDEX_BITS) / CHUNK],
-    vacancies: Biased<Vacancies>,
+    free_list: Biased<FreeList>,
 }
 
 impl<T: 'static> Table<T> {
     pub const fn new() -> Self {
         Table {
             chunks: [const { AtomicPtr::new(ptr::null_mut()) }; _],
-            vacancies: Biased::new(Vacancies { free: 0, used: 0 }),
+            free_list: Biased::new(FreeList { free: 0, used: 0 }),
         }
     }
 
@@ -81,7 +81,7 @@ impl<T: 'static> Table<T> {
 
     /// The slot at an index, made if need be. Only the holder of the lock may grow the table.
     #[cold]
-    fn grow(&self, index: u32, _locked: &mut Vacancies) -> &Slot<T> {
+    fn grow(&self, index: u32, _locked: &mut FreeList) -> &Slot<T> {
         if self.slot(index).is_none() {
             let first = index - index % CHUNK as u32;
             let vacant = |index| Slot::<T> {
@@ -99,16 +99,16 @@ impl<T: 'static> Table<T> {
     /// Sets a handle of a kind (1 to 15) aside. It finds nothing until it is filled.
     #[inline(always)]
     pub fn reserve(&'static self, kind: u32) -> Option<Reserved<T>> {
-        let mut vacancies = self.vacancies.lock();
-        let slot = match vacancies.free {
-            0 if vacancies.used as usize == CAPACITY => return None,
+        let mut free_list = self.free_list.lock();
+        let slot = match free_list.free {
+            0 if free_list.used as usize == CAPACITY => return None,
             0 => {
-                vacancies.used += 1;
-                self.grow(PREDEFINED as u32 + vacancies.used - 1, &mut vacancies)
+                free_list.used += 1;
+                self.grow(PREDEFINED as u32 + free_list.used - 1, &mut free_list)
             }
             index => {
                 let slot = self.slot(index)?;
-                vacancies.free = slot.next.load(Relaxed);
+                free_list.free = slot.next.load(Relaxed);
                 slot
             }
         };
@@ -121,8 +121,8 @@ impl<T: 'static> Table<T> {
     /// Gives a predefined handle its object, unless another thread just has.
     pub fn define(&'static self, handle: usize, object: T) {
         assert!(is_predefined(handle));
-        let mut vacancies = self.vacancies.lock();
-        let slot = self.grow(handle as u32 & INDEX, &mut vacancies);
+        let mut free_list = self.free_list.lock();
+        let slot = self.grow(handle as u32 & INDEX, &mut free_list);
         if self.occupied(handle).is_none() {
             // SAFETY: the slot is empty, and the lock keeps other writers out.
             unsafe { slot.fill(handle as u32, object) };
@@ -132,11 +132,11 @@ impl<T: 'static> Table<T> {
     /// Takes an object out. Its handle finds nothing until the slot has been reused for 16 generations.
     #[inline(always)]
     pub fn remove(&'static self, handle: usize) -> Option<T> {
-        let mut vacancies = self.vacancies.lock();
+        let mut free_list = self.free_list.lock();
         let slot = self.occupied(handle)?;
         // SAFETY: the slot holds an object, and the lock lets only one thread find it so before it is vacated.
         let object = unsafe { slot.object.get().read().assume_init() };
-        slot.vacate(handle as u32, &mut vacancies);
+        slot.vacate(handle as u32, &mut free_list);
         Some(object)
     }
 }
@@ -152,11 +152,11 @@ impl<T> Slot<T> {
     }
 
     #[inline(always)]
-    fn vacate(&self, handle: u32, vacancies: &mut Vacancies) {
+    fn vacate(&self, handle: u32, free_list: &mut FreeList) {
         self.tag.store(handle ^ INDEX, Relaxed);
         if !is_predefined(handle as usize) {
-            self.next.store(vacancies.free, Relaxed);
-            vacancies.free = handle & INDEX;
+            self.next.store(free_list.free, Relaxed);
+            free_list.free = handle & INDEX;
         }
     }
 }
@@ -186,7 +186,7 @@ impl<T> Reserved<T> {
 
 impl<T> Drop for Reserved<T> {
     fn drop(&mut self) {
-        self.slot.vacate(self.handle, &mut self.table.vacancies.lock());
+        self.slot.vacate(self.handle, &mut self.table.free_list.lock());
     }
 }
 

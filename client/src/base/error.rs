@@ -6,6 +6,7 @@ use std::fmt;
 use crate::Status;
 use crate::base::errhandler::Owner;
 
+/// What a call gives: its value, or an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 macro_rules! classes {
@@ -112,6 +113,7 @@ struct Details {
 }
 
 impl Error {
+    /// An error of a class. The `detail` says what was wrong, and may be empty.
     #[cold]
     pub fn new(class: Class, detail: impl Into<Cow<'static, str>>) -> Error {
         Error(Box::new(Details { class, detail: detail.into(), owner: None, status: Status::EMPTY }))
@@ -125,6 +127,7 @@ impl Error {
         Error::new(class, detail.as_str().map_or_else(|| Cow::Owned(detail.to_string()), Cow::Borrowed))
     }
 
+    /// `MPI_Error_class`: the kind of error, for a program to match on.
     pub fn class(&self) -> Class {
         self.0.class
     }
@@ -139,6 +142,7 @@ impl Error {
         self.0.owner.as_ref()
     }
 
+    /// Names the object whose handler is to hear of it.
     pub fn set_owner(&mut self, owner: Owner) {
         self.0.owner = Some(owner);
     }

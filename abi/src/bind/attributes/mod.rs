@@ -99,7 +99,7 @@ impl Holder for Window {
     }
 }
 
-/// A freed key keeps its number while it has attributes, since the program may still delete those.
+/// What a [`Key`] holds. A freed key keeps its number while it has attributes, since the program may still delete those.
 struct Entry<K> {
     keyval: WeakKeyval<K>,
     until_freed: Mutex<Option<Keyval<K>>>,

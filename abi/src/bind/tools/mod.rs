@@ -17,7 +17,7 @@ pub use self::performance::*;
 use super::world::thread_level;
 use crate::arg::{Out, Outs, write_text};
 use crate::c::*;
-use crate::raise::{self, Nobody};
+use crate::raise::{self, NoHandler};
 
 /// A handle or a session.
 type Opaque = *mut c_void;
@@ -57,7 +57,7 @@ pub fn enter(call: &'static CStr, initializes: bool, work: impl FnOnce() -> Resu
     if !initializes && !tools::is_initialized() {
         return MPI_T_ERR_NOT_INITIALIZED;
     }
-    let code = raise::enter(call, Nobody, work);
+    let code = raise::enter(call, NoHandler, work);
     if code == MPI_SUCCESS || TOOL_ERRORS.iter().any(|row| row.0 == code) { code } else { MPI_T_ERR_INVALID }
 }
 

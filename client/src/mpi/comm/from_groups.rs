@@ -176,7 +176,7 @@ impl Comm {
     /// The last step of a connect, accept or spawn: makes the intercommunicator. Only the `root` has an
     /// `outcome`, which is a nonce that both groups share, and the remote group. If that is an error, all
     /// members fail.
-    pub(crate) fn face(
+    pub(crate) fn finish_connect(
         &self,
         name: &'static str,
         root: usize,

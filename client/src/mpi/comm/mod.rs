@@ -15,7 +15,7 @@ mod buffered;
 mod construct;
 mod from_groups;
 mod partitioned;
-mod pieces;
+mod partitioned_values;
 mod point;
 mod probe;
 mod recover;
@@ -30,7 +30,7 @@ use once_cell::race::OnceBox;
 
 pub use self::construct::SplitType;
 pub use self::partitioned::Partitions;
-pub use self::pieces::{Partition, PartitionedReceive, PartitionedSend};
+pub use self::partitioned_values::{Partition, PartitionedReceive, PartitionedSend};
 pub use self::point::SendMode;
 pub use self::probe::Message;
 pub use self::recover::Agreement;

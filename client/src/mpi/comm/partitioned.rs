@@ -1,9 +1,10 @@
 //! Partitioned communication: persistent sends and receives whose parts move one by one.
 //!
-//! When a send is made it announces its [`Terms`], and the receives for its rank and tag take the
+//! When a send is made it announces its [`SendLayout`], and the receives for its rank and tag take the
 //! announcements in the order in which they were made. From then on each partition of the send is a
-//! message with a label of its own. Labels have the library's tags below those of collectives, one for
-//! each sender, which leaves their source free to hold the program's tag or a partition's channel.
+//! message with an envelope of its own. The envelope's tag is one of the library's, below those of collectives, and
+//! stands for the sender. That leaves its source free to hold the program's tag, or a partition's channel: a number
+//! that the sender gives each partition of each send.
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
@@ -35,13 +36,13 @@ const NAME: &str = "partitioned transfer";
 /// How a send is divided.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Terms {
+struct SendLayout {
     first_channel: u64,
     partitions: usize,
     bytes_each: usize,
 }
 
-/// The partitions of one send or receive.
+/// The partitions of one send or receive, as [`AnyRequest::partitions`] gives them to a language binding.
 pub struct Partitions {
     object: Arc<Object>,
     /// `None` for [`Peer::Null`].
@@ -60,12 +61,12 @@ pub struct Partitions {
 struct PartitionedRun {
     /// What completes the request. The partitions' messages are its steps.
     task: Token,
-    /// A receive has none until they have come.
-    terms: Option<Result<Terms>>,
+    /// A receive has none until the announcement has come.
+    layout: Option<Result<SendLayout>>,
     /// A receive has been started, and has yet to post for its messages.
     must_post: bool,
     /// One for each partition of the send.
-    parts: Vec<Piece>,
+    parts: Vec<PartState>,
     /// All parts before this one have ended.
     next: usize,
     /// How many are not ready.
@@ -73,11 +74,11 @@ struct PartitionedRun {
     error: Option<Error>,
 }
 
-enum Piece {
+enum PartState {
     Unready,
-    /// With a stage, if it starts or ends inside an item of the receive's datatype.
-    Moving(Token, Option<Vec<u8>>),
-    /// So have all from this one up to that.
+    /// With a bounce buffer, if it starts or ends inside an item of the receive's datatype.
+    Started(Token, Option<Vec<u8>>),
+    /// This part has ended, and so have all that follow it before `until`.
     Ended {
         until: usize,
     },
@@ -130,12 +131,12 @@ impl Partitions {
         }
     }
 
-    /// Has the two sides meet. That goes on even if the request is freed, so later ones keep their order.
+    /// Sends or receives the layout. That goes on even if the request is freed, so later ones keep their order.
     fn announce(self: &Arc<Self>) {
         static NEXT_CHANNEL: AtomicU64 = AtomicU64::new(0);
-        let (this, mut terms) = (self.clone(), Terms::new_zeroed());
+        let (this, mut layout) = (self.clone(), SendLayout::new_zeroed());
         if self.is_send {
-            terms = Terms {
+            layout = SendLayout {
                 first_channel: NEXT_CHANNEL.fetch_add(self.count as u64, Relaxed),
                 partitions: self.count,
                 bytes_each: self.buffer.bytes().checked_div(self.count).unwrap_or(0),
@@ -143,15 +144,15 @@ impl Partitions {
         }
         let task = Task::new(NAME, async move |schedule| {
             if this.is_send {
-                lock(&this.run).terms = Some(Ok(terms));
+                lock(&this.run).layout = Some(Ok(layout));
             }
-            let buffer = schedule.keep(terms.as_bytes().to_vec());
+            let buffer = schedule.keep(layout.as_bytes().to_vec());
             // SAFETY: the schedule keeps the bytes until its steps have ended.
             let step = schedule.step(|engine| this.transfer(engine, None, unsafe { buffer.unbounded() }));
-            let met = async { step?.await }.await;
-            buffer.pack(0, terms.as_mut_bytes());
+            let announced = async { step?.await }.await;
+            buffer.pack(0, layout.as_mut_bytes());
             let mut run = lock(&this.run);
-            run.terms.get_or_insert(met.map(|_| terms));
+            run.layout.get_or_insert(announced.map(|_| layout));
             schedule.engine().wake_task(run.task);
             Ok(())
         });
@@ -159,12 +160,12 @@ impl Partitions {
     }
 
     /// The bytes of the buffer that a partition of the send goes to.
-    fn place(&self, terms: Terms, part: usize) -> Range<usize> {
-        let [start, end] = [part, part + 1].map(|part| self.buffer.bytes().min(part * terms.bytes_each));
+    fn place(&self, layout: SendLayout, part: usize) -> Range<usize> {
+        let [start, end] = [part, part + 1].map(|part| self.buffer.bytes().min(part * layout.bytes_each));
         start..end
     }
 
-    fn set_out(
+    fn start_part(
         &self,
         engine: &mut Engine,
         run: &mut PartitionedRun,
@@ -182,47 +183,48 @@ impl Partitions {
 
     /// Posts the receives of a run, if it still must and now can. Tells whether they have been posted.
     fn post(&self, engine: &mut Engine, run: &mut PartitionedRun) -> bool {
-        let Some(terms) = run.terms.as_ref().filter(|_| run.must_post).cloned() else {
+        let Some(layout) = run.layout.as_ref().filter(|_| run.must_post).cloned() else {
             return !run.must_post;
         };
         run.must_post = false;
-        let Ok(terms) = terms.map_err(|error| run.error = Some(error)) else { return true };
+        let Ok(layout) = layout.map_err(|error| run.error = Some(error)) else { return true };
         let size = self.buffer.datatype().size().max(1);
-        for part in 0..terms.partitions {
-            let Range { start, end } = self.place(terms, part);
-            let mut stage = (start % size != 0 || end % size != 0).then(|| vec![0; end - start]);
-            let buffer = match &mut stage {
-                // SAFETY: the stage is kept until its receive has ended.
-                Some(stage) => unsafe { Buffer::of_bytes_mut(stage).unbounded().clone() },
+        for part in 0..layout.partitions {
+            let Range { start, end } = self.place(layout, part);
+            let mut bounce = (start % size != 0 || end % size != 0).then(|| vec![0; end - start]);
+            let buffer = match &mut bounce {
+                // SAFETY: the bounce buffer is kept until its receive has ended.
+                Some(bounce) => unsafe { Buffer::of_bytes_mut(bounce).unbounded().clone() },
                 None => self.buffer.part(start / size, (end - start) / size),
             };
-            let token = self.set_out(engine, run, terms.first_channel + part as u64, &buffer);
-            run.parts.push(Piece::Moving(token, stage));
+            let token = self.start_part(engine, run, layout.first_channel + part as u64, &buffer);
+            run.parts.push(PartState::Started(token, bounce));
         }
         true
     }
 
     fn has_ended(&self, engine: &mut Engine, run: &mut PartitionedRun, part: usize) -> bool {
-        let Piece::Moving(token, stage) = &run.parts[part] else {
-            return matches!(run.parts[part], Piece::Ended { .. });
+        let PartState::Started(token, bounce) = &run.parts[part] else {
+            return matches!(run.parts[part], PartState::Ended { .. });
         };
         let Some(outcome) = engine.take(*token) else { return false };
-        if let (Some(stage), Some(Ok(terms))) = (stage, &run.terms) {
-            self.buffer.unpack(self.place(*terms, part).start, &stage[..outcome.status.bytes]);
+        if let (Some(bounce), Some(Ok(layout))) = (bounce, &run.layout) {
+            self.buffer.unpack(self.place(*layout, part).start, &bounce[..outcome.status.bytes]);
         }
-        (run.parts[part], run.error) = (Piece::Ended { until: part + 1 }, run.error.take().or(outcome.error));
+        (run.parts[part], run.error) =
+            (PartState::Ended { until: part + 1 }, run.error.take().or(outcome.error));
         true
     }
 
     /// A program polls with this, so it goes on where the last call stopped.
     fn have_ended(&self, engine: &mut Engine, run: &mut PartitionedRun, parts: Range<usize>) -> bool {
         let mut next = match run.parts.get(parts.start) {
-            Some(&Piece::Ended { until }) => until,
+            Some(&PartState::Ended { until }) => until,
             _ => parts.start,
         };
         while next < parts.end && self.has_ended(engine, run, next) {
             next += 1;
-            run.parts[parts.start] = Piece::Ended { until: next };
+            run.parts[parts.start] = PartState::Ended { until: next };
         }
         next >= parts.end
     }
@@ -236,15 +238,16 @@ impl Partitions {
         }
         self.post(engine, run).then_some(())?;
         while run.next < run.parts.len() {
-            let is_void = run.error.is_some() && matches!(run.parts[run.next], Piece::Unready);
-            (is_void || self.has_ended(engine, run, run.next)).then_some(())?;
+            let is_never_sent = run.error.is_some() && matches!(run.parts[run.next], PartState::Unready);
+            (is_never_sent || self.has_ended(engine, run, run.next)).then_some(())?;
             run.next += 1;
         }
-        Some(match (&run.error, self.peer, &run.terms) {
+        Some(match (&run.error, self.peer, &run.layout) {
             (Some(error), ..) => Err(error.clone()),
             (_, None, _) => without_peer(&self.object),
-            (_, Some((rank, _)), Some(Ok(terms))) if !self.is_send => {
-                Ok(Pattern { source: rank as u32, tag: self.tag }.status(terms.partitions * terms.bytes_each))
+            (_, Some((rank, _)), Some(Ok(layout))) if !self.is_send => {
+                Ok(Pattern { source: rank as u32, tag: self.tag }
+                    .status(layout.partitions * layout.bytes_each))
             }
             _ => Ok(Status::EMPTY),
         })
@@ -258,7 +261,7 @@ impl Partitions {
     }
 
     /// Gives an error the communicator's handler.
-    fn own(&self, mut error: Error) -> Error {
+    fn with_owner(&self, mut error: Error) -> Error {
         error.set_owner(self.object.owner().clone());
         error
     }
@@ -271,8 +274,8 @@ impl Partitions {
             engine.wake_task(run.task);
             partitions.into_iter().try_for_each(|part| {
                 self.check(part, true)?;
-                let (Some(Piece::Unready), Some(Ok(Terms { first_channel, .. }))) =
-                    (run.parts.get(part), &run.terms)
+                let (Some(PartState::Unready), Some(Ok(SendLayout { first_channel, .. }))) =
+                    (run.parts.get(part), &run.layout)
                 else {
                     let why = format!("partition {part} is ready already, or the send has not been started");
                     return Err(Error::new(Class::Request, why));
@@ -281,14 +284,14 @@ impl Partitions {
                 let token = if run.error.is_some() {
                     0
                 } else {
-                    self.set_out(engine, run, channel, &self.part(part))
+                    self.start_part(engine, run, channel, &self.part(part))
                 };
-                run.parts[part] = Piece::Moving(token, None);
+                run.parts[part] = PartState::Started(token, None);
                 run.unready -= 1;
                 Ok(())
             })
         })
-        .map_err(|error| self.own(error))
+        .map_err(|error| self.with_owner(error))
     }
 
     /// How many partitions of a send have yet to be made ready.
@@ -299,19 +302,19 @@ impl Partitions {
 
     /// `MPI_Parrived`. It reports a fault, so that a loop around it ends.
     pub fn has_arrived(&self, partition: usize) -> Result<bool> {
-        self.check(partition, false).map_err(|error| self.own(error))?;
+        self.check(partition, false).map_err(|error| self.with_owner(error))?;
         let mut found = Ok(false);
         enter().test(|engine| {
-            found = self.look(engine, partition);
+            found = self.test_arrival(engine, partition);
             !matches!(found, Ok(false))
         });
-        found.map_err(|error| self.own(error))
+        found.map_err(|error| self.with_owner(error))
     }
 
-    fn look(&self, engine: &mut Engine, partition: usize) -> Result<bool> {
+    fn test_arrival(&self, engine: &mut Engine, partition: usize) -> Result<bool> {
         let run = &mut *lock(&self.run);
         let mut has_arrived = self.post(engine, run);
-        if let Some(Ok(Terms { partitions, bytes_each, .. })) = run.terms {
+        if let Some(Ok(SendLayout { partitions, bytes_each, .. })) = run.layout {
             // The lengths of a partition on each side. Empty ones count as equal shares of the whole.
             let (ours, theirs) = match bytes_each {
                 0 => (partitions, self.count),
@@ -339,7 +342,7 @@ impl Plan for Arc<Partitions> {
                 run.task = schedule.engine().current_task();
                 let unready = if self.is_send { self.count } else { 0 };
                 run.parts.clear();
-                run.parts.resize_with(unready, || Piece::Unready);
+                run.parts.resize_with(unready, || PartState::Unready);
                 (run.must_post, run.next, run.unready, run.error) = (!self.is_send, 0, unready, None);
             }
             schedule.until_woken(|engine| self.result(engine)).await
@@ -374,7 +377,7 @@ impl Comm {
         Ok(request.with_state(partitions))
     }
 
-    /// `MPI_Precv_init`, likewise.
+    /// `MPI_Precv_init`, for language bindings. Rust has [`PartitionedReceive`](super::PartitionedReceive).
     pub fn precv_init(
         &self,
         room: Room<'static>,
@@ -387,7 +390,7 @@ impl Comm {
 }
 
 impl AnyRequest {
-    /// Of a partitioned send or receive.
+    /// The partitions of a partitioned send or receive. Any other request gives [`Class::Request`].
     pub fn partitions(&self) -> Result<&Partitions> {
         self.state().ok_or_else(|| Error::new(Class::Request, "the request is not partitioned"))
     }

@@ -1,7 +1,7 @@
 //! Dynamic processes: spawning a job, and connecting jobs that were started apart.
 //!
 //! Each of these calls gives an intercommunicator like any other. The roots of the two sides find each other
-//! at a [`Port`], trade their groups and what their daemons know, and then have the daemons meet.
+//! at a [`Port`], exchange their groups and what their daemons know, and then have the daemons connect.
 //!
 //! ```no_run
 //! use outrigger::dynamic::Program;
@@ -18,7 +18,7 @@
 //! # }
 //! ```
 
-mod meeting;
+mod handshake;
 mod names;
 mod port;
 mod socket;

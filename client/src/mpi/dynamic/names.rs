@@ -16,15 +16,15 @@ use std::{env, fmt};
 use outrigger_proto::spawn::PortName;
 use outrigger_proto::{Id, Proc};
 
-use super::meeting::random;
+use super::handshake::random;
 use crate::base::process::Process;
 use crate::{Class, Error, Result, ensure};
 
-/// Holds the folder, in place of `~/.outrigger/names`.
+/// Names the folder, in place of `~/.outrigger/names`.
 const FOLDER_VARIABLE: &str = "OUTRIGGER_NAMES";
 
 /// How long a port has to refuse a call. One that stays silent may just be out of reach.
-const PROBE_LIMIT: Duration = Duration::from_secs(2);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// At this age an entry whose port refuses calls is deleted. A younger one's job may run on another host, where
 /// it listens on loopback.
@@ -46,7 +46,7 @@ impl Publication {
     }
 
     fn is_closed(&self) -> bool {
-        let call = |port: PortName| TcpStream::connect_timeout(&port.address, PROBE_LIMIT);
+        let call = |port: PortName| TcpStream::connect_timeout(&port.address, PROBE_TIMEOUT);
         self.port
             .parse()
             .is_ok_and(|port| call(port).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused))
@@ -84,10 +84,10 @@ pub fn publish(service: &str, port: &str) -> Result<()> {
     let file = folder.join(own_job().0.to_string());
     let write = || -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let spec = file.with_extension(format!("{:x}", random()));
+        let temporary = file.with_extension(format!("{:x}", random()));
         let mut options = OpenOptions::new();
-        options.write(true).create_new(true).mode(0o600).open(&spec)?.write_all(port.as_bytes())?;
-        fs::rename(spec, &file)
+        options.write(true).create_new(true).mode(0o600).open(&temporary)?.write_all(port.as_bytes())?;
+        fs::rename(temporary, &file)
     };
     write().map_err(|error| refusal(Class::Service, &file, error))?;
     for entry in entries(service, Class::Service)? {
@@ -99,7 +99,7 @@ pub fn publish(service: &str, port: &str) -> Result<()> {
     Ok(())
 }
 
-/// `MPI_Unpublish_name`
+/// `MPI_Unpublish_name`. It fails unless the service has been published with this port.
 pub fn unpublish(service: &str, port: &str) -> Result<()> {
     let (mut entries, ours) = (entries(service, Class::Service)?, own_job());
     entries.retain(|entry| entry.port == port);

@@ -9,13 +9,13 @@ use std::time::Duration;
 use outrigger_proto::spawn::{CONNECT, PortName};
 use rustix::event::{PollFd, PollFlags};
 
-use super::meeting::{Acquaintance, introduce, meet, random};
-use super::socket::{Halt, Patience};
+use super::handshake::{RemoteSide, describe_node, handshake, random};
+use super::socket::{WaitError, WaitLimits};
 use crate::base::threads::lock;
 use crate::{Class, Comm, Error, Result};
 
 /// How long a caller has to give the port's secret.
-const PROOF_LIMIT: Duration = Duration::from_secs(3);
+const SECRET_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Where a job waits for another. Dropping it is `MPI_Close_port`.
 pub struct Port {
@@ -32,7 +32,7 @@ impl Port {
             Ok(Port { name: PortName { address: listener.local_addr()?, secret: random() }, listener })
         };
         let refusal = |cause: std::io::Error| Error::new(Class::Port, format!("can't listen: {cause}"));
-        listen(introduce()?.0).map_err(refusal)
+        listen(describe_node()?.0).map_err(refusal)
     }
 
     /// What to give [`Comm::connect`]. It holds a secret: whoever knows it can join the job.
@@ -41,25 +41,25 @@ impl Port {
     }
 
     /// The next caller that knows the secret, and its purpose. `None` once `lifeline` has been hung up.
-    pub(super) fn answer(
+    pub(super) fn next_caller(
         &self,
-        patience: Patience<'_>,
+        limits: WaitLimits<'_>,
         lifeline: Option<&TcpStream>,
-    ) -> Result<Option<(TcpStream, u8)>, Halt> {
+    ) -> Result<Option<(TcpStream, u8)>, WaitError> {
         loop {
             let sockets = [self.listener.as_fd()].into_iter().chain(lifeline.map(AsFd::as_fd));
             let mut sockets: Vec<_> = sockets.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-            patience.wait(&mut sockets)?;
+            limits.wait(&mut sockets)?;
             if sockets[0].revents().is_empty() {
                 return Ok(None);
             }
             let caller = match self.listener.accept() {
                 Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => continue,
-                accepted => accepted.map_err(Halt::Socket)?.0,
+                accepted => accepted.map_err(WaitError::Socket)?.0,
             };
             let mut proof = [0; 17];
-            match (patience.at_most(PROOF_LIMIT).read(caller.as_fd(), &mut proof), proof) {
-                (Err(Halt::Fault(error)), _) => return Err(Halt::Fault(error)),
+            match (limits.at_most(SECRET_TIMEOUT).read(caller.as_fd(), &mut proof), proof) {
+                (Err(WaitError::Fault(error)), _) => return Err(WaitError::Fault(error)),
                 (Ok(()), [secret @ .., purpose]) if u128::from_le_bytes(secret) == self.name.secret => {
                     return Ok(Some((caller, purpose)));
                 }
@@ -68,12 +68,12 @@ impl Port {
         }
     }
 
-    fn accept(&self, comm: &Comm, patience: Patience<'_>) -> Result<Acquaintance, Halt> {
+    fn accept(&self, comm: &Comm, limits: WaitLimits<'_>) -> Result<RemoteSide, WaitError> {
         loop {
-            let Some((caller, CONNECT)) = self.answer(patience, None)? else { continue };
-            match meet(comm, caller.as_fd(), patience) {
-                // It has given up while it waited its turn.
-                Err(Halt::Socket(_)) => {}
+            let Some((caller, CONNECT)) = self.next_caller(limits, None)? else { continue };
+            match handshake(comm, caller.as_fd(), limits) {
+                // The caller has given up while it was in the listen queue.
+                Err(WaitError::Socket(_)) => {}
                 outcome => return outcome,
             }
         }
@@ -104,23 +104,24 @@ impl Comm {
         self.accept(port.as_deref(), root)
     }
 
-    /// `MPI_Comm_accept`. Only the root needs the port.
+    /// `MPI_Comm_accept`: waits until a group connects to the port, and gives an intercommunicator to it. It is
+    /// collective, and only the root needs the port.
     pub fn accept(&self, port: Option<&Port>, root: usize) -> Result<Comm> {
-        self.meet_by("comm_accept", root, |patience| {
+        self.connect_at_root("comm_accept", root, |limits| {
             let port = port.ok_or_else(|| Error::new(Class::Port, "the root has no such port open"))?;
-            port.accept(self, patience).map_err(|halt| halt.into_error(Class::Port, "can't accept"))
+            port.accept(self, limits).map_err(|cause| cause.into_error(Class::Port, "can't accept"))
         })
     }
 
     /// `MPI_Comm_connect`. It waits for as long as the port is open. Only the root needs its name.
     pub fn connect(&self, port: &str, root: usize) -> Result<Comm> {
-        self.meet_by("comm_connect", root, |patience| {
+        self.connect_at_root("comm_connect", root, |limits| {
             let unknown = |()| Error::new(Class::Port, format!("{port:?} is not the name of a port"));
             let name: PortName = port.parse().map_err(unknown)?;
-            let socket = name.call(CONNECT).map_err(Halt::Socket);
+            let socket = name.call(CONNECT).map_err(WaitError::Socket);
             let doing = format!("can't connect to the port at {}", name.address);
-            let met = socket.and_then(|socket| meet(self, socket.as_fd(), patience));
-            met.map_err(|halt| halt.into_error(Class::Port, &doing))
+            let connected = socket.and_then(|socket| handshake(self, socket.as_fd(), limits));
+            connected.map_err(|cause| cause.into_error(Class::Port, &doing))
         })
     }
 }

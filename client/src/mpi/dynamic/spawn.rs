@@ -1,4 +1,4 @@
-//! Spawning. The new ranks are a job of their own, which calls at a port of the root.
+//! Spawning. The new ranks are a job of their own, which connects to a port of the root.
 //!
 //! This job's `mpiexec` starts that job's, so that it outlives the root, and waits for it.
 
@@ -14,27 +14,31 @@ use outrigger_proto::spawn::{self, LIFELINE, PARENT_VARIABLE, Spawn};
 use rustix::net::{SendFlags, send};
 
 use super::Port;
-use super::meeting::{Acquaintance, introduce, meet, random};
-use super::socket::{Halt, Patience};
+use super::handshake::{RemoteSide, describe_node, handshake, random};
+use super::socket::{WaitError, WaitLimits};
 use crate::base::process::{Process, daemon_program};
 use crate::{Class, Comm, Error, Info, Result, ensure, progress};
 
 const MAX_RANKS: usize = 1 << 20;
 
 /// How long it may take to start `mpiexec`, whose parent may be stopped. The ranks may take any time.
-const START_LIMIT: Duration = Duration::from_secs(600);
+const START_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// One program of a job that is to be spawned.
 #[derive(Clone)]
 pub struct Program {
+    /// The executable. One with no folder is sought in the key `path`, and then in the `PATH`.
     pub path: PathBuf,
+    /// Its arguments, without its own name.
     pub args: Vec<OsString>,
+    /// How many processes run it.
     pub ranks: usize,
     /// The keys `host`, `hostfile`, `path` and `wdir` are honoured.
     pub info: Info,
 }
 
 impl Program {
+    /// A program with no arguments and no hints.
     pub fn new(path: impl Into<PathBuf>, ranks: usize) -> Program {
         Program { path: path.into(), args: Vec::new(), ranks, info: Info::new() }
     }
@@ -55,18 +59,19 @@ impl Program {
     }
 }
 
-fn cannot(cause: impl std::fmt::Display) -> Error {
+fn spawn_error(cause: impl std::fmt::Display) -> Error {
     Error::new(Class::Spawn, cause.to_string())
 }
 
 fn request(programs: &[Program], port: &Port) -> Result<Spawn> {
     let ranks = programs.iter().map(|program| program.ranks).fold(0, usize::saturating_add);
     ensure!((1..=MAX_RANKS).contains(&ranks), Arg, "a job has from 1 to {MAX_RANKS} ranks, not {ranks}");
-    let here = env::current_dir().map_err(|cause| cannot(format_args!("no working directory: {cause}")))?;
-    let first = introduce()?.1.vacancy(ranks as u32, iter::repeat_with(|| random() as u32).take(1000));
+    let here =
+        env::current_dir().map_err(|cause| spawn_error(format_args!("no working directory: {cause}")))?;
+    let first = describe_node()?.1.vacancy(ranks as u32, iter::repeat_with(|| random() as u32).take(1000));
     let hostfile = programs.iter().find_map(|program| program.info.get("hostfile"));
     Ok(Spawn {
-        first: first.ok_or_else(|| cannot("the numbers for processes have run out"))?,
+        first: first.ok_or_else(|| spawn_error("the numbers for processes have run out"))?,
         parent: port.name,
         programs: programs
             .iter()
@@ -91,14 +96,14 @@ fn await_children(
     comm: &Comm,
     port: &Port,
     lifeline: &mut Option<TcpStream>,
-    patience: Patience<'_>,
-) -> Result<Acquaintance, Halt> {
+    limits: WaitLimits<'_>,
+) -> Result<RemoteSide, WaitError> {
     loop {
-        let patience = if lifeline.is_none() { patience.at_most(START_LIMIT) } else { patience };
-        match port.answer(patience, lifeline.as_ref())? {
+        let limits = if lifeline.is_none() { limits.at_most(START_TIMEOUT) } else { limits };
+        match port.next_caller(limits, lifeline.as_ref())? {
             Some((head, LIFELINE)) => *lifeline = Some(head),
-            Some((root, _)) => return meet(comm, root.as_fd(), patience),
-            None => return Err(Halt::Fault(cannot("the job ended before it had initialized MPI"))),
+            Some((root, _)) => return handshake(comm, root.as_fd(), limits),
+            None => return Err(WaitError::Fault(spawn_error("the job ended before it had initialized MPI"))),
         }
     }
 }
@@ -108,23 +113,24 @@ impl Comm {
     /// needs the `programs`. Either all their ranks start, or none.
     pub fn spawn(&self, programs: &[Program], root: usize) -> Result<Comm> {
         let mut lifeline = None;
-        let children = self.meet_by("comm_spawn", root, |patience| {
+        let children = self.connect_at_root("comm_spawn", root, |limits| {
             let port = Port::open()?;
             let started = start(self.session.process, request(programs, &port)?);
-            started.map_err(|cause| cannot(format_args!("can't start mpiexec: {cause}")))?;
-            let children = await_children(self, &port, &mut lifeline, patience);
-            children.map_err(|halt| halt.into_error(Class::Spawn, "the job has not called back"))
+            started.map_err(|cause| spawn_error(format_args!("can't start mpiexec: {cause}")))?;
+            let children = await_children(self, &port, &mut lifeline, limits);
+            children.map_err(|cause| cause.into_error(Class::Spawn, "the job has not called back"))
         })?;
-        // Only now does the job's end count. If it has ended already, its ranks are simply dead.
+        // This tells the new `mpiexec` that the spawn has succeeded. If its job has ended, the ranks are simply dead.
         lifeline.map(|head| send(head, &[0], SendFlags::NOSIGNAL));
         Ok(children)
     }
 
-    /// For the world. A job that a spawned rank runs by itself inherits the variable, but not the number in it.
+    /// Connects the world of a spawned job. The variable starts with that job's first process, since a job that one of
+    /// its ranks runs by itself inherits the variable too.
     pub(crate) fn connect_to_parents(&self) -> Result<Option<Comm>> {
         let variable = env::var(PARENT_VARIABLE).unwrap_or_default();
         let port = variable.strip_prefix(&format!("{} ", self.session.process.placement.first().0));
-        // The parents must not meet a job of which some rank will never start.
+        // The parents must not connect to a job of which some rank will never start.
         let parents = port.map(|port| self.barrier().and_then(|()| self.connect(port, 0))).transpose()?;
         Ok(parents.inspect(|parents| parents.set_name("MPI_COMM_PARENT")))
     }

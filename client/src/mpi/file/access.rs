@@ -5,12 +5,12 @@
 use std::io::SeekFrom;
 use std::pin::Pin;
 
+use super::allgather::{allgather, start_allgather};
 use super::pointer::{Queued, StartPosition};
-use super::pool::{self, Pooling};
+use super::queue::FileGuard;
 use super::transfer::{Direction, FileTransfer};
-use super::turn::Turn;
+use super::two_phase::{self, WriteMethod};
 use super::view::{LIMIT, advanced};
-use super::vote::{agree, cast};
 use super::{File, SIEVE_BYTES, number_in_effect};
 use crate::base::buffer::Buffer;
 use crate::base::threads::lock;
@@ -40,7 +40,7 @@ fn moved(bytes: usize) -> Status {
 }
 
 /// The byte of the stream that a seek leads to. It counts from the byte `base`, in etypes of `unit` bytes.
-fn sought(to: SeekFrom, base: u64, unit: u64) -> Result<u64> {
+fn seek_target(to: SeekFrom, base: u64, unit: u64) -> Result<u64> {
     let (base, by) = match to {
         SeekFrom::Start(position) => (0, i128::from(position)),
         SeekFrom::Current(by) | SeekFrom::End(by) => (base, by.into()),
@@ -54,63 +54,77 @@ type Prepared<'a> = Result<(FileTransfer<'a>, Option<u64>)>;
 
 /// The first step of a collective access. If it is `queued` for the shared pointer, this moves that past
 /// the transfers of all members, and gives the start of this rank's.
-async fn start_together(turn: &Turn<'_>, prepared: &Prepared<'_>, queued: Option<Queued>) -> Result<u64> {
-    turn.check(Needs::Everyone)?;
+async fn start_together(
+    guard: &FileGuard<'_>,
+    prepared: &Prepared<'_>,
+    queued: Option<Queued>,
+) -> Result<u64> {
+    guard.check(Needs::Everyone)?;
     let Some(_queued) = queued else { return Ok(0) };
-    let (object, pointer) = (turn.schedule.object(), &turn.open.pointer);
+    let (object, pointer) = (guard.schedule.object(), &guard.open.pointer);
     let own = prepared.as_ref().map(|(transfer, _)| [pointer.count(), transfer.bytes as u64]);
-    let votes = agree(turn.schedule, own.map_err(Error::clone)).await?;
-    let first = pointer.position(votes.max(0));
-    let bytes_of = |ranks| votes.sum(ranks, |[_, bytes]| bytes);
-    pointer.set(votes.max(0), advanced(first, bytes_of(object.size()))?);
+    let gathered = allgather(guard.schedule, own.map_err(Error::clone)).await?;
+    let first = pointer.position(gathered.max(0));
+    let bytes_of = |ranks| gathered.sum(ranks, |[_, bytes]| bytes);
+    pointer.set(gathered.max(0), advanced(first, bytes_of(object.size()))?);
     Ok(first + bytes_of(object.rank()))
 }
 
-/// The rest of it. Its future is large, and the caller's stack may be small.
-fn move_together<'s>(
-    turn: Turn<'s>,
+/// The rest of a collective access. Its future is boxed, as it is large and the caller's stack may be small.
+fn transfer_together<'s>(
+    guard: FileGuard<'s>,
     direction: Direction,
     prepared: Prepared<'s>,
     shared: u64,
 ) -> Pin<Box<impl Future<Output = Result<usize>>>> {
     let placed = prepared.map(|(transfer, start)| (transfer, start.unwrap_or(shared)));
-    let may_pool = direction == Direction::Write && turn.storage().suits_pooling;
+    let may_aggregate = direction == Direction::Write && guard.storage().suits_two_phase;
     Box::pin(async move {
-        // Pooling keeps the turn while it waits for others, which a nonblocking call must not.
-        let is_proposed = may_pool && turn.schedule.is_blocking();
-        let pooling = if is_proposed { pool::propose(&turn, &placed).await? } else { Pooling::Declined };
-        if let Pooling::Agreed(rounds) = pooling {
-            return rounds.write(&turn).await;
+        // Two-phase I/O holds the guard while it waits for others, which a nonblocking call must not.
+        let can_choose = may_aggregate && guard.schedule.is_blocking();
+        let method = if can_choose {
+            two_phase::choose_method(&guard, &placed).await?
+        } else {
+            WriteMethod::Independent
+        };
+        if let WriteMethod::TwoPhase(two_phase) = method {
+            return two_phase.write(&guard).await;
         }
         let done = match placed {
-            Ok((transfer, start)) => turn.transfer(transfer, start).await,
+            Ok((transfer, start)) => guard.transfer(transfer, start).await,
             Err(error) => Err(error),
         };
         if direction == Direction::Write {
-            turn.record(&done);
+            guard.record(&done);
         }
-        match pooling {
-            Pooling::Abstained => done,
-            _ if may_pool && !is_proposed => conclude(turn, done, pool::ABSTENTION).await,
-            _ => conclude(turn, done, []).await,
+        match method {
+            WriteMethod::IndependentOnly => done,
+            _ if may_aggregate && !can_choose => share_result(guard, done, two_phase::NONBLOCKING_POST).await,
+            _ => share_result(guard, done, []).await,
         }
     })
 }
 
-/// Ends a collective access with a vote, in which a member that has not failed posts `numbers`.
-async fn conclude<const N: usize>(turn: Turn<'_>, done: Result<usize>, numbers: [u64; N]) -> Result<usize> {
-    let ballot = cast(turn.schedule, done.clone().map(|_| numbers))?;
+/// Ends a collective access with an allgather, in which a member that has not failed posts `numbers`.
+async fn share_result<const N: usize>(
+    guard: FileGuard<'_>,
+    done: Result<usize>,
+    numbers: [u64; N],
+) -> Result<usize> {
+    let pending = start_allgather(guard.schedule, done.clone().map(|_| numbers))?;
     // The rank's later independent calls must not wait for the other members.
-    drop(turn);
-    ballot.count().await.and(done)
+    drop(guard);
+    pending.wait().await.and(done)
 }
 
 impl File {
-    /// A status tells how much was read, which is less than asked for at the end of the file.
+    /// `MPI_File_read_at`, `_read` or `_read_shared`, as `at` says. The status tells how much was read, which is
+    /// less than asked for at the end of the file.
     pub fn read<'a>(&self, at: impl Into<At>, room: impl Into<Room<'a>>) -> Result<Status> {
         self.iread(Blocking, at, room)
     }
 
+    /// `MPI_File_iread_at`, `_iread` or `_iread_shared`: [`File::read`] in any form.
     pub fn iread<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -120,10 +134,13 @@ impl File {
         self.access(form, at.into(), Direction::Read, room.into().0)
     }
 
+    /// `MPI_File_write_at`, `_write` or `_write_shared`, as `at` says. The file grows as needed.
     pub fn write<'a>(&self, at: impl Into<At>, data: impl Into<Data<'a>>) -> Result<Status> {
         self.iwrite(Blocking, at, data)
     }
 
+    /// `MPI_File_iwrite_at`, `_iwrite` or `_iwrite_shared`: [`File::write`] in any form. If it fails and its
+    /// request is dropped, the next sync or close fails.
     pub fn iwrite<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -133,11 +150,13 @@ impl File {
         self.access(form, at.into(), Direction::Write, data.into().0)
     }
 
+    /// `MPI_File_read_at_all`, `_read_all` or `_read_ordered`, as `at` says. It is collective: if one member fails,
+    /// all do.
     pub fn read_all<'a>(&self, at: impl Into<At>, room: impl Into<Room<'a>>) -> Result<Status> {
         self.iread_all(Blocking, at, room)
     }
 
-    /// Collective: if one member fails, all do.
+    /// `MPI_File_iread_at_all` or `_iread_all`: [`File::read_all`] in any form.
     pub fn iread_all<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -147,11 +166,14 @@ impl File {
         self.access_all(form, at.into(), Direction::Read, room.into().0)
     }
 
+    /// `MPI_File_write_at_all`, `_write_all` or `_write_ordered`, as `at` says. It is collective: if one member
+    /// fails, all do. Short runs of different members are joined before they are written.
     pub fn write_all<'a>(&self, at: impl Into<At>, data: impl Into<Data<'a>>) -> Result<Status> {
         self.iwrite_all(Blocking, at, data)
     }
 
-    /// Collective: if one member fails, all do.
+    /// `MPI_File_iwrite_at_all` or `_iwrite_all`: [`File::write_all`] in any form. Only the blocking form joins
+    /// runs.
     pub fn iwrite_all<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -197,14 +219,14 @@ impl File {
         let (transfer, start) = self.prepare(at, direction, buffer)?;
         let start =
             start.map_or_else(|| self.start_at_pointer(transfer.bytes), |it| StartPosition::Known(Ok(it)));
-        self.in_turn_freeable(form, async move |turn, _| {
-            let start = start.settle(turn.schedule, transfer.bytes).await;
-            let done = match turn.check(Needs::Object).and(start) {
-                Ok(start) => turn.transfer(transfer, start).await,
+        self.enqueue_freeable(form, async move |guard, _| {
+            let start = start.resolve(guard.schedule, transfer.bytes).await;
+            let done = match guard.check(Needs::Object).and(start) {
+                Ok(start) => guard.transfer(transfer, start).await,
                 Err(error) => Err(error),
             };
             if direction == Direction::Write {
-                turn.record(&done);
+                guard.record(&done);
             }
             done.map(moved)
         })
@@ -219,39 +241,41 @@ impl File {
     ) -> Result<F::Output<Status>> {
         let prepared = self.prepare(at, direction, buffer);
         let queued = (at == At::Shared).then(|| self.queue_for_pointer());
-        self.in_turn_freeable(form, async move |turn, _| {
-            let shared = start_together(&turn, &prepared, queued).await;
+        self.enqueue_freeable(form, async move |guard, _| {
+            let shared = start_together(&guard, &prepared, queued).await;
             if direction == Direction::Write {
-                turn.record(&shared);
+                guard.record(&shared);
             }
-            move_together(turn, direction, prepared, shared?).await.map(moved)
+            transfer_together(guard, direction, prepared, shared?).await.map(moved)
         })
     }
 
-    /// This rank's own pointer, in etypes.
+    /// `MPI_File_get_position`: this rank's own pointer, in etypes.
     pub fn position(&self) -> Result<u64> {
         self.mode().check_seekable()?;
         let cursor = lock(&self.open.cursor);
         Ok(cursor.position / cursor.view.unit())
     }
 
-    /// Moves this rank's own pointer. It counts etypes.
+    /// `MPI_File_seek`: moves this rank's own pointer. It counts etypes.
     pub fn seek(&self, to: SeekFrom) -> Result<()> {
         self.mode().check_seekable()?;
         let end = matches!(to, SeekFrom::End(_)).then(|| self.view().start_at(self.bytes()?)).transpose()?;
         let mut cursor = lock(&self.open.cursor);
-        cursor.position = sought(to, end.unwrap_or(cursor.position), cursor.view.unit())?;
+        cursor.position = seek_target(to, end.unwrap_or(cursor.position), cursor.view.unit())?;
         Ok(())
     }
 
-    /// The shared pointer, in etypes.
+    /// `MPI_File_get_position_shared`: the shared pointer, in etypes.
     pub fn shared_position(&self) -> Result<u64> {
         self.mode().check_seekable()?;
         let (start, unit) = (self.start_at_pointer(0), self.view().unit());
-        self.in_turn_freeable(Blocking, async move |turn, _| Ok(start.settle(turn.schedule, 0).await? / unit))
+        self.enqueue_freeable(Blocking, async move |guard, _| {
+            Ok(start.resolve(guard.schedule, 0).await? / unit)
+        })
     }
 
-    /// Collective, with the same argument in all members.
+    /// `MPI_File_seek_shared`: moves the shared pointer. It is collective, with the same argument in all members.
     pub fn seek_shared(&self, to: SeekFrom) -> Result<()> {
         self.mode().check_seekable()?;
         let view = self.view();
@@ -261,18 +285,20 @@ impl File {
             SeekFrom::End(by) => [2, by as u64],
         };
         let queued = self.queue_for_pointer();
-        self.in_turn_fixed(Blocking, async move |turn, _| {
-            let (pointer, unit, _queued) = (&turn.open.pointer, view.unit(), queued);
+        self.enqueue(Blocking, async move |guard, _| {
+            let (pointer, unit, _queued) = (&guard.open.pointer, view.unit(), queued);
             // Each measures the file after its own writes, so the largest size is after all of them.
             let end = match to {
-                SeekFrom::End(_) => turn.on_disk(move |storage| view.start_at(storage.data.len()?)).await,
+                SeekFrom::End(_) => guard.on_disk(move |storage| view.start_at(storage.data.len()?)).await,
                 _ => Ok(0),
             };
-            let votes = agree(turn.schedule, end.map(|end| [whence, by, end, pointer.count(), unit])).await?;
-            votes.same(0, "what the offset counts from")?;
-            votes.same(1, "the offset")?;
-            let base = if let SeekFrom::End(_) = to { votes.max(2) } else { pointer.position(votes.max(3)) };
-            pointer.set(votes.max(3), sought(to, base, votes.max(4))?);
+            let gathered =
+                allgather(guard.schedule, end.map(|end| [whence, by, end, pointer.count(), unit])).await?;
+            gathered.same(0, "what the offset counts from")?;
+            gathered.same(1, "the offset")?;
+            let base =
+                if let SeekFrom::End(_) = to { gathered.max(2) } else { pointer.position(gathered.max(3)) };
+            pointer.set(gathered.max(3), seek_target(to, base, gathered.max(4))?);
             Ok(())
         })
     }

@@ -2,16 +2,16 @@
 //!
 //! Each access locks the bytes that it spans, which costs little and outlives any member. But a file
 //! system may have no locks, or keep them to a node and not say so, as Lustre with `localflock` and NFS
-//! with `nolock` do. So the members try a lock first. If it does not reach them all, their accesses take
-//! turns under a ticket lock of the runtime's.
+//! with `nolock` do. So the members try a lock first. Unless all of them see it, their accesses run
+//! one at a time, under a ticket lock of the library's.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::allgather::allgather;
 use super::counter::Counter;
+use super::queue::FileGuard;
 use super::transfer::FileTransfer;
-use super::turn::Turn;
-use super::vote::agree;
 use super::{File, Mode};
 use crate::Result;
 use crate::mpi::request::Blocking;
@@ -21,31 +21,31 @@ const PAUSE: Duration = Duration::from_micros(100);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 /// Collective: whether all members see a lock that rank 0 takes.
-async fn probe_locks(turn: &Turn<'_>) -> Result<bool> {
-    let (schedule, object) = (turn.schedule, turn.schedule.object());
+async fn probe_locks(guard: &FileGuard<'_>) -> Result<bool> {
+    let (schedule, object) = (guard.schedule, guard.schedule.object());
     let (salt, is_holder) = (object.id.bits() as u32 ^ (object.id.bits() >> 64) as u32, object.rank() == 0);
     let holds =
-        is_holder && turn.on_disk(move |storage| storage.data.lock_spare_byte(salt)).await.unwrap_or(false);
+        is_holder && guard.on_disk(move |storage| storage.data.lock_spare_byte(salt)).await.unwrap_or(false);
     let tried = async {
-        agree(schedule, Ok([])).await?;
+        allgather(schedule, Ok([])).await?;
         let sees = holds
             || !is_holder
-                && turn
+                && guard
                     .on_disk(move |storage| storage.data.is_spare_byte_locked(salt))
                     .await
                     .unwrap_or(false);
-        Ok(agree(schedule, Ok([sees.into()])).await?.min(0) == 1)
+        Ok(allgather(schedule, Ok([sees.into()])).await?.min(0) == 1)
     };
     let reaches_all = tried.await;
     if holds {
         // No access needs that byte, and closing the file unlocks it too.
-        let _ = turn.on_disk(move |storage| storage.data.unlock_spare_byte(salt)).await;
+        let _ = guard.on_disk(move |storage| storage.data.unlock_spare_byte(salt)).await;
     }
     reaches_all
 }
 
-async fn take_ticket_lock(turn: &Turn<'_>) -> Result<()> {
-    let (schedule, counters) = (turn.schedule, turn.open.counters);
+async fn take_ticket_lock(guard: &FileGuard<'_>) -> Result<()> {
+    let (schedule, counters) = (guard.schedule, guard.open.counters);
     let ticket = counters.add(schedule, Counter::Tickets, 1).await?;
     loop {
         let ahead = ticket - counters.add(schedule, Counter::Served, 0).await?;
@@ -62,7 +62,7 @@ async fn take_ticket_lock(turn: &Turn<'_>) -> Result<()> {
     }
 }
 
-impl<'s> Turn<'s> {
+impl<'s> FileGuard<'s> {
     /// Runs a transfer from `start` in the stream, and gives how many bytes of its buffer were moved.
     pub async fn transfer(&self, mut transfer: FileTransfer<'s>, start: u64) -> Result<usize> {
         let lacks_locks = transfer.is_atomic && self.storage().has_locks == Some(false);
@@ -81,20 +81,21 @@ impl<'s> Turn<'s> {
 }
 
 impl File {
+    /// `MPI_File_get_atomicity`: whether the file is in atomic mode. It starts out of it.
     pub fn is_atomic(&self) -> bool {
         self.open.is_atomic.load(Relaxed)
     }
 
-    /// Collective, with the same argument in all members. In atomic mode, accesses that overlap take
-    /// effect one after another.
+    /// `MPI_File_set_atomicity`. It is collective, with the same argument in all members. In atomic mode, accesses
+    /// that overlap take effect one after another.
     pub fn set_atomic(&self, is_atomic: bool) -> Result<()> {
-        self.in_turn_fixed(Blocking, async move |turn, _| {
-            agree(turn.schedule, Ok([is_atomic.into()])).await?.same(0, "the atomicity")?;
-            if is_atomic && turn.storage().has_locks.is_none() {
-                let has_locks = probe_locks(&turn).await?;
-                turn.storage().has_locks = Some(has_locks);
+        self.enqueue(Blocking, async move |guard, _| {
+            allgather(guard.schedule, Ok([is_atomic.into()])).await?.same(0, "the atomicity")?;
+            if is_atomic && guard.storage().has_locks.is_none() {
+                let has_locks = probe_locks(&guard).await?;
+                guard.storage().has_locks = Some(has_locks);
             }
-            turn.open.is_atomic.store(is_atomic, Relaxed);
+            guard.open.is_atomic.store(is_atomic, Relaxed);
             Ok(())
         })
     }

@@ -40,7 +40,7 @@ pub(super) struct Counters {
 }
 
 impl Counters {
-    /// For rank 0, before its first vote on the file. They stay until no member can touch them.
+    /// For rank 0, before the file's first allgather. They stay until no member can touch them.
     pub fn allocate(schedule: Schedule<'_>) -> Result<Counters> {
         let (object, mut engine) = (schedule.object(), schedule.engine());
         let (offset, address) = engine.heap.allocate(BYTES as usize)?;

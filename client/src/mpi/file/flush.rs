@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use super::turn::Turn;
+use super::allgather::{self, allgather};
+use super::queue::FileGuard;
 use super::unreported::{self, FileKey};
-use super::vote::{self, agree};
-use super::{FILE_ACCESS, File, Mode, Open};
+use super::{FILE_ACCESS, File, Mode, OpenFile};
 use crate::Result;
 use crate::base::object::Slot;
 use crate::base::threads::lock;
@@ -17,13 +17,13 @@ use crate::progress::enter;
 use crate::runtime::{Needs, Reason};
 
 /// The files that have yet to be flushed for the last time.
-static UNFLUSHED: Mutex<BTreeMap<FileKey, Arc<Open>>> = Mutex::new(BTreeMap::new());
+static UNFLUSHED: Mutex<BTreeMap<FileKey, Arc<OpenFile>>> = Mutex::new(BTreeMap::new());
 
-pub(super) fn register(open: &Arc<Open>) {
+pub(super) fn register(open: &Arc<OpenFile>) {
     lock(&UNFLUSHED).insert(open.key, open.clone());
 }
 
-impl Turn<'_> {
+impl FileGuard<'_> {
     /// Gives the first failure of this rank's writes that the program has not heard of.
     async fn flush(&self, needs_device: bool) -> Result<()> {
         let synced = if needs_device { self.on_disk(|storage| storage.data.sync()).await } else { Ok(()) };
@@ -31,7 +31,7 @@ impl Turn<'_> {
     }
 
     /// The first step of a close.
-    pub async fn flush_for_good(&self) -> Result<()> {
+    pub async fn final_flush(&self) -> Result<()> {
         let flushed = self.flush(!self.open.mode.has(Mode::DELETE_ON_CLOSE)).await;
         self.record(&flushed);
         lock(&UNFLUSHED).remove(&self.open.key);
@@ -40,15 +40,15 @@ impl Turn<'_> {
 }
 
 impl File {
-    /// Collective. When it returns, what all members have written is on the storage device. It fails if
-    /// a nonblocking write has, and no request has reported that.
+    /// `MPI_File_sync`. It is collective, and returns once what all members have written is on the storage device.
+    /// It fails if a nonblocking write has, and no request has reported that.
     pub fn sync(&self) -> Result<()> {
-        self.in_turn_fixed(Blocking, async |turn, _| {
-            turn.check(Needs::Everyone)?;
-            let flushed = turn.flush(true).await;
-            match agree(turn.schedule, flushed.clone().map(|()| [])).await {
+        self.enqueue(Blocking, async |guard, _| {
+            guard.check(Needs::Everyone)?;
+            let flushed = guard.flush(true).await;
+            match allgather(guard.schedule, flushed.clone().map(|()| [])).await {
                 // A fault shows again at the next call, which a lost write would not.
-                Err(fault) if !vote::is_agreed(&fault) => flushed.and(Err(fault)),
+                Err(fault) if !allgather::is_shared(&fault) => flushed.and(Err(fault)),
                 agreed => agreed.map(drop),
             }
         })
@@ -63,13 +63,13 @@ pub(crate) fn flush_session(session: u32) -> Result<()> {
     for open in files {
         let key = open.key;
         if open.is_closing.load(Relaxed) {
-            // The close keeps its turn until all members have called, and one may never do so.
+            // The close holds the file's guard until all members have called, and one may never do so.
             let has_flushed = |_: &mut _| (!lock(&UNFLUSHED).contains_key(&key)).then_some(());
             enter().wait(|| Reason::Steps(FILE_ACCESS, Slot::NONE), has_flushed);
             continue;
         }
         let sync = Task::new(FILE_ACCESS, async move |schedule| {
-            Turn::take(*schedule, open, None).await?.on_disk(|storage| storage.data.sync()).await
+            FileGuard::take(*schedule, open, None).await?.on_disk(|storage| storage.data.sync()).await
         });
         flushed = flushed.and(sync.run(None));
         lock(&UNFLUSHED).remove(&key);

@@ -1,19 +1,19 @@
 //! Opening, sizing, closing and deleting files.
 //!
-//! What must be done once, rank 0 does between two votes: after all members' earlier calls, and before
+//! What must be done once, rank 0 does between two allgathers: after all members' earlier calls, and before
 //! any of their later ones.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
+use super::allgather::{self, allgather};
 use super::counter::Counters;
 use super::name::Name;
 use super::posix::{self, Descriptor};
-use super::turn::Turn;
+use super::queue::FileGuard;
 use super::view::LIMIT;
-use super::vote::{self, agree};
-use super::{FILE_ACCESS, File, HINTS, Mode, Open, PERMISSIONS, Storage, flush, number_in_effect};
+use super::{FILE_ACCESS, File, HINTS, Mode, OpenFile, PERMISSIONS, Storage, flush, number_in_effect};
 use crate::base::object::{Object, ObjectKind, ObjectSpec};
 use crate::base::process::Process;
 use crate::mpi::request::{AnyRequest, Blocking, Form, Plan, Request, Task};
@@ -40,12 +40,12 @@ async fn open_here(schedule: Schedule<'_>, name: &Name, mode: Mode, creates: boo
 }
 
 /// Waits until all members have called, with one mode, and gives the counters that they share.
-async fn meet(schedule: Schedule<'_>, checked: Result<()>, mode: Mode) -> Result<Counters> {
+async fn check_mode_together(schedule: Schedule<'_>, checked: Result<()>, mode: Mode) -> Result<Counters> {
     let offset =
         if schedule.object().rank() == 0 { Counters::allocate(schedule).map(|it| it.offset) } else { Ok(0) };
-    let votes = agree(schedule, checked.and(offset).map(|offset| [mode.0.into(), offset])).await?;
-    votes.same(0, "the access mode")?;
-    Ok(Counters { offset: votes.max(1) })
+    let gathered = allgather(schedule, checked.and(offset).map(|offset| [mode.0.into(), offset])).await?;
+    gathered.same(0, "the access mode")?;
+    Ok(Counters { offset: gathered.max(1) })
 }
 
 /// Opens the file in all members. None touches it before all have called, as one may yet delete it.
@@ -54,46 +54,46 @@ async fn open_together(
     name: PathBuf,
     parsed: Result<Name>,
     mode: Mode,
-) -> Result<Arc<Open>> {
-    let counters = meet(schedule, check(&parsed), mode).await?;
+) -> Result<Arc<OpenFile>> {
+    let counters = check_mode_together(schedule, check(&parsed), mode).await?;
     let (parsed, mut created) = (parsed?, None);
     if mode.has(Mode::CREATE) {
         if schedule.object().rank() == 0 {
             created = Some(open_here(schedule, &parsed, mode, true).await);
         }
-        agree(schedule, created.iter().try_for_each(check).map(|()| [])).await?;
+        allgather(schedule, created.iter().try_for_each(check).map(|()| [])).await?;
     }
     let opened =
         if let Some(created) = created { created } else { open_here(schedule, &parsed, mode, false).await };
     let position =
-        agree(schedule, opened.as_ref().map(|&(_, end)| [end]).map_err(Error::clone)).await?.max(0);
-    Ok(Open::new(schedule.object(), name, opened?.0, counters, position))
+        allgather(schedule, opened.as_ref().map(|&(_, end)| [end]).map_err(Error::clone)).await?.max(0);
+    Ok(OpenFile::new(schedule.object(), name, opened?.0, counters, position))
 }
 
 fn check<T>(result: &Result<T>) -> Result<()> {
     result.as_ref().map(drop).map_err(Error::clone)
 }
 
-async fn close(turn: Turn<'_>) -> Result<()> {
-    let (schedule, deletes) = (turn.schedule, turn.open.mode.has(Mode::DELETE_ON_CLOSE));
-    // After a fault there is no one to agree with, and a rank has only its own error.
-    let vote = async |own: Result<()>| match agree(schedule, own.clone().map(|()| [])).await {
-        Err(error) if !vote::is_agreed(&error) => (own, false),
+async fn close(guard: FileGuard<'_>) -> Result<()> {
+    let (schedule, deletes) = (guard.schedule, guard.open.mode.has(Mode::DELETE_ON_CLOSE));
+    // After a fault the allgather fails, and a rank has only its own error.
+    let share = async |own: Result<()>| match allgather(schedule, own.clone().map(|()| [])).await {
+        Err(error) if !allgather::is_shared(&error) => (own, false),
         agreed => (agreed.map(drop), true),
     };
-    let (flushed, is_complete) = vote(turn.flush_for_good().await).await;
+    let (flushed, is_complete) = share(guard.final_flush().await).await;
     if is_complete {
         schedule.engine().release_held(schedule.object());
     }
     // Rank 0 may be the one that is dead.
     let is_deleter = deletes && (schedule.object().rank() == 0 || !is_complete);
-    let closed = turn.on_disk(move |Storage { data, .. }| {
+    let closed = guard.on_disk(move |Storage { data, .. }| {
         let deleted = if is_deleter { data.delete() } else { Ok(()) };
         data.close().and(deleted)
     });
     let closed = closed.await;
-    turn.record(&closed);
-    flushed.and(vote(closed).await.0)
+    guard.record(&closed);
+    flushed.and(share(closed).await.0)
 }
 
 /// The plan of an open or a delete. The error of its request is for the handler of `MPI_FILE_NULL`.
@@ -118,11 +118,12 @@ impl<P: Plan> Plan for OnNoFile<P> {
 }
 
 impl File {
+    /// `MPI_File_open`. It is collective, with the same mode and file in all members. If one of them fails, all do.
     pub fn open(comm: &Comm, name: impl AsRef<Path>, mode: Mode, info: &Info) -> Result<File> {
         File::iopen(Blocking, comm, name, mode, info)
     }
 
-    /// Collective, with the same mode and file in all members. If one of them fails, all do.
+    /// `MPIX_File_iopen`: [`File::open`] in any form.
     pub fn iopen<F: Form<'static>>(
         form: F,
         comm: &Comm,
@@ -147,9 +148,9 @@ impl File {
         };
         let task = Task::new(FILE_ACCESS, async move |schedule| {
             let handle = made?;
-            // An error that all have agreed on must not revoke the object: that could reach a member first.
+            // An error that all members share must not revoke the object: the revoke could reach one before it.
             let build = async |schedule| match Box::pin(open_together(schedule, name, parsed, mode)).await {
-                Err(error) if !vote::is_agreed(&error) => Err(error),
+                Err(error) if !allgather::is_shared(&error) => Err(error),
                 opened => Ok(opened),
             };
             let open = schedule.build(&handle, build).await??;
@@ -159,13 +160,14 @@ impl File {
         form.once(Some(&comm.handle), OnNoFile(task))
     }
 
+    /// `MPI_File_close`. It is collective. It syncs the file, and ends once the pending operations have and all
+    /// members have closed it. If the file is revoked or has a dead member it waits for no other, and fails only if
+    /// data is lost that no request can tell of.
     pub fn close(self) -> Result<()> {
         self.iclose(Blocking)
     }
 
-    /// Collective. It syncs the file, and ends once the pending operations have and all members have
-    /// closed it. If the file is revoked or has a dead member it waits for no other, and fails only if
-    /// data is lost that no request can tell of.
+    /// `MPIX_File_iclose`: [`File::close`] in any form.
     pub fn iclose<F: Form<'static>>(self, form: F) -> Result<F::Output<()>> {
         self.start_closing(form)
     }
@@ -174,13 +176,15 @@ impl File {
         // Without its request, a split collective leaves its failure to the close.
         drop(self.take_split());
         self.open.is_closing.store(true, Relaxed);
-        self.in_turn_fixed(form, async |turn, _| close(turn).await)
+        self.enqueue(form, async |guard, _| close(guard).await)
     }
 
+    /// `MPI_File_delete`. It is not collective, and fails if there is no such file.
     pub fn delete(name: impl AsRef<Path>) -> Result<()> {
         File::idelete(Blocking, name)
     }
 
+    /// `MPIX_File_idelete`: [`File::delete`] in any form.
     pub fn idelete<F: Form<'static>>(form: F, name: impl AsRef<Path>) -> Result<F::Output<()>> {
         Process::running()?;
         let name = Name::parse(name.as_ref());
@@ -190,29 +194,32 @@ impl File {
         form.once(None, OnNoFile(delete))
     }
 
-    /// `MPI_File_get_size`
+    /// `MPI_File_get_size`: the file's length, after this rank's earlier operations.
     pub fn bytes(&self) -> Result<u64> {
-        self.in_turn_freeable(Blocking, async |turn, _| {
-            turn.check(Needs::Object)?;
-            turn.on_disk(|storage| storage.data.len()).await
+        self.enqueue_freeable(Blocking, async |guard, _| {
+            guard.check(Needs::Object)?;
+            guard.on_disk(|storage| storage.data.len()).await
         })
     }
 
+    /// `MPI_File_set_size`: cuts or extends the file. It is collective, with the same size in all members, and
+    /// moves no pointer.
     pub fn set_size(&self, bytes: u64) -> Result<()> {
         self.iset_size(Blocking, bytes)
     }
 
-    /// Collective, with the same size in all members. It moves no pointer.
+    /// `MPIX_File_iset_size`: [`File::set_size`] in any form.
     pub fn iset_size<F: Form<'static>>(&self, form: F, bytes: u64) -> Result<F::Output<()>> {
         self.resize(form, self.mode().check_seekable().map(|()| bytes), Descriptor::set_len)
     }
 
+    /// `MPI_File_preallocate`: reserves space for the file's first `bytes` bytes, and never shortens it. It is
+    /// collective, with the same size in all members.
     pub fn preallocate(&self, bytes: u64) -> Result<()> {
         self.ipreallocate(Blocking, bytes)
     }
 
-    /// Collective, with the same size in all members. It reserves space for the file's first `bytes`
-    /// bytes, and never shortens it.
+    /// `MPIX_File_ipreallocate`: [`File::preallocate`] in any form.
     pub fn ipreallocate<F: Form<'static>>(&self, form: F, bytes: u64) -> Result<F::Output<()>> {
         self.resize(form, Ok(bytes), Descriptor::allocate)
     }
@@ -227,14 +234,14 @@ impl File {
             ensure!(bytes <= LIMIT, Arg, "no file can have {bytes} bytes");
             Ok([bytes])
         });
-        self.in_turn_fixed(form, async move |turn, _| {
-            let bytes = agree(turn.schedule, allowed).await?.same(0, "the size")?;
-            let resized = match turn.schedule.object().rank() {
-                0 => turn.on_disk(move |storage| resize(&mut storage.data, bytes)).await,
+        self.enqueue(form, async move |guard, _| {
+            let bytes = allgather(guard.schedule, allowed).await?.same(0, "the size")?;
+            let resized = match guard.schedule.object().rank() {
+                0 => guard.on_disk(move |storage| resize(&mut storage.data, bytes)).await,
                 _ => Ok(()),
             };
-            turn.record(&resized);
-            agree(turn.schedule, resized.map(|()| [])).await.map(drop)
+            guard.record(&resized);
+            allgather(guard.schedule, resized.map(|()| [])).await.map(drop)
         })
     }
 }

@@ -1,12 +1,13 @@
 //! Files: MPI-IO on POSIX files.
 //!
-//! A call reads the view and moves the rank's own pointer as it is made. The rest of it waits for its
-//! `turn`, so one rank's operations on a file keep their order. `view` maps data to places in the file,
-//! `transfer` moves it, `posix` makes the system calls, and a collective call ends in a `vote`, which
-//! gives all members the same error. Collective writes that interleave finely meet in a `pool` first.
-//! A failure that no request may ever tell of stays `unreported` until a `flush`.
+//! A call reads the view and moves the rank's own pointer at once. The rest of it waits in the file's `queue`, so one
+//! rank's operations on a file keep their order. `view` maps data to places in the file, `transfer` moves it, and
+//! `posix` makes the system calls. A collective call ends in an `allgather`, which gives all members the same error.
+//! Collective writes that interleave finely use `two_phase` I/O. A failure whose request may never be completed stays
+//! in `unreported` until a `flush`.
 
 mod access;
+mod allgather;
 mod atomic;
 mod counter;
 mod flush;
@@ -15,15 +16,14 @@ mod lock;
 mod mode;
 mod name;
 mod pointer;
-mod pool;
 mod posix;
+mod queue;
 mod representation;
 mod split;
 mod transfer;
-mod turn;
+mod two_phase;
 mod unreported;
 mod view;
-mod vote;
 
 use std::fmt;
 use std::ops::Deref;
@@ -38,8 +38,8 @@ pub(crate) use self::flush::flush_session;
 pub use self::mode::Mode;
 use self::pointer::SharedPointer;
 use self::posix::Descriptor;
+use self::queue::OperationQueue;
 pub use self::representation::{Batch, Conversion, Custom, Representation};
-use self::turn::Turns;
 use self::unreported::FileKey;
 pub use self::view::View;
 use crate::base::errhandler::{Errhandler, Owner};
@@ -65,17 +65,18 @@ const PERMISSIONS: Builtin = Builtin {
 };
 
 const SIEVE_BYTES: Builtin = number_hint("ind_rd_buffer_size", "1048576");
-const POOLING: Builtin = Builtin { default: "true", ..Builtin::switch::<0>("collective_buffering") };
-const POOL_BYTES: Builtin = number_hint("cb_buffer_size", "1048576");
-const POOLS: Builtin = number_hint("cb_nodes", "16");
+const COLLECTIVE_BUFFERING: Builtin =
+    Builtin { default: "true", ..Builtin::switch::<0>("collective_buffering") };
+const CB_BUFFER_SIZE: Builtin = number_hint("cb_buffer_size", "1048576");
+const CB_NODES: Builtin = number_hint("cb_nodes", "16");
 
 /// The first is only for a file that is opened with [`Mode::CREATE`].
 const HINTS: &[Builtin] = &[
     PERMISSIONS,
     SIEVE_BYTES,
-    POOLING,
-    POOL_BYTES,
-    POOLS,
+    COLLECTIVE_BUFFERING,
+    CB_BUFFER_SIZE,
+    CB_NODES,
     Builtin::MEMORY_KINDS,
     Builtin::ERROR_RANGE,
     Builtin::ERROR_SCOPE,
@@ -103,8 +104,11 @@ fn number_in_effect(object: &Object, hint: &Builtin, radix: u32) -> usize {
 /// use outrigger::file::{At, File, Mode};
 /// # fn main() -> outrigger::Result<()> {
 /// # let world = outrigger::init()?;
-/// let file = File::open(&world, "ranks.bin", Mode::CREATE | Mode::WRONLY, &outrigger::Info::new())?;
+/// let file = File::open(&world, "ranks.bin", Mode::CREATE | Mode::RDWR, &outrigger::Info::new())?;
 /// file.write_all(At::Shared, &world.rank())?;
+/// file.sync()?;
+/// let mut ranks = vec![0usize; world.size()];
+/// file.read(0, &mut ranks)?;
 /// file.close()?;
 /// # world.finalize() }
 /// ```
@@ -112,13 +116,13 @@ fn number_in_effect(object: &Object, hint: &Builtin, radix: u32) -> usize {
 /// Dropping it starts to close it, and does not wait. If data is lost, the end of its session says so.
 pub struct File {
     handle: Handle,
-    open: Arc<Open>,
+    open: Arc<OpenFile>,
     /// The split collective that has begun.
     split: Mutex<Option<Request<'static>>>,
 }
 
 /// What a file's pending operations share with it.
-struct Open {
+struct OpenFile {
     key: FileKey,
     /// As the program gave it.
     name: PathBuf,
@@ -128,8 +132,8 @@ struct Open {
     counters: Counters,
     pointer: SharedPointer,
     cursor: Mutex<Cursor>,
-    turns: Mutex<Turns>,
-    /// Only the operation whose turn it is locks this.
+    queue: Mutex<OperationQueue>,
+    /// Only the operation that holds the [`FileGuard`](queue::FileGuard) locks this.
     storage: Mutex<Storage>,
 }
 
@@ -142,13 +146,13 @@ struct Cursor {
 
 struct Storage {
     data: Box<Descriptor>,
-    /// Whether a lock on it reaches all members, once they have tried.
+    /// Whether all members see a lock on the file. `None` until atomic mode has tested that.
     has_locks: Option<bool>,
-    /// Whether the members' views are such that collective writes may gain from pooling.
-    suits_pooling: bool,
+    /// Whether the members' views are such that collective writes may gain from two-phase I/O.
+    suits_two_phase: bool,
 }
 
-impl Open {
+impl OpenFile {
     /// Both pointers start at `position`.
     fn new(
         object: &Object,
@@ -156,8 +160,8 @@ impl Open {
         data: Box<Descriptor>,
         counters: Counters,
         position: u64,
-    ) -> Arc<Open> {
-        Arc::new(Open {
+    ) -> Arc<OpenFile> {
+        Arc::new(OpenFile {
             key: (object.session.number, object.id),
             name,
             mode: data.mode,
@@ -166,8 +170,8 @@ impl Open {
             counters,
             pointer: SharedPointer::new(counters, position),
             cursor: Mutex::new(Cursor { view: Arc::new(View::whole()), position }),
-            turns: Mutex::default(),
-            storage: Mutex::new(Storage { data, has_locks: None, suits_pooling: false }),
+            queue: Mutex::default(),
+            storage: Mutex::new(Storage { data, has_locks: None, suits_two_phase: false }),
         })
     }
 }
@@ -179,22 +183,24 @@ impl File {
         &OWNER
     }
 
+    /// `MPI_File_get_amode`: the mode that it was opened with.
     pub fn mode(&self) -> Mode {
         self.open.mode
     }
 
+    /// `MPI_File_get_view`. A file starts with a view of all its bytes.
     pub fn view(&self) -> Arc<View> {
         lock(&self.open.cursor).view.clone()
     }
 
-    /// Every hint in effect, and the `filename` if an info value can hold it.
+    /// `MPI_File_get_info`: every hint in effect, and the `filename` if an info value can hold it.
     pub fn info(&self) -> Info {
         let mut info = self.handle.info();
         let _ = info.set("filename", &self.open.name.to_string_lossy());
         info
     }
 
-    /// As [`Object::set_info`].
+    /// `MPIX_File_iset_info`: [`Object::set_info`], as an operation that has ended when it starts.
     pub fn iset_info<F: Form<'static>>(&self, form: F, info: &Info) -> Result<F::Output<()>> {
         self.set_info(info);
         form.once(Some(&self.handle), Ready(Ok(())))

@@ -4,17 +4,23 @@ use std::ops::BitOr;
 
 use crate::{Result, ensure};
 
-/// How a file is opened: one of the first three, and any of the others.
+/// How a file is opened: one of `RDONLY`, `WRONLY` and `RDWR`, and any of the others. Each is the `MPI_MODE_`
+/// constant of its name, and `|` joins them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Mode(pub(super) u16);
 
 impl Mode {
+    /// For reading only.
     pub const RDONLY: Mode = Mode(1);
+    /// For writing only.
     pub const WRONLY: Mode = Mode(1 << 1);
+    /// For reading and writing.
     pub const RDWR: Mode = Mode(1 << 2);
+    /// Creates the file if it is missing. One that exists keeps its content.
     pub const CREATE: Mode = Mode(1 << 3);
     /// With `CREATE`: the file must not exist.
     pub const EXCL: Mode = Mode(1 << 4);
+    /// Deletes the file once all members have closed it.
     pub const DELETE_ON_CLOSE: Mode = Mode(1 << 5);
     /// A promise that nothing else has the file open meanwhile.
     pub const UNIQUE_OPEN: Mode = Mode(1 << 6);

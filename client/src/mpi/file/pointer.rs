@@ -2,17 +2,17 @@
 //!
 //! Independent accesses add to a [counter](super::counter), and the pointer is that count plus a shift
 //! which all members know. A collective call sets the pointer by changing the shift: the count is then
-//! the largest that any member has seen, which they find in their vote.
+//! the largest that any member has seen, which they find by an allgather.
 //!
 //! An access takes its place as it is called, so that accesses which a message or a barrier has put in
-//! order lie in that order. Only behind a pending call that uses the pointer does it wait for its turn.
+//! order lie in that order. It waits in the file's queue only behind a pending call that uses the pointer.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::{Arc, Mutex};
 
 use super::counter::{Counter, Counters};
-use super::{FILE_ACCESS, File, Open};
+use super::{FILE_ACCESS, File, OpenFile};
 use crate::Result;
 use crate::base::threads::lock;
 use crate::mpi::request::{Plan, Task};
@@ -23,7 +23,7 @@ pub(super) struct SharedPointer {
     known: Mutex<Known>,
     /// How many [`Queued`] there are. It grows only under `entry`.
     queued: AtomicUsize,
-    /// Held by a call that takes its place at once, until it has it. It is never locked inside the engine.
+    /// Held while a call moves the pointer ahead of the queue. It is never locked inside the engine.
     entry: Mutex<()>,
 }
 
@@ -33,8 +33,8 @@ struct Known {
     shift: u64,
 }
 
-/// Held by a call that is yet to use the pointer in its turn.
-pub(super) struct Queued(Arc<Open>);
+/// Held by a call that will use the pointer once it has the file's guard.
+pub(super) struct Queued(Arc<OpenFile>);
 
 impl Drop for Queued {
     fn drop(&mut self) {
@@ -46,13 +46,13 @@ impl Drop for Queued {
 pub(super) enum StartPosition {
     /// A fault is reported when the access is completed.
     Known(Result<u64>),
-    /// At the shared pointer, once it is the access's turn.
+    /// At the shared pointer, once the access has the file's guard.
     Queued(Queued),
 }
 
 impl StartPosition {
-    /// For an access of so many bytes that has its turn.
-    pub async fn settle(self, schedule: Schedule<'_>, bytes: usize) -> Result<u64> {
+    /// For an access of so many bytes that has the file's guard.
+    pub async fn resolve(self, schedule: Schedule<'_>, bytes: usize) -> Result<u64> {
         match self {
             StartPosition::Known(start) => start,
             StartPosition::Queued(queued) => queued.0.pointer.advance(schedule, bytes).await,
@@ -66,7 +66,7 @@ impl SharedPointer {
         SharedPointer { counters, known, queued: AtomicUsize::new(0), entry: Mutex::new(()) }
     }
 
-    /// What this rank posts in a vote that sets the pointer.
+    /// What this rank posts in an allgather that sets the pointer.
     pub fn count(&self) -> u64 {
         lock(&self.known).count
     }
@@ -76,7 +76,7 @@ impl SharedPointer {
         count.wrapping_add(lock(&self.known).shift)
     }
 
-    /// All members do this after the same vote, in which `count` was the largest.
+    /// All members do this after the same allgather, in which `count` was the largest.
     pub fn set(&self, count: u64, position: u64) {
         *lock(&self.known) = Known { count, shift: position.wrapping_sub(count) };
     }

@@ -9,6 +9,7 @@ use crate::base::buffer::Buffer;
 use crate::base::threads::lock;
 use crate::{Class, Datatype, Error, Named, Result, ensure};
 
+/// A data representation: how the elements of a view are stored in the file. Its name parses to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Representation {
     /// As in memory.
@@ -17,22 +18,26 @@ pub enum Representation {
     Internal,
     /// MPI's portable format.
     External32,
+    /// One that the program has [registered](Representation::register).
     Custom(&'static Custom),
 }
 
 /// Some basic elements on their way between a buffer and a file.
 pub struct Batch<'a> {
-    /// The start of the whole buffer, and its datatype.
+    /// The start of the whole buffer. A conversion for a write must only read it.
     pub base: *mut u8,
+    /// The datatype of the buffer's items.
     pub datatype: &'a Datatype,
-    /// How many elements of the buffer come before these, and how many these are.
+    /// How many basic elements of the buffer come before these.
     pub position: usize,
+    /// How many basic elements these are.
     pub count: usize,
     /// The elements as they are in the file, one after another.
     pub stored: &'a mut [u8],
 }
 
-/// It runs on the calling thread in a blocking call, and else on one of the library's.
+/// `MPI_Datarep_conversion_function`. It runs on the calling thread in a blocking call, and else on one of the
+/// library's.
 pub type Conversion = Box<dyn Fn(Batch<'_>) -> Result<()> + Send + Sync>;
 
 /// A representation that the program defines.
@@ -148,6 +153,7 @@ impl Representation {
         Ok(representation)
     }
 
+    /// The name that `MPI_File_get_view` gives.
     pub fn name(self) -> &'static str {
         match self {
             Representation::Native => "native",

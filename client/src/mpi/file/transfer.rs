@@ -1,18 +1,19 @@
-//! Moving data between a buffer and a stretch of a view. All of this may block.
+//! Moving data between a buffer and a range of a view's stream. All of this may block.
 //!
-//! Data that lies in memory as it does in the stream moves directly; other data goes through a stage.
+//! Data that lies in memory as it does in the stream moves directly; other data goes through a bounce
+//! buffer.
 //! Neighbouring runs of the file are written as one. Short runs with short holes between them are read
-//! as one, holes included, and then sifted. A write never touches a hole, which may be another rank's.
+//! as one, holes included (data sieving). A write never touches a hole, which may be another rank's.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::posix::Descriptor;
-use super::view::{Stretch, View};
+use super::view::{StreamRange, View};
 use crate::base::buffer::Buffer;
 use crate::{Result, ensure};
 
-const STAGE_BYTES: usize = 4 << 20;
+const BOUNCE_BYTES: usize = 4 << 20;
 /// Copying this much costs about as much as a system call.
 const SHORT_BYTES: u64 = 8 << 10;
 
@@ -30,7 +31,7 @@ pub(super) struct FileTransfer<'a> {
     /// Its length in the stream.
     pub bytes: usize,
     pub is_atomic: bool,
-    /// The most that one sifted read may span.
+    /// The most that one read of several runs may span.
     pub sieve_bytes: usize,
 }
 
@@ -45,21 +46,21 @@ impl<'a> FileTransfer<'a> {
 
     /// Runs from `start` in the stream, and gives how many bytes of the buffer's data have been moved.
     pub fn run(&self, file: &mut Descriptor, start: u64) -> Result<usize> {
-        let Some(stretch) = self.stretch(start)? else { return Ok(0) };
+        let Some(range) = self.range(start)? else { return Ok(0) };
         let work = |file: &mut Descriptor| match self.direction {
-            Direction::Read => self.read(file, &stretch),
-            Direction::Write => self.write(file, &stretch).map(|()| self.buffer.bytes()),
+            Direction::Read => self.read(file, &range),
+            Direction::Write => self.write(file, &range).map(|()| self.buffer.bytes()),
         };
         if self.is_atomic || file.is_on_nfs {
-            file.locked(stretch.hull()?, self.direction, work)
+            file.locked(range.file_span()?, self.direction, work)
         } else {
             work(file)
         }
     }
 
     /// What it covers from `start` in the stream, unless it is empty.
-    pub fn stretch(&self, start: u64) -> Result<Option<Stretch>> {
-        (self.bytes > 0).then(|| self.view.stretch(start, self.bytes)).transpose()
+    pub fn range(&self, start: u64) -> Result<Option<StreamRange>> {
+        (self.bytes > 0).then(|| self.view.range(start, self.bytes)).transpose()
     }
 
     pub fn converts(&self) -> bool {
@@ -78,15 +79,15 @@ impl<'a> FileTransfer<'a> {
         self.bytes / self.buffer.count()
     }
 
-    /// The parts of the stream that pass through the stage. Conversion needs whole items.
-    fn stages(&self) -> impl Iterator<Item = Range<usize>> {
-        let step = STAGE_BYTES.next_multiple_of(if self.converts() { self.item_bytes() } else { 1 });
+    /// The parts of the stream that pass through the bounce buffer. Conversion needs whole items.
+    fn bounce_parts(&self) -> impl Iterator<Item = Range<usize>> {
+        let step = BOUNCE_BYTES.next_multiple_of(if self.converts() { self.item_bytes() } else { 1 });
         (0..self.bytes).step_by(step).map(move |start| start..self.bytes.min(start + step))
     }
 
-    fn write(&self, file: &mut Descriptor, stretch: &Stretch) -> Result<()> {
+    fn write(&self, file: &mut Descriptor, range: &StreamRange) -> Result<()> {
         let mut scatter = |part, mut data: &[u8]| {
-            stretch.runs(part, |offset, length| {
+            range.runs(part, |offset, length| {
                 file.write(offset, data.split_off(..length).expect("the runs add up to the part"))
             })
         };
@@ -94,30 +95,30 @@ impl<'a> FileTransfer<'a> {
             // SAFETY: the buffer's maker vouched for its items.
             return scatter(0..self.bytes, unsafe { &*memory });
         }
-        let mut stage = Vec::new();
-        self.stages().try_for_each(|part| {
-            stage.resize(part.len(), 0);
+        let mut bounce = Vec::new();
+        self.bounce_parts().try_for_each(|part| {
+            bounce.resize(part.len(), 0);
             if self.converts() {
                 let [first, items] = [part.start, part.len()].map(|bytes| bytes / self.item_bytes());
-                self.view.representation().encode(&self.buffer, first, items, &mut stage)?;
+                self.view.representation().encode(&self.buffer, first, items, &mut bounce)?;
             } else {
-                self.buffer.pack(part.start, &mut stage);
+                self.buffer.pack(part.start, &mut bounce);
             }
-            scatter(part, &stage)
+            scatter(part, &bounce)
         })
     }
 
-    fn read(&self, file: &Descriptor, stretch: &Stretch) -> Result<usize> {
-        let mut sieve = Sieve { file, limit: self.sieve_bytes as u64, runs: Vec::new(), mesh: Vec::new() };
+    fn read(&self, file: &Descriptor, range: &StreamRange) -> Result<usize> {
+        let mut sieve = Sieve { file, limit: self.sieve_bytes as u64, runs: Vec::new(), block: Vec::new() };
         if let Some(memory) = self.direct() {
             // SAFETY: the buffer's maker vouched for its items, and lent them for writing.
-            return sieve.gather(stretch, 0, unsafe { &mut *memory });
+            return sieve.gather(range, 0, unsafe { &mut *memory });
         }
-        let (mut stage, mut done) = (Vec::new(), 0);
-        for part in self.stages() {
-            stage.resize(part.len(), 0);
-            let found = sieve.gather(stretch, part.start, &mut stage)?;
-            let data = &mut stage[..found];
+        let (mut bounce, mut done) = (Vec::new(), 0);
+        for part in self.bounce_parts() {
+            bounce.resize(part.len(), 0);
+            let found = sieve.gather(range, part.start, &mut bounce)?;
+            let data = &mut bounce[..found];
             if self.converts() {
                 let [first, items] = [part.start, found].map(|bytes| bytes.div_ceil(self.item_bytes()));
                 done += self.view.representation().decode(&self.buffer, first, items, data)?;
@@ -133,19 +134,20 @@ impl<'a> FileTransfer<'a> {
     }
 }
 
+/// Data sieving: reads runs that lie close together by one system call.
 struct Sieve<'a> {
     file: &'a Descriptor,
     limit: u64,
     /// Ascending runs that are yet to be read.
     runs: Vec<Range<u64>>,
-    mesh: Vec<u8>,
+    block: Vec<u8>,
 }
 
 impl Sieve<'_> {
-    /// Fills `room` from `start` in the stretch, up to the first byte that is beyond the end of the file.
-    fn gather(&mut self, stretch: &Stretch, start: usize, room: &mut [u8]) -> Result<usize> {
+    /// Fills `room` from `start` in the range, up to the first byte that is beyond the end of the file.
+    fn gather(&mut self, range: &StreamRange, start: usize, room: &mut [u8]) -> Result<usize> {
         let (mut done, mut has_ended) = (0, false);
-        stretch.runs(start..start + room.len(), |offset, length| {
+        range.runs(start..start + room.len(), |offset, length| {
             let run = offset..offset + length as u64;
             if !has_ended && !self.takes(&run) {
                 has_ended = !self.flush(room, &mut done)?;
@@ -175,11 +177,11 @@ impl Sieve<'_> {
             found = self.file.read(origin, &mut room[*done..][..span])?;
             *done += found;
         } else {
-            self.mesh.resize(span, 0);
-            found = self.file.read(origin, &mut self.mesh)?;
+            self.block.resize(span, 0);
+            found = self.file.read(origin, &mut self.block)?;
             for run in &self.runs {
                 let [start, end] = [run.start, run.end].map(|offset| found.min((offset - origin) as usize));
-                room[*done..][..end - start].copy_from_slice(&self.mesh[start..end]);
+                room[*done..][..end - start].copy_from_slice(&self.block[start..end]);
                 *done += end - start;
             }
         }

@@ -25,13 +25,13 @@ struct Failure {
     request: Weak<Key>,
 }
 
-/// The operation's end of a call.
+/// Held by a nonblocking call's operation, to record its failure.
 pub(super) struct Recorder {
     key: Key,
     request: Weak<Key>,
 }
 
-/// The request's end. It goes when the request does.
+/// Held by the call's request, to withdraw a failure that it reports itself.
 pub(super) struct Reporter(Arc<Key>);
 
 pub(super) fn track(file: FileKey) -> (Recorder, Reporter) {

@@ -1,12 +1,12 @@
 //! Views: which bytes of a file a rank sees, and how data is represented there.
 //!
 //! The bytes that a view shows, in order, are its *stream*. The filetype, as it lies in the file, is the
-//! *tile*, so finding a stretch of the stream is a walk over a datatype.
+//! *tile*, so finding a range of the stream is a walk over a datatype.
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use super::vote::agree;
+use super::allgather::allgather;
 use super::{Cursor, File, Mode, Representation};
 use crate::base::threads::lock;
 use crate::mpi::request::{Blocking, Form};
@@ -28,7 +28,7 @@ pub(super) fn advanced(position: u64, by: u64) -> Result<u64> {
 
 /// What a rank sees of a file.
 pub struct View {
-    /// One that is to be the shared pointer's place is known only once the members have voted.
+    /// `MPI_DISPLACEMENT_CURRENT` is known only once all members have set the view.
     displacement: OnceLock<u64>,
     etype: Datatype,
     filetype: Datatype,
@@ -36,9 +36,9 @@ pub struct View {
     unit: u64,
     tile: Datatype,
     /// Whether it has holes, and short runs between them.
-    is_fine: bool,
+    has_short_runs: bool,
     /// Whether tiles interleave, so that the stream does not ascend through the file.
-    is_tangled: bool,
+    is_interleaved: bool,
 }
 
 impl View {
@@ -52,8 +52,8 @@ impl View {
             representation: Representation::Native,
             unit: 1,
             tile,
-            is_fine: false,
-            is_tangled: false,
+            has_short_runs: false,
+            is_interleaved: false,
         }
     }
 
@@ -82,8 +82,8 @@ impl View {
             least = if mode.has(Mode::RDONLY) { offset } else { offset + length as isize };
         });
         ensure!(is_ordered, Type, "the filetype has displacements that are negative, decrease or overlap");
-        let is_fine = tile.contiguous_offset(usize::MAX).is_none() && tile.size() < runs * FINE_BYTES;
-        let is_tangled = runs > 0 && tile.extent() < tile.true_extent();
+        let has_short_runs = tile.contiguous_offset(usize::MAX).is_none() && tile.size() < runs * FINE_BYTES;
+        let is_interleaved = runs > 0 && tile.extent() < tile.true_extent();
         let displacement = displacement.map_or_else(OnceLock::new, OnceLock::from);
         let (etype, filetype) = (etype.clone(), filetype.clone());
         Ok(View {
@@ -93,8 +93,8 @@ impl View {
             representation,
             unit: unit as u64,
             tile,
-            is_fine,
-            is_tangled,
+            has_short_runs,
+            is_interleaved,
         })
     }
 
@@ -106,19 +106,22 @@ impl View {
             .ok_or_else(|| Error::new(Class::File, "the view has not been set yet"))
     }
 
+    /// The unit that offsets and pointers count.
     pub fn etype(&self) -> &Datatype {
         &self.etype
     }
 
+    /// The pattern of etypes and holes that repeats from the displacement on.
     pub fn filetype(&self) -> &Datatype {
         &self.filetype
     }
 
+    /// How elements are stored in the file.
     pub fn representation(&self) -> Representation {
         self.representation
     }
 
-    /// `MPI_File_get_type_extent`
+    /// `MPI_File_get_type_extent`: the extent that a datatype has in the view's representation.
     pub fn extent_of(&self, datatype: &Datatype) -> Result<isize> {
         Ok(self.representation.lay_out(datatype)?.extent())
     }
@@ -130,7 +133,7 @@ impl View {
 
     /// Where in the file a byte of the stream is.
     fn offset_of(&self, byte: u64) -> Result<u64> {
-        if self.is_empty() { self.displacement() } else { Ok(self.stretch(byte, 1)?.offset_of(0)) }
+        if self.is_empty() { self.displacement() } else { Ok(self.range(byte, 1)?.offset_of(0)) }
     }
 
     /// Where in the stream the etype at `position` starts.
@@ -162,12 +165,12 @@ impl View {
     }
 
     /// So many bytes of the stream, from its byte `start`. The view is not empty.
-    pub(super) fn stretch(&self, start: u64, bytes: usize) -> Result<Stretch> {
+    pub(super) fn range(&self, start: u64, bytes: usize) -> Result<StreamRange> {
         let (tile, origin) = (self.tile.clone(), self.displacement()?);
         let tiles = advanced(start, bytes as u64)?.div_ceil(tile.size() as u64);
         let (lowest, length) = tile.span(tiles as usize).ok_or_else(beyond_limit)?;
         advanced(advanced(origin, lowest as u64)?, length as u64)?;
-        Ok(Stretch { tile, origin, start: start as usize, bytes })
+        Ok(StreamRange { tile, origin, start: start as usize, bytes })
     }
 }
 
@@ -182,14 +185,14 @@ fn partition_point(count: u64, is_before: impl Fn(u64) -> bool) -> u64 {
 }
 
 /// Part of a stream. All its offsets in the file are within the limit.
-pub(super) struct Stretch {
+pub(super) struct StreamRange {
     tile: Datatype,
     origin: u64,
     start: usize,
     pub bytes: usize,
 }
 
-impl Stretch {
+impl StreamRange {
     /// Calls `visit(offset, length)` on the runs of the file that hold some of its bytes, until one fails.
     pub fn runs(&self, part: Range<usize>, mut visit: impl FnMut(u64, usize) -> Result<()>) -> Result<()> {
         let mut result = Ok(());
@@ -214,7 +217,7 @@ impl Stretch {
     }
 
     /// From its lowest byte in the file to the end of its highest. It is not empty.
-    pub fn hull(&self) -> Result<Range<u64>> {
+    pub fn file_span(&self) -> Result<Range<u64>> {
         let (mut low, mut high) = (u64::MAX, 0);
         // Tiles may interleave, but no byte lies below its like in the tile before.
         let edge = self.bytes.min(self.tile.size());
@@ -229,6 +232,8 @@ impl Stretch {
 }
 
 impl File {
+    /// `MPI_File_set_view`. It is collective, and sets all pointers to 0. The view starts at the byte
+    /// `displacement`. A sequential file takes `None`, and its view starts at the shared pointer.
     pub fn set_view(
         &self,
         displacement: Option<u64>,
@@ -239,8 +244,8 @@ impl File {
         self.iset_view(Blocking, displacement, etype, filetype, representation, &Info::new())
     }
 
-    /// Collective. It sets all pointers to 0. A sequential file takes no `displacement`: its view starts
-    /// at the shared pointer. Later calls use the new view at once; if any member fails, the old one returns.
+    /// `MPIX_File_iset_view`: [`File::set_view`] in any form, with hints. Later calls use the new view at once; if
+    /// any member fails, the old one returns.
     pub fn iset_view<F: Form<'static>>(
         &self,
         form: F,
@@ -256,24 +261,25 @@ impl File {
             (std::mem::replace(&mut *lock(&self.open.cursor), new.clone()), new.view)
         });
         let queued = self.queue_for_pointer();
-        self.in_turn_fixed(form, async move |turn, _| {
-            let (pointer, _queued) = (&turn.open.pointer, queued);
-            let own =
-                views.as_ref().map(|(_, new)| [pointer.count(), new.is_fine.into(), new.is_tangled.into()]);
-            let votes = agree(turn.schedule, own.map_err(Error::clone)).await;
-            let Ok((old, new)) = views else { return votes.map(drop) };
-            let settled = votes.and_then(|votes| {
-                let current = pointer.position(votes.max(0));
-                pointer.set(votes.max(0), 0);
-                turn.storage().suits_pooling =
-                    votes.max(1) > votes.max(2) && turn.schedule.object().size() > 1;
+        self.enqueue(form, async move |guard, _| {
+            let (pointer, _queued) = (&guard.open.pointer, queued);
+            let own = views
+                .as_ref()
+                .map(|(_, new)| [pointer.count(), new.has_short_runs.into(), new.is_interleaved.into()]);
+            let gathered = allgather(guard.schedule, own.map_err(Error::clone)).await;
+            let Ok((old, new)) = views else { return gathered.map(drop) };
+            let settled = gathered.and_then(|gathered| {
+                let current = pointer.position(gathered.max(0));
+                pointer.set(gathered.max(0), 0);
+                guard.storage().suits_two_phase =
+                    gathered.max(1) > gathered.max(2) && guard.schedule.object().size() > 1;
                 if displacement.is_none() {
                     let current = old.view.offset_of(current)?;
                     new.displacement.get_or_init(|| current);
                 }
                 Ok(())
             });
-            let mut cursor = lock(&turn.open.cursor);
+            let mut cursor = lock(&guard.open.cursor);
             if settled.is_err() && Arc::ptr_eq(&cursor.view, &new) {
                 *cursor = old;
             }

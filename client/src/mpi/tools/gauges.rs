@@ -5,10 +5,13 @@ use crate::base::settings::Topic;
 use crate::progress;
 use crate::progress::Engine;
 
-/// A number that the runtime keeps.
+/// A performance variable: a number that the runtime keeps.
 pub struct Gauge {
+    /// What `MPI_T_pvar_get_index` finds it by.
     pub name: &'static str,
+    /// Its description, in one line.
     pub meaning: &'static str,
+    /// Its category.
     pub topic: Topic,
     /// Whether it only ever grows. Otherwise it is a level.
     pub is_counter: bool,
@@ -16,7 +19,7 @@ pub struct Gauge {
 }
 
 impl Gauge {
-    /// It is 0 until the process has joined its job.
+    /// Its value now. It is 0 until the process has joined its job.
     pub fn read(&self) -> usize {
         progress::inspect(self.measure).unwrap_or(0)
     }
@@ -40,6 +43,7 @@ const fn counter(
     Gauge { is_counter: true, ..level(topic, name, meaning, measure) }
 }
 
+/// All gauges, in the order of their indices in `MPI_T`.
 pub static GAUGES: &[Gauge] = &[
     level(
         Topic::Messages,

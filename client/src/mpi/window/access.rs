@@ -6,7 +6,7 @@ use outrigger_proto::reduce::{Element, Operator};
 use outrigger_proto::rma::{Action, Run, racy_copy};
 use smallvec::SmallVec;
 
-use super::{Part, Server, Target, Window, right};
+use super::{Part, Server, Target, Window, epoch};
 use crate::base::buffer::Buffer;
 use crate::base::object::{Object, flag};
 use crate::mpi::request::{AnyRequest, Blocking, Form, Plan};
@@ -16,9 +16,9 @@ use crate::runtime::{Needs, Outcome, Token};
 use crate::transport::{RemoteMemory, WindowPlace};
 use crate::{Class, Data, Datatype, Error, Peer, Result, Room, Status, ensure};
 
-/// A copy by RDMA is waited for. From this length on, that takes about as long as a put's own copy.
+/// The shortest put that goes by RDMA. The call waits for that, which from here on takes no longer than a copy.
 const RDMA_PUT: usize = 256 << 10;
-/// And from this on, a get by records would wait too.
+/// The shortest get that goes by RDMA. From here on, a get by records would have to wait too.
 const RDMA_GET: usize = 1 << 20;
 
 const PLAIN_BYTES: (Operator, Element) = (Operator::NoOp, Element::Byte);
@@ -26,6 +26,7 @@ const PLAIN_BYTES: (Operator, Element) = (Operator::NoOp, Element::Byte);
 /// The place of an access. A pair of a rank and a displacement converts to one.
 #[derive(Clone, Copy, Debug)]
 pub struct At<'a> {
+    /// The target. An access to [`Peer::Null`] does nothing.
     pub rank: Peer,
     /// In the units of that rank's part.
     pub displacement: isize,
@@ -40,6 +41,7 @@ impl<R: Into<Peer>> From<(R, usize)> for At<'_> {
     }
 }
 
+/// What an access does at its place.
 pub(super) struct Transfer<'a> {
     pub action: Action,
     pub how: (Operator, Element),
@@ -94,9 +96,9 @@ impl Place<'_> {
 }
 
 /// An access that has been started. If its form refuses it, it must not touch its buffer later.
-struct Sent(Result<Token>);
+struct StartedAccess(Result<Token>);
 
-impl Plan for Sent {
+impl Plan for StartedAccess {
     type Output = Status;
 
     fn run(mut self, object: Option<&Object>) -> Result<Status> {
@@ -116,7 +118,7 @@ impl Plan for Sent {
     }
 }
 
-impl Drop for Sent {
+impl Drop for StartedAccess {
     fn drop(&mut self) {
         if let Ok(token @ 1..) = self.0 {
             enter().scrap(token);
@@ -134,7 +136,7 @@ impl Window {
     ) -> Result<Option<Place<'a>>> {
         let Some(target) = self.target(at.rank)? else { return Ok(None) };
         if !self.is_open_to(target) {
-            self.admit(target)?;
+            self.check_slowly(target)?;
         }
         let (count, datatype) = at.layout.unwrap_or((like.count(), like.datatype()));
         ensure!(datatype.is_committed(), Type, "{datatype:?} is not committed");
@@ -155,15 +157,15 @@ impl Window {
         }
     }
 
-    /// The rare part of the checks: faults, and a target that has no lock of its own.
+    /// The rare part of the checks: faults, and a target that has no epoch of its own.
     #[cold]
-    fn admit(&self, target: &Target) -> Result<()> {
+    fn check_slowly(&self, target: &Target) -> Result<()> {
         enter().check(self, Needs::Peer(target.proc))?;
-        let all = self.right.load(Relaxed);
-        if target.right.load(Relaxed) != right::NONE || all == right::FENCE {
+        let all = self.epoch.load(Relaxed);
+        if target.epoch.load(Relaxed) != epoch::NONE || all == epoch::FENCE {
             return Ok(());
         }
-        if all == right::NONE {
+        if all == epoch::NONE {
             ensure!(self.has(flag::LOCKED), RmaSync, "no epoch is open on the target");
             self.has_unlocked_accesses.store(true, Relaxed);
             return Ok(());
@@ -171,8 +173,8 @@ impl Window {
         self.acquire(target, all)
     }
 
-    /// Writes `data` to a rank's part. The data is copied before the call returns, and is there once
-    /// the epoch is flushed or closed.
+    /// `MPI_Put`: writes `data` to a rank's part. The data is copied before the call returns, and is there once the
+    /// epoch is flushed or closed.
     #[inline(always)]
     pub fn put<'a, 'b>(&self, data: impl Into<Data<'a>>, at: impl Into<At<'b>>) -> Result<()> {
         let (data, at) = (data.into().0, at.into());
@@ -180,14 +182,14 @@ impl Window {
             // SAFETY: both are so many bytes with no gap. Other threads and ranks may access the place meanwhile, but
             // only as this does, or with atomics: see `Window`'s `Sync`.
             Some((ours, theirs)) => unsafe { racy_copy(ours, theirs, data.bytes()) },
-            None => return self.put_anyhow(data, at.rank, at.displacement, at.layout),
+            None => return self.put_general(data, at.rank, at.displacement, at.layout),
         }
         Ok(())
     }
 
-    /// It takes the place in parts, so that the common case need not store it.
+    /// It takes the fields of [`At`] one by one, so that the fast path need not build that in memory.
     #[inline(never)]
-    fn put_anyhow(
+    fn put_general(
         &self,
         data: Buffer<'_>,
         rank: Peer,
@@ -202,7 +204,7 @@ impl Window {
             None => {
                 let transfer =
                     Transfer { action: Action::Put, how: PLAIN_BYTES, operand: data.clone(), result: None };
-                self.copy_out_of_reach(&place, transfer, data.bytes(), false).map(drop)
+                self.copy_by_server(&place, transfer, data.bytes(), false).map(drop)
             }
         }
     }
@@ -227,15 +229,15 @@ impl Window {
     #[inline(always)]
     fn is_open_to(&self, target: &Target) -> bool {
         !self.has(flag::FAULT)
-            && (target.right.load(Relaxed) != right::NONE || self.right.load(Relaxed) == right::FENCE)
+            && (target.epoch.load(Relaxed) != epoch::NONE || self.epoch.load(Relaxed) == epoch::FENCE)
     }
 
-    /// Reads from a rank's part, and waits for the data.
+    /// `MPI_Get`, and a wait for its data: reads from a rank's part.
     pub fn get<'a, 'b>(&self, room: impl Into<Room<'a>>, at: impl Into<At<'b>>) -> Result<()> {
         self.iget(Blocking, room, at).map(drop)
     }
 
-    /// `MPI_Rget`
+    /// `MPI_Rget`: [`Window::get`] in any form.
     pub fn iget<'a, 'b, F: Form<'a>>(
         &self,
         form: F,
@@ -243,7 +245,7 @@ impl Window {
         at: impl Into<At<'b>>,
     ) -> Result<F::Output<Status>> {
         let (room, at) = (room.into().0, at.into());
-        // SAFETY: the form ends the access within `'a`, or `Sent` does at once.
+        // SAFETY: the form ends the access within `'a`, or `StartedAccess` does at once.
         self.request(form, at.rank, self.start_get(unsafe { room.unbounded() }, at, true))
     }
 
@@ -256,7 +258,7 @@ impl Window {
     #[inline(always)]
     fn start_get(&self, room: &Buffer<'static>, at: At<'_>, has_request: bool) -> Result<Token> {
         let Some((ours, theirs)) = self.dense(at, room) else {
-            return self.get_anyhow(room, at, has_request);
+            return self.get_general(room, at, has_request);
         };
         // SAFETY: as in `put`. If a write races with this, the room gets some mix of bytes, and any are valid there.
         unsafe { racy_copy(theirs, ours, room.bytes()) };
@@ -264,7 +266,7 @@ impl Window {
     }
 
     #[inline(never)]
-    fn get_anyhow(&self, room: &Buffer<'static>, at: At<'_>, has_request: bool) -> Result<Token> {
+    fn get_general(&self, room: &Buffer<'static>, at: At<'_>, has_request: bool) -> Result<Token> {
         let bytes = at.layout.map_or(room.bytes(), |(count, datatype)| count.saturating_mul(datatype.size()));
         let Some(place) = self.place(at, room, bytes)? else { return Ok(0) };
         ensure!(bytes <= room.bytes(), Truncate, "{bytes} bytes do not fit a buffer of {}", room.bytes());
@@ -274,14 +276,14 @@ impl Window {
                 let result = Some(Elements { buffer: room.clone(), padded: None, bytes });
                 let transfer =
                     Transfer { action: Action::Get, how: PLAIN_BYTES, operand: Buffer::empty(), result };
-                self.copy_out_of_reach(&place, transfer, bytes, has_request)
+                self.copy_by_server(&place, transfer, bytes, has_request)
             }
         }
     }
 
     /// For a put, whose `buffer` is the transfer's operand, or a get, whose buffer is its result.
     #[inline(never)]
-    fn copy_out_of_reach(
+    fn copy_by_server(
         &self,
         place: &Place<'_>,
         transfer: Transfer<'_>,
@@ -342,7 +344,7 @@ impl Window {
         }
         match started {
             Err(error) if !matches!(error.class(), Class::ProcFailed | Class::Revoked) => Err(error),
-            started => form.once(Some(&self.handle), Sent(started)),
+            started => form.once(Some(&self.handle), StartedAccess(started)),
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::fence;
 use outrigger_proto::Proc;
 use outrigger_proto::record::Envelope;
 
-use super::{Window, right};
+use super::{Window, epoch};
 use crate::base::buffer::Buffer;
 use crate::base::object::flag;
 use crate::base::pattern::Pattern;
@@ -22,7 +22,7 @@ const POSTED: i32 = Pattern::ANY_TAG + 1;
 const COMPLETED: i32 = Pattern::ANY_TAG + 2;
 
 #[derive(Default)]
-pub(super) struct Epochs {
+pub(super) struct ActiveEpochs {
     /// The ranks that `start` named.
     access: Option<Vec<usize>>,
     /// After `post`, a receive for each origin that has yet to complete.
@@ -38,8 +38,8 @@ impl Window {
         self.has(flag::HAS_HAD_EPOCHS) && (self.is_started() || lock(&self.active).exposure.is_some())
     }
 
-    /// Completes all members' accesses since the last fence, and opens an epoch on every rank unless it
-    /// `is_last` (`MPI_MODE_NOSUCCEED`).
+    /// `MPI_Win_fence`. It is collective. It completes all members' accesses since the last fence, and opens an
+    /// epoch on every rank unless it `is_last` (`MPI_MODE_NOSUCCEED`). [`Window`] has an example.
     pub fn fence(&self, is_last: bool) -> Result<()> {
         let is_busy = self.has(flag::LOCKED) || self.is_in_active_epoch();
         let mut guard = enter();
@@ -51,7 +51,7 @@ impl Window {
         let flushed = self.flush_targets(&mut guard, self.targets.iter(), true);
         drop(guard);
         let met = collective::fence(self, has_unflushed);
-        self.right.store(if is_last { right::NONE } else { right::FENCE }, Relaxed);
+        self.epoch.store(if is_last { epoch::NONE } else { epoch::FENCE }, Relaxed);
         met.and(flushed)
     }
 
@@ -82,7 +82,7 @@ impl Window {
         engine.token_of(self, started)
     }
 
-    /// Lets `origins` access this rank, until [`Window::wait`].
+    /// `MPI_Win_post`: lets `origins` access this rank, until [`Window::wait`].
     pub fn post(&self, origins: &Group) -> Result<()> {
         self.ranks_of(origins)?;
         ensure!(lock(&self.active).exposure.is_none(), RmaSync, "post has been called already");
@@ -102,11 +102,12 @@ impl Window {
         Ok(())
     }
 
-    /// Opens an epoch on `targets`, once each has posted. After a death the epoch is open on the rest.
+    /// `MPI_Win_start`: opens an epoch on `targets`, once each has posted. After a death the epoch is open on the
+    /// rest.
     pub fn start(&self, targets: &Group) -> Result<()> {
         let ranks = self.ranks_of(targets)?;
         ensure!(!self.has(flag::LOCKED) && !self.is_started(), RmaSync, "another epoch is open");
-        self.right.store(right::NONE, Relaxed);
+        self.epoch.store(epoch::NONE, Relaxed);
         self.set(flag::HAS_HAD_EPOCHS, true);
         lock(&self.active).access = Some(ranks.clone());
         let mut guard = enter();
@@ -114,12 +115,12 @@ impl Window {
         for target in ranks.into_iter().map(|rank| &self.targets[rank]) {
             let token = self.expect_signal(&mut guard, target.proc, POSTED);
             outcome = outcome.and(guard.wait_for(token).into_result());
-            target.right.store(right::STARTED, Relaxed);
+            target.epoch.store(epoch::STARTED, Relaxed);
         }
         outcome
     }
 
-    /// Closes the epoch that [`Window::start`] opened.
+    /// `MPI_Win_complete`: completes the accesses of the epoch that [`Window::start`] opened, and closes it.
     pub fn complete(&self) -> Result<()> {
         let ranks = lock(&self.active)
             .access
@@ -129,7 +130,7 @@ impl Window {
         let mut outcome = self.flush_targets(&mut guard, targets.clone(), false);
         fence(SeqCst);
         for target in targets {
-            target.right.store(right::NONE, Relaxed);
+            target.epoch.store(epoch::NONE, Relaxed);
             outcome = outcome.and(self.signal(&mut guard, target.proc, COMPLETED));
         }
         outcome
@@ -142,7 +143,7 @@ impl Window {
             .ok_or_else(|| Error::new(Class::RmaSync, "post has not been called"))
     }
 
-    /// Waits until all the origins that [`Window::post`] named have completed.
+    /// `MPI_Win_wait`: waits until all the origins that [`Window::post`] named have completed.
     pub fn wait(&self) -> Result<()> {
         self.take_exposure()?
             .into_iter()
@@ -150,7 +151,7 @@ impl Window {
             .fold(Ok(()), Result::and)
     }
 
-    /// As [`Window::wait`], if that would not have to wait.
+    /// `MPI_Win_test`: does what [`Window::wait`] does, and gives true, if that would not have to wait.
     pub fn test(&self) -> Result<bool> {
         let receives = self.take_exposure()?;
         let have_ended = receives.iter().all(|receive| receive.peek().is_some());

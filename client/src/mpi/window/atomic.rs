@@ -19,7 +19,8 @@ use crate::runtime::Token;
 use crate::{Class, Data, Error, Op, Result, Room, Status, ensure};
 
 impl Window {
-    /// Combines `data` into a rank's part, atomically for each element. It is copied as for [`Window::put`].
+    /// `MPI_Accumulate`: combines `data` into a rank's part, atomically for each element. `op` is a predefined
+    /// operation. The data is copied as for [`Window::put`].
     pub fn accumulate<'a, 'b>(
         &self,
         data: impl Into<Data<'a>>,
@@ -29,7 +30,18 @@ impl Window {
         self.combine(Action::Accumulate, &data.into().0, None, at.into(), op, false).map(drop)
     }
 
-    /// As [`Window::accumulate`], and waits for the former values. [`Op::NO_OP`] ignores `data`.
+    /// `MPI_Get_accumulate` and `MPI_Fetch_and_op`, and a wait: as [`Window::accumulate`], but it gives the former
+    /// values. [`Op::NO_OP`] ignores `data`.
+    ///
+    /// ```no_run
+    /// # fn draw(window: &outrigger::Window) -> outrigger::Result<()> {
+    /// // Rank 0 holds a counter, from which each caller gets a different ticket.
+    /// let mut ticket = 0u64;
+    /// window.lock_all(false)?;
+    /// window.fetch(&1u64, &mut ticket, (0, 0), &outrigger::Op::SUM)?;
+    /// window.unlock_all()
+    /// # }
+    /// ```
     pub fn fetch<'a, 'b>(
         &self,
         data: impl Into<Data<'a>>,
@@ -40,7 +52,7 @@ impl Window {
         self.ifetch(Blocking, data, former, at, op).map(drop)
     }
 
-    /// `MPI_Rget_accumulate`
+    /// `MPI_Rget_accumulate`: [`Window::fetch`] in any form.
     pub fn ifetch<'a, 'b, 'c, F: Form<'a>>(
         &self,
         form: F,
@@ -61,7 +73,8 @@ impl Window {
         self.combine(Action::Fetch, &data.0, Some(&former.0), at, op, false).map(drop)
     }
 
-    /// Stores `new` if the element is `expected`, and returns its former value.
+    /// `MPI_Compare_and_swap`, and a wait: stores `new` if the element is `expected`, and returns its former value.
+    /// `T` is an integer.
     pub fn compare_and_swap<'b, T: crate::Plain>(
         &self,
         expected: T,

@@ -32,9 +32,9 @@ struct PartLayout {
     memory: u64,
     lock: u64,
     unit: u32,
-    /// Whether it would have a shared window's parts side by side.
+    /// Whether it asks for its part of a shared window to lie beside the others.
     wants_contiguous: u16,
-    /// The logarithm of the alignment that it would have.
+    /// The logarithm of the alignment that it asks for.
     align: u16,
 }
 
@@ -81,7 +81,7 @@ fn allocate(schedule: Schedule<'_>, bytes: usize, align: usize) -> Result<(u64, 
 }
 
 /// The offset of the program's memory, if others can map it.
-fn adopt(schedule: Schedule<'_>, base: *mut u8, bytes: usize) -> Option<u64> {
+fn publish_memory(schedule: Schedule<'_>, base: *mut u8, bytes: usize) -> Option<u64> {
     let mut engine = schedule.engine();
     let (offset, allocation) = engine.heap.locate(base, bytes)?;
     engine.heap.publish(offset).then(|| {
@@ -108,7 +108,7 @@ fn prepare(
     let wants_contiguous = wanted.flavor == Flavor::Shared && !object.has(flag::NONCONTIGUOUS);
     let given = ptr::with_exposed_provenance_mut(wanted.address);
     let (memory, base) = match wanted.flavor {
-        Flavor::Create => (adopt(schedule, given, wanted.bytes).unwrap_or(0), given),
+        Flavor::Create => (publish_memory(schedule, given, wanted.bytes).unwrap_or(0), given),
         Flavor::Allocate => {
             let (offset, base) = allocate(schedule, wanted.bytes, align)?;
             (if schedule.engine().heap.publish(offset) { offset } else { 0 }, base)
@@ -181,7 +181,7 @@ async fn build(
 
     let target = |(rank, layout): (usize, &PartLayout)| {
         let (proc, bytes) = (object.group().proc(rank), layout.bytes as usize);
-        let (pool, out_of_reach) = (process.local(proc), Mapped { base: ptr::null_mut(), view: None });
+        let (pool, unmapped_part) = (process.local(proc), Mapped { base: ptr::null_mut(), view: None });
         if let Some(pool) = pool {
             // It stays mapped, so taking the lock can't fail for that.
             process.pools.words(pool, layout.lock, 1).map_err(|cause| unmapped(rank, cause))?;
@@ -196,12 +196,12 @@ async fn build(
                 (layout.memory, Mapped { base: ptr::with_exposed_provenance_mut(address), view: None })
             }
             (_, Some(pool)) if layout.memory != 0 => match map(process, pool, layout, wanted.flavor) {
-                Ok(reach) => (layout.memory, reach),
+                Ok(mapped) => (layout.memory, mapped),
                 Err(cause) if wanted.flavor == Flavor::Shared => return Err(unmapped(rank, cause)),
                 // That rank serves this one's accesses.
-                Err(_) => (0, out_of_reach),
+                Err(_) => (0, unmapped_part),
             },
-            _ => (layout.memory, out_of_reach),
+            _ => (layout.memory, unmapped_part),
         };
         Ok(Target {
             part: Part { base, bytes, unit: layout.unit as usize },
@@ -209,7 +209,7 @@ async fn build(
             memory,
             lock: layout.lock,
             view,
-            right: Default::default(),
+            epoch: Default::default(),
             last: Default::default(),
             unflushed: Default::default(),
             has_reads: Default::default(),
@@ -273,7 +273,7 @@ impl Window {
                 flavor: wanted.flavor,
                 targets,
                 exposed,
-                right: Default::default(),
+                epoch: Default::default(),
                 locks: Default::default(),
                 has_unlocked_accesses: Default::default(),
                 ticks: Default::default(),
@@ -285,11 +285,13 @@ impl Window {
         form.once(Some(&comm.handle), task)
     }
 
+    /// `MPI_Win_allocate`: a window on new memory, which starts as zeros. It is collective. Each rank gives the
+    /// size of its own part, and the bytes in one `unit` of displacement there.
     pub fn allocate(comm: &Comm, bytes: usize, unit: usize, info: &Info) -> Result<Window> {
         Window::iallocate(Blocking, comm, bytes, unit, info)
     }
 
-    /// A window on new memory, which starts as zeros. Displacements count in units of `unit` bytes.
+    /// `MPIX_Win_iallocate`: [`Window::allocate`] in any form.
     pub fn iallocate<F: Form<'static>>(
         form: F,
         comm: &Comm,
@@ -300,8 +302,8 @@ impl Window {
         Window::construct(form, comm, PartSpec { flavor: Flavor::Allocate, address: 0, bytes, unit }, info)
     }
 
-    /// As [`Window::iallocate`], for ranks of one node. The parts lie side by side, but for those of
-    /// ranks that set `alloc_shared_noncontig`.
+    /// `MPI_Win_allocate_shared`: as [`Window::iallocate`], for ranks of one node. The parts lie side by side, but
+    /// for those of ranks that set `alloc_shared_noncontig`.
     pub fn iallocate_shared<F: Form<'static>>(
         form: F,
         comm: &Comm,
@@ -312,11 +314,11 @@ impl Window {
         Window::construct(form, comm, PartSpec { flavor: Flavor::Shared, address: 0, bytes, unit }, info)
     }
 
-    /// A window on the program's memory.
+    /// `MPI_Win_create`: a window on the program's memory.
     ///
     /// # Safety
-    /// The memory must stay valid until the window has been freed or dropped, or its constructor has
-    /// failed. Other threads may write it at any time meanwhile.
+    /// The memory must be initialized, and stay valid until the window has been freed or dropped, or its
+    /// constructor has failed. Other threads may read and write it at any time meanwhile.
     pub unsafe fn icreate<F: Form<'static>>(
         form: F,
         comm: &Comm,
@@ -333,7 +335,8 @@ impl Window {
         )
     }
 
-    /// A window to which memory is [attached](Window::attach) later. Displacements are addresses.
+    /// `MPI_Win_create_dynamic`: a window to which memory is [attached](Window::attach) later. Displacements are
+    /// addresses.
     pub fn icreate_dynamic<F: Form<'static>>(form: F, comm: &Comm, info: &Info) -> Result<F::Output<Window>> {
         Window::construct(
             form,

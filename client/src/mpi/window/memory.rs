@@ -24,8 +24,8 @@ pub(super) fn alignment(info: &Info) -> usize {
     info.get(ALIGNMENT.key).and_then(parse).unwrap_or(1)
 }
 
-/// So many bytes of arbitrary content, aligned to 128 bytes, and from 4096 bytes on to 4096. A child of `fork` has
-/// its own copy of them.
+/// `MPI_Alloc_mem`: so many bytes of arbitrary content, aligned to 128 bytes, and from 4096 bytes on to 4096. A
+/// child of `fork` has its own copy of them.
 pub fn alloc_mem(bytes: usize) -> Result<NonNull<u8>> {
     alloc_mem_with(bytes, &Info::new())
 }
@@ -42,7 +42,7 @@ pub fn alloc_mem_with(bytes: usize, info: &Info) -> Result<NonNull<u8>> {
     NonNull::new(address).ok_or_else(|| Error::new(Class::NoMem, format!("can't allocate {bytes} bytes")))
 }
 
-/// In a child of `fork` the memory stays until that exits.
+/// `MPI_Free_mem`, for memory from [`alloc_mem`]. In a child of `fork` the memory stays until that exits.
 ///
 /// # Safety
 /// The memory must not be used afterwards.

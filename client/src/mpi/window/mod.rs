@@ -1,7 +1,7 @@
 //! Windows and one-sided communication.
 //!
-//! An access takes one of three routes. Pooled memory on this node is loaded and stored directly,
-//! without the engine's lock. Pooled memory on another node is served by its daemon. Private memory,
+//! An access takes one of three routes. Memory in a rank's shared pool is loaded and stored directly from its own
+//! node, without the engine's lock, and served by its daemon to other nodes. Private memory,
 //! and elements that the processor cannot update atomically, are served by the rank that owns them.
 
 mod access;
@@ -56,28 +56,34 @@ const ALLOCATING_HINTS: &[Builtin] = &[
 /// Which constructor made a window. Every window has MPI's unified memory model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flavor {
+    /// [`Window::icreate`]: the program's memory.
     Create,
+    /// [`Window::allocate`]: the library's memory.
     Allocate,
+    /// [`Window::iallocate_shared`]: the library's memory, which every member has mapped.
     Shared,
+    /// [`Window::icreate_dynamic`]: what the program attaches.
     Dynamic,
 }
 
 /// One rank's part of a window, as this process sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Part {
-    /// Null if the part is out of this process's reach.
+    /// Its address, or null if this process has not mapped it.
     pub base: *mut u8,
+    /// Its length.
     pub bytes: usize,
     /// The bytes in one unit of displacement.
     pub unit: usize,
 }
 
-/// The right to access one rank, or all of them.
-mod right {
+/// The kind of access epoch that is open on one rank, or on all of them.
+mod epoch {
     pub const NONE: u8 = 0;
     pub const FENCE: u8 = 1;
+    /// That of `MPI_Win_start`.
     pub const STARTED: u8 = 2;
-    /// From here on, the right is that of a lock.
+    /// A lock with `MPI_MODE_NOCHECK`. The kinds from here on are all passive-target epochs.
     pub const UNCHECKED: u8 = 3;
     pub const SHARED: u8 = 4;
     pub const EXCLUSIVE: u8 = 5;
@@ -90,41 +96,60 @@ enum Server {
     Daemon,
 }
 
+/// A member of the window, as the target of this rank's accesses.
 struct Target {
     part: Part,
     proc: Proc,
     /// Where its part and its lock are in its pool. The first is 0 if only that rank can reach its part.
     memory: u64,
     lock: u64,
-    /// Keeps a large part of another rank's mapped.
+    /// Keeps another rank's part mapped, if it is large.
     view: Option<Arc<View>>,
-    right: AtomicU8,
-    /// The next three change only under the engine's lock. For each [`Server`], the last record sent.
+    epoch: AtomicU8,
+    /// For each [`Server`], the token of the last record sent. This and the next two change only under the engine's lock.
     last: [AtomicU64; 2],
     /// The bytes that have been sent or asked for since the last flush.
     unflushed: AtomicUsize,
     has_reads: AtomicBool,
 }
 
-/// A window. What it shares with communicators and files is on [`Object`].
+/// A window: memory of each member that all of them can access. What it shares with communicators and files is on
+/// [`Object`].
 ///
-/// Other ranks may write its memory at any time, so safe code reaches even its own part by
-/// [`Window::put`] and [`Window::get`]. Dropping it waits for no one; allocated memory then stays until
-/// every member has freed the window.
+/// ```no_run
+/// # fn main() -> outrigger::Result<()> {
+/// # let world = outrigger::init()?;
+/// let (rank, unit) = (world.rank(), size_of::<usize>());
+/// let window = outrigger::Window::allocate(&world, unit, unit, &outrigger::Info::new())?;
+/// window.fence(false)?;
+/// window.put(&rank, ((rank + 1) % world.size(), 0))?;
+/// window.fence(false)?;
+/// let mut previous = 0usize;
+/// window.get(&mut previous, (rank, 0))?;
+/// window.fence(true)?;
+/// window.free()?;
+/// # world.finalize() }
+/// ```
+///
+/// Other ranks may write its memory at any time, so safe code reaches even its own part by [`Window::put`] and
+/// [`Window::get`]. Any threads may access it at once. Where accesses conflict, each byte has a value that one of
+/// them wrote, or its old one.
+///
+/// Dropping it waits for no one; allocated memory then stays until every member has freed the window.
 pub struct Window {
     handle: Handle,
     flavor: Flavor,
     targets: Box<[Target]>,
     exposed: Arc<Exposed>,
-    /// The right to access every rank: that of a fence, or of `lock_all`.
-    right: AtomicU8,
+    /// The epoch that is open on every rank: that of a fence, or of `lock_all`.
+    epoch: AtomicU8,
     /// How many locks are held, `lock_all` counting as one.
     locks: Mutex<usize>,
     /// Whether a rank has ever been accessed under another's lock. Each unlock then completes all accesses.
     has_unlocked_accesses: AtomicBool,
     /// Counts flushes, so that a loop of direct accesses still makes progress now and then.
     ticks: AtomicU8,
-    active: Mutex<active::Epochs>,
+    active: Mutex<active::ActiveEpochs>,
     attributes: Attributes<Window>,
     is_freed: bool,
 }
@@ -138,23 +163,25 @@ unsafe impl Send for Window {}
 unsafe impl Sync for Window {}
 
 impl Window {
+    /// The attribute `MPI_WIN_CREATE_FLAVOR`: which constructor made it.
     pub fn flavor(&self) -> Flavor {
         self.flavor
     }
 
-    /// For language bindings that hand out its address, which lasts as long as the window. That of a
-    /// dynamic window spans all memory.
+    /// As [`Window::local`], for language bindings that hand out the addresses of its fields, which last as long as
+    /// the window. That of a dynamic window spans all memory.
     pub fn own_part(&self) -> &Part {
         &self.targets[self.rank].part
     }
 
-    /// [`Object::set_info`], as an operation that has ended when it starts.
+    /// `MPIX_Win_iset_info`: [`Object::set_info`], as an operation that has ended when it starts.
     pub fn iset_info<F: Form<'static>>(&self, form: F, info: &Info) -> Result<F::Output<()>> {
         self.set_info(info);
         form.once(Some(&self.handle), Ready(Ok(())))
     }
 
-    /// This rank's part. That of a dynamic window is empty.
+    /// This rank's part: the attributes `MPI_WIN_BASE`, `MPI_WIN_SIZE` and `MPI_WIN_DISP_UNIT`. That of a dynamic
+    /// window is empty.
     pub fn local(&self) -> Part {
         let part = *self.own_part();
         if self.flavor == Flavor::Dynamic { Part { bytes: 0, ..part } } else { part }
@@ -169,6 +196,7 @@ impl Window {
         Ok(Part { bytes: if part.base.is_null() { 0 } else { part.bytes }, ..part })
     }
 
+    /// Its attributes, for `MPI_Win_set_attr` and its kin.
     pub fn attributes(&self) -> &Attributes<Window> {
         &self.attributes
     }
@@ -199,12 +227,14 @@ impl Window {
         self.attributes.clear(self)
     }
 
+    /// `MPI_Win_free`: deletes the attributes and frees the window. It returns once every member has called it, or
+    /// at once if the window is revoked or has a dead member. Then no other rank can touch this one's private
+    /// memory.
     pub fn free(self) -> Result<()> {
         self.ifree(Blocking)
     }
 
-    /// The operation ends once every member has freed the window, or at once if it is revoked or has
-    /// a dead member. Then no other rank can touch this one's private memory any more.
+    /// `MPIX_Win_ifree`: [`Window::free`] in any form.
     pub fn ifree<F: Form<'static>>(mut self, form: F) -> Result<F::Output<()>> {
         self.prepare_to_free()?;
         self.start_freeing(form)

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use outrigger_proto::rma::Action;
 use outrigger_proto::shm::{Attempt, Holder, LocalRank, Lock, LockMode, LockRequest, NAP, Time};
 
-use super::{Server, Target, Window, right};
+use super::{Server, Target, Window, epoch};
 use crate::base::object::flag;
 use crate::base::process::corrupt;
 use crate::base::threads::lock;
@@ -26,14 +26,14 @@ const BATCH: usize = 256;
 
 impl Window {
     /// The target's lock and this rank as its holder, if it is on this node.
-    fn near_lock(&self, target: &Target, right: u8) -> Option<(Lock<'static>, Holder)> {
+    fn local_lock(&self, target: &Target, epoch: u8) -> Option<(Lock<'static>, Holder)> {
         let process = self.session.process;
         let words = process.pools.words(
             process.local(target.proc)?,
             target.lock,
             Lock::words(process.neighbours.len()),
         );
-        let holder = if right == right::EXCLUSIVE {
+        let holder = if epoch == epoch::EXCLUSIVE {
             Holder::Writer(process.proc)
         } else {
             Holder::Reader(process.me())
@@ -41,9 +41,9 @@ impl Window {
         Some((Lock(words.unwrap_or_else(|how| corrupt(how))), holder))
     }
 
-    pub(super) fn acquire(&self, target: &Target, right: u8) -> Result<()> {
-        match self.near_lock(target, right) {
-            _ if right == right::UNCHECKED => {
+    pub(super) fn acquire(&self, target: &Target, epoch: u8) -> Result<()> {
+        match self.local_lock(target, epoch) {
+            _ if epoch == epoch::UNCHECKED => {
                 let mut guard = enter();
                 guard.poll_if_due();
                 guard.check(self, Needs::Peer(target.proc))?
@@ -51,21 +51,21 @@ impl Window {
             None => {
                 let mut guard = enter();
                 guard.poll_if_due();
-                let action = if right == right::SHARED { Action::LockShared } else { Action::LockExclusive };
+                let action = if epoch == epoch::SHARED { Action::LockShared } else { Action::LockExclusive };
                 let token = self.ask_daemon(&mut guard, target, action);
                 guard.wait_for(token).into_result()?
             }
             Some((lock, holder)) => {
                 let mut request = LockRequest::new(self.session.process.proc, holder);
-                self.take_near(target, lock, &mut request).inspect_err(|_| lock.withdraw(&request))?
+                self.take_local(target, lock, &mut request).inspect_err(|_| lock.withdraw(&request))?
             }
         }
-        target.right.store(right, Relaxed);
+        target.epoch.store(epoch, Relaxed);
         Ok(())
     }
 
-    fn take_near(&self, target: &Target, lock: Lock<'_>, request: &mut LockRequest) -> Result<()> {
-        /// Most turns of others are over within this.
+    fn take_local(&self, target: &Target, lock: Lock<'_>, request: &mut LockRequest) -> Result<()> {
+        /// Most holders release the lock within this time.
         const SPIN: Duration = Duration::from_micros(100);
 
         let (process, mut deferred_at) = (self.session.process, None);
@@ -94,7 +94,7 @@ impl Window {
             if attempt == Attempt::Acquired {
                 return Ok(());
             }
-            // A deferral can end with time alone, for which no one rings.
+            // The lock has deferred to another waiter. That can end by a timeout, for which no doorbell rings.
             guard.test(|_| false);
             drop(guard);
             if deferred_at.get_or_insert_with(Instant::now).elapsed() > SPIN {
@@ -104,11 +104,11 @@ impl Window {
         }
     }
 
-    /// Completes the accesses to a target and gives up the right to it, even after a fault.
+    /// Completes the accesses to a target and closes its epoch, even after a fault.
     fn release(&self, guard: &mut Guard, target: &Target) -> Result<()> {
-        let right = target.right.swap(right::NONE, Relaxed);
-        let near = self.near_lock(target, right);
-        let asks_daemon = right > right::UNCHECKED && near.is_none();
+        let epoch = target.epoch.swap(epoch::NONE, Relaxed);
+        let local = self.local_lock(target, epoch);
+        let asks_daemon = epoch > epoch::UNCHECKED && local.is_none();
         // The daemon's answer to the unlock covers what it was sent before, but not what the rank was.
         let needs_flush = !asks_daemon || target.last[Server::Rank as usize].load(Relaxed) != 0;
         let mut outcome = self.flush_targets(guard, needs_flush.then_some(target).into_iter(), false);
@@ -116,7 +116,7 @@ impl Window {
             let token = self.ask_daemon(guard, target, Action::Unlock);
             outcome = outcome.and(guard.wait_for(token).into_result());
             outcome = outcome.and(self.flush_targets(guard, [target].into_iter(), false));
-        } else if let Some((lock, holder)) = near.filter(|_| right > right::UNCHECKED) {
+        } else if let Some((lock, holder)) = local.filter(|_| epoch > epoch::UNCHECKED) {
             lock.release(holder, || self.session.process.wake_all());
         }
         fence(SeqCst);
@@ -128,10 +128,10 @@ impl Window {
         let is_started = self.is_started();
         let mut locks = lock(&self.locks);
         ensure!(!self.has(flag::NO_LOCKS), RmaSync, "the hint no_locks is in effect");
-        let conflicts = is_started || self.right.load(Relaxed) >= right::UNCHECKED || is_all && *locks > 0;
+        let conflicts = is_started || self.epoch.load(Relaxed) >= epoch::UNCHECKED || is_all && *locks > 0;
         ensure!(!conflicts, RmaSync, "another epoch is open");
         // A fence opens an epoch only if accesses follow it.
-        self.right.store(right::NONE, Relaxed);
+        self.epoch.store(epoch::NONE, Relaxed);
         *locks += 1;
         self.set(flag::LOCKED, true);
         Ok(())
@@ -143,23 +143,36 @@ impl Window {
         self.set(flag::LOCKED, *locks > 0);
     }
 
-    /// Opens an epoch on one rank. A `mode` of `None` is `MPI_MODE_NOCHECK`: no lock is taken.
+    /// `MPI_Win_lock`: waits for a rank's lock, and opens an epoch on it. The rank need not call the library. A
+    /// `mode` of `None` is `MPI_MODE_NOCHECK`: no lock is taken.
+    ///
+    /// ```no_run
+    /// # fn double(window: &outrigger::Window) -> outrigger::Result<()> {
+    /// let mut value = 0.0;
+    /// window.lock(1, outrigger::window::LockMode::Exclusive)?;
+    /// window.get(&mut value, (1, 0))?;
+    /// window.put(&(2.0 * value), (1, 0))?;
+    /// window.unlock(1)
+    /// # }
+    /// ```
     pub fn lock(&self, rank: impl Into<Peer>, mode: impl Into<Option<LockMode>>) -> Result<()> {
         let Some(target) = self.target(rank.into())? else { return Ok(()) };
-        ensure!(target.right.load(Relaxed) == right::NONE, RmaSync, "an epoch is open on the target already");
-        let right = match mode.into() {
-            None => right::UNCHECKED,
-            Some(LockMode::Shared) => right::SHARED,
-            Some(LockMode::Exclusive) => right::EXCLUSIVE,
+        ensure!(target.epoch.load(Relaxed) == epoch::NONE, RmaSync, "an epoch is open on the target already");
+        let epoch = match mode.into() {
+            None => epoch::UNCHECKED,
+            Some(LockMode::Shared) => epoch::SHARED,
+            Some(LockMode::Exclusive) => epoch::EXCLUSIVE,
         };
         self.begin_lock(false)?;
-        self.acquire(target, right).inspect_err(|_| self.end_lock())
+        self.acquire(target, epoch).inspect_err(|_| self.end_lock())
     }
 
+    /// `MPI_Win_unlock`: completes the accesses to a rank, and releases its lock. It releases the lock after a
+    /// fault too.
     pub fn unlock(&self, rank: impl Into<Peer>) -> Result<()> {
         let Some(target) = self.target(rank.into())? else { return Ok(()) };
         let is_locked =
-            target.right.load(Relaxed) >= right::UNCHECKED && self.right.load(Relaxed) == right::NONE;
+            target.epoch.load(Relaxed) >= epoch::UNCHECKED && self.epoch.load(Relaxed) == epoch::NONE;
         ensure!(is_locked, RmaSync, "the target is not locked");
         let mut released = self.release(&mut enter(), target);
         if self.has_unlocked_accesses.load(Relaxed) {
@@ -170,58 +183,61 @@ impl Window {
         released
     }
 
-    /// Opens an epoch on every rank, with shared locks unless it is `unchecked`.
+    /// `MPI_Win_lock_all`: opens an epoch on every rank, with shared locks unless it is `unchecked`
+    /// (`MPI_MODE_NOCHECK`).
     pub fn lock_all(&self, unchecked: bool) -> Result<()> {
         self.begin_lock(true)?;
-        let (mut guard, right) = (enter(), if unchecked { right::UNCHECKED } else { right::SHARED });
+        let (mut guard, epoch) = (enter(), if unchecked { epoch::UNCHECKED } else { epoch::SHARED });
         guard.poll_if_due();
-        self.right.store(right, Relaxed);
+        self.epoch.store(epoch, Relaxed);
         let checked = guard.check(self, Needs::Object);
         drop(guard);
         let outcome = checked.and_then(|()| {
-            self.targets.chunk_by(|one, next| self.is_far(one) && self.is_far(next)).try_for_each(|run| {
-                match run {
+            self.targets.chunk_by(|one, next| self.is_remote(one) && self.is_remote(next)).try_for_each(
+                |run| match run {
                     [one] if self.is_dead(one) => Ok(()),
-                    [near] if !self.is_far(near) => self.excuse_death(near, self.acquire(near, right)),
+                    [local] if !self.is_remote(local) => {
+                        self.ignore_if_dead(local, self.acquire(local, epoch))
+                    }
                     _ if unchecked => Ok(()),
-                    far => self.share_far(far),
-                }
-            })
+                    remote => self.lock_remote_shared(remote),
+                },
+            )
         });
         outcome.inspect_err(|_| drop(self.unlock_all()))
     }
 
-    fn is_far(&self, target: &Target) -> bool {
+    fn is_remote(&self, target: &Target) -> bool {
         self.session.process.local(target.proc).is_none()
     }
 
-    /// To `lock_all`, a dead rank's part is of concern only in an access.
+    /// `lock_all` skips a dead rank. Only an access to it fails.
     fn is_dead(&self, target: &Target) -> bool {
         self.has(flag::HAS_FAILED_MEMBER) && enter().links.is_dead(target.proc)
     }
 
-    fn excuse_death(&self, target: &Target, locked: Result<()>) -> Result<()> {
+    fn ignore_if_dead(&self, target: &Target, locked: Result<()>) -> Result<()> {
         locked.or_else(|error| if self.is_dead(target) { Ok(()) } else { Err(error) })
     }
 
     /// Takes the shared locks of ranks on other nodes.
-    fn share_far(&self, mut targets: &[Target]) -> Result<()> {
+    fn lock_remote_shared(&self, mut targets: &[Target]) -> Result<()> {
         while !targets.is_empty() {
             let batch = &targets[..targets.len().min(BATCH)];
-            let Some(busy) = self.try_far(batch)? else {
+            let Some(busy) = self.try_remote_shared(batch)? else {
                 targets = &targets[batch.len()..];
                 continue;
             };
-            // A fault shows again when they are asked for anew.
-            let _ = self.unshare_far(&mut enter(), &batch[busy + 1..]);
-            self.excuse_death(&batch[busy], self.acquire(&batch[busy], right::SHARED))?;
+            // Any fault shows again when these locks are next asked for.
+            let _ = self.unlock_remote_shared(&mut enter(), &batch[busy + 1..]);
+            self.ignore_if_dead(&batch[busy], self.acquire(&batch[busy], epoch::SHARED))?;
             targets = &targets[busy + 1..];
         }
         Ok(())
     }
 
     /// Takes those of their locks that are free, all at once. Gives the index of the first that is not.
-    fn try_far(&self, targets: &[Target]) -> Result<Option<usize>> {
+    fn try_remote_shared(&self, targets: &[Target]) -> Result<Option<usize>> {
         let ask = |target| self.ask_daemon(&mut enter(), target, Action::TryLockShared);
         let live = targets.iter().enumerate().filter(|(_, target)| !self.is_dead(target));
         let asked: Vec<_> = live.map(|(index, target)| (index, target, ask(target))).collect();
@@ -231,36 +247,37 @@ impl Window {
             if answer.error.is_none() && answer.status.cancelled {
                 busy.get_or_insert(index);
             } else {
-                let locked = answer.into_result().map(|()| target.right.store(right::SHARED, Relaxed));
-                outcome = outcome.and(self.excuse_death(target, locked));
+                let locked = answer.into_result().map(|()| target.epoch.store(epoch::SHARED, Relaxed));
+                outcome = outcome.and(self.ignore_if_dead(target, locked));
             }
         }
         outcome.map(|()| busy)
     }
 
     /// Gives up the shared locks that it has of those on other nodes, all at once.
-    fn unshare_far(&self, guard: &mut Guard, targets: &[Target]) -> Result<()> {
+    fn unlock_remote_shared(&self, guard: &mut Guard, targets: &[Target]) -> Result<()> {
         let mut unlocks = Vec::new();
         for target in targets {
-            if target.right.load(Relaxed) == right::SHARED && self.is_far(target) {
-                target.right.store(right::NONE, Relaxed);
+            if target.epoch.load(Relaxed) == epoch::SHARED && self.is_remote(target) {
+                target.epoch.store(epoch::NONE, Relaxed);
                 unlocks.push(self.ask_daemon(guard, target, Action::Unlock));
             }
         }
         unlocks.into_iter().map(|token| guard.wait_for(token).into_result()).fold(Ok(()), Result::and)
     }
 
+    /// `MPI_Win_unlock_all`: completes all accesses, and closes the epoch of [`Window::lock_all`].
     pub fn unlock_all(&self) -> Result<()> {
-        ensure!(self.right.load(Relaxed) >= right::UNCHECKED, RmaSync, "lock_all has not been called");
+        ensure!(self.epoch.load(Relaxed) >= epoch::UNCHECKED, RmaSync, "lock_all has not been called");
         let mut guard = enter();
         let mut outcome = self.flush_targets(&mut guard, self.targets.iter(), false);
         if !self.is_local {
-            outcome = outcome.and(self.unshare_far(&mut guard, &self.targets));
+            outcome = outcome.and(self.unlock_remote_shared(&mut guard, &self.targets));
         }
-        for target in self.targets.iter().filter(|target| target.right.load(Relaxed) != right::NONE) {
+        for target in self.targets.iter().filter(|target| target.epoch.load(Relaxed) != epoch::NONE) {
             outcome = outcome.and(self.release(&mut guard, target));
         }
-        self.right.store(right::NONE, Relaxed);
+        self.epoch.store(epoch::NONE, Relaxed);
         self.end_lock();
         outcome
     }
@@ -283,11 +300,11 @@ impl Window {
         fence(SeqCst);
     }
 
-    /// Waits until all accesses to a rank are done there.
+    /// `MPI_Win_flush`: waits until all accesses to a rank are done there. It needs a lock, which stays held.
     #[inline(always)]
     pub fn flush(&self, rank: impl Into<Peer>) -> Result<()> {
         let Some(target) = self.target(rank.into())? else { return Ok(()) };
-        if target.is_flushed() && target.right.load(Relaxed) >= right::UNCHECKED && !self.has(flag::FAULT) {
+        if target.is_flushed() && target.epoch.load(Relaxed) >= epoch::UNCHECKED && !self.has(flag::FAULT) {
             fence(SeqCst);
             self.tick();
             return Ok(());
@@ -295,25 +312,27 @@ impl Window {
         self.flush_one(target, false)
     }
 
-    /// Waits only until this process's buffers may be used again.
+    /// `MPI_Win_flush_local`: waits only until the buffers of the accesses to a rank may be used again.
     pub fn flush_local(&self, rank: impl Into<Peer>) -> Result<()> {
         self.target(rank.into())?.map_or(Ok(()), |target| self.flush_one(target, true))
     }
 
     #[inline(never)]
-    fn flush_one(&self, target: &Target, is_local: bool) -> Result<()> {
-        self.flush_some(std::slice::from_ref(target), is_local, Needs::Peer(target.proc))
+    fn flush_one(&self, target: &Target, reads_only: bool) -> Result<()> {
+        self.flush_some(std::slice::from_ref(target), reads_only, Needs::Peer(target.proc))
     }
 
+    /// `MPI_Win_flush_all`: [`Window::flush`] for every rank.
     pub fn flush_all(&self) -> Result<()> {
         self.flush_some(&self.targets, false, Needs::Object)
     }
 
+    /// `MPI_Win_flush_local_all`: [`Window::flush_local`] for every rank.
     pub fn flush_local_all(&self) -> Result<()> {
         self.flush_some(&self.targets, true, Needs::Object)
     }
 
-    fn flush_some(&self, targets: &[Target], is_local: bool, needs: Needs) -> Result<()> {
+    fn flush_some(&self, targets: &[Target], reads_only: bool, needs: Needs) -> Result<()> {
         self.tick();
         let mut guard = enter();
         guard.check(self, needs)?;
@@ -321,7 +340,7 @@ impl Window {
         fence(SeqCst);
         self.flush_targets(
             &mut guard,
-            targets.iter().filter(|target| !is_local || target.has_reads.load(Relaxed)),
+            targets.iter().filter(|target| !reads_only || target.has_reads.load(Relaxed)),
             false,
         )
     }

@@ -13,7 +13,7 @@ use outrigger_proto::route::{SERVED, URGENT};
 use zerocopy::IntoBytes;
 
 use super::access::Transfer;
-use super::{Flavor, Server, Target, Window, right};
+use super::{Flavor, Server, Target, Window, epoch};
 use crate::Result;
 use crate::progress::{Engine, Guard};
 use crate::protocol::one_sided::{Elements, PendingAccess};
@@ -44,7 +44,7 @@ impl Window {
         Kind::Access as u8
             | match server {
                 Server::Daemon => SERVED,
-                Server::Rank if may_wait && self.right.load(Relaxed) == right::FENCE => 0,
+                Server::Rank if may_wait && self.epoch.load(Relaxed) == epoch::FENCE => 0,
                 Server::Rank => URGENT,
             }
     }
@@ -119,9 +119,9 @@ impl Window {
                 runs.next_if(|run| run.bytes == 0);
             }
             // Only the target knows what a dynamic window holds.
-            let verdict =
+            let acknowledgement =
                 || (self.flavor == Flavor::Dynamic).then(|| self.await_replies(guard, target, None, false));
-            let token = result.or_else(verdict).unwrap_or(0);
+            let token = result.or_else(acknowledgement).unwrap_or(0);
             let (operator, element) = (operator as u8, element as u8);
             let head = Access {
                 position: position as u64,
@@ -157,8 +157,8 @@ impl Window {
         Ok(result.filter(|_| has_request).unwrap_or(0))
     }
 
-    /// For a fence whose message to each member follows the accesses to it: spares the flush of a target where that
-    /// message does as well. True if it has spared any.
+    /// For a fence whose message to each member follows the accesses to it: skips the flush of each target for which
+    /// that message can stand in. True if it has skipped any.
     pub(super) fn leave_flushes_to_fence(&self, engine: &Engine) -> bool {
         if self.flavor == Flavor::Dynamic || engine.links.has_backlog() {
             return false;
@@ -170,7 +170,7 @@ impl Window {
         let written = others.filter(|target| {
             !(target.is_flushed() || target.has_reads.load(Relaxed) || has_two_servers(target))
         });
-        written.map(Target::forget).count() > 0
+        written.map(Target::mark_flushed).count() > 0
     }
 
     /// Makes sure that an answer is coming to all that has been sent to `target`.
@@ -197,12 +197,12 @@ impl Window {
             || Reason::Operations(awaited.into()),
             |engine| awaited.iter().all(|&token| !engine.ops.is_pending(token)).then_some(()),
         );
-        guard.check(self, Needs::Peer(target.proc)).inspect_err(|_| target.forget())?;
+        guard.check(self, Needs::Peer(target.proc)).inspect_err(|_| target.mark_flushed())?;
         if awaited == target.last.each_ref().map(|last| last.load(Relaxed))
             && unflushed == target.unflushed.load(Relaxed)
             && !awaited.contains(&UNANSWERED)
         {
-            target.forget();
+            target.mark_flushed();
         }
         Ok(())
     }
@@ -232,7 +232,7 @@ impl Target {
         self.unflushed.load(Relaxed) == 0
     }
 
-    fn forget(&self) {
+    fn mark_flushed(&self) {
         self.last.iter().for_each(|last| last.store(0, Relaxed));
         self.unflushed.store(0, Relaxed);
         self.has_reads.store(false, Relaxed);

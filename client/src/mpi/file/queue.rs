@@ -1,14 +1,15 @@
-//! The order of one rank's operations on a file: each has the file to itself until it drops its [`Turn`].
+//! The order of one rank's operations on a file: each has the file to itself until it drops its
+//! [`FileGuard`].
 //!
-//! A turn always ends, since offloaded work does and a fault ends every vote. Votes are cast only during a turn,
-//! which gives them the same order in all members.
+//! A guard is always dropped in the end, since offloaded work ends and a fault ends every allgather. Allgathers start
+//! only under the guard, which gives them the same order in all members.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::{Arc, MutexGuard};
 
 use super::unreported::{self, Recorder, Reporter};
-use super::{FILE_ACCESS, File, Open, Storage};
+use super::{FILE_ACCESS, File, OpenFile, Storage};
 use crate::Result;
 use crate::base::object::Object;
 use crate::base::threads::lock;
@@ -17,35 +18,37 @@ use crate::progress::{Schedule, Start};
 use crate::runtime::{Needs, Outcome, Token};
 
 #[derive(Default)]
-pub(super) struct Turns {
+pub(super) struct OperationQueue {
     is_taken: bool,
     waiting: VecDeque<Token>,
 }
 
-pub(super) struct Turn<'s> {
+/// An operation's exclusive use of the file in this rank. Dropping it lets the next in the queue run.
+pub(super) struct FileGuard<'s> {
     pub schedule: Schedule<'s>,
-    pub open: Arc<Open>,
-    /// That of a nonblocking call, until it has a failure.
+    pub open: Arc<OpenFile>,
+    /// In a nonblocking call, where its first failure is to be recorded.
     recorder: Cell<Option<Recorder>>,
 }
 
-impl<'s> Turn<'s> {
+impl<'s> FileGuard<'s> {
+    /// Waits until the rank's earlier operations on the file have dropped their guards.
     pub async fn take(
         schedule: Schedule<'s>,
-        open: Arc<Open>,
+        open: Arc<OpenFile>,
         recorder: Option<Recorder>,
-    ) -> Result<Turn<'s>> {
+    ) -> Result<FileGuard<'s>> {
         let step = schedule.step(|engine| {
-            let mut turns = lock(&open.turns);
-            if !std::mem::replace(&mut turns.is_taken, true) {
+            let mut queue = lock(&open.queue);
+            if !std::mem::replace(&mut queue.is_taken, true) {
                 return Ok(0);
             }
             let token = engine.begin_manual();
-            turns.waiting.push_back(token);
+            queue.waiting.push_back(token);
             Ok(token)
         });
         step?.await?;
-        Ok(Turn { schedule, open, recorder: Cell::new(recorder) })
+        Ok(FileGuard { schedule, open, recorder: Cell::new(recorder) })
     }
 
     /// For a result whose error means that the file lacks what the program has put there: sees to it
@@ -62,12 +65,12 @@ impl<'s> Turn<'s> {
         self.schedule.check(needs)
     }
 
-    /// For what does not block.
+    /// The descriptor and what is known of the file, for work that does not block.
     pub fn storage(&self) -> MutexGuard<'_, Storage> {
         lock(&self.open.storage)
     }
 
-    /// For what may block.
+    /// Runs work that may block, outside the engine's lock.
     pub async fn on_disk<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Storage) -> Result<T> + Send + 's,
@@ -77,12 +80,12 @@ impl<'s> Turn<'s> {
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for FileGuard<'_> {
     fn drop(&mut self) {
-        let mut turns = lock(&self.open.turns);
-        match turns.waiting.pop_front() {
+        let mut queue = lock(&self.open.queue);
+        match queue.waiting.pop_front() {
             Some(next) => self.schedule.engine().complete(next, Outcome::EMPTY),
-            None => turns.is_taken = false,
+            None => queue.is_taken = false,
         }
     }
 }
@@ -109,34 +112,35 @@ impl<P: Plan> Plan for Reported<P> {
 
 impl File {
     /// Runs an operation after the rank's earlier ones on the file. Its request can't be freed.
-    pub(super) fn in_turn_fixed<'a, F: Form<'a>, T: Send + 'static>(
+    pub(super) fn enqueue<'a, F: Form<'a>, T: Send + 'static>(
         &self,
         form: F,
-        work: impl for<'s> AsyncFnOnce(Turn<'s>, Start<'s, 'a>) -> Result<T> + Send + 'a,
+        work: impl for<'s> AsyncFnOnce(FileGuard<'s>, Start<'s, 'a>) -> Result<T> + Send + 'a,
     ) -> Result<F::Output<T>> {
-        self.in_turn(form, false, work)
+        self.enqueue_task(form, false, work)
     }
 
-    /// As [`File::in_turn_fixed`], for a read or write, whose request can.
-    pub(super) fn in_turn_freeable<'a, F: Form<'a>, T: Send + 'static>(
+    /// As [`File::enqueue`], for a read or write, whose request can.
+    pub(super) fn enqueue_freeable<'a, F: Form<'a>, T: Send + 'static>(
         &self,
         form: F,
-        work: impl for<'s> AsyncFnOnce(Turn<'s>, Start<'s, 'a>) -> Result<T> + Send + 'a,
+        work: impl for<'s> AsyncFnOnce(FileGuard<'s>, Start<'s, 'a>) -> Result<T> + Send + 'a,
     ) -> Result<F::Output<T>> {
-        self.in_turn(form, true, work)
+        self.enqueue_task(form, true, work)
     }
 
-    fn in_turn<'a, F: Form<'a>, T: Send + 'static>(
+    fn enqueue_task<'a, F: Form<'a>, T: Send + 'static>(
         &self,
         form: F,
         is_freeable: bool,
-        work: impl for<'s> AsyncFnOnce(Turn<'s>, Start<'s, 'a>) -> Result<T> + Send + 'a,
+        work: impl for<'s> AsyncFnOnce(FileGuard<'s>, Start<'s, 'a>) -> Result<T> + Send + 'a,
     ) -> Result<F::Output<T>> {
         let open = self.open.clone();
         let (recorder, reporter) = (!form.is_blocking()).then(|| unreported::track(open.key)).unzip();
         let task = Task::new(FILE_ACCESS, async move |schedule| {
             // The caller's stack may be small, and the disk takes longer than the heap.
-            Box::pin(async move { work(Turn::take(*schedule, open, recorder).await?, schedule).await }).await
+            Box::pin(async move { work(FileGuard::take(*schedule, open, recorder).await?, schedule).await })
+                .await
         });
         form.once(Some(&self.handle), Reported(if is_freeable { task.freeable() } else { task }, reporter))
     }

@@ -1,4 +1,4 @@
-//! Votes: an exchange in which each member posts a few numbers, or the error that it has met.
+//! An allgather of a few numbers, in which a member may post its error instead. It is an exchange.
 //!
 //! If any has failed, all get the error of the lowest such rank.
 
@@ -11,7 +11,7 @@ use crate::protocol::exchange::Sequence;
 use crate::runtime::Needs;
 use crate::{Class, Error, Group, Result, ensure};
 
-/// A post ends with the place of its class here. Any that is not listed travels as the first.
+/// The last byte of a post is the index of its error's class here. Any that is not listed travels as the first.
 const CLASSES: [Class; 19] = [
     Class::Io,
     Class::Access,
@@ -34,21 +34,25 @@ const CLASSES: [Class; 19] = [
     Class::UnsupportedOperation,
 ];
 const NO_ERROR: u8 = u8::MAX;
-/// So much of an error's words reach the others.
+/// So many bytes of an error's detail reach the others.
 const DETAIL_BYTES: usize = 400;
 
-/// A vote that this rank has cast.
-pub(super) struct Ballot<'s, const N: usize> {
+/// An allgather to which this rank has posted.
+pub(super) struct PendingAllgather<'s, const N: usize> {
     posts: PendingPosts<'s>,
     group: Group,
 }
 
-pub(super) struct Votes<const N: usize> {
+/// Each distinct post, with the members that made it.
+pub(super) struct Gathered<const N: usize> {
     posts: Vec<([u64; N], Members)>,
     group: Group,
 }
 
-pub(super) fn cast<const N: usize>(schedule: Schedule<'_>, own: Result<[u64; N]>) -> Result<Ballot<'_, N>> {
+pub(super) fn start_allgather<const N: usize>(
+    schedule: Schedule<'_>,
+    own: Result<[u64; N]>,
+) -> Result<PendingAllgather<'_, N>> {
     let (body, class) = match &own {
         Ok(numbers) => (numbers.as_bytes(), NO_ERROR),
         Err(error) => (
@@ -59,21 +63,24 @@ pub(super) fn cast<const N: usize>(schedule: Schedule<'_>, own: Result<[u64; N]>
     let (object, mut value) = (schedule.object(), Value::from_slice(body));
     value.push(class);
     let posts = schedule.exchange_urgently(Sequence::Collective, &value, Needs::Everyone).posted()?;
-    Ok(Ballot { posts, group: object.group().clone() })
+    Ok(PendingAllgather { posts, group: object.group().clone() })
 }
 
-/// Casts a vote and counts it.
-pub(super) async fn agree<const N: usize>(schedule: Schedule<'_>, own: Result<[u64; N]>) -> Result<Votes<N>> {
-    cast(schedule, own)?.count().await
+/// Posts this rank's numbers or error, and waits for those of all members.
+pub(super) async fn allgather<const N: usize>(
+    schedule: Schedule<'_>,
+    own: Result<[u64; N]>,
+) -> Result<Gathered<N>> {
+    start_allgather(schedule, own)?.wait().await
 }
 
-/// Whether all members have this error of a vote. Otherwise the vote itself has failed, as by a fault.
-pub(super) fn is_agreed(error: &Error) -> bool {
+/// Whether all members have got this error from an allgather. Otherwise the allgather itself has failed, as by a fault.
+pub(super) fn is_shared(error: &Error) -> bool {
     CLASSES.contains(&error.class())
 }
 
-impl<const N: usize> Ballot<'_, N> {
-    pub async fn count(self) -> Result<Votes<N>> {
+impl<const N: usize> PendingAllgather<'_, N> {
+    pub async fn wait(self) -> Result<Gathered<N>> {
         let (mut posts, mut failures) = (Vec::new(), Vec::new());
         for (mut value, posters) in self.posts.await? {
             let class = value.pop().and_then(|class| CLASSES.get(usize::from(class)).copied());
@@ -85,7 +92,7 @@ impl<const N: usize> Ballot<'_, N> {
             failures.push((rank, class, value));
         }
         match failures.into_iter().min_by_key(|&(rank, ..)| rank) {
-            None => Ok(Votes { posts, group: self.group }),
+            None => Ok(Gathered { posts, group: self.group }),
             Some((rank, Some(class), words)) => {
                 Err(Error::new(class, format!("in rank {rank}, {}", String::from_utf8_lossy(&words))))
             }
@@ -94,7 +101,7 @@ impl<const N: usize> Ballot<'_, N> {
     }
 }
 
-impl<const N: usize> Votes<N> {
+impl<const N: usize> Gathered<N> {
     /// The largest number that was posted in one place.
     pub fn max(&self, place: usize) -> u64 {
         self.posts.iter().map(|(numbers, _)| numbers[place]).max().unwrap_or(0)
