@@ -37,8 +37,8 @@ fn each_handle_of_a_counter_counts_only_while_it_is_started() {
     ranks(2).losing(1).run(|world| {
         tools::init();
         let (session, other) = (GaugeSession::new()?, GaugeSession::new()?);
-        let (running, stopped) = (session.add(gauge("deaths"))?, session.add(gauge("deaths"))?);
-        let (level, never_started) = (session.add(gauge("objects"))?, other.add(gauge("deaths"))?);
+        let (running, stopped) = (session.insert(gauge("deaths"))?, session.insert(gauge("deaths"))?);
+        let (level, never_started) = (session.insert(gauge("objects"))?, other.insert(gauge("deaths"))?);
         session.start(None)?;
         session.stop(Some(stopped))?;
         session.replace(running, 10)?;

@@ -60,7 +60,14 @@ unsafe fn move_words<const WIDTH: usize>(from: *const u8, to: *mut u8, bytes: us
 unsafe fn move_word<const WIDTH: usize>(from: *const u8, to: *mut u8) {
     macro_rules! instructions {
         ($load:literal, $store:literal) => {
-            asm!($load, $store, from = in(reg) from, to = in(reg) to, word = out(reg) _, options(nostack, preserves_flags))
+            asm!(
+                $load,
+                $store,
+                from = in(reg) from,
+                to = in(reg) to,
+                word = out(reg) _,
+                options(nostack, preserves_flags),
+            )
         };
     }
     // SAFETY: the instructions touch only the bytes that the caller vouches for.
@@ -91,7 +98,7 @@ unsafe fn opaque_memmove(from: *const u8, to: *mut u8, bytes: usize) {
     let mut function: unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void = libc::memmove;
     // SAFETY: the assembly is empty, so the function is still `memmove`, and the caller vouches for its arguments.
     unsafe {
-        asm!("/* {0} */", inout(reg) function, options(nomem, nostack, preserves_flags));
+        asm!("/* {0} */", inout(reg) function, options(nostack, preserves_flags));
         function(to.cast(), from.cast(), bytes);
     }
 }

@@ -85,7 +85,7 @@ pub fn t_pvar_handle_alloc(
 ) -> Result<()> {
     let session = session_of(session);
     coded(session.check())?;
-    handle.set(to_opaque(coded(session.add(nth(GAUGES, index)?))?.0))?;
+    handle.set(to_opaque(coded(session.insert(nth(GAUGES, index)?))?.0))?;
     count.set(1)
 }
 

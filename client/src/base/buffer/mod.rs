@@ -253,8 +253,8 @@ pub struct Room<'a>(pub(crate) Buffer<'a>, PhantomData<&'a mut [u8]>);
 
 impl<'a> Data<'a> {
     /// `count` items of a committed `datatype`, counted from the start of `values`. It fails with
-    /// [`Class::Buffer`](crate::Class) if they don't lie inside the values, and with [`Class::Type`](crate::Class) if they
-    /// touch a byte that the datatype of `T` leaves out, such as padding.
+    /// [`Class::Buffer`](crate::Class) if they don't lie inside the values, and with [`Class::Type`](crate::Class)
+    /// if they touch a byte that the datatype of `T` leaves out, such as padding.
     pub fn typed<T: Plain>(values: &'a [T], count: usize, datatype: &Datatype) -> Result<Data<'a>> {
         // SAFETY: the values are borrowed for `'a`, and data is only read.
         Ok(Data(unsafe { Buffer::within(std::ptr::from_ref(values).cast_mut(), count, datatype) }?))

@@ -170,7 +170,7 @@ impl GaugeSession {
     }
 
     /// `MPI_T_pvar_handle_alloc`. The handle of a counter is stopped, at 0. That of a level always follows it.
-    pub fn add(self, gauge: &'static Gauge) -> Result<GaugeHandle, ToolError> {
+    pub fn insert(self, gauge: &'static Gauge) -> Result<GaugeHandle, ToolError> {
         let mut state = state()?;
         let number = state.next_number();
         state.meters(self)?.insert(number, Meter { gauge, kept: 0, since: (!gauge.is_counter).then_some(0) });

@@ -10,7 +10,7 @@
 //! tools::FILE_THREADS.set(2)?;
 //! tools::init();
 //! let session = GaugeSession::new()?;
-//! let handles: Vec<_> = GAUGES.iter().map(|gauge| session.add(gauge)).collect::<Result<_, _>>()?;
+//! let handles: Vec<_> = GAUGES.iter().map(|gauge| session.insert(gauge)).collect::<Result<_, _>>()?;
 //! session.start(None)?;
 //! for (gauge, handle) in GAUGES.iter().zip(handles) {
 //!     println!("{} = {}: {}", gauge.name, session.read(handle)?, gauge.meaning);

@@ -106,7 +106,8 @@ struct Target {
     /// Keeps another rank's part mapped, if it is large.
     view: Option<Arc<View>>,
     epoch: AtomicU8,
-    /// For each [`Server`], the token of the last record sent. This and the next two change only under the engine's lock.
+    /// For each [`Server`], the token of the last record sent. This and the next two change only under the
+    /// engine's lock.
     last: [AtomicU64; 2],
     /// The bytes that have been sent or asked for since the last flush.
     unflushed: AtomicUsize,
