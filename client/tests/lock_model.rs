@@ -11,7 +11,7 @@ mod biased;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use biased::{Biased, Guard};
+use biased::{Biased, BiasedGuard};
 use loom::sync::atomic::AtomicUsize;
 use system::Barrier;
 
@@ -123,7 +123,7 @@ type Counter = Biased<AtomicUsize>;
 /// What one thread does. It returns how often it has added to the count.
 type Role = fn(&'static Counter) -> usize;
 
-fn add_one(count: &Guard<'_, AtomicUsize>) -> usize {
+fn add_one(count: &BiasedGuard<'_, AtomicUsize>) -> usize {
     count.store(count.load(Relaxed) + 1, Relaxed);
     1
 }

@@ -1,11 +1,27 @@
 //! Gathering a block from each rank at every rank.
 
+use super::ranks::Messenger;
 use super::table::{self, Allgather, Call};
-use super::{Blocks, Team, boards, shared_broadcast};
+use super::{Blocks, Team, blocking, boards, shared_broadcast};
 use crate::Result;
 use crate::base::buffer::Buffer;
+use crate::base::object::Object;
 use crate::progress::Schedule;
 use crate::runtime::Needs;
+
+/// A blocking [`allgather`], if it needs no schedule.
+#[inline(never)]
+pub(crate) fn try_blocking_allgather<'s>(
+    object: &'s Object,
+    data: Option<&Buffer<'s>>,
+    rooms: &Blocks<'s>,
+) -> Option<Result<()>> {
+    if table::allgather(Call::blocking(object, rooms.longest()), || rooms.total_bytes()) != Allgather::Ring {
+        return None;
+    }
+    let own = data.map_or(Ok(()), |data| data.copy_to(&rooms.get(object.rank)));
+    Some(own.and(blocking::run("allgather", object, async |team| ring(team, rooms).await)))
+}
 
 /// With no `data`, this rank's block is in its room already.
 #[inline(always)]
@@ -40,10 +56,12 @@ pub(crate) async fn allgather<'s>(
 }
 
 /// Each rank has its own block in `rooms`, and passes on the one that it got last.
-pub(super) async fn ring<'s>(team: Team<'s>, rooms: &Blocks<'s>) -> Result<()> {
-    for step in 1..team.size() {
-        let (going, coming) = (rooms.get(team.behind(step - 1)), rooms.get(team.behind(step)));
-        team.sendrecv(team.ahead(1), &going, team.behind(1), &coming).await?;
+#[inline(always)]
+pub(super) async fn ring<'s>(mut team: impl Messenger<'s>, rooms: &Blocks<'s>) -> Result<()> {
+    let ranks = *team;
+    for step in 1..ranks.size() {
+        let (going, coming) = (rooms.get(ranks.behind(step - 1)), rooms.get(ranks.behind(step)));
+        team.step(Some((ranks.ahead(1), going)), Some((ranks.behind(1), coming)), false).await?;
     }
     Ok(())
 }

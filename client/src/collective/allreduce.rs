@@ -3,13 +3,15 @@
 
 use smallvec::SmallVec;
 
+use super::ranks::{Messenger, Ranks};
 use super::reduction::segments;
-use super::table::{self, Allreduce, Call, CallForm};
+use super::table::{self, Allreduce, Call};
 use super::{
-    Blocks, Reduction, Team, allgather, boards, broadcast_among, reduce, reduce_scatter, shared_allreduce,
+    Blocks, Reduction, Team, allgather, blocking, boards, broadcast_among, reduce, reduce_scatter,
+    shared_allreduce,
 };
 use crate::Result;
-use crate::base::buffer::Buffer;
+use crate::base::buffer::{Buffer, StackScratch};
 use crate::base::object::Object;
 use crate::progress::Schedule;
 use crate::runtime::Needs;
@@ -25,7 +27,7 @@ fn pick(call: Call<'_>, data: &Buffer<'_>, reduction: &Reduction) -> Allreduce {
     table::allreduce(call, reduction.commutes, || reduction.is_of_numbers(data))
 }
 
-/// A blocking allreduce, if it needs neither a future nor scratch memory.
+/// A blocking allreduce, if it needs no schedule: its operation is built in, and a spare operand fits the stack.
 #[inline(always)]
 pub(crate) fn try_blocking_allreduce(
     object: &Object,
@@ -33,10 +35,29 @@ pub(crate) fn try_blocking_allreduce(
     result: &Buffer<'_>,
     reduction: &Reduction,
 ) -> Option<Result<()>> {
-    let call = Call { object, group: object.group(), form: CallForm::Blocking, bytes: data.bytes() };
-    let is_small = || data.count() * data.datatype().extent() as usize <= boards::STACK_BYTES;
-    (pick(call, data, reduction) == Allreduce::Boards && reduction.is_builtin_on_named(data) && is_small())
-        .then(|| boards::blocking_allreduce(object, data, result, reduction))
+    const STACK_BYTES: usize = 2 << 10;
+
+    let mut stack = StackScratch::<{ STACK_BYTES / 16 }>::new();
+    let spare = stack.like(result).filter(|_| !reduction.is_user())?;
+    match pick(Call::blocking(object, data.bytes()), data, reduction) {
+        Allreduce::Boards => Some(boards::blocking_allreduce(object, data, result, &spare, reduction)),
+        Allreduce::RecursiveDoubling => Some(doubling_in_place(object, data, result, &spare, reduction)),
+        _ => None,
+    }
+}
+
+#[inline(never)]
+fn doubling_in_place<'s>(
+    object: &'s Object,
+    data: &Buffer<'s>,
+    result: &Buffer<'s>,
+    spare: &Buffer<'s>,
+    reduction: &Reduction,
+) -> Result<()> {
+    let combine = |left: &Buffer<'_>, right: &Buffer<'_>| reduction.apply_builtin(left, right, result);
+    blocking::run("allreduce", object, async |team| {
+        recursive_doubling(team, data, result, spare, combine).await
+    })
 }
 
 /// `data` and `result` are alike, and either the same memory or apart.
@@ -51,7 +72,7 @@ pub(crate) async fn allreduce<'s>(
         Allreduce::Empty => schedule.check(Needs::Everyone),
         Allreduce::Boards => boards::allreduce(schedule, data, result, reduction).await,
         Allreduce::RecursiveDoubling => {
-            recursive_doubling(Team::new(schedule)?, data, result, reduction).await
+            doubling_with_scratch(Team::new(schedule)?, data, result, reduction).await
         }
         // Their futures are large, and their steps take far longer than the heap.
         Allreduce::Inter => Box::pin(inter(Team::new(schedule)?, data, result, reduction)).await,
@@ -88,7 +109,7 @@ async fn node_aware<'s>(
     reduce::binomial(node, 0, data, Some(result), reduction).await?;
     if let Some(leaders) = leaders {
         match pick(leaders.phase(result.bytes()), result, reduction) {
-            Allreduce::RecursiveDoubling => recursive_doubling(leaders, result, result, reduction).await?,
+            Allreduce::RecursiveDoubling => doubling_with_scratch(leaders, result, result, reduction).await?,
             _ => in_segments(leaders, result, result, reduction).await?,
         }
     }
@@ -106,7 +127,7 @@ struct Cube {
 
 impl Cube {
     #[inline(always)]
-    fn of(team: Team<'_>) -> Cube {
+    fn of(team: Ranks<'_>) -> Cube {
         let dimensions = team.size().ilog2();
         Cube { rank: team.rank(), dimensions, pairs: team.size() - (1 << dimensions) }
     }
@@ -117,56 +138,62 @@ impl Cube {
         (self.rank < 2 * self.pairs).then_some(self.rank ^ 1)
     }
 
-    /// The rank across each dimension, the nearest first.
+    /// The rank across a dimension.
     #[inline(always)]
-    fn partners(self) -> impl Iterator<Item = usize> {
+    fn partner(self, dimension: u32) -> usize {
         let corner = if self.rank < 2 * self.pairs { self.rank / 2 } else { self.rank - self.pairs };
-        (0..self.dimensions)
-            .map(move |dimension| corner ^ 1 << dimension)
-            .map(move |other| if other < self.pairs { 2 * other + 1 } else { other + self.pairs })
+        let other = corner ^ 1 << dimension;
+        if other < self.pairs { 2 * other + 1 } else { other + self.pairs }
+    }
+
+    fn partners(self) -> impl Iterator<Item = usize> {
+        (0..self.dimensions).map(move |dimension| self.partner(dimension))
     }
 }
 
-/// Partners swap all that they have, and both combine it.
-#[inline(always)]
-async fn recursive_doubling<'s>(
+async fn doubling_with_scratch<'s>(
     team: Team<'s>,
     data: &Buffer<'s>,
     result: &Buffer<'s>,
     reduction: &Reduction,
 ) -> Result<()> {
-    if team.size() == 1 {
-        return data.copy_to(result);
-    }
-    let (cube, schedule, mut ours, mut scratch) = (Cube::of(team), team.schedule(), data, None);
-    if let Some(mate) = cube.mate() {
-        if mate > team.rank() {
-            return through_mate(team, mate, data, result).await;
-        }
-        reduction.absorb(team, mate, data, result).await?;
-        ours = result;
-    }
-    for partner in cube.partners() {
-        // Until the result holds this rank's operand, it is room for the partner's.
-        if ours.base() == result.base() && scratch.is_none() {
-            scratch = Some(schedule.scratch_like(result)?);
-        }
-        let theirs = scratch.as_deref().unwrap_or(result);
-        team.sendrecv(partner, ours, partner, theirs).exactly().await?;
-        let (left, right) = if partner < team.rank() { (theirs, ours) } else { (ours, theirs) };
-        reduction.apply(schedule, left, right, result);
-        ours = result;
-    }
-    if let Some(mate) = cube.mate() {
-        team.send(mate, result)?.await?;
-    }
-    Ok(())
+    let combine =
+        |left: &Buffer<'_>, right: &Buffer<'_>| reduction.apply(team.schedule(), left, right, result);
+    recursive_doubling(team, data, result, &*team.schedule().scratch_like(result)?, combine).await
 }
 
-/// For the rank of a pair that is not a corner of the cube.
-async fn through_mate<'s>(team: Team<'s>, mate: usize, data: &Buffer<'s>, result: &Buffer<'s>) -> Result<()> {
-    team.send(mate, data)?.await?;
-    team.receive(mate, result).await
+/// Partners swap all that they have, and both `combine` it into the result. `theirs` is room for one operand.
+#[inline(always)]
+async fn recursive_doubling<'s>(
+    mut team: impl Messenger<'s>,
+    data: &Buffer<'s>,
+    result: &Buffer<'s>,
+    theirs: &Buffer<'s>,
+    combine: impl Fn(&Buffer<'_>, &Buffer<'_>),
+) -> Result<()> {
+    let (ranks, mut ours) = (*team, data);
+    if ranks.size() == 1 {
+        return data.copy_to(result);
+    }
+    // Each step sends to a rank, receives from it, or both. A pair's steps come before and after those of the cube.
+    let cube = Cube::of(ranks);
+    let (mate, is_corner) = (cube.mate(), cube.mate().is_none_or(|mate| mate < ranks.rank()));
+    let last = 1 + if is_corner { cube.dimensions } else { 0 };
+    for step in if mate.is_some() { 0..last + 1 } else { 1..last } {
+        let (other, sends, receives) = match mate {
+            Some(mate) if step == 0 => (mate, !is_corner, is_corner),
+            Some(mate) if step == last => (mate, is_corner, !is_corner),
+            _ => (cube.partner(step - 1), true, true),
+        };
+        let room = if is_corner { theirs } else { result };
+        team.step(sends.then_some((other, ours)), receives.then_some((other, room)), true).await?;
+        if receives && is_corner {
+            let (left, right) = if other < ranks.rank() { (theirs, ours) } else { (ours, theirs) };
+            combine(left, right);
+            ours = result;
+        }
+    }
+    Ok(())
 }
 
 /// The last segment may be too short for a ring.
@@ -200,10 +227,11 @@ async fn recursive_halving<'s>(
     result: &Buffer<'s>,
     reduction: &Reduction,
 ) -> Result<()> {
-    let (cube, mut ours) = (Cube::of(team), data);
+    let (cube, mut ours) = (Cube::of(*team), data);
     if let Some(mate) = cube.mate() {
         if mate > team.rank() {
-            return through_mate(team, mate, data, result).await;
+            team.send(mate, data)?.await?;
+            return team.receive(mate, result).await;
         }
         reduction.absorb(team, mate, data, result).await?;
         ours = result;

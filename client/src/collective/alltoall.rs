@@ -1,11 +1,27 @@
 //! Sending a block from each rank to each rank.
 
+use super::ranks::Messenger;
 use super::table::{self, Alltoall, Call};
-use super::{Blocks, Team};
+use super::{Blocks, Team, blocking};
 use crate::Result;
 use crate::base::buffer::Buffer;
+use crate::base::object::Object;
 use crate::progress::Schedule;
 use crate::runtime::Needs;
+
+/// A blocking [`alltoall`], if it needs no schedule.
+#[inline(never)]
+pub(crate) fn try_blocking_alltoall<'s>(
+    object: &'s Object,
+    data: &Blocks<'s>,
+    rooms: &Blocks<'s>,
+) -> Option<Result<()>> {
+    let call = Call::blocking(object, rooms.longest().max(data.longest()));
+    if table::alltoall(call, false) != Alltoall::Linear || object.shape.remote().is_some() {
+        return None;
+    }
+    Some(blocking::run("alltoall", object, async |team| linear(team, data, rooms).await))
+}
 
 /// For equal blocks. With no `data`, the blocks to send are in `rooms`.
 #[inline(always)]
@@ -28,22 +44,32 @@ pub(crate) async fn alltoallv<'s>(
     data: Option<&Blocks<'s>>,
     rooms: &Blocks<'s>,
 ) -> Result<()> {
+    let team = Team::new(schedule)?;
     match data {
-        Some(data) => linear(Team::new(schedule)?, data, rooms).await,
-        None => pairwise(Team::new(schedule)?, rooms).await,
+        Some(data) if team.is_inter() => inter(team, data, rooms).await,
+        Some(data) => linear(team, data, rooms).await,
+        None => pairwise(team, rooms).await,
     }
 }
 
 /// All messages at once, each rank starting with its neighbours. Empty blocks need none.
-async fn linear<'s>(team: Team<'s>, data: &Blocks<'s>, rooms: &Blocks<'s>) -> Result<()> {
-    let has_data = |(_, block): &(usize, Buffer<'s>)| block.bytes() > 0;
-    if team.is_inter() {
-        let (peers, all) = (team.peers(), 0..team.peers().size());
-        return peers.transfer(data.of(all.clone()).filter(has_data), rooms.of(all).filter(has_data)).await;
-    }
-    let steps = team
-        .transfer(data.of(team.others()).filter(has_data), rooms.of(team.others().rev()).filter(has_data));
-    data.get(team.rank()).copy_to(&rooms.get(team.rank())).and(steps.await)
+#[inline(always)]
+async fn linear<'s>(mut team: impl Messenger<'s>, data: &Blocks<'s>, rooms: &Blocks<'s>) -> Result<()> {
+    let ranks = *team;
+    let (sends, receives) =
+        (data.of(ranks.others()).filter(has_data), rooms.of(ranks.others().rev()).filter(has_data));
+    let others = team.step(sends, receives, false);
+    data.get(ranks.rank()).copy_to(&rooms.get(ranks.rank())).and(others.await)
+}
+
+async fn inter<'s>(team: Team<'s>, data: &Blocks<'s>, rooms: &Blocks<'s>) -> Result<()> {
+    let (peers, all) = (team.peers(), 0..team.peers().size());
+    peers.transfer(data.of(all.clone()).filter(has_data), rooms.of(all).filter(has_data)).await
+}
+
+#[inline(always)]
+fn has_data((_, block): &(usize, Buffer<'_>)) -> bool {
+    block.bytes() > 0
 }
 
 /// In place: pairs of ranks swap in turn, so that only one block is ever set aside.

@@ -1,7 +1,8 @@
 //! The barrier, and its form that ends a window's fence.
 
-use super::table::{self, Barrier, Call, CallForm, Fence};
-use super::{Blocks, Team, boards, broadcast, gather};
+use super::ranks::Messenger;
+use super::table::{self, Barrier, Call, Fence};
+use super::{Blocks, Team, blocking, boards, broadcast, gather};
 use crate::Result;
 use crate::base::buffer::Buffer;
 use crate::base::object::Object;
@@ -10,7 +11,7 @@ use crate::progress::{Schedule, enter};
 /// Among all members of an object, of both sides.
 #[inline(always)]
 fn blocking_call(object: &Object) -> Call<'_> {
-    Call { object, group: object.shape.everyone(), form: CallForm::Blocking, bytes: 0 }
+    Call { group: object.shape.everyone(), ..Call::blocking(object, 0) }
 }
 
 /// A barrier within a blocking call of this name.
@@ -18,31 +19,35 @@ fn blocking_call(object: &Object) -> Call<'_> {
 pub(crate) fn blocking_barrier(name: &'static str, object: &Object) -> Result<()> {
     match table::barrier(blocking_call(object)) {
         Barrier::Boards => boards::blocking_barrier(name, object),
-        algorithm => run_by_messages(name, object, algorithm),
+        Barrier::NodeAware => as_schedule(name, object),
+        Barrier::Dissemination => in_place(name, object),
     }
 }
 
 #[inline(never)]
-fn run_by_messages(name: &'static str, object: &Object, algorithm: Barrier) -> Result<()> {
+fn as_schedule(name: &'static str, object: &Object) -> Result<()> {
     let mut guard = enter();
     guard.poll_if_due();
-    guard.run(name, Some(object), async |schedule| by_messages(*schedule, algorithm).await)
+    guard.run(name, Some(object), async |schedule| barrier(*schedule).await)
+}
+
+#[inline(never)]
+fn in_place(name: &'static str, object: &Object) -> Result<()> {
+    blocking::run(name, object, async |mut team| {
+        team.ranks = team.everyone();
+        dissemination(team).await
+    })
 }
 
 /// A barrier among all members of the object. Call it before the future first waits.
 #[inline(always)]
 pub(crate) async fn barrier(schedule: Schedule<'_>) -> Result<()> {
+    let everyone = || Team::new(schedule).map(|team| team.with(team.everyone()));
     match table::barrier(Call { group: schedule.object().shape.everyone(), ..Call::of(schedule, 0) }) {
         Barrier::Boards => boards::post(schedule, &Buffer::empty()).await.map(drop),
-        algorithm => by_messages(schedule, algorithm).await,
+        Barrier::NodeAware => Box::pin(node_aware(everyone()?)).await,
+        Barrier::Dissemination => dissemination(everyone()?).await,
     }
-}
-
-#[inline(always)]
-async fn by_messages(schedule: Schedule<'_>, algorithm: Barrier) -> Result<()> {
-    let team = Team::new(schedule)?;
-    let team = if team.is_inter() { team.among(schedule.object().shape.everyone()) } else { team };
-    if algorithm == Barrier::NodeAware { Box::pin(node_aware(team)).await } else { dissemination(team).await }
 }
 
 async fn node_aware(team: Team<'_>) -> Result<()> {
@@ -56,11 +61,12 @@ async fn node_aware(team: Team<'_>) -> Result<()> {
 
 /// In each step, a rank doubles the run of ranks before it that it knows to have come.
 #[inline(always)]
-pub(super) async fn dissemination(team: Team<'_>) -> Result<()> {
-    let mut distance = 1;
-    while distance < team.size() {
-        team.sendrecv(team.ahead(distance), &Buffer::empty(), team.behind(distance), &Buffer::empty())
-            .await?;
+pub(super) async fn dissemination<'s>(mut team: impl Messenger<'s>) -> Result<()> {
+    let (ranks, mut distance) = (*team, 1);
+    while distance < ranks.size() {
+        let (send, receive) =
+            ((ranks.ahead(distance), Buffer::empty()), (ranks.behind(distance), Buffer::empty()));
+        team.step(Some(send), Some(receive), false).await?;
         distance *= 2;
     }
     Ok(())
@@ -81,15 +87,17 @@ pub(crate) fn fence(window: &Object, has_unflushed: bool) -> Result<()> {
     if !fence_follows_accesses(window) {
         return blocking_barrier(NAME, window);
     }
-    let (mut heard, mut guard) = ([0], enter());
+    let mut heard = [0];
     let (said, room) = (Buffer::of_bytes(&[1][..has_unflushed.into()]), Buffer::of_bytes_mut(&mut heard));
-    guard.poll_if_due();
-    guard.run(NAME, Some(window), async move |schedule| {
-        let team = Team::new(*schedule)?;
-        let sends = team.others().map(|rank| (rank, said.clone()));
-        team.transfer(sends, team.others().rev().map(|rank| (rank, room.clone()))).await
+    blocking::run(NAME, window, async |mut team| {
+        let ranks = *team;
+        team.step(
+            ranks.others().map(|rank| (rank, &said)),
+            ranks.others().rev().map(|rank| (rank, &room)),
+            false,
+        )
+        .await
     })?;
-    drop(guard);
     let has_third_member = window.size() > 2;
     if has_third_member && (has_unflushed || heard == [1]) { blocking_barrier(NAME, window) } else { Ok(()) }
 }

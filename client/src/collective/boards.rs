@@ -2,7 +2,7 @@
 
 use outrigger_proto::control::Value;
 
-use super::team::counts_differ;
+use super::ranks::counts_differ;
 use super::{Blocks, Reduction};
 use crate::Result;
 use crate::base::buffer::Buffer;
@@ -10,9 +10,6 @@ use crate::base::object::Object;
 use crate::progress::{PendingPosts, Schedule, enter};
 use crate::protocol::exchange::Sequence;
 use crate::runtime::Needs;
-
-/// The longest operand that a blocking allreduce keeps on the stack.
-pub(super) const STACK_BYTES: usize = 64;
 
 #[inline(always)]
 fn packed(data: &Buffer<'_>) -> Value {
@@ -59,22 +56,22 @@ pub(super) async fn allreduce(
     Ok(())
 }
 
-/// As [`allreduce`], for a built-in operation on predefined items that span at most [`STACK_BYTES`].
+/// As [`allreduce`], for a built-in operation. `operand` is room for one.
 #[inline(never)]
 pub(super) fn blocking_allreduce(
     object: &Object,
     data: &Buffer<'_>,
     result: &Buffer<'_>,
+    operand: &Buffer<'_>,
     reduction: &Reduction,
 ) -> Result<()> {
-    let (mut room, mut are_alike, datatype) = ([0; STACK_BYTES], true, result.datatype());
-    let operand = Buffer::of_items_mut(&mut room[..result.count() * datatype.extent() as usize], datatype);
+    let mut are_alike = true;
     enter().exchange_on_boards("allreduce", object, packed(data), |rank, value| match rank {
         _ if value.len() != data.bytes() => are_alike = false,
         0 => result.unpack(0, value),
         _ => {
             operand.unpack(0, value);
-            reduction.apply_builtin(result, &operand, result);
+            reduction.apply_builtin(result, operand, result);
         }
     })?;
     if are_alike { Ok(()) } else { Err(counts_differ()) }

@@ -1,13 +1,27 @@
 //! The broadcast. All ranks' buffers hold the same number of bytes.
 
+use super::ranks::{Messenger, NONE};
 use super::table::{self, Broadcast, Call};
 use super::tree::Tree;
-use super::{Blocks, Role, Team, allgather, scatter, shared_broadcast};
+use super::{Blocks, Role, Team, allgather, blocking, scatter, shared_broadcast};
 use crate::base::buffer::Buffer;
+use crate::base::object::Object;
 use crate::progress::Schedule;
-use crate::protocol::message::eager_limit;
+use crate::protocol::message::{LEAST_EAGER_BYTES, eager_limit};
 use crate::runtime::Needs;
 use crate::{Class, Result};
+
+/// A blocking broadcast, if it needs no schedule.
+#[inline(never)]
+pub(crate) fn try_blocking_broadcast(object: &Object, role: Role, buffer: &Buffer<'_>) -> Option<Result<()>> {
+    // A message that may be too long to be eager is left to the schedule, which knows the limit.
+    match (table::broadcast(Call::blocking(object, buffer.bytes()), || LEAST_EAGER_BYTES), role) {
+        (Broadcast::Binomial, Role::Within { root, .. }) => {
+            Some(blocking::run("bcast", object, async |team| binomial(team, root, buffer).await))
+        }
+        _ => None,
+    }
+}
 
 #[inline(always)]
 pub(crate) async fn broadcast<'s>(schedule: Schedule<'s>, role: Role, buffer: &Buffer<'s>) -> Result<()> {
@@ -63,15 +77,19 @@ pub(crate) async fn broadcast_among<'s>(team: Team<'s>, root: usize, buffer: &Bu
 }
 
 #[inline(always)]
-pub(super) async fn binomial<'s>(team: Team<'s>, root: usize, buffer: &Buffer<'s>) -> Result<()> {
-    let tree = Tree::new(team, root);
+pub(super) async fn binomial<'s>(
+    mut team: impl Messenger<'s>,
+    root: usize,
+    buffer: &Buffer<'s>,
+) -> Result<()> {
+    let tree = Tree::new(*team, root);
     let received = match tree.parent() {
-        Some(parent) => team.receive(parent, buffer).await,
+        Some(parent) => team.step(NONE, Some((parent, buffer)), false).await,
         None => Ok(()),
     };
     // A buffer that is too short is this rank's error, and leaves no other waiting.
     if tree.len() > 1 && received.as_ref().err().is_none_or(|error| error.class() == Class::Truncate) {
-        team.transfer(tree.children().map(|(child, _)| (child, buffer.clone())), []).await?;
+        team.step(tree.children().map(|(child, _)| (child, buffer)), NONE, false).await?;
     }
     received
 }

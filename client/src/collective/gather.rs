@@ -1,5 +1,6 @@
 //! Gathering a block from each rank at the root.
 
+use super::ranks::NONE;
 use super::table::{self, Call, Rooted};
 use super::tree::Tree;
 use super::{Blocks, Role, Team};
@@ -38,10 +39,10 @@ async fn linear<'s>(team: Team<'s>, role: Role, data: &Buffer<'s>, rooms: &Block
     let peers = team.peers();
     match role {
         Role::Within { root, is_root: true } => {
-            let steps = team.transfer([], rooms.of(team.others()));
+            let steps = team.transfer(NONE, rooms.of(team.others()));
             data.copy_to(&rooms.get(root)).and(steps.await)
         }
-        Role::Serving => peers.transfer([], rooms.of(0..peers.size())).await,
+        Role::Serving => peers.transfer(NONE, rooms.of(0..peers.size())).await,
         Role::Within { root, .. } | Role::Facing { root } => peers.send(root, data)?.await.map(drop),
         Role::Idle => Ok(()),
     }
@@ -54,12 +55,12 @@ pub(super) async fn binomial<'s>(
     data: &Buffer<'s>,
     rooms: &Blocks<'s>,
 ) -> Result<()> {
-    let (tree, each) = (Tree::new(team, root), data.bytes());
+    let (tree, each) = (Tree::new(*team, root), data.bytes());
     let packed = team.schedule().scratch_bytes(tree.len() * each)?;
     data.copy_to(&packed)?;
     let subtrees =
         tree.children().map(|(child, run)| (child, packed.part(run.start * each, run.len() * each)));
-    team.transfer([], subtrees).await?;
+    team.transfer(NONE, subtrees).await?;
     match tree.parent() {
         Some(parent) => team.send(parent, &packed)?.await.map(drop),
         None => (0..team.size())

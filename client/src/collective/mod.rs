@@ -1,7 +1,8 @@
 //! Collectives. Each algorithm is one future on a [`Team`], and serves the blocking, nonblocking and persistent forms.
 //! The [`table`] picks among them.
 //!
-//! A blocking barrier or allreduce on the boards is a single exchange, and [runs without a future](boards).
+//! A blocking call that needs no scratch memory has no schedule. It takes the same algorithm's steps [in place](blocking),
+//! or reads the [boards] itself.
 
 #![forbid(unsafe_code)]
 
@@ -9,10 +10,12 @@ mod allgather;
 mod allreduce;
 mod alltoall;
 mod barrier;
+mod blocking;
 mod blocks;
 mod boards;
 mod broadcast;
 mod gather;
+mod ranks;
 mod reduce;
 mod reduce_scatter;
 mod reduction;
@@ -25,12 +28,12 @@ mod table;
 mod team;
 mod tree;
 
-pub(crate) use self::allgather::allgather;
+pub(crate) use self::allgather::{allgather, try_blocking_allgather};
 pub(crate) use self::allreduce::{allreduce, try_blocking_allreduce};
-pub(crate) use self::alltoall::{alltoall, alltoallv};
+pub(crate) use self::alltoall::{alltoall, alltoallv, try_blocking_alltoall};
 pub(crate) use self::barrier::{barrier, blocking_barrier, fence, fence_follows_accesses};
 pub(crate) use self::blocks::Blocks;
-pub(crate) use self::broadcast::{broadcast, broadcast_among};
+pub(crate) use self::broadcast::{broadcast, broadcast_among, try_blocking_broadcast};
 pub(crate) use self::gather::{gather, gatherv};
 pub(crate) use self::reduce::reduce;
 pub(crate) use self::reduce_scatter::reduce_scatter;

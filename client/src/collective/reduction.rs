@@ -29,14 +29,15 @@ impl Reduction {
     }
 
     #[inline(always)]
-    pub(super) fn is_builtin_on_named(&self, operand: &Buffer<'_>) -> bool {
-        operand.datatype().as_named().is_some() && !self.reducer.is_user()
+    pub(super) fn is_user(&self) -> bool {
+        self.reducer.is_user()
     }
 
     /// Whether it is built in, and so commutes, and `operand` is a plain array that fragments do not split.
     pub(super) fn is_of_numbers(&self, operand: &Buffer<'_>) -> bool {
         let size = operand.datatype().size();
-        self.is_builtin_on_named(operand)
+        operand.datatype().as_named().is_some()
+            && !self.is_user()
             && operand.datatype().extent() == size as isize
             && PART_GRAIN.is_multiple_of(size)
     }

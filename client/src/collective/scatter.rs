@@ -1,5 +1,6 @@
 //! Scattering a block from the root to each rank.
 
+use super::ranks::NONE;
 use super::table::{self, Call, Rooted};
 use super::tree::Tree;
 use super::{Blocks, Role, Team};
@@ -43,11 +44,11 @@ pub(super) async fn linear<'s>(
 ) -> Result<()> {
     match role {
         Role::Within { root, is_root: true } => {
-            let steps = team.transfer(data.of(team.others()), []);
+            let steps = team.transfer(data.of(team.others()), NONE);
             data.get(root).copy_to(room).and(steps.await)
         }
         Role::Within { root, .. } => team.receive(root, room).await,
-        Role::Serving => team.peers().transfer(data.of(0..team.peers().size()), []).await,
+        Role::Serving => team.peers().transfer(data.of(0..team.peers().size()), NONE).await,
         Role::Facing { root } => team.peers().receive(root, room).await,
         Role::Idle => Ok(()),
     }
@@ -61,7 +62,7 @@ async fn binomial<'s>(
     room: &Buffer<'s>,
     is_in_place: bool,
 ) -> Result<()> {
-    let (tree, each) = (Tree::new(team, root), room.bytes());
+    let (tree, each) = (Tree::new(*team, root), room.bytes());
     let packed = team.schedule().scratch_bytes(tree.len() * each)?;
     match tree.parent() {
         Some(parent) => team.receive(parent, &packed).await?,
@@ -70,6 +71,6 @@ async fn binomial<'s>(
     }
     let subtrees =
         tree.children().map(|(child, run)| (child, packed.part(run.start * each, run.len() * each)));
-    team.transfer(subtrees, []).await?;
+    team.transfer(subtrees, NONE).await?;
     if is_in_place { Ok(()) } else { packed.part(0, each).copy_to(room) }
 }

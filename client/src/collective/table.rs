@@ -123,6 +123,12 @@ pub(super) struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
+    /// For a blocking call among the object's local group.
+    #[inline(always)]
+    pub fn blocking(object: &'a Object, bytes: usize) -> Call<'a> {
+        Call { object, group: object.group(), form: CallForm::Blocking, bytes }
+    }
+
     #[inline(always)]
     fn ranks(self) -> usize {
         self.group.size()

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::Team;
+use super::ranks::Ranks;
 
 /// A tree as one rank sees it.
 pub(super) struct Tree {
@@ -16,8 +16,8 @@ pub(super) struct Tree {
 
 impl Tree {
     #[inline]
-    pub fn new(team: Team<'_>, root: usize) -> Tree {
-        let (size, place) = (team.size(), team.wrap(team.rank() + team.size() - root));
+    pub fn new(ranks: Ranks<'_>, root: usize) -> Tree {
+        let (size, place) = (ranks.size(), ranks.wrap(ranks.rank() + ranks.size() - root));
         let reach = if place == 0 { size.next_power_of_two() } else { 1 << place.trailing_zeros() };
         Tree { root, size, place, reach }
     }

@@ -45,7 +45,12 @@ impl Engine {
         room: &Buffer<'static>,
         is_awaited: bool,
     ) -> Result<Received> {
-        self.messages.receive(&mut self.rt, object, wanted, room, is_awaited)
+        let Engine { rt, messages, faults, lifecycle, .. } = self;
+        let on_revoke = |rt: &mut _, messages: &mut _| {
+            lifecycle.stop_waiting_for_other_jobs(object.id);
+            faults.mark_revoked(rt, messages, object.slot);
+        };
+        messages.receive(rt, object, wanted, room, is_awaited.then_some(on_revoke))
     }
 
     /// The token of a receive, however it has started.
@@ -170,12 +175,15 @@ impl Guard {
     /// Waits for the one operation of a blocking call. That has ended when this returns or unwinds.
     #[inline(never)]
     pub fn wait_for(&mut self, token: Token) -> Outcome {
+        self.wait_because(move || Reason::Operations(vec![token]), token)
+    }
+
+    #[inline(always)]
+    pub(super) fn wait_because(&mut self, reason: impl Fn() -> Reason, token: Token) -> Outcome {
         let awaited = Awaited(self, token);
-        let outcome = awaited.0.wait_on(
-            move || Reason::Operations(vec![token]),
-            token,
-            |engine| if engine.fail_if_stalled(token) { None } else { engine.take(token) },
-        );
+        let outcome = awaited.0.wait_on(reason, token, |engine| {
+            if engine.fail_if_stalled(token) { None } else { engine.take(token) }
+        });
         std::mem::forget(awaited);
         outcome
     }

@@ -12,6 +12,7 @@ mod handle;
 mod objects;
 mod schedule;
 mod snapshot;
+mod transfer;
 
 use std::collections::VecDeque;
 use std::io;

@@ -27,7 +27,7 @@ impl<E> Locked<E> {
 
 /// A thread's hold on the engine.
 pub(crate) struct GuardOf<E: Driver> {
-    lock: lock::Guard<'static, Locked<E>>,
+    lock: lock::BiasedGuard<'static, Locked<E>>,
     /// From its first yield on, it keeps the progress thread from being woken.
     pub(super) suppresses: bool,
 }

@@ -22,7 +22,9 @@ use std::collections::VecDeque;
 use std::io;
 use std::ops::DerefMut;
 
+use outrigger_proto::Proc;
 pub(crate) use outrigger_proto::record::Token;
+use outrigger_proto::shm::Record;
 use outrigger_proto::snapshot::Snapshot;
 
 pub(crate) use self::guard::{GuardOf, Locked};
@@ -138,6 +140,20 @@ impl<W> RuntimeOf<W> {
     #[inline(always)]
     pub fn is_idle(&self) -> bool {
         self.links.is_idle() && self.ready.is_empty() && self.daemon.is_flushed()
+    }
+
+    /// Shows `take` the next record from a peer that has a ring of its own, and leaves it there if that returns `None`.
+    /// If there is none yet and it `may_spin`, it watches the ring for some microseconds.
+    #[inline(always)]
+    pub fn take_next_if<T>(
+        &mut self,
+        from: Proc,
+        may_spin: impl FnOnce(&mut Self) -> bool,
+        take: impl FnOnce(Record<'_>) -> Option<T>,
+    ) -> Option<T> {
+        let local = self.process.local(from)?;
+        let must_spin = self.receivers.as_ref()?.is_empty(local)? && may_spin(self);
+        self.receivers.as_mut()?.take_next_if(local, must_spin, take)
     }
 
     /// Whether the process could exit without leaving another waiting for an answer.

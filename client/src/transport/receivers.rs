@@ -1,8 +1,7 @@
 //! The receiving ends of all transports, and the ring of control messages from the daemon.
 
-use outrigger_proto::Proc;
 use outrigger_proto::control::Completion;
-use outrigger_proto::shm::{Inbox, Record};
+use outrigger_proto::shm::{Inbox, LocalRank, Record};
 
 use super::relay::{InboundRing, Relay};
 use super::shm::{NeighbourRings, SharedMemory};
@@ -37,16 +36,22 @@ impl Receivers {
             | Relay::poll(&mut self.inbound, budget, sink)
     }
 
-    /// Shows `take` the next record from a peer that has a ring of its own, and leaves it there if that returns
-    /// `None`. If there is none yet and it `may_spin`, it watches the ring for some microseconds.
+    /// Whether a neighbour's ring is empty. `None` if it has never sent anything.
+    #[inline(always)]
+    pub fn is_empty(&self, neighbour: LocalRank) -> Option<bool> {
+        self.neighbours.is_empty(neighbour)
+    }
+
+    /// Shows `take` a neighbour's next record, and leaves it there if that returns `None`. If it `must_spin`, it first
+    /// waits some microseconds for one.
     #[inline(always)]
     pub fn take_next_if<T>(
         &mut self,
-        from: Proc,
-        may_spin: bool,
+        neighbour: LocalRank,
+        must_spin: bool,
         take: impl FnOnce(Record<'_>) -> Option<T>,
     ) -> Option<T> {
-        self.neighbours.take_next_if(from, may_spin, take)
+        self.neighbours.take_next_if(neighbour, must_spin, take)
     }
 
     /// Whether the daemon has a control message for this rank.

@@ -161,16 +161,21 @@ impl NeighbourRings {
         }
     }
 
+    #[inline(always)]
+    pub fn is_empty(&self, local: LocalRank) -> Option<bool> {
+        self.sources[local.0].as_ref().map(|source| source.ring.is_empty())
+    }
+
     /// See [`Receivers::take_next_if`](super::Receivers::take_next_if).
     #[inline(always)]
     pub fn take_next_if<T>(
         &mut self,
-        from: Proc,
-        may_spin: bool,
+        local: LocalRank,
+        must_spin: bool,
         take: impl FnOnce(Record<'_>) -> Option<T>,
     ) -> Option<T> {
-        let source = self.sources[self.process.local(from)?.0].as_mut()?;
-        if source.ring.is_empty() && may_spin {
+        let source = self.sources[local.0].as_mut()?;
+        if must_spin {
             for _ in 0..SPINS {
                 std::hint::spin_loop();
                 if !source.ring.is_empty() {

@@ -9,7 +9,7 @@ mod scratch;
 use std::marker::PhantomData;
 
 pub(crate) use self::memory::Memory;
-pub(crate) use self::scratch::{Footprint, Scratch};
+pub(crate) use self::scratch::{Footprint, Scratch, StackScratch};
 use crate::{Datatype, Plain, Result, ensure};
 
 /// Items of a datatype in memory that is valid for `'a`. Its clones and parts share the memory, as cells do.

@@ -7,6 +7,7 @@ use std::mem::MaybeUninit;
 
 use memmap2::{Advice, MmapMut, MmapOptions};
 
+use super::Buffer;
 use crate::{Class, Datatype, Error, Result};
 
 /// A span is sparse if it is so long, and so many times as long as its data.
@@ -95,5 +96,32 @@ impl Scratch {
             }
         };
         start.wrapping_offset(footprint.shift)
+    }
+}
+
+/// Scratch of so many 16-byte words, in the caller's own frame.
+pub(crate) struct StackScratch<const WORDS: usize>([MaybeUninit<u128>; WORDS]);
+
+impl<const WORDS: usize> StackScratch<WORDS> {
+    /// So many words are zeroed whatever is asked for, which takes no call.
+    const ALWAYS_ZEROED: usize = 4;
+
+    #[inline(always)]
+    pub fn new() -> Self {
+        StackScratch([MaybeUninit::uninit(); WORDS])
+    }
+
+    /// Zeroed room for as many items as `buffer` has, if they are of a named datatype and fit.
+    #[inline(always)]
+    pub fn like(&mut self, buffer: &Buffer<'_>) -> Option<Buffer<'_>> {
+        let datatype = buffer.datatype();
+        let words =
+            datatype.as_named().map(|_| (buffer.count() * datatype.extent() as usize).div_ceil(16))?;
+        self.0[..Self::ALWAYS_ZEROED].fill(MaybeUninit::new(0));
+        if words > Self::ALWAYS_ZEROED {
+            self.0.get_mut(..words)?.fill(MaybeUninit::new(0));
+        }
+        // SAFETY: such items start at their address, and these fit.
+        Some(unsafe { Buffer::new(self.0.as_mut_ptr().cast(), buffer.count(), datatype) })
     }
 }

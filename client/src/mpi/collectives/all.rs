@@ -65,6 +65,11 @@ impl Comm {
     ) -> Result<F::Output<()>> {
         self.check_in_place(data.is_none())?;
         let data = data.map(|data| data.0);
+        if form.is_blocking()
+            && let Some(result) = collective::try_blocking_allgather(self, data.as_ref(), &rooms)
+        {
+            return form.once(None, Ready(result));
+        }
         self.collective("allgather", form, Callback::None, async move |schedule| {
             collective::allgather(*schedule, data.as_ref(), &rooms).await
         })
@@ -85,6 +90,12 @@ impl Comm {
         self.check_in_place(data.is_none())?;
         let data = data.map(|data| Blocks::even(data.0, self.peer_count())).transpose()?;
         let rooms = Blocks::even(room.into().0, self.peer_count())?;
+        if form.is_blocking()
+            && let Some(data) = &data
+            && let Some(result) = collective::try_blocking_alltoall(self, data, &rooms)
+        {
+            return form.once(None, Ready(result));
+        }
         self.collective("alltoall", form, Callback::None, async move |schedule| {
             collective::alltoall(*schedule, data.as_ref(), &rooms).await
         })

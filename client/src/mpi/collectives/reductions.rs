@@ -86,6 +86,17 @@ impl Comm {
         {
             return form.once(None, Ready(reduced));
         }
+        self.start_allreduce(form, data, result, reduction)
+    }
+
+    #[inline(never)]
+    fn start_allreduce<'a, F: Form<'a>>(
+        &self,
+        form: F,
+        data: Buffer<'a>,
+        result: Buffer<'a>,
+        reduction: Reduction,
+    ) -> Result<F::Output<()>> {
         self.collective("allreduce", form, reduction.callback(), async move |schedule| {
             collective::allreduce(*schedule, &data, &result, &reduction).await
         })

@@ -3,7 +3,7 @@
 use super::Root;
 use crate::base::op::Callback;
 use crate::collective::{self, Blocks};
-use crate::mpi::request::{Blocking, Form};
+use crate::mpi::request::{Blocking, Form, Ready};
 use crate::{Comm, Data, Result, Room};
 
 impl Comm {
@@ -20,6 +20,11 @@ impl Comm {
         root: impl Into<Root>,
     ) -> Result<F::Output<()>> {
         let (role, buffer) = (self.role(root.into())?, buffer.into().0);
+        if form.is_blocking()
+            && let Some(result) = collective::try_blocking_broadcast(self, role, &buffer)
+        {
+            return form.once(None, Ready(result));
+        }
         self.collective("bcast", form, Callback::None, async move |schedule| {
             collective::broadcast(*schedule, role, &buffer).await
         })

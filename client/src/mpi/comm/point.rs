@@ -9,7 +9,7 @@ use super::Comm;
 use crate::base::buffer::Buffer;
 use crate::base::object::{Object, flag};
 use crate::base::pattern::Pattern;
-use crate::mpi::request::{AnyRequest, Blocking, Form, Plan, Task};
+use crate::mpi::request::{AnyRequest, Blocking, Form, Plan, Ready, Task};
 use crate::progress::{Guard, Schedule, enter};
 use crate::protocol::message::{Outgoing, Received, Wanted};
 use crate::runtime::{Needs, Outcome, ShortStatus, Token};
@@ -132,9 +132,14 @@ impl Plan for ReceivePlan<'_> {
         let mut guard = enter();
         guard.poll_if_due();
         // SAFETY: the receive is waited for.
-        match guard.receive(on(object), wanted, unsafe { buffer.unbounded() }, true)? {
-            Received::Now(short) => Ok(short.status()),
-            Received::Later(token) => guard.wait_for(token).into_result(),
+        match guard.receive(on(object), wanted, unsafe { buffer.unbounded() }, true) {
+            Ok(Received::Now(short)) => Ok(short.label.status(short.bytes)),
+            Ok(Received::Later(token)) => guard.wait_for(token).into_result(),
+            Err(error) => {
+                // It may have found a revoke.
+                guard.run_deferred();
+                Err(error)
+            }
         }
     }
 
@@ -335,6 +340,21 @@ impl Comm {
     ) -> Result<F::Output<Status>> {
         let (outgoing, data) = (self.outgoing(to.0.into(), to.1, false)?, data.into().0);
         let (wanted, room) = (self.wanted(from.0.into(), from.1.into())?, room.into().0);
+        if form.is_blocking() {
+            let mut guard = enter();
+            guard.poll_if_due();
+            let send = outgoing.map(|outgoing| (outgoing, Needs::Peer(outgoing.to), &data));
+            let received = guard.transfer("sendrecv", self, send, wanted.map(|wanted| (wanted, &room)));
+            drop(guard);
+            return form.once(
+                None,
+                Ready(if wanted.is_some() {
+                    received
+                } else {
+                    without_peer(self).and_then(|status| received.and(Ok(status)))
+                }),
+            );
+        }
         let task = Task::new("sendrecv", async move |schedule| {
             send_and_receive(*schedule, (outgoing, &data), (wanted, &room)).await
         });

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use outrigger_proto::Proc;
 use outrigger_proto::record::{ClearToSend, EAGER_RECEIVE, EagerHeader, Envelope, Kind, ReadyToSend};
 use outrigger_proto::route::URGENT;
+use outrigger_proto::shm::Record;
 use smallvec::SmallVec;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -137,8 +138,9 @@ fn cost(arrival: &Arrival) -> usize {
 impl Messages {
     /// Starts a receive. A message that has come from a process may be received after its death.
     ///
-    /// One that `is_awaited` at once takes an eager message straight from its sender's ring, if that is the next record
-    /// there or soon will be, and nothing else could match it or wants this thread.
+    /// One that is `awaited` at once looks at its sender's ring first, if nothing else could match its message or wants
+    /// this thread. It takes the next record there if that ends it: its eager message, or a revoke of its object, for
+    /// which it calls the function in `awaited`.
     #[inline(always)]
     pub fn receive(
         &mut self,
@@ -146,46 +148,52 @@ impl Messages {
         object: &Object,
         Wanted { pattern, from, needs }: Wanted,
         buffer: &Buffer<'static>,
-        is_awaited: bool,
+        awaited: Option<impl FnOnce(&mut Runtime, &mut Messages)>,
     ) -> Result<Received> {
-        let queue = &mut self.queues.at(object.slot)[pattern.queue()];
-        let has_rivals = queue.has_posted();
-        if queue.has_unexpected()
-            && let Some(received) = self.receive_unexpected(rt, object, pattern, buffer.clone(), needs)
-        {
-            return received;
+        let mut queue = &mut self.queues.at(object.slot)[pattern.queue()];
+        if queue.has_unexpected() {
+            if let Some(received) = self.receive_unexpected(rt, object, pattern, buffer.clone(), needs) {
+                return received;
+            }
+            queue = &mut self.queues.at(object.slot)[pattern.queue()];
         }
         rt.check(object, needs)?;
-        if let Some(from) = from.filter(|_| is_awaited && !has_rivals && !rt.has_callbacks_due()) {
-            let (links, process) = (&mut rt.links, rt.process);
-            let mut is_eager =
-                || buffer.bytes() <= LEAST_EAGER_BYTES || buffer.bytes() <= links.limits(from).message;
-            let may_spin = !process.is_oversubscribed && is_eager() && self.is_idle() && rt.is_idle();
-            let taken = rt.receivers.as_mut().and_then(
+        if let (Some(on_revoke), Some(from)) = (awaited, from)
+            && !queue.has_posted()
+            && !rt.has_callbacks_due()
+        {
+            let (sends, bytes) = (&self.sends, buffer.bytes());
+            let may_spin = |rt: &mut Runtime| {
+                let could_be_eager = bytes <= LEAST_EAGER_BYTES || bytes <= rt.links.limits(from).message;
+                !rt.process.is_oversubscribed && could_be_eager && sends.is_idle() && rt.is_idle()
+            };
+            let ending = rt.take_next_if(
+                from,
+                may_spin,
                 #[inline(always)]
-                |receivers| {
-                    receivers.take_next_if(
-                        from,
-                        may_spin,
-                        #[inline(always)]
-                        |record| {
-                            let (envelope, data) = Envelope::read_from_prefix(record.body).ok()?;
-                            let label = Pattern::of(&envelope);
-                            let is_eager = record.kind & !URGENT == Kind::Eager as u8;
-                            if !(is_eager && envelope.id == object.id && pattern.admits(label)) {
-                                return None;
-                            }
-                            Some(deliver(|| object, label, data, buffer))
-                        },
-                    )
+                |Record { kind, body }| {
+                    if kind & !URGENT != Kind::Eager as u8 {
+                        return (kind == Kind::Revoke as u8 && body == object.id.as_bytes()).then_some(None);
+                    }
+                    let (envelope, data) = Envelope::read_from_prefix(body).ok()?;
+                    let label = Pattern::of(&envelope);
+                    if !(envelope.id == object.id && pattern.admits(label)) {
+                        return None;
+                    }
+                    Some(Some(deliver(|| object, label, data, buffer)))
                 },
             );
-            if let Some(taken) = taken {
-                return taken.map(Received::Now);
+            match ending {
+                Some(Some(delivered)) => return delivered.map(Received::Now),
+                Some(None) => {
+                    on_revoke(rt, self);
+                    return Err(Class::Revoked.into());
+                }
+                None => {}
             }
         }
         let token = begin_receive(rt, object, pattern, buffer, needs);
-        self.queues.at(object.slot)[pattern.queue()].post(pattern, token);
+        queue.post(pattern, token);
         Ok(Received::Later(token))
     }
 

@@ -85,6 +85,11 @@ pub(super) struct Sends {
 }
 
 impl Sends {
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        self.queued.is_empty() && self.streams.is_empty()
+    }
+
     pub fn queued_count(&self) -> usize {
         self.queued.values().map(VecDeque::len).sum()
     }
@@ -195,7 +200,7 @@ impl Messages {
     /// Whether no send is queued or streaming.
     #[inline(always)]
     pub fn is_idle(&self) -> bool {
-        self.sends.queued.is_empty() && self.sends.streams.is_empty()
+        self.sends.is_idle()
     }
 
     /// Moves queued and streaming sends on, as far as there is room. True if anything went.

@@ -28,7 +28,7 @@ pub struct Biased<T> {
     /// How many threads wait for the lock.
     waiting: AtomicU32,
     /// The mutex's guard, and what `owner` is to be once that is dropped. They lie here so that a
-    /// [`Guard`] is just an address, which for a static lock costs nothing to carry.
+    /// [`BiasedGuard`] is just an address, which for a static lock costs nothing to carry.
     mutex_guard: UnsafeCell<Option<(MutexGuard<'static, ()>, usize)>>,
     mutex: Mutex<()>,
     value: UnsafeCell<T>,
@@ -41,7 +41,7 @@ unsafe impl<T: Send> Sync for Biased<T> {}
 unsafe impl<T: Send> Send for Biased<T> {}
 
 /// Access to the value of a [`Biased`] lock, which is unlocked when this is dropped.
-pub struct Guard<'a, T> {
+pub struct BiasedGuard<'a, T> {
     lock: &'a Biased<T>,
     on_this_thread: PhantomData<*const ()>,
 }
@@ -65,14 +65,14 @@ impl<T> Biased<T> {
     /// # Panics
     /// If this thread holds the lock already.
     #[inline(always)]
-    pub fn lock(&'static self) -> Guard<'static, T> {
+    pub fn lock(&'static self) -> BiasedGuard<'static, T> {
         self.enter();
         self.guard()
     }
 
     #[inline(always)]
-    fn guard(&self) -> Guard<'_, T> {
-        Guard { lock: self, on_this_thread: PhantomData }
+    fn guard(&self) -> BiasedGuard<'_, T> {
+        BiasedGuard { lock: self, on_this_thread: PhantomData }
     }
 
     #[inline(always)]
@@ -128,7 +128,7 @@ impl<T> Biased<T> {
     }
 
     /// Locks for a thread of the library, which leaves the bias as it found it.
-    pub(crate) fn visit(&'static self) -> Guard<'static, T> {
+    pub(crate) fn visit(&'static self) -> BiasedGuard<'static, T> {
         assert!(self.held_here().is_none(), "MPI was called from a callback that may not call it");
         self.waiting.fetch_add(1, Relaxed);
         let guard = self.suspend_bias(self.mutex.lock().unwrap_or_else(PoisonError::into_inner));
@@ -141,7 +141,7 @@ impl<T> Biased<T> {
     }
 
     /// As [`Biased::visit`], unless another thread holds the lock.
-    pub(crate) fn try_visit(&'static self) -> Option<Guard<'static, T>> {
+    pub(crate) fn try_visit(&'static self) -> Option<BiasedGuard<'static, T>> {
         if self.inside.load(Relaxed) != NO_ONE {
             return None;
         }
@@ -162,7 +162,7 @@ impl<T> Biased<T> {
     }
 
     /// After this the owner cannot take the lock by its flag, but it may still hold it.
-    fn suspend_bias(&self, mutex: MutexGuard<'static, ()>) -> Guard<'_, T> {
+    fn suspend_bias(&self, mutex: MutexGuard<'static, ()>) -> BiasedGuard<'_, T> {
         self.mutex_holder.store(this_thread(), Relaxed);
         let owner = self.owner.load(Relaxed);
         // SAFETY: this thread holds the mutex.
@@ -177,7 +177,7 @@ impl<T> Biased<T> {
     }
 }
 
-impl<T> Guard<'static, T> {
+impl<T> BiasedGuard<'static, T> {
     /// Whether another thread waits for the lock.
     #[inline]
     pub(crate) fn is_wanted(&self) -> bool {
@@ -214,14 +214,14 @@ impl<T> Biased<T> {
     }
 }
 
-impl<T> Drop for Guard<'_, T> {
+impl<T> Drop for BiasedGuard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
         self.lock.leave();
     }
 }
 
-impl<T> Deref for Guard<'_, T> {
+impl<T> Deref for BiasedGuard<'_, T> {
     type Target = T;
 
     #[inline(always)]
@@ -231,7 +231,7 @@ impl<T> Deref for Guard<'_, T> {
     }
 }
 
-impl<T> DerefMut for Guard<'_, T> {
+impl<T> DerefMut for BiasedGuard<'_, T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: as for `deref`.

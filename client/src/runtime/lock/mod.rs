@@ -15,4 +15,4 @@ mod system;
 #[cfg(test)]
 mod tests;
 
-pub use biased::{Biased, Guard};
+pub use biased::{Biased, BiasedGuard};

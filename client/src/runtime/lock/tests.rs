@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::biased::SHARED;
 use super::system::this_thread;
-use super::{Biased, Guard};
+use super::{Biased, BiasedGuard};
 
-fn add_one(mut count: Guard<'_, u64>) {
+fn add_one(mut count: BiasedGuard<'_, u64>) {
     *count = black_box(*count) + 1;
 }
 
