@@ -1,7 +1,7 @@
 //! How a rank attaches to its daemon: one [`Hello`] and one answer over a `SOCK_SEQPACKET` socket.
 //!
 //! The socket has an abstract name, so no file is left behind. The rank keeps its end open, so that the
-//! daemon sees when it ends, and may send [`Farewell`]s.
+//! daemon sees when it ends, and may send [`ExitMessage`]s.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -44,7 +44,7 @@ pub struct Hello {
 
 /// What a process that has attached says as it ends.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Farewell {
+pub enum ExitMessage {
     /// End the job with this code, once this process has written its last output and exited.
     Abort(i32),
     /// A task of srun tells its exit status in place of exiting.
@@ -53,11 +53,11 @@ pub enum Farewell {
     Finalized,
 }
 
-/// The most bytes in a [`Hello`] or a [`Farewell`].
+/// The most bytes in a [`Hello`] or a [`ExitMessage`].
 pub const SHORT_LIMIT: usize = 64;
 
 /// What `outrigger enlist` tells a task of srun: its number and the name of its daemon's socket.
-pub type Enlistment = Result<(Proc, String), String>;
+pub type TaskAssignment = Result<(Proc, String), String>;
 
 /// A welcome, which comes with the [`Files`], or the reason for a refusal.
 pub type Answer = Result<Welcome, String>;
@@ -102,7 +102,7 @@ pub fn send(
     }
 }
 
-/// Sends a [`Hello`] or a [`Farewell`]. It neither allocates nor locks, so a signal handler may call it.
+/// Sends a [`Hello`] or a [`ExitMessage`]. It neither allocates nor locks, so a signal handler may call it.
 pub fn send_short(socket: impl AsFd, message: &impl Serialize) -> io::Result<()> {
     let mut room = [0; SHORT_LIMIT];
     let bytes = postcard::to_slice(message, &mut room).map_err(|_| io::ErrorKind::InvalidInput)?;

@@ -131,4 +131,4 @@ pub struct BulkFragment {
 }
 
 /// Each fragment of a message but the last is a multiple of this many bytes, so that none splits a number.
-pub const PART_GRAIN: usize = 32;
+pub const FRAGMENT_GRAIN: usize = 32;

@@ -103,7 +103,7 @@ pub struct Reply {
     /// As in the access.
     pub position: u64,
     /// How the access has ended.
-    pub verdict: ReplyStatus,
+    pub status: ReplyStatus,
 }
 
 impl Action {
@@ -235,7 +235,7 @@ impl Access {
     pub fn answer(&self, status: ReplyStatus, reply: &mut Vec<u8>) {
         reply.clear();
         reply.extend_from_slice(
-            Reply { token: self.token, position: self.position, verdict: status }.as_bytes(),
+            Reply { token: self.token, position: self.position, status: status }.as_bytes(),
         );
     }
 

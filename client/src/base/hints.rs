@@ -71,7 +71,7 @@ pub(crate) struct Builtin {
 
 impl Builtin {
     /// A hint that is `true` or `false`, and is kept in an object's flags.
-    pub const fn switch<const FLAG: u32>(key: &'static str) -> Builtin {
+    pub const fn boolean<const FLAG: u32>(key: &'static str) -> Builtin {
         Builtin {
             key,
             default: "false",
@@ -171,7 +171,7 @@ impl Hints {
 
     /// Requests the hints that a constructor was given, which include those that only a constructor can set.
     #[inline]
-    pub fn present(&self, object: &Object, info: &Info) {
+    pub fn request_at_creation(&self, object: &Object, info: &Info) {
         info.iter().for_each(|(key, value)| self.request_one(object, key, value, true));
     }
 

@@ -167,7 +167,7 @@ impl Object {
         let ObjectSpec { kind, shape, session, errhandler, hints } = spec;
         let rank =
             shape.group.rank_of(session.process.proc).expect("a rank makes only objects that it is in");
-        let is_local = session.process.holds(shape.everyone().members());
+        let is_local = session.process.is_on_node(shape.everyone().members());
         let object = Object {
             id,
             slot,
@@ -182,7 +182,7 @@ impl Object {
             owner: Owner::new(errhandler),
             name: Mutex::default(),
         };
-        object.hints.present(&object, &object.session.defaults);
+        object.hints.request_at_creation(&object, &object.session.defaults);
         object
     }
 

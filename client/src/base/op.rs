@@ -19,7 +19,7 @@ use std::sync::Arc;
 use outrigger_proto::reduce::{Kernel, Operator, kernel};
 
 use crate::base::buffer::{Buffer, Footprint, Scratch};
-use crate::base::datatype::{Datatype, Named, Plain};
+use crate::base::datatype::{Datatype, Plain};
 use crate::{Class, Error, Result, ensure};
 
 /// `MPI_Op`: a reduction operation, built in or the program's own. The program's own runs only inside its calls
@@ -162,10 +162,14 @@ impl Op {
     /// Prepares a reduction of `datatype`. `REPLACE` and `NO_OP` are refused: they are for one-sided calls.
     #[inline]
     pub fn bind(&self, datatype: &Datatype) -> Result<Reducer> {
-        match datatype.as_named().and_then(|named| Some((self.kernel(datatype)?, named))) {
-            Some((kernel, named)) => Ok(Reducer(Binding::Array(kernel, named))),
-            None => self.bind_derived(datatype),
-        }
+        self.on_array(datatype)
+            .map_or_else(|| self.bind_derived(datatype), |op| Ok(Reducer(Binding::Array(op))))
+    }
+
+    /// For a built-in operation on a named datatype that it fits.
+    #[inline(always)]
+    pub(crate) fn on_array(&self, datatype: &Datatype) -> Option<ArrayOp> {
+        Some(ArrayOp { datatype: Datatype::named(datatype.as_named()?), kernel: self.kernel(datatype)? })
     }
 
     #[inline]
@@ -206,7 +210,7 @@ pub struct Reducer(Binding);
 
 #[derive(Clone)]
 enum Binding {
-    Array(Kernel, Named),
+    Array(ArrayOp),
     Derived(Kernel, Datatype),
     User(Arc<User>, Datatype),
 }
@@ -233,7 +237,7 @@ impl Reducer {
         // SAFETY: the caller's promise.
         unsafe {
             match &self.0 {
-                Binding::Array(kernel, _) => kernel(left, right, out, count),
+                Binding::Array(op) => (op.kernel)(left, right, out, count),
                 Binding::Derived(kernel, datatype) => datatype.arrays(count, |at, length| {
                     kernel(
                         left.wrapping_offset(at),
@@ -256,12 +260,30 @@ impl Reducer {
         let is_alike =
             |operand: &Buffer<'_>| operand.count() == out.count() && operand.datatype() == out.datatype();
         let is_bound = match &self.0 {
-            Binding::Array(_, named) => out.datatype().as_named() == Some(*named),
+            Binding::Array(op) => op.datatype == out.datatype(),
             Binding::Derived(_, datatype) | Binding::User(_, datatype) => datatype == out.datatype(),
         };
         assert!(is_alike(left) && is_alike(right) && is_bound);
         // SAFETY: the buffers are valid, and each holds so many items of the reducer's datatype.
         unsafe { self.combine(left.base(), right.base(), out.base(), out.count()) }
+    }
+}
+
+/// A built-in operation on arrays of one named datatype.
+#[derive(Clone, Copy)]
+pub(crate) struct ArrayOp {
+    kernel: Kernel,
+    datatype: &'static Datatype,
+}
+
+impl ArrayOp {
+    /// As [`Reducer::apply`].
+    #[inline(always)]
+    pub fn apply(self, left: &Buffer<'_>, right: &Buffer<'_>, out: &Buffer<'_>) {
+        let fits = |buffer: &Buffer<'_>| buffer.count() == out.count() && buffer.datatype() == self.datatype;
+        assert!(fits(left) && fits(right) && fits(out));
+        // SAFETY: the buffers are valid, and each holds so many items of the kernel's datatype.
+        unsafe { (self.kernel)(left.base(), right.base(), out.base(), out.count()) }
     }
 }
 

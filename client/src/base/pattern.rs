@@ -19,7 +19,7 @@ impl Pattern {
 
     /// Whether a receive with this pattern matches a message with `label`.
     #[inline(always)]
-    pub fn admits(self, label: Pattern) -> bool {
+    pub fn matches(self, label: Pattern) -> bool {
         (self.source == label.source || self.source == Pattern::ANY_SOURCE)
             && (self.tag == label.tag || self.tag == Pattern::ANY_TAG && label.tag >= 0)
     }

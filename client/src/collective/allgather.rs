@@ -1,8 +1,9 @@
 //! Gathering a block from each rank at every rank.
 
-use super::ranks::Messenger;
+use super::blocking::BlockingTeam;
+use super::ranks::Ranks;
 use super::table::{self, Allgather, Call};
-use super::{Blocks, Team, blocking, boards, shared_broadcast};
+use super::{Blocks, Team, boards, shared_broadcast};
 use crate::Result;
 use crate::base::buffer::Buffer;
 use crate::base::object::Object;
@@ -20,7 +21,7 @@ pub(crate) fn try_blocking_allgather<'s>(
         return None;
     }
     let own = data.map_or(Ok(()), |data| data.copy_to(&rooms.get(object.rank)));
-    Some(own.and(blocking::run("allgather", object, async |team| ring(team, rooms).await)))
+    Some(own.and(blocking_ring(object, rooms)))
 }
 
 /// With no `data`, this rank's block is in its room already.
@@ -55,13 +56,32 @@ pub(crate) async fn allgather<'s>(
     own.and(others)
 }
 
-/// Each rank has its own block in `rooms`, and passes on the one that it got last.
+/// What to send and to receive. Each rank has its own block in `rooms`, and passes on the one that it got last.
 #[inline(always)]
-pub(super) async fn ring<'s>(mut team: impl Messenger<'s>, rooms: &Blocks<'s>) -> Result<()> {
-    let ranks = *team;
-    for step in 1..ranks.size() {
-        let (going, coming) = (rooms.get(ranks.behind(step - 1)), rooms.get(ranks.behind(step)));
-        team.step(Some((ranks.ahead(1), going)), Some((ranks.behind(1), coming)), false).await?;
+fn ring_steps<'s>(ranks: Ranks<'_>, rooms: &Blocks<'s>) -> impl Iterator<Item = [(usize, Buffer<'s>); 2]> {
+    (1..ranks.size()).map(
+        #[inline(always)]
+        move |step| {
+            [
+                (ranks.ahead(1), rooms.get(ranks.behind(step - 1))),
+                (ranks.behind(1), rooms.get(ranks.behind(step))),
+            ]
+        },
+    )
+}
+
+pub(super) async fn ring<'s>(team: Team<'s>, rooms: &Blocks<'s>) -> Result<()> {
+    for [send, receive] in ring_steps(*team, rooms) {
+        team.transfer(Some(send), Some(receive)).await?;
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn blocking_ring(object: &Object, rooms: &Blocks<'_>) -> Result<()> {
+    let mut team = BlockingTeam::new("allgather", object)?;
+    for [send, receive] in ring_steps(team.ranks, rooms) {
+        team.transfer(Some(send), Some(receive))?;
     }
     Ok(())
 }

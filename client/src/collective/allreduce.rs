@@ -3,18 +3,19 @@
 
 use smallvec::SmallVec;
 
-use super::ranks::{Messenger, Ranks};
+use super::blocking::BlockingTeam;
+use super::ranks::{Ranks, counts_differ};
 use super::reduction::segments;
 use super::table::{self, Allreduce, Call};
 use super::{
-    Blocks, Reduction, Team, allgather, blocking, boards, broadcast_among, reduce, reduce_scatter,
-    shared_allreduce,
+    Blocks, Reduction, Team, allgather, boards, broadcast_among, reduce, reduce_scatter, shared_allreduce,
 };
-use crate::Result;
 use crate::base::buffer::{Buffer, StackScratch};
 use crate::base::object::Object;
+use crate::base::op::ArrayOp;
 use crate::progress::Schedule;
 use crate::runtime::Needs;
+use crate::{Op, Result};
 
 /// A long operand is reduced in segments with so much for each rank, which then stays in its cache
 /// between being combined and being sent back.
@@ -33,31 +34,17 @@ pub(crate) fn try_blocking_allreduce(
     object: &Object,
     data: &Buffer<'_>,
     result: &Buffer<'_>,
-    reduction: &Reduction,
+    op: &Op,
 ) -> Option<Result<()>> {
     const STACK_BYTES: usize = 2 << 10;
 
-    let mut stack = StackScratch::<{ STACK_BYTES / 16 }>::new();
-    let spare = stack.like(result).filter(|_| !reduction.is_user())?;
-    match pick(Call::blocking(object, data.bytes()), data, reduction) {
-        Allreduce::Boards => Some(boards::blocking_allreduce(object, data, result, &spare, reduction)),
-        Allreduce::RecursiveDoubling => Some(doubling_in_place(object, data, result, &spare, reduction)),
+    let (op, mut stack) = (op.on_array(result.datatype())?, StackScratch::<{ STACK_BYTES / 16 }>::new());
+    let spare = stack.like(result)?;
+    match table::allreduce(Call::blocking(object, data.bytes()), true, || false) {
+        Allreduce::Boards => Some(boards::blocking_allreduce(object, data, result, &spare, op)),
+        Allreduce::RecursiveDoubling => Some(blocking_doubling(object, data, result, &spare, op)),
         _ => None,
     }
-}
-
-#[inline(never)]
-fn doubling_in_place<'s>(
-    object: &'s Object,
-    data: &Buffer<'s>,
-    result: &Buffer<'s>,
-    spare: &Buffer<'s>,
-    reduction: &Reduction,
-) -> Result<()> {
-    let combine = |left: &Buffer<'_>, right: &Buffer<'_>| reduction.apply_builtin(left, right, result);
-    blocking::run("allreduce", object, async |team| {
-        recursive_doubling(team, data, result, spare, combine).await
-    })
 }
 
 /// `data` and `result` are alike, and either the same memory or apart.
@@ -70,9 +57,10 @@ pub(crate) async fn allreduce<'s>(
 ) -> Result<()> {
     match pick(Call::of(schedule, data.bytes()), data, reduction) {
         Allreduce::Empty => schedule.check(Needs::Everyone),
+        Allreduce::Copy => schedule.check(Needs::Everyone).and_then(|()| data.copy_to(result)),
         Allreduce::Boards => boards::allreduce(schedule, data, result, reduction).await,
         Allreduce::RecursiveDoubling => {
-            doubling_with_scratch(Team::new(schedule)?, data, result, reduction).await
+            recursive_doubling(Team::new(schedule)?, data, result, reduction).await
         }
         // Their futures are large, and their steps take far longer than the heap.
         Allreduce::Inter => Box::pin(inter(Team::new(schedule)?, data, result, reduction)).await,
@@ -109,7 +97,7 @@ async fn node_aware<'s>(
     reduce::binomial(node, 0, data, Some(result), reduction).await?;
     if let Some(leaders) = leaders {
         match pick(leaders.phase(result.bytes()), result, reduction) {
-            Allreduce::RecursiveDoubling => doubling_with_scratch(leaders, result, result, reduction).await?,
+            Allreduce::RecursiveDoubling => recursive_doubling(leaders, result, result, reduction).await?,
             _ => in_segments(leaders, result, result, reduction).await?,
         }
     }
@@ -151,46 +139,78 @@ impl Cube {
     }
 }
 
-async fn doubling_with_scratch<'s>(
+/// A step of recursive doubling, in which partners swap all that they have and both combine it.
+struct DoublingStep<'a, 's> {
+    send: Option<(usize, &'a Buffer<'s>)>,
+    receive: Option<(usize, &'a Buffer<'s>)>,
+    /// What then makes the result, in this order.
+    operands: Option<(&'a Buffer<'s>, &'a Buffer<'s>)>,
+}
+
+/// For two ranks or more. `theirs` is room for one operand. A pair's steps come before and after those of the cube.
+#[inline(always)]
+fn doubling_steps<'a, 's>(
+    ranks: Ranks<'_>,
+    [data, result, theirs]: [&'a Buffer<'s>; 3],
+) -> impl Iterator<Item = DoublingStep<'a, 's>> {
+    let (cube, mut ours) = (Cube::of(ranks), data);
+    let (mate, is_corner) = (cube.mate(), cube.mate().is_none_or(|mate| mate < cube.rank));
+    let last = 1 + if is_corner { cube.dimensions } else { 0 };
+    (if mate.is_some() { 0..last + 1 } else { 1..last }).map(
+        #[inline(always)]
+        move |step| {
+            let (other, sends, receives) = match mate {
+                Some(mate) if step == 0 => (mate, !is_corner, is_corner),
+                Some(mate) if step == last => (mate, is_corner, !is_corner),
+                _ => (cube.partner(step - 1), true, true),
+            };
+            let send = sends.then_some((other, ours));
+            let operands = (receives && is_corner).then_some(if other < cube.rank {
+                (theirs, ours)
+            } else {
+                (ours, theirs)
+            });
+            ours = if operands.is_some() { result } else { ours };
+            DoublingStep {
+                send,
+                receive: receives.then_some((other, if is_corner { theirs } else { result })),
+                operands,
+            }
+        },
+    )
+}
+
+async fn recursive_doubling<'s>(
     team: Team<'s>,
     data: &Buffer<'s>,
     result: &Buffer<'s>,
     reduction: &Reduction,
 ) -> Result<()> {
-    let combine =
-        |left: &Buffer<'_>, right: &Buffer<'_>| reduction.apply(team.schedule(), left, right, result);
-    recursive_doubling(team, data, result, &*team.schedule().scratch_like(result)?, combine).await
+    let theirs = team.schedule().scratch_like(result)?;
+    for DoublingStep { send, receive, operands } in doubling_steps(*team, [data, result, &theirs]) {
+        team.transfer(send, receive).exactly().await?;
+        if let Some((left, right)) = operands {
+            reduction.apply(team.schedule(), left, right, result);
+        }
+    }
+    Ok(())
 }
 
-/// Partners swap all that they have, and both `combine` it into the result. `theirs` is room for one operand.
 #[inline(always)]
-async fn recursive_doubling<'s>(
-    mut team: impl Messenger<'s>,
+fn blocking_doubling<'s>(
+    object: &Object,
     data: &Buffer<'s>,
     result: &Buffer<'s>,
     theirs: &Buffer<'s>,
-    combine: impl Fn(&Buffer<'_>, &Buffer<'_>),
+    op: ArrayOp,
 ) -> Result<()> {
-    let (ranks, mut ours) = (*team, data);
-    if ranks.size() == 1 {
-        return data.copy_to(result);
-    }
-    // Each step sends to a rank, receives from it, or both. A pair's steps come before and after those of the cube.
-    let cube = Cube::of(ranks);
-    let (mate, is_corner) = (cube.mate(), cube.mate().is_none_or(|mate| mate < ranks.rank()));
-    let last = 1 + if is_corner { cube.dimensions } else { 0 };
-    for step in if mate.is_some() { 0..last + 1 } else { 1..last } {
-        let (other, sends, receives) = match mate {
-            Some(mate) if step == 0 => (mate, !is_corner, is_corner),
-            Some(mate) if step == last => (mate, is_corner, !is_corner),
-            _ => (cube.partner(step - 1), true, true),
-        };
-        let room = if is_corner { theirs } else { result };
-        team.step(sends.then_some((other, ours)), receives.then_some((other, room)), true).await?;
-        if receives && is_corner {
-            let (left, right) = if other < ranks.rank() { (theirs, ours) } else { (ours, theirs) };
-            combine(left, right);
-            ours = result;
+    let mut team = BlockingTeam::new("allreduce", object)?;
+    for DoublingStep { send, receive, operands } in doubling_steps(team.ranks, [data, result, theirs]) {
+        if team.transfer(send, receive)? < data.bytes() && receive.is_some() {
+            return Err(counts_differ());
+        }
+        if let Some((left, right)) = operands {
+            op.apply(left, right, result);
         }
     }
     Ok(())

@@ -1,8 +1,9 @@
 //! Sending a block from each rank to each rank.
 
-use super::ranks::Messenger;
+use super::blocking::BlockingTeam;
+use super::ranks::Ranks;
 use super::table::{self, Alltoall, Call};
-use super::{Blocks, Team, blocking};
+use super::{Blocks, Team};
 use crate::Result;
 use crate::base::buffer::Buffer;
 use crate::base::object::Object;
@@ -20,7 +21,7 @@ pub(crate) fn try_blocking_alltoall<'s>(
     if table::alltoall(call, false) != Alltoall::Linear || object.shape.remote().is_some() {
         return None;
     }
-    Some(blocking::run("alltoall", object, async |team| linear(team, data, rooms).await))
+    Some(blocking_linear(object, data, rooms))
 }
 
 /// For equal blocks. With no `data`, the blocks to send are in `rooms`.
@@ -52,14 +53,27 @@ pub(crate) async fn alltoallv<'s>(
     }
 }
 
-/// All messages at once, each rank starting with its neighbours. Empty blocks need none.
+/// What to send and to receive, all at once. Each rank starts with its neighbours, and empty blocks need no message.
 #[inline(always)]
-async fn linear<'s>(mut team: impl Messenger<'s>, data: &Blocks<'s>, rooms: &Blocks<'s>) -> Result<()> {
-    let ranks = *team;
-    let (sends, receives) =
-        (data.of(ranks.others()).filter(has_data), rooms.of(ranks.others().rev()).filter(has_data));
-    let others = team.step(sends, receives, false);
-    data.get(ranks.rank()).copy_to(&rooms.get(ranks.rank())).and(others.await)
+fn linear_step<'s>(
+    ranks: Ranks<'_>,
+    data: &Blocks<'s>,
+    rooms: &Blocks<'s>,
+) -> (impl Iterator<Item = (usize, Buffer<'s>)>, impl Iterator<Item = (usize, Buffer<'s>)>) {
+    (data.of(ranks.others()).filter(has_data), rooms.of(ranks.others().rev()).filter(has_data))
+}
+
+async fn linear<'s>(team: Team<'s>, data: &Blocks<'s>, rooms: &Blocks<'s>) -> Result<()> {
+    let (sends, receives) = linear_step(*team, data, rooms);
+    let others = team.transfer(sends, receives);
+    data.get(team.rank()).copy_to(&rooms.get(team.rank())).and(others.await)
+}
+
+#[inline(always)]
+fn blocking_linear<'s>(object: &Object, data: &Blocks<'s>, rooms: &Blocks<'s>) -> Result<()> {
+    let mut team = BlockingTeam::new("alltoall", object)?;
+    let (sends, receives) = linear_step(team.ranks, data, rooms);
+    team.transfer(sends, receives).and_then(|_| data.get(object.rank).copy_to(&rooms.get(object.rank)))
 }
 
 async fn inter<'s>(team: Team<'s>, data: &Blocks<'s>, rooms: &Blocks<'s>) -> Result<()> {

@@ -1,8 +1,9 @@
 //! The barrier, and its form that ends a window's fence.
 
-use super::ranks::Messenger;
+use super::blocking::BlockingTeam;
+use super::ranks::Ranks;
 use super::table::{self, Barrier, Call, Fence};
-use super::{Blocks, Team, blocking, boards, broadcast, gather};
+use super::{Blocks, Team, boards, broadcast, gather};
 use crate::Result;
 use crate::base::buffer::Buffer;
 use crate::base::object::Object;
@@ -33,10 +34,12 @@ fn as_schedule(name: &'static str, object: &Object) -> Result<()> {
 
 #[inline(never)]
 fn in_place(name: &'static str, object: &Object) -> Result<()> {
-    blocking::run(name, object, async |mut team| {
-        team.ranks = team.everyone();
-        dissemination(team).await
-    })
+    let (mut team, nothing) = (BlockingTeam::new(name, object)?, Buffer::empty());
+    team.ranks = team.ranks.everyone();
+    for (to, from) in dissemination_steps(team.ranks) {
+        team.transfer(Some((to, &nothing)), Some((from, &nothing)))?;
+    }
+    Ok(())
 }
 
 /// A barrier among all members of the object. Call it before the future first waits.
@@ -59,15 +62,15 @@ async fn node_aware(team: Team<'_>) -> Result<()> {
     broadcast::binomial(node, 0, &nothing).await
 }
 
-/// In each step, a rank doubles the run of ranks before it that it knows to have come.
+/// Whom to send to and to receive from. In each step, a rank doubles the run of ranks before it that it knows to have come.
 #[inline(always)]
-pub(super) async fn dissemination<'s>(mut team: impl Messenger<'s>) -> Result<()> {
-    let (ranks, mut distance) = (*team, 1);
-    while distance < ranks.size() {
-        let (send, receive) =
-            ((ranks.ahead(distance), Buffer::empty()), (ranks.behind(distance), Buffer::empty()));
-        team.step(Some(send), Some(receive), false).await?;
-        distance *= 2;
+fn dissemination_steps(ranks: Ranks<'_>) -> impl Iterator<Item = (usize, usize)> {
+    ranks.doublings().map(move |distance| (ranks.ahead(distance), ranks.behind(distance)))
+}
+
+pub(super) async fn dissemination(team: Team<'_>) -> Result<()> {
+    for (to, from) in dissemination_steps(*team) {
+        team.sendrecv(to, &Buffer::empty(), from, &Buffer::empty()).await?;
     }
     Ok(())
 }
@@ -89,15 +92,10 @@ pub(crate) fn fence(window: &Object, has_unflushed: bool) -> Result<()> {
     }
     let mut heard = [0];
     let (said, room) = (Buffer::of_bytes(&[1][..has_unflushed.into()]), Buffer::of_bytes_mut(&mut heard));
-    blocking::run(NAME, window, async |mut team| {
-        let ranks = *team;
-        team.step(
-            ranks.others().map(|rank| (rank, &said)),
-            ranks.others().rev().map(|rank| (rank, &room)),
-            false,
-        )
-        .await
-    })?;
+    let mut team = BlockingTeam::new(NAME, window)?;
+    let others = team.ranks.others();
+    team.transfer(others.clone().map(|rank| (rank, &said)), others.rev().map(|rank| (rank, &room)))?;
+    drop(team);
     let has_third_member = window.size() > 2;
     if has_third_member && (has_unflushed || heard == [1]) { blocking_barrier(NAME, window) } else { Ok(()) }
 }

@@ -1,81 +1,50 @@
-//! Taking an algorithm's steps in place, in a blocking call.
+//! The ranks of a collective in a blocking call that has no schedule.
 //!
-//! Setting up a schedule takes longer than a small message between neighbours. An algorithm that needs no scratch memory
-//! and runs none of the program's code can do without one: its steps wait in place, so its future never suspends, and the
-//! compiler makes plain code of it.
+//! Setting up a future takes longer than a small message between neighbours. So where an algorithm needs no scratch memory
+//! and runs none of the program's code, its blocking form takes the same steps in a plain loop, and waits for each in place.
 
 use std::borrow::Borrow;
-use std::future::ready;
-use std::ops::Deref;
-use std::pin::pin;
-use std::task::{Context, Poll, Waker};
 
-use super::ranks::{Messenger, Ranks, counts_differ};
+use super::ranks::Ranks;
 use crate::Result;
 use crate::base::buffer::Buffer;
 use crate::base::object::Object;
 use crate::progress::{Guard, enter};
 use crate::runtime::Needs;
 
-pub(super) struct InPlace<'g, 's> {
-    guard: &'g mut Guard,
+pub(super) struct BlockingTeam<'s> {
+    guard: Guard,
     name: &'static str,
     pub ranks: Ranks<'s>,
 }
 
-/// Runs an algorithm as the blocking call of this name.
-#[inline(always)]
-pub(super) fn run<'s>(
-    name: &'static str,
-    object: &'s Object,
-    algorithm: impl AsyncFnOnce(InPlace<'_, 's>) -> Result<()>,
-) -> Result<()> {
-    let mut guard = enter();
-    guard.poll_if_due();
-    guard.check(object, Needs::Everyone)?;
-    let ranks = Ranks::new(object, guard.objects.next_tag(object.slot, false));
-    match pin!(algorithm(InPlace { guard: &mut guard, name, ranks }))
-        .poll(&mut Context::from_waker(Waker::noop()))
-    {
-        Poll::Ready(result) => result,
-        Poll::Pending => unreachable!("steps that wait in place never suspend"),
-    }
-}
-
-impl<'s> Messenger<'s> for InPlace<'_, 's> {
+impl<'s> BlockingTeam<'s> {
+    /// Starts a collective among the object's local group, as the call of this name.
     #[inline(always)]
-    fn step(
+    pub fn new(name: &'static str, object: &'s Object) -> Result<BlockingTeam<'s>> {
+        let mut guard = enter();
+        guard.poll_if_due();
+        guard.check(object, Needs::Everyone)?;
+        let ranks = Ranks::new(object, guard.objects.next_tag(object.slot, false));
+        Ok(BlockingTeam { guard, name, ranks })
+    }
+
+    /// As [`Team::transfer`](super::Team::transfer), and a wait. It returns how many bytes have come.
+    #[inline(always)]
+    pub fn transfer<'a>(
         &mut self,
-        sends: impl IntoIterator<Item = (usize, impl Borrow<Buffer<'s>>)>,
-        receives: impl IntoIterator<Item = (usize, impl Borrow<Buffer<'s>>)>,
-        must_fill: bool,
-    ) -> impl Future<Output = Result<()>> {
-        let (ranks, mut room) = (self.ranks, 0);
+        sends: impl IntoIterator<Item = (usize, impl Borrow<Buffer<'a>>)>,
+        receives: impl IntoIterator<Item = (usize, impl Borrow<Buffer<'a>>)>,
+    ) -> Result<usize> {
+        let ranks = self.ranks;
         let sends = sends.into_iter().map(
             #[inline(always)]
-            |(to, data)| (ranks.outgoing(to, false), Needs::Everyone, data),
+            move |(to, data)| (ranks.outgoing(to, false), Needs::Everyone, data),
         );
         let receives = receives.into_iter().map(
             #[inline(always)]
-            |(from, buffer)| {
-                room += buffer.borrow().bytes();
-                (ranks.wanted(from), buffer)
-            },
+            move |(from, room)| (ranks.wanted(from), room),
         );
-        let received = self.guard.transfer(self.name, ranks.object, sends, receives);
-        ready(
-            received.and_then(
-                |status| if must_fill && status.bytes < room { Err(counts_differ()) } else { Ok(()) },
-            ),
-        )
-    }
-}
-
-impl<'s> Deref for InPlace<'_, 's> {
-    type Target = Ranks<'s>;
-
-    #[inline(always)]
-    fn deref(&self) -> &Ranks<'s> {
-        &self.ranks
+        self.guard.transfer(self.name, ranks.object, sends, receives).map(|received| received.bytes)
     }
 }

@@ -24,6 +24,7 @@ impl<'a> Blocks<'a> {
     }
 
     /// `number` blocks, as alike as can be.
+    #[inline]
     pub fn cut(whole: Buffer<'a>, number: usize) -> Blocks<'a> {
         Blocks::Cut { each: whole.count() / number, longer: whole.count() % number, whole }
     }
@@ -47,6 +48,7 @@ impl<'a> Blocks<'a> {
     }
 
     /// `number` blocks of one length.
+    #[inline]
     pub fn even(whole: Buffer<'a>, number: usize) -> Result<Blocks<'a>> {
         if number == 0 {
             return Ok(Blocks::none());
@@ -69,7 +71,7 @@ impl<'a> Blocks<'a> {
         Ok(Blocks::Listed(blocks))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, index: usize) -> Buffer<'a> {
         match *self {
             Blocks::Cut { ref whole, each, longer } => {
@@ -80,6 +82,7 @@ impl<'a> Blocks<'a> {
     }
 
     /// Each of `ranks` with its block.
+    #[inline]
     pub fn of(&self, ranks: impl Iterator<Item = usize>) -> impl Iterator<Item = (usize, Buffer<'a>)> {
         ranks.map(|rank| (rank, self.get(rank)))
     }

@@ -7,6 +7,7 @@ use super::{Blocks, Reduction};
 use crate::Result;
 use crate::base::buffer::Buffer;
 use crate::base::object::Object;
+use crate::base::op::ArrayOp;
 use crate::progress::{PendingPosts, Schedule, enter};
 use crate::protocol::exchange::Sequence;
 use crate::runtime::Needs;
@@ -63,7 +64,7 @@ pub(super) fn blocking_allreduce(
     data: &Buffer<'_>,
     result: &Buffer<'_>,
     operand: &Buffer<'_>,
-    reduction: &Reduction,
+    op: ArrayOp,
 ) -> Result<()> {
     let mut are_alike = true;
     enter().exchange_on_boards("allreduce", object, packed(data), |rank, value| match rank {
@@ -71,7 +72,7 @@ pub(super) fn blocking_allreduce(
         0 => result.unpack(0, value),
         _ => {
             operand.unpack(0, value);
-            reduction.apply_builtin(result, operand, result);
+            op.apply(result, operand, result);
         }
     })?;
     if are_alike { Ok(()) } else { Err(counts_differ()) }

@@ -1,9 +1,10 @@
 //! The broadcast. All ranks' buffers hold the same number of bytes.
 
-use super::ranks::{Messenger, NONE};
+use super::blocking::BlockingTeam;
+use super::ranks::NONE;
 use super::table::{self, Broadcast, Call};
 use super::tree::Tree;
-use super::{Blocks, Role, Team, allgather, blocking, scatter, shared_broadcast};
+use super::{Blocks, Role, Team, allgather, scatter, shared_broadcast};
 use crate::base::buffer::Buffer;
 use crate::base::object::Object;
 use crate::progress::Schedule;
@@ -16,9 +17,7 @@ use crate::{Class, Result};
 pub(crate) fn try_blocking_broadcast(object: &Object, role: Role, buffer: &Buffer<'_>) -> Option<Result<()>> {
     // A message that may be too long to be eager is left to the schedule, which knows the limit.
     match (table::broadcast(Call::blocking(object, buffer.bytes()), || LEAST_EAGER_BYTES), role) {
-        (Broadcast::Binomial, Role::Within { root, .. }) => {
-            Some(blocking::run("bcast", object, async |team| binomial(team, root, buffer).await))
-        }
+        (Broadcast::Binomial, Role::Within { root, .. }) => Some(blocking_binomial(object, root, buffer)),
         _ => None,
     }
 }
@@ -76,22 +75,30 @@ pub(crate) async fn broadcast_among<'s>(team: Team<'s>, root: usize, buffer: &Bu
     Ok(())
 }
 
+/// A buffer that is too short is this rank's error, and leaves no other waiting.
 #[inline(always)]
-pub(super) async fn binomial<'s>(
-    mut team: impl Messenger<'s>,
-    root: usize,
-    buffer: &Buffer<'s>,
-) -> Result<()> {
+fn passes_on<T>(tree: &Tree, received: &Result<T>) -> bool {
+    tree.len() > 1 && received.as_ref().err().is_none_or(|error| error.class() == Class::Truncate)
+}
+
+pub(super) async fn binomial<'s>(team: Team<'s>, root: usize, buffer: &Buffer<'s>) -> Result<()> {
     let tree = Tree::new(*team, root);
-    let received = match tree.parent() {
-        Some(parent) => team.step(NONE, Some((parent, buffer)), false).await,
-        None => Ok(()),
-    };
-    // A buffer that is too short is this rank's error, and leaves no other waiting.
-    if tree.len() > 1 && received.as_ref().err().is_none_or(|error| error.class() == Class::Truncate) {
-        team.step(tree.children().map(|(child, _)| (child, buffer)), NONE, false).await?;
+    let received = team.transfer(NONE, tree.parent().map(|parent| (parent, buffer))).await;
+    if passes_on(&tree, &received) {
+        team.transfer(tree.children().map(|(child, _)| (child, buffer)), NONE).await?;
     }
     received
+}
+
+#[inline(always)]
+fn blocking_binomial(object: &Object, root: usize, buffer: &Buffer<'_>) -> Result<()> {
+    let mut team = BlockingTeam::new("bcast", object)?;
+    let tree = Tree::new(team.ranks, root);
+    let received = team.transfer(NONE, tree.parent().map(|parent| (parent, buffer)));
+    if passes_on(&tree, &received) {
+        team.transfer(tree.children().map(|(child, _)| (child, buffer)), NONE)?;
+    }
+    received.map(drop)
 }
 
 /// The root scatters the packed data and all gather it, so no rank sends it more than twice.

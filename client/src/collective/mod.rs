@@ -1,7 +1,7 @@
 //! Collectives. Each algorithm is one future on a [`Team`], and serves the blocking, nonblocking and persistent forms.
 //! The [`table`] picks among them.
 //!
-//! A blocking call that needs no scratch memory has no schedule. It takes the same algorithm's steps [in place](blocking),
+//! A blocking call that needs no scratch memory has no schedule. It takes the same algorithm's steps [in a plain loop](blocking),
 //! or reads the [boards] itself.
 
 #![forbid(unsafe_code)]

@@ -4,9 +4,6 @@
 //! sender by process. So any part of the object's members can go on with the same tag. Messages
 //! between two ranks match in order. Any member's death, or a revoke, fails every step.
 
-use std::borrow::Borrow;
-use std::ops::Deref;
-
 use outrigger_proto::record::Envelope;
 
 use crate::base::buffer::Buffer;
@@ -14,7 +11,7 @@ use crate::base::object::Object;
 use crate::base::pattern::Pattern;
 use crate::protocol::message::{Outgoing, Wanted};
 use crate::runtime::Needs;
-use crate::{Class, Error, Group, Result};
+use crate::{Class, Error, Group};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Ranks<'s> {
@@ -85,14 +82,15 @@ impl<'s> Ranks<'s> {
 
     /// The other ranks, from the next one round the ring.
     #[inline(always)]
-    pub(super) fn others(self) -> impl DoubleEndedIterator<Item = usize> {
+    pub(super) fn others(self) -> impl DoubleEndedIterator<Item = usize> + Clone {
         (1..self.size()).map(move |distance| self.ahead(distance))
     }
 
     /// The powers of two below the size.
-    #[inline]
+    #[inline(always)]
     pub(super) fn doublings(self) -> impl Iterator<Item = usize> {
-        (0..self.size().next_power_of_two().ilog2()).map(|level| 1 << level)
+        let size = self.size();
+        std::iter::successors(Some(1), |power| Some(2 * power)).take_while(move |&power| power < size)
     }
 
     #[inline(always)]
@@ -111,19 +109,6 @@ impl<'s> Ranks<'s> {
             needs: Needs::Everyone,
         }
     }
-}
-
-/// How the steps of an algorithm are taken: by a schedule's [`Team`](super::Team), or in place by a
-/// [blocking call](super::blocking). An algorithm that needs nothing more is written for both.
-pub(crate) trait Messenger<'s>: Deref<Target = Ranks<'s>> {
-    /// Any number of sends and receives, each with its rank. All run to their ends, so that one message which does not
-    /// fit leaves no other rank waiting. If they `must_fill` their rooms, a shorter message is an error.
-    fn step(
-        &mut self,
-        sends: impl IntoIterator<Item = (usize, impl Borrow<Buffer<'s>>)>,
-        receives: impl IntoIterator<Item = (usize, impl Borrow<Buffer<'s>>)>,
-        must_fill: bool,
-    ) -> impl Future<Output = Result<()>>;
 }
 
 /// For a step with no sends, or no receives.

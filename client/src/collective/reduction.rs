@@ -1,7 +1,7 @@
 //! What the reductions share: their operation, and combining an operand as it arrives.
 
 use outrigger_proto::FloatMode;
-use outrigger_proto::record::PART_GRAIN;
+use outrigger_proto::record::FRAGMENT_GRAIN;
 
 use super::Team;
 use crate::base::buffer::Buffer;
@@ -28,18 +28,13 @@ impl Reduction {
         self.reducer.callback()
     }
 
-    #[inline(always)]
-    pub(super) fn is_user(&self) -> bool {
-        self.reducer.is_user()
-    }
-
     /// Whether it is built in, and so commutes, and `operand` is a plain array that fragments do not split.
     pub(super) fn is_of_numbers(&self, operand: &Buffer<'_>) -> bool {
         let size = operand.datatype().size();
         operand.datatype().as_named().is_some()
-            && !self.is_user()
+            && !self.reducer.is_user()
             && operand.datatype().extent() == size as isize
-            && PART_GRAIN.is_multiple_of(size)
+            && FRAGMENT_GRAIN.is_multiple_of(size)
     }
 
     /// `out = left op right`. All three are alike, and `out` is one of the others or apart from both.

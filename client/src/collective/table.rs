@@ -87,9 +87,10 @@ table! {
     allreduce(call, commutes: bool, is_of_numbers: impl FnOnce() -> bool) -> Allreduce {
         Empty if call.is_empty(),
         Inter if call.is_inter(),
+        Copy if call.ranks() == 1,
         Boards if call.fits_boards(),
         NodeAware if call.by_node().is_some_and(|by_node| commutes || by_node.keeps_order),
-        RecursiveDoubling if call.bytes <= 8 << 10 || call.ranks() == 1,
+        RecursiveDoubling if call.bytes <= 8 << 10,
         SharedMemory if call.is_local() && call.bytes >= call.ranks() * (4 << 10) && is_of_numbers(),
         Ring if commutes && !call.ranks().is_power_of_two() && call.bytes >= call.ranks() * (64 << 10),
         _ => RecursiveHalving,

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 
 use smallvec::SmallVec;
 
-use super::ranks::{Messenger, NONE, Ranks, counts_differ};
+use super::ranks::{NONE, Ranks, counts_differ};
 use super::table::{Call, CallForm};
 use crate::base::buffer::Buffer;
 use crate::progress::{Schedule, Step};
@@ -125,20 +125,6 @@ impl<'s> Team<'s> {
     }
 }
 
-impl<'s> Messenger<'s> for Team<'s> {
-    #[inline(always)]
-    fn step(
-        &mut self,
-        sends: impl IntoIterator<Item = (usize, impl Borrow<Buffer<'s>>)>,
-        receives: impl IntoIterator<Item = (usize, impl Borrow<Buffer<'s>>)>,
-        must_fill: bool,
-    ) -> impl Future<Output = Result<()>> {
-        let mut steps = self.transfer(sends, receives);
-        steps.must_fill = must_fill;
-        steps
-    }
-}
-
 impl<'s> Deref for Team<'s> {
     type Target = Ranks<'s>;
 
@@ -186,6 +172,13 @@ impl<'s> Steps<'s> {
         let started =
             team.start_receive(from, room, self.pending.is_empty(), |status| self.unfilled -= status.bytes);
         self.add(started);
+    }
+
+    /// Makes it an error if a message is shorter than its room.
+    #[inline(always)]
+    pub fn exactly(mut self) -> Self {
+        self.must_fill = true;
+        self
     }
 
     #[inline(never)]

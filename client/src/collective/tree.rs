@@ -25,7 +25,7 @@ impl Tree {
     /// The rank at a place.
     #[inline]
     pub fn rank(&self, place: usize) -> usize {
-        (place + self.root) % self.size
+        if place + self.root < self.size { place + self.root } else { place + self.root - self.size }
     }
 
     #[inline]

@@ -105,7 +105,7 @@ impl World {
             schedule.exchange(Sequence::Last, &[], Needs::Nothing).await
         })
         .run(Some(&self))?;
-        if self.session.process.others.any() {
+        if self.session.process.other_jobs.any() {
             progress::change(Engine::disconnect_other_jobs);
         }
         // Every live rank has finalized, so a send that is still pending will never be received, and is not

@@ -142,7 +142,7 @@ impl Engine {
                 Completion::Introduced(answer) => self.introductions.push_back(answer),
                 Completion::Met(job) => {
                     receivers.open_relay();
-                    rt.process.others.add(job);
+                    rt.process.other_jobs.add(job);
                 }
             }
         }

@@ -39,7 +39,7 @@ impl Engine {
         let rt = &mut self.rt;
         rt.record_death(dead);
         if let Some(local) = rt.process.local(dead) {
-            rt.process.pools.forsake(rt.process.me(), local);
+            rt.process.pools.stop_using(rt.process.me(), local);
         }
         self.lifecycle.take_death(rt, dead);
         self.faults.take_death(rt, &mut self.messages, dead);

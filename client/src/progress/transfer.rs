@@ -8,7 +8,7 @@ use super::Guard;
 use crate::base::buffer::Buffer;
 use crate::base::object::Object;
 use crate::protocol::message::{Outgoing, Received, Wanted};
-use crate::runtime::{Needs, Reason, Token};
+use crate::runtime::{Needs, Reason, ShortStatus, Token};
 use crate::{Error, Result, Status};
 
 /// What has not ended well at once. If the call unwinds, its operations are scrapped.
@@ -59,8 +59,8 @@ fn finish(
     rest: Box<Leftovers>,
     name: &'static str,
     object: &Object,
-    mut received: Status,
-) -> Result<Status> {
+    mut received: ShortStatus,
+) -> Result<ShortStatus> {
     let mut unfinished = Unfinished { guard, rest: Some(rest) };
     for side in [RECEIVES, SENDS] {
         while let Some(rest) = &mut unfinished.rest
@@ -72,7 +72,7 @@ fn finish(
                 .into_result::<Status>()
             {
                 Ok(status) if side == RECEIVES => {
-                    received = Status { bytes: received.bytes + status.bytes, ..status }
+                    received = ShortStatus { bytes: received.bytes + status.bytes, ..ShortStatus::of(status) }
                 }
                 Ok(_) => {}
                 Err(error) => _ = rest.errors[side].get_or_insert(error),
@@ -95,8 +95,8 @@ impl Guard {
         object: &Object,
         sends: impl IntoIterator<Item = (Outgoing, Needs, impl Borrow<Buffer<'a>>)>,
         receives: impl IntoIterator<Item = (Wanted, impl Borrow<Buffer<'a>>)>,
-    ) -> Result<Status> {
-        let (mut step, mut received) = (Unfinished { guard: self, rest: None }, Status::EMPTY);
+    ) -> Result<ShortStatus> {
+        let (mut step, mut received) = (Unfinished { guard: self, rest: None }, ShortStatus::EMPTY);
         for (outgoing, needs, data) in sends {
             // SAFETY: the send is waited for or scrapped.
             match step.guard.send(object, &outgoing, unsafe { data.borrow().unbounded() }, needs) {
@@ -109,7 +109,7 @@ impl Guard {
             let room = unsafe { room.borrow().unbounded() };
             let started = match step.guard.receive(object, wanted, room, step.rest.is_none()) {
                 Ok(Received::Now(short)) => {
-                    received = short.label.status(received.bytes + short.bytes);
+                    received = ShortStatus { bytes: received.bytes + short.bytes, ..short };
                     continue;
                 }
                 Ok(Received::Later(token)) => Ok(token),

@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use crate::base::pattern::Pattern;
-use crate::{Class, Error, Result, Status};
+use crate::{Class, Error, Peer, Result, Status};
 
 pub(crate) type Garbage = Box<dyn Any + Send>;
 
@@ -71,6 +71,17 @@ pub(crate) struct ShortStatus {
 impl ShortStatus {
     pub const EMPTY: ShortStatus =
         ShortStatus { label: Pattern { source: Pattern::ANY_SOURCE, tag: Pattern::ANY_TAG }, bytes: 0 };
+
+    /// For the status of a send, or of a receive that has had a message.
+    #[inline(always)]
+    pub fn of(status: Status) -> ShortStatus {
+        match status {
+            Status { source: Peer::Rank(source), tag: Some(tag), bytes, .. } => {
+                ShortStatus { label: Pattern { source: source as u32, tag }, bytes }
+            }
+            _ => ShortStatus::EMPTY,
+        }
+    }
 
     #[inline(always)]
     pub fn status(self) -> Status {

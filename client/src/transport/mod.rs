@@ -10,7 +10,7 @@ mod receivers;
 mod relay;
 mod shm;
 
-use outrigger_proto::record::{Kind, PART_GRAIN, Token};
+use outrigger_proto::record::{FRAGMENT_GRAIN, Kind, Token};
 use outrigger_proto::route::URGENT;
 use outrigger_proto::{Id, Proc};
 use zerocopy::{FromBytes, IntoBytes};
@@ -99,8 +99,9 @@ trait Transport {
     }
 
     fn try_send_fragment_as_record(&mut self, peer: &mut Self::Peer, rest: Remainder<'_>) -> Option<usize> {
-        let bytes =
-            rest.bytes.min((Self::limits(peer).record - size_of::<Token>()) / PART_GRAIN * PART_GRAIN);
+        let bytes = rest
+            .bytes
+            .min((Self::limits(peer).record - size_of::<Token>()) / FRAGMENT_GRAIN * FRAGMENT_GRAIN);
         let is_sent =
             self.try_send(peer, Kind::Fragment as u8 | URGENT, size_of::<Token>() + bytes, |body| {
                 let (head, data) = body.split_at_mut(size_of::<Token>());

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use mio::{Interest, Registry};
 use outrigger_proto::Proc;
-use outrigger_proto::attach::{self, Farewell, SHORT_LIMIT};
+use outrigger_proto::attach::{self, ExitMessage, SHORT_LIMIT};
 use rustix::process::{
     Pid, Signal, kill_process, kill_process_group, test_kill_process, test_kill_process_group,
 };
@@ -149,11 +149,11 @@ impl Rank {
         while let Some(socket) = &self.socket {
             match attach::receive_with(socket, SHORT_LIMIT) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
-                Ok((Farewell::Abort(code), _)) => self.abort(code),
-                Ok((Farewell::Exit(status), _)) => {
+                Ok((ExitMessage::Abort(code), _)) => self.abort(code),
+                Ok((ExitMessage::Exit(status), _)) => {
                     (self.exit, self.socket) = (Some(Exit::Code(status)), None)
                 }
-                Ok((Farewell::Finalized, _)) => self.is_finalized = true,
+                Ok((ExitMessage::Finalized, _)) => self.is_finalized = true,
                 Err(_) => self.socket = None,
             }
         }

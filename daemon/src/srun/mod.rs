@@ -14,7 +14,7 @@ use std::net::{Ipv4Addr, TcpStream};
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use outrigger_proto::attach::{self, Enlistment, MAX_SHUFFLED};
+use outrigger_proto::attach::{self, MAX_SHUFFLED, TaskAssignment};
 use outrigger_proto::{Node, Placement, Proc};
 use rustix::process::{Pid, getppid};
 use rustix::stdio::{dup2_stdin, dup2_stdout, stdin, stdout};
@@ -47,7 +47,7 @@ pub fn run() -> io::Result<u8> {
     let task = getppid().ok_or_else(|| invalid("the task is out of sight"))?;
     children::detach()?;
     os::pass_over_signals()?;
-    let (answer, role): (Enlistment, _) = match enlist(task) {
+    let (answer, role): (TaskAssignment, _) = match enlist(task) {
         Ok((_, Role::Head(job))) => {
             let null = std::fs::File::open("/dev/null")?;
             dup2_stdin(&null).and_then(|()| dup2_stdout(&null))?;

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Release;
 
 use outrigger_proto::attach::{
-    self, Answer, DAEMON_VARIABLE, Farewell, Files, Hello, RANK_VARIABLE, VERSION, Welcome,
+    self, Answer, DAEMON_VARIABLE, ExitMessage, Files, Hello, RANK_VARIABLE, VERSION, Welcome,
 };
 use outrigger_proto::control::{Completion, ExchangeKey, Submission, Value};
 use outrigger_proto::route::Route;
@@ -95,7 +95,7 @@ impl Rank {
     }
 
     pub fn abort(&self, code: i32) {
-        attach::send_short(&self.socket, &Farewell::Abort(code)).unwrap();
+        attach::send_short(&self.socket, &ExitMessage::Abort(code)).unwrap();
     }
 
     pub fn world(&self) -> Members {

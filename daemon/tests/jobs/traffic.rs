@@ -214,7 +214,7 @@ pub fn reply(rank: &mut Rank) -> (ReplyStatus, Vec<u8>) {
     let Message { kind, from, body } = rank.receive();
     assert_eq!((Kind::of(kind), from), (Some(Kind::Reply), 0));
     let (reply, data) = Reply::try_read_from_prefix(&body).unwrap();
-    (reply.verdict, data.into())
+    (reply.status, data.into())
 }
 
 pub fn access(rank: &mut Rank, action: Action, offset: u64, data: &[u8]) -> (ReplyStatus, Vec<u8>) {

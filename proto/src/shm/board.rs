@@ -138,7 +138,7 @@ impl BoardReader {
     }
 }
 
-/// Holds a post in its slot until it is given to [`BoardWriter::unpin`].
+/// Holds a post in its slot until it is given to [`BoardWriter::release`].
 #[must_use]
 pub struct PostHandle {
     level: u8,
@@ -207,7 +207,7 @@ impl BoardWriter {
     /// Frees the slot of a post that all members have read. If the value was too long for the slot, it
     /// returns the offset of its allocation, for the caller to free.
     #[inline]
-    pub fn unpin(&mut self, pin: PostHandle) -> Option<u64> {
+    pub fn release(&mut self, pin: PostHandle) -> Option<u64> {
         self.pinned[usize::from(pin.level)][pin.slot as usize / 64] &= !(1 << (pin.slot % 64));
         (pin.spill != 0).then_some(pin.spill)
     }
@@ -240,7 +240,7 @@ mod tests {
             assert_eq!(reader.read(&pools, key(object, 0), |value| value).unwrap(), Some(value(object)));
             assert_eq!(reader.read(&pools, key(object, 1), |value| value).unwrap(), None);
         }
-        let spilled = pins.into_iter().filter_map(|pin| writer.unpin(pin.unwrap())).count();
+        let spilled = pins.into_iter().filter_map(|pin| writer.release(pin.unwrap())).count();
         assert_eq!(spilled, 50 * 59);
         let pin = writer.post(&pools, key(1, 1), &value(1), &mut allocate).unwrap();
         assert_eq!(pin.level, 0);

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32};
 use std::{mem, ptr};
 
-use outrigger_proto::attach::Farewell;
+use outrigger_proto::attach::ExitMessage;
 use rustix::io::retry_on_intr;
 use smallvec::SmallVec;
 
@@ -53,7 +53,7 @@ pub(crate) fn exit(code: i32) -> ! {
 
 fn notify_daemon(code: i32) {
     arm_watchdog(code);
-    IS_UNATTACHED.store(!lifeline::send_last(Farewell::Abort(code)) && !lifeline::is_forked(), SeqCst);
+    IS_UNATTACHED.store(!lifeline::send_last(ExitMessage::Abort(code)) && !lifeline::is_forked(), SeqCst);
 }
 
 fn flush_and_exit(code: i32) -> ! {

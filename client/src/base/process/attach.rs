@@ -54,7 +54,7 @@ pub(super) fn attach() -> io::Result<Process> {
         world: Group::from_procs(welcome.placement.by_rank()),
         program: daemon.as_ref().and(env_number(APPNUM_VARIABLE)).unwrap_or(0),
         placement: welcome.placement,
-        others: Default::default(),
+        other_jobs: Default::default(),
         fault_tolerant: welcome.fault_tolerant,
         is_oversubscribed: welcome.crowded,
         slots: welcome.slots,

@@ -12,7 +12,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use outrigger_proto::attach::{self, Farewell};
+use outrigger_proto::attach::{self, ExitMessage};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::io::retry_on_intr;
@@ -78,13 +78,13 @@ fn link() -> Option<&'static DaemonLink> {
 
 /// Tells the daemon how this rank ends. False if there is no socket, or no daemon at its other end. It takes no
 /// lock.
-pub(super) fn send_last(message: Farewell) -> bool {
+pub(super) fn send_last(message: ExitMessage) -> bool {
     link().is_some_and(|link| attach::send_short(&link.socket, &message).is_ok())
 }
 
 /// Waits until all tasks have finalized, or the daemon has ended.
 pub(super) fn await_other_tasks() {
-    if let Some(DaemonLink { socket, .. }) = link().filter(|_| send_last(Farewell::Finalized)) {
+    if let Some(DaemonLink { socket, .. }) = link().filter(|_| send_last(ExitMessage::Finalized)) {
         let _ = retry_on_intr(|| rustix::io::read(socket, &mut [0]));
     }
 }
@@ -92,7 +92,7 @@ pub(super) fn await_other_tasks() {
 /// Leaves the job with this exit status, and waits for the daemon's end.
 pub(super) fn outlive_daemon(status: u8) {
     let Some(DaemonLink { lifeline, .. }) = link() else { return };
-    if disarm() && send_last(Farewell::Exit(status)) {
+    if disarm() && send_last(ExitMessage::Exit(status)) {
         let _ = retry_on_intr(|| rustix::io::read(lifeline, &mut [0]));
     }
 }

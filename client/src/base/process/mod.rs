@@ -32,7 +32,7 @@ pub(crate) struct Process {
     pub proc: Proc,
     /// Which node holds which process of this job.
     pub placement: Placement,
-    pub others: OtherJobs,
+    pub other_jobs: OtherJobs,
     /// All processes, in the order of their ranks.
     pub world: Group,
     /// The number of its program among the job's.
@@ -97,14 +97,14 @@ impl Process {
 
     /// Whether all of `members` are on this node.
     #[inline]
-    pub fn holds(&self, members: &Members) -> bool {
+    pub fn is_on_node(&self, members: &Members) -> bool {
         let hull = members.hull();
         self.neighbours.start <= hull.start && hull.end <= self.neighbours.end
     }
 
     /// Whether all of `members` are in this job, and none in a connected one.
     #[inline]
-    pub fn job_holds(&self, members: &Members) -> bool {
+    pub fn is_in_job(&self, members: &Members) -> bool {
         let (hull, job) = (members.hull(), self.placement.range());
         job.start <= hull.start && hull.end <= job.end
     }
@@ -112,7 +112,7 @@ impl Process {
     /// The first process on the node of `proc`, which may be of any job. It serves to identify that node.
     pub fn first_on_node_of(&self, proc: Proc) -> u32 {
         let first = |job: &Placement| job.contains(proc).then(|| job.procs_on(job.node_of(proc)).start);
-        first(&self.placement).or_else(|| self.others.find(proc, first)).unwrap_or(proc.0)
+        first(&self.placement).or_else(|| self.other_jobs.find(proc, first)).unwrap_or(proc.0)
     }
 
     #[inline(always)]
@@ -142,7 +142,7 @@ impl Process {
     /// Wakes all who may wait for a lock of this node: its ranks, and its daemon for those of other nodes.
     pub fn wake_all(&self) {
         self.wake_neighbours();
-        if self.placement.nodes() > 1 || self.others.any() {
+        if self.placement.nodes() > 1 || self.other_jobs.any() {
             self.wake_daemon();
         }
     }

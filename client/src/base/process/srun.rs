@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32};
 use std::{env, io, ptr};
 
 use outrigger_proto::Proc;
-use outrigger_proto::attach::{self, Enlistment};
+use outrigger_proto::attach::{self, TaskAssignment};
 
 use super::attach::{ANSWER_LIMIT, env_number, socket_pair, start_program};
 use super::{Process, lifeline, stdio};
@@ -47,7 +47,7 @@ pub(super) fn find_daemon() -> io::Result<Option<(Proc, String)>> {
     let pmi = pmi.map_err(|cause| io::Error::other(format!("a wrapper has closed PMI_FD: {cause}")))?;
     let (ours, theirs) = socket_pair()?;
     start_program(|command| command.arg("enlist").stdin(pmi).stdout(theirs))?;
-    attach::receive::<Enlistment>(&ours, ANSWER_LIMIT)?.0.map(Some).map_err(io::Error::other)
+    attach::receive::<TaskAssignment>(&ours, ANSWER_LIMIT)?.0.map(Some).map_err(io::Error::other)
 }
 
 /// Arranges for [`wait_for_daemon`] at the process's exit.

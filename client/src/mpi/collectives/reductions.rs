@@ -80,13 +80,12 @@ impl Comm {
         op: &Op,
     ) -> Result<F::Output<()>> {
         let (data, result) = self.operands(data, result.into())?;
-        let reduction = Reduction::new(op, &result)?;
         if form.is_blocking()
-            && let Some(reduced) = collective::try_blocking_allreduce(self, &data, &result, &reduction)
+            && let Some(reduced) = collective::try_blocking_allreduce(self, &data, &result, op)
         {
             return form.once(None, Ready(reduced));
         }
-        self.start_allreduce(form, data, result, reduction)
+        self.start_allreduce(form, data, result, op)
     }
 
     #[inline(never)]
@@ -95,8 +94,9 @@ impl Comm {
         form: F,
         data: Buffer<'a>,
         result: Buffer<'a>,
-        reduction: Reduction,
+        op: &Op,
     ) -> Result<F::Output<()>> {
+        let reduction = Reduction::new(op, &result)?;
         self.collective("allreduce", form, reduction.callback(), async move |schedule| {
             collective::allreduce(*schedule, &data, &result, &reduction).await
         })

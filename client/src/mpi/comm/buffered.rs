@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::Comm;
-use super::point::Carrier;
+use super::point::SendStrategy;
 use crate::base::buffer::Buffer;
 use crate::base::object::Object;
 use crate::base::op::Callback;
@@ -48,7 +48,7 @@ impl SendBuffer {
 #[derive(Clone)]
 pub(super) struct SendBuffers([Arc<SendBuffer>; 3]);
 
-impl Carrier for SendBuffers {
+impl SendStrategy for SendBuffers {
     fn send(
         &self,
         guard: &mut Guard,
@@ -108,7 +108,7 @@ impl Comm {
         self.send_buffer.get_or_init(Box::default)
     }
 
-    pub(super) fn reserves(&self) -> SendBuffers {
+    pub(super) fn send_buffers(&self) -> SendBuffers {
         SendBuffers([self.send_buffer(), &self.session.send_buffer, SendBuffer::of_process()].map(Arc::clone))
     }
 }

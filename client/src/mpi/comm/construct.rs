@@ -100,7 +100,7 @@ impl Comm {
         };
         let handle = guard.make_child(self, origin, salt, spec)?;
         // Under the same guard, so that a death can't be handled before the hints say what it revokes.
-        handle.hints.present(&handle, info);
+        handle.hints.request_at_creation(&handle, info);
         Ok(Some(Comm::new(handle)))
     }
 

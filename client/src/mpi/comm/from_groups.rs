@@ -365,7 +365,7 @@ impl Comm {
                     let child = schedule
                         .engine()
                         .open(theirs.header.nonce, schedule.object().child_spec(shape?, HINTS));
-                    child.hints.present(&child, &info);
+                    child.hints.request_at_creation(&child, &info);
                     (child, None)
                 }
             };

@@ -47,10 +47,10 @@ use crate::{Attributes, Group, Info, Result, ensure};
 
 /// The hints that the runtime knows on a communicator.
 pub(crate) const HINTS: &[Builtin] = &[
-    Builtin::switch::<{ flag::NO_ANY_TAG }>("mpi_assert_no_any_tag"),
-    Builtin::switch::<{ flag::NO_ANY_SOURCE }>("mpi_assert_no_any_source"),
-    Builtin::switch::<{ flag::EXACT_LENGTH }>("mpi_assert_exact_length"),
-    Builtin::switch::<{ flag::OVERTAKING }>("mpi_assert_allow_overtaking"),
+    Builtin::boolean::<{ flag::NO_ANY_TAG }>("mpi_assert_no_any_tag"),
+    Builtin::boolean::<{ flag::NO_ANY_SOURCE }>("mpi_assert_no_any_source"),
+    Builtin::boolean::<{ flag::EXACT_LENGTH }>("mpi_assert_exact_length"),
+    Builtin::boolean::<{ flag::OVERTAKING }>("mpi_assert_allow_overtaking"),
     Builtin::MEMORY_KINDS,
     Builtin::ERROR_RANGE,
     Builtin::ERROR_SCOPE,
@@ -143,7 +143,7 @@ impl Comm {
     /// one rank ends only that rank, and the others see it die.
     pub fn abort(&self, code: i32) -> ! {
         let process = self.session.process;
-        let has_other_processes = process.placement.procs() > 1 || process.others.any();
+        let has_other_processes = process.placement.procs() > 1 || process.other_jobs.any();
         if process.fault_tolerant && self.shape.everyone().size() == 1 && has_other_processes {
             process::exit(code)
         }

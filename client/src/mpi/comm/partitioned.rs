@@ -16,7 +16,7 @@ use outrigger_proto::record::Envelope;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::Comm;
-use super::point::{on, without_peer};
+use super::point::{comm_of, null_peer_status};
 use crate::base::buffer::Buffer;
 use crate::base::object::Object;
 use crate::base::pattern::Pattern;
@@ -117,7 +117,7 @@ impl Partitions {
 
     /// Starts to send or receive the announcement, or else a partition.
     fn transfer(&self, engine: &mut Engine, channel: Option<u64>, buffer: &Buffer<'static>) -> Result<Token> {
-        let Some((rank, to)) = self.peer else { return without_peer(&self.object).map(|_| 0) };
+        let Some((rank, to)) = self.peer else { return null_peer_status(&self.object).map(|_| 0) };
         let source = channel.map_or(self.tag as u32, |channel| FIRST_CHANNEL + (channel % CHANNELS) as u32);
         let tag = Pattern::ANY_TAG + 1 + if self.is_send { self.object.rank } else { rank } as i32;
         if self.is_send {
@@ -244,7 +244,7 @@ impl Partitions {
         }
         Some(match (&run.error, self.peer, &run.layout) {
             (Some(error), ..) => Err(error.clone()),
-            (_, None, _) => without_peer(&self.object),
+            (_, None, _) => null_peer_status(&self.object),
             (_, Some((rank, _)), Some(Ok(layout))) if !self.is_send => {
                 Ok(Pattern { source: rank as u32, tag: self.tag }
                     .status(layout.partitions * layout.bytes_each))
@@ -347,7 +347,7 @@ impl Plan for Arc<Partitions> {
             }
             schedule.until_woken(|engine| self.result(engine)).await
         });
-        task.begin(Some(on(object)))
+        task.begin(Some(comm_of(object)))
     }
 
     fn make_persistent(&mut self, _: &Object) {

@@ -31,11 +31,11 @@ struct SendPlan<'a, C> {
     /// `None` for [`Peer::Null`].
     outgoing: Option<Outgoing>,
     buffer: Buffer<'a>,
-    carrier: C,
+    strategy: C,
 }
 
 /// How a send starts.
-pub(super) trait Carrier {
+pub(super) trait SendStrategy {
     /// The token is 0 if the send has ended already.
     fn send(
         &self,
@@ -49,7 +49,7 @@ pub(super) trait Carrier {
 #[derive(Clone)]
 struct Unbuffered;
 
-impl Carrier for Unbuffered {
+impl SendStrategy for Unbuffered {
     #[inline(always)]
     fn send(
         &self,
@@ -70,13 +70,13 @@ struct ReceivePlan<'a> {
 }
 
 #[inline(always)]
-pub(super) fn on(object: Option<&Object>) -> &Object {
+pub(super) fn comm_of(object: Option<&Object>) -> &Object {
     object.expect("a message is on a communicator")
 }
 
 /// The result of an operation with [`Peer::Null`]. A revoke ends even that.
 #[inline]
-pub(super) fn without_peer(object: &Object) -> Result<Status> {
+pub(super) fn null_peer_status(object: &Object) -> Result<Status> {
     if object.has(flag::REVOKED) { Err(Class::Revoked.into()) } else { Ok(Status::NULL) }
 }
 
@@ -85,23 +85,23 @@ pub(super) fn without_peer(object: &Object) -> Result<Status> {
 /// # Safety
 /// As for [`Plan::begin_borrowed`].
 #[inline(always)]
-unsafe fn start<C: Carrier>(plan: SendPlan<'_, C>, object: &Object) -> (Guard, Result<Token>) {
-    let SendPlan { outgoing, buffer, carrier } = plan;
+unsafe fn start<C: SendStrategy>(plan: SendPlan<'_, C>, object: &Object) -> (Guard, Result<Token>) {
+    let SendPlan { outgoing, buffer, strategy } = plan;
     let mut guard = enter();
-    let Some(outgoing) = outgoing else { return (guard, without_peer(object).map(|_| 0)) };
+    let Some(outgoing) = outgoing else { return (guard, null_peer_status(object).map(|_| 0)) };
     guard.poll_if_due();
     // SAFETY: the caller's.
-    let started = carrier.send(&mut guard, object, &outgoing, unsafe { buffer.unbounded() });
+    let started = strategy.send(&mut guard, object, &outgoing, unsafe { buffer.unbounded() });
     (guard, started)
 }
 
-impl<C: Carrier> Plan for SendPlan<'_, C> {
+impl<C: SendStrategy> Plan for SendPlan<'_, C> {
     type Output = Status;
 
     #[inline(always)]
     fn run(self, object: Option<&Object>) -> Result<Status> {
         // SAFETY: the send is waited for.
-        let (mut guard, started) = unsafe { start(self, on(object)) };
+        let (mut guard, started) = unsafe { start(self, comm_of(object)) };
         match started? {
             0 => Ok(Status::EMPTY),
             token => guard.wait_for(token).into_result(),
@@ -111,11 +111,11 @@ impl<C: Carrier> Plan for SendPlan<'_, C> {
     #[inline(always)]
     unsafe fn begin_borrowed(self, object: Option<&Object>) -> AnyRequest {
         // SAFETY: the caller's.
-        let (mut guard, started) = unsafe { start(self, on(object)) };
+        let (mut guard, started) = unsafe { start(self, comm_of(object)) };
         // Even a send that has ended gets a token, so that a binding can tell a stale handle for it.
         let token = match started {
             Ok(0) => guard.succeeded(ShortStatus::EMPTY),
-            started => guard.or_failed(on(object), started),
+            started => guard.or_failed(comm_of(object), started),
         };
         guard.leave_quickly();
         AnyRequest::new(token, false)
@@ -128,11 +128,11 @@ impl Plan for ReceivePlan<'_> {
     #[inline(always)]
     fn run(self, object: Option<&Object>) -> Result<Status> {
         let ReceivePlan { wanted, buffer } = self;
-        let Some(wanted) = wanted else { return without_peer(on(object)) };
+        let Some(wanted) = wanted else { return null_peer_status(comm_of(object)) };
         let mut guard = enter();
         guard.poll_if_due();
         // SAFETY: the receive is waited for.
-        match guard.receive(on(object), wanted, unsafe { buffer.unbounded() }, true) {
+        match guard.receive(comm_of(object), wanted, unsafe { buffer.unbounded() }, true) {
             Ok(Received::Now(short)) => Ok(short.label.status(short.bytes)),
             Ok(Received::Later(token)) => guard.wait_for(token).into_result(),
             Err(error) => {
@@ -146,14 +146,14 @@ impl Plan for ReceivePlan<'_> {
     #[inline(always)]
     unsafe fn begin_borrowed(self, object: Option<&Object>) -> AnyRequest {
         let ReceivePlan { wanted, buffer } = self;
-        let (mut guard, object) = (enter(), on(object));
+        let (mut guard, object) = (enter(), comm_of(object));
         let token = match wanted {
             Some(wanted) => {
                 // SAFETY: the caller's.
                 let started = guard.receive(object, wanted, unsafe { buffer.unbounded() }, false);
                 guard.token_of(object, started)
             }
-            None => guard.finished(object.slot, Outcome::from_result(without_peer(object))),
+            None => guard.finished(object.slot, Outcome::from_result(null_peer_status(object))),
         };
         guard.leave_quickly();
         AnyRequest::new(token, false)
@@ -171,7 +171,7 @@ async fn send_and_receive<'s>(
     let send = outgoing.map(|outgoing| schedule.send(object, &outgoing, data, Needs::Peer(outgoing.to)));
     let received = match wanted {
         Some(wanted) => schedule.receive(object, wanted, room).await,
-        None => without_peer(object),
+        None => null_peer_status(object),
     };
     let sent = match send {
         Some(Ok(step)) => step.await.map(drop),
@@ -284,9 +284,9 @@ impl Comm {
         let buffer = data.into().0;
         match mode {
             SendMode::Buffered => {
-                form.start(&self.handle, SendPlan { outgoing, buffer, carrier: self.reserves() })
+                form.start(&self.handle, SendPlan { outgoing, buffer, strategy: self.send_buffers() })
             }
-            _ => form.start(&self.handle, SendPlan { outgoing, buffer, carrier: Unbuffered }),
+            _ => form.start(&self.handle, SendPlan { outgoing, buffer, strategy: Unbuffered }),
         }
     }
 
@@ -344,14 +344,16 @@ impl Comm {
             let mut guard = enter();
             guard.poll_if_due();
             let send = outgoing.map(|outgoing| (outgoing, Needs::Peer(outgoing.to), &data));
-            let received = guard.transfer("sendrecv", self, send, wanted.map(|wanted| (wanted, &room)));
+            let received = guard
+                .transfer("sendrecv", self, send, wanted.map(|wanted| (wanted, &room)))
+                .map(ShortStatus::status);
             drop(guard);
             return form.once(
                 None,
                 Ready(if wanted.is_some() {
                     received
                 } else {
-                    without_peer(self).and_then(|status| received.and(Ok(status)))
+                    null_peer_status(self).and_then(|status| received.and(Ok(status)))
                 }),
             );
         }

@@ -4,7 +4,7 @@
 //! A message that has arrived is reported even if its sender has died since.
 
 use super::Comm;
-use super::point::{on, without_peer};
+use super::point::{comm_of, null_peer_status};
 use crate::base::buffer::Buffer;
 use crate::base::errhandler::Owner;
 use crate::base::object::Object;
@@ -26,16 +26,16 @@ impl Plan for MatchedReceive<'_> {
     fn run(self, object: Option<&Object>) -> Result<Status> {
         let mut guard = enter();
         // SAFETY: the receive is waited for.
-        let started = guard.receive_claimed(on(object), self.0, unsafe { self.1.unbounded() });
-        let token = guard.token_of(on(object), started);
+        let started = guard.receive_claimed(comm_of(object), self.0, unsafe { self.1.unbounded() });
+        let token = guard.token_of(comm_of(object), started);
         guard.wait_for(token).into_result()
     }
 
     unsafe fn begin_borrowed(self, object: Option<&Object>) -> AnyRequest {
         let mut guard = enter();
         // SAFETY: the caller's.
-        let started = guard.receive_claimed(on(object), self.0, unsafe { self.1.unbounded() });
-        AnyRequest::new(guard.token_of(on(object), started), false)
+        let started = guard.receive_claimed(comm_of(object), self.0, unsafe { self.1.unbounded() });
+        AnyRequest::new(guard.token_of(comm_of(object), started), false)
     }
 }
 
@@ -77,20 +77,22 @@ impl Comm {
     /// # Ok::<(), outrigger::Error>(())
     /// ```
     pub fn probe(&self, from: impl Into<Peer>, tag: impl Into<Option<i32>>) -> Result<Status> {
-        let Some(wanted) = self.wanted(from.into(), tag.into())? else { return without_peer(self) };
+        let Some(wanted) = self.wanted(from.into(), tag.into())? else { return null_peer_status(self) };
         self.wait_for_match(wanted, Engine::probe)
     }
 
     /// `MPI_Iprobe`: as [`Comm::probe`], but `None` at once if no such message has arrived.
     pub fn try_probe(&self, from: impl Into<Peer>, tag: impl Into<Option<i32>>) -> Result<Option<Status>> {
-        let Some(wanted) = self.wanted(from.into(), tag.into())? else { return without_peer(self).map(Some) };
+        let Some(wanted) = self.wanted(from.into(), tag.into())? else {
+            return null_peer_status(self).map(Some);
+        };
         self.test_for_match(wanted, Engine::probe)
     }
 
     /// `MPI_Mprobe`: as [`Comm::probe`], and it reserves the message for [`Message::recv`].
     pub fn claim(&self, from: impl Into<Peer>, tag: impl Into<Option<i32>>) -> Result<(Message, Status)> {
         let Some(wanted) = self.wanted(from.into(), tag.into())? else {
-            return Ok((Message::NULL, without_peer(self)?));
+            return Ok((Message::NULL, null_peer_status(self)?));
         };
         self.wait_for_match(wanted, matched_probe)
     }
@@ -102,7 +104,7 @@ impl Comm {
         tag: impl Into<Option<i32>>,
     ) -> Result<Option<(Message, Status)>> {
         let Some(wanted) = self.wanted(from.into(), tag.into())? else {
-            return Ok(Some((Message::NULL, without_peer(self)?)));
+            return Ok(Some((Message::NULL, null_peer_status(self)?)));
         };
         self.test_for_match(wanted, matched_probe)
     }

@@ -41,7 +41,7 @@ pub(super) fn open_tagged(
 ) -> Handle {
     let id = tagged_id(guard, scope, tag);
     let handle = guard.open(id, spec);
-    handle.hints.present(&handle, info);
+    handle.hints.request_at_creation(&handle, info);
     handle
 }
 

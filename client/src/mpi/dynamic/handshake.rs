@@ -106,7 +106,7 @@ fn join_daemons(process: &Process, ours: &Universe, theirs: Box<Universe>, procs
         |engine| {
             let are_all_dead = procs.iter().all(|&proc| engine.links.is_dead(proc));
             let failure = || Err(Error::new(Class::ProcFailed, "the other job has died or is out of reach"));
-            process.others.has(first).then_some(Ok(())).or(are_all_dead.then(failure))
+            process.other_jobs.has(first).then_some(Ok(())).or(are_all_dead.then(failure))
         },
     )
 }

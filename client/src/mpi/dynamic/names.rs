@@ -114,7 +114,7 @@ pub fn look_up(service: &str) -> Result<String> {
     let mut entries = entries(service, Class::Name)?;
     let is_ours = |entry: &Publication| entry.job == own_job();
     let is_known = |entry: &Publication| {
-        is_ours(entry) || Process::running().is_ok_and(|process| process.others.has(entry.job))
+        is_ours(entry) || Process::running().is_ok_and(|process| process.other_jobs.has(entry.job))
     };
     entries.sort_by_key(|entry| Reverse((is_ours(entry), is_known(entry), entry.published)));
     let found = entries.into_iter().find(|entry| is_known(entry) || !entry.is_closed());

@@ -144,7 +144,7 @@ impl File {
             let mut guard = enter();
             guard.poll_if_due();
             let made = guard.make_child(comm, Origin::Collective, SALT, spec);
-            made.inspect(|child| child.hints.present(child, info))
+            made.inspect(|child| child.hints.request_at_creation(child, info))
         };
         let task = Task::new(FILE_ACCESS, async move |schedule| {
             let handle = made?;

@@ -66,7 +66,7 @@ const PERMISSIONS: Builtin = Builtin {
 
 const SIEVE_BYTES: Builtin = number_hint("ind_rd_buffer_size", "1048576");
 const COLLECTIVE_BUFFERING: Builtin =
-    Builtin { default: "true", ..Builtin::switch::<0>("collective_buffering") };
+    Builtin { default: "true", ..Builtin::boolean::<0>("collective_buffering") };
 const CB_BUFFER_SIZE: Builtin = number_hint("cb_buffer_size", "1048576");
 const CB_NODES: Builtin = number_hint("cb_nodes", "16");
 

@@ -264,7 +264,7 @@ impl Window {
         );
         let task = Task::new("win_create", async move |schedule| {
             let handle = schedule.engine().make_child(schedule.object(), Origin::Collective, SALT, spec)?;
-            handle.hints.present(&handle, &info);
+            handle.hints.request_at_creation(&handle, &info);
             let (targets, exposed) = schedule
                 .build(&handle, async |schedule| build(schedule, wanted, alignment(&info)).await)
                 .await?;

@@ -40,9 +40,9 @@ const ALLOCATING_HINTS: &[Builtin] = &[
         consider: |window, value| {
             if window.has(flag::LOCKED) { Answer::Reject } else { one_of(&["true", "false"], value) }
         },
-        ..Builtin::switch::<{ flag::NO_LOCKS }>("no_locks")
+        ..Builtin::boolean::<{ flag::NO_LOCKS }>("no_locks")
     },
-    Builtin { at_creation: true, ..Builtin::switch::<{ flag::NONCONTIGUOUS }>("alloc_shared_noncontig") },
+    Builtin { at_creation: true, ..Builtin::boolean::<{ flag::NONCONTIGUOUS }>("alloc_shared_noncontig") },
     Builtin::fixed("accumulate_ordering", "rar,raw,war,waw"),
     Builtin::fixed("accumulate_ops", "same_op_no_op"),
     Builtin::fixed("mpi_accumulate_granularity", "0"),

@@ -185,7 +185,7 @@ impl Exchanges {
         while state.on_board.len() as u64 > counts.posted - counts.confirmed
             && let Some(post) = state.on_board.pop_front()
         {
-            self.own_board.unpin(post).into_iter().for_each(|spill| rt.heap.free(spill));
+            self.own_board.release(post).into_iter().for_each(|spill| rt.heap.free(spill));
         }
     }
 
@@ -309,7 +309,7 @@ impl Exchanges {
     pub fn retire(&mut self, rt: &mut Runtime, ids: Range<Id>) {
         for (_, mut sequences) in self.retained.extract_if(ids, |_, _| true) {
             for post in sequences.drain_board() {
-                self.own_board.unpin(post).into_iter().for_each(|spill| rt.heap.free(spill));
+                self.own_board.release(post).into_iter().for_each(|spill| rt.heap.free(spill));
             }
             self.sequences.recycle(sequences);
         }

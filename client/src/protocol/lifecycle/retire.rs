@@ -52,7 +52,7 @@ impl Tombstones {
     /// Reports ids as freed.
     pub fn report(&mut self, rt: &mut Runtime, ids: Span, members: Members) {
         self.reported.insert(ids.bits());
-        if !rt.process.job_holds(&members) {
+        if !rt.process.is_in_job(&members) {
             self.foreign.insert(ids.bits());
         }
         rt.daemon.submit(&Submission::Freed { ids, members }, false);
@@ -116,7 +116,7 @@ impl Lifecycle {
         tombstones.frees += 1;
         // Another job may be waiting to end.
         is_urgent |= tombstones.retaining_frees >= RETAINING_FREES
-            || !object.is_local && !process.job_holds(everyone.members());
+            || !object.is_local && !process.is_in_job(everyone.members());
         if object.has(flag::FAULT) {
             tombstones.end_waits(rt, id..=id, |_, _| true);
         }
@@ -135,7 +135,7 @@ impl Lifecycle {
         let objects =
             rt.objects.iter().filter(|object| object.session.number == 0 && !object.has(flag::REVOKED));
         let objects = objects.map(|object| (object.id, object.shape.everyone().members()));
-        let foreign = objects.filter(|(_, members)| !rt.process.job_holds(members));
+        let foreign = objects.filter(|(_, members)| !rt.process.is_in_job(members));
         for (id, members) in foreign.map(|(id, members)| (id, members.clone())).collect::<Vec<_>>() {
             self.tombstones.report(rt, Span::one(id), members);
         }

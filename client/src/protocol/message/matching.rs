@@ -17,7 +17,7 @@ use crate::runtime::Token;
 const DEPTH: usize = 16;
 
 /// Every pattern that admits a label.
-fn admitters(label: Pattern) -> [Pattern; 4] {
+fn matching_patterns(label: Pattern) -> [Pattern; 4] {
     let (sources, tags) = ([label.source, Pattern::ANY_SOURCE], [label.tag, Pattern::ANY_TAG]);
     std::array::from_fn(|i| Pattern { source: sources[i / 2], tag: tags[i % 2] })
 }
@@ -114,7 +114,7 @@ impl Queue {
     /// Removes the oldest receive that admits `label`.
     #[inline(always)]
     pub fn take_posted(&mut self, label: Pattern) -> Option<Token> {
-        if self.index.is_none() && self.posted.front()?.0.admits(label) {
+        if self.index.is_none() && self.posted.front()?.0.matches(label) {
             return self.posted.pop_front().map(|(_, token)| token);
         }
         self.search_posted(label)
@@ -124,7 +124,7 @@ impl Queue {
         if let Some(token) = self.index.as_mut().and_then(|index| index.take_posted(label)) {
             return Some(token);
         }
-        match self.posted.iter().take(DEPTH).position(|(pattern, _)| pattern.admits(label)) {
+        match self.posted.iter().take(DEPTH).position(|(pattern, _)| pattern.matches(label)) {
             Some(at) => self.posted.remove(at).map(|(_, token)| token),
             None if self.posted.len() > DEPTH => self.index_posted().take_posted(label),
             None => None,
@@ -149,7 +149,7 @@ impl Queue {
     /// The oldest unexpected message that `pattern` admits.
     #[inline(always)]
     pub fn find(&mut self, pattern: Pattern) -> Option<Position> {
-        if self.index.is_none() && pattern.admits(self.unexpected.front()?.label) {
+        if self.index.is_none() && pattern.matches(self.unexpected.front()?.label) {
             return Some(Position::Listed(0));
         }
         self.search_unexpected(pattern)
@@ -160,7 +160,7 @@ impl Queue {
         if let Some(place) = self.index.as_ref().and_then(|index| index.find(pattern)) {
             return Some(place);
         }
-        match self.unexpected.iter().take(DEPTH).position(|arrival| pattern.admits(arrival.label)) {
+        match self.unexpected.iter().take(DEPTH).position(|arrival| pattern.matches(arrival.label)) {
             Some(at) => Some(Position::Listed(at)),
             None if self.unexpected.len() > DEPTH => self.index_unexpected().find(pattern),
             None => None,
@@ -171,7 +171,7 @@ impl Queue {
         let index = self.index.get_or_insert_default();
         for arrival in self.unexpected.drain(..) {
             index.serial += 1;
-            index.admitted.extend(admitters(arrival.label).map(|pattern| (pattern, index.serial)));
+            index.admitted.extend(matching_patterns(arrival.label).map(|pattern| (pattern, index.serial)));
             index.rendezvous.extend(arrival.send().map(|send| (send, index.serial)));
             index.unexpected.insert(index.serial, arrival);
         }
@@ -198,7 +198,7 @@ impl Queue {
             Position::Indexed(serial) => {
                 let index = self.index.as_mut()?;
                 let arrival = index.unexpected.remove(&serial)?;
-                for pattern in admitters(arrival.label) {
+                for pattern in matching_patterns(arrival.label) {
                     index.admitted.remove(&(pattern, serial));
                 }
                 if let Some(send) = arrival.send() {
@@ -245,7 +245,8 @@ impl Queue {
 impl QueueIndex {
     fn take_posted(&mut self, label: Pattern) -> Option<Token> {
         let first = |pattern: Pattern| self.posted.range(entries(pattern)).next().map(|(&key, _)| key);
-        let oldest = admitters(label).into_iter().filter_map(first).min_by_key(|&(_, serial)| serial)?;
+        let oldest =
+            matching_patterns(label).into_iter().filter_map(first).min_by_key(|&(_, serial)| serial)?;
         self.posted.remove(&oldest).inspect(|token| _ = self.receives.remove(token))
     }
 
@@ -271,15 +272,15 @@ mod tests {
             for (serial, (step, source, tag)) in (1u32..).zip(steps) {
                 let label = Pattern { source, tag };
                 if step < 2 {
-                    let found = posted.iter().position(|(pattern, _)| pattern.admits(label));
+                    let found = posted.iter().position(|(pattern, _)| pattern.matches(label));
                     prop_assert_eq!(queue.take_posted(label), found.map(|at| posted.remove(at).1));
                     if found.is_none() {
                         unexpected.push((label, Proc(serial)));
                         queue.hold(Arrival { label, from: Proc(serial), body: Body::Eager(SmallVec::new()) });
                     }
                 } else if step < 4 {
-                    let pattern = admitters(label)[usize::from(source == 0) * 2 + usize::from(tag == 0)];
-                    let found = unexpected.iter().position(|&(label, _)| pattern.admits(label));
+                    let pattern = matching_patterns(label)[usize::from(source == 0) * 2 + usize::from(tag == 0)];
+                    let found = unexpected.iter().position(|&(label, _)| pattern.matches(label));
                     let taken = queue.find(pattern).and_then(|place| queue.remove(place));
                     prop_assert_eq!(taken.map(|arrival| arrival.from), found.map(|at| unexpected.remove(at).1));
                     if found.is_none() {

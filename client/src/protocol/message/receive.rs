@@ -177,7 +177,7 @@ impl Messages {
                     }
                     let (envelope, data) = Envelope::read_from_prefix(body).ok()?;
                     let label = Pattern::of(&envelope);
-                    if !(envelope.id == object.id && pattern.admits(label)) {
+                    if !(envelope.id == object.id && pattern.matches(label)) {
                         return None;
                     }
                     Some(Some(deliver(|| object, label, data, buffer)))
@@ -333,7 +333,7 @@ impl Messages {
     }
 
     /// Gives a sink to a receive that has only just been started. If its message comes in fragments, the sink gets
-    /// them and the status counts no bytes. Their positions are multiples of `PART_GRAIN`.
+    /// them and the status counts no bytes. Their positions are multiples of `FRAGMENT_GRAIN`.
     pub fn divert(&mut self, rt: &mut Runtime, token: Token, sink: FragmentSink<'static>) {
         if let Some(receiving) = receiving(rt, token) {
             receiving.sink = Some(sink);

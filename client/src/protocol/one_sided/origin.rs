@@ -50,7 +50,7 @@ impl OneSided {
         let (reply, data) =
             Reply::try_read_from_prefix(body).unwrap_or_else(|_| corrupt("a malformed reply"));
         let Some(Work::Access(access)) = rt.ops.work(reply.token) else { return };
-        let refusal = match reply.verdict {
+        let refusal = match reply.status {
             ReplyStatus::Done => {
                 access.result.iter().for_each(|result| result.store(reply.position as usize, data));
                 access.left -= data.len();

@@ -77,7 +77,7 @@ fn a_dead_ranks_extent_is_released_by_the_last_to_let_go() {
     daemon.mark_dead(LocalRank(0));
     assert_eq!(contents(), [0, 7, 7, 7]);
     assert!(view(&first, 1, &unused).is_err());
-    first.forsake(LocalRank(1), LocalRank(0));
+    first.stop_using(LocalRank(1), LocalRank(0));
     assert_eq!(contents(), [0, 0, 7, 7]);
     drop(lending);
     assert_eq!(contents(), [0, 0, 0, 7]);

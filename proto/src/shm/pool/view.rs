@@ -101,7 +101,7 @@ impl Pools {
 
     /// Tells that the rank `user` will no longer access the memory of the dead `owner`, except through the
     /// views that it has [lent](View::lend).
-    pub fn forsake(&self, user: LocalRank, owner: LocalRank) {
+    pub fn stop_using(&self, user: LocalRank, owner: LocalRank) {
         for (&(_, slot), mapped) in self.viewed().iter_mut().filter(|((other, _), _)| *other == owner.0) {
             mapped.is_forsaken = true;
             self.mark(Some(user), owner, slot, mapped.is_used());
