@@ -7,7 +7,7 @@ use super::{Blocks, Team, boards, shared_broadcast};
 use crate::Result;
 use crate::base::buffer::Buffer;
 use crate::base::object::Object;
-use crate::progress::Schedule;
+use crate::progress::{Schedule, enter};
 use crate::runtime::Needs;
 
 /// A blocking [`allgather`], if it needs no schedule.
@@ -79,9 +79,10 @@ pub(super) async fn ring<'s>(team: Team<'s>, rooms: &Blocks<'s>) -> Result<()> {
 
 #[inline(always)]
 fn blocking_ring(object: &Object, rooms: &Blocks<'_>) -> Result<()> {
-    let mut team = BlockingTeam::new("allgather", object)?;
+    let mut guard = enter();
+    let mut team = BlockingTeam::new(&mut guard, "allgather", object)?;
     for [send, receive] in ring_steps(team.ranks, rooms) {
-        team.transfer(Some(send), Some(receive))?;
+        team.sendrecv(Some((send.0, &send.1)), Some((receive.0, &receive.1)))?;
     }
     Ok(())
 }

@@ -13,7 +13,7 @@ use super::{
 use crate::base::buffer::{Buffer, StackScratch};
 use crate::base::object::Object;
 use crate::base::op::ArrayOp;
-use crate::progress::Schedule;
+use crate::progress::{Schedule, enter};
 use crate::runtime::Needs;
 use crate::{Op, Result};
 
@@ -204,9 +204,10 @@ fn blocking_doubling<'s>(
     theirs: &Buffer<'s>,
     op: ArrayOp,
 ) -> Result<()> {
-    let mut team = BlockingTeam::new("allreduce", object)?;
+    let mut guard = enter();
+    let mut team = BlockingTeam::new(&mut guard, "allreduce", object)?;
     for DoublingStep { send, receive, operands } in doubling_steps(team.ranks, [data, result, theirs]) {
-        if team.transfer(send, receive)? < data.bytes() && receive.is_some() {
+        if team.sendrecv(send, receive)? < data.bytes() && receive.is_some() {
             return Err(counts_differ());
         }
         if let Some((left, right)) = operands {

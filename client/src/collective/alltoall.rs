@@ -7,7 +7,7 @@ use super::{Blocks, Team};
 use crate::Result;
 use crate::base::buffer::Buffer;
 use crate::base::object::Object;
-use crate::progress::Schedule;
+use crate::progress::{Schedule, enter};
 use crate::runtime::Needs;
 
 /// A blocking [`alltoall`], if it needs no schedule.
@@ -71,7 +71,8 @@ async fn linear<'s>(team: Team<'s>, data: &Blocks<'s>, rooms: &Blocks<'s>) -> Re
 
 #[inline(always)]
 fn blocking_linear<'s>(object: &Object, data: &Blocks<'s>, rooms: &Blocks<'s>) -> Result<()> {
-    let mut team = BlockingTeam::new("alltoall", object)?;
+    let mut guard = enter();
+    let mut team = BlockingTeam::new(&mut guard, "alltoall", object)?;
     let (sends, receives) = linear_step(team.ranks, data, rooms);
     team.transfer(sends, receives).and_then(|_| data.get(object.rank).copy_to(&rooms.get(object.rank)))
 }

@@ -34,10 +34,11 @@ fn as_schedule(name: &'static str, object: &Object) -> Result<()> {
 
 #[inline(never)]
 fn in_place(name: &'static str, object: &Object) -> Result<()> {
-    let (mut team, nothing) = (BlockingTeam::new(name, object)?, Buffer::empty());
+    let (mut guard, nothing) = (enter(), Buffer::empty());
+    let mut team = BlockingTeam::new(&mut guard, name, object)?;
     team.ranks = team.ranks.everyone();
     for (to, from) in dissemination_steps(team.ranks) {
-        team.transfer(Some((to, &nothing)), Some((from, &nothing)))?;
+        team.sendrecv(Some((to, &nothing)), Some((from, &nothing)))?;
     }
     Ok(())
 }
@@ -92,10 +93,11 @@ pub(crate) fn fence(window: &Object, has_unflushed: bool) -> Result<()> {
     }
     let mut heard = [0];
     let (said, room) = (Buffer::of_bytes(&[1][..has_unflushed.into()]), Buffer::of_bytes_mut(&mut heard));
-    let mut team = BlockingTeam::new(NAME, window)?;
+    let mut guard = enter();
+    let mut team = BlockingTeam::new(&mut guard, NAME, window)?;
     let others = team.ranks.others();
     team.transfer(others.clone().map(|rank| (rank, &said)), others.rev().map(|rank| (rank, &room)))?;
-    drop(team);
+    drop(guard);
     let has_third_member = window.size() > 2;
     if has_third_member && (has_unflushed || heard == [1]) { blocking_barrier(NAME, window) } else { Ok(()) }
 }

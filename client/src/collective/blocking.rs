@@ -8,12 +8,13 @@ use std::borrow::Borrow;
 use super::ranks::Ranks;
 use crate::Result;
 use crate::base::buffer::Buffer;
-use crate::base::object::Object;
-use crate::progress::{Guard, enter};
+use crate::base::object::{Object, flag};
+use crate::progress::Guard;
+use crate::protocol::message::{Outgoing, Wanted};
 use crate::runtime::Needs;
 
 pub(super) struct BlockingTeam<'s> {
-    guard: Guard,
+    guard: &'s mut Guard,
     name: &'static str,
     pub ranks: Ranks<'s>,
 }
@@ -21,12 +22,36 @@ pub(super) struct BlockingTeam<'s> {
 impl<'s> BlockingTeam<'s> {
     /// Starts a collective among the object's local group, as the call of this name.
     #[inline(always)]
-    pub fn new(name: &'static str, object: &'s Object) -> Result<BlockingTeam<'s>> {
-        let mut guard = enter();
+    pub fn new(guard: &'s mut Guard, name: &'static str, object: &'s Object) -> Result<BlockingTeam<'s>> {
         guard.poll_if_due();
         guard.check(object, Needs::Everyone)?;
         let ranks = Ranks::new(object, guard.objects.next_tag(object.slot, false));
         Ok(BlockingTeam { guard, name, ranks })
+    }
+
+    /// A [`transfer`](BlockingTeam::transfer) of at most one message each way. Small ones mostly need no operation.
+    #[inline(always)]
+    pub fn sendrecv(
+        &mut self,
+        mut send: Option<(usize, &Buffer<'_>)>,
+        receive: Option<(usize, &Buffer<'_>)>,
+    ) -> Result<usize> {
+        let (ranks, engine) = (self.ranks, &mut **self.guard);
+        if !ranks.object.has(flag::FAULT)
+            && send.is_none_or(
+                #[inline(always)]
+                |(to, data)| engine.try_send(ranks.object, &ranks.outgoing(to, false), data),
+            )
+        {
+            let Some((from, room)) = receive else { return Ok(0) };
+            if let Some(received) = engine.try_receive(ranks.object, ranks.wanted(from), room) {
+                return Ok(received.bytes);
+            }
+            send = None;
+        }
+        let send = send.map(|(to, data)| (ranks.outgoing(to, false), Needs::Everyone, data.clone()));
+        let receive = receive.map(|(from, room)| (ranks.wanted(from), room.clone()));
+        sendrecv_with_operations(self.guard, self.name, ranks.object, send, receive)
     }
 
     /// As [`Team::transfer`](super::Team::transfer), and a wait. It returns how many bytes have come.
@@ -47,4 +72,17 @@ impl<'s> BlockingTeam<'s> {
         );
         self.guard.transfer(self.name, ranks.object, sends, receives).map(|received| received.bytes)
     }
+}
+
+/// It takes copies, so that the caller's own values can stay in registers.
+#[cold]
+#[inline(never)]
+fn sendrecv_with_operations<'a>(
+    guard: &mut Guard,
+    name: &'static str,
+    object: &Object,
+    send: Option<(Outgoing, Needs, Buffer<'a>)>,
+    receive: Option<(Wanted, Buffer<'a>)>,
+) -> Result<usize> {
+    guard.transfer(name, object, send, receive).map(|received| received.bytes)
 }

@@ -7,7 +7,7 @@ use super::tree::Tree;
 use super::{Blocks, Role, Team, allgather, scatter, shared_broadcast};
 use crate::base::buffer::Buffer;
 use crate::base::object::Object;
-use crate::progress::Schedule;
+use crate::progress::{Schedule, enter};
 use crate::protocol::message::{LEAST_EAGER_BYTES, eager_limit};
 use crate::runtime::Needs;
 use crate::{Class, Result};
@@ -92,9 +92,10 @@ pub(super) async fn binomial<'s>(team: Team<'s>, root: usize, buffer: &Buffer<'s
 
 #[inline(always)]
 fn blocking_binomial(object: &Object, root: usize, buffer: &Buffer<'_>) -> Result<()> {
-    let mut team = BlockingTeam::new("bcast", object)?;
+    let mut guard = enter();
+    let mut team = BlockingTeam::new(&mut guard, "bcast", object)?;
     let tree = Tree::new(team.ranks, root);
-    let received = team.transfer(NONE, tree.parent().map(|parent| (parent, buffer)));
+    let received = team.sendrecv(NONE, tree.parent().map(|parent| (parent, buffer)));
     if passes_on(&tree, &received) {
         team.transfer(tree.children().map(|(child, _)| (child, buffer)), NONE)?;
     }

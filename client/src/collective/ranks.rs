@@ -18,6 +18,7 @@ pub(crate) struct Ranks<'s> {
     pub(super) object: &'s Object,
     group: &'s Group,
     rank: usize,
+    size: usize,
     tag: i32,
 }
 
@@ -25,12 +26,13 @@ impl<'s> Ranks<'s> {
     /// The object's local group.
     #[inline(always)]
     pub(super) fn new(object: &'s Object, tag: i32) -> Ranks<'s> {
-        Ranks { object, group: object.group(), rank: object.rank, tag }
+        Ranks { object, group: object.group(), rank: object.rank, size: object.size(), tag }
     }
 
     /// Other members of the object. This rank need not be one of them, but then it has no [`Ranks::rank`].
     pub(super) fn among(self, group: &'s Group) -> Ranks<'s> {
-        Ranks { group, rank: group.rank_of(self.object.session.process.proc).unwrap_or(usize::MAX), ..self }
+        let rank = group.rank_of(self.object.session.process.proc).unwrap_or(usize::MAX);
+        Ranks { group, rank, size: group.size(), ..self }
     }
 
     /// The members of both sides, if the object has two.
@@ -57,7 +59,7 @@ impl<'s> Ranks<'s> {
 
     #[inline(always)]
     pub fn size(self) -> usize {
-        self.group.size()
+        self.size
     }
 
     pub fn tag(self) -> i32 {

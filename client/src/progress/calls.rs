@@ -5,7 +5,11 @@
 
 use std::sync::Arc;
 
+use outrigger_proto::Proc;
 use outrigger_proto::control::Value;
+use outrigger_proto::record::Kind;
+use outrigger_proto::shm::Record;
+use zerocopy::IntoBytes;
 
 use super::{Engine, Guard, Introduction};
 use crate::base::buffer::Buffer;
@@ -15,7 +19,7 @@ use crate::protocol::Work;
 use crate::protocol::exchange::{Posted, Sequence};
 use crate::protocol::message::{Arrival, MessageCounts, Outgoing, Received, Wanted};
 use crate::protocol::one_sided::{Exposed, PendingAccess};
-use crate::runtime::{Driver, Garbage, Needs, OpState, Outcome, Reason, Token};
+use crate::runtime::{Driver, Garbage, Needs, OpState, Outcome, Reason, ShortStatus, Token};
 use crate::{Class, Error, Result, Status};
 
 impl Engine {
@@ -32,8 +36,15 @@ impl Engine {
     }
 
     /// Sends a message if that needs no operation.
+    #[inline(always)]
     pub fn try_send(&mut self, object: &Object, outgoing: &Outgoing, data: &Buffer<'_>) -> bool {
         self.messages.try_send(&mut self.rt, object, outgoing, data)
+    }
+
+    /// Receives a message if that needs no operation. It may wait for some microseconds.
+    #[inline(always)]
+    pub fn try_receive(&mut self, object: &Object, wanted: Wanted, room: &Buffer<'_>) -> Option<ShortStatus> {
+        self.messages.try_receive(&mut self.rt, object, wanted, room)
     }
 
     /// Starts a receive. One that `is_awaited` at once may wait for some microseconds here.
@@ -45,12 +56,26 @@ impl Engine {
         room: &Buffer<'static>,
         is_awaited: bool,
     ) -> Result<Received> {
+        if is_awaited {
+            if let Some(status) = self.try_receive(object, wanted, room) {
+                return Ok(Received::Now(status));
+            }
+            self.take_revoke_from(object, wanted.from);
+        }
+        self.messages.receive(&mut self.rt, object, wanted, room)
+    }
+
+    /// Takes a sender's next record if that revokes the object, so that a receive which it would end is not posted.
+    #[inline(never)]
+    fn take_revoke_from(&mut self, object: &Object, sender: Option<Proc>) {
         let Engine { rt, messages, faults, lifecycle, .. } = self;
-        let on_revoke = |rt: &mut _, messages: &mut _| {
+        let revoke = |Record { kind, body }: Record<'_>| {
+            (kind == Kind::Revoke as u8 && body == object.id.as_bytes()).then_some(())
+        };
+        if sender.and_then(|sender| rt.take_next_if(sender, |_| false, revoke)).is_some() {
             lifecycle.stop_waiting_for_other_jobs(object.id);
             faults.mark_revoked(rt, messages, object.slot);
-        };
-        messages.receive(rt, object, wanted, room, is_awaited.then_some(on_revoke))
+        }
     }
 
     /// The token of a receive, however it has started.

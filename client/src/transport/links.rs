@@ -3,14 +3,15 @@
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::SeqCst;
 
-use outrigger_proto::Proc;
+use outrigger_proto::{Id, Proc};
 use outrigger_proto::rdma::RdmaStatus;
-use outrigger_proto::record::{Kind, Token};
+use outrigger_proto::record::{Envelope, Kind, Token};
 use rustc_hash::FxHashMap;
 
 use super::relay::{Relay, RelayedPeer, needs_credit};
 use super::shm::{Neighbour, SharedMemory};
 use super::{Daemon, LateCopy, Limits, Remainder, RemoteMemory, Transport, WindowPlace};
+use crate::base::buffer::Buffer;
 use crate::base::process::Process;
 
 /// The transport to one peer, with what that keeps for it.
@@ -124,22 +125,29 @@ impl Links {
         self.table.get(to).limits
     }
 
-    /// Sends a record if it `fits` the limits and there is room for it now, whatever waits in the backlog.
+    /// Sends a message as one record if it is within the limits and there is room for it now, whatever waits in the
+    /// backlog.
     #[inline(always)]
-    pub fn try_send_if(
-        &mut self,
-        to: Proc,
-        fits: impl FnOnce(Limits) -> bool,
-        (kind, len): (u8, usize),
-        fill: impl FnOnce(&mut [u8]),
-    ) -> bool {
-        let link = self.table.get(to);
-        fits(link.limits) && on_way!(self, link, try_send(kind, len, fill), true)
+    pub fn try_send_message(&mut self, to: Proc, kind: u8, envelope: Envelope, data: &Buffer<'_>) -> bool {
+        match self.table.get(to) {
+            Link { way: Way::SharedMemory(peer), limits, .. } => {
+                data.bytes() <= limits.message && self.shared_memory.try_send_message(peer, kind, envelope, data)
+            }
+            _ => self.try_send_message_off_node(to, kind, envelope.id, (envelope.source, envelope.tag), data.clone()),
+        }
     }
 
-    /// As [`Links::try_send_if`], for a record that is known to fit.
+    /// It takes scalars and a copy, so that the caller's values can stay in registers. A wide load of what has just been
+    /// stored in parts waits for all earlier stores, and so for a cache line that a neighbour holds.
+    #[inline(never)]
+    fn try_send_message_off_node(&mut self, to: Proc, kind: u8, id: Id, (source, tag): (u32, i32), data: Buffer<'_>) -> bool {
+        let (link, envelope) = (self.table.get(to), Envelope { id, source, tag });
+        data.bytes() <= link.limits.message && on_way!(self, link, try_send_message(kind, envelope, &data), true)
+    }
+
+    /// Sends a record that is within the limits if there is room for it now, whatever waits in the backlog.
     pub fn try_send(&mut self, to: Proc, kind: u8, body: &[u8]) -> bool {
-        self.try_send_if(to, |_| true, (kind, body.len()), |room| room.copy_from_slice(body))
+        on_way!(self, self.table.get(to), try_send(kind, body.len(), |room| room.copy_from_slice(body)), true)
     }
 
     /// Sends the next fragment of a message, and returns its length.

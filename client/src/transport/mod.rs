@@ -10,7 +10,7 @@ mod receivers;
 mod relay;
 mod shm;
 
-use outrigger_proto::record::{FRAGMENT_GRAIN, Kind, Token};
+use outrigger_proto::record::{Envelope, FRAGMENT_GRAIN, Kind, Token};
 use outrigger_proto::route::URGENT;
 use outrigger_proto::{Id, Proc};
 use zerocopy::{FromBytes, IntoBytes};
@@ -92,6 +92,23 @@ trait Transport {
     /// Sends a record of `len` bytes, which `fill` writes in place. False if there is no room for it now.
     fn try_send(&mut self, peer: &mut Self::Peer, kind: u8, len: usize, fill: impl FnOnce(&mut [u8]))
     -> bool;
+
+    /// Sends a whole message as one record.
+    #[inline(always)]
+    fn try_send_message(&mut self, peer: &mut Self::Peer, kind: u8, envelope: Envelope, data: &Buffer<'_>) -> bool {
+        let Envelope { id, source, tag } = envelope;
+        self.try_send(
+            peer,
+            kind,
+            size_of::<Envelope>() + data.bytes(),
+            #[inline(always)]
+            move |body| {
+                let (header, packed) = body.split_at_mut(size_of::<Envelope>());
+                header.copy_from_slice(Envelope { id, source, tag }.as_bytes());
+                data.pack(0, packed);
+            },
+        )
+    }
 
     /// Sends the next fragment of a message, and returns its length.
     fn try_send_fragment(&mut self, peer: &mut Self::Peer, rest: Remainder<'_>) -> Option<usize> {

@@ -67,7 +67,6 @@ impl Transport for Relay {
         Limits { message: record - size_of::<Envelope>(), record }
     }
 
-    #[inline(never)]
     fn try_send(
         &mut self,
         peer: &mut RelayedPeer,

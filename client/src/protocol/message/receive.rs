@@ -88,6 +88,12 @@ fn receiving(rt: &mut Runtime, token: Token) -> Option<&mut Receiving> {
     if let Work::Receive(receiving) = rt.ops.work(token)? { Some(receiving) } else { None }
 }
 
+/// Whether a message of `bytes` may be received into `room` bytes.
+#[inline(always)]
+fn fits<'a>(object: impl FnOnce() -> &'a Object, label: Pattern, bytes: usize, room: usize) -> bool {
+    bytes == room || bytes < room && !(label.tag >= 0 && object().has(flag::EXACT_LENGTH))
+}
+
 /// The result of receiving a message of `bytes` into `room` bytes. An error has the status too.
 #[inline(always)]
 fn result<'a>(
@@ -96,10 +102,7 @@ fn result<'a>(
     bytes: usize,
     room: usize,
 ) -> Result<ShortStatus> {
-    if bytes != room && (bytes > room || label.tag >= 0 && object().has(flag::EXACT_LENGTH)) {
-        return Err(misfit(label, bytes, room));
-    }
-    Ok(ShortStatus { label, bytes })
+    if fits(object, label, bytes, room) { Ok(ShortStatus { label, bytes }) } else { Err(misfit(label, bytes, room)) }
 }
 
 #[cold]
@@ -137,18 +140,13 @@ fn cost(arrival: &Arrival) -> usize {
 
 impl Messages {
     /// Starts a receive. A message that has come from a process may be received after its death.
-    ///
-    /// One that is `awaited` at once looks at its sender's ring first, if nothing else could match its message or wants
-    /// this thread. It takes the next record there if that ends it: its eager message, or a revoke of its object, for
-    /// which it calls the function in `awaited`.
     #[inline(always)]
     pub fn receive(
         &mut self,
         rt: &mut Runtime,
         object: &Object,
-        Wanted { pattern, from, needs }: Wanted,
+        Wanted { pattern, needs, .. }: Wanted,
         buffer: &Buffer<'static>,
-        awaited: Option<impl FnOnce(&mut Runtime, &mut Messages)>,
     ) -> Result<Received> {
         let mut queue = &mut self.queues.at(object.slot)[pattern.queue()];
         if queue.has_unexpected() {
@@ -158,43 +156,45 @@ impl Messages {
             queue = &mut self.queues.at(object.slot)[pattern.queue()];
         }
         rt.check(object, needs)?;
-        if let (Some(on_revoke), Some(from)) = (awaited, from)
-            && !queue.has_posted()
-            && !rt.has_callbacks_due()
-        {
-            let (sends, bytes) = (&self.sends, buffer.bytes());
-            let may_spin = |rt: &mut Runtime| {
-                let could_be_eager = bytes <= LEAST_EAGER_BYTES || bytes <= rt.links.limits(from).message;
-                !rt.process.is_oversubscribed && could_be_eager && sends.is_idle() && rt.is_idle()
-            };
-            let ending = rt.take_next_if(
-                from,
-                may_spin,
-                #[inline(always)]
-                |Record { kind, body }| {
-                    if kind & !URGENT != Kind::Eager as u8 {
-                        return (kind == Kind::Revoke as u8 && body == object.id.as_bytes()).then_some(None);
-                    }
-                    let (envelope, data) = Envelope::read_from_prefix(body).ok()?;
-                    let label = Pattern::of(&envelope);
-                    if !(envelope.id == object.id && pattern.matches(label)) {
-                        return None;
-                    }
-                    Some(Some(deliver(|| object, label, data, buffer)))
-                },
-            );
-            match ending {
-                Some(Some(delivered)) => return delivered.map(Received::Now),
-                Some(None) => {
-                    on_revoke(rt, self);
-                    return Err(Class::Revoked.into());
-                }
-                None => {}
-            }
-        }
         let token = begin_receive(rt, object, pattern, buffer, needs);
         queue.post(pattern, token);
         Ok(Received::Later(token))
+    }
+
+    /// Receives a message if that needs no operation: it is eager, fits, and is the next record in its sender's ring,
+    /// and nothing else could match it or wants this thread. It may wait some microseconds for that record.
+    #[inline(always)]
+    pub fn try_receive(
+        &mut self,
+        rt: &mut Runtime,
+        object: &Object,
+        Wanted { pattern, from, .. }: Wanted,
+        buffer: &Buffer<'_>,
+    ) -> Option<ShortStatus> {
+        let (queue, from, room) = (&self.queues.at(object.slot)[pattern.queue()], from?, buffer.bytes());
+        if queue.has_unexpected() || queue.has_posted() || object.has(flag::FAULT) || rt.has_callbacks_due() {
+            return None;
+        }
+        let may_spin = |rt: &mut Runtime| {
+            let could_be_eager = room <= LEAST_EAGER_BYTES || room <= rt.links.limits(from).message;
+            !rt.process.is_oversubscribed && could_be_eager && self.sends.is_idle() && rt.is_idle()
+        };
+        rt.take_next_if(
+            from,
+            may_spin,
+            #[inline(always)]
+            |Record { kind, body }| {
+                let (envelope, data) = Envelope::read_from_prefix(body).ok()?;
+                let label = Pattern::of(&envelope);
+                let is_wanted =
+                    kind & !URGENT == Kind::Eager as u8 && envelope.id == object.id && pattern.matches(label);
+                if !(is_wanted && fits(|| object, label, data.len(), room)) {
+                    return None;
+                }
+                buffer.unpack(0, data);
+                Some(ShortStatus { label, bytes: data.len() })
+            },
+        )
     }
 
     #[inline(never)]

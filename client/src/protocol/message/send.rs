@@ -17,7 +17,7 @@ use crate::base::buffer::Buffer;
 use crate::base::object::{Object, flag};
 use crate::protocol::{Runtime, Work};
 use crate::runtime::{Needs, OpState, Outcome, Token};
-use crate::transport::{Limits, Links, Remainder};
+use crate::transport::{Links, Remainder};
 use crate::{Result, Status};
 
 /// Programs count on a send of so much to need no receive, however short the rings of a wide node are.
@@ -110,18 +110,8 @@ impl Sends {
 /// Sends an eager message as one record, if it is one and there is room.
 #[inline(always)]
 fn try_eager(links: &mut Links, outgoing: &Outgoing, buffer: &Buffer<'_>) -> bool {
-    let (&Outgoing { to, envelope, synchronous, urgent }, bytes) = (outgoing, buffer.bytes());
-    links.try_send_if(
-        to,
-        |limits: Limits| bytes <= limits.message && !synchronous,
-        (Kind::Eager as u8 | if urgent { URGENT } else { 0 }, size_of::<Envelope>() + bytes),
-        #[inline(always)]
-        move |body| {
-            let (header, data) = body.split_at_mut(size_of::<Envelope>());
-            header.copy_from_slice(envelope.as_bytes());
-            buffer.pack(0, data);
-        },
-    )
+    let &Outgoing { to, envelope, synchronous, urgent } = outgoing;
+    !synchronous && links.try_send_message(to, Kind::Eager as u8 | if urgent { URGENT } else { 0 }, envelope, buffer)
 }
 
 impl Sending {
