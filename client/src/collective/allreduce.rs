@@ -150,10 +150,10 @@ struct DoublingStep<'a, 's> {
 /// For two ranks or more. `theirs` is room for one operand. A pair's steps come before and after those of the cube.
 #[inline(always)]
 fn doubling_steps<'a, 's>(
-    ranks: Ranks<'_>,
+    cube: Cube,
     [data, result, theirs]: [&'a Buffer<'s>; 3],
 ) -> impl Iterator<Item = DoublingStep<'a, 's>> {
-    let (cube, mut ours) = (Cube::of(ranks), data);
+    let mut ours = data;
     let (mate, is_corner) = (cube.mate(), cube.mate().is_none_or(|mate| mate < cube.rank));
     let last = 1 + if is_corner { cube.dimensions } else { 0 };
     (if mate.is_some() { 0..last + 1 } else { 1..last }).map(
@@ -187,7 +187,7 @@ async fn recursive_doubling<'s>(
     reduction: &Reduction,
 ) -> Result<()> {
     let theirs = team.schedule().scratch_like(result)?;
-    for DoublingStep { send, receive, operands } in doubling_steps(*team, [data, result, &theirs]) {
+    for DoublingStep { send, receive, operands } in doubling_steps(Cube::of(*team), [data, result, &theirs]) {
         team.transfer(send, receive).exactly().await?;
         if let Some((left, right)) = operands {
             reduction.apply(team.schedule(), left, right, result);
@@ -206,7 +206,18 @@ fn blocking_doubling<'s>(
 ) -> Result<()> {
     let mut guard = enter();
     let mut team = BlockingTeam::new(&mut guard, "allreduce", object)?;
-    for DoublingStep { send, receive, operands } in doubling_steps(team.ranks, [data, result, theirs]) {
+    let cube = Cube::of(team.ranks);
+    // With no pairs, the compiler leaves out most of each step.
+    match cube.pairs {
+        0 => take_steps(&mut team, Cube { pairs: 0, ..cube }, [data, result, theirs], op),
+        _ => take_steps(&mut team, cube, [data, result, theirs], op),
+    }
+}
+
+#[inline(always)]
+fn take_steps(team: &mut BlockingTeam<'_>, cube: Cube, buffers: [&Buffer<'_>; 3], op: ArrayOp) -> Result<()> {
+    let [data, result, _] = buffers;
+    for DoublingStep { send, receive, operands } in doubling_steps(cube, buffers) {
         if team.sendrecv(send, receive)? < data.bytes() && receive.is_some() {
             return Err(counts_differ());
         }

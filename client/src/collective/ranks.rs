@@ -4,6 +4,7 @@
 //! sender by process. So any part of the object's members can go on with the same tag. Messages
 //! between two ranks match in order. Any member's death, or a revoke, fails every step.
 
+use outrigger_proto::Proc;
 use outrigger_proto::record::Envelope;
 
 use crate::base::buffer::Buffer;
@@ -19,6 +20,9 @@ pub(crate) struct Ranks<'s> {
     group: &'s Group,
     rank: usize,
     size: usize,
+    /// This rank's process, and the first one's if all are consecutive.
+    own: Proc,
+    first: Option<Proc>,
     tag: i32,
 }
 
@@ -26,13 +30,18 @@ impl<'s> Ranks<'s> {
     /// The object's local group.
     #[inline(always)]
     pub(super) fn new(object: &'s Object, tag: i32) -> Ranks<'s> {
-        Ranks { object, group: object.group(), rank: object.rank, size: object.size(), tag }
+        let (group, rank, peers) = (object.group(), object.rank, &object.peer_range);
+        if object.shape.remote().is_none() && !peers.is_empty() {
+            let (own, first) = (Proc(peers.start + rank as u32), Some(Proc(peers.start)));
+            return Ranks { object, group, rank, size: peers.len(), own, first, tag };
+        }
+        Ranks { object, group, rank, size: group.size(), own: object.session.process.proc, first: None, tag }
     }
 
     /// Other members of the object. This rank need not be one of them, but then it has no [`Ranks::rank`].
     pub(super) fn among(self, group: &'s Group) -> Ranks<'s> {
-        let rank = group.rank_of(self.object.session.process.proc).unwrap_or(usize::MAX);
-        Ranks { group, rank, size: group.size(), ..self }
+        let rank = group.rank_of(self.own).unwrap_or(usize::MAX);
+        Ranks { group, rank, size: group.size(), first: None, ..self }
     }
 
     /// The members of both sides, if the object has two.
@@ -96,15 +105,22 @@ impl<'s> Ranks<'s> {
     }
 
     #[inline(always)]
+    fn proc(self, rank: usize) -> Proc {
+        match self.first {
+            Some(first) if rank < self.size => Proc(first.0 + rank as u32),
+            _ => self.group.proc(rank),
+        }
+    }
+
+    #[inline(always)]
     pub(super) fn outgoing(self, to: usize, urgent: bool) -> Outgoing {
-        let envelope =
-            Envelope { id: self.object.id, source: self.object.session.process.proc.0, tag: self.tag };
-        Outgoing { to: self.group.proc(to), envelope, synchronous: false, urgent }
+        let envelope = Envelope { id: self.object.id, source: self.own.0, tag: self.tag };
+        Outgoing { to: self.proc(to), envelope, synchronous: false, urgent }
     }
 
     #[inline(always)]
     pub(super) fn wanted(self, from: usize) -> Wanted {
-        let from = self.group.proc(from);
+        let from = self.proc(from);
         Wanted {
             pattern: Pattern { source: from.0, tag: self.tag },
             from: Some(from),

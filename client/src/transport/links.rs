@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::SeqCst;
 
-use outrigger_proto::{Id, Proc};
 use outrigger_proto::rdma::RdmaStatus;
 use outrigger_proto::record::{Envelope, Kind, Token};
+use outrigger_proto::{Id, Proc};
 use rustc_hash::FxHashMap;
 
 use super::relay::{Relay, RelayedPeer, needs_credit};
@@ -131,18 +131,33 @@ impl Links {
     pub fn try_send_message(&mut self, to: Proc, kind: u8, envelope: Envelope, data: &Buffer<'_>) -> bool {
         match self.table.get(to) {
             Link { way: Way::SharedMemory(peer), limits, .. } => {
-                data.bytes() <= limits.message && self.shared_memory.try_send_message(peer, kind, envelope, data)
+                data.bytes() <= limits.message
+                    && self.shared_memory.try_send_message(peer, kind, envelope, data)
             }
-            _ => self.try_send_message_off_node(to, kind, envelope.id, (envelope.source, envelope.tag), data.clone()),
+            _ => self.try_send_message_off_node(
+                to,
+                kind,
+                envelope.id,
+                (envelope.source, envelope.tag),
+                data.clone(),
+            ),
         }
     }
 
     /// It takes scalars and a copy, so that the caller's values can stay in registers. A wide load of what has just been
     /// stored in parts waits for all earlier stores, and so for a cache line that a neighbour holds.
     #[inline(never)]
-    fn try_send_message_off_node(&mut self, to: Proc, kind: u8, id: Id, (source, tag): (u32, i32), data: Buffer<'_>) -> bool {
+    fn try_send_message_off_node(
+        &mut self,
+        to: Proc,
+        kind: u8,
+        id: Id,
+        (source, tag): (u32, i32),
+        data: Buffer<'_>,
+    ) -> bool {
         let (link, envelope) = (self.table.get(to), Envelope { id, source, tag });
-        data.bytes() <= link.limits.message && on_way!(self, link, try_send_message(kind, envelope, &data), true)
+        data.bytes() <= link.limits.message
+            && on_way!(self, link, try_send_message(kind, envelope, &data), true)
     }
 
     /// Sends a record that is within the limits if there is room for it now, whatever waits in the backlog.

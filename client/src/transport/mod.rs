@@ -95,7 +95,13 @@ trait Transport {
 
     /// Sends a whole message as one record.
     #[inline(always)]
-    fn try_send_message(&mut self, peer: &mut Self::Peer, kind: u8, envelope: Envelope, data: &Buffer<'_>) -> bool {
+    fn try_send_message(
+        &mut self,
+        peer: &mut Self::Peer,
+        kind: u8,
+        envelope: Envelope,
+        data: &Buffer<'_>,
+    ) -> bool {
         let Envelope { id, source, tag } = envelope;
         self.try_send(
             peer,

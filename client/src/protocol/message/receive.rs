@@ -102,7 +102,11 @@ fn result<'a>(
     bytes: usize,
     room: usize,
 ) -> Result<ShortStatus> {
-    if fits(object, label, bytes, room) { Ok(ShortStatus { label, bytes }) } else { Err(misfit(label, bytes, room)) }
+    if fits(object, label, bytes, room) {
+        Ok(ShortStatus { label, bytes })
+    } else {
+        Err(misfit(label, bytes, room))
+    }
 }
 
 #[cold]

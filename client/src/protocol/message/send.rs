@@ -111,7 +111,8 @@ impl Sends {
 #[inline(always)]
 fn try_eager(links: &mut Links, outgoing: &Outgoing, buffer: &Buffer<'_>) -> bool {
     let &Outgoing { to, envelope, synchronous, urgent } = outgoing;
-    !synchronous && links.try_send_message(to, Kind::Eager as u8 | if urgent { URGENT } else { 0 }, envelope, buffer)
+    !synchronous
+        && links.try_send_message(to, Kind::Eager as u8 | if urgent { URGENT } else { 0 }, envelope, buffer)
 }
 
 impl Sending {
