@@ -119,7 +119,7 @@ fn a_sender_is_slowed_while_its_receiver_catches_up_and_no_other_is() {
                 give_cue("sent");
             }
             _ => {
-                // The parked thread takes the messages in.
+                // The progress thread takes the messages in.
                 while gauge("paused_senders") == 0 {
                     std::thread::yield_now();
                 }

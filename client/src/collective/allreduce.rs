@@ -15,7 +15,7 @@ use crate::base::object::Object;
 use crate::base::op::ArrayOp;
 use crate::progress::{Schedule, enter};
 use crate::runtime::Needs;
-use crate::{Op, Result};
+use crate::{Class, Error, Op, Result};
 
 /// A long operand is reduced in segments with so much for each rank, which then stays in its cache
 /// between being combined and being sent back.
@@ -186,14 +186,22 @@ async fn recursive_doubling<'s>(
     result: &Buffer<'s>,
     reduction: &Reduction,
 ) -> Result<()> {
-    let theirs = team.schedule().scratch_like(result)?;
+    let (theirs, mut outcome) = (team.schedule().scratch_like(result)?, Ok(()));
     for DoublingStep { send, receive, operands } in doubling_steps(Cube::of(*team), [data, result, &theirs]) {
-        team.transfer(send, receive).exactly().await?;
+        if let Err(error) = team.transfer(send, receive).exactly().await {
+            outcome = Err(unless_fault(error)?);
+        }
         if let Some((left, right)) = operands {
             reduction.apply(team.schedule(), left, right, result);
         }
     }
-    Ok(())
+    outcome
+}
+
+/// A rank that finds that the counts differ takes its other steps too, so that it leaves no one waiting.
+#[cold]
+fn unless_fault(error: Error) -> Result<Error> {
+    if error.class() == Class::Truncate { Ok(error) } else { Err(error) }
 }
 
 #[inline(always)]
@@ -216,16 +224,18 @@ fn blocking_doubling<'s>(
 
 #[inline(always)]
 fn take_steps(team: &mut BlockingTeam<'_>, cube: Cube, buffers: [&Buffer<'_>; 3], op: ArrayOp) -> Result<()> {
-    let [data, result, _] = buffers;
+    let ([data, result, _], mut outcome) = (buffers, Ok(()));
     for DoublingStep { send, receive, operands } in doubling_steps(cube, buffers) {
-        if team.sendrecv(send, receive)? < data.bytes() && receive.is_some() {
-            return Err(counts_differ());
+        match team.sendrecv(send, receive) {
+            Ok(bytes) if bytes == data.bytes() || receive.is_none() => {}
+            Ok(_) => outcome = Err(counts_differ()),
+            Err(error) => outcome = Err(unless_fault(error)?),
         }
         if let Some((left, right)) = operands {
             op.apply(left, right, result);
         }
     }
-    Ok(())
+    outcome
 }
 
 /// The last segment may be too short for a ring.

@@ -1,7 +1,7 @@
 //! The ranks of a collective in a blocking call that has no schedule.
 //!
-//! Setting up a future takes longer than a small message between neighbours. So where an algorithm needs no scratch memory
-//! and runs none of the program's code, its blocking form takes the same steps in a plain loop, and waits for each in place.
+//! Setting up a future takes longer than a small message between neighbours. So the blocking form of a simple algorithm,
+//! which runs none of the program's code, takes the same steps in a plain loop, and waits for each in place.
 
 use std::borrow::Borrow;
 

@@ -1,8 +1,8 @@
 //! Collectives. Each algorithm is one future on a [`Team`], and serves the blocking, nonblocking and persistent forms.
 //! The [`table`] picks among them.
 //!
-//! A blocking call that needs no scratch memory has no schedule. It takes the same algorithm's steps [in a plain loop](blocking),
-//! or reads the [boards] itself.
+//! The blocking forms of the simplest algorithms have no schedule. They take the same steps [in a plain loop](blocking), or
+//! read the [boards] themselves.
 
 #![forbid(unsafe_code)]
 

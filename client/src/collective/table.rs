@@ -41,7 +41,7 @@ table! {
         _ => Dissemination,
     }
     fence(call) -> Fence {
-        Linear if call.ranks() <= FENCE_RANKS,
+        Linear if call.ranks() <= FENCE_RANKS && !call.has_boards(),
         _ => Barrier,
     }
     // A message that is eager goes down a tree without any rank waiting for its children.

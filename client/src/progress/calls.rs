@@ -142,9 +142,12 @@ impl Engine {
         }
     }
 
-    /// Whether a send is pending on an object for which `wanted` holds.
+    /// Whether a send is pending, or a device still copies, on an object for which `wanted` holds.
     pub fn is_sending_on(&self, wanted: impl Fn(&Object) -> bool) -> bool {
-        let mut sends = self.rt.ops.pending().filter(|(_, op)| matches!(op.work(), Some(Work::Send(_))));
+        let mut sends =
+            self.rt.ops.pending().filter(|(_, op)| {
+                matches!(op.state, OpState::Working(Work::Send(_)) | OpState::Quiescing(_))
+            });
         sends.any(|(_, op)| self.rt.objects.get(op.slot).is_some_and(|object| wanted(object)))
     }
 

@@ -204,9 +204,11 @@ impl<'s, E: Driver> ScheduleOf<'s, E> {
 
     fn scratch_for(self, footprint: Footprint, count: usize, datatype: &Datatype) -> Result<TempOf<'s, E>> {
         let unused = &mut self.frame.arena().scratch;
-        let mut scratch = match unused.iter().rposition(|scratch| scratch.fits(footprint)) {
+        let fitting = (0..unused.len()).filter(|&place| unused[place].fits(footprint));
+        let mut scratch = match fitting.min_by_key(|&place| unused[place].bytes()) {
             Some(place) => unused.swap_remove(place),
-            None => Scratch::new(footprint)?,
+            None if unused.is_empty() => Scratch::new(footprint)?,
+            None => Scratch::new(footprint.growing()).or_else(|_| Scratch::new(footprint))?,
         };
         // SAFETY: the items fit, and the memory is leaked or goes back to the frame, which outlives `'s`.
         let buffer = unsafe { Buffer::new(scratch.place(footprint), count, datatype) };

@@ -165,9 +165,9 @@ impl Links {
         on_way!(self, self.table.get(to), try_send(kind, body.len(), |room| room.copy_from_slice(body)), true)
     }
 
-    /// Sends the next fragment of a message, and returns its length.
+    /// Sends the next fragment of a message, and returns its length. A dead peer takes none, so that the send fails.
     pub fn try_send_fragment(&mut self, to: Proc, rest: Remainder<'_>) -> Option<usize> {
-        on_way!(self, self.table.get(to), try_send_fragment(rest), Some(rest.bytes))
+        on_way!(self, self.table.get(to), try_send_fragment(rest), None)
     }
 
     /// Sends a record made of `parts`, now or later.

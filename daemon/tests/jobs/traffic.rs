@@ -82,7 +82,7 @@ fn records_for_a_rank_that_is_gone_are_dropped() {
 }
 
 #[test]
-fn only_an_urgent_record_rings_the_parked_thread() {
+fn only_an_urgent_record_rings_the_progress_thread() {
     succeed("-n 2 --nodes 2", |rank| {
         if rank.number == 0 {
             for kind in [1, 1, 1 | URGENT] {
@@ -91,17 +91,17 @@ fn only_an_urgent_record_rings_the_parked_thread() {
             }
             return;
         }
-        let parked = rank.block.progress_doorbell().inner;
-        let ticket = parked.arm();
+        let doorbell = rank.block.progress_doorbell().inner;
+        let ticket = doorbell.arm();
         // By the second answer, the daemon has rung all that it would for the first.
         for _ in 0..2 {
             rank.send(0, 1, b"");
             rank.receive();
         }
-        assert!(!parked.has_rung(ticket));
+        assert!(!doorbell.has_rung(ticket));
         rank.send(0, 1, b"");
-        while !parked.has_rung(ticket) {
-            parked.sleep(ticket, None);
+        while !doorbell.has_rung(ticket) {
+            doorbell.sleep(ticket, None);
         }
         assert_eq!(rank.receive().kind, 1 | URGENT);
     });

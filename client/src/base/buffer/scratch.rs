@@ -40,6 +40,11 @@ impl Footprint {
         })
     }
 
+    /// For memory that is needed again, and longer than before. A run of such uses then takes few blocks.
+    pub fn growing(self) -> Footprint {
+        Footprint { bytes: self.bytes.next_power_of_two(), ..self }
+    }
+
     /// For items of which few will be touched.
     pub fn sparse(self) -> Footprint {
         Footprint { is_sparse: true, ..self }

@@ -175,8 +175,9 @@ impl Messages {
         Wanted { pattern, from, .. }: Wanted,
         buffer: &Buffer<'_>,
     ) -> Option<ShortStatus> {
-        let (queue, from, room) = (&self.queues.at(object.slot)[pattern.queue()], from?, buffer.bytes());
-        if queue.has_unexpected() || queue.has_posted() || object.has(flag::FAULT) || rt.has_callbacks_due() {
+        let (queue, from, room) = (&mut self.queues.at(object.slot)[pattern.queue()], from?, buffer.bytes());
+        let has_come = queue.has_unexpected() && queue.find(pattern).is_some();
+        if has_come || queue.has_posted() || object.has(flag::FAULT) || rt.has_callbacks_due() {
             return None;
         }
         let may_spin = |rt: &mut Runtime| {

@@ -48,16 +48,16 @@ impl RdmaContext<'_> {
         let count = self.transfers.counts.entry(local).or_default();
         *count += 1;
         if *count > MAX_RDMA_REQUESTS {
-            return Err(Corrupt("it has pledged too much at once"));
+            return Err(Corrupt("it has too many RDMA requests at once"));
         }
         let universe = self.universe;
         if universe.node_of(peer).is_none() && !universe.is_severed(peer) || self.procs.contains(&peer.0) {
-            return Err(Corrupt("a pledge is for no rank of another node"));
+            return Err(Corrupt("an RDMA request is for no rank of another node"));
         }
         let is_inside =
             allocation.start <= bytes.start && bytes.start < bytes.end && bytes.end <= allocation.end;
         if !is_inside || !self.pools.contains(LocalRank(local), &allocation) {
-            return Err(Corrupt("a pledge lies outside its pool"));
+            return Err(Corrupt("an RDMA request lies outside its pool"));
         }
         let range =
             PoolRange { local, owner: Owner::Allocation(allocation.start), bounds: allocation, bytes };
