@@ -234,9 +234,7 @@ impl Access {
     /// Starts `reply` afresh as the answer to this access.
     pub fn answer(&self, status: ReplyStatus, reply: &mut Vec<u8>) {
         reply.clear();
-        reply.extend_from_slice(
-            Reply { token: self.token, position: self.position, status: status }.as_bytes(),
-        );
+        reply.extend_from_slice(Reply { token: self.token, position: self.position, status }.as_bytes());
     }
 
     /// Checks the access and does it, and leaves its answer in `reply`. `rest` follows the header.

@@ -86,4 +86,10 @@ impl<'a> Blocks<'a> {
     pub fn of(&self, ranks: impl Iterator<Item = usize>) -> impl Iterator<Item = (usize, Buffer<'a>)> {
         ranks.map(|rank| (rank, self.get(rank)))
     }
+
+    /// The length of a block as all ranks of a gather or scatter know it: that of their `own`, since the root's may be
+    /// longer. A root with nothing of its own still serves the others.
+    pub(super) fn bytes_beside(&self, own: &Buffer<'_>) -> usize {
+        if own.bytes() > 0 { own.bytes() } else { self.longest() }
+    }
 }

@@ -16,7 +16,7 @@ pub(crate) async fn gather<'s>(
     data: &Buffer<'s>,
     rooms: &Blocks<'s>,
 ) -> Result<()> {
-    match (table::gather_or_scatter(Call::of(schedule, data.bytes())), role) {
+    match (table::gather_or_scatter(Call::of(schedule, rooms.bytes_beside(data))), role) {
         (Rooted::Empty, _) => schedule.check(Needs::Everyone),
         (Rooted::Binomial, Role::Within { root, .. }) => {
             binomial(Team::new(schedule)?, root, data, rooms).await

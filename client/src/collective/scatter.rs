@@ -17,7 +17,7 @@ pub(crate) async fn scatter<'s>(
     room: &Buffer<'s>,
     is_in_place: bool,
 ) -> Result<()> {
-    match (table::gather_or_scatter(Call::of(schedule, room.bytes())), role) {
+    match (table::gather_or_scatter(Call::of(schedule, data.bytes_beside(room))), role) {
         (Rooted::Empty, _) => schedule.check(Needs::Everyone),
         (Rooted::Binomial, Role::Within { root, .. }) => {
             binomial(Team::new(schedule)?, root, data, room, is_in_place).await

@@ -39,7 +39,7 @@ fn add(rest: Option<Box<Leftovers>>, side: usize, started: Result<Token>) -> Box
 }
 
 #[cold]
-fn scrap(guard: &mut Guard, rest: Box<Leftovers>) {
+fn scrap(guard: &mut Guard, rest: &Leftovers) {
     rest.tokens.iter().flatten().for_each(|&token| guard.scrap(token));
 }
 
@@ -47,7 +47,7 @@ impl Drop for Unfinished<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         if let Some(rest) = self.rest.take() {
-            scrap(self.guard, rest);
+            scrap(self.guard, &rest);
         }
     }
 }
