@@ -62,6 +62,11 @@ fn networks() -> io::Result<Vec<(String, IpNet)>> {
     Ok(networks)
 }
 
+/// The name of the interface that has this address.
+pub fn interface_with(address: IpAddr) -> io::Result<Option<String>> {
+    Ok(networks()?.into_iter().find(|(_, net)| net.addr() == address).map(|(name, _)| name))
+}
+
 pub fn addresses() -> io::Result<Vec<IpAddr>> {
     Ok(networks()?.iter().map(|(_, net)| net.addr()).collect())
 }

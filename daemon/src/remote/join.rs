@@ -59,13 +59,22 @@ fn join() -> io::Result<u8> {
             Err(error) => report_failure(&ticket, first, error.to_string()),
         }
     }
-    keep(daemon_command(), link, keep_alive, &ticket, starters)
+    let command = if ticket.is_check { probe_command() } else { daemon_command() };
+    keep(command, link, keep_alive, &ticket, starters)
 }
 
 pub fn daemon_command() -> Command {
+    own_command(&["daemon", "--private"])
+}
+
+pub fn probe_command() -> Command {
+    own_command(&["probe"])
+}
+
+fn own_command(words: &[&str]) -> Command {
     let mut command = Command::new(std::env::current_exe().unwrap_or("/proc/self/exe".into()));
     // With a process group of its own, it outlives a signal to ours, and cleans up.
-    command.arg0("outrigger").args(["daemon", "--private"]).process_group(0);
+    command.arg0("outrigger").args(words).process_group(0);
     command
 }
 

@@ -52,6 +52,9 @@ pub struct RemoteNode {
 
 pub type Arrived = BTreeMap<Node, RemoteNode>;
 
+/// The nodes that have not come, each with the cause, or with none if it was late.
+pub type Absent = Vec<(Node, Option<String>)>;
+
 pub struct LaunchListener {
     pub ticket: Ticket,
     poll: Poll,
@@ -66,6 +69,8 @@ pub struct LaunchListener {
     links: BTreeMap<Node, (TcpStream, HostInfo)>,
     keep_alives: BTreeMap<Node, TcpStream>,
     nodes: BTreeMap<Token, Node>,
+    /// Nodes that will not come, with the cause. They are no longer missing.
+    failures: Vec<(Vec<Node>, String)>,
 }
 
 impl LaunchListener {
@@ -94,7 +99,7 @@ impl LaunchListener {
         }
         let addresses = listeners.iter().map(TcpListener::local_addr).collect::<io::Result<_>>()?;
         Ok(LaunchListener {
-            ticket: Ticket { key: os::random()?, addresses, interface },
+            ticket: Ticket { key: os::random()?, addresses, interface, is_check: false },
             signals: os::catch(os::ending_signals().chain([Signal::SIGCHLD]), poll.registry(), SIGNALS)?,
             poll,
             listeners,
@@ -105,6 +110,7 @@ impl LaunchListener {
             links: BTreeMap::new(),
             keep_alives: BTreeMap::new(),
             nodes: BTreeMap::new(),
+            failures: Vec::new(),
         })
     }
 
@@ -116,10 +122,43 @@ impl LaunchListener {
         limit: Duration,
     ) -> Result<Arrived, LaunchError> {
         self.missing.extend(nodes);
+        self.listen(starters, limit, false)?;
+        match self.failures.drain(..).next() {
+            Some((nodes, cause)) => return Err(LaunchError::Failed(nodes, cause)),
+            None if !self.missing.is_empty() => return Err(LaunchError::Late(Vec::from_iter(self.missing))),
+            None => {}
+        }
+        Ok(self.arrived())
+    }
+
+    /// As [`LaunchListener::wait`], but a node that fails or is late does not fail the others.
+    pub fn wait_for_each(
+        mut self,
+        nodes: impl Iterator<Item = Node>,
+        starters: &mut Vec<Starter>,
+        limit: Duration,
+    ) -> Result<(Arrived, Absent), LaunchError> {
+        self.missing.extend(nodes);
+        self.listen(starters, limit, true)?;
+        let mut absent = Vec::from_iter(self.missing.iter().map(|&node| (node, None)));
+        for (nodes, cause) in &self.failures {
+            absent.extend(nodes.iter().map(|&node| (node, Some(cause.clone()))));
+        }
+        Ok((self.arrived(), absent))
+    }
+
+    /// Returns when no node is missing or the time is up, and unless `is_patient`, at the first failure.
+    fn listen(
+        &mut self,
+        starters: &mut Vec<Starter>,
+        limit: Duration,
+        is_patient: bool,
+    ) -> Result<(), LaunchError> {
         let (deadline, mut events) = (Instant::now() + limit, Events::with_capacity(256));
-        while !self.missing.is_empty() {
-            let left = deadline.checked_duration_since(Instant::now());
-            let left = left.ok_or_else(|| LaunchError::Late(self.missing.iter().copied().collect()))?;
+        while !self.missing.is_empty()
+            && (is_patient || self.failures.is_empty())
+            && let Some(left) = deadline.checked_duration_since(Instant::now())
+        {
             os::poll(&mut self.poll, &mut events, Some(left))?;
             // Ctrl-C reaches the remote shells too, and their ends are then no news.
             let mut has_child_ended = false;
@@ -140,10 +179,24 @@ impl LaunchListener {
                 self.check(starters)?;
             }
         }
-        let hosts = self.links.into_iter().zip(self.keep_alives.into_values());
-        Ok(hosts
-            .map(|((node, (socket, site)), keep_alive)| (node, RemoteNode { socket, keep_alive, site }))
-            .collect())
+        Ok(())
+    }
+
+    fn arrived(mut self) -> Arrived {
+        let complete = |(node, (socket, site))| {
+            Some((node, RemoteNode { socket, keep_alive: self.keep_alives.remove(&node)?, site }))
+        };
+        self.links.into_iter().filter_map(complete).collect()
+    }
+
+    fn fail(&mut self, nodes: Vec<Node>, cause: String) {
+        for node in &nodes {
+            self.missing.remove(node);
+            self.links.remove(node);
+            self.keep_alives.remove(node);
+        }
+        self.nodes.retain(|_, node| self.links.contains_key(node));
+        self.failures.push((nodes, cause));
     }
 
     fn accept(&mut self) -> io::Result<()> {
@@ -170,7 +223,7 @@ impl LaunchListener {
         Ok(())
     }
 
-    fn hear(&mut self, token: Token) -> Result<(), LaunchError> {
+    fn hear(&mut self, token: Token) -> io::Result<()> {
         if let Some((socket, mut challenge)) = self.unproven.remove(&token) {
             match challenge.hear(&socket, &self.ticket.key) {
                 Ok(()) => {
@@ -196,18 +249,18 @@ impl LaunchListener {
                     self.note_arrival(node);
                 }
                 Ok(Some(Arrival::Failed { node, cause })) if self.missing.contains(&node) => {
-                    return Err(LaunchError::Failed(vec![node], cause));
+                    self.fail(vec![node], cause);
                 }
                 // A host calls at several addresses at once, and hangs up on all but one.
                 _ => {}
             }
         }
-        match self.nodes.get(&token) {
-            Some(node) if self.links[node].0.peek(&mut [0]).map_or_else(is_final, |read| read == 0) => {
-                Err(LaunchError::Failed(vec![*node], "it has ended at once".into()))
-            }
-            _ => Ok(()),
+        if let Some(&node) = self.nodes.get(&token)
+            && self.links[&node].0.peek(&mut [0]).map_or_else(is_final, |read| read == 0)
+        {
+            self.fail(vec![node], "it has ended at once".into());
         }
+        Ok(())
     }
 
     /// Counts a node as arrived once both of its connections are there.
@@ -217,15 +270,17 @@ impl LaunchListener {
         }
     }
 
-    /// Reaps the starters that have ended. It fails if the node of one has not called.
-    fn check(&self, starters: &mut Vec<Starter>) -> Result<(), LaunchError> {
+    /// Reaps the starters that have ended. Their nodes fail if they have not called.
+    fn check(&mut self, starters: &mut Vec<Starter>) -> io::Result<()> {
         while let Some(ended) = starters.iter().position(Starter::has_ended) {
             let starter = starters.swap_remove(ended);
+            // Since the last poll, a host may have said why it ends.
+            Vec::from_iter(self.proven.keys().copied()).into_iter().try_for_each(|token| self.hear(token))?;
             let lost: Vec<_> =
                 starter.nodes.iter().copied().filter(|node| self.missing.contains(node)).collect();
             let (_, cause) = starter.reap()?;
             if !lost.is_empty() {
-                return Err(LaunchError::Failed(lost, cause));
+                self.fail(lost, cause);
             }
         }
         Ok(())

@@ -27,6 +27,8 @@ pub struct Ticket {
     /// Where the head listens.
     pub addresses: Vec<SocketAddr>,
     pub interface: Option<Interface>,
+    /// The host is to run the probe of `outrigger check`, in place of a daemon.
+    pub is_check: bool,
 }
 
 /// The first frame from a host to the head.

@@ -19,7 +19,7 @@ use outrigger_proto::{Node, Placement};
 use rustix::process::Pid;
 
 use self::binding::Binding;
-use self::layout::{Layout, StartMethod};
+pub use self::layout::{Layout, StartMethod};
 use crate::error::{Context, explain, invalid};
 use crate::job::{Job, Part, Program};
 use crate::lanes::JobId;
@@ -131,10 +131,7 @@ impl Launch {
                 node,
                 placement: layout.placement.clone(),
                 key: if pid.is_some() { key } else { Key::default() },
-                address: match arrived.get(&node) {
-                    Some(RemoteNode { socket, site, .. }) if !is_from_here(socket) => site.address,
-                    _ => own_address(options, &arrived)?,
-                },
+                address: fabric_address(node, options, &arrived)?,
                 fabric: options.fabric,
                 fault_tolerant: options.with_ft.is_some(),
                 is_spawned: options.parentage.is_some(),
@@ -234,6 +231,14 @@ fn describe_failure(failure: LaunchError, layout: &Layout, options: &RunOptions)
         }
         LaunchError::Signal(signal) => ending_for_signal(signal),
         LaunchError::Broken(error) => (1, explain(&error)),
+    }
+}
+
+/// Where a node's fabric listens.
+pub fn fabric_address(node: Node, options: &RunOptions, arrived: &Arrived) -> io::Result<IpAddr> {
+    match arrived.get(&node) {
+        Some(RemoteNode { socket, site, .. }) if !is_from_here(socket) => Ok(site.address),
+        _ => own_address(options, arrived),
     }
 }
 
