@@ -1,4 +1,4 @@
-//! The program `outrigger`: the launcher `mpiexec`, the node daemons, and `outrigger status`.
+//! The program `outrigger`: the launcher `mpiexec`, the node daemons, `outrigger status` and `outrigger check`.
 //!
 //! `mpiexec` is a job's *head*. It starts a daemon for each node, and decides how the job ends. Each daemon starts
 //! its node's ranks, serves them through shared memory, and reaches the other daemons over a fabric.
@@ -8,7 +8,7 @@
 //! | modules | job |
 //! | --- | --- |
 //! | `cli` | Reads the command line, and runs the command. |
-//! | `srun` | Makes a job of tasks that Slurm has started. |
+//! | `srun`, `check` | Makes a job of tasks that Slurm has started; tries a cluster's hosts and network. |
 //! | `head`, `node` | A job's head, and its daemon on one node, which keeps the ranks' processes. |
 //! | `standing` | The daemon that relays for all of a user's jobs on a node. |
 //! | `relay`, `remote`, `status` | Moves records between rings and lanes; starts daemons on other hosts; reports. |
@@ -19,6 +19,7 @@
 //! | `error`, `log` | Messages for people. |
 #![warn(missing_docs)]
 
+mod check;
 mod cli;
 mod error;
 mod head;

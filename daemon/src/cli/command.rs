@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::Parser;
 use outrigger_fabric::FabricKind;
 
+use crate::check::CheckOptions;
 use crate::options::{RunOptions, fabric_parser};
 use crate::standing::StandingOptions;
 use crate::status::StatusOptions;
@@ -17,6 +18,7 @@ use crate::status::StatusOptions;
 pub enum Command {
     Run(RunOptions),
     Status(StatusOptions),
+    Check(CheckOptions),
     /// List the fabrics and devices of this host, and tell which one a job would use
     Info {
         /// As for a job
@@ -37,6 +39,9 @@ pub enum Command {
     /// Make this host a node of the job that is described on standard input
     #[command(hide = true)]
     Join,
+    /// Try this host for the `outrigger check` that is connected to standard input
+    #[command(hide = true)]
+    Probe,
     /// Make the calling task of srun a rank
     #[command(hide = true)]
     Enlist,

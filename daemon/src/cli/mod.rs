@@ -9,7 +9,7 @@ use std::io;
 use std::process::ExitCode;
 
 use self::command::Command;
-use crate::{head, log, node, remote, srun, standing, status};
+use crate::{check, head, log, node, remote, srun, standing, status};
 
 /// Runs the command that `args` give, starting with the name that the program was called by.
 ///
@@ -31,6 +31,8 @@ fn execute(command: Command) -> io::Result<u8> {
     match command {
         Command::Run(options) => head::run(options),
         Command::Status(options) => status::run(&options).map(|()| 0),
+        Command::Check(options) => check::run(options),
+        Command::Probe => check::probe::run().map(|()| 0),
         Command::Info { fabric } => info::write(fabric, &mut io::stdout()).map(|works| (!works).into()),
         Command::Spawned { flags } => head::run_spawned(&flags),
         Command::Join => remote::join::run(),

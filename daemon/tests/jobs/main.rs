@@ -1,6 +1,7 @@
 //! The launcher and the daemons with real processes: shell commands, and a small rank of our own.
 
 mod attaching;
+mod check;
 mod endings;
 mod fabrics;
 mod flags;
