@@ -67,4 +67,9 @@ pub trait Fabric {
     fn rdma(&mut self) -> Option<&mut dyn Rdma> {
         None
     }
+
+    /// Something that the user should be told: that `Auto` has had to take TCP to a peer, and why.
+    fn take_notice(&mut self) -> Option<String> {
+        None
+    }
 }

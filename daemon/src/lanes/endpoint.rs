@@ -122,7 +122,10 @@ impl SharedEndpoint {
     ) -> io::Result<SharedEndpoint> {
         let (fabric, selection) = kind.open(host, registry, first).context("can't open the fabric")?;
         if let Selection::Fallback(cause) = selection {
-            complain(format_args!("using TCP, since {cause}; --fabric tcp silences this"));
+            complain(format_args!(
+                "on {}: using TCP, since {cause}; --fabric tcp silences this",
+                os::host_name()
+            ));
         }
         let (known, by_name, jobs_by_id, held) = Default::default();
         Ok(SharedEndpoint(Rc::new(RefCell::new(Multiplexer {
@@ -238,8 +241,11 @@ impl Multiplexer {
         }
     }
 
-    /// Tells each job of the peers of its own that are lost.
+    /// Tells each job of the peers of its own that are lost, and the user of those that have moved to TCP.
     pub fn take_losses(&mut self) {
+        if let Some(notice) = self.fabric.take_notice() {
+            complain(format_args!("on {}: {notice}; --fabric tcp silences this", os::host_name()));
+        }
         while let Some((peer, error)) = self.fabric.take_lost() {
             let cause = explain(&error);
             for job_state in self.jobs_by_id.values_mut() {

@@ -290,7 +290,7 @@ impl Head {
 
     fn take_report(&mut self, from: Node, report: Report) -> io::Result<()> {
         match report {
-            Report::Listening(address) => self.listening(from, address),
+            Report::Listening(address) => self.listening(from, address)?,
             Report::NextProgram => self.prepare_next_program(),
             Report::ReadyForNext(address) => self.ready_for_next(from, address),
             Report::Signalled(signal) => self.outcome.node_signalled(from, Signal::try_from(signal)?),
