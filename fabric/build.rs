@@ -50,7 +50,7 @@ mod bindings {
     #[cfg(feature = "verbs")]
     pub fn verbs() {
         let functions = "ibv_(get_device_list|free_device_list|get_device_name|(open|close|query)_device\
-            |query_port|(de)?alloc_pd|(de)?reg_mr|(create|destroy)_(comp_channel|cq|srq|qp)|modify_qp\
+            |query_(port|pkey)|(de)?alloc_pd|reg_mr_iova2|dereg_mr|(create|destroy)_(comp_channel|cq|srq|qp)|modify_qp\
             |(get|ack)_(cq|async)_events?|wc_status_str|event_type_str|fork_init)|_ibv_query_gid_ex";
         let builder = exported(builder("verbs", &["infiniband/verbs.h"]), functions)
             .allowlist_type("ibv_(access_flags|qp_attr_mask|send_flags|gid_type|port_attr)")
@@ -69,7 +69,7 @@ mod bindings {
             "rdma/fi_errno.h",
             "rdma/fi_rma.h",
         ];
-        let inline = "fi_(close|control|domain|endpoint|ep_bind|enable|getname|av_open|av_insert|cq_open\
+        let inline = "fi_(close|control|domain|endpoint|ep_bind|enable|get(name|opt)|av_open|av_insert|cq_open\
             |cq_read|cq_readerr|cq_strerror|trywait|mr_(reg|desc|key|bind|enable)|recv|(send|read|write)msg)";
         let calls = builder("ofi", &HEADERS)
             .allowlist_function(inline)

@@ -41,7 +41,10 @@ impl FabricKind {
     ///
     /// Opening an RDMA device affects the whole process. It loads the device's library, puts back the signal
     /// handlers that were in force before that, marks the descriptors that were opened meanwhile close-on-exec,
-    /// and for a card raises the soft limit on locked memory to the hard one.
+    /// and for a card raises the soft limit on locked memory to the hard one. On Slingshot and EFA it sets some of
+    /// libfabric's variables, so no other thread may read the environment from C meanwhile.
+    ///
+    /// If `OUTRIGGER_INTERFACE` is set, a card that has the address `host` is preferred to faster ones.
     pub fn open(
         self,
         host: IpAddr,

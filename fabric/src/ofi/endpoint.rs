@@ -22,6 +22,8 @@ use crate::transfer::Direction;
 const POLL_BATCH: usize = 32;
 /// The most receives, and the most other work, that are posted at once.
 const DEPTH: usize = 8 << 10;
+/// `FI_OPT_MAX_MSG_SIZE`, which the headers of libfabric 1.17 lack.
+const MAX_MSG_SIZE: i32 = 12;
 const AGAIN: isize = -(libc::EAGAIN as isize);
 
 /// A peer and the serial of our connection to it, as its number may have served earlier peers.
@@ -81,8 +83,9 @@ pub struct Endpoint {
 impl Endpoint {
     /// Some providers fail at once when asked for a descriptor, and some only when it is used.
     pub fn open(domain: &Domain) -> io::Result<Endpoint> {
-        Endpoint::open_with(domain, sys::FI_WAIT_FD)
-            .or_else(|_| Endpoint::open_with(domain, sys::FI_WAIT_NONE))
+        let with_descriptor =
+            domain.info.may_signal().then(|| Endpoint::open_with(domain, sys::FI_WAIT_FD).ok());
+        with_descriptor.flatten().map_or_else(|| Endpoint::open_with(domain, sys::FI_WAIT_NONE), Ok)
     }
 
     fn open_with(domain: &Domain, wait_obj: sys::fi_wait_obj) -> io::Result<Endpoint> {
@@ -133,6 +136,19 @@ impl Endpoint {
             }
             Ok(opened)
         }
+    }
+
+    /// The longest message, if the endpoint tells. It may be less than the provider has listed, which counts RMA too.
+    pub fn message_limit(&self) -> Option<usize> {
+        let (mut limit, mut len) = (0usize, size_of::<usize>());
+        let level = sys::FI_OPT_ENDPOINT as i32;
+        // SAFETY: it stores at most `len` bytes.
+        let ask = || unsafe {
+            sys::fi_getopt(self.endpoint.fid(), level, MAX_MSG_SIZE, (&raw mut limit).cast(), &mut len)
+        };
+        // SAFETY: it only returns a number.
+        let code = (unsafe { sys::library().fi_version() } >= 2 << 16).then(ask);
+        (code == Some(0) && len == size_of::<usize>()).then_some(limit)
     }
 
     pub fn name(&self) -> io::Result<Vec<u8>> {

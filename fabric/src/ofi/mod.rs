@@ -9,10 +9,11 @@ mod poll_entry;
 mod provider;
 mod sys;
 
+use std::cell::Cell;
 use std::io;
 use std::net::IpAddr;
 use std::ptr::null_mut;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
 use memmap2::{Advice, MmapRaw};
@@ -26,6 +27,7 @@ use self::sys::{OwnedFid, check};
 use crate::error::{Context, invalid};
 use crate::os;
 use crate::peer::{LANES, Lane, Peer};
+use crate::rdma::buffers::packet_size;
 use crate::rdma::memlock;
 use crate::rdma::nic::{Completion, DeviceInfo, LocalBytes, Nic, WorkRequest};
 use crate::transfer::{Registration, RemoteAddress};
@@ -50,8 +52,13 @@ struct PeerAddresses {
     addresses: [sys::fi_addr_t; 2],
 }
 
+/// A region, which the device may close before its owner does.
+type ClosableRegion = Cell<Option<OwnedFid<sys::fid_mr>>>;
+
 /// The fields drop in this order.
 pub struct Ofi {
+    /// The regions that are bound to the endpoints.
+    bound: Vec<Weak<ClosableRegion>>,
     endpoints: [Endpoint; 2],
     domain: Rc<Domain>,
     device_info: DeviceInfo,
@@ -72,7 +79,7 @@ pub struct Ofi {
 
 /// Each provider and device, best first, opened when its turn comes; or why it can't be used.
 pub fn open_all(host: IpAddr) -> io::Result<impl Iterator<Item = io::Result<Box<dyn Nic>>>> {
-    Ok(provider::list()?.into_iter().map(move |info| {
+    Ok(provider::list(host)?.into_iter().map(move |info| {
         let name = info.provider();
         Ok(Box::new(info.bound_to(host).and_then(Ofi::new).context(name)?) as Box<dyn Nic>)
     }))
@@ -80,11 +87,15 @@ pub fn open_all(host: IpAddr) -> io::Result<impl Iterator<Item = io::Result<Box<
 
 impl Ofi {
     fn new(info: Info) -> io::Result<Ofi> {
-        if !info.is_software() {
-            memlock::claim()?;
-        }
+        let lockable = if info.is_software() { memlock::AMPLE } else { memlock::claim()? };
         let domain = Domain::open(info)?;
         let endpoints = [Endpoint::open(&domain)?, Endpoint::open(&domain)?];
+        let packet = packet_size(Lane::Data);
+        if let Some(limit) = endpoints[Lane::Data as usize].message_limit().filter(|&limit| limit < packet) {
+            return Err(io::Error::other(format!(
+                "its messages have at most {limit} bytes, and ours {packet}"
+            )));
+        }
         let (info, can_sleep) =
             (&domain.info, endpoints.iter().all(|endpoint| endpoint.descriptor().is_some()));
         let device_info = DeviceInfo {
@@ -96,9 +107,13 @@ impl Ofi {
                 if can_sleep { "" } else { ", polled when idle" }
             ),
             inline_limit: info.sizes().2.min(INLINE_LIMIT),
+            lockable,
             is_software: info.is_software(),
+            is_polled: !can_sleep,
+            connects_on_send: info.connects_on_send(),
         };
         Ok(Ofi {
+            bound: Vec::new(),
             endpoints,
             domain: Rc::new(domain),
             device_info,
@@ -174,6 +189,13 @@ impl Ofi {
     }
 }
 
+impl Drop for Ofi {
+    /// An endpoint refuses to close while a region is bound to it. The memory stays mapped until after that.
+    fn drop(&mut self) {
+        self.bound.iter().filter_map(Weak::upgrade).for_each(|region| drop(region.take()));
+    }
+}
+
 impl Nic for Ofi {
     fn device_info(&self) -> &DeviceInfo {
         &self.device_info
@@ -218,11 +240,14 @@ impl Nic for Ofi {
                     .context("can't bind registered memory")?;
             }
             let address = if info.wants(sys::FI_MR_VIRT_ADDR) { start.addr() as u64 } else { 0 };
-            Ok(Registration {
-                local_key: sys::fi_mr_desc(region.get()) as usize,
-                remote: RemoteAddress { address, key: sys::fi_mr_key(region.get()) },
-                _guard: Box::new((region, self.domain.clone())),
-            })
+            let (local_key, key) = (sys::fi_mr_desc(region.get()) as usize, sys::fi_mr_key(region.get()));
+            let region = Rc::new(ClosableRegion::new(Some(region)));
+            if info.wants(sys::FI_MR_ENDPOINT) {
+                self.bound.retain(|region| region.strong_count() > 0);
+                self.bound.push(Rc::downgrade(&region));
+            }
+            let _guard = Box::new((region, self.domain.clone()));
+            Ok(Registration { local_key, remote: RemoteAddress { address, key }, _guard })
         }
     }
 
@@ -294,6 +319,7 @@ impl Nic for Ofi {
     }
 
     fn notify(&mut self, lane: Lane) {
+        self.has_moved |= self.device_info.is_polled;
         if lane == Lane::Control {
             self.quiet_turns = 0;
         }

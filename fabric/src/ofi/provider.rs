@@ -7,12 +7,20 @@ use std::ptr::{NonNull, null, null_mut};
 
 use super::sys::{self, OwnedFid, check};
 use crate::error::Context;
+use crate::hardware;
 use crate::transfer::MAX_TRANSFER;
 
 /// The providers that rest on sockets.
 const SOFTWARE: [&str; 4] = ["tcp", "net", "sockets", "udp"];
 /// Those that don't leave the host. Their processes share locks, so one's death can hang the others.
 const LOCAL: [&str; 2] = ["shm", "sm2"];
+/// Those whose descriptor is known to become ready for a message, if they give one at all. That of psm2 and psm3
+/// does so only while a thread waits inside the provider.
+const SIGNALLING: [&str; 6] = ["tcp", "net", "sockets", "verbs", "efa", "cxi"];
+/// Those that connect inside the first send, and call `abort` if that fails.
+const CONNECTING_ON_SEND: [&str; 2] = ["psm2", "psm3"];
+/// The provider efa lists this fabric first, on the same domains as its other. No message on it may exceed the MTU.
+const EFA_DIRECT: &str = "efa-direct";
 
 /// A list of descriptions. All their attributes are there, if only as zeros.
 pub struct Info(NonNull<sys::fi_info>);
@@ -98,12 +106,25 @@ impl Info {
         unsafe { sys::text((*(*self.get()).domain_attr).name) }
     }
 
+    fn fabric_name(&self) -> String {
+        // SAFETY: the description is alive.
+        unsafe { sys::text((*(*self.get()).fabric_attr).name) }
+    }
+
     fn is_among(&self, cores: &[&str]) -> bool {
         self.provider().split(';').next().is_some_and(|core| cores.contains(&core))
     }
 
     pub fn is_software(&self) -> bool {
         self.is_among(&SOFTWARE)
+    }
+
+    pub fn may_signal(&self) -> bool {
+        self.is_among(&SIGNALLING)
+    }
+
+    pub fn connects_on_send(&self) -> bool {
+        self.is_among(&CONNECTING_ON_SEND)
     }
 
     /// Whether the provider wants a way of registering, such as `FI_MR_VIRT_ADDR`.
@@ -134,16 +155,24 @@ impl Info {
     }
 }
 
-/// One description for each provider and device, in libfabric's order, which follows `FI_PROVIDER`.
-pub fn list() -> io::Result<Vec<Info>> {
-    let (mut found, mut seen) = (Info::search(None)?, Vec::new());
-    let named = std::env::var("FI_PROVIDER").ok().filter(|named| !named.is_empty());
+/// Keeps one description for each provider and device that we can use. The `chosen` card's come first.
+fn sift(mut found: Vec<Info>, chosen: Option<&str>) -> Vec<Info> {
+    let mut seen = Vec::new();
+    found.retain(|info| !info.is_among(&LOCAL) && info.fabric_name() != EFA_DIRECT);
     found.retain(|info| {
         let device = (info.provider(), (!info.is_software()).then(|| info.domain_name()));
         let is_new = !seen.contains(&device);
         seen.push(device);
-        is_new && !info.is_among(&LOCAL)
+        is_new
     });
+    found.sort_by_key(|info| Some(&*info.domain_name()) != chosen);
+    found
+}
+
+/// What suits an endpoint on `host`, in libfabric's order, which follows `FI_PROVIDER`.
+pub fn list(host: IpAddr) -> io::Result<Vec<Info>> {
+    let found = sift(Info::search(None)?, hardware::chosen_port(host).map(|(card, _)| card).as_deref());
+    let named = std::env::var("FI_PROVIDER").ok().filter(|named| !named.is_empty());
     if found.is_empty() {
         let among = named.map(|named| format!(" that FI_PROVIDER={named} allows")).unwrap_or_default();
         return Err(io::Error::other(format!(
@@ -174,5 +203,37 @@ impl Domain {
             .context("can't make an address vector")?;
             Ok(Domain { addresses, domain, fabric, info })
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Sifts descriptions that are given as provider, fabric and domain.
+    fn sifted(listed: &[[&str; 3]], chosen: Option<&str>) -> Vec<String> {
+        // SAFETY: a blank description has all its attributes, and frees the names.
+        let describe = |&[provider, fabric, domain]: &[&str; 3]| unsafe {
+            let info = Info::copy(null()).unwrap();
+            (*(*info.get()).fabric_attr).prov_name = allocated(provider);
+            (*(*info.get()).fabric_attr).name = allocated(fabric);
+            (*(*info.get()).domain_attr).name = allocated(domain);
+            info
+        };
+        let kept = sift(listed.iter().map(describe).collect(), chosen);
+        kept.iter().map(|info| format!("{} {}", info.fabric_name(), info.domain_name())).collect()
+    }
+
+    #[test]
+    fn the_fabric_of_efa_that_takes_long_messages_is_kept() {
+        let listed = [["efa", "efa-direct", "efa_0-rdm"], ["efa", "efa", "efa_0-rdm"], ["shm", "shm", "shm"]];
+        assert_eq!(sifted(&listed, None), ["efa efa_0-rdm"]);
+    }
+
+    #[test]
+    fn the_chosen_card_comes_first() {
+        let listed = ["mlx5_0", "mlx5_1", "mlx5_1"].map(|card| ["verbs;ofi_rxm", "IB", card]);
+        assert_eq!(sifted(&listed, None), ["IB mlx5_0", "IB mlx5_1"]);
+        assert_eq!(sifted(&listed, Some("mlx5_1")), ["IB mlx5_1", "IB mlx5_0"]);
     }
 }

@@ -13,6 +13,12 @@ mod generated {
 }
 
 static LIBRARY: LazyLock<Result<Library, String>> = LazyLock::new(|| {
+    for (name, value) in crate::hardware::provider_settings() {
+        if std::env::var_os(name).is_none() {
+            // SAFETY: Rust's own readers take a lock, and `FabricKind::open` rules out others.
+            unsafe { std::env::set_var(name, value) };
+        }
+    }
     // SAFETY: this is the library that the headers describe, and the other symbol is that of libibverbs.
     unsafe {
         let file = libloading::Library::new("libfabric.so.1").map_err(|error| error.to_string())?;

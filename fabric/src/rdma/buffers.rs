@@ -1,6 +1,9 @@
 //! One lane's registered buffers, each the size of a packet. They are made as they are needed.
 //!
 //! A buffer is free, or held by a channel, or the device's. Only a completion takes it from the device.
+//!
+//! Their number is capped, since each is pinned. At the cap a send waits for a completion, and peers have more
+//! credit than there are receives, so that the device holds their packets back.
 
 use std::io;
 
@@ -15,6 +18,8 @@ const SLAB: usize = 8;
 
 pub struct Buffers {
     lane: Lane,
+    /// The most buffers for receives, and as many again for sends.
+    cap: usize,
     slabs: Vec<Region>,
     /// A stack, so that the buffer that is most likely in the cache is used next.
     free: Vec<u32>,
@@ -35,11 +40,41 @@ pub const fn packet_size(lane: Lane) -> usize {
 }
 
 impl Buffers {
-    pub fn new(lane: Lane) -> Buffers {
-        Buffers { lane, slabs: Vec::new(), free: Vec::new(), credited: 0, receiving: 0, unposted: Vec::new() }
+    /// Both lanes together stay within `budget` bytes.
+    pub fn new(lane: Lane, budget: usize) -> Buffers {
+        let share = budget / 8 * if lane == Lane::Control { 1 } else { 7 };
+        let cap = (share / 2 / packet_size(lane) / SLAB).max(1) * SLAB;
+        Buffers {
+            lane,
+            cap,
+            slabs: Vec::new(),
+            free: Vec::new(),
+            credited: 0,
+            receiving: 0,
+            unposted: Vec::new(),
+        }
     }
 
-    pub fn take(&mut self, nic: &mut dyn Nic) -> io::Result<u32> {
+    fn sending(&self) -> usize {
+        self.slabs.len() * SLAB - self.free.len() - self.receiving
+    }
+
+    /// A buffer for a packet that is posted at once. `None` until a send has completed.
+    pub fn take_to_post(&mut self, nic: &mut dyn Nic) -> io::Result<Option<u32>> {
+        (self.sending() < self.cap).then(|| self.take(nic)).transpose()
+    }
+
+    /// A buffer for a packet that may have to wait behind others. It leaves enough for those.
+    pub fn take_to_fill(&mut self, nic: &mut dyn Nic) -> io::Result<Option<u32>> {
+        (self.sending() < self.cap / 2).then(|| self.take(nic)).transpose()
+    }
+
+    /// Whether peers have more credit than there are receives.
+    pub fn is_overcommitted(&self) -> bool {
+        self.credited > self.cap
+    }
+
+    fn take(&mut self, nic: &mut dyn Nic) -> io::Result<u32> {
         self.free.pop().map_or_else(|| self.grow(nic), Ok)
     }
 
@@ -71,9 +106,9 @@ impl Buffers {
         unsafe { std::slice::from_raw_parts_mut(span.start, span.bytes) }
     }
 
-    /// Sets aside and posts buffers until all credit is covered.
+    /// Sets aside and posts buffers until all credit is covered, or as many as there may be.
     pub fn cover_credit(&mut self, nic: &mut dyn Nic) -> io::Result<()> {
-        while self.receiving < self.credited {
+        while self.receiving < self.credited.min(self.cap) {
             let buffer = self.take(nic)?;
             self.receiving += 1;
             self.receive_again(buffer);

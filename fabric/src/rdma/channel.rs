@@ -19,7 +19,7 @@ use crate::peer::{Lane, Peer};
 /// How many bare headers may come beyond the window.
 pub const BARE_HEADERS: usize = 2;
 
-const HEADER: usize = size_of::<Header>();
+pub const HEADER: usize = size_of::<Header>();
 const PREFIX: usize = size_of::<u32>();
 
 /// Proves that a packet is from a peer. The receiver draws it at random, and tells only that peer.
@@ -45,7 +45,7 @@ enum Packet {
         buffer: u32,
         bytes: usize,
     },
-    /// There was no credit for it, so it waits in plain memory.
+    /// There was no credit or no buffer for it, so it waits in plain memory.
     Staged(Vec<u8>),
 }
 
@@ -55,6 +55,17 @@ impl Packet {
             Packet::Registered { bytes, .. } => *bytes,
             Packet::Staged(bytes) => bytes.len(),
         }
+    }
+
+    fn body<'a>(&'a self, buffers: &'a mut Buffers) -> &'a [u8] {
+        match self {
+            Packet::Registered { buffer, bytes } => &buffers.bytes(*buffer)[HEADER..*bytes],
+            Packet::Staged(bytes) => &bytes[HEADER..],
+        }
+    }
+
+    fn buffer(&self) -> Option<u32> {
+        if let Packet::Registered { buffer, .. } = self { Some(*buffer) } else { None }
     }
 }
 
@@ -68,8 +79,8 @@ pub struct Channel {
     window: u16,
     owed: u16,
     next_read: u16,
-    /// Packets that have overtaken others, as serial, buffer and length.
-    early: Vec<(u16, u32, usize)>,
+    /// Packets that have overtaken others, each with its serial.
+    early: Vec<(u16, Packet)>,
     /// The beginning of a record, with its length.
     partial: Vec<u8>,
 }
@@ -141,15 +152,15 @@ impl Channel {
     }
 
     fn start_packet(&mut self, buffers: &mut Buffers, nic: &mut dyn Nic) -> io::Result<()> {
-        self.outgoing.push_back(if self.outgoing.len() < self.credit {
-            Packet::Registered { buffer: buffers.take(nic)?, bytes: HEADER }
-        } else {
-            Packet::Staged(vec![0; HEADER])
+        let buffer = if self.outgoing.len() < self.credit { buffers.take_to_fill(nic)? } else { None };
+        self.outgoing.push_back(match buffer {
+            Some(buffer) => Packet::Registered { buffer, bytes: HEADER },
+            None => Packet::Staged(vec![0; HEADER]),
         });
         Ok(())
     }
 
-    /// Posts, in one batch, all that there is credit for. Returns how many packets the device took.
+    /// Posts, in one batch, all that there are credit and buffers for. Returns how many packets the device took.
     pub fn transmit(
         &mut self,
         (peer, cookie): (Peer, Cookie),
@@ -159,7 +170,7 @@ impl Channel {
     ) -> io::Result<usize> {
         let (ready, inline_limit) = (self.ready(), nic.device_info().inline_limit);
         batch.clear();
-        let bare = (ready == 0).then(|| buffers.take(nic)).transpose()?;
+        let bare = if ready == 0 { buffers.take_to_post(nic)? } else { None };
         let mut add = |buffers: &mut Buffers, buffer: u32, bytes: usize| {
             let serial = self.next_sent.wrapping_add(batch.len() as u16).into();
             let credit = if batch.is_empty() { self.owed } else { 0 }.into();
@@ -172,7 +183,7 @@ impl Channel {
             let (buffer, bytes) = match packet {
                 Packet::Registered { buffer, bytes } => (*buffer, *bytes),
                 Packet::Staged(content) => {
-                    let buffer = buffers.take(nic)?;
+                    let Some(buffer) = buffers.take_to_post(nic)? else { break };
                     buffers.bytes(buffer)[..content.len()].copy_from_slice(content);
                     (buffer, content.len())
                 }
@@ -205,7 +216,7 @@ impl Channel {
     pub fn take(
         &mut self,
         header: Header,
-        (mut buffer, mut bytes): (u32, usize),
+        (buffer, bytes): (u32, usize),
         buffers: &mut Buffers,
         mut deliver: impl FnMut(&[u8]),
     ) -> io::Result<()> {
@@ -215,35 +226,50 @@ impl Channel {
             buffers.receive_again(buffer);
             return (bytes == HEADER).then_some(()).ok_or_else(|| invalid("the peer sent beyond its credit"));
         }
+        let mut packet = Packet::Registered { buffer, bytes };
         if lead > 0 {
-            self.early.push((header.serial.get(), buffer, bytes));
+            // The packet that it has overtaken may be waiting for this very buffer.
+            if buffers.is_overcommitted() {
+                packet = Packet::Staged(buffers.bytes(buffer)[..bytes].to_vec());
+                buffers.receive_again(buffer);
+            }
+            self.early.push((header.serial.get(), packet));
             return Ok(());
         }
         loop {
-            let unpacked = unpack(&buffers.bytes(buffer)[HEADER..bytes], &mut self.partial, &mut deliver);
-            buffers.receive_again(buffer);
+            let unpacked = unpack(packet.body(buffers), &mut self.partial, &mut deliver);
+            packet.buffer().into_iter().for_each(|buffer| buffers.receive_again(buffer));
             unpacked?;
             self.next_read = self.next_read.wrapping_add(1);
             self.owed += 1;
             let Some(next) = self.early.iter().position(|early| early.0 == self.next_read) else {
                 return Ok(());
             };
-            (_, buffer, bytes) = self.early.swap_remove(next);
+            (_, packet) = self.early.swap_remove(next);
         }
+    }
+
+    /// Hands over the records that are queued, for a channel that has never posted any.
+    pub fn divert(&mut self, buffers: &mut Buffers, mut take: impl FnMut(&[u8])) {
+        let mut partial = Vec::new();
+        for packet in &self.outgoing {
+            unpack(packet.body(buffers), &mut partial, &mut take).expect("we have packed them");
+        }
+        self.stop_sending(buffers);
     }
 
     /// Drops what has not been sent.
     pub fn stop_sending(&mut self, buffers: &mut Buffers) {
-        for packet in std::mem::take(&mut self.outgoing) {
-            if let Packet::Registered { buffer, .. } = packet {
-                buffers.give_back(buffer);
-            }
-        }
+        let unsent = std::mem::take(&mut self.outgoing);
+        unsent.iter().filter_map(Packet::buffer).for_each(|buffer| buffers.give_back(buffer));
     }
 
     pub fn close(mut self, buffers: &mut Buffers) {
         self.stop_sending(buffers);
-        self.early.into_iter().for_each(|(_, buffer, _)| buffers.receive_again(buffer));
+        self.early
+            .iter()
+            .filter_map(|(_, packet)| packet.buffer())
+            .for_each(|buffer| buffers.receive_again(buffer));
     }
 }
 

@@ -4,11 +4,14 @@
 //! devices' addresses. So no record, secret or remote key goes to anyone but a proven peer.
 #![cfg_attr(not(any(feature = "ofi", feature = "verbs")), allow(dead_code, reason = "there is no device"))]
 
-mod buffers;
+pub mod buffers;
 mod channel;
 mod link;
 pub mod memlock;
 pub mod nic;
+mod setup;
+#[cfg(test)]
+mod tests;
 mod transfers;
 
 use std::collections::VecDeque;
@@ -22,7 +25,7 @@ use rustc_hash::FxHashMap;
 use zerocopy::FromBytes;
 
 use self::buffers::Buffers;
-use self::channel::Header;
+use self::channel::{HEADER, Header};
 use self::link::{Link, Stage};
 use self::nic::{Completion, Nic, WorkId, WorkRequest};
 use crate::endpoint::Fabric;
@@ -38,8 +41,10 @@ const BATCH: usize = 4;
 enum PeerPath {
     /// No peer has this number.
     Vacant,
-    /// The peer is not on our device's network.
+    /// The peer is not on our device's network, or our devices have failed to reach each other.
     Tcp,
+    /// We have moved the link to TCP, and skip the peer's notes until it has done the same.
+    MovingToTcp,
     /// The peer is on our device's network, but nothing has been sent yet.
     Unused,
     Linked(Box<Link>),
@@ -61,8 +66,6 @@ pub struct RdmaFabric {
     tcp: Box<dyn Fabric>,
     /// The user has asked for this fabric by name, so a peer on another network is an error.
     is_required: bool,
-    /// How many bytes may be registered for transfers.
-    budget: usize,
     /// By peer.
     paths: Vec<PeerPath>,
     buffers: [Buffers; 2],
@@ -74,6 +77,13 @@ pub struct RdmaFabric {
     /// Includes every peer whose link has work.
     unflushed: Vec<Peer>,
     lost: Vec<(Peer, io::Error)>,
+    /// Includes every link that waits for a probe, with its deadline. The earliest is first.
+    probes: VecDeque<(Instant, Peer)>,
+    /// Since the last introduction.
+    failed_probes: u32,
+    /// Only the first link that moves to TCP leaves a notice.
+    has_fallen_back: bool,
+    notice: Option<String>,
     /// Empty between calls, and kept for their capacity.
     completions: Vec<Completion>,
     batch: Vec<WorkRequest>,
@@ -92,39 +102,33 @@ impl RdmaFabric {
         (registry, tokens): (&Registry, [Token; 2]),
     ) -> io::Result<RdmaFabric> {
         nic.watch(registry, tokens)?;
+        let for_packets = memlock::for_packets(nic.device_info().lockable);
         Ok(RdmaFabric {
-            budget: if nic.device_info().is_software { memlock::AMPLE } else { memlock::claim()? },
             nic,
             tokens,
             tcp,
             is_required,
             paths: Vec::new(),
-            buffers: LANES.map(Buffers::new),
+            buffers: LANES.map(|lane| Buffers::new(lane, for_packets)),
             in_flight: FxHashMap::default(),
             transfers_begun: 0,
             deferred: VecDeque::new(),
             unflushed: Vec::new(),
             lost: Vec::new(),
+            probes: VecDeque::new(),
+            failed_probes: 0,
+            has_fallen_back: false,
+            notice: None,
             completions: Vec::new(),
             batch: Vec::new(),
         })
     }
 
-    /// Starts the link to a peer, if there is to be one and is none yet.
-    fn open(&mut self, peer: Peer) {
-        if let PeerPath::Unused = self.paths[peer.index()] {
-            let mut link = Box::new(Link::new(peer, self.paths.len(), &mut self.buffers));
-            let sent = link.send_setup(&mut *self.tcp, &mut *self.nic, &mut self.buffers);
-            self.paths[peer.index()] = PeerPath::Linked(link);
-            self.check(peer, sent);
-        }
-    }
-
-    /// Call it after each step of a link. It loses the peer if the step has failed, and else lists the link
-    /// for the next flush if it has work.
+    /// Call it after each step of a link. It passes on a failure, and else lists the link for the next flush if
+    /// it has work.
     fn check(&mut self, peer: Peer, outcome: io::Result<()>) {
         match (outcome, link_to(&mut self.paths, peer)) {
-            (Err(error), _) => self.lose(peer, error),
+            (Err(error), _) => self.fail(peer, error),
             (Ok(()), Some(link)) if !link.is_listed && link.has_work() => {
                 link.is_listed = true;
                 self.unflushed.push(peer);
@@ -139,7 +143,7 @@ impl RdmaFabric {
             self.paths[peer.index()] =
                 PeerPath::Linked(Box::new(Link::new(peer, self.paths.len(), &mut self.buffers)));
         }
-        if matches!(self.paths[peer.index()], PeerPath::Tcp) | self.cut_off(peer) {
+        if matches!(self.paths[peer.index()], PeerPath::Tcp | PeerPath::MovingToTcp) | self.cut_off(peer) {
             self.lost.push((peer, error));
         }
     }
@@ -183,23 +187,6 @@ impl RdmaFabric {
         }
     }
 
-    /// Delivers the records of the peers that are reached only by TCP. Any other peer's are for setting up
-    /// its link.
-    fn receive_by_tcp(&mut self, lane: Lane, deliver: &mut dyn FnMut(Peer, &[u8])) -> usize {
-        let mut setups = Vec::new();
-        let work = self.tcp.receive(lane, &mut |peer, record| match self.paths[peer.index()] {
-            PeerPath::Tcp => deliver(peer, record),
-            _ => setups.push((peer, record.to_vec())),
-        });
-        for (peer, record) in setups {
-            self.open(peer);
-            let link = link_to(&mut self.paths, peer).expect("it was opened");
-            let outcome = link.take_setup(&record, &mut *self.tcp, &mut *self.nic);
-            self.check(peer, outcome);
-        }
-        work
-    }
-
     fn take_packet(&mut self, lane: Lane, packet: (u32, usize), deliver: &mut dyn FnMut(Peer, &[u8])) {
         let buffers = &mut self.buffers[lane as usize];
         if let Ok((header, _)) = Header::read_from_prefix(&buffers.bytes(packet.0)[..packet.1])
@@ -208,6 +195,9 @@ impl RdmaFabric {
             && link.ours == header.cookie
             && link.ours.secret != 0
         {
+            if link.stage < Stage::Open {
+                link.hear(lane, packet.1 > HEADER, &mut *self.tcp);
+            }
             let outcome =
                 link.channels[lane as usize].take(header, packet, buffers, |record| deliver(peer, record));
             self.check(peer, outcome);
@@ -219,26 +209,31 @@ impl RdmaFabric {
 
     /// Hands the device what a link has for it, control first. Returns how much it took.
     fn transmit(&mut self, peer: Peer) -> usize {
-        let Some(link) = link_to(&mut self.paths, peer).filter(|link| link.stage == Stage::Open) else {
-            return 0;
-        };
-        let mut posted = 0;
-        for (channel, buffers) in link.channels.iter_mut().zip(&mut self.buffers) {
-            if channel.has_work() {
+        let Some(link) = link_to(&mut self.paths, peer).filter(|link| link.has_work()) else { return 0 };
+        let (is_open, mut posted) = (link.stage == Stage::Open, 0);
+        for ((channel, buffers), is_probe_due) in
+            link.channels.iter_mut().zip(&mut self.buffers).zip(&mut link.probe.is_due)
+        {
+            // Before the link is open a channel has no credit, and so sends a bare header.
+            if *is_probe_due || is_open && channel.has_work() {
                 match channel.transmit((peer, link.theirs), buffers, &mut *self.nic, &mut self.batch) {
-                    Ok(packets) => posted += packets,
+                    Ok(packets) => {
+                        *is_probe_due &= packets == 0;
+                        posted += packets;
+                    }
                     Err(error) => {
-                        self.lose(peer, error);
+                        self.fail(peer, error);
                         return 1;
                     }
                 }
             }
         }
-        if !link.transfers.is_empty() {
+        if is_open && !link.transfers.is_empty() {
             // SAFETY: `in_flight` holds each transfer's region until it has ended.
             let taken = unsafe { self.nic.post(peer, Lane::Data, link.transfers.make_contiguous()) };
             posted += link.transfers.drain(..taken).len();
         }
+        link.wake_peer(&mut *self.tcp);
         posted
     }
 }
@@ -254,6 +249,7 @@ impl Fabric for RdmaFabric {
             return Err(invalid(format_args!("this node's fabric is {ours}, but another's is {theirs}")));
         }
         let peer = self.tcp.introduce(address, key)?;
+        self.failed_probes = 0;
         self.paths.resize_with(self.paths.len().max(peer.index() + 1), || PeerPath::Vacant);
         self.paths[peer.index()] = if ours == theirs { PeerPath::Unused } else { PeerPath::Tcp };
         Ok(peer)
@@ -284,7 +280,7 @@ impl Fabric for RdmaFabric {
             match completion {
                 Completion::Received { buffer, bytes } => self.take_packet(lane, (buffer, bytes), deliver),
                 Completion::Ended { tag, is_done } => self.end(lane, tag, is_done),
-                Completion::Broken(peer, error) => self.lose(peer, error),
+                Completion::Broken(peer, error) => self.fail(peer, error),
             }
         }
         self.completions = completions;
@@ -315,6 +311,7 @@ impl Fabric for RdmaFabric {
     }
 
     fn flush(&mut self) -> usize {
+        self.expire_probes();
         let (mut unflushed, mut work) = (std::mem::take(&mut self.unflushed), 0);
         unflushed.retain(|&peer| {
             work += self.transmit(peer);
@@ -338,7 +335,14 @@ impl Fabric for RdmaFabric {
         if !self.lost.is_empty() || self.flush() > 0 {
             return Some(Duration::ZERO);
         }
-        [self.drop_expired(), self.tcp.arm(), self.nic.arm()].into_iter().flatten().min()
+        let device = if self.nic.device_info().is_polled { self.arm_polled() } else { self.nic.arm() };
+        let probe =
+            self.probes.front().map(|(deadline, _)| deadline.saturating_duration_since(Instant::now()));
+        [self.drop_expired(), self.tcp.arm(), device, probe].into_iter().flatten().min()
+    }
+
+    fn take_notice(&mut self) -> Option<String> {
+        self.notice.take()
     }
 
     fn rdma(&mut self) -> Option<&mut dyn Rdma> {

@@ -18,8 +18,15 @@ pub struct DeviceInfo {
     pub details: String,
     /// A send of at most so many bytes has left its buffer when `post` returns.
     pub inline_limit: usize,
+    /// How many bytes it may pin in all.
+    pub lockable: usize,
     /// It is a library on sockets: it pins nothing, and only moves while we call it.
     pub is_software: bool,
+    /// It raises no events, and allows only short sleeps. After a [`Nic::notify`] it allows none for a while.
+    pub is_polled: bool,
+    /// The first send on a lane waits for the peer's device, and ends the process if that does not answer. So it
+    /// is made while the peer is known to be there.
+    pub connects_on_send: bool,
 }
 
 /// Some bytes of registered memory on this node.

@@ -8,7 +8,7 @@ use memmap2::MmapRaw;
 
 use super::link::Stage;
 use super::nic::{LocalBytes, WorkId, WorkRequest};
-use super::{InFlight, PeerPath, RdmaFabric, link_to};
+use super::{InFlight, PeerPath, RdmaFabric, link_to, memlock};
 use crate::peer::{Lane, Peer};
 use crate::transfer::{MAX_TRANSFER, Rdma, Region, RegistrationLimits, Transfer, TransferStatus};
 
@@ -25,7 +25,8 @@ impl RdmaFabric {
 
 impl Rdma for RdmaFabric {
     fn limits(&self) -> RegistrationLimits {
-        RegistrationLimits { budget: self.budget, is_shared: !self.nic.device_info().is_software }
+        let device = self.nic.device_info();
+        RegistrationLimits { budget: memlock::for_transfers(device.lockable), is_shared: !device.is_software }
     }
 
     fn reaches(&self, peer: Peer) -> bool {

@@ -58,12 +58,13 @@ pub struct Verbs {
     chain: Chain,
 }
 
-/// Each device, opened, or why it can't be used. The best comes first: a card, with the most bandwidth.
+/// Each device, opened, or why it can't be used. The best comes first: the one on the chosen network, and
+/// then the card with the most bandwidth.
 pub fn open_all(host: IpAddr) -> io::Result<impl Iterator<Item = io::Result<Box<dyn Nic>>>> {
     let mut devices = device::open_all(host)?;
     devices.sort_by_key(|device| {
-        let rate = |device: &Device| hardware::rate(&device.name, device.port.number);
-        std::cmp::Reverse(device.as_ref().ok().map(rate))
+        let merit = |device: &Device| (device.is_chosen, hardware::rate(&device.name, device.port.number));
+        std::cmp::Reverse(device.as_ref().ok().map(merit))
     });
     Ok(devices.into_iter().map(|device| {
         let device = device?;
@@ -92,11 +93,24 @@ impl Verbs {
             false => format!("LID {}", port.attributes.lid),
         };
         let mtu = 128 << port.attributes.active_mtu;
+        let set = [
+            ("partition index", port.pkey_index),
+            ("service level", port.service_level.into()),
+            ("traffic class", port.traffic_class.into()),
+        ];
+        let set: String = set
+            .iter()
+            .filter(|(_, value)| *value != 0)
+            .map(|(name, value)| format!(", {name} {value}"))
+            .collect();
         let device_info = DeviceInfo {
             network: format!("verbs on {}", port.network),
-            details: format!("{name} port {}, {}, {place}, MTU {mtu}", port.number, port.network),
+            details: format!("{name} port {}, {}, {place}, MTU {mtu}{set}", port.number, port.network),
             inline_limit,
+            lockable: device.lockable,
             is_software: false,
+            is_polled: false,
+            connects_on_send: false,
         };
         Ok(Verbs {
             connections: Vec::new(),
@@ -220,13 +234,22 @@ impl Nic for Verbs {
         let (library, start) = (sys::library(), memory.as_mut_ptr());
         let remote_access =
             if is_open { sys::IBV_ACCESS_REMOTE_READ | sys::IBV_ACCESS_REMOTE_WRITE } else { 0 };
-        let access = (sys::IBV_ACCESS_LOCAL_WRITE | remote_access) as i32;
+        // We read such memory only after a completion, which is never reordered. The library drops the flag on a
+        // kernel that lacks it.
+        let access = sys::IBV_ACCESS_LOCAL_WRITE | sys::IBV_ACCESS_RELAXED_ORDERING | remote_access;
+        let address = start.addr() as u64;
         // SAFETY: the memory is mapped, and the guard keeps the domain until the region has gone.
         unsafe {
-            let region = library.ibv_reg_mr(self.device.domain.get(), start.cast(), memory.len(), access);
+            let region = library.ibv_reg_mr_iova2(
+                self.device.domain.get(),
+                start.cast(),
+                memory.len(),
+                address,
+                access,
+            );
             let guard =
                 (Owned::new(region, library.ibv_dereg_mr, "can't register memory")?, self.device.clone());
-            let remote = RemoteAddress { address: start.addr() as u64, key: (*region).rkey.into() };
+            let remote = RemoteAddress { address, key: (*region).rkey.into() };
             Ok(Registration { local_key: (*region).lkey as usize, remote, _guard: Box::new(guard) })
         }
     }

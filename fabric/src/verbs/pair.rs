@@ -101,6 +101,7 @@ impl QueuePair {
         pair.change(
             sys::ibv_qp_attr {
                 qp_state: sys::IBV_QPS_INIT,
+                pkey_index: port.pkey_index,
                 port_num: port.number,
                 qp_access_flags: access,
                 ..Default::default()
@@ -127,11 +128,13 @@ impl QueuePair {
             dgid: sys::ibv_gid { raw: theirs.gid },
             sgid_index: device.port.gid_index,
             hop_limit: 64,
+            traffic_class: device.port.traffic_class,
             ..Default::default()
         };
         let path = sys::ibv_ah_attr {
             grh: route,
             dlid: theirs.lid.get(),
+            sl: device.port.service_level,
             is_global: u8::from(self.address.is_global | theirs.is_global != 0),
             port_num: device.port.number,
             ..Default::default()
