@@ -20,9 +20,10 @@ use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::findings::{Findings, Problem};
 use crate::error::explain;
-use crate::head::{Layout, StartMethod, fabric_address};
+use crate::head::{Layout, StartMethod, fabric_address, steps};
 use crate::options::RunOptions;
 use crate::os::{self, children};
+use crate::remote::environment::FabricEnvironment;
 use crate::remote::join::probe_command;
 use crate::remote::listener::{Arrived, LaunchError, LaunchListener};
 use crate::remote::starter::{self, NodeList, Shell, Starter};
@@ -109,7 +110,7 @@ impl Launched {
             let host = node.0 as usize;
             let (socket, stderr) = match arrived.remove(&node).zip(captures.remove(&node)) {
                 Some((remote, stderr)) => (remote.socket.into(), stderr),
-                None => self.start_here(key)?,
+                None => self.start_here(job, key)?,
             };
             match address {
                 Ok(address) => probes.push(StartedProbe { host, socket, address, stderr }),
@@ -132,7 +133,7 @@ impl Launched {
             assignments.extend(shell.assignments(member)?);
         }
         if !by_slurm.is_empty() {
-            assignments.push(starter::step(by_slurm, &job.reach)?);
+            assignments.extend(steps(by_slurm, &job.reach)?);
         }
         let mut captures = BTreeMap::new();
         for (mut command, assignment) in assignments {
@@ -183,10 +184,11 @@ impl Launched {
         Ok(())
     }
 
-    fn start_here(&mut self, key: Key) -> io::Result<(OwnedFd, Capture)> {
+    fn start_here(&mut self, job: &RunOptions, key: Key) -> io::Result<(OwnedFd, Capture)> {
         let ((ours, theirs), mut command) = (UnixStream::pair()?, probe_command());
         let stderr = Capture::of(&mut command)?;
         children::unblock_signals(&mut command);
+        FabricEnvironment::of(job).apply(&mut command);
         command.env(KEY_VARIABLE, blake3::Hash::from(key).to_hex().as_str());
         self.probes.push(command.stdin(OwnedFd::from(theirs)).spawn()?);
         Ok((ours.into(), stderr))
@@ -209,6 +211,7 @@ impl Launched {
 fn listen(job: &RunOptions) -> io::Result<LaunchListener> {
     let mut listener = LaunchListener::open(job.reach.interface.clone())?;
     listener.ticket.is_check = true;
+    listener.ticket.environment = FabricEnvironment::of(job);
     Ok(listener)
 }
 

@@ -19,7 +19,7 @@ use outrigger_proto::Placement;
 use outrigger_proto::spawn::{LIFELINE, Spawn};
 
 use self::launch::Launch;
-pub use self::launch::{Layout, StartMethod, fabric_address};
+pub use self::launch::{Layout, StartMethod, fabric_address, steps};
 use self::outcome::SpawnEnd;
 use self::supervisor::Head;
 use crate::error::{Context, invalid};

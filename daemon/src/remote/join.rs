@@ -112,6 +112,7 @@ fn keep(
     mut starters: Vec<Starter>,
 ) -> io::Result<u8> {
     children::adopt_orphans()?;
+    ticket.environment.apply(&mut command);
     command.env(KEY_VARIABLE, blake3::Hash::from(ticket.key).to_hex().as_str());
     command.stdin(OwnedFd::from(link.try_clone()?)).stdout(OwnedFd::from(keep_alive));
     let daemon = Pid::from_child(&command.spawn().context("can't start the daemon")?);

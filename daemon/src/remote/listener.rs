@@ -99,7 +99,13 @@ impl LaunchListener {
         }
         let addresses = listeners.iter().map(TcpListener::local_addr).collect::<io::Result<_>>()?;
         Ok(LaunchListener {
-            ticket: Ticket { key: os::random()?, addresses, interface, is_check: false },
+            ticket: Ticket {
+                key: os::random()?,
+                addresses,
+                interface,
+                environment: Default::default(),
+                is_check: false,
+            },
             signals: os::catch(os::ending_signals().chain([Signal::SIGCHLD]), poll.registry(), SIGNALS)?,
             poll,
             listeners,

@@ -6,6 +6,7 @@
 //!
 //! A starter carries nothing more after the ticket, so its death harms no one.
 
+pub mod environment;
 mod handshake;
 pub mod join;
 pub mod listener;

@@ -20,15 +20,25 @@ use crate::os::{Exit, children};
 /// How long a starter gets to end by itself, and then after SIGTERM.
 const GRACE: Duration = Duration::from_secs(1);
 
-/// What srun would read as options, from a user who meant them for the ranks.
-const SRUN_VARIABLES: [&str; 9] = [
+/// What srun would read as options, from a user who meant them for the ranks. A component of a heterogeneous job
+/// has its own, which end in `_HET_GROUP_` and its number.
+const SRUN_VARIABLES: [&str; 18] = [
+    "SLURM_CPUS_PER_GPU",
     "SLURM_CPUS_PER_TASK",
     "SLURM_DISTRIBUTION",
     "SLURM_EXACT",
+    "SLURM_GPUS",
+    "SLURM_GPUS_PER_SOCKET",
     "SLURM_GPUS_PER_TASK",
+    "SLURM_GPU_BIND",
     "SLURM_HOSTFILE",
+    "SLURM_MEM_BIND",
+    "SLURM_MEM_PER_GPU",
     "SLURM_NTASKS_PER_CORE",
+    "SLURM_NTASKS_PER_GPU",
     "SLURM_NTASKS_PER_SOCKET",
+    "SLURM_NTASKS_PER_TRES",
+    "SLURM_TRES_BIND",
     "SLURM_TRES_PER_TASK",
     "SRUN_CPUS_PER_TASK",
 ];
@@ -82,15 +92,27 @@ impl Shell {
 }
 
 /// One task on each member, with all that the job has there. The step goes on when a task or a node dies.
-pub fn step(members: NodeList, options: &ReachOptions) -> io::Result<(Command, Assignment)> {
+/// In a heterogeneous job, the members are all of the component `group`.
+pub fn step(
+    members: NodeList,
+    group: Option<u32>,
+    options: &ReachOptions,
+) -> io::Result<(Command, Assignment)> {
     let hosts: Vec<_> = members.iter().map(|(_, host)| host.as_str()).collect();
     let mut srun = Command::new("srun");
+    srun.args(group.map(|group| format!("--het-group={group}")));
     srun.args(["nodes", "ntasks"].map(|option| format!("--{option}={}", hosts.len())));
     srun.arg(format!("--nodelist={}", hosts.join(",")));
     srun.args(["--ntasks-per-node=1", "--overlap", "--cpu-bind=none", "--mpi=none", "--export=ALL"]);
     srun.args(["--no-kill", "--kill-on-bad-exit=0", "--wait=0", "--input=all", "--quiet", "--chdir=/"]);
     srun.arg("--job-name=outrigger").arg(remote_program(options)?).arg("join");
-    SRUN_VARIABLES.iter().for_each(|name| _ = srun.env_remove(name));
+    for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
+        if name.split("_HET_GROUP_").next().is_some_and(|option| SRUN_VARIABLES.contains(&option)) {
+            srun.env_remove(name);
+        }
+    }
+    // From Slurm 23.11 on, this gives the step all the job's GPUs and CPUs. An older srun would refuse the flag.
+    srun.env("SLURM_EXTERNAL_LAUNCHER", "1");
     // Ctrl-C is for the head alone.
     srun.process_group(0);
     Ok((srun, Assignment::Step(members)))

@@ -10,6 +10,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::environment::FabricEnvironment;
 use crate::error::invalid;
 use crate::os::Machine;
 use crate::os::network::Interface;
@@ -27,6 +28,7 @@ pub struct Ticket {
     /// Where the head listens.
     pub addresses: Vec<SocketAddr>,
     pub interface: Option<Interface>,
+    pub environment: FabricEnvironment,
     /// The host is to run the probe of `outrigger check`, in place of a daemon.
     pub is_check: bool,
 }

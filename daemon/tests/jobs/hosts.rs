@@ -28,6 +28,19 @@ fn many_hosts_are_reached_in_a_tree() {
 }
 
 #[test]
+fn the_settings_of_fabrics_reach_every_daemon() {
+    let script =
+        "tr '\\0' '\\n' </proc/$PPID/environ | grep -E '=/?(mine|flag)|INTERFACE' | LC_ALL=C sort | xargs";
+    let login = "unset FI_A PSM3_B OUTRIGGER_VERBS_C UNRELATED; export LD_LIBRARY_PATH=/theirs";
+    let mut job = across("-H a,b --fan-out 1 -x FI_D=flag --fabric tcp", login, script);
+    job.envs(["FI_A", "PSM3_B", "OUTRIGGER_VERBS_C", "UNRELATED"].map(|name| (name, "mine")));
+    job.env("LD_LIBRARY_PATH", "/mine");
+    let expected = "FI_A=mine FI_D=flag LD_LIBRARY_PATH=/mine:/theirs OUTRIGGER_INTERFACE=lo \
+                    OUTRIGGER_VERBS_C=mine PSM3_B=mine";
+    assert_eq!(Outcome::of(job).expect(0, &[]).sorted_lines(), [expected; 2]);
+}
+
+#[test]
 fn the_last_output_of_other_hosts_is_not_lost() {
     let outcome = Outcome::of(across("-H a:2,b:2", "", "seq 200000"));
     assert_eq!(outcome.expect(0, &[]).sorted_lines().len(), 800_000);

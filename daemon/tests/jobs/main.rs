@@ -17,6 +17,7 @@ mod overload;
 mod rank;
 mod scribbling;
 mod signals;
+mod slurm;
 mod standing;
 mod standing_load;
 mod status;

@@ -57,6 +57,10 @@ impl Hosts {
         Ok(hosts)
     }
 
+    pub fn merge(mut self, more: Hosts) -> Result<Hosts, String> {
+        more.list.into_iter().try_for_each(|host| self.add(host)).map(|()| self)
+    }
+
     fn from_text(text: &str) -> Result<Hosts, String> {
         let mut hosts = Hosts::default();
         let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));

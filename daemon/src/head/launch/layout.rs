@@ -4,12 +4,12 @@
 //! node, the ranks that one program gets on one host are then numbered consecutively.
 
 use std::collections::HashMap;
-use std::env;
 use std::num::NonZeroU32;
 
 use outrigger_proto::attach::MAX_SHUFFLED;
 use outrigger_proto::{Node, Placement};
 
+use super::allocation;
 use super::hosts::{Host, Hosts};
 use crate::options::{MAX_RANKS, MAX_RANKS_ON_HOST, RunOptions, Unit};
 use crate::os::{self, Machine};
@@ -38,7 +38,7 @@ type HostPool = Vec<(usize, Host)>;
 impl Layout {
     /// An error says what is wrong with the options.
     pub fn of(options: &RunOptions) -> Result<Layout, String> {
-        let allocation = allocation().filter(|_| options.place.nodes.is_none()).transpose()?;
+        let allocation = if options.place.nodes.is_none() { allocation::hosts()? } else { None };
         let by_slurm = allocation.is_some() && options.reach.remote_shell.is_none();
         let per_node = per_node(options)?;
         let mut mapper = Mapper::default();
@@ -89,13 +89,6 @@ impl Layout {
 fn listed(lists: &[String]) -> Result<Option<Hosts>, String> {
     let hosts = (!lists.is_empty()).then(|| Hosts::from_list(&lists.join(",")));
     hosts.transpose().map_err(|cause| format!("--host: {cause}"))
-}
-
-/// The nodes of the Slurm job that we are in.
-fn allocation() -> Option<Result<Hosts, String>> {
-    let nodes = env::var_os("SLURM_JOB_ID").and(env::var("SLURM_JOB_NODELIST").ok())?;
-    let tasks = env::var("SLURM_TASKS_PER_NODE").unwrap_or("1".into());
-    Some(Hosts::from_slurm(&nodes, &tasks).map_err(|cause| format!("the Slurm allocation: {cause}")))
 }
 
 /// `ppr` counts the sockets or cores of this machine, and takes the others to be like it.

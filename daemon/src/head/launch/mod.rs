@@ -1,5 +1,6 @@
 //! Starts a job's daemons and gives each its part of the job.
 
+mod allocation;
 mod binding;
 mod hosts;
 mod layout;
@@ -18,6 +19,7 @@ use outrigger_fabric::Key;
 use outrigger_proto::{Node, Placement};
 use rustix::process::Pid;
 
+pub use self::allocation::steps;
 use self::binding::Binding;
 pub use self::layout::{Layout, StartMethod};
 use crate::error::{Context, explain, invalid};
@@ -27,9 +29,10 @@ use crate::link::Link;
 use crate::log::complain;
 use crate::options::{PartOptions, RunOptions, Setting};
 use crate::os::{self, Exit, Inherited, KeepAlive, Machine, children};
+use crate::remote::environment::FabricEnvironment;
 use crate::remote::join::daemon_command;
 use crate::remote::listener::{Arrived, LaunchError, LaunchListener, RemoteNode};
-use crate::remote::starter::{self, NodeList, Shell, Starter};
+use crate::remote::starter::{NodeList, Shell, Starter};
 
 pub struct DaemonHandle {
     /// `None` on another host.
@@ -113,7 +116,7 @@ impl Launch {
             Some(RemoteNode { socket, .. }) => {
                 Ok((None, Link::over(socket.try_clone()?, registry, Token(node.0 as usize))?))
             }
-            None => spawn_here(registry, Token(node.0 as usize)).context("can't start a daemon"),
+            None => spawn_here(options, registry, Token(node.0 as usize)).context("can't start a daemon"),
         };
         let started: Vec<_> = nodes.clone().map(connect).collect::<io::Result<_>>()?;
         let site = |node| arrived.get(&node).map(|host| &host.site);
@@ -196,10 +199,11 @@ fn gather(
     };
     let (by_shell, by_slurm, reach) =
         (members(StartMethod::Shell), members(StartMethod::Slurm), &options.reach);
-    let listener = LaunchListener::open(reach.interface.clone())?;
+    let mut listener = LaunchListener::open(reach.interface.clone())?;
+    listener.ticket.environment = FabricEnvironment::of(options);
     let mut assignments = Shell::new(reach)?.assignments(&by_shell)?;
     if !by_slurm.is_empty() {
-        assignments.push(starter::step(by_slurm.clone(), reach)?);
+        assignments.extend(steps(by_slurm.clone(), reach)?);
     }
     for assignment in assignments {
         starters.push(Starter::spawn(assignment, &listener.ticket)?);
@@ -278,10 +282,12 @@ fn report(layout: &Layout, bindings: &[Binding]) {
     }
 }
 
-fn spawn_here(registry: &Registry, token: Token) -> io::Result<(Option<Pid>, Link)> {
+fn spawn_here(options: &RunOptions, registry: &Registry, token: Token) -> io::Result<(Option<Pid>, Link)> {
     let (ours, theirs) = UnixStream::pair()?;
     let (link, theirs) = (Link::over(ours, registry, token)?, OwnedFd::from(theirs));
-    let child = daemon_command().stdin(theirs.try_clone()?).stdout(theirs).spawn()?;
+    let mut command = daemon_command();
+    FabricEnvironment::of(options).apply(&mut command);
+    let child = command.stdin(theirs.try_clone()?).stdout(theirs).spawn()?;
     Ok((Some(Pid::from_child(&child)), link))
 }
 
