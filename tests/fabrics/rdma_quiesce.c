@@ -26,6 +26,14 @@ static int deaths(void)
     return count;
 }
 
+/* From rank 0 to rank 1 and back. By then rank 0's daemon has acted on all that it was told before. */
+static void round_trip(int rank)
+{
+    for (int sender = 0; sender < 2; sender++)
+        OK(rank == sender ? MPI_Send(NULL, 0, MPI_INT, 1 - rank, 0, MPI_COMM_WORLD)
+                          : MPI_Recv(NULL, 0, MPI_INT, sender, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE));
+}
+
 int main(void)
 {
     MPI_Comm comm;
@@ -43,9 +51,12 @@ int main(void)
         OK(MPI_Recv(&daemon, 1, MPI_INT, 2, 1, comm, MPI_STATUS_IGNORE));
         freeze(daemon);
         OK(MPI_Irecv(words, BYTES, MPI_BYTE, 2, 0, comm, &request));
-        OK(MPIX_Comm_revoke(comm));
     }
-    OK(MPI_Sendrecv_replace(&word, 1, MPI_INT, 1 - rank, 0, 1 - rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE));
+    /* A daemon that finds the revoke beside the request never lends the buffer. */
+    round_trip(rank);
+    if (rank == 0)
+        OK(MPIX_Comm_revoke(comm));
+    round_trip(rank);
     if (rank == 0) {
         /* On TCP no device has had the buffer. */
         const char *fabric = getenv("OUTRIGGER_FABRIC");
