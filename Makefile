@@ -97,12 +97,16 @@ test-cases-1 test-cases-2: test-cases-%: prefix
 	@tests/need python3:python3 ip:iproute2 unshare:util-linux
 	tests/cases/run "$(CARGO_TARGET_DIR)/prefix" --nodes $*
 
-.PHONY: fabric-headers test-ofi test-verbs bench-fabric
-test: test-ofi test-verbs
+.PHONY: fabric-headers test-ofi test-psm3 test-verbs bench-fabric
+test: test-ofi test-psm3 test-verbs
 test-ofi: prefix
 	@tests/need python3:python3 ip:iproute2 unshare:util-linux
 	OUTRIGGER_FABRIC=ofi FI_PROVIDER=tcp tests/cases/run "$(CARGO_TARGET_DIR)/prefix" --folder tests/fabrics --nodes 3
 	OUTRIGGER_FABRIC=tcp tests/cases/run "$(CARGO_TARGET_DIR)/prefix" --folder tests/fabrics --nodes 3
+
+# It makes namespaces, and so runs only for root.
+test-psm3: prefix venv
+	tests/fabrics/psm3 "$(CARGO_TARGET_DIR)/prefix" "$(CARGO_TARGET_DIR)/psm3"
 
 # Cargo hands the conformance suite to the script, which runs it in the guest.
 test-verbs: prefix
