@@ -4,7 +4,7 @@
 use smallvec::SmallVec;
 
 use super::blocking::BlockingTeam;
-use super::ranks::{Ranks, counts_differ};
+use super::ranks::{Ranks, counts_differ, go_on};
 use super::reduction::segments;
 use super::table::{self, Allreduce, Call};
 use super::{
@@ -15,7 +15,7 @@ use crate::base::object::Object;
 use crate::base::op::ArrayOp;
 use crate::progress::{Schedule, enter};
 use crate::runtime::Needs;
-use crate::{Class, Error, Op, Result};
+use crate::{Op, Result};
 
 /// A long operand is reduced in segments with so much for each rank, which then stays in its cache
 /// between being combined and being sent back.
@@ -93,15 +93,16 @@ async fn node_aware<'s>(
     result: &Buffer<'s>,
     reduction: &Reduction,
 ) -> Result<()> {
-    let (node, leaders) = team.node_and_leaders();
-    reduce::binomial(node, 0, data, Some(result), reduction).await?;
+    let ((node, leaders), mut outcome) = (team.node_and_leaders(), Ok(()));
+    go_on(&mut outcome, reduce::binomial(node, 0, data, Some(result), reduction).await)?;
     if let Some(leaders) = leaders {
-        match pick(leaders.phase(result.bytes()), result, reduction) {
-            Allreduce::RecursiveDoubling => recursive_doubling(leaders, result, result, reduction).await?,
-            _ => in_segments(leaders, result, result, reduction).await?,
-        }
+        let step = match pick(leaders.phase(result.bytes()), result, reduction) {
+            Allreduce::RecursiveDoubling => recursive_doubling(leaders, result, result, reduction).await,
+            _ => in_segments(leaders, result, result, reduction).await,
+        };
+        go_on(&mut outcome, step)?;
     }
-    broadcast_among(node, 0, result).await
+    broadcast_among(node, 0, result).await.and(outcome)
 }
 
 /// The ranks as the corners of a hypercube. Where their number is no power of two, the first ones pair
@@ -188,20 +189,12 @@ async fn recursive_doubling<'s>(
 ) -> Result<()> {
     let (theirs, mut outcome) = (team.schedule().scratch_like(result)?, Ok(()));
     for DoublingStep { send, receive, operands } in doubling_steps(Cube::of(*team), [data, result, &theirs]) {
-        if let Err(error) = team.transfer(send, receive).exactly().await {
-            outcome = Err(unless_fault(error)?);
-        }
+        go_on(&mut outcome, team.transfer(send, receive).exactly().await)?;
         if let Some((left, right)) = operands {
             reduction.apply(team.schedule(), left, right, result);
         }
     }
     outcome
-}
-
-/// A rank that finds that the counts differ takes its other steps too, so that it leaves no one waiting.
-#[cold]
-fn unless_fault(error: Error) -> Result<Error> {
-    if error.class() == Class::Truncate { Ok(error) } else { Err(error) }
 }
 
 #[inline(always)]
@@ -229,7 +222,7 @@ fn take_steps(team: &mut BlockingTeam<'_>, cube: Cube, buffers: [&Buffer<'_>; 3]
         match team.sendrecv(send, receive) {
             Ok(bytes) if bytes == data.bytes() || receive.is_none() => {}
             Ok(_) => outcome = Err(counts_differ()),
-            Err(error) => outcome = Err(unless_fault(error)?),
+            Err(error) => go_on(&mut outcome, Err(error))?,
         }
         if let Some((left, right)) = operands {
             op.apply(left, right, result);

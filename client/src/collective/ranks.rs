@@ -12,7 +12,7 @@ use crate::base::object::Object;
 use crate::base::pattern::Pattern;
 use crate::protocol::message::{Outgoing, Wanted};
 use crate::runtime::Needs;
-use crate::{Class, Error, Group};
+use crate::{Class, Error, Group, Result};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Ranks<'s> {
@@ -135,4 +135,15 @@ pub(super) const NONE: Option<(usize, &Buffer<'static>)> = None;
 #[cold]
 pub(super) fn counts_differ() -> Error {
     Error::new(Class::Truncate, "the ranks' counts differ")
+}
+
+/// Gives up on a fault. A rank that finds that the counts differ notes that in `outcome` and takes its other steps too, so
+/// that it leaves no one waiting.
+#[inline(always)]
+pub(super) fn go_on(outcome: &mut Result<()>, step: Result<()>) -> Result<()> {
+    match step {
+        Err(error) if error.class() == Class::Truncate => *outcome = Err(error),
+        step => return step,
+    }
+    Ok(())
 }

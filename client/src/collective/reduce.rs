@@ -1,6 +1,7 @@
 //! The reduction whose result the root gets. Operands are combined in the order of their ranks, and
 //! grouped in the same way whichever rank is the root.
 
+use super::ranks::go_on;
 use super::reduction::segments;
 use super::table::{self, Call, Reduce};
 use super::{Reduction, Role, Team};
@@ -47,6 +48,7 @@ pub(super) async fn binomial<'s>(
     reduction: &Reduction,
 ) -> Result<()> {
     let (rank, size, mut scratch) = (team.rank(), team.size(), None::<Temp<'s>>);
+    let mut outcome = Ok(());
     let speaker = |member: usize, length: usize| {
         if member ^ root < length { root } else { member & !(length - 1) }
     };
@@ -64,12 +66,12 @@ pub(super) async fn binomial<'s>(
                     (None, Some(scratch)) => scratch.part(0, count),
                     (None, None) => scratch.insert(team.schedule().scratch_like(&ours)?).clone(),
                 };
-                reduction.absorb(team, other, &ours, &out).await?;
+                go_on(&mut outcome, reduction.absorb(team, other, &ours, &out).await)?;
                 ours = out;
             }
         }
     }
-    result.filter(|_| size == 1).map_or(Ok(()), |result| data.copy_to(result))
+    result.filter(|_| size == 1).map_or(outcome, |result| data.copy_to(result))
 }
 
 /// Reduces to the team's first rank, which alone gets the result.
