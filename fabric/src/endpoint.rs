@@ -1,12 +1,13 @@
 //! The trait that every back end implements. The crate's documentation gives its guarantees.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use mio::Token;
 use mio::event::Event;
 
-use crate::peer::{Address, Key, Lane, Peer};
+use crate::peer::{Address, Key, Lane, Peer, SocketLabel};
 use crate::transfer::Rdma;
 
 /// The most bytes in one record.
@@ -62,6 +63,16 @@ pub trait Fabric {
     /// Makes sure that new work raises an event. Returns the longest that the owner may then sleep, or `None`
     /// for no limit.
     fn arm(&mut self) -> Option<Duration>;
+
+    /// Whether records to this peer go over TCP.
+    fn is_on_tcp(&self, peer: Peer) -> bool;
+
+    /// Makes one more TCP connection to a peer, for the owner's own use. Both ends prove their key on it.
+    fn dial_socket(&mut self, to: Peer, label: SocketLabel);
+
+    /// The next connection that this endpoint or a peer has dialed so, or why this one's has failed. The socket does
+    /// not block, and is in no poll.
+    fn take_socket(&mut self) -> Option<(Peer, SocketLabel, io::Result<OwnedFd>)>;
 
     /// The endpoint's RDMA operations, if it is on an RDMA device.
     fn rdma(&mut self) -> Option<&mut dyn Rdma> {

@@ -60,7 +60,7 @@ mod verbs;
 
 pub use endpoint::{FIRST_TOKEN, Fabric, MAX_RECORD, TOKENS};
 pub use kind::FabricKind;
-pub use peer::{Address, Key, Lane, Name, Peer};
+pub use peer::{Address, Key, Lane, Name, Peer, SocketLabel};
 pub use select::Selection;
 pub use transfer::{
     Direction, MAX_TRANSFER, Rdma, Region, RegistrationLimits, RemoteAddress, Transfer, TransferStatus,

@@ -8,6 +8,9 @@ pub type Key = [u8; 32];
 /// Tells an endpoint from all others. The endpoint draws it at random.
 pub type Name = [u8; 16];
 
+/// What a dialer tells the listener of a [socket](crate::Fabric::dial_socket). Only the owners look inside.
+pub type SocketLabel = [u8; 24];
+
 /// How to reach an endpoint. Its owner passes it to the peers by some other channel.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Address {

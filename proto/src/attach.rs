@@ -15,10 +15,11 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::lane::LanePolicy;
 use crate::{Placement, Proc};
 
 /// The version of all layouts and messages in this crate. Processes of different versions refuse each other.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 /// Holds the abstract name of the daemon's socket.
 pub const DAEMON_VARIABLE: &str = "OUTRIGGER_DAEMON";
 /// Holds the process's number, counted from 0 in its job.
@@ -69,10 +70,24 @@ pub struct Welcome {
     pub placement: Placement,
     /// Whether the job outlives its dead ranks.
     pub fault_tolerant: bool,
-    /// Whether more processes want to run than the machine has cores, so that none should spin.
-    pub crowded: bool,
+    /// Who is short of cores.
+    pub crowding: Crowding,
+    /// When ranks get direct lanes.
+    pub lanes: LanePolicy,
     /// The value of `MPI_UNIVERSE_SIZE`.
     pub slots: u32,
+}
+
+/// Whether a machine has a core for each of a job's processes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Crowding {
+    /// It has.
+    #[default]
+    None,
+    /// Each rank has one, and the daemons take turns with them.
+    Daemons,
+    /// There are more ranks than cores, so none should spin.
+    Ranks,
 }
 
 /// The descriptors that come with a welcome, in this order.

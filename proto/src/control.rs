@@ -37,6 +37,8 @@ pub enum Submission {
     Expose(Exposure),
     /// Start or cancel an RDMA transfer, or deregister memory.
     Rdma(crate::rdma::RdmaRequest),
+    /// Open or close a direct lane.
+    Lane(crate::lane::LaneRequest),
     /// Get ready to meet other jobs, and answer with [`Completion::Introduced`].
     Introduce,
     /// Connect with the jobs that another daemon knows. A rank of one of them asks the same of its own.
@@ -61,6 +63,8 @@ pub enum Completion {
     },
     /// The process has died. All that it submitted has come, but for what was lost with its node.
     Died(Proc),
+    /// About the direct lane to this process with this tag.
+    Lane(Proc, crate::lane::Tag, crate::lane::LaneNews),
     /// This node's address and what to tell another job of this one, or why it can't be reached.
     Introduced(Result<(IpAddr, Box<Universe>), String>),
     /// All daemons know of this job, so objects may have its processes as members.

@@ -7,6 +7,7 @@ pub mod control;
 pub mod detector;
 pub mod float_mode;
 pub mod id;
+pub mod lane;
 pub mod members;
 pub mod placement;
 pub mod protocol;

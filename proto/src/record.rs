@@ -5,7 +5,8 @@
 //! - *Eager*, if it is small: one `Eager` record. Where the ring is too short for that, an `EagerHeader` and
 //!   then the data in fragments, with no answer in between.
 //! - *Rendezvous*, if it is large or synchronous: a `ReadyToSend`, a `ClearToSend` once it is matched, and
-//!   then the data in `Fragment` or `Bulk` records.
+//!   then the data in `Fragment` or `Bulk` records. On a direct lane the `ReadyToSend` brings the *head* of the
+//!   data, so the answer is on its way while that is.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
@@ -18,7 +19,7 @@ use crate::route::{SERVED, URGENT};
 pub enum Kind {
     /// An [`Envelope`] and a whole message.
     Eager = 1,
-    /// A [`ReadyToSend`].
+    /// A [`ReadyToSend`], and on a direct lane the start of its message.
     ReadyToSend,
     /// A [`ClearToSend`].
     ClearToSend,
@@ -48,6 +49,8 @@ pub enum Kind {
     Reply,
     /// An [`EagerHeader`].
     EagerHeader,
+    /// A [`crate::lane::Signal`].
+    Lane,
 }
 
 impl Kind {
@@ -60,7 +63,7 @@ impl Kind {
     /// Whether records of this kind between nodes use up credit. One-sided ones have their own limit.
     #[inline(always)]
     pub fn needs_credit(self) -> bool {
-        !matches!(self, Kind::Credit | Kind::Access | Kind::Reply)
+        !matches!(self, Kind::Credit | Kind::Lane | Kind::Access | Kind::Reply)
     }
 }
 

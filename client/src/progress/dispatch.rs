@@ -7,13 +7,14 @@ use outrigger_proto::control::{Completion, NoticeKind};
 use outrigger_proto::record::{Envelope, Kind, ReadyToSend};
 use outrigger_proto::route::URGENT;
 use outrigger_proto::{Id, Proc};
+use zerocopy::FromBytes;
 
 use super::Engine;
 use crate::base::object::Slot;
 use crate::base::pattern::Pattern;
 use crate::base::process::corrupt;
 use crate::protocol::Work;
-use crate::runtime::Token;
+use crate::runtime::{Token, lane_thread};
 use crate::transport::{Links, Receivers, Sink, header};
 
 /// So many records are read from one ring before the others have their turn.
@@ -33,6 +34,24 @@ impl Sink for Engine {
         if let Some((envelope, data)) = self.messages.take_fragment(&mut self.rt, from, receive, data) {
             self.take_eager(from, &envelope, &data);
         }
+    }
+
+    fn take_start(&mut self, from: Proc, kind: u8, start: &[u8], len: usize) -> Option<(Token, usize)> {
+        let (ready, header) = match Kind::of(kind)? {
+            Kind::Fragment => return Some((Token::read_from_prefix(start).ok()?.0, size_of::<Token>())),
+            Kind::ReadyToSend => (ReadyToSend::read_from_prefix(start).ok()?.0, size_of::<ReadyToSend>()),
+            Kind::Eager => {
+                let (envelope, header) = (Envelope::read_from_prefix(start).ok()?.0, size_of::<Envelope>());
+                (ReadyToSend { envelope, bytes: (len - header) as u64, send: 0, is_registered: 0 }, header)
+            }
+            _ => return None,
+        };
+        let slot = self.rt.objects.find(ready.envelope.id)?;
+        self.messages.match_early(&mut self.rt, slot, from, ready).map(|receive| (receive, header))
+    }
+
+    fn fill_receive(&mut self, receive: Token, fill: impl FnOnce(&mut [u8]) -> usize) {
+        self.messages.fill(&mut self.rt, receive, fill);
     }
 
     #[inline(always)]
@@ -73,7 +92,11 @@ impl Engine {
             }
             has_worked = true;
         }
-        has_worked | rt.links.flush() | self.messages.flush(rt) | rt.daemon.flush()
+        has_worked
+            | rt.links.flush()
+            | self.messages.flush(rt)
+            | rt.links.flush_lanes(&mut rt.daemon)
+            | rt.daemon.flush()
     }
 
     /// The slot for a message that has come, unless this rank has freed its object.
@@ -98,9 +121,9 @@ impl Engine {
         match Kind::of(kind).unwrap_or_else(|| corrupt("a record is of no known kind")) {
             Kind::EagerHeader => self.messages.take_eager_header(from, header(body).0),
             Kind::ReadyToSend => {
-                let ready: ReadyToSend = header(body).0;
+                let (ready, head) = header::<ReadyToSend>(body);
                 if let Some(slot) = self.slot_for(ready.envelope.id) {
-                    self.messages.take_ready_to_send(&mut self.rt, slot, from, ready);
+                    self.messages.take_ready_to_send(&mut self.rt, slot, from, ready, head);
                 }
             }
             Kind::ClearToSend => self.messages.take_clear_to_send(rt, header(body).0),
@@ -116,14 +139,16 @@ impl Engine {
             Kind::Revoke => self.take_revoke(header(body).0),
             Kind::Check => self.lifecycle.take_check(rt, from, header(body).0),
             Kind::Retired => self.lifecycle.drop_placeholder(rt, &mut self.messages, header(body).0),
-            Kind::Eager | Kind::Bulk | Kind::Credit => corrupt("a record has come by the wrong way"),
+            Kind::Eager | Kind::Bulk | Kind::Credit | Kind::Lane => {
+                corrupt("a record has come by the wrong way")
+            }
         }
     }
 
     #[inline(never)]
     fn take_completions(&mut self, receivers: &mut Receivers) {
         while let Some(completion) = receivers.next_completion() {
-            if !matches!(completion, Completion::Exchanged { .. }) {
+            if !matches!(completion, Completion::Exchanged { .. } | Completion::Lane(..)) {
                 receivers.poll(usize::MAX, self.rt.alerts.take(), self);
                 self.exchanges.poll(&mut self.rt);
             }
@@ -139,6 +164,10 @@ impl Engine {
                 Completion::Retired(ids) => self.retire(ids),
                 Completion::Exchanged { key, posts } => self.exchanges.take_posts(rt, key, posts),
                 Completion::Died(proc) => self.take_death(proc),
+                Completion::Lane(peer, tag, news) => {
+                    let process = rt.process;
+                    rt.links.take_lane_news(peer, tag, news, || lane_thread::start::<Engine>(process));
+                }
                 Completion::Introduced(answer) => self.introductions.push_back(answer),
                 Completion::Met(job) => {
                     receivers.open_relay();

@@ -72,7 +72,7 @@ impl<W> RuntimeOf<W> {
     }
 
     /// Keeps a pending operation from ending until [`RuntimeOf::end_loan`].
-    pub(super) fn lend(&mut self, token: Token) {
+    pub fn lend(&mut self, token: Token) {
         self.ops.get(token).into_iter().for_each(|op| op.loans += 1);
     }
 

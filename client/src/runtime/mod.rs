@@ -8,6 +8,7 @@ mod copies;
 mod failures;
 mod frame;
 mod guard;
+pub mod lane_thread;
 pub mod lock;
 mod objects;
 mod offload;
@@ -158,6 +159,6 @@ impl<W> RuntimeOf<W> {
 
     /// Whether the process could exit without leaving another waiting for an answer.
     pub fn is_flushed(&self) -> bool {
-        self.daemon.is_flushed() && !self.links.owes_answers()
+        self.daemon.is_flushed() && !self.links.owes_records()
     }
 }

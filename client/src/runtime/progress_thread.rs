@@ -13,9 +13,10 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
+use outrigger_proto::attach::Crowding;
 use outrigger_proto::shm::{Doorbell, NAP, Ticket};
 
-use super::{Driver, GuardOf};
+use super::{Driver, GuardOf, lane_thread};
 use crate::base::process::{self, Process};
 use crate::base::threads::{lock, spawn_without_signals};
 
@@ -45,11 +46,15 @@ pub(crate) fn session_opened<E: Driver>(process: &'static Process) {
         .unwrap_or_else(|cause| process::fail(format_args!("can't start a thread: {cause}"), 1));
         *is_running = true;
     }
+    if !lane_thread::start::<E>(process) {
+        process::fail(format_args!("can't start a thread"), 1);
+    }
 }
 
 /// Lets the thread end, if that was the last session. The session is no longer counted as open.
 pub(crate) fn session_closed(process: &Process) {
     process.progress_doorbell().inner.ring();
+    lane_thread::session_closed();
 }
 
 /// Whether the thread is to end now.
@@ -61,7 +66,7 @@ fn should_end(process: &Process) -> bool {
 
 /// From Linux 6.12, a thread with a shorter slice preempts the computing one as it wakes. Older
 /// kernels ignore the request.
-fn ask_for_short_slices() {
+pub(super) fn ask_for_short_slices() {
     const SLICE_NS: u64 = 100_000;
 
     // SAFETY: the attributes are plain data of the size given.
@@ -74,10 +79,14 @@ fn ask_for_short_slices() {
     }
 }
 
+pub(super) fn linger(process: &Process) -> Duration {
+    if process.crowding == Crowding::None { LINGER } else { Duration::ZERO }
+}
+
 fn serve<E: Driver>(process: &Process, mut ticket: Ticket) {
     let (doorbell, snapshot_page, mut answered) =
         (&process.progress_doorbell().inner, process.block.snapshot_page(), 0);
-    let linger = if process.is_oversubscribed { Duration::ZERO } else { LINGER };
+    let linger = linger(process);
     // The doorbell is armed here, so a later question, or the end of a session, rings it.
     while !should_end(process) {
         if snapshot_page.question() != answered {
@@ -111,7 +120,7 @@ fn watch<E: Driver>(doorbell: &Doorbell, ticket: Ticket) {
 }
 
 /// Drives the engine until it has been idle for `linger`. False if the program is inside, or wants to be.
-fn drive<E: Driver>(linger: Duration) -> bool {
+pub(super) fn drive<E: Driver>(linger: Duration) -> bool {
     let has_finished = GuardOf::<E>::visit(false, |guard| {
         let mut leave_at = None;
         while !guard.is_wanted() {

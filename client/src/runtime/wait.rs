@@ -6,9 +6,10 @@ use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant, SystemTime};
 
 use outrigger_proto::Proc;
+use outrigger_proto::attach::Crowding;
 use outrigger_proto::shm::{NAP, Ticket};
 
-use super::{Driver, GuardOf, Outcome, RuntimeOf, ShortStatus, Token};
+use super::{Driver, GuardOf, Outcome, RuntimeOf, ShortStatus, Token, lane_thread};
 use crate::base::object::Slot;
 use crate::base::pattern::Pattern;
 use crate::base::process::Process;
@@ -16,6 +17,8 @@ use crate::base::settings::YIELD_MICROSECONDS;
 
 /// Idle polls before the first yield, where each rank has a core.
 const SPINS: u32 = 512;
+/// A poll that asks the kernel takes about as long as so many others.
+const SYSTEM_CALL_POLLS: u32 = 8;
 /// A call that does not wait polls at most so often.
 const TEST_POLLS: u32 = 16;
 
@@ -167,12 +170,12 @@ impl<E: Driver> GuardOf<E> {
             if let Some(status) = self.take_short(token) {
                 return Some(status);
             }
-            if polls == SPINS || !self.ops.is_pending(token) {
+            if polls >= SPINS || !self.ops.is_pending(token) {
                 return None;
             }
-            polls += 1;
+            polls += self.poll_cost();
             if !self.poll() {
-                if self.process.is_oversubscribed {
+                if self.process.must_yield() {
                     return None;
                 }
                 std::hint::spin_loop();
@@ -190,7 +193,7 @@ impl<E: Driver> GuardOf<E> {
                 return true;
             }
             if !has_worked {
-                if count == 0 && self.process.is_oversubscribed {
+                if count == 0 && self.process.must_yield() {
                     self.unlocked(rustix::thread::sched_yield);
                 }
                 break;
@@ -221,8 +224,8 @@ impl<E: Driver> GuardOf<E> {
             if self.is_wanted() {
                 self.unlocked(rustix::thread::sched_yield);
             }
-        } else if backoff.spins < SPINS && !process.is_oversubscribed {
-            backoff.spins += 1;
+        } else if backoff.spins < SPINS && !process.must_yield() {
+            backoff.spins += self.poll_cost();
             std::hint::spin_loop();
         } else if backoff.yielding_since.get_or_insert_with(Instant::now).elapsed() < yield_time(process) {
             self.suppress_progress_thread();
@@ -240,12 +243,19 @@ impl<E: Driver> GuardOf<E> {
         {
             let limit = if has_napped { ticks_are_wanted().then_some(TICK) } else { Some(NAP) };
             self.sleepers += 1;
+            lane_thread::watch_for_sleeper();
             self.unlocked(|| process.doorbell().sleep(ticket, limit));
             self.sleepers -= 1;
             backoff.armed = Some((ticket, true));
         } else {
             backoff.armed = Some((process.doorbell().arm(), false));
         }
+    }
+
+    /// What a poll counts for among the [`SPINS`].
+    #[inline(always)]
+    fn poll_cost(&self) -> u32 {
+        if self.links.reads_lanes() { SYSTEM_CALL_POLLS } else { 1 }
     }
 
     #[inline]
@@ -287,6 +297,7 @@ impl<E: Driver> GuardOf<E> {
 fn yield_time(process: &Process) -> Duration {
     const RANKS_A_TURN: usize = 8;
 
-    let turns = if process.is_oversubscribed { process.neighbours.len().div_ceil(RANKS_A_TURN) } else { 1 };
+    let turns =
+        if process.crowding == Crowding::Ranks { process.neighbours.len().div_ceil(RANKS_A_TURN) } else { 1 };
     Duration::from_micros(YIELD_MICROSECONDS.get().saturating_mul(turns) as u64)
 }

@@ -3,21 +3,24 @@
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::SeqCst;
 
+use outrigger_proto::lane::{LaneNews, Tag};
 use outrigger_proto::rdma::RdmaStatus;
 use outrigger_proto::record::{Envelope, Kind, Token};
 use outrigger_proto::{Id, Proc};
 use rustc_hash::FxHashMap;
 
-use super::relay::{Relay, RelayedPeer, needs_credit};
+use super::direct::Direct;
+use super::relay::{RelayedPeer, needs_credit};
+use super::remote::{Remote, RemotePeer};
 use super::shm::{Neighbour, SharedMemory};
-use super::{Daemon, LateCopy, Limits, Remainder, RemoteMemory, Transport, WindowPlace};
+use super::{Daemon, LateCopy, Limits, Remainder, RemoteMemory, Sent, Transport, WindowPlace};
 use crate::base::buffer::Buffer;
 use crate::base::process::Process;
 
 /// The transport to one peer, with what that keeps for it.
 enum Way {
     SharedMemory(Neighbour),
-    Relay(RelayedPeer),
+    Remote(RemotePeer),
     /// The peer is dead, and all that is sent to it vanishes.
     Cut,
 }
@@ -27,7 +30,7 @@ macro_rules! on_way {
     ($links:ident, $link:expr, $method:ident($($argument:expr),*), $if_cut:expr) => {
         match &mut $link.way {
             Way::SharedMemory(peer) => $links.shared_memory.$method(peer, $($argument),*),
-            Way::Relay(peer) => $links.relay.$method(peer, $($argument),*),
+            Way::Remote(peer) => $links.remote.$method(peer, $($argument),*),
             Way::Cut => $if_cut,
         }
     };
@@ -49,8 +52,8 @@ impl Link {
                 (SharedMemory::limits(&peer), Way::SharedMemory(peer))
             }
             None => {
-                let peer = RelayedPeer::new(to);
-                (Relay::limits(&peer), Way::Relay(peer))
+                let peer = RemotePeer::new(process, to);
+                (Remote::limits(&peer), Way::Remote(peer))
             }
         };
         Box::new(Link { way, limits, backlog: Default::default() })
@@ -103,7 +106,7 @@ impl LinkTable {
 pub(crate) struct Links {
     table: LinkTable,
     shared_memory: SharedMemory,
-    relay: Relay,
+    remote: Remote,
     /// The peers whose links have a backlog.
     backlogged: Vec<Proc>,
 }
@@ -114,7 +117,7 @@ impl Links {
         Links {
             table: LinkTable { process, first, own, foreign: FxHashMap::default() },
             shared_memory: SharedMemory::new(process),
-            relay: Relay::new(process),
+            remote: Remote::new(process),
             backlogged: Vec::new(),
         }
     }
@@ -165,9 +168,45 @@ impl Links {
         on_way!(self, self.table.get(to), try_send(kind, body.len(), |room| room.copy_from_slice(body)), true)
     }
 
-    /// Sends the next fragment of a message, and returns its length. A dead peer takes none, so that the send fails.
-    pub fn try_send_fragment(&mut self, to: Proc, rest: Remainder<'_>) -> Option<usize> {
+    /// Sends the next fragment of a message. A dead peer takes none, so that the send fails.
+    pub fn try_send_fragment(&mut self, to: Proc, rest: Remainder<'_>) -> Option<Sent> {
         on_way!(self, self.table.get(to), try_send_fragment(rest), None)
+    }
+
+    /// How much of a message may go with its first record, by [`Links::try_send_head`]. `None` if there is no lane.
+    pub fn head_limit(&self, to: Proc, buffer: &Buffer<'_>) -> Option<usize> {
+        self.has_lane(to).then(|| Direct::head_limit(buffer))
+    }
+
+    pub fn try_send_head(&mut self, to: Proc, kind: u8, header: &[u8], head: Remainder<'_>) -> Option<Sent> {
+        self.remote.direct.try_send_long(to, kind, header, &head)
+    }
+
+    /// Whether records to `peer` go on a direct lane, and so may pass those for its daemon.
+    pub fn has_lane(&self, peer: Proc) -> bool {
+        self.remote.direct.carries(peer)
+    }
+
+    /// Whether a poll asks the kernel for records.
+    #[inline(always)]
+    pub fn reads_lanes(&self) -> bool {
+        self.remote.direct.has_readable()
+    }
+
+    /// Takes the daemon's word on a lane. That is used only if it `can_be_watched` while the program computes.
+    pub fn take_lane_news(
+        &mut self,
+        peer: Proc,
+        tag: Tag,
+        news: LaneNews,
+        can_be_watched: impl FnOnce() -> bool,
+    ) {
+        self.remote.direct.take_news(peer, tag, news, can_be_watched);
+    }
+
+    /// Sends what the lanes have left. True if anything went.
+    pub fn flush_lanes(&mut self, daemon: &mut Daemon) -> bool {
+        self.remote.flush(daemon)
     }
 
     /// Sends a record made of `parts`, now or later.
@@ -226,7 +265,7 @@ impl Links {
     /// Whether there is nothing to send, and no copy to wait for.
     #[inline(always)]
     pub fn is_idle(&self) -> bool {
-        self.backlogged.is_empty() && self.relay.rdma.is_empty()
+        self.backlogged.is_empty() && self.remote.is_idle()
     }
 
     /// How many records wait.
@@ -234,8 +273,11 @@ impl Links {
         self.backlogged.iter().filter_map(|&to| self.table.find(to)).map(Link::waiting).sum()
     }
 
-    /// Whether a record is queued that its receiver waits for.
-    pub fn owes_answers(&self) -> bool {
+    /// Whether a record is queued that its receiver waits for, or that counts as sent.
+    pub fn owes_records(&self) -> bool {
+        if !self.remote.direct.is_flushed() {
+            return true;
+        }
         let process = self.table.process;
         let has_finished = |local| process.segment.block(local).open().load(SeqCst) == 0;
         let listening = self.backlogged.iter().filter(|&&to| !process.local(to).is_some_and(has_finished));
@@ -263,7 +305,10 @@ impl Links {
 
     /// A late copy that has ended: the token of its operation, and whether all bytes have moved.
     pub fn next_ended_copy(&mut self) -> Option<(Token, bool)> {
-        let (token, peer, status) = self.relay.rdma.next_ended()?;
+        if let Some(token) = self.remote.direct.next_returned() {
+            return Some((token, false));
+        }
+        let (token, peer, status) = self.remote.relay.rdma.next_ended()?;
         if let (RdmaStatus::Unreachable, Some(peer)) = (status, self.relayed(peer)) {
             peer.may_have_rdma = false;
         }
@@ -273,7 +318,8 @@ impl Links {
     /// Has an operation's late copy end soon. Unless it `is_awaited`, its end will bear the token 0. False if the
     /// operation has none.
     pub fn cancel_copy(&mut self, daemon: &mut Daemon, token: Token, is_awaited: bool) -> bool {
-        self.relay.rdma.cancel(daemon, token, is_awaited)
+        self.remote.relay.rdma.cancel(daemon, token, is_awaited)
+            | (is_awaited && self.remote.direct.give_back(token))
     }
 
     /// Counts bytes that a collective has read from a neighbour's pool among the node's traffic.
@@ -284,7 +330,18 @@ impl Links {
     /// `None` if the peer is dead.
     #[inline]
     pub(super) fn relayed(&mut self, peer: Proc) -> Option<&mut RelayedPeer> {
-        if let Way::Relay(peer) = &mut self.table.get(peer).way { Some(peer) } else { None }
+        if let Way::Remote(peer) = &mut self.table.get(peer).way { Some(&mut peer.relayed) } else { None }
+    }
+
+    /// See [`Remote::intercept`].
+    #[inline]
+    pub(super) fn intercept(&mut self, from: Proc, kind: u8, body: &[u8]) -> bool {
+        self.remote.intercept(from, kind, body)
+    }
+
+    #[inline(always)]
+    pub(super) fn direct(&mut self) -> &mut Direct {
+        &mut self.remote.direct
     }
 
     /// From now on, all that is sent to `peer` vanishes.

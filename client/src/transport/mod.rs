@@ -1,13 +1,16 @@
-//! The ways to a peer: [shared memory](shm) on this node, and the daemons' [relay] to other nodes.
+//! The ways to a peer: [shared memory](shm) on this node, and to [other nodes](remote) the daemons' [relay] or a
+//! [direct] lane.
 //!
 //! A transport carries records to one peer in order, and knows nothing of what they mean. Each implements
 //! [`Transport`]. [`Links`] picks one for each peer by an enum, so a send through shared memory is inlined whole.
 
 mod daemon;
+mod direct;
 mod links;
 mod rdma;
 mod receivers;
 mod relay;
+mod remote;
 mod shm;
 
 use outrigger_proto::record::{Envelope, FRAGMENT_GRAIN, Kind, Token};
@@ -16,6 +19,7 @@ use outrigger_proto::{Id, Proc};
 use zerocopy::{FromBytes, IntoBytes};
 
 pub(crate) use self::daemon::Daemon;
+pub(crate) use self::direct::Readiness;
 pub(crate) use self::links::Links;
 pub(crate) use self::receivers::Receivers;
 pub(crate) use self::shm::Alerts;
@@ -33,15 +37,26 @@ pub(crate) struct Limits {
 }
 
 /// The part of a message that is yet to be sent in fragments.
+#[derive(Clone, Copy)]
 pub(crate) struct Remainder<'a> {
     /// The operation in the receiver that the fragments are for.
     pub receive: Token,
-    pub buffer: &'a Buffer<'a>,
+    /// The operation in this rank that the buffer belongs to.
+    pub send: Token,
+    pub buffer: &'a Buffer<'static>,
     /// Where in the packed message it starts, and its length.
     pub position: usize,
     pub bytes: usize,
     /// Whether no other message to the same peer waits behind it.
     pub is_last: bool,
+}
+
+/// A part of a message that a transport has taken.
+#[must_use]
+pub(crate) struct Sent {
+    pub bytes: usize,
+    /// It has yet to read some of them, so the buffer must stay until [`Links::next_ended_copy`] names the send.
+    pub is_lent: bool,
 }
 
 /// A copy of the first `bytes` of an operation's buffer, which a device makes in this rank's place. If a transport
@@ -76,6 +91,13 @@ pub(crate) trait Sink {
 
     /// Takes a fragment that has come beside its record.
     fn take_fragment(&mut self, from: Proc, receive: Token, data: &[u8]);
+
+    /// Takes the start of a record of `len` bytes, if the rest is for a receive. It then returns that receive and the
+    /// length of the record's header, and what follows the header comes as fragments.
+    fn take_start(&mut self, from: Proc, kind: u8, start: &[u8], len: usize) -> Option<(Token, usize)>;
+
+    /// Has `fill` write the next bytes of a receive in place, if they lie together there. It returns how many it wrote.
+    fn fill_receive(&mut self, receive: Token, fill: impl FnOnce(&mut [u8]) -> usize);
 
     fn links(&mut self) -> &mut Links;
 }
@@ -116,12 +138,12 @@ trait Transport {
         )
     }
 
-    /// Sends the next fragment of a message, and returns its length.
-    fn try_send_fragment(&mut self, peer: &mut Self::Peer, rest: Remainder<'_>) -> Option<usize> {
+    /// Sends the next fragment of a message.
+    fn try_send_fragment(&mut self, peer: &mut Self::Peer, rest: Remainder<'_>) -> Option<Sent> {
         self.try_send_fragment_as_record(peer, rest)
     }
 
-    fn try_send_fragment_as_record(&mut self, peer: &mut Self::Peer, rest: Remainder<'_>) -> Option<usize> {
+    fn try_send_fragment_as_record(&mut self, peer: &mut Self::Peer, rest: Remainder<'_>) -> Option<Sent> {
         let bytes = rest
             .bytes
             .min((Self::limits(peer).record - size_of::<Token>()) / FRAGMENT_GRAIN * FRAGMENT_GRAIN);
@@ -131,7 +153,7 @@ trait Transport {
                 head.copy_from_slice(rest.receive.as_bytes());
                 rest.buffer.pack(rest.position, data);
             });
-        is_sent.then_some(bytes)
+        is_sent.then_some(Sent { bytes, is_lent: false })
     }
 
     /// Hands `sink` what has come, up to `budget` records from each sender. True if anything had.

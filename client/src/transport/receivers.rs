@@ -3,7 +3,8 @@
 use outrigger_proto::control::Completion;
 use outrigger_proto::shm::{Inbox, LocalRank, Record};
 
-use super::relay::{InboundRing, Relay};
+use super::relay::InboundRing;
+use super::remote::Remote;
 use super::shm::{NeighbourRings, SharedMemory};
 use super::{Sink, Transport};
 use crate::base::process::{Process, corrupt};
@@ -33,7 +34,7 @@ impl Receivers {
             self.neighbours.find_senders();
         }
         SharedMemory::poll(&mut self.neighbours, if is_alerted { usize::MAX } else { budget }, sink)
-            | Relay::poll(&mut self.inbound, budget, sink)
+            | Remote::poll(&mut self.inbound, budget, sink)
     }
 
     /// Whether a neighbour's ring is empty. `None` if it has never sent anything.

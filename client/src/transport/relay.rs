@@ -1,4 +1,4 @@
-//! The transport to other nodes: one ring to this node's daemon and one from it, for all peers.
+//! The relay to other nodes: one ring to this node's daemon and one from it, for all peers.
 //!
 //! A sender needs credit, which the receiver returns as it empties its ring. That bounds what the daemons hold for a
 //! pair of ranks. On an RDMA fabric the daemons also [copy pooled memory](super::rdma) with their devices.
@@ -14,6 +14,10 @@ use super::rdma::RdmaRequests;
 use super::{LateCopy, Limits, RemoteMemory, Sink, Transport, WindowPlace, header};
 use crate::base::process::{Process, corrupt};
 
+pub(super) const LIMITS: Limits = {
+    let record = RECORD_LIMIT - size_of::<Route>();
+    Limits { message: record - size_of::<Envelope>(), record }
+};
 const CREDIT: isize = 1 << 20;
 /// What a record costs beyond its body.
 const OVERHEAD: usize = 64;
@@ -52,6 +56,22 @@ impl Relay {
         Relay { process, outbound, rdma: RdmaRequests::new(process) }
     }
 
+    /// Sends a record that needs no credit, if there is room.
+    pub fn try_send_uncounted(&mut self, to: Proc, kind: u8, body: &[u8]) -> bool {
+        self.push(to, kind, body.len(), |room| room.copy_from_slice(body))
+    }
+
+    #[inline]
+    fn push(&mut self, to: Proc, kind: u8, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        let is_sent = self.outbound.push(kind, size_of::<Route>() + len, |record| {
+            let (route, body) = record.split_at_mut(size_of::<Route>());
+            route.copy_from_slice(Route::new(to).as_bytes());
+            fill(body);
+        });
+        self.process.wake_daemon();
+        is_sent
+    }
+
     fn transfer(&mut self, peer: &RelayedPeer, copy: LateCopy<'_>, op: RdmaOp, position: u64) -> bool {
         peer.may_have_rdma
             && self.rdma.submit(peer.proc, copy, |buffer| RdmaRequest::Transfer(buffer, op, position))
@@ -63,8 +83,7 @@ impl Transport for Relay {
     type Receiver = InboundRing;
 
     fn limits(_: &RelayedPeer) -> Limits {
-        let record = RECORD_LIMIT - size_of::<Route>();
-        Limits { message: record - size_of::<Envelope>(), record }
+        LIMITS
     }
 
     fn try_send(
@@ -80,13 +99,8 @@ impl Transport for Relay {
         }
         // A receiver that is outside the library must return credit before this rank runs out.
         let kind = if cost > 0 && peer.credit - cost < CREDIT / 2 { kind | URGENT } else { kind };
-        let is_sent = self.outbound.push(kind, size_of::<Route>() + len, |record| {
-            let (route, body) = record.split_at_mut(size_of::<Route>());
-            route.copy_from_slice(Route::new(peer.proc).as_bytes());
-            fill(body);
-        });
+        let is_sent = self.push(peer.proc, kind, len, fill);
         peer.credit -= if is_sent { cost } else { 0 };
-        self.process.wake_daemon();
         is_sent
     }
 
@@ -137,6 +151,11 @@ impl InboundRing {
         inbound
     }
 
+    #[inline(always)]
+    pub fn is_open(&self) -> bool {
+        self.ring.is_some()
+    }
+
     pub fn open(&mut self) {
         let ring = self.process.block.inbound_ring();
         self.ring.get_or_insert_with(|| ring.reader().unwrap_or_else(|| corrupt("a ring has two readers")));
@@ -166,5 +185,7 @@ fn take(Record { kind, body }: Record<'_>, sink: &mut impl Sink) {
         let owed = std::mem::take(&mut peer.owed) as u64;
         sink.links().send(from, Kind::Credit as u8 | URGENT, &[owed.as_bytes()]);
     }
-    sink.take_record(from, kind, body);
+    if !sink.links().intercept(from, kind, body) {
+        sink.take_record(from, kind, body);
+    }
 }

@@ -14,7 +14,7 @@ use outrigger_proto::shm::{
 };
 use zerocopy::IntoBytes;
 
-use super::{Limits, Remainder, Sink, Transport, header};
+use super::{Limits, Remainder, Sent, Sink, Transport, header};
 use crate::base::process::{Process, corrupt};
 
 /// A lone message that is shorter than this goes in half slots, so that its receiver starts sooner.
@@ -80,7 +80,7 @@ impl Transport for SharedMemory {
         is_sent
     }
 
-    fn try_send_fragment(&mut self, peer: &mut Neighbour, rest: Remainder<'_>) -> Option<usize> {
+    fn try_send_fragment(&mut self, peer: &mut Neighbour, rest: Remainder<'_>) -> Option<Sent> {
         let mut slots = (0..BULK_SLOTS).map(|offset| (self.next_slot + offset) % BULK_SLOTS);
         let Some(slot) = slots.find(|&slot| self.bulk.is_free(slot)) else {
             // If others hold all the slots, they may be stopped: go on through the ring.
@@ -100,7 +100,7 @@ impl Transport for SharedMemory {
         peer.doorbell.ring();
         peer.progress_doorbell.wake();
         (self.borrowers[slot], self.next_slot) = (peer.proc, slot + 1);
-        is_sent.then_some(bytes)
+        is_sent.then_some(Sent { bytes, is_lent: false })
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use outrigger_proto::attach::Welcome;
 use outrigger_proto::snapshot::Snapshot;
-use outrigger_proto::{Node, Placement};
+use outrigger_proto::{Node, Placement, Proc};
 use serde::{Deserialize, Serialize};
 
 use super::end::End;
@@ -61,6 +61,8 @@ impl NodeSnapshot {
 pub struct RankSnapshot {
     pub pid: Option<u32>,
     pub condition: Condition,
+    /// The peers to which it has direct lanes.
+    pub lanes: Vec<Proc>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -5,6 +5,8 @@ use std::net::IpAddr;
 
 use clap::ValueEnum;
 use outrigger_fabric::{FabricKind, Key};
+use outrigger_proto::attach::Crowding;
+use outrigger_proto::lane::LanePolicy;
 use outrigger_proto::{Node, Placement};
 use serde::{Deserialize, Serialize};
 
@@ -25,8 +27,8 @@ pub struct Job {
     /// A spawned job never uses a standing daemon, since that may be serving its parents.
     pub is_spawned: bool,
     pub timeouts: Timeouts,
-    /// More processes want to run than there are cores.
-    pub crowded: bool,
+    pub lanes: LanePolicy,
+    pub crowding: Crowding,
     /// How many ranks the job's hosts have room for.
     pub slots: u32,
     pub daemon_cpus: Cpus,

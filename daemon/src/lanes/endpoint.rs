@@ -7,6 +7,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io;
 use std::net::IpAddr;
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -37,6 +38,9 @@ pub struct NodeAddress {
     pub key_share: Option<Key>,
 }
 
+/// Tells one of a job's sockets from its others.
+pub type SocketName = [u8; 16];
+
 /// What the endpoint keeps for one job.
 #[derive(Default)]
 pub(super) struct JobState {
@@ -50,6 +54,7 @@ pub(super) struct JobState {
     /// By lane.
     pub inboxes: [Vec<(Peer, Queue)>; 2],
     pub lost: Vec<(Node, io::Error)>,
+    pub sockets: Vec<(Node, SocketName, io::Result<OwnedFd>)>,
 }
 
 impl JobState {
@@ -170,6 +175,7 @@ impl SharedEndpoint {
         let mut read = |lane| fabric.receive(lane, &mut |from, record| stash(jobs_by_id, from, lane, record));
         let work = read(Lane::Data) + read(Lane::Control) + mux.flush();
         mux.take_losses();
+        mux.take_sockets();
         work
     }
 
@@ -256,6 +262,16 @@ impl Multiplexer {
             match self.known.get_mut(&peer) {
                 Some(known) if known.jobs > 0 => known.is_lost = true,
                 _ => self.forget(peer),
+            }
+        }
+    }
+
+    /// Gives each job the sockets that have been connected for it. One for a job that has ended here is closed.
+    pub fn take_sockets(&mut self) {
+        while let Some((peer, label, socket)) = self.fabric.take_socket() {
+            let (job, name) = (std::array::from_fn(|at| label[at]), std::array::from_fn(|at| label[8 + at]));
+            if let Some(job_state) = self.jobs_by_id.get_mut(&JobId(job)) {
+                job_state.sockets.extend(job_state.node(peer).map(|node| (node, name, socket)));
             }
         }
     }

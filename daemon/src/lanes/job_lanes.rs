@@ -1,6 +1,7 @@
 //! One job's view of an endpoint, in which peers go by their node numbers.
 
 use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use mio::event::Event;
@@ -10,7 +11,7 @@ use outrigger_proto::detector::HeartbeatMonitor;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::endpoint::{JobState, Multiplexer, NodeAddress, SharedEndpoint, stash};
+use super::endpoint::{JobState, Multiplexer, NodeAddress, SharedEndpoint, SocketName, stash};
 use super::job_id::JobId;
 
 /// What has crossed a job's lanes in one direction.
@@ -116,8 +117,9 @@ impl Lanes {
     /// Whether records, losses or completions have arrived for this job while another drove the endpoint.
     pub fn has_pending(&self) -> bool {
         let mux = &mut *self.endpoint.0.borrow_mut();
-        let JobState { inboxes, lost, .. } = self.job_state(mux);
+        let JobState { inboxes, lost, sockets, .. } = self.job_state(mux);
         !lost.is_empty()
+            || !sockets.is_empty()
             || inboxes.iter().any(|inbox| !inbox.is_empty())
             || self.statuses.iter().any(|status| status.get().is_some())
     }
@@ -173,6 +175,27 @@ impl Lanes {
             }
             mux.send_all(self.job, peer, Lane::Data, &tagged);
         }
+    }
+
+    /// Whether a node of this job is reached over TCP. False if it is lost.
+    pub fn is_on_tcp(&self, node: Node) -> bool {
+        let mux = &mut *self.endpoint.0.borrow_mut();
+        self.job_state(mux).peer(node).is_some_and(|(peer, _)| mux.fabric.is_on_tcp(peer))
+    }
+
+    /// Makes a connection to a node of this job, which both ends get from [`Lanes::take_socket`].
+    pub fn dial_socket(&mut self, to: Node, name: SocketName) {
+        let mux = &mut *self.endpoint.0.borrow_mut();
+        if let Some((peer, _)) = self.job_state(mux).peer(to) {
+            let mut bytes = self.job.0.into_iter().chain(name);
+            mux.fabric.dial_socket(peer, std::array::from_fn(|_| bytes.next().unwrap_or(0)));
+        }
+    }
+
+    pub fn take_socket(&mut self) -> Option<(Node, SocketName, io::Result<OwnedFd>)> {
+        let mux = &mut *self.endpoint.0.borrow_mut();
+        mux.take_sockets();
+        self.job_state(mux).sockets.pop()
     }
 
     /// Runs `act` on the RDMA device that reaches `node`. `None` if there is none, or the node is lost.

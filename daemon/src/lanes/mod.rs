@@ -11,6 +11,6 @@ mod job_id;
 mod job_lanes;
 mod queue;
 
-pub use self::endpoint::{NodeAddress, SharedEndpoint};
+pub use self::endpoint::{NodeAddress, SharedEndpoint, SocketName};
 pub use self::job_id::JobId;
 pub use self::job_lanes::{Counts, Lanes};

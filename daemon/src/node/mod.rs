@@ -23,6 +23,7 @@ use std::net::Ipv4Addr;
 
 use mio::{Poll, Registry};
 use nix::sys::signal::Signal;
+use outrigger_proto::lane::LanePolicy;
 use outrigger_proto::{Node, Placement, Proc};
 use rustix::stdio::{dup2_stdin, dup2_stdout, stdin, stdout};
 
@@ -103,10 +104,17 @@ pub fn serve_singleton() -> io::Result<()> {
         fabric,
         timeouts,
         strategy: Strategy::Sleep,
+        lanes: LanePolicy::OFF,
     };
     let slots = Machine::here()?.cores.len() as u32;
-    let spec =
-        WorldSpec { relay_spec, socket_names: None, fault_tolerant: false, crowded: false, slots, number: 0 };
+    let spec = WorldSpec {
+        relay_spec,
+        socket_names: None,
+        fault_tolerant: false,
+        crowding: Default::default(),
+        slots,
+        number: 0,
+    };
     let world = PendingWorld::new(spec, &registry)?.start(&[], &registry)?;
     let snapshots = open_snapshots(&world, String::new(), &SocketNames::find(None)?, &registry)?;
     let mut daemon = Daemon::new(&registry, None, vec![Rank::new(placement.first(), None)], world, snapshots);
@@ -130,12 +138,13 @@ fn serve_job(
         fabric: (job.fabric, job.address),
         timeouts: job.timeouts,
         strategy: Strategy::of(job),
+        lanes: job.lanes,
     };
     let spec = WorldSpec {
         relay_spec,
         socket_names: (!job.is_spawned).then(|| socket_names.clone()),
         fault_tolerant: job.fault_tolerant,
-        crowded: job.crowded,
+        crowding: job.crowding,
         slots: job.slots,
         number: 0,
     };

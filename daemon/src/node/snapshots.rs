@@ -1,11 +1,13 @@
 //! Collects the snapshots of this node's ranks for `outrigger status`, without ever blocking on a rank.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
 use mio::Registry;
+use outrigger_proto::Proc;
 use outrigger_proto::shm::LocalRank;
 use rustix::process::Pid;
 
@@ -39,6 +41,8 @@ pub struct SnapshotCollector {
     memory: Rc<Memory>,
     status_socket: StatusSocket,
     round: Option<Collection>,
+    /// The direct lanes, each as this node's rank and its peer.
+    lanes: BTreeSet<(Proc, Proc)>,
 }
 
 impl SnapshotCollector {
@@ -53,6 +57,7 @@ impl SnapshotCollector {
             memory,
             status_socket: StatusSocket::open(socket_names, registry, Source::StatusSocket.into())?,
             round: None,
+            lanes: BTreeSet::new(),
         })
     }
 
@@ -62,6 +67,10 @@ impl SnapshotCollector {
         if self.round.is_some() {
             self.start(false);
         }
+    }
+
+    pub fn note_lane(&mut self, rank: Proc, peer: Proc, is_open: bool) {
+        _ = if is_open { self.lanes.insert((rank, peer)) } else { self.lanes.remove(&(rank, peer)) };
     }
 
     /// Takes an event of the status socket.
@@ -112,7 +121,12 @@ impl SnapshotCollector {
             }
         }
         let round = self.round.take_if(|round| is_complete || round.deadline <= Instant::now())?;
-        let facts = |(rank, condition): (&Rank, _)| RankSnapshot { pid: rank.pid(), condition };
+        let procs = self.template.placement.procs_on(self.template.node).map(Proc);
+        let facts = |((rank, condition), proc): ((&Rank, _), Proc)| {
+            let lanes =
+                self.lanes.range((proc, Proc(0))..=(proc, Proc(u32::MAX))).map(|&(_, peer)| peer).collect();
+            RankSnapshot { pid: rank.pid(), condition, lanes }
+        };
         let [sent, received] = self.memory.published();
         let part = NodeSnapshot {
             taken: SystemTime::now(),
@@ -120,7 +134,7 @@ impl SnapshotCollector {
             local_bytes: self.memory.bytes_moved(),
             sent,
             received,
-            ranks: ranks.iter().zip(round.conditions).map(facts).collect(),
+            ranks: ranks.iter().zip(round.conditions).zip(procs).map(facts).collect(),
             ..self.template.clone()
         };
         self.status_socket.answer(part.node, &StatusAnswer::Node(Box::new(part.clone())), registry);

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use mio::event::Event;
 use mio::{Registry, Token};
 use outrigger_fabric::{FIRST_TOKEN, TOKENS};
-use outrigger_proto::attach::Welcome;
+use outrigger_proto::attach::{Crowding, Welcome};
 use outrigger_proto::{Placement, Proc};
 
 use super::relay_handle::{PendingRelay, RelayHandle};
@@ -25,7 +25,7 @@ pub struct WorldSpec {
     /// Where to look for a standing daemon.
     pub socket_names: Option<SocketNames>,
     pub fault_tolerant: bool,
-    pub crowded: bool,
+    pub crowding: Crowding,
     pub slots: u32,
     /// How many programs have run before.
     pub number: u32,
@@ -47,8 +47,14 @@ pub struct World {
 
 impl WorldSpec {
     pub fn welcome(&self) -> Welcome {
-        let WorldSpec { fault_tolerant, crowded, slots, .. } = *self;
-        Welcome { placement: self.placement().clone(), fault_tolerant, crowded, slots }
+        let WorldSpec { fault_tolerant, crowding, slots, .. } = *self;
+        Welcome {
+            placement: self.placement().clone(),
+            fault_tolerant,
+            crowding,
+            lanes: self.relay_spec.lanes,
+            slots,
+        }
     }
 
     pub fn placement(&self) -> &Placement {

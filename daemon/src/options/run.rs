@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use clap::builder::{OsStringValueParser, PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum};
 use outrigger_fabric::FabricKind;
+use outrigger_proto::lane::{DirectMode, LanePolicy};
 
 use super::launch::{PartOptions, PlaceOptions, ReachOptions, Setting};
 use super::spelling;
@@ -44,6 +45,14 @@ pub struct RunOptions {
     /// What carries traffic between nodes
     #[arg(long, env = "OUTRIGGER_FABRIC", default_value = "auto", ignore_case = true, value_parser = fabric_parser())]
     pub fabric: FabricKind,
+
+    /// When two ranks of different nodes get a connection of their own
+    #[arg(long, env = "OUTRIGGER_DIRECT", default_value = "auto", ignore_case = true, value_name = "WHEN")]
+    direct: Direct,
+
+    /// The most direct lanes that one rank has at once
+    #[arg(long, env = "OUTRIGGER_MAX_LANES", default_value = "32", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=4096))]
+    max_lanes: u32,
 
     /// End the job after so many seconds, with status 124
     #[arg(long, env = "MPIEXEC_TIMEOUT", value_name = "SECONDS")]
@@ -94,6 +103,15 @@ impl RunOptions {
         [&self.first].into_iter().chain(&self.more)
     }
 
+    pub fn lane_policy(&self) -> LanePolicy {
+        let mode = match self.direct {
+            Direct::Off => DirectMode::Off,
+            Direct::Auto => DirectMode::Auto,
+            Direct::Always => DirectMode::Always,
+        };
+        LanePolicy { mode, limit: self.max_lanes }
+    }
+
     /// The options of a job whose ranks Slurm has started and bound. They come from the environment alone.
     pub fn of_step() -> Result<RunOptions, String> {
         let options = RunOptions::read("srun", &["--bind-to=none".into(), "task".into()]);
@@ -125,6 +143,16 @@ impl RunOptions {
 pub enum FaultTolerance {
     /// User-level failure mitigation: survivors revoke, shrink and go on
     Ulfm,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Direct {
+    /// Never: all their messages go through the daemons
+    Off,
+    /// Once they are busy
+    Auto,
+    /// From their first message on
+    Always,
 }
 
 /// Reads the value of `--fabric`, and lists the choices in the help.

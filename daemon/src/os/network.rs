@@ -82,3 +82,27 @@ pub fn rank(addresses: &mut [SocketAddr]) -> io::Result<()> {
     });
     Ok(())
 }
+
+/// How long ago the last acknowledgement came on a TCP connection that is repeating itself for want of one. `None` if it
+/// is not, as when its peer only has no room.
+pub fn unanswered_for(socket: &std::os::fd::OwnedFd) -> Option<std::time::Duration> {
+    use std::os::fd::AsRawFd;
+
+    // SAFETY: it is plain data, and the kernel writes at most `length` bytes of it.
+    let (status, info) = unsafe {
+        let mut info: libc::tcp_info = std::mem::zeroed();
+        let mut length = size_of_val(&info) as libc::socklen_t;
+        (
+            libc::getsockopt(
+                socket.as_raw_fd(),
+                libc::IPPROTO_TCP,
+                libc::TCP_INFO,
+                (&raw mut info).cast(),
+                &mut length,
+            ),
+            info,
+        )
+    };
+    let is_repeating = status == 0 && (info.tcpi_retransmits > 0 || info.tcpi_probes > 0);
+    is_repeating.then(|| std::time::Duration::from_millis(info.tcpi_last_ack_recv.into()))
+}

@@ -1,11 +1,12 @@
 //! What a daemon does between duty cycles.
 //!
 //! In a job of one node it sleeps at once: the ranks own the cores, and need it only now and then. With other
-//! nodes, every message passes through it, so it stays awake for a while after each. It spins if it has a
+//! nodes, messages pass through it, so it stays awake for a while after each. It spins if it has a
 //! core to itself, and else yields.
 
 use std::time::{Duration, Instant};
 
+use outrigger_proto::attach::Crowding;
 use outrigger_proto::shm::{Doorbell, NAP, Ticket};
 use serde::{Deserialize, Serialize};
 
@@ -43,7 +44,7 @@ impl Strategy {
     pub fn of(job: &Job) -> Strategy {
         if job.placement.nodes() == 1 {
             Strategy::Sleep
-        } else if !job.crowded {
+        } else if job.crowding == Crowding::None {
             Strategy::Spin
         } else if shares_cores(&job.daemon_cpus, &job.rank_cpus) {
             Strategy::ShareCores

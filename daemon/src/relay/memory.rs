@@ -66,8 +66,14 @@ impl Memory {
         self.counters.iter().zip(values).for_each(|(word, value)| word.store(value, Relaxed));
     }
 
+    /// With what the ranks have counted on their direct lanes.
     pub fn published(&self) -> [Counts; 2] {
-        let count = |word: usize| self.counters[word].load(Relaxed);
+        let blocks: Vec<_> =
+            (0..self.segment.ranks()).map(|local| self.segment.block(LocalRank(local))).collect();
+        let count = |word: usize| {
+            let direct = blocks.iter().map(|block| block.lane_counters()[word].load(Relaxed));
+            direct.fold(self.counters[word].load(Relaxed), u64::wrapping_add)
+        };
         [0, 2].map(|first| Counts { records: count(first), bytes: count(first + 1) })
     }
 }

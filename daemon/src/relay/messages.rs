@@ -37,6 +37,8 @@ pub enum RelayEvent {
     Spawn(Box<outrigger_proto::spawn::Spawn>),
     /// The rank has broken the rules of its rings, which are no longer read.
     Corrupt { proc: Proc, how: String },
+    /// A rank has got a direct lane to a peer, or no longer has it.
+    Lane { rank: Proc, peer: Proc, is_open: bool },
     /// A lane to the node has broken, or the node has broken the protocol.
     Unreachable { node: Node, cause: String },
 }

@@ -8,6 +8,7 @@
 //! a rank.
 
 mod bundle;
+mod direct;
 mod idle;
 mod memory;
 mod messages;
@@ -61,7 +62,7 @@ impl Relay {
     ) -> io::Result<Relay> {
         lanes.iter_mut().try_for_each(|lanes| lanes.introduce(spec.node, addresses, &spec.key))?;
         let other_jobs = OtherJobs::new(&spec.key, addresses, spec.fabric, spec.timeouts, registry)?;
-        let mut traffic = Traffic::new(spec.node, spec.placement.clone(), memory.clone(), lanes, other_jobs)?;
+        let mut traffic = Traffic::new(spec, memory.clone(), lanes, other_jobs)?;
         traffic.open_lanes(spec.node);
         Ok(Relay {
             ticker: spec.timeouts.ticker(),

@@ -51,7 +51,7 @@ pub struct Port {
     pub is_held: bool,
     /// The rings are being read for the last time, so no record can wait.
     pub is_leaving: bool,
-    /// The rank has written to the daemon since it was last woken, so it most likely waits for another node.
+    /// The rank has sent a record or a post since it was last woken, so it most likely waits for another node.
     pub awaits_answer: bool,
     completions: Outbox,
     inbound: Writer,

@@ -4,6 +4,7 @@ use std::io;
 use std::net::IpAddr;
 
 use outrigger_fabric::{FabricKind, Key};
+use outrigger_proto::lane::LanePolicy;
 use outrigger_proto::{Node, Placement};
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +22,7 @@ pub struct RelaySpec {
     pub fabric: (FabricKind, IpAddr),
     pub timeouts: Timeouts,
     pub strategy: Strategy,
+    pub lanes: LanePolicy,
 }
 
 impl RelaySpec {

@@ -82,6 +82,8 @@ pub struct RankStatus {
     pub state: RankState,
     /// How it has ended.
     pub end: Option<String>,
+    /// The ranks to which it has direct lanes, as in "0,4-7".
+    pub lanes: String,
     /// Only a rank that has answered has these.
     #[serde(flatten)]
     pub details: Option<RankDetails>,
@@ -211,7 +213,10 @@ impl JobStatus {
 
 impl RankStatus {
     fn of(proc: Proc, facts: &RankSnapshot, part: &NodeSnapshot, entered: &Entered) -> RankStatus {
+        let mut lanes: Vec<_> = facts.lanes.iter().map(|&peer| part.placement.rank_of(peer)).collect();
+        lanes.sort_unstable();
         let rank = |state| RankStatus {
+            lanes: ranges(&lanes),
             rank: part.placement.rank_of(proc),
             node: part.node.0,
             pid: facts.pid,

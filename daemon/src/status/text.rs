@@ -78,7 +78,12 @@ impl Display for JobStatus {
             )?;
         }
         writeln!(out, "  RANK NODE      PID COMMS  WINS FILES PENDING  STATE")?;
-        self.ranks.iter().try_for_each(|rank| writeln!(out, "{rank}"))
+        self.ranks.iter().try_for_each(|rank| writeln!(out, "{rank}"))?;
+        let mut with_lanes = self.ranks.iter().filter(|rank| !rank.lanes.is_empty()).peekable();
+        if with_lanes.peek().is_some() {
+            writeln!(out, "  RANK HAS DIRECT LANES TO")?;
+        }
+        with_lanes.try_for_each(|rank| writeln!(out, "{:6} {}", rank.rank, rank.lanes))
     }
 }
 

@@ -103,7 +103,7 @@ fn ranks_are_bound_when_they_fit_and_know_when_they_are_crowded() {
     let report = |flags: String| {
         let command = ranks(&flags, |_| {
             let rank = Rank::init();
-            eprintln!("{:?} {}", own_cpus(), rank.welcome.crowded);
+            eprintln!("{:?} {:?}", own_cpus(), rank.welcome.crowding);
             rank.finalize();
         });
         let mut lines: Vec<_> = Outcome::of(command).stderr.lines().map(String::from).collect();
@@ -115,15 +115,15 @@ fn ranks_are_bound_when_they_fit_and_know_when_they_are_crowded() {
     cpus.iter().for_each(|&cpu| allowed.set(cpu));
     sched_setaffinity(None, &allowed).unwrap();
     let n = cpus.len();
-    let bound = |crowded| {
-        let mut lines: Vec<_> = cpus.iter().map(|cpu| format!("[{cpu}] {crowded}")).collect();
+    let bound = |crowding| {
+        let mut lines: Vec<_> = cpus.iter().map(|cpu| format!("[{cpu}] {crowding}")).collect();
         lines.sort();
         lines
     };
-    assert_eq!(report(format!("-n {n}")), bound(false));
-    assert_eq!(report(format!("-n {n} --nodes {n}")), bound(n > 1));
-    assert_eq!(report(format!("-n {n} --bind-to none")), vec![format!("{cpus:?} false"); n]);
-    assert_eq!(report("-n 3".into()), vec![format!("{cpus:?} true"); 3]);
+    assert_eq!(report(format!("-n {n}")), bound("None"));
+    assert_eq!(report(format!("-n {n} --nodes {n}")), bound(if n > 1 { "Daemons" } else { "None" }));
+    assert_eq!(report(format!("-n {n} --bind-to none")), vec![format!("{cpus:?} None"); n]);
+    assert_eq!(report("-n 3".into()), vec![format!("{cpus:?} Ranks"); 3]);
 }
 
 #[test]

@@ -265,6 +265,18 @@ impl Fabric for RdmaFabric {
         self.tcp.forget(peer);
     }
 
+    fn is_on_tcp(&self, peer: Peer) -> bool {
+        matches!(self.paths[peer.index()], PeerPath::Tcp)
+    }
+
+    fn dial_socket(&mut self, to: Peer, label: crate::SocketLabel) {
+        self.tcp.dial_socket(to, label);
+    }
+
+    fn take_socket(&mut self) -> Option<(Peer, crate::SocketLabel, io::Result<std::os::fd::OwnedFd>)> {
+        self.tcp.take_socket()
+    }
+
     fn notify(&mut self, event: &Event) {
         match self.tokens.iter().position(|&token| token == event.token()) {
             Some(lane) => self.nic.notify(LANES[lane]),

@@ -3,7 +3,7 @@
 //! ```text
 //! dialer                                listener
 //!   greeting (version, names,
-//!             lane, incarnation,
+//!             purpose, incarnation,
 //!             nonce)                 ->
 //!                                    <-  challenge (incarnation, nonce, proof)
 //!   proof                            ->
@@ -24,13 +24,23 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 use super::peers::Peers;
 use crate::error::invalid;
 use crate::os;
-use crate::peer::{Key, Lane, Name, Peer};
+use crate::peer::{Key, LANES, Lane, Name, Peer, SocketLabel};
 
 /// The last byte is the version of everything that endpoints and their owners send each other.
-const MAGIC: [u8; 8] = *b"outrigr\x02";
+const MAGIC: [u8; 8] = *b"outrigr\x03";
 
 /// How long a connection to us may take to prove itself.
 const TIME_LIMIT: Duration = Duration::from_secs(3);
+
+const SOCKET: u8 = 2;
+
+/// What a connection is to be.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Lane(Lane),
+    /// A socket for the endpoint's owner.
+    Socket(SocketLabel),
+}
 
 type Nonce = [u8; 16];
 type Proof = [u8; blake3::OUT_LEN];
@@ -41,7 +51,9 @@ struct Greeting {
     magic: [u8; 8],
     from: Name,
     to: Name,
-    lane: u8,
+    /// The number of a lane, or [`SOCKET`].
+    purpose: u8,
+    label: SocketLabel,
     dialer: Opening,
 }
 
@@ -80,7 +92,7 @@ enum Awaiting {
 pub enum Progress {
     Pending,
     /// The dialer is genuine, and waits for [`Handshake::choose`].
-    Proven(Peer, Lane),
+    Proven(Peer, Purpose),
     /// The listener takes this connection for the lane.
     Chosen,
     /// The listener is dialing us for the same lane, and its connection wins.
@@ -100,12 +112,17 @@ pub struct Handshake {
 }
 
 impl Handshake {
-    pub fn dial<T>(socket: TcpStream, peers: &Peers<T>, to: Peer, lane: Lane) -> io::Result<Handshake> {
+    pub fn dial<T>(socket: TcpStream, peers: &Peers<T>, to: Peer, purpose: Purpose) -> io::Result<Handshake> {
+        let (purpose, label) = match purpose {
+            Purpose::Lane(lane) => (lane as u8, SocketLabel::default()),
+            Purpose::Socket(label) => (SOCKET, label),
+        };
         let greeting = Greeting {
             magic: MAGIC,
             from: peers.us(),
             to: peers[to].name,
-            lane: lane as u8,
+            purpose,
+            label,
             dialer: Opening { incarnation: peers[to].our_incarnation.into(), nonce: os::random()? },
         };
         Ok(Handshake {
@@ -129,9 +146,9 @@ impl Handshake {
         }
     }
 
-    /// The peer and lane that we dialed for, if it was we who dialed.
-    pub fn dialed(&self) -> Option<(Peer, Lane)> {
-        self.peer.filter(|_| self.deadline.is_none()).map(|peer| (peer, self.lane()))
+    /// The peer and purpose that we dialed for, if it was we who dialed.
+    pub fn dialed(&self) -> Option<(Peer, Purpose)> {
+        self.peer.filter(|_| self.deadline.is_none()).map(|peer| (peer, self.purpose()))
     }
 
     /// The peer at the other end, once that is known. The handshake must be dropped when it is forgotten.
@@ -166,8 +183,8 @@ impl Handshake {
                 }
                 Awaiting::Greeting => {
                     self.greeting = self.read()?;
-                    let Greeting { magic, to, lane, .. } = self.greeting;
-                    if magic != MAGIC || to != peers.us() || lane > Lane::Data as u8 {
+                    let Greeting { magic, to, purpose, .. } = self.greeting;
+                    if magic != MAGIC || to != peers.us() || purpose > SOCKET {
                         return Err(invalid("the greeting is not for this daemon"));
                     }
                     Awaiting::Introduction
@@ -192,7 +209,7 @@ impl Handshake {
                     let proof = self.read()?;
                     let peer = self.verify(peers, Role::Dialer, &proof)?;
                     peers.check_incarnation(peer, self.greeting.dialer.incarnation.get())?;
-                    return Ok(Progress::Proven(peer, self.lane()));
+                    return Ok(Progress::Proven(peer, self.purpose()));
                 }
                 Awaiting::Choice => {
                     let (true, Some(peer)) = (self.read::<u8>()? != 0, self.peer) else {
@@ -207,8 +224,9 @@ impl Handshake {
         }
     }
 
-    fn lane(&self) -> Lane {
-        if self.greeting.lane == Lane::Control as u8 { Lane::Control } else { Lane::Data }
+    fn purpose(&self) -> Purpose {
+        let lane = LANES.get(usize::from(self.greeting.purpose));
+        lane.map_or(Purpose::Socket(self.greeting.label), |&lane| Purpose::Lane(lane))
     }
 
     fn proof(&self, key: &Key, role: Role) -> blake3::Hash {

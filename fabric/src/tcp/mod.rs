@@ -8,21 +8,22 @@ mod handshake;
 mod peers;
 mod stream;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
+use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use mio::event::Event;
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Registry, Token};
 
-use self::handshake::{Handshake, Progress};
+use self::handshake::{Handshake, Progress, Purpose};
 use self::peers::Peers;
 use self::stream::{Queue, Stream};
 use crate::endpoint::{Fabric, TOKENS};
 use crate::error::invalid;
-use crate::peer::{Address, Key, Lane, Peer};
+use crate::peer::{Address, Key, Lane, Peer, SocketLabel};
 
 const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE);
 
@@ -84,6 +85,8 @@ pub struct Tcp {
     readable: [Vec<Peer>; 2],
     /// Includes every route whose queue holds something.
     unflushed: Vec<(Peer, Lane)>,
+    /// What [`Fabric::take_socket`] has yet to give.
+    sockets: VecDeque<(Peer, SocketLabel, io::Result<OwnedFd>)>,
 }
 
 /// How many of our tokens are for the listener and the routes.
@@ -113,6 +116,7 @@ impl Tcp {
             handshakes: BTreeMap::new(),
             readable: Default::default(),
             unflushed: Vec::new(),
+            sockets: VecDeque::new(),
         })
     }
 
@@ -127,10 +131,13 @@ impl Tcp {
         Ok(self.last_token)
     }
 
+    fn connect(&mut self, peer: Peer, purpose: Purpose) -> io::Result<Token> {
+        let socket = TcpStream::connect(self.peers[peer].state.place)?;
+        self.start_handshake(Handshake::dial(socket, &self.peers, peer, purpose)?)
+    }
+
     fn dial(&mut self, peer: Peer, lane: Lane) {
-        let dialing = TcpStream::connect(self.peers[peer].state.place)
-            .and_then(|socket| Handshake::dial(socket, &self.peers, peer, lane))
-            .and_then(|handshake| self.start_handshake(handshake));
+        let dialing = self.connect(peer, Purpose::Lane(lane));
         let route = route(&mut self.peers, peer, lane);
         route.dials += 1;
         match dialing {
@@ -162,7 +169,15 @@ impl Tcp {
         let Some(mut handshake) = self.handshakes.remove(&token) else { return };
         match (handshake.advance(&mut self.peers), handshake.dialed()) {
             (Ok(Progress::Pending), _) => drop(self.handshakes.insert(token, handshake)),
-            (Ok(Progress::Proven(peer, lane)), _) => {
+            (Ok(Progress::Proven(peer, Purpose::Socket(label))), _) => {
+                let outcome = handshake.choose(true).and_then(|()| self.release(handshake.socket));
+                self.sockets.push_back((peer, label, outcome));
+            }
+            (outcome, Some((peer, Purpose::Socket(label)))) => {
+                let outcome = outcome.and_then(|_| self.release(handshake.socket));
+                self.sockets.push_back((peer, label, outcome));
+            }
+            (Ok(Progress::Proven(peer, Purpose::Lane(lane))), _) => {
                 let has_priority = self.peers[peer].name < self.peers.us();
                 let chosen = match route(&mut self.peers, peer, lane).state {
                     State::Unused | State::Expecting => true,
@@ -173,11 +188,13 @@ impl Tcp {
                     self.establish(peer, lane, handshake.socket);
                 }
             }
-            (Ok(Progress::Chosen), Some((peer, lane))) => self.establish(peer, lane, handshake.socket),
-            (Ok(Progress::Declined), Some((peer, lane))) => {
+            (Ok(Progress::Chosen), Some((peer, Purpose::Lane(lane)))) => {
+                self.establish(peer, lane, handshake.socket)
+            }
+            (Ok(Progress::Declined), Some((peer, Purpose::Lane(lane)))) => {
                 route(&mut self.peers, peer, lane).state = State::Expecting;
             }
-            (Err(error), Some((peer, lane))) => {
+            (Err(error), Some((peer, Purpose::Lane(lane)))) => {
                 let hung_up = !matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::InvalidData);
                 if hung_up && route(&mut self.peers, peer, lane).dials < DIALS {
                     self.dial(peer, lane);
@@ -188,6 +205,10 @@ impl Tcp {
             // A stranger, or a dialer that has taken our connection in place of its own.
             (_, None) => {}
         }
+    }
+
+    fn release(&self, mut socket: TcpStream) -> io::Result<OwnedFd> {
+        self.registry.deregister(&mut socket).map(|()| socket.into())
     }
 
     fn establish(&mut self, peer: Peer, lane: Lane, mut socket: TcpStream) {
@@ -236,6 +257,21 @@ impl Fabric for Tcp {
         self.handshakes.retain(|_, handshake| handshake.peer() != Some(peer));
         self.readable.iter_mut().for_each(|peers| peers.retain(|other| *other != peer));
         self.unflushed.retain(|(other, _)| *other != peer);
+        self.sockets.retain(|(other, ..)| *other != peer);
+    }
+
+    fn is_on_tcp(&self, _: Peer) -> bool {
+        true
+    }
+
+    fn dial_socket(&mut self, to: Peer, label: SocketLabel) {
+        if let Err(error) = self.connect(to, Purpose::Socket(label)) {
+            self.sockets.push_back((to, label, Err(error)));
+        }
+    }
+
+    fn take_socket(&mut self) -> Option<(Peer, SocketLabel, io::Result<OwnedFd>)> {
+        self.sockets.pop_front()
     }
 
     fn notify(&mut self, event: &Event) {
@@ -340,6 +376,7 @@ impl Fabric for Tcp {
         if self.readable.iter().any(|peers| !peers.is_empty())
             || self.unflushed.iter().any(can_write)
             || self.peers.has_lost()
+            || !self.sockets.is_empty()
         {
             return Some(Duration::ZERO);
         }

@@ -37,7 +37,7 @@ fn hears_only_its_peer(cluster: &mut Cluster) {
 fn a_connection_without_the_key_is_dropped() {
     let mut cluster = Cluster::new(FabricKind::Tcp, &[KEY; 2]);
     let [to, from] = [0, 1].map(|node| cluster.addresses[node].name);
-    let greeting = [&b"outrigr\x02"[..], &from, &to, &[Lane::Data as u8], &[0; 24]].concat();
+    let greeting = [&b"outrigr\x03"[..], &from, &to, &[Lane::Data as u8], &[0; 48]].concat();
     let wrong_proof_and_a_record = [&greeting[..], &[0; 32], &[1, 0, 0, 0, 9]].concat();
     for bytes in [&[b'x'; 100][..], &wrong_proof_and_a_record] {
         let mut socket = connect(&cluster);

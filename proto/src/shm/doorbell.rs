@@ -100,4 +100,10 @@ impl Doorbell {
         // It fails only for a bad address.
         let _ = futex::wake(self.futex(), futex::Flags::empty(), i32::MAX as u32);
     }
+
+    /// Whether its owner is asleep or about to be. It is only a hint.
+    #[inline(always)]
+    pub fn is_armed(&self) -> bool {
+        self.word().load(Relaxed) & 1 != 0
+    }
 }

@@ -33,6 +33,7 @@ const DROPPED: usize = OPEN + 1;
 const QUESTIONS: usize = OPEN + 2;
 /// Counts the bytes that the rank has lent in bulk slots, or has read from pools in collectives.
 const LENT: usize = OPEN + 3;
+const LANE_COUNTERS: usize = OPEN + 4;
 const BULK_FLAGS: usize = 3 * APART;
 const BOARD: usize = BULK_FLAGS + BULK_SLOTS * APART;
 const SENDER_BITS: usize = BOARD + BOARD_WORDS;
@@ -178,6 +179,11 @@ impl Block {
     /// How many sessions the rank has dropped without finalizing them, as a Rust program does on an error.
     pub fn dropped(&self) -> &AtomicU64 {
         &self.words[DROPPED]
+    }
+
+    /// The records and bytes that the rank has sent on direct lanes, and those that it has received.
+    pub fn lane_counters(&self) -> &[AtomicU64] {
+        &self.words[LANE_COUNTERS..LANE_COUNTERS + 4]
     }
 
     /// Control messages to the daemon.

@@ -197,6 +197,14 @@ impl<'a> Buffer<'a> {
         self.unpack(position, unsafe { std::slice::from_raw_parts(data.base, data.count) });
     }
 
+    /// Has `fill` write to a buffer of bytes.
+    #[inline]
+    pub fn write_with<T>(&self, fill: impl FnOnce(&mut [u8]) -> T) -> T {
+        assert!(self.datatype == *Datatype::byte());
+        // SAFETY: the buffer is so many bytes, and nothing else reaches them meanwhile.
+        fill(unsafe { std::slice::from_raw_parts_mut(self.base, self.count) })
+    }
+
     pub fn to_vec(&self) -> Vec<u8> {
         let mut packed = vec![0; self.bytes()];
         self.pack(0, &mut packed);

@@ -16,6 +16,8 @@ use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::{Mutex, OnceLock};
 
+use outrigger_proto::attach::Crowding;
+use outrigger_proto::lane::LanePolicy;
 use outrigger_proto::shm::{Block, Doorbell, LocalRank, Pools, ProgressDoorbell, Segment};
 use outrigger_proto::{Members, Placement, Proc};
 
@@ -40,8 +42,8 @@ pub(crate) struct Process {
     /// The processes of this node.
     pub neighbours: Range<u32>,
     pub fault_tolerant: bool,
-    /// Whether more processes want to run than there are cores.
-    pub is_oversubscribed: bool,
+    pub crowding: Crowding,
+    pub lanes: LanePolicy,
     /// How many ranks the job's hosts have room for.
     pub slots: u32,
     pub segment: Segment,
@@ -131,6 +133,17 @@ impl Process {
         doorbell.ring();
         if urgent {
             progress_doorbell.wake();
+        }
+    }
+
+    /// Whether another process may want this core, so that a wait must not spin. A daemon that has no core of its own
+    /// wants one only while it is awake.
+    #[inline(always)]
+    pub fn must_yield(&self) -> bool {
+        match self.crowding {
+            Crowding::None => false,
+            Crowding::Daemons => !self.daemon_doorbell.is_armed(),
+            Crowding::Ranks => true,
         }
     }
 

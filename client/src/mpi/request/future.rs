@@ -14,7 +14,7 @@ use super::{AnyRequest, Outcome};
 use crate::base::process;
 use crate::base::threads::{IDLE_LIFE, lock, spawn_without_signals};
 use crate::progress::enter;
-use crate::runtime::ticks_are_wanted;
+use crate::runtime::{lane_thread, ticks_are_wanted};
 
 struct PendingFutures {
     /// Each with the doorbell's ticket from its poll. Tickets only grow, so the first is the oldest.
@@ -76,6 +76,7 @@ fn wake_futures(doorbell: &Doorbell) {
             return;
         };
         drop(pending);
+        lane_thread::watch_for_sleeper();
         doorbell.sleep(ticket, (napped_on.replace(ticket) != Some(ticket)).then_some(NAP));
         let woken = std::mem::take(&mut lock(&PENDING).wakers);
         woken.into_iter().for_each(|(_, waker)| waker.wake());

@@ -166,9 +166,14 @@ impl Window {
         // A later access to the target's daemon could pass what its rank has yet to read.
         let has_two_servers =
             |target: &Target| target.memory != 0 && target.last[Server::Rank as usize].load(Relaxed) != 0;
+        // And a message on a lane could pass what is for the daemon.
+        let has_two_ways = |target: &Target| target.memory != 0 && engine.links.has_lane(target.proc);
         let others = self.targets.iter().filter(|target| target.proc != self.session.process.proc);
         let written = others.filter(|target| {
-            !(target.is_flushed() || target.has_reads.load(Relaxed) || has_two_servers(target))
+            !(target.is_flushed()
+                || target.has_reads.load(Relaxed)
+                || has_two_servers(target)
+                || has_two_ways(target))
         });
         written.map(Target::mark_flushed).count() > 0
     }

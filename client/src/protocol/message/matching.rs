@@ -36,7 +36,13 @@ pub(crate) struct Arrival {
 
 pub(super) enum Body {
     Eager(SmallVec<[u8; 32]>),
-    Rendezvous { bytes: usize, send: Token, is_registered: bool },
+    /// The `head` is what has come of its data.
+    Rendezvous {
+        bytes: usize,
+        send: Token,
+        is_registered: bool,
+        head: Box<[u8]>,
+    },
 }
 
 impl Arrival {

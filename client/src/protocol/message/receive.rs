@@ -60,6 +60,7 @@ pub(crate) struct Receiving {
 #[derive(Clone, Copy)]
 struct Rendezvous {
     from: Proc,
+    /// 0 if the message is eager, so that its sender wants no answer.
     send: Token,
     bytes: usize,
     received: usize,
@@ -139,7 +140,10 @@ fn cost(arrival: &Arrival) -> usize {
     /// With its entries in an index.
     const OVERHEAD: usize = 256;
 
-    OVERHEAD + if let Body::Eager(data) = &arrival.body { data.len() } else { 0 }
+    match &arrival.body {
+        Body::Eager(data) => OVERHEAD + data.len(),
+        Body::Rendezvous { head, .. } => OVERHEAD + head.len(),
+    }
 }
 
 impl Messages {
@@ -182,7 +186,7 @@ impl Messages {
         }
         let may_spin = |rt: &mut Runtime| {
             let could_be_eager = room <= LEAST_EAGER_BYTES || room <= rt.links.limits(from).message;
-            !rt.process.is_oversubscribed && could_be_eager && self.sends.is_idle() && rt.is_idle()
+            !rt.process.must_yield() && could_be_eager && self.sends.is_idle() && rt.is_idle()
         };
         rt.take_next_if(
             from,
@@ -240,11 +244,12 @@ impl Messages {
     ) -> Result<Received> {
         match body {
             Body::Eager(data) => deliver(|| object, label, &data, buffer).map(Received::Now),
-            Body::Rendezvous { bytes, send, is_registered } => {
+            Body::Rendezvous { bytes, send, is_registered, head } => {
                 rt.check(object, Needs::Peer(from))?;
                 rt.check(object, needs)?;
                 let token = begin_receive(rt, object, label, buffer, needs);
                 fetch(rt, token, label, Rendezvous { from, send, bytes, received: 0 }, is_registered);
+                store_fragment(rt, token, &head);
                 Ok(Received::Later(token))
             }
         }
@@ -312,35 +317,80 @@ impl Messages {
         None
     }
 
-    pub fn take_ready_to_send(&mut self, rt: &mut Runtime, slot: Slot, from: Proc, ready: ReadyToSend) {
+    pub fn take_ready_to_send(
+        &mut self,
+        rt: &mut Runtime,
+        slot: Slot,
+        from: Proc,
+        ready: ReadyToSend,
+        head: &[u8],
+    ) {
         let (label, bytes, send) = (Pattern::of(&ready.envelope), ready.bytes as usize, ready.send);
         let is_registered = ready.is_registered != 0;
         match self.queues.at(slot)[label.queue()].take_posted(label) {
             Some(token) => {
-                fetch(rt, token, label, Rendezvous { from, send, bytes, received: 0 }, is_registered)
+                fetch(rt, token, label, Rendezvous { from, send, bytes, received: 0 }, is_registered);
+                store_fragment(rt, token, head);
             }
             None => self.hold(
                 rt,
                 slot,
-                Arrival { label, from, body: Body::Rendezvous { bytes, send, is_registered } },
+                Arrival {
+                    label,
+                    from,
+                    body: Body::Rendezvous { bytes, send, is_registered, head: head.into() },
+                },
             ),
+        }
+    }
+
+    /// Matches a message whose data is about to come, if a receive is posted for it. An eager one has the `send` 0.
+    pub fn match_early(
+        &mut self,
+        rt: &mut Runtime,
+        slot: Slot,
+        from: Proc,
+        ready: ReadyToSend,
+    ) -> Option<Token> {
+        let (label, bytes, send) = (Pattern::of(&ready.envelope), ready.bytes as usize, ready.send);
+        let token = self.queues.at(slot)[label.queue()].take_posted(label)?;
+        fetch(rt, token, label, Rendezvous { from, send, bytes, received: 0 }, ready.is_registered != 0);
+        Some(token)
+    }
+
+    /// Has `fill` write the next bytes of a matched receive in place, if they lie together. It returns how many it wrote.
+    pub fn fill(&mut self, rt: &mut Runtime, token: Token, fill: impl FnOnce(&mut [u8]) -> usize) {
+        if let Some(Receiving {
+            buffer, matched: Some(Rendezvous { bytes, received, .. }), sink: None, ..
+        }) = receiving(rt, token)
+            && let Some(dense) = buffer.dense()
+        {
+            let wanted = dense.bytes().min(*bytes);
+            *received += dense.part(*received, wanted - *received).write_with(fill);
+            if *received == wanted {
+                end_rendezvous(rt, token, false);
+            }
         }
     }
 
     /// Takes the end of the late copy of a send or a receive. If it has not moved all bytes, fragments do.
     pub fn take_ended_copy(&mut self, rt: &mut Runtime, token: Token, has_moved_all: bool) {
         match (rt.ops.work(token), has_moved_all) {
-            (Some(Work::Send(_)), true) => rt.complete(token, Outcome::EMPTY),
+            (Some(Work::Send(send)), _) if has_moved_all || send.is_only_lent() => {
+                rt.complete(token, Outcome::EMPTY)
+            }
             (Some(Work::Receive(_)), true) => end_rendezvous(rt, token, false),
             (Some(Work::Receive(_)), false) => clear_to_send(rt, token),
             _ => {}
         }
     }
 
-    /// Gives a sink to a receive that has only just been started. If its message comes in fragments, the sink gets
+    /// Gives a sink to a receive that has only just been started. If all of its message comes in fragments, the sink gets
     /// them and the status counts no bytes. Their positions are multiples of `FRAGMENT_GRAIN`.
     pub fn divert(&mut self, rt: &mut Runtime, token: Token, sink: FragmentSink<'static>) {
-        if let Some(receiving) = receiving(rt, token) {
+        if let Some(receiving) =
+            receiving(rt, token).filter(|it| it.matched.is_none_or(|it| it.received == 0))
+        {
             receiving.sink = Some(sink);
         }
     }
@@ -422,7 +472,9 @@ fn clear_to_send(rt: &mut Runtime, token: Token) {
         receiving(rt, token)
     {
         let clearance = ClearToSend { send, receive: token, bytes: buffer.bytes().min(bytes) as u64 };
-        rt.links.send(from, Kind::ClearToSend as u8 | URGENT, &[clearance.as_bytes()]);
+        if send != 0 {
+            rt.links.send(from, Kind::ClearToSend as u8 | URGENT, &[clearance.as_bytes()]);
+        }
         if clearance.bytes == 0 {
             end_rendezvous(rt, token, false);
         }
@@ -435,7 +487,10 @@ fn store_fragment(rt: &mut Runtime, token: Token, data: &[u8]) {
     else {
         return;
     };
+    // A head is sent before the room is known.
+    let data = &data[..data.len().min(buffer.bytes().min(*bytes) - *received)];
     match sink {
+        _ if data.is_empty() => return,
         Some(sink) => sink(*received, data),
         None => buffer.unpack(*received, data),
     }

@@ -3,6 +3,9 @@
 //! An eager message that fits one record needs no operation if there is room for it. Where the ring is too short for
 //! it, it goes as a header and fragments at once. The buffer of a long rendezvous is also registered with the
 //! transport, so that the receiver can read it in place of answering.
+//!
+//! On a direct lane a message's first record brings its *head*, which is far longer than a record elsewhere. A message
+//! that is no longer than that is eager.
 
 use std::collections::VecDeque;
 
@@ -17,7 +20,7 @@ use crate::base::buffer::Buffer;
 use crate::base::object::{Object, flag};
 use crate::protocol::{Runtime, Work};
 use crate::runtime::{Needs, OpState, Outcome, Token};
-use crate::transport::{Links, Remainder};
+use crate::transport::{Links, Remainder, Sent};
 use crate::{Result, Status};
 
 /// Programs count on a send of so much to need no receive, however short the rings of a wide node are.
@@ -54,6 +57,11 @@ impl Sending {
     pub fn outgoing(&self) -> &Outgoing {
         &self.outgoing
     }
+
+    /// Whether it ends once the transport has given its buffer back.
+    pub(super) fn is_only_lent(&self) -> bool {
+        matches!(self.phase, SendPhase::Lent)
+    }
 }
 
 enum SendPhase {
@@ -66,12 +74,17 @@ enum SendPhase {
     Announcing {
         is_registered: bool,
     },
-    AwaitingClearance,
+    /// So many bytes have gone with its ready-to-send.
+    AwaitingClearance {
+        sent: usize,
+    },
     Streaming {
         receive: Token,
         sent: usize,
         wanted: usize,
     },
+    /// The transport has taken all of it, and has yet to give the buffer back.
+    Lent,
 }
 
 #[derive(Default)]
@@ -117,7 +130,7 @@ fn try_eager(links: &mut Links, outgoing: &Outgoing, buffer: &Buffer<'_>) -> boo
 
 impl Sending {
     /// Goes on with an eager message that is too long for one record. True once it has gone.
-    fn send_in_fragments(&mut self, links: &mut Links) -> bool {
+    fn send_in_fragments(&mut self, links: &mut Links, send: Token) -> bool {
         let Sending { outgoing: Outgoing { to, envelope, .. }, buffer, phase } = self;
         let header = EagerHeader { envelope: *envelope, bytes: buffer.bytes() as u64 };
         if matches!(phase, SendPhase::Queued)
@@ -128,8 +141,10 @@ impl Sending {
         let SendPhase::Eager { sent } = phase else { return false };
         while *sent < buffer.bytes() {
             let bytes = buffer.bytes() - *sent;
-            let rest = Remainder { receive: EAGER_RECEIVE, buffer, position: *sent, bytes, is_last: false };
-            let Some(bytes) = links.try_send_fragment(*to, rest) else { return false };
+            let rest =
+                Remainder { receive: EAGER_RECEIVE, send, buffer, position: *sent, bytes, is_last: false };
+            let Some(Sent { bytes, is_lent }) = links.try_send_fragment(*to, rest) else { return false };
+            assert!(!is_lent, "only shared memory has such short records, and it copies at once");
             *sent += bytes;
         }
         true
@@ -225,17 +240,14 @@ impl Messages {
 
     pub fn take_clear_to_send(&mut self, rt: &mut Runtime, clearance: ClearToSend) {
         let ClearToSend { send, receive, bytes } = clearance;
-        let Some(Sending { phase: phase @ SendPhase::AwaitingClearance, buffer, outgoing }) =
-            sending(rt, send)
-        else {
-            return;
-        };
+        let Some(Sending { phase, buffer, outgoing }) = sending(rt, send) else { return };
+        let SendPhase::AwaitingClearance { sent } = *phase else { return };
         let (wanted, receiver) = (buffer.bytes().min(bytes as usize), outgoing.to);
-        *phase = SendPhase::Streaming { receive, sent: 0, wanted };
+        *phase = SendPhase::Streaming { receive, sent, wanted };
         // The receiver would not have answered if it were reading the buffer.
         rt.deregister(send);
         match self.sends.streams.iter_mut().rfind(|(to, _)| *to == receiver) {
-            _ if wanted == 0 => rt.complete(send, Outcome::EMPTY),
+            _ if wanted <= sent => rt.complete(send, Outcome::EMPTY),
             Some((_, tokens)) => tokens.push_back(send),
             None => self.sends.streams.push((receiver, [send].into())),
         }
@@ -244,7 +256,7 @@ impl Messages {
     /// Tries to take a send back. True if it has not left yet; else the receiver has the last word.
     pub fn cancel_send(&mut self, rt: &mut Runtime, token: Token) -> bool {
         let Some(Work::Send(Sending { outgoing, phase, .. })) = rt.ops.work(token) else { return false };
-        if let SendPhase::AwaitingClearance = phase {
+        if let SendPhase::AwaitingClearance { .. } = phase {
             let ready = ReadyToSend { envelope: outgoing.envelope, bytes: 0, send: token, is_registered: 0 };
             rt.links.send(outgoing.to, Kind::Cancel as u8 | URGENT, &[ready.as_bytes()]);
         }
@@ -252,7 +264,7 @@ impl Messages {
     }
 
     pub fn take_cancelled(&mut self, rt: &mut Runtime, token: Token) {
-        if let Some(Sending { phase: SendPhase::AwaitingClearance, .. }) = sending(rt, token) {
+        if let Some(Sending { phase: SendPhase::AwaitingClearance { .. }, .. }) = sending(rt, token) {
             rt.complete(token, Outcome::of(Status::CANCELLED));
         }
     }
@@ -268,12 +280,17 @@ fn start(rt: &mut Runtime, paused: &FxHashSet<Proc>, token: Token) -> bool {
     if bytes <= eager_limit(&mut rt.links, outgoing.to) && !outgoing.synchronous {
         let has_gone = match bytes <= rt.links.limits(outgoing.to).message {
             true => try_eager(&mut rt.links, &outgoing, &send.buffer),
-            false => send.send_in_fragments(&mut rt.links),
+            false => send.send_in_fragments(&mut rt.links, token),
         };
         if has_gone {
             rt.complete(token, Outcome::EMPTY);
         }
         return has_gone;
+    }
+    if !matches!(send.phase, SendPhase::Announcing { is_registered: true })
+        && let Some(limit) = rt.links.head_limit(outgoing.to, &send.buffer)
+    {
+        return send_head(rt, token, bytes.min(limit));
     }
     let is_registered = match send.phase {
         SendPhase::Announcing { is_registered } => is_registered,
@@ -291,10 +308,34 @@ fn start(rt: &mut Runtime, paused: &FxHashSet<Proc>, token: Token) -> bool {
     };
     let has_gone = rt.links.try_send(outgoing.to, Kind::ReadyToSend as u8 | URGENT, ready.as_bytes());
     if let Some(send) = sending(rt, token) {
-        send.phase =
-            if has_gone { SendPhase::AwaitingClearance } else { SendPhase::Announcing { is_registered } };
+        send.phase = if has_gone {
+            SendPhase::AwaitingClearance { sent: 0 }
+        } else {
+            SendPhase::Announcing { is_registered }
+        };
     }
     has_gone
+}
+
+/// As [`start`], with the first `head` bytes of the message in the same record.
+fn send_head(rt: &mut Runtime, send: Token, head: usize) -> bool {
+    let Some(Work::Send(Sending { outgoing, buffer, phase })) = rt.ops.work(send) else { return true };
+    let (&mut Outgoing { to, envelope, synchronous, .. }, bytes) = (outgoing, buffer.bytes());
+    let ready = ReadyToSend { envelope, bytes: bytes as u64, send, is_registered: 0 };
+    let is_eager = head == bytes && !synchronous;
+    let (kind, header) =
+        if is_eager { (Kind::Eager, envelope.as_bytes()) } else { (Kind::ReadyToSend, ready.as_bytes()) };
+    let part = Remainder { receive: 0, send, buffer, position: 0, bytes: head, is_last: false };
+    let Some(Sent { is_lent, .. }) = rt.links.try_send_head(to, kind as u8 | URGENT, header, part) else {
+        return false;
+    };
+    *phase = if is_eager { SendPhase::Lent } else { SendPhase::AwaitingClearance { sent: head } };
+    if is_lent {
+        rt.lend(send);
+    } else if is_eager {
+        rt.complete(send, Outcome::EMPTY);
+    }
+    true
 }
 
 /// Sends fragments to one receiver until its budget is spent or there is no room. True if anything went.
@@ -303,24 +344,31 @@ fn stream(rt: &mut Runtime, to: Proc, tokens: &mut VecDeque<Token>) -> bool {
     while let Some(&token) = tokens.front()
         && spent < STREAM_BUDGET
     {
-        let Some(Work::Send(Sending {
-            buffer, phase: SendPhase::Streaming { receive, sent, wanted }, ..
-        })) = rt.ops.work(token)
-        else {
+        let Some(Work::Send(Sending { buffer, phase, .. })) = rt.ops.work(token) else {
             tokens.pop_front();
             continue;
         };
+        let SendPhase::Streaming { receive, sent, wanted } = phase else {
+            unreachable!("it has been cleared")
+        };
         let rest = Remainder {
             receive: *receive,
+            send: token,
             buffer,
             position: *sent,
             bytes: *wanted - *sent,
             is_last: tokens.len() == 1,
         };
-        let Some(bytes) = rt.links.try_send_fragment(to, rest) else { break };
+        let Some(Sent { bytes, is_lent }) = rt.links.try_send_fragment(to, rest) else { break };
         (*sent, spent) = (*sent + bytes, spent + bytes);
-        if sent == wanted {
+        let is_whole = sent == wanted;
+        if is_whole {
+            *phase = SendPhase::Lent;
             tokens.pop_front();
+        }
+        if is_lent {
+            rt.lend(token);
+        } else if is_whole {
             rt.complete(token, Outcome::EMPTY);
         }
     }

@@ -153,6 +153,11 @@ impl<T> Biased<T> {
         (self.inside.load(Acquire) == NO_ONE).then_some(guard)
     }
 
+    /// Whether some thread holds the lock. It is only a hint.
+    pub(crate) fn is_held(&self) -> bool {
+        self.inside.load(Relaxed) != NO_ONE || self.mutex_holder.load(Relaxed) != NO_ONE
+    }
+
     /// The value, if this thread holds the lock.
     #[inline]
     pub(crate) fn held_here(&self) -> Option<*const T> {

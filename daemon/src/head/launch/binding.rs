@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use outrigger_proto::attach::Crowding;
 use outrigger_proto::{Node, Placement};
 
 use crate::options::{BindTo, Core, PlaceOptions, Unit};
@@ -10,7 +11,7 @@ use crate::os::{Cpus, Machine};
 /// Of one node.
 #[derive(Clone, Default)]
 pub struct Binding {
-    pub crowded: bool,
+    pub crowding: Crowding,
     pub ranks: Vec<Cpus>,
     pub daemon: Cpus,
 }
@@ -58,10 +59,12 @@ fn divide(
     let kept = options.daemon_core.map(|core| keep(&mut cores, core)).transpose()?;
     let (procs, cpus) = (counts.iter().sum::<usize>(), cores.concat());
     let daemons = if busy { counts.len() } else { 0 };
-    let crowded = match &kept {
-        Some(kept) => procs > cpus.len() || daemons > kept.len(),
-        None => procs + daemons > cpus.len(),
+    let crowding = match kept.as_ref().map_or(cpus.len().saturating_sub(procs), Vec::len) {
+        _ if procs > cpus.len() => Crowding::Ranks,
+        spare if daemons > spare => Crowding::Daemons,
+        _ => Crowding::None,
     };
+    let crowded = crowding != Crowding::None;
     let mut ranks = shares(machine, &cores, procs, options)?;
     if kept.is_some() {
         ranks.iter_mut().filter(|share| share.is_empty()).for_each(|share| share.clone_from(&cpus));
@@ -77,7 +80,7 @@ fn divide(
             None if crowded && !ranks[0].is_empty() => [ranks.concat(), spare.clone()].concat(),
             None => Cpus::new(),
         };
-        Binding { crowded, ranks, daemon }
+        Binding { crowding, ranks, daemon }
     };
     Ok(counts.iter().map(node).collect())
 }
@@ -209,7 +212,7 @@ mod tests {
 
     #[test]
     fn daemons_count_only_with_several_nodes_and_only_on_their_own_machine() {
-        let crowded = |boots, ranks| bind_on(boots, ranks, "").unwrap()[0].crowded;
+        let crowded = |boots, ranks| bind_on(boots, ranks, "").unwrap()[0].crowding != Crowding::None;
         assert!(!crowded(&["a"], 8) && !crowded(&["a", "a"], 6) && !crowded(&["a", "b"], 14));
         assert!(crowded(&["a", "a"], 7) && crowded(&["a", "b"], 16));
     }

@@ -243,6 +243,7 @@ impl<'a> Daemon<'a> {
                     renewal.into_iter().for_each(|renewal| self.report(&Report::Renewal(renewal)));
                 }
                 RelayEvent::Ticked(None) => self.lose_lease(),
+                RelayEvent::Lane { rank, peer, is_open } => self.snapshots.note_lane(rank, peer, is_open),
                 RelayEvent::Spawn(request) => self.report(&Report::Spawn(request)),
                 RelayEvent::Corrupt { proc, how } => {
                     if self.uplink.is_none() {

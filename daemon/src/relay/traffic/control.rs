@@ -86,9 +86,13 @@ impl Traffic {
                 Some(Submission::Rdma(request)) => {
                     self.rdma().take_request(local, request).map_err(|how| how.to_string())?
                 }
+                Some(Submission::Lane(request)) => {
+                    self.direct.take_request(self.fabric.as_mut(), proc, request)
+                }
                 Some(Submission::Introduce) => self.introduce(local),
                 Some(Submission::Spawn(request)) => self.events.push_back(RelayEvent::Spawn(request)),
                 Some(submission) => {
+                    self.ports[local].awaits_answer |= matches!(submission, Submission::Post { .. });
                     if let Submission::Freed { ids, .. } = submission {
                         self.server.withdraw(proc, ids);
                         self.transfers.withdraw(local, ids);
@@ -131,6 +135,7 @@ impl Traffic {
     pub fn tick(&mut self, lease: u32) -> Option<Renewal> {
         let fabric = self.fabric.as_mut()?;
         self.protocol.tick();
+        self.direct.tick();
         self.unfinished = true;
         let neighbours: Vec<_> = self.protocol.neighbours().collect();
         let mut heartbeats = Vec::new();
@@ -152,6 +157,7 @@ impl Traffic {
     /// The head has declared `node` dead.
     pub fn mark_dead(&mut self, node: Node) {
         self.protocol.mark_dead(node);
+        self.direct.cut(node);
         self.rdma().end_transfers_with(node);
     }
 

@@ -26,7 +26,15 @@ impl Traffic {
         port.is_held &= budget == 0;
         let Some(fabric) = self.fabric.as_mut().filter(|_| !port.outbound.is_empty()) else { return Ok(0) };
         let is_behind = port.is_behind();
-        let Port { proc, is_leaving, ref mut outbound, ref mut quotas, ref mut is_held, .. } = *port;
+        let Port {
+            proc,
+            is_leaving,
+            ref mut outbound,
+            ref mut quotas,
+            ref mut is_held,
+            ref mut awaits_answer,
+            ..
+        } = *port;
         let (mut batch, mut records, mut bytes) = (outbound.batch(), 0, 0);
         let mut bundler = Bundler::new(fabric, &mut self.bundles);
         let mut forward = |kind: u8, record| {
@@ -66,6 +74,7 @@ impl Traffic {
             (records, bytes) = if is_taken { (records + 1, bytes + body.len()) } else { (records, bytes) };
             Ok(is_taken)
         })?;
+        *awaits_answer |= records > 0;
         self.unfinished |= records > 0 && bytes >= budget;
         Ok(records)
     }

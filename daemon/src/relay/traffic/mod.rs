@@ -13,18 +13,21 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
+use outrigger_proto::control::Completion;
 use outrigger_proto::protocol::{Departure, Protocol};
 use outrigger_proto::rma::Server;
 use outrigger_proto::shm::{LocalRank, NAP};
 use outrigger_proto::{Members, Node, Placement, Proc};
 use rustc_hash::FxHashMap;
 
+use super::direct::{DirectLanes, LaneOutput};
 use super::memory::Memory;
 use super::messages::RelayEvent;
 use super::other_jobs::OtherJobs;
 use super::port::{Port, PortState, Wake};
 use super::rdma::{RdmaContext, Transfers};
 use super::replies::Replies;
+use super::spec::RelaySpec;
 use crate::error::explain;
 use crate::job::Stage;
 use crate::lanes::Lanes;
@@ -48,6 +51,7 @@ pub struct Traffic {
     ports: Vec<Port>,
     /// A job of one node has none, until it meets another.
     fabric: Option<Lanes>,
+    direct: DirectLanes,
     other_jobs: OtherJobs,
     protocol: Protocol,
     /// Control frames of which only the first parts have come.
@@ -67,12 +71,12 @@ pub struct Traffic {
 
 impl Traffic {
     pub fn new(
-        node: Node,
-        placement: Placement,
+        spec: &RelaySpec,
         memory: Rc<Memory>,
         fabric: Option<Lanes>,
         other_jobs: OtherJobs,
     ) -> io::Result<Traffic> {
+        let (node, placement) = (spec.node, spec.placement.clone());
         let protocol = Protocol::new(node, placement.clone());
         let procs = placement.procs_on(node);
         let port = |(local, proc)| Port::new(Proc(proc), memory.segment.block(LocalRank(local)));
@@ -81,6 +85,7 @@ impl Traffic {
             ports: ports.ok_or_else(|| io::Error::other("the node's shared memory is in use already"))?,
             protocol,
             server: Server::new(procs.clone()),
+            direct: DirectLanes::new(spec.lanes, placement.clone(), spec.timeouts),
             placement,
             procs,
             memory,
@@ -150,6 +155,8 @@ impl Traffic {
         self.ports[local].is_leaving = true;
         self.serve_rank(local, EVERYTHING);
         self.ports[local].close();
+        self.direct.close_all_of(proc);
+        self.pass_on_lane_news();
         if has_failed || stage == Stage::Open {
             self.ports.iter().for_each(Port::wake_sleepers);
         }
@@ -183,7 +190,22 @@ impl Traffic {
             self.rdma().end_transfers_with(node);
             self.events.push_back(RelayEvent::Unreachable { node, cause: explain(&error) });
         }
+        while let Some((node, name, socket)) = self.fabric().and_then(Lanes::take_socket) {
+            self.direct.take_socket(node, name, socket);
+        }
         work + self.pass_on()
+    }
+
+    fn pass_on_lane_news(&mut self) {
+        for output in std::mem::take(&mut self.direct.output) {
+            match output {
+                LaneOutput::News { rank, peer, tag, news } => {
+                    let local = self.local(rank);
+                    self.ports[local].complete(&Completion::Lane(peer, tag, news));
+                }
+                LaneOutput::Event(event) => self.raise(event),
+            }
+        }
     }
 
     fn serve_each(&mut self, budget: Budget) -> usize {
@@ -200,7 +222,6 @@ impl Traffic {
         let port = &mut self.ports[local];
         match read {
             Ok(work) => {
-                port.awaits_answer |= work > 0;
                 let has_room = self.fabric.is_some() && !port.is_held;
                 if port.submissions.take_stalled() | (has_room && port.outbound.take_stalled()) {
                     port.wake(Wake::All);
@@ -221,6 +242,7 @@ impl Traffic {
     /// Acts on all that has been read, and ends the batch. Returns the work done.
     fn pass_on(&mut self) -> usize {
         self.advance_protocol();
+        self.pass_on_lane_news();
         let moved = self.rdma().advance();
         self.send_replies();
         let written = self.fabric().map_or(0, Lanes::flush);

@@ -1,0 +1,262 @@
+//! The transport on direct lanes: a TCP connection to each busy peer on another node, which the rank reads and writes
+//! itself.
+//!
+//! [`table`] opens and closes the lanes, and this file moves records on them. A lane needs no credit, since the sockets
+//! bound what is on its way.
+
+mod demand;
+mod frame;
+mod reader;
+mod readiness;
+mod table;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use outrigger_proto::Proc;
+use outrigger_proto::record::{Envelope, Kind, Token};
+use outrigger_proto::route::URGENT;
+use smallvec::SmallVec;
+use zerocopy::IntoBytes;
+
+pub(super) use self::demand::Demand;
+use self::frame::{FRAGMENT_BYTES, HEAD_BYTES};
+use self::reader::Stop;
+pub(crate) use self::readiness::Readiness;
+pub(super) use self::table::Direct;
+use self::table::Lane;
+use self::writer::{Moment, Writer};
+use super::relay::LIMITS;
+use super::{Limits, Remainder, Sent, Sink, Transport};
+use crate::base::buffer::Buffer;
+
+/// A shorter payload is copied to the queue, where it can share a write with others.
+const UNCOPIED_BYTES: usize = 16 << 10;
+/// A payload that must be packed goes in such pieces, so that both ranks work at once.
+const PACKED_BYTES: usize = 64 << 10;
+/// Up to so many lanes are read in turn. For more, it is quicker to ask the kernel which are ready.
+const FEW_LANES: usize = 2;
+/// What a record in the budget of a poll stands for. A poll with no budget reads more than a socket holds.
+const BUDGET_UNIT: usize = 16 << 10;
+const MOST_BYTES: usize = 64 << 20;
+
+impl Direct {
+    /// How much of a message may go with its first record.
+    pub fn head_limit(buffer: &Buffer<'_>) -> usize {
+        if buffer.dense().is_some() { HEAD_BYTES } else { PACKED_BYTES }
+    }
+
+    /// Has `queue` add a record of `len` bytes to the lane's writer if that `is_ready`, and commits it.
+    fn send<T>(
+        &mut self,
+        peer: Proc,
+        len: usize,
+        is_ready: impl FnOnce(&Writer) -> bool,
+        queue: impl FnOnce(&mut Writer),
+        then: impl FnOnce(&mut Writer) -> T,
+    ) -> Option<T> {
+        let Lane { connection, last_used, .. } = self.lanes.get_mut(&peer)?;
+        let connection = connection.as_mut().filter(|it| !it.is_broken && is_ready(&it.writer))?;
+        *last_used = Instant::now();
+        queue(&mut connection.writer);
+        let outcome = connection
+            .writer
+            .commit(connection.socket.as_fd(), Moment { time: *last_used, polls: self.polls });
+        let value = then(&mut connection.writer);
+        self.count(0, [1, len as u64]);
+        self.after_write(peer, outcome);
+        self.tell_of_work();
+        Some(value)
+    }
+
+    /// Sends a record of `header` and a part of a buffer, unless the lane is full.
+    pub fn try_send_long(
+        &mut self,
+        peer: Proc,
+        kind: u8,
+        header: &[u8],
+        part: &Remainder<'_>,
+    ) -> Option<Sent> {
+        let (len, bytes) = (header.len() + part.bytes, part.bytes);
+        let Some(dense) = part.buffer.dense().filter(|_| bytes >= UNCOPIED_BYTES) else {
+            let is_sent = self.try_send(&mut { peer }, kind, len, |body| {
+                body[..header.len()].copy_from_slice(header);
+                part.buffer.pack(part.position, &mut body[header.len()..]);
+            });
+            return is_sent.then_some(Sent { bytes, is_lent: false });
+        };
+        let queue =
+            |writer: &mut Writer| writer.push_lent(kind, header, dense.part(part.position, bytes), part.send);
+        let is_lent = |writer: &mut Writer| writer.take_returned().is_none();
+        self.send(peer, len, |writer| !writer.is_blocked(), queue, is_lent)
+            .map(|is_lent| Sent { bytes, is_lent })
+    }
+
+    fn after_write<T>(&mut self, peer: Proc, outcome: io::Result<T>) {
+        match outcome {
+            Ok(_) => self.settle(peer),
+            Err(error) => self.report_broken(peer, &error),
+        }
+    }
+
+    /// Lets the lane thread know whether there is work that no socket will tell it of.
+    pub fn tell_of_work(&self) {
+        let is_deferring =
+            |peer| self.lanes[peer].connection.as_ref().is_some_and(|it| !it.writer.is_blocked());
+        if let Some(readiness) = Readiness::get() {
+            readiness.set_has_work(!self.returned.is_empty() || self.unflushed.iter().any(is_deferring));
+        }
+    }
+
+    fn count(&self, first: usize, counts: [u64; 2]) {
+        for (counter, count) in self.process.block.lane_counters()[first..].iter().zip(counts) {
+            counter.store(counter.load(Relaxed).wrapping_add(count), Relaxed);
+        }
+    }
+
+    /// Writes what waits, as far as the sockets take it. True if anything went.
+    pub fn flush(&mut self) -> bool {
+        let mut has_sent = false;
+        for peer in SmallVec::<[_; 8]>::from_slice(&self.unflushed) {
+            let Some(Lane { connection: Some(connection), .. }) = self.lanes.get_mut(&peer) else { continue };
+            let was_blocked = connection.writer.is_blocked();
+            let outcome = connection.writer.write(connection.socket.as_fd(), Instant::now());
+            let has_moved = !matches!(outcome, Ok(false));
+            has_sent |= has_moved;
+            Readiness::get()
+                .filter(|_| was_blocked && has_moved)
+                .into_iter()
+                .for_each(Readiness::note_urgent);
+            self.after_write(peer, outcome);
+        }
+        has_sent
+    }
+
+    /// An operation whose buffer is no longer lent.
+    pub fn next_returned(&mut self) -> Option<Token> {
+        self.returned.pop()
+    }
+
+    /// Has an operation's loan end with the next poll. False if it has none.
+    pub fn give_back(&mut self, token: Token) -> bool {
+        let writers = self
+            .lanes
+            .iter_mut()
+            .filter_map(|(&peer, lane)| Some((peer, &mut lane.connection.as_mut()?.writer)));
+        let Some((peer, writer)) = writers.into_iter().find(|(_, writer)| writer.lender() == Some(token))
+        else {
+            return false;
+        };
+        writer.copy_loan();
+        self.settle(peer);
+        self.tell_of_work();
+        true
+    }
+}
+
+impl Transport for Direct {
+    type Peer = Proc;
+    /// A lane's reader leaves the table only while it hands on records.
+    type Receiver = ();
+
+    /// Those of the relay, so that a record may take either way.
+    fn limits(_: &Proc) -> Limits {
+        LIMITS
+    }
+
+    fn try_send(&mut self, peer: &mut Proc, kind: u8, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        self.send(*peer, len, Writer::has_room, |writer| writer.push(kind, len, fill), |_| ()).is_some()
+    }
+
+    fn try_send_message(&mut self, peer: &mut Proc, kind: u8, envelope: Envelope, data: &Buffer<'_>) -> bool {
+        let (header, len) = (envelope.as_bytes(), size_of::<Envelope>() + data.bytes());
+        let queue = |writer: &mut Writer| match data
+            .dense()
+            .filter(|_| len >= UNCOPIED_BYTES && !writer.is_blocked())
+        {
+            // SAFETY: the loan ends before this call does.
+            Some(dense) => writer.push_lent(kind, header, unsafe { dense.unbounded() }.clone(), 0),
+            None => writer.push(kind, len, |body| {
+                body[..header.len()].copy_from_slice(header);
+                data.pack(0, &mut body[header.len()..]);
+            }),
+        };
+        let end_loan = |writer: &mut Writer| {
+            if writer.lender() == Some(0) {
+                writer.copy_loan();
+            }
+        };
+        self.send(*peer, len, Writer::has_room, queue, end_loan).is_some()
+    }
+
+    fn try_send_fragment(&mut self, peer: &mut Proc, rest: Remainder<'_>) -> Option<Sent> {
+        let bytes = rest.bytes.min(if rest.buffer.dense().is_some() { FRAGMENT_BYTES } else { PACKED_BYTES });
+        self.try_send_long(
+            *peer,
+            Kind::Fragment as u8 | URGENT,
+            rest.receive.as_bytes(),
+            &Remainder { bytes, ..rest },
+        )
+    }
+
+    #[inline(always)]
+    fn poll((): &mut (), budget: usize, sink: &mut impl Sink) -> bool {
+        sink.links().direct().has_readable() && read_lanes(budget, sink)
+    }
+
+    fn cut(&mut self, peer: &mut Proc) {
+        Direct::cut(self, *peer);
+    }
+}
+
+#[inline(never)]
+fn read_lanes(budget: usize, sink: &mut impl Sink) -> bool {
+    let direct = sink.links().direct();
+    direct.polls += 1;
+    let peers = match Readiness::get().filter(|_| direct.readable.len() > FEW_LANES && budget < usize::MAX) {
+        Some(readiness) => readiness.ready(),
+        None => SmallVec::from_slice(&direct.readable),
+    };
+    let budget = budget.saturating_mul(BUDGET_UNIT).min(MOST_BYTES);
+    peers.into_iter().fold(false, |has_read, peer| read_lane(peer, budget, sink) | has_read)
+}
+
+/// True if anything has come.
+fn read_lane(peer: Proc, budget: usize, sink: &mut impl Sink) -> bool {
+    let direct = sink.links().direct();
+    let connection = direct.lanes.get_mut(&peer).and_then(|lane| lane.connection.as_mut());
+    let Some(connection) = connection.filter(|_| direct.readable.contains(&peer)) else { return false };
+    let (socket, mut reader) =
+        (connection.socket.clone(), connection.reader.take().expect("no protocol polls"));
+    let outcome = reader.read(socket.as_fd(), peer, budget, sink);
+
+    let direct = sink.links().direct();
+    let (counts, kinds) = (std::mem::take(&mut reader.counts), std::mem::take(&mut reader.kinds));
+    let (has_read, is_urgent) =
+        (counts[1] > 0, kinds & URGENT != 0 || reader.is_amid_record() || counts[0] == 0);
+    let Some(Lane { connection: Some(connection), last_used, .. }) = direct.lanes.get_mut(&peer) else {
+        return true;
+    };
+    let is_broken = connection.is_broken;
+    connection.reader = Some(reader);
+    if has_read {
+        *last_used = Instant::now();
+        direct.count(2, counts);
+        Readiness::get().filter(|_| is_urgent).into_iter().for_each(Readiness::note_urgent);
+    }
+    match outcome {
+        Ok(()) => return has_read,
+        Err(_) if is_broken => {}
+        Err(Stop::Ended) => {
+            direct.take_end(peer).iter().for_each(|(kind, body)| sink.take_record(peer, *kind, body))
+        }
+        Err(Stop::HungUp) => direct.cut(peer),
+        Err(Stop::Failed(cause)) => direct.report_broken(peer, &cause),
+    }
+    true
+}

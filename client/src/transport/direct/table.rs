@@ -1,0 +1,321 @@
+//! A rank's lanes: asking for them, answering others, and closing them. [`outrigger_proto::lane`] has the protocol.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use outrigger_proto::Proc;
+use outrigger_proto::control::Submission;
+use outrigger_proto::lane::handover::{Address, Listener};
+use outrigger_proto::lane::{
+    DirectMode, LaneAction, LaneNews, LaneRequest, LaneState, Signal, Step, Tag, Way,
+};
+use outrigger_proto::record::Token;
+use rustc_hash::{FxHashMap, FxHashSet};
+use rustix::event::epoll::EventFlags;
+
+use super::frame::END;
+use super::reader::Reader;
+use super::readiness::Readiness;
+use super::writer::Writer;
+use crate::base::process::Process;
+use crate::transport::Daemon;
+
+pub(super) struct Connection {
+    pub socket: Arc<OwnedFd>,
+    pub writer: Writer,
+    /// `None` while it hands on records.
+    pub reader: Option<Box<Reader>>,
+    /// What has come through the relay, and must wait for the end of the stream.
+    pub held: Vec<(u8, Box<[u8]>)>,
+    interest: EventFlags,
+    /// Records may have been lost, so none moves again in either way. The daemons will have one of the two nodes die.
+    pub is_broken: bool,
+}
+
+pub(super) struct Lane {
+    pub state: LaneState,
+    pub connection: Option<Connection>,
+    pub last_used: Instant,
+}
+
+pub(in crate::transport) struct Direct {
+    pub(super) process: &'static Process,
+    pub(super) lanes: FxHashMap<Proc, Lane>,
+    /// Made for the first lane.
+    listener: Option<(Listener, &'static Readiness)>,
+    attempts: u32,
+    /// The peers whose lanes are being read.
+    pub(super) readable: Vec<Proc>,
+    /// The peers whose writers have something left.
+    pub(super) unflushed: Vec<Proc>,
+    signals: VecDeque<(Proc, Signal)>,
+    requests: Vec<LaneRequest>,
+    /// The operations whose loans have ended.
+    pub(super) returned: Vec<Token>,
+    /// The peers that have ended with their lanes open. What else comes from them might follow a gap.
+    gone: FxHashSet<Proc>,
+    /// The peers to which there can be no lane.
+    unavailable: FxHashSet<Proc>,
+    pub(super) polls: u64,
+}
+
+impl Direct {
+    pub fn new(process: &'static Process) -> Direct {
+        Direct {
+            process,
+            lanes: FxHashMap::default(),
+            listener: None,
+            attempts: 0,
+            readable: Vec::new(),
+            unflushed: Vec::new(),
+            signals: VecDeque::new(),
+            requests: Vec::new(),
+            returned: Vec::new(),
+            gone: FxHashSet::default(),
+            unavailable: FxHashSet::default(),
+            polls: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        self.unflushed.len() | self.signals.len() | self.requests.len() | self.returned.len() == 0
+    }
+
+    /// Whether all that has been sent is in the kernel, where it outlives this process.
+    pub fn is_flushed(&self) -> bool {
+        self.unflushed.is_empty()
+    }
+
+    #[inline(always)]
+    pub fn has_readable(&self) -> bool {
+        !self.readable.is_empty()
+    }
+
+    /// Whether this rank's records to `peer` go on a lane.
+    #[inline]
+    pub fn carries(&self, peer: Proc) -> bool {
+        let is_broken = |lane: &Lane| lane.connection.as_ref().is_some_and(|connection| connection.is_broken);
+        self.lanes.get(&peer).is_some_and(|lane| lane.state.sending() == Way::Lane || is_broken(lane))
+    }
+
+    /// Asks for a lane to a busy peer, or makes room for one.
+    #[cold]
+    pub fn want(&mut self, peer: Proc) {
+        let is_possible = self.process.placement.contains(peer) && !self.unavailable.contains(&peer);
+        if is_possible && !self.lanes.contains_key(&peer) {
+            self.attempts = self.attempts.wrapping_add(1);
+            let tag = u64::from(self.process.proc.0) << u32::BITS | u64::from(self.attempts);
+            self.add(peer, LaneState::requested(tag), LaneAction::Expect);
+        }
+    }
+
+    /// False if there is no room for it now.
+    fn add(&mut self, peer: Proc, state: LaneState, action: fn(Address) -> LaneAction) -> bool {
+        if self.lanes.len() >= self.process.lanes.limit as usize {
+            self.close_idlest();
+            return false;
+        }
+        if self.listener.is_none() {
+            self.listener = Listener::open().and_then(|listener| Ok((listener, Readiness::open()?))).ok();
+        }
+        let Some((listener, _)) = &self.listener else { return false };
+        self.requests.push(LaneRequest { peer, tag: state.tag(), action: action(listener.address()) });
+        self.lanes.insert(peer, Lane { state, connection: None, last_used: Instant::now() });
+        true
+    }
+
+    /// Only a lane that has been idle for a while makes way, so that pairs which take turns don't push each other out.
+    fn close_idlest(&mut self) {
+        let patience =
+            Duration::from_millis(if self.process.lanes.mode == DirectMode::Always { 1 } else { 100 });
+        let can_close = |(_, lane): &(&Proc, &mut Lane)| lane.state.is_open() || lane.state.may_decline();
+        let idlest = self.lanes.iter_mut().filter(can_close).min_by_key(|(_, lane)| lane.last_used);
+        let Some((&peer, lane)) = idlest.filter(|(_, lane)| lane.last_used.elapsed() >= patience) else {
+            return;
+        };
+        match lane.state.close() {
+            Some(signal) => self.signals.push_back((peer, signal)),
+            None => self.decline(peer),
+        }
+    }
+
+    fn decline(&mut self, peer: Proc) {
+        let tag = self.remove(peer);
+        self.signals.extend(tag.map(|tag| (peer, Signal { tag, step: Step::Decline })));
+    }
+
+    /// Drops the lane to a peer, and returns its tag.
+    fn remove(&mut self, peer: Proc) -> Option<Tag> {
+        self.silence(peer);
+        let tag = self.lanes.remove(&peer)?.state.tag();
+        self.requests.push(LaneRequest { peer, tag, action: LaneAction::Close });
+        Some(tag)
+    }
+
+    /// Stops reading and writing a lane.
+    fn silence(&mut self, peer: Proc) {
+        if let Some(connection) = self.lanes.get_mut(&peer).and_then(|lane| lane.connection.as_mut()) {
+            connection.writer.discard();
+            connection.is_broken = true;
+            self.settle(peer);
+        }
+    }
+
+    /// The peer has died, or has ended its process.
+    pub fn cut(&mut self, peer: Proc) {
+        if self.remove(peer).is_some() {
+            self.gone.insert(peer);
+            self.unavailable.insert(peer);
+        }
+    }
+
+    /// A rank never judges a lane's failure: it tells its daemon.
+    #[cold]
+    pub(super) fn report_broken(&mut self, peer: Proc, cause: &io::Error) {
+        self.silence(peer);
+        let (tag, action) = (self.lanes[&peer].state.tag(), LaneAction::Broken(cause.to_string()));
+        self.requests.push(LaneRequest { peer, tag, action });
+    }
+
+    /// Brings the lists and the kernel's set of sockets in line with a lane that has changed.
+    pub(super) fn settle(&mut self, peer: Proc) {
+        let Some(Lane { state, connection: Some(connection), .. }) = self.lanes.get_mut(&peer) else {
+            return;
+        };
+        let (_, readiness) = self.listener.as_ref().expect("a lane has come by the listener");
+        let (writer, is_broken) = (&mut connection.writer, connection.is_broken);
+        self.returned.extend(writer.take_returned().filter(|&token| token != 0));
+        let mut interest = EventFlags::empty();
+        interest.set(EventFlags::IN, state.receiving() == Way::Lane && !is_broken);
+        interest.set(EventFlags::OUT, writer.is_blocked());
+        set_member(&mut self.unflushed, peer, !writer.is_empty());
+        let is_over = state.is_over() && writer.is_empty() && !is_broken;
+        let former = std::mem::replace(&mut connection.interest, interest);
+        if former != interest {
+            set_member(&mut self.readable, peer, interest.contains(EventFlags::IN));
+            if let Err(error) = readiness.watch(connection.socket.as_fd(), peer, former, interest)
+                && !is_broken
+            {
+                return self.report_broken(peer, &error);
+            }
+        }
+        if is_over {
+            self.remove(peer);
+        }
+    }
+
+    fn lane(&mut self, peer: Proc, tag: Tag) -> Option<&mut Lane> {
+        self.lanes.get_mut(&peer).filter(|lane| lane.state.tag() == tag)
+    }
+
+    pub fn take_signal(&mut self, peer: Proc, Signal { tag, step }: Signal) {
+        match step {
+            Step::Ask => {
+                let peer_is_lower = peer < self.process.proc;
+                if self.lanes.get(&peer).is_some_and(|lane| lane.state.yields_to_peer(peer_is_lower)) {
+                    self.remove(peer);
+                }
+                if self.lanes.contains_key(&peer)
+                    || !self.add(peer, LaneState::accepted(tag), LaneAction::Dial)
+                {
+                    self.signals.push_back((peer, Signal { tag, step: Step::Decline }));
+                }
+            }
+            Step::Decline if self.lane(peer, tag).is_some() => _ = self.remove(peer),
+            _ => {
+                let answer = self.lane(peer, tag).and_then(|lane| lane.state.take(step));
+                self.signals.extend(answer.map(|answer| (peer, answer)));
+                self.settle(peer);
+            }
+        }
+    }
+
+    /// A lane is used only if it `can_be_watched` while the program computes.
+    pub fn take_news(&mut self, peer: Proc, tag: Tag, news: LaneNews, can_be_watched: impl FnOnce() -> bool) {
+        let socket = self
+            .listener
+            .as_ref()
+            .filter(|_| news == LaneNews::Opened)
+            .map(|(listener, _)| listener.take(tag));
+        if news == LaneNews::Unavailable {
+            self.unavailable.insert(peer);
+        }
+        let Some(lane) = self.lanes.get_mut(&peer).filter(|lane| lane.state.tag() == tag) else { return };
+        match socket {
+            None if news == LaneNews::Granted => {
+                self.signals.extend(lane.state.granted().map(|ask| (peer, ask)))
+            }
+            Some(Ok(socket)) if can_be_watched() => {
+                lane.last_used = Instant::now();
+                lane.connection = Some(Connection {
+                    socket: Arc::new(socket),
+                    writer: Writer::new(lane.last_used),
+                    reader: Some(Box::default()),
+                    held: Vec::new(),
+                    interest: EventFlags::empty(),
+                    is_broken: false,
+                });
+                self.signals.extend(lane.state.opened().map(|signal| (peer, signal)));
+            }
+            _ => self.decline(peer),
+        }
+    }
+
+    /// Takes a record that has come through the relay, if it must not be handed on now. True if it has.
+    #[inline]
+    pub fn holds_back(&mut self, peer: Proc, kind: u8, body: &[u8]) -> bool {
+        match self.lanes.get_mut(&peer) {
+            Some(Lane { state, connection: Some(connection), .. }) if state.holds_relay() => {
+                connection.held.push((kind, body.into()));
+                true
+            }
+            _ => self.gone.contains(&peer),
+        }
+    }
+
+    /// The peer's stream has ended. Returns what has come through the relay since.
+    pub(super) fn take_end(&mut self, peer: Proc) -> Vec<(u8, Box<[u8]>)> {
+        let Some(Lane { state, connection: Some(connection), .. }) = self.lanes.get_mut(&peer) else {
+            return Vec::new();
+        };
+        self.signals.extend(state.read_to_end().map(|signal| (peer, signal)));
+        let held = std::mem::take(&mut connection.held);
+        self.settle(peer);
+        held
+    }
+
+    /// Passes on what is for the daemon, and the signals for which `relay` has room. True if there was anything.
+    pub fn flush_control(
+        &mut self,
+        daemon: &mut Daemon,
+        mut relay: impl FnMut(Proc, Signal) -> bool,
+    ) -> bool {
+        let mut has_sent = false;
+        while let Some((peer, Signal { tag, step })) =
+            self.signals.pop_front_if(|&mut (to, signal)| relay(to, signal))
+        {
+            has_sent = true;
+            let Some(Lane { state, connection, .. }) = self.lane(peer, tag) else { continue };
+            state.sent(step);
+            if let Some(connection) = connection.as_mut().filter(|it| step == Step::Back && !it.is_broken) {
+                connection.writer.push(END, 0, |_| ());
+                self.settle(peer);
+            }
+        }
+        has_sent |= !self.requests.is_empty();
+        self.requests.drain(..).for_each(|request| daemon.submit(&Submission::Lane(request), true));
+        has_sent
+    }
+}
+
+fn set_member(peers: &mut Vec<Proc>, peer: Proc, is_member: bool) {
+    match peers.iter().position(|&other| other == peer) {
+        Some(place) if !is_member => _ = peers.swap_remove(place),
+        None if is_member => peers.push(peer),
+        _ => {}
+    }
+}
