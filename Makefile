@@ -97,6 +97,15 @@ test-cases-1 test-cases-2: test-cases-%: prefix
 	@tests/need python3:python3 ip:iproute2 unshare:util-linux
 	tests/cases/run "$(CARGO_TARGET_DIR)/prefix" --nodes $*
 
+.PHONY: test-lanes
+test: test-lanes
+test-lanes: prefix
+	@tests/need python3:python3 ip:iproute2 unshare:util-linux
+	OUTRIGGER_FABRIC=tcp tests/cases/run "$(CARGO_TARGET_DIR)/prefix" --folder tests/lanes --nodes 3
+	OUTRIGGER_FABRIC=tcp tests/cases/run "$(CARGO_TARGET_DIR)/prefix" --folder tests/lanes/wide --nodes 8
+	OUTRIGGER_DIRECT=off tests/cases/run "$(CARGO_TARGET_DIR)/prefix" --nodes 2
+	OUTRIGGER_DIRECT=always tests/cases/run "$(CARGO_TARGET_DIR)/prefix" --nodes 4
+
 .PHONY: fabric-headers test-ofi test-psm3 test-verbs bench-fabric
 test: test-ofi test-psm3 test-verbs
 test-ofi: prefix

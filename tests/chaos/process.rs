@@ -28,7 +28,7 @@ impl Process {
         poll(&mut [PollFd::new(&self.pidfd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
     }
 
-    /// Shuts down the `choice`th of its lanes to `other`, counting round. False if it has none.
+    /// Shuts down the `choice`th of its lanes to `other`, direct ones too, counting round. False if it has none.
     pub fn break_connection(&self, other: &Process, choice: usize) -> io::Result<bool> {
         let ends = |socket: &TcpStream| Some([socket.local_addr().ok()?, socket.peer_addr().ok()?]);
         let theirs = Vec::from_iter(other.sockets()?.filter_map(|socket| ends(&socket)));
@@ -48,8 +48,10 @@ impl Process {
     }
 }
 
-/// Whether the connection has carried more than a handshake. Before that, its daemon would dial again.
+/// Whether the connection is open and has carried more than a handshake. Before that, its daemon would dial again.
 fn is_a_lane(socket: &TcpStream) -> bool {
+    const ESTABLISHED: u8 = 1;
+
     let mut len = size_of::<libc::tcp_info>() as libc::socklen_t;
     // SAFETY: the structure is plain data, and the kernel fills no more than `len` bytes of it.
     let info = unsafe {
@@ -63,5 +65,5 @@ fn is_a_lane(socket: &TcpStream) -> bool {
         );
         info
     };
-    info.tcpi_bytes_received > 500
+    info.tcpi_state == ESTABLISHED && info.tcpi_bytes_received > 500
 }

@@ -62,6 +62,15 @@ impl<'a> Job<'a> {
         if plan.has(|blow| matches!(blow.fault, Fault::Break(..) | Fault::Partition(..))) {
             command.env("OUTRIGGER_FABRIC", "tcp");
         }
+        // With room for one lane, they open and close all the time. To break one that is closing would do no harm.
+        command.args(match plan.seed % 4 {
+            0 => &["--direct", "auto"][..],
+            1 => &["--direct", "off"],
+            2 if !plan.has(|blow| matches!(blow.fault, Fault::Break(..))) => {
+                &["--direct", "always", "--max-lanes", "1"]
+            }
+            _ => &["--direct", "always"],
+        });
         if plan.is_fault_tolerant {
             command.args(["--with-ft", "ulfm"]);
         }

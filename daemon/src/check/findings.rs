@@ -207,7 +207,7 @@ impl Findings {
     }
 }
 
-/// By a daemon with so many ranks, in a job of so many nodes.
+/// By a daemon with so many ranks, in a job of so many nodes. It grants direct lanes only as far as it has more.
 fn descriptors_needed(ranks: u64, nodes: u64) -> u64 {
     64 + 4 * ranks + 2 * nodes
 }

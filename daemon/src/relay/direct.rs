@@ -2,7 +2,7 @@
 //!
 //! The duplicate also keeps a lane from breaking when its rank ends. The daemon ends the stream behind all that the rank
 //! wrote, and closes the socket only once the other end has done the same. So a lane that is reset means a fault of a node
-//! or of the network, and never of a rank.
+//! or of the network, and never of a rank. If a stream ends, the daemon asks the other one whether it meant that.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -15,6 +15,7 @@ use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, Shutdown, recv, shutdown};
 use rustix::process::{Resource, getrlimit};
+use serde::{Deserialize, Serialize};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -37,6 +38,17 @@ struct Name {
     tag: U64,
 }
 
+/// What a daemon asks about a lane that has hung up, on the control lane, and the answer. If the lane was not closed on
+/// purpose there is no answer, and the other daemon reports the fault.
+#[derive(Serialize, Deserialize)]
+pub struct HangUp {
+    /// The rank that has found it, and the one at the other end.
+    finder: Proc,
+    other: Proc,
+    tag: Tag,
+    is_answer: bool,
+}
+
 struct Lane {
     tag: Tag,
     node: Node,
@@ -51,6 +63,7 @@ struct Lane {
 pub enum LaneOutput {
     News { rank: Proc, peer: Proc, tag: Tag, news: LaneNews },
     Event(RelayEvent),
+    Send(Node, HangUp),
 }
 
 pub struct DirectLanes {
@@ -84,6 +97,11 @@ impl DirectLanes {
             LaneAction::Expect(address) => (address, false),
             LaneAction::Dial(address) => (address, true),
             LaneAction::Close => return self.close(rank, peer, tag),
+            LaneAction::HungUp => {
+                let question = HangUp { finder: rank, other: peer, tag, is_answer: false };
+                let node = self.lane(rank, peer, tag).map(|lane| lane.node);
+                return self.output.extend(node.map(|node| LaneOutput::Send(node, question)));
+            }
             LaneAction::Broken(cause) => return self.report_broken(rank, peer, tag, &cause),
         };
         let is_allowed = self.policy.mode != DirectMode::Off && self.placement.contains(peer);
@@ -131,6 +149,17 @@ impl DirectLanes {
         let news = if is_open { LaneNews::Opened } else { LaneNews::Refused };
         self.output.push(LaneOutput::News { rank, peer, tag, news });
         self.output.extend(is_open.then_some(LaneOutput::Event(RelayEvent::Lane { rank, peer, is_open })));
+    }
+
+    pub fn take_hang_up(&mut self, from: Node, hang_up: HangUp) {
+        let HangUp { finder, other, tag, is_answer } = hang_up;
+        if !is_answer && self.lane(other, finder, tag).is_some() {
+            self.report_broken(other, finder, tag, "it was closed from outside");
+        } else if !is_answer {
+            self.output.push(LaneOutput::Send(from, HangUp { is_answer: true, ..hang_up }));
+        } else if self.lane(finder, other, tag).is_some() {
+            self.output.push(LaneOutput::News { rank: finder, peer: other, tag, news: LaneNews::PeerEnded });
+        }
     }
 
     fn close(&mut self, rank: Proc, peer: Proc, tag: Tag) {

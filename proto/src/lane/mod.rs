@@ -102,6 +102,8 @@ pub enum LaneAction {
     Dial(handover::Address),
     /// The rank is done with the lane.
     Close,
+    /// The peer's stream has stopped short. The daemons know whether that is because the peer has ended.
+    HungUp,
     /// The lane has failed for this cause, and records may be lost.
     Broken(String),
 }
@@ -115,6 +117,8 @@ pub enum LaneNews {
     Opened,
     /// There can be no lane now.
     Refused,
+    /// The lane has hung up because the peer's process has ended.
+    PeerEnded,
     /// There can never be a lane to this peer.
     Unavailable,
 }

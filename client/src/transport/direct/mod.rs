@@ -19,6 +19,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use outrigger_proto::Proc;
+use outrigger_proto::lane::LaneAction;
 use outrigger_proto::record::{Envelope, Kind, Token};
 use outrigger_proto::route::URGENT;
 use smallvec::SmallVec;
@@ -255,7 +256,7 @@ fn read_lane(peer: Proc, budget: usize, sink: &mut impl Sink) -> bool {
         Err(Stop::Ended) => {
             direct.take_end(peer).iter().for_each(|(kind, body)| sink.take_record(peer, *kind, body))
         }
-        Err(Stop::HungUp) => direct.cut(peer),
+        Err(Stop::HungUp) => direct.report(peer, LaneAction::HungUp),
         Err(Stop::Failed(cause)) => direct.report_broken(peer, &cause),
     }
     true

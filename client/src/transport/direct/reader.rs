@@ -26,7 +26,7 @@ const LOOKAHEAD: usize = 64;
 pub(super) enum Stop {
     /// Its writer has ended it, and goes on through the relay.
     Ended,
-    /// Its writer is gone.
+    /// It has stopped short.
     HungUp,
     Failed(io::Error),
 }

@@ -31,7 +31,8 @@ pub(super) struct Connection {
     /// What has come through the relay, and must wait for the end of the stream.
     pub held: Vec<(u8, Box<[u8]>)>,
     interest: EventFlags,
-    /// Records may have been lost, so none moves again in either way. The daemons will have one of the two nodes die.
+    /// Records may have been lost, so none moves again in either way. The daemons will tell that the peer has ended,
+    /// or have one of the two nodes die.
     pub is_broken: bool,
 }
 
@@ -39,6 +40,12 @@ pub(super) struct Lane {
     pub state: LaneState,
     pub connection: Option<Connection>,
     pub last_used: Instant,
+}
+
+impl Lane {
+    fn is_broken(&self) -> bool {
+        self.connection.as_ref().is_some_and(|connection| connection.is_broken)
+    }
 }
 
 pub(in crate::transport) struct Direct {
@@ -98,8 +105,7 @@ impl Direct {
     /// Whether this rank's records to `peer` go on a lane.
     #[inline]
     pub fn carries(&self, peer: Proc) -> bool {
-        let is_broken = |lane: &Lane| lane.connection.as_ref().is_some_and(|connection| connection.is_broken);
-        self.lanes.get(&peer).is_some_and(|lane| lane.state.sending() == Way::Lane || is_broken(lane))
+        self.lanes.get(&peer).is_some_and(|lane| lane.state.sending() == Way::Lane || lane.is_broken())
     }
 
     /// Asks for a lane to a busy peer, or makes room for one.
@@ -132,7 +138,9 @@ impl Direct {
     fn close_idlest(&mut self) {
         let patience =
             Duration::from_millis(if self.process.lanes.mode == DirectMode::Always { 1 } else { 100 });
-        let can_close = |(_, lane): &(&Proc, &mut Lane)| lane.state.is_open() || lane.state.may_decline();
+        let can_close = |(_, lane): &(&Proc, &mut Lane)| {
+            lane.state.is_open() && !lane.is_broken() || lane.state.may_decline()
+        };
         let idlest = self.lanes.iter_mut().filter(can_close).min_by_key(|(_, lane)| lane.last_used);
         let Some((&peer, lane)) = idlest.filter(|(_, lane)| lane.last_used.elapsed() >= patience) else {
             return;
@@ -175,10 +183,13 @@ impl Direct {
 
     /// A rank never judges a lane's failure: it tells its daemon.
     #[cold]
-    pub(super) fn report_broken(&mut self, peer: Proc, cause: &io::Error) {
+    pub(super) fn report(&mut self, peer: Proc, action: LaneAction) {
         self.silence(peer);
-        let (tag, action) = (self.lanes[&peer].state.tag(), LaneAction::Broken(cause.to_string()));
-        self.requests.push(LaneRequest { peer, tag, action });
+        self.requests.push(LaneRequest { peer, tag: self.lanes[&peer].state.tag(), action });
+    }
+
+    pub(super) fn report_broken(&mut self, peer: Proc, cause: &io::Error) {
+        self.report(peer, LaneAction::Broken(cause.to_string()));
     }
 
     /// Brings the lists and the kernel's set of sockets in line with a lane that has changed.
@@ -246,6 +257,7 @@ impl Direct {
         }
         let Some(lane) = self.lanes.get_mut(&peer).filter(|lane| lane.state.tag() == tag) else { return };
         match socket {
+            None if news == LaneNews::PeerEnded => self.cut(peer),
             None if news == LaneNews::Granted => {
                 self.signals.extend(lane.state.granted().map(|ask| (peer, ask)))
             }

@@ -1,7 +1,7 @@
 //! Control traffic: the ranks' control rings, the protocols' state machine, and the control lane.
 //!
 //! A frame may be longer than a record of the fabric, so each record ends in a byte that tells whether
-//! it is its frame's last part, or else a heartbeat.
+//! it is its frame's last part, or else a heartbeat or a word on a direct lane.
 
 use outrigger_fabric::Lane;
 use outrigger_proto::control::{Completion, Notice, Submission};
@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use super::Traffic;
 use crate::error::explain;
 use crate::lanes::Lanes;
+use crate::relay::direct::LaneOutput;
 use crate::relay::messages::RelayEvent;
 use crate::relay::other_jobs::OtherJobs;
 use crate::relay::port::Port;
@@ -22,6 +23,7 @@ use crate::relay::port::Port;
 const MORE: u8 = 0;
 const LAST: u8 = 1;
 const HEARTBEAT: u8 = 2;
+const HANG_UP: u8 = 3;
 const MAX_FRAME: usize = 1 << 30;
 
 /// Where the protocols' results go.
@@ -119,6 +121,9 @@ impl Traffic {
                 Some((&HEARTBEAT, heartbeat)) => {
                     decode(heartbeat).map(|heartbeat| heartbeats.push((node, heartbeat)))
                 }
+                Some((&HANG_UP, hang_up)) => {
+                    decode(hang_up).map(|hang_up| self.direct.take_hang_up(node, hang_up))
+                }
                 _ => {
                     take_part(&mut self.protocol, node, self.partial_frames.entry(node).or_default(), record)
                 }
@@ -129,6 +134,24 @@ impl Traffic {
         });
         heartbeats.into_iter().for_each(|(node, heartbeat)| fabric.monitor.heard(node, heartbeat));
         work
+    }
+
+    pub(super) fn pass_on_lane_news(&mut self) {
+        for output in std::mem::take(&mut self.direct.output) {
+            match output {
+                LaneOutput::News { rank, peer, tag, news } => {
+                    let local = self.local(rank);
+                    self.ports[local].complete(&Completion::Lane(peer, tag, news));
+                }
+                LaneOutput::Event(event) => self.raise(event),
+                LaneOutput::Send(node, hang_up) => {
+                    let record = encode(&hang_up);
+                    self.fabric
+                        .iter_mut()
+                        .for_each(|fabric| fabric.send(node, Lane::Control, &[&record, &[HANG_UP]]));
+                }
+            }
+        }
     }
 
     /// Sends the heartbeats, and returns what to ask of the head. `None` once the lease has run out.

@@ -13,14 +13,13 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
-use outrigger_proto::control::Completion;
 use outrigger_proto::protocol::{Departure, Protocol};
 use outrigger_proto::rma::Server;
 use outrigger_proto::shm::{LocalRank, NAP};
 use outrigger_proto::{Members, Node, Placement, Proc};
 use rustc_hash::FxHashMap;
 
-use super::direct::{DirectLanes, LaneOutput};
+use super::direct::DirectLanes;
 use super::memory::Memory;
 use super::messages::RelayEvent;
 use super::other_jobs::OtherJobs;
@@ -194,18 +193,6 @@ impl Traffic {
             self.direct.take_socket(node, name, socket);
         }
         work + self.pass_on()
-    }
-
-    fn pass_on_lane_news(&mut self) {
-        for output in std::mem::take(&mut self.direct.output) {
-            match output {
-                LaneOutput::News { rank, peer, tag, news } => {
-                    let local = self.local(rank);
-                    self.ports[local].complete(&Completion::Lane(peer, tag, news));
-                }
-                LaneOutput::Event(event) => self.raise(event),
-            }
-        }
     }
 
     fn serve_each(&mut self, budget: Budget) -> usize {
