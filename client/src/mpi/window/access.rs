@@ -294,8 +294,9 @@ impl Window {
         if self.copy_by_rdma(place, transfer.action, buffer, bytes) {
             return Ok(0);
         }
-        let server = if place.target.memory != 0 { Server::Daemon } else { Server::Rank };
-        self.send(&mut enter(), (place.target, server), &transfer, &place.runs(bytes), has_request)
+        let mut guard = enter();
+        let server = self.server_for_copy(&guard, place.target);
+        self.send(&mut guard, (place.target, server), &transfer, &place.runs(bytes), has_request)
     }
 
     /// Has the daemons move a large block between pools, and waits for that. False if it is not done.

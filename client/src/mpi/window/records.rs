@@ -49,6 +49,15 @@ impl Window {
             }
     }
 
+    /// Who does a put or a get. In a fence's epoch the target is sure to call the library, and a direct lane to it is the
+    /// quicker way. Accumulates then follow to the rank, so that is not chosen while the daemon may have some.
+    pub(super) fn server_for_copy(&self, engine: &Engine, target: &Target) -> Server {
+        let prefers_rank = self.epoch.load(Relaxed) == epoch::FENCE
+            && target.last[Server::Daemon as usize].load(Relaxed) == 0
+            && engine.links.has_lane(target.proc);
+        if target.memory == 0 || prefers_rank { Server::Rank } else { Server::Daemon }
+    }
+
     /// Starts an operation that waits for replies. Unless `has_request`, it ends by itself.
     fn await_replies(
         &self,

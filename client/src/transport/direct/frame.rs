@@ -10,7 +10,7 @@ pub(super) const HEAD_BYTES: usize = 256 << 10;
 /// The longest record that may have to be read whole: a head, and what goes before it.
 pub(super) const RECORD_BYTES: usize = HEAD_BYTES + 64;
 /// The longest fragment. Other records wait for at most one.
-pub(super) const FRAGMENT_BYTES: usize = 512 << 10;
+pub(super) const FRAGMENT_BYTES: usize = 2 << 20;
 pub(super) const ALIGNMENT: usize = size_of::<u64>();
 
 /// The kind of the frame that ends a stream.

@@ -234,12 +234,12 @@ fn read_lane(peer: Proc, budget: usize, sink: &mut impl Sink) -> bool {
     let Some(connection) = connection.filter(|_| direct.readable.contains(&peer)) else { return false };
     let (socket, mut reader) =
         (connection.socket.clone(), connection.reader.take().expect("no protocol polls"));
-    let outcome = reader.read(socket.as_fd(), peer, budget, sink);
+    let outcome = reader.read(socket.as_fd(), peer, (budget, budget == MOST_BYTES), sink);
 
     let direct = sink.links().direct();
     let (counts, kinds) = (std::mem::take(&mut reader.counts), std::mem::take(&mut reader.kinds));
     let (has_read, is_urgent) =
-        (counts[1] > 0, kinds & URGENT != 0 || reader.is_amid_record() || counts[0] == 0);
+        (counts != [0; 2], kinds & URGENT != 0 || reader.is_amid_record() || counts[0] == 0);
     let Some(Lane { connection: Some(connection), last_used, .. }) = direct.lanes.get_mut(&peer) else {
         return true;
     };

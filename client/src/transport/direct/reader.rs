@@ -55,15 +55,19 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    /// Hands `sink` what has come, up to about `budget` bytes.
+    /// Hands `sink` what has come, up to about `budget` bytes. It stops early before a long message that no receive wants
+    /// yet, as what came before that may have the program post one. That is unless it `takes_all`.
     pub fn read(
         &mut self,
         socket: BorrowedFd<'_>,
         from: Proc,
-        budget: usize,
+        (budget, takes_all): (usize, bool),
         sink: &mut impl Sink,
     ) -> Result<(), Stop> {
         let mut total = 0;
+        if self.missing > 0 {
+            self.hand_on(from, sink)?;
+        }
         while total < budget {
             let (outcome, wanted) = match self.read_in_place(socket, sink) {
                 // The program's own handler may make the memory writable, and else it crashes where its mistake is.
@@ -79,7 +83,7 @@ impl Reader {
             total += count;
             self.counts[1] += count as u64;
             self.hand_on(from, sink)?;
-            if count < wanted {
+            if count < wanted || self.missing > READ_BYTES && !takes_all {
                 break;
             }
         }

@@ -82,7 +82,7 @@ proptest! {
         let sent: Vec<_> = shapes.iter().enumerate().map(|(number, &(kind, len, _))| (kind, payload(number, len))).collect();
         for (token, ((kind, bytes), &(.., way))) in (1..).zip(sent.iter().zip(&shapes)) {
             while writer.is_blocked() && way > 0 {
-                assert!(reader.read(far.as_fd(), Proc(0), 1, &mut sink).is_ok());
+                assert!(reader.read(far.as_fd(), Proc(0), (1, false), &mut sink).is_ok());
                 writer.write(near.as_fd(), Instant::now()).unwrap();
             }
             let mut lent = bytes.clone();
@@ -103,7 +103,7 @@ proptest! {
             if !writer.is_empty() {
                 writer.write(near.as_fd(), Instant::now()).unwrap();
             }
-            if let Err(stop) = reader.read(far.as_fd(), Proc(0), 1, &mut sink) {
+            if let Err(stop) = reader.read(far.as_fd(), Proc(0), (1, false), &mut sink) {
                 break stop;
             }
         };
