@@ -15,7 +15,6 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::lane::LanePolicy;
 use crate::{Placement, Proc};
 
 /// The version of all layouts and messages in this crate. Processes of different versions refuse each other.
@@ -88,6 +87,31 @@ pub enum Crowding {
     Daemons,
     /// There are more ranks than cores, so none should spin.
     Ranks,
+}
+
+/// When a pair of ranks gets a [direct lane](crate::lane).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DirectMode {
+    /// Never.
+    Off,
+    /// Once it is busy.
+    Auto,
+    /// From its first record on.
+    Always,
+}
+
+/// A job's rules for lanes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LanePolicy {
+    /// When a pair gets one.
+    pub mode: DirectMode,
+    /// The most that one rank has, those that are opening or closing included.
+    pub limit: u32,
+}
+
+impl LanePolicy {
+    /// No lanes.
+    pub const OFF: LanePolicy = LanePolicy { mode: DirectMode::Off, limit: 0 };
 }
 
 /// The descriptors that come with a welcome, in this order.

@@ -51,6 +51,10 @@ pub enum Kind {
     EagerHeader,
     /// A [`crate::lane::Signal`].
     Lane,
+    /// The sender holds much that is unmatched: send it no data ahead of a `ClearToSend` until `Heads`.
+    NoHeads,
+    /// Ends a `NoHeads`.
+    Heads,
 }
 
 impl Kind {

@@ -10,14 +10,13 @@ int main(void)
     OK(MPI_Bcast(&pid, 1, MPI_INT, 1, WORLD));
     if (rank == 1) {
         OK(MPI_Send(filled(bytes, 20 * KIB, 1), 20 * KIB, MPI_BYTE, 0, 0, WORLD));
-        OK(MPI_Ssend(NULL, 0, MPI_BYTE, 0, 2, WORLD));
-        give_cue("sent");
-        for (;;)
-            pause();
+        for (int i = 0; i < 4; i++)
+            OK(MPI_Send(NULL, 0, MPI_BYTE, 0, 2, WORLD));
+        raise(SIGSTOP);
     }
-    OK(MPI_Recv(NULL, 0, MPI_BYTE, 1, 2, WORLD, IGNORE));
-    await_cue("sent");
-    stop(pid);
+    await_stop(pid);
+    for (int i = 0; i < 4; i++)
+        OK(MPI_Recv(NULL, 0, MPI_BYTE, 1, 2, WORLD, IGNORE));
     OK(MPI_Send(bytes, KIB, MPI_BYTE, 1, 0, WORLD));
     CHECK(kill(pid, SIGKILL) == 0);
     CHECK_CLASS(MPI_Recv(NULL, 0, MPI_BYTE, 1, 1, WORLD, IGNORE), MPIX_ERR_PROC_FAILED);

@@ -16,7 +16,8 @@ int main(void)
     snprintf(command, sizeof command, "/proc/%d/exe status --json | grep -q '\"rank\":%d,[^{]*\"lanes\":\"%d\"'", getppid(), rank, 1 - rank);
     CHECK(system(command) == 0);
     OK(MPI_Barrier(WORLD));
-    stop(getppid());
+    CHECK(kill(getppid(), SIGSTOP) == 0);
+    await_stop(getppid());
 
     for (int i = 0; i < BURST; i++) {
         word = i;
@@ -26,10 +27,13 @@ int main(void)
     if (rank == 0) {
         await_cue("burst");
         OK(MPI_Isend(filled(data, LONG, 1), LONG, MPI_BYTE, 1, 0, WORLD, &request));
+        /* This call takes the receiver's answer, and returns amid the stream. */
+        OK(MPI_Ssend(NULL, 0, MPI_INT, 1, 1, WORLD));
         await_cue("long");
     } else {
         OK(MPI_Irecv(room, LONG, MPI_BYTE, 0, 0, WORLD, &request));
         give_cue("burst");
+        OK(MPI_Recv(NULL, 0, MPI_INT, 0, 1, WORLD, IGNORE));
         while (((volatile char *)room)[LONG - 1] != byte_at(LONG - 1, 1))
             nap_ms(1);
         give_cue("long");

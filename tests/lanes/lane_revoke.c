@@ -19,12 +19,7 @@ int main(void)
         bytes[HEAD] = 1;
         OK(MPI_Isend(bytes, LONG, MPI_BYTE, 1, 0, comm, &request));
         /* The receiver stops itself once it has answered. */
-        for (char state = 0, path[64]; state != 'T';) {
-            snprintf(path, sizeof path, "/proc/%d/stat", pid);
-            FILE *stat = fopen(path, "r");
-            CHECK(stat && fscanf(stat, "%*d %*s %c", &state) == 1);
-            fclose(stat);
-        }
+        await_stop(pid);
         for (int i = 0; i < 1000; i++)
             OK(MPI_Request_get_status(request, &flag, IGNORE));
         OK(MPIX_Comm_revoke(comm));

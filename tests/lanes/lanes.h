@@ -65,11 +65,9 @@ static inline void await_cue(const char *name)
         nap_ms(1);
 }
 
-/* Returns once the process has stopped. */
-static inline void stop(int pid)
+static inline void await_stop(int pid)
 {
     char path[64], state = 0;
-    CHECK(kill(pid, SIGSTOP) == 0);
     snprintf(path, sizeof path, "/proc/%d/stat", pid);
     while (state != 'T') {
         FILE *stat = fopen(path, "r");

@@ -92,11 +92,9 @@ impl Engine {
             }
             has_worked = true;
         }
-        has_worked
-            | rt.links.flush()
-            | self.messages.flush(rt)
-            | rt.links.flush_lanes(&mut rt.daemon)
-            | rt.daemon.flush()
+        has_worked |= rt.links.flush() | self.messages.flush(rt) | rt.links.flush_lanes(&mut rt.daemon);
+        rt.links.set_unfinished(has_worked && (rt.links.has_backlog() || !self.messages.is_idle()));
+        has_worked | rt.daemon.flush()
     }
 
     /// The slot for a message that has come, unless this rank has freed its object.
@@ -134,6 +132,7 @@ impl Engine {
             Kind::Cancel => self.messages.take_cancel(rt, from, header(body).0),
             Kind::Cancelled => self.messages.take_cancelled(rt, header(body).0),
             kind @ (Kind::Pause | Kind::Resume) => self.messages.take_pause(from, kind == Kind::Pause),
+            kind @ (Kind::NoHeads | Kind::Heads) => self.messages.allow_heads(from, kind == Kind::Heads),
             Kind::Access => self.one_sided.serve(rt, from, body),
             Kind::Reply => self.one_sided.take_reply(rt, body),
             Kind::Revoke => self.take_revoke(header(body).0),

@@ -96,6 +96,9 @@ impl<W> RuntimeOf<W> {
         let Some(op) = self.ops.get(token).filter(|op| !matches!(op.state, OpState::Quiescing(_))) else {
             return;
         };
+        if outcome.error.is_some() {
+            self.links.disown(token);
+        }
         let former = std::mem::replace(&mut op.state, OpState::Manual);
         op.state = OpState::Quiescing(Box::new(Quiescing { outcome, holds_back: 0, _former: former }));
         op.needs = Needs::Nothing;

@@ -132,6 +132,11 @@ impl<W> RuntimeOf<W> {
         }
     }
 
+    /// Has the next call poll, even one that could end without.
+    pub fn poll_at_next_call(&mut self) {
+        self.quick_calls = u8::MAX;
+    }
+
     /// From now on, someone who holds no guard may be asleep on the doorbell.
     pub fn add_sleeper(&mut self) {
         self.sleepers += 1;

@@ -209,6 +209,17 @@ impl Links {
         self.remote.flush(daemon)
     }
 
+    /// Ends a poll. If sends are left that could go on at once, no socket will say so.
+    #[inline]
+    pub fn set_unfinished(&mut self, is_unfinished: bool) {
+        self.remote.direct.set_unfinished(is_unfinished);
+    }
+
+    /// For a send that has failed: no one waits for what a lane has yet to send of it.
+    pub fn disown(&mut self, send: Token) {
+        self.remote.direct.disown(send);
+    }
+
     /// Sends a record made of `parts`, now or later.
     pub fn send(&mut self, to: Proc, kind: u8, parts: &[&[u8]]) {
         self.send_with(to, kind, parts.iter().map(|part| part.len()).sum(), |mut body| {

@@ -44,9 +44,7 @@ impl Remote {
         let Remote { relay, direct } = self;
         let signal =
             |to, signal: Signal| relay.try_send_uncounted(to, Kind::Lane as u8 | URGENT, signal.as_bytes());
-        let has_sent = !direct.is_idle() && direct.flush_control(daemon, signal) | direct.flush();
-        direct.tell_of_work();
-        has_sent
+        !direct.is_idle() && direct.flush_control(daemon, signal) | direct.flush()
     }
 
     /// Takes a record that has come through the relay, if it is about a lane or must wait for one. True if it has.

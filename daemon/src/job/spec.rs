@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use clap::ValueEnum;
 use outrigger_fabric::{FabricKind, Key};
 use outrigger_proto::attach::Crowding;
-use outrigger_proto::lane::LanePolicy;
+use outrigger_proto::attach::LanePolicy;
 use outrigger_proto::{Node, Placement};
 use serde::{Deserialize, Serialize};
 

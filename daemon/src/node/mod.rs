@@ -23,7 +23,7 @@ use std::net::Ipv4Addr;
 
 use mio::{Poll, Registry};
 use nix::sys::signal::Signal;
-use outrigger_proto::lane::LanePolicy;
+use outrigger_proto::attach::LanePolicy;
 use outrigger_proto::{Node, Placement, Proc};
 use rustix::stdio::{dup2_stdin, dup2_stdout, stdin, stdout};
 

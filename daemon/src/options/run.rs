@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use clap::builder::{OsStringValueParser, PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum};
 use outrigger_fabric::FabricKind;
-use outrigger_proto::lane::{DirectMode, LanePolicy};
+use outrigger_proto::attach::{DirectMode, LanePolicy};
 
 use super::launch::{PartOptions, PlaceOptions, ReachOptions, Setting};
 use super::spelling;

@@ -8,8 +8,9 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
+use outrigger_proto::attach::{DirectMode, LanePolicy};
 use outrigger_proto::lane::handover::Address;
-use outrigger_proto::lane::{DirectMode, LaneAction, LaneNews, LanePolicy, LaneRequest, Tag};
+use outrigger_proto::lane::{LaneAction, LaneNews, LaneRequest, Tag};
 use outrigger_proto::{Node, Placement, Proc};
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;

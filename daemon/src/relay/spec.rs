@@ -4,7 +4,7 @@ use std::io;
 use std::net::IpAddr;
 
 use outrigger_fabric::{FabricKind, Key};
-use outrigger_proto::lane::LanePolicy;
+use outrigger_proto::attach::LanePolicy;
 use outrigger_proto::{Node, Placement};
 use serde::{Deserialize, Serialize};
 

@@ -3,7 +3,7 @@
 //! ```text
 //! dialer                                listener
 //!   greeting (version, names,
-//!             purpose, incarnation,
+//!             intent, incarnation,
 //!             nonce)                 ->
 //!                                    <-  challenge (incarnation, nonce, proof)
 //!   proof                            ->
@@ -36,7 +36,7 @@ const SOCKET: u8 = 2;
 
 /// What a connection is to be.
 #[derive(Clone, Copy)]
-pub enum Purpose {
+pub enum Intent {
     Lane(Lane),
     /// A socket for the endpoint's owner.
     Socket(SocketLabel),
@@ -52,7 +52,7 @@ struct Greeting {
     from: Name,
     to: Name,
     /// The number of a lane, or [`SOCKET`].
-    purpose: u8,
+    intent: u8,
     label: SocketLabel,
     dialer: Opening,
 }
@@ -92,7 +92,7 @@ enum Awaiting {
 pub enum Progress {
     Pending,
     /// The dialer is genuine, and waits for [`Handshake::choose`].
-    Proven(Peer, Purpose),
+    Proven(Peer, Intent),
     /// The listener takes this connection for the lane.
     Chosen,
     /// The listener is dialing us for the same lane, and its connection wins.
@@ -112,16 +112,16 @@ pub struct Handshake {
 }
 
 impl Handshake {
-    pub fn dial<T>(socket: TcpStream, peers: &Peers<T>, to: Peer, purpose: Purpose) -> io::Result<Handshake> {
-        let (purpose, label) = match purpose {
-            Purpose::Lane(lane) => (lane as u8, SocketLabel::default()),
-            Purpose::Socket(label) => (SOCKET, label),
+    pub fn dial<T>(socket: TcpStream, peers: &Peers<T>, to: Peer, intent: Intent) -> io::Result<Handshake> {
+        let (intent, label) = match intent {
+            Intent::Lane(lane) => (lane as u8, SocketLabel::default()),
+            Intent::Socket(label) => (SOCKET, label),
         };
         let greeting = Greeting {
             magic: MAGIC,
             from: peers.us(),
             to: peers[to].name,
-            purpose,
+            intent,
             label,
             dialer: Opening { incarnation: peers[to].our_incarnation.into(), nonce: os::random()? },
         };
@@ -146,9 +146,9 @@ impl Handshake {
         }
     }
 
-    /// The peer and purpose that we dialed for, if it was we who dialed.
-    pub fn dialed(&self) -> Option<(Peer, Purpose)> {
-        self.peer.filter(|_| self.deadline.is_none()).map(|peer| (peer, self.purpose()))
+    /// The peer and intent that we dialed for, if it was we who dialed.
+    pub fn dialed(&self) -> Option<(Peer, Intent)> {
+        self.peer.filter(|_| self.deadline.is_none()).map(|peer| (peer, self.intent()))
     }
 
     /// The peer at the other end, once that is known. The handshake must be dropped when it is forgotten.
@@ -183,8 +183,8 @@ impl Handshake {
                 }
                 Awaiting::Greeting => {
                     self.greeting = self.read()?;
-                    let Greeting { magic, to, purpose, .. } = self.greeting;
-                    if magic != MAGIC || to != peers.us() || purpose > SOCKET {
+                    let Greeting { magic, to, intent, .. } = self.greeting;
+                    if magic != MAGIC || to != peers.us() || intent > SOCKET {
                         return Err(invalid("the greeting is not for this daemon"));
                     }
                     Awaiting::Introduction
@@ -209,7 +209,7 @@ impl Handshake {
                     let proof = self.read()?;
                     let peer = self.verify(peers, Role::Dialer, &proof)?;
                     peers.check_incarnation(peer, self.greeting.dialer.incarnation.get())?;
-                    return Ok(Progress::Proven(peer, self.purpose()));
+                    return Ok(Progress::Proven(peer, self.intent()));
                 }
                 Awaiting::Choice => {
                     let (true, Some(peer)) = (self.read::<u8>()? != 0, self.peer) else {
@@ -224,9 +224,9 @@ impl Handshake {
         }
     }
 
-    fn purpose(&self) -> Purpose {
-        let lane = LANES.get(usize::from(self.greeting.purpose));
-        lane.map_or(Purpose::Socket(self.greeting.label), |&lane| Purpose::Lane(lane))
+    fn intent(&self) -> Intent {
+        let lane = LANES.get(usize::from(self.greeting.intent));
+        lane.map_or(Intent::Socket(self.greeting.label), |&lane| Intent::Lane(lane))
     }
 
     fn proof(&self, key: &Key, role: Role) -> blake3::Hash {

@@ -18,7 +18,7 @@ use mio::event::Event;
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Registry, Token};
 
-use self::handshake::{Handshake, Progress, Purpose};
+use self::handshake::{Handshake, Intent, Progress};
 use self::peers::Peers;
 use self::stream::{Queue, Stream};
 use crate::endpoint::{Fabric, TOKENS};
@@ -131,13 +131,13 @@ impl Tcp {
         Ok(self.last_token)
     }
 
-    fn connect(&mut self, peer: Peer, purpose: Purpose) -> io::Result<Token> {
+    fn connect(&mut self, peer: Peer, intent: Intent) -> io::Result<Token> {
         let socket = TcpStream::connect(self.peers[peer].state.place)?;
-        self.start_handshake(Handshake::dial(socket, &self.peers, peer, purpose)?)
+        self.start_handshake(Handshake::dial(socket, &self.peers, peer, intent)?)
     }
 
     fn dial(&mut self, peer: Peer, lane: Lane) {
-        let dialing = self.connect(peer, Purpose::Lane(lane));
+        let dialing = self.connect(peer, Intent::Lane(lane));
         let route = route(&mut self.peers, peer, lane);
         route.dials += 1;
         match dialing {
@@ -169,15 +169,15 @@ impl Tcp {
         let Some(mut handshake) = self.handshakes.remove(&token) else { return };
         match (handshake.advance(&mut self.peers), handshake.dialed()) {
             (Ok(Progress::Pending), _) => drop(self.handshakes.insert(token, handshake)),
-            (Ok(Progress::Proven(peer, Purpose::Socket(label))), _) => {
+            (Ok(Progress::Proven(peer, Intent::Socket(label))), _) => {
                 let outcome = handshake.choose(true).and_then(|()| self.release(handshake.socket));
                 self.sockets.push_back((peer, label, outcome));
             }
-            (outcome, Some((peer, Purpose::Socket(label)))) => {
+            (outcome, Some((peer, Intent::Socket(label)))) => {
                 let outcome = outcome.and_then(|_| self.release(handshake.socket));
                 self.sockets.push_back((peer, label, outcome));
             }
-            (Ok(Progress::Proven(peer, Purpose::Lane(lane))), _) => {
+            (Ok(Progress::Proven(peer, Intent::Lane(lane))), _) => {
                 let has_priority = self.peers[peer].name < self.peers.us();
                 let chosen = match route(&mut self.peers, peer, lane).state {
                     State::Unused | State::Expecting => true,
@@ -188,13 +188,13 @@ impl Tcp {
                     self.establish(peer, lane, handshake.socket);
                 }
             }
-            (Ok(Progress::Chosen), Some((peer, Purpose::Lane(lane)))) => {
+            (Ok(Progress::Chosen), Some((peer, Intent::Lane(lane)))) => {
                 self.establish(peer, lane, handshake.socket)
             }
-            (Ok(Progress::Declined), Some((peer, Purpose::Lane(lane)))) => {
+            (Ok(Progress::Declined), Some((peer, Intent::Lane(lane)))) => {
                 route(&mut self.peers, peer, lane).state = State::Expecting;
             }
-            (Err(error), Some((peer, Purpose::Lane(lane)))) => {
+            (Err(error), Some((peer, Intent::Lane(lane)))) => {
                 let hung_up = !matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::InvalidData);
                 if hung_up && route(&mut self.peers, peer, lane).dials < DIALS {
                     self.dial(peer, lane);
@@ -265,7 +265,7 @@ impl Fabric for Tcp {
     }
 
     fn dial_socket(&mut self, to: Peer, label: SocketLabel) {
-        if let Err(error) = self.connect(to, Purpose::Socket(label)) {
+        if let Err(error) = self.connect(to, Intent::Socket(label)) {
             self.sockets.push_back((to, label, Err(error)));
         }
     }

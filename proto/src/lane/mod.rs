@@ -28,31 +28,6 @@ use zerocopy::{Immutable, IntoBytes, KnownLayout, TryFromBytes};
 pub use self::state::{LaneState, Way};
 use crate::Proc;
 
-/// When a pair of ranks gets a lane.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum DirectMode {
-    /// Never.
-    Off,
-    /// Once it is busy.
-    Auto,
-    /// From its first record on.
-    Always,
-}
-
-/// A job's rules for lanes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct LanePolicy {
-    /// When a pair gets one.
-    pub mode: DirectMode,
-    /// The most that one rank has, those that are opening or closing included.
-    pub limit: u32,
-}
-
-impl LanePolicy {
-    /// No lanes.
-    pub const OFF: LanePolicy = LanePolicy { mode: DirectMode::Off, limit: 0 };
-}
-
 /// Tells one attempt at a lane from all others between the same two ranks. The asker picks it.
 pub type Tag = u64;
 

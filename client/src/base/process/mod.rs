@@ -16,8 +16,7 @@ use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::{Mutex, OnceLock};
 
-use outrigger_proto::attach::Crowding;
-use outrigger_proto::lane::LanePolicy;
+use outrigger_proto::attach::{Crowding, LanePolicy};
 use outrigger_proto::shm::{Block, Doorbell, LocalRank, Pools, ProgressDoorbell, Segment};
 use outrigger_proto::{Members, Placement, Proc};
 

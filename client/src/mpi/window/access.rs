@@ -6,7 +6,7 @@ use outrigger_proto::reduce::{Element, Operator};
 use outrigger_proto::rma::{Action, Run, racy_copy};
 use smallvec::SmallVec;
 
-use super::{Part, Server, Target, Window, epoch};
+use super::{Part, Target, Window, epoch};
 use crate::base::buffer::Buffer;
 use crate::base::object::{Object, flag};
 use crate::mpi::request::{AnyRequest, Blocking, Form, Plan};

@@ -5,6 +5,8 @@
 //! waiting for something that this very pause holds up. So a sender none of whose messages is received, while
 //! the program waits or polls in vain, gets a larger allowance, up to the rank's share of the memory. Beyond
 //! that the job ends, unless the rank is catching up with other senders.
+//!
+//! Long before that, a sender on a direct lane is told to send no more heads, so that its long messages keep their data.
 
 use std::time::Instant;
 
@@ -21,6 +23,8 @@ use crate::runtime::{TICK, set_ticks_wanted};
 
 /// A sender that has so little here is never paused, however many others flood the rank.
 const LEAST_PART: usize = 64 << 10;
+/// A sender that has more than this here sends no heads, until it is down to a quarter of that.
+const HEAD_PART: usize = 1 << 20;
 /// An allowance grows by half, but by at most so much.
 const LARGEST_STEP: usize = 256 << 20;
 /// Once so much has been held, its memory goes back to the system when most has been received.
@@ -52,6 +56,7 @@ struct Sender {
     /// What it may have here even if that is over its part.
     allowance: usize,
     pause: Option<Pause>,
+    is_headless: bool,
 }
 
 struct Pause {
@@ -101,6 +106,14 @@ impl Flow {
         let sender = self.senders.entry(from).or_default();
         self.active += usize::from(sender.bytes == 0);
         sender.bytes += bytes;
+        if sender.bytes > HEAD_PART
+            && !sender.is_headless
+            && rt.links.reads_lanes()
+            && rt.process.local(from).is_none()
+        {
+            sender.is_headless = true;
+            rt.links.send(from, Kind::NoHeads as u8, &[]);
+        }
         self.bytes += bytes;
         self.peak = self.peak.max(self.bytes);
         if self.bytes > UNEXPECTED_LIMIT.get() {
@@ -114,6 +127,10 @@ impl Flow {
         let sender = self.senders.get_mut(&from).expect("its message was counted");
         sender.bytes -= bytes;
         self.bytes -= bytes;
+        if sender.is_headless && sender.bytes <= HEAD_PART / 4 {
+            sender.is_headless = false;
+            rt.links.send(from, Kind::Heads as u8, &[]);
+        }
         if sender.bytes == 0 {
             (self.active, sender.allowance) = (self.active - 1, 0);
         }

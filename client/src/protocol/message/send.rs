@@ -93,6 +93,8 @@ pub(super) struct Sends {
     queued: FxHashMap<Proc, VecDeque<Token>>,
     /// Receivers that want no message for now.
     paused: FxHashSet<Proc>,
+    /// Receivers that want no heads for now.
+    headless: FxHashSet<Proc>,
     /// For each receiver, the cleared messages. They end in turn, so the first is not kept waiting by the rest.
     streams: Vec<(Proc, VecDeque<Token>)>,
 }
@@ -197,7 +199,9 @@ impl Messages {
     ) -> Token {
         let sending = || OpState::Working(Work::Send(Sending { outgoing, buffer, phase: SendPhase::Queued }));
         let token = rt.begin(object.slot, needs, sending);
-        if self.sends.queued.contains_key(&outgoing.to) || !start(rt, &self.sends.paused, token) {
+        if self.sends.queued.contains_key(&outgoing.to)
+            || !start(rt, (&self.sends.paused, &self.sends.headless), token)
+        {
             self.sends.queued.entry(outgoing.to).or_default().push_back(token);
         }
         token
@@ -213,10 +217,10 @@ impl Messages {
     pub fn flush(&mut self, rt: &mut Runtime) -> bool {
         const FEW_RECEIVERS: usize = 8;
 
-        let (Sends { queued, paused, streams }, mut has_sent) = (&mut self.sends, false);
+        let (Sends { queued, paused, headless, streams }, mut has_sent) = (&mut self.sends, false);
         if !queued.is_empty() {
             queued.retain(|_, tokens| {
-                while tokens.pop_front_if(|&mut token| start(rt, paused, token)).is_some() {
+                while tokens.pop_front_if(|&mut token| start(rt, (paused, headless), token)).is_some() {
                     has_sent = true;
                 }
                 !tokens.is_empty()
@@ -236,6 +240,10 @@ impl Messages {
 
     pub fn take_pause(&mut self, from: Proc, is_paused: bool) {
         _ = if is_paused { self.sends.paused.insert(from) } else { self.sends.paused.remove(&from) };
+    }
+
+    pub fn allow_heads(&mut self, from: Proc, are_allowed: bool) {
+        _ = if are_allowed { self.sends.headless.remove(&from) } else { self.sends.headless.insert(from) };
     }
 
     pub fn take_clear_to_send(&mut self, rt: &mut Runtime, clearance: ClearToSend) {
@@ -271,7 +279,7 @@ impl Messages {
 }
 
 /// Sends a queued message if it is eager, and else its ready-to-send. False if that must be tried again.
-fn start(rt: &mut Runtime, paused: &FxHashSet<Proc>, token: Token) -> bool {
+fn start(rt: &mut Runtime, (paused, headless): (&FxHashSet<Proc>, &FxHashSet<Proc>), token: Token) -> bool {
     let Some(Work::Send(send)) = rt.ops.work(token) else { return true };
     let (outgoing, bytes) = (send.outgoing, send.buffer.bytes());
     if matches!(send.phase, SendPhase::Queued) && paused.contains(&outgoing.to) {
@@ -288,6 +296,7 @@ fn start(rt: &mut Runtime, paused: &FxHashSet<Proc>, token: Token) -> bool {
         return has_gone;
     }
     if !matches!(send.phase, SendPhase::Announcing { is_registered: true })
+        && !headless.contains(&outgoing.to)
         && let Some(limit) = rt.links.head_limit(outgoing.to, &send.buffer)
     {
         return send_head(rt, token, bytes.min(limit));
@@ -330,6 +339,8 @@ fn send_head(rt: &mut Runtime, send: Token, head: usize) -> bool {
         return false;
     };
     *phase = if is_eager { SendPhase::Lent } else { SendPhase::AwaitingClearance { sent: head } };
+    // The receiver may ask for no more heads.
+    rt.poll_at_next_call();
     if is_lent {
         rt.lend(send);
     } else if is_eager {

@@ -1,6 +1,6 @@
 //! When a pair of ranks counts as busy.
 
-use outrigger_proto::lane::DirectMode;
+use outrigger_proto::attach::DirectMode;
 
 /// A lane costs about as much to open as so many records lose in the relay.
 const FIRST_THRESHOLD: u32 = 16;

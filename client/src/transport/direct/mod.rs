@@ -105,12 +105,25 @@ impl Direct {
         }
     }
 
+    pub fn set_unfinished(&mut self, is_unfinished: bool) {
+        self.is_unfinished = is_unfinished && !self.lanes.is_empty();
+        self.tell_of_work();
+    }
+
+    /// See [`Writer::disown_loan`].
+    pub fn disown(&mut self, send: Token) {
+        let writers = self.lanes.values_mut().filter_map(|lane| Some(&mut lane.connection.as_mut()?.writer));
+        writers.filter(|writer| writer.lender() == Some(send)).for_each(Writer::disown_loan);
+    }
+
     /// Lets the lane thread know whether there is work that no socket will tell it of.
-    pub fn tell_of_work(&self) {
+    fn tell_of_work(&self) {
         let is_deferring =
             |peer| self.lanes[peer].connection.as_ref().is_some_and(|it| !it.writer.is_blocked());
         if let Some(readiness) = Readiness::get() {
-            readiness.set_has_work(!self.returned.is_empty() || self.unflushed.iter().any(is_deferring));
+            readiness.set_has_work(
+                self.is_unfinished || !self.returned.is_empty() || self.unflushed.iter().any(is_deferring),
+            );
         }
     }
 

@@ -7,11 +7,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use outrigger_proto::Proc;
+use outrigger_proto::attach::DirectMode;
 use outrigger_proto::control::Submission;
 use outrigger_proto::lane::handover::{Address, Listener};
-use outrigger_proto::lane::{
-    DirectMode, LaneAction, LaneNews, LaneRequest, LaneState, Signal, Step, Tag, Way,
-};
+use outrigger_proto::lane::{LaneAction, LaneNews, LaneRequest, LaneState, Signal, Step, Tag, Way};
 use outrigger_proto::record::Token;
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::epoll::EventFlags;
@@ -67,6 +66,8 @@ pub(in crate::transport) struct Direct {
     /// The peers to which there can be no lane.
     unavailable: FxHashSet<Proc>,
     pub(super) polls: u64,
+    /// The last poll has left sends that could go on.
+    pub(super) is_unfinished: bool,
 }
 
 impl Direct {
@@ -84,17 +85,20 @@ impl Direct {
             gone: FxHashSet::default(),
             unavailable: FxHashSet::default(),
             polls: 0,
+            is_unfinished: false,
         }
     }
 
     #[inline(always)]
     pub fn is_idle(&self) -> bool {
         self.unflushed.len() | self.signals.len() | self.requests.len() | self.returned.len() == 0
+            && !self.is_unfinished
     }
 
     /// Whether all that has been sent is in the kernel, where it outlives this process.
     pub fn is_flushed(&self) -> bool {
-        self.unflushed.is_empty()
+        let owes = |peer| self.lanes[peer].connection.as_ref().is_some_and(|it| it.writer.is_owed());
+        !self.unflushed.iter().any(owes)
     }
 
     #[inline(always)]
@@ -265,7 +269,7 @@ impl Direct {
                 lane.last_used = Instant::now();
                 lane.connection = Some(Connection {
                     socket: Arc::new(socket),
-                    writer: Writer::new(lane.last_used),
+                    writer: Writer::new(lane.last_used, self.process.fault_tolerant),
                     reader: Some(Box::default()),
                     held: Vec::new(),
                     interest: EventFlags::empty(),

@@ -78,7 +78,7 @@ proptest! {
         shapes in prop::collection::vec((WHOLE..=IN_FRAGMENTS, prop_oneof![0usize..100, 0usize..150_000], 0u8..3), 1..12),
     ) {
         let ((near, far), mut sink) = (sockets(room), Records::default());
-        let (mut writer, mut reader) = (Writer::new(Instant::now()), Reader::default());
+        let (mut writer, mut reader) = (Writer::new(Instant::now(), false), Reader::default());
         let sent: Vec<_> = shapes.iter().enumerate().map(|(number, &(kind, len, _))| (kind, payload(number, len))).collect();
         for (token, ((kind, bytes), &(.., way))) in (1..).zip(sent.iter().zip(&shapes)) {
             while writer.is_blocked() && way > 0 {
@@ -86,11 +86,13 @@ proptest! {
                 writer.write(near.as_fd(), Instant::now()).unwrap();
             }
             let mut lent = bytes.clone();
+            let source = Buffer::of_bytes(if way == 1 { bytes } else { &lent });
             match way {
                 0 => writer.push(*kind, HEADER.len() + bytes.len(), |body| body.copy_from_slice(&[HEADER, bytes].concat())),
                 // SAFETY: `sent` outlives the writer, and the loan of `lent` ends below.
-                _ => writer.push_lent(*kind, HEADER, unsafe { Buffer::of_bytes(if way == 1 { bytes } else { &lent }).unbounded() }.clone(), token),
+                _ => writer.push_lent(*kind, HEADER, unsafe { source.unbounded() }.clone(), token),
             }
+            drop(source);
             writer.commit(near.as_fd(), Moment { time: Instant::now(), polls: 0 }).unwrap();
             if way == 2 {
                 writer.copy_loan();
@@ -121,7 +123,7 @@ fn defers(writer: &mut Writer, socket: &UnixStream, time: Instant, polls: u64) -
 #[test]
 fn only_a_record_that_follows_another_at_once_is_deferred() {
     let ((near, _far), start) = (sockets(1 << 16), Instant::now());
-    let mut writer = Writer::new(start);
+    let mut writer = Writer::new(start, false);
     assert!(!defers(&mut writer, &near, start, 0), "the first");
     assert!(!defers(&mut writer, &near, start, 1), "one after a poll");
     assert!(!defers(&mut writer, &near, Instant::now() + Duration::from_millis(1), 1), "one after a pause");
@@ -131,7 +133,7 @@ fn only_a_record_that_follows_another_at_once_is_deferred() {
 #[test]
 fn after_records_have_waited_long_none_is_deferred_for_a_while() {
     let ((near, _far), start) = (sockets(1 << 16), Instant::now());
-    let mut writer = Writer::new(start);
+    let mut writer = Writer::new(start, false);
     assert!(!defers(&mut writer, &near, start, 0) && defers(&mut writer, &near, start, 0));
     writer.write(near.as_fd(), start + Duration::from_millis(1)).unwrap();
     assert!(!defers(&mut writer, &near, start, 0));

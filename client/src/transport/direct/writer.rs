@@ -16,7 +16,7 @@ use rustix::io::Errno;
 use rustix::net::{SendAncillaryBuffer, SendFlags, send, sendmsg};
 use zerocopy::IntoBytes;
 
-use super::frame::{FrameHeader, padding};
+use super::frame::{ALIGNMENT, FrameHeader, padding};
 use crate::base::buffer::Buffer;
 
 /// While so much waits for the socket, no more is taken.
@@ -25,6 +25,8 @@ const QUEUE_BYTES: usize = 64 << 10;
 const BURST_BYTES: usize = 32 << 10;
 /// About what a write takes. A record that comes later than this after the last is no part of a burst.
 const BURST_GAP: Duration = Duration::from_micros(5);
+/// Deferred records die with their sender. So where a job outlives that, a burst must be this long before any is.
+const CAUTIOUS_BURST: u32 = 16;
 /// Deferred records are late after so long. The lane's thread has them sent after about the second time.
 const LATE: Duration = Duration::from_micros(50);
 const LATEST: Duration = Duration::from_millis(2);
@@ -62,20 +64,28 @@ pub(super) struct Writer {
     returned: Option<Token>,
     /// The socket has not taken all at the last write.
     is_blocked: bool,
+    /// False if all that is left is the rest of a send that has failed.
+    is_owed: bool,
     is_deferring: bool,
+    /// How many records have followed the first of the present burst, and how many must before they are deferred.
+    burst: u32,
+    least_burst: u32,
     last_send: Moment,
     no_deferring_until: Instant,
 }
 
 impl Writer {
-    pub fn new(now: Instant) -> Writer {
+    pub fn new(now: Instant, is_cautious: bool) -> Writer {
         Writer {
             queue: Vec::new(),
             written: 0,
             loan: None,
             returned: None,
             is_blocked: false,
+            is_owed: true,
             is_deferring: false,
+            burst: 0,
+            least_burst: if is_cautious { CAUTIOUS_BURST } else { 1 },
             last_send: Moment { time: now, polls: u64::MAX },
             no_deferring_until: now,
         }
@@ -87,6 +97,16 @@ impl Writer {
 
     pub fn is_blocked(&self) -> bool {
         self.is_blocked
+    }
+
+    pub fn is_owed(&self) -> bool {
+        self.is_owed
+    }
+
+    /// Notes that no one waits for the lent bytes. They must still go before any others can.
+    pub fn disown_loan(&mut self) {
+        let is_alone = |loan: &Loan| self.written == loan.place && self.queue.len() < loan.place + ALIGNMENT;
+        self.is_owed = !self.loan.as_ref().is_some_and(is_alone);
     }
 
     pub fn has_room(&self) -> bool {
@@ -139,7 +159,8 @@ impl Writer {
         let is_in_burst = now.polls == self.last_send.polls && now.time < self.last_send.time + BURST_GAP;
         let may_defer =
             self.loan.is_none() && self.queue.len() < BURST_BYTES && now.time >= self.no_deferring_until;
-        if self.is_blocked || is_in_burst && may_defer {
+        (self.burst, self.is_owed) = (if is_in_burst { self.burst.saturating_add(1) } else { 0 }, true);
+        if self.is_blocked || self.burst >= self.least_burst && may_defer {
             (self.is_deferring, self.last_send) = (!self.is_blocked, now);
             return Ok(());
         }
