@@ -77,7 +77,7 @@ impl LaneState {
         self.peer_is_back && self.receiving == Way::Lane
     }
 
-    /// Whether to drop this attempt for one that the peer asks for. If both have asked, the lower process's goes on.
+    /// Whether to decline this attempt for one that the peer asks for. If both have asked, the lower process's goes on.
     pub fn yields_to_peer(&self, peer_is_lower: bool) -> bool {
         self.stage == Stage::Requested || self.stage == Stage::Asked && peer_is_lower
     }

@@ -72,6 +72,9 @@ impl Rank {
                 if self.lane.as_ref().is_some_and(|lane| !lane.yields_to_peer(peer_is_lower)) {
                     return self.decline(tag);
                 }
+                if let Some(own) = self.lane.as_ref().map(LaneState::tag) {
+                    self.decline(own);
+                }
                 self.lane = Some(LaneState::accepted(tag));
                 [self, peer].into_iter().for_each(|rank| rank.news.push_back((tag, LaneNews::Opened)));
             }

@@ -232,7 +232,7 @@ impl Direct {
             Step::Ask => {
                 let peer_is_lower = peer < self.process.proc;
                 if self.lanes.get(&peer).is_some_and(|lane| lane.state.yields_to_peer(peer_is_lower)) {
-                    self.remove(peer);
+                    self.decline(peer);
                 }
                 if self.lanes.contains_key(&peer)
                     || !self.add(peer, LaneState::accepted(tag), LaneAction::Dial)
