@@ -2,6 +2,7 @@
  * File calls fit a stack of 32 KiB. Opening, setting a view and closing wait for all members. A
  * conversion may wait for a thread that is in MPI. The library's file threads end when they are idle. */
 #include "file.h"
+#include <glob.h>
 #include <pthread.h>
 
 static int rank;
@@ -72,6 +73,23 @@ static void *use_files(void *unused)
     return NULL;
 }
 
+/* The thread of the direct lanes may start at any time, and stays. */
+static int threads_beside_lanes(void)
+{
+    glob_t names;
+    int count = 0;
+    CHECK(glob("/proc/self/task/*/comm", 0, NULL, &names) == 0);
+    for (size_t i = 0; i < names.gl_pathc; i++) {
+        char name[32];
+        FILE *file = fopen(names.gl_pathv[i], "r");
+        count += file && fgets(name, sizeof name, file) && strcmp(name, "outrigger-lane\n") != 0;
+        if (file)
+            fclose(file);
+    }
+    globfree(&names);
+    return count;
+}
+
 int main(void)
 {
     int level;
@@ -80,13 +98,13 @@ int main(void)
     OK(MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level));
     rank = rank_in(WORLD);
     enter_new_folder();
-    int threads = entries("/proc/self/task", "");
+    int threads = threads_beside_lanes();
     CHECK(pthread_attr_init(&small) == 0);
     /* Some machines have no stacks that small. */
     long least = sysconf(_SC_THREAD_STACK_MIN);
     CHECK(pthread_attr_setstacksize(&small, least > 32 << 10 ? least : 32 << 10) == 0);
     CHECK(pthread_create(&thread, &small, use_files, NULL) == 0 && pthread_join(thread, NULL) == 0);
-    while (entries("/proc/self/task", "") > threads)
+    while (threads_beside_lanes() > threads)
         nap_ms(10);
     return finish(0);
 }
