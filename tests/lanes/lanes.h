@@ -59,9 +59,10 @@ static inline int holds(const char *bytes, size_t count, int seed)
 /* Ranks tell each other things by folders, and so without MPI. */
 static inline void give_cue(const char *name) { CHECK(mkdir(name, 0700) == 0); }
 
+/* It takes the cue away, since the next run may be in the same folder. */
 static inline void await_cue(const char *name)
 {
-    while (access(name, F_OK) != 0)
+    while (rmdir(name) != 0)
         nap_ms(1);
 }
 
