@@ -51,7 +51,7 @@ mod bindings {
     pub fn verbs() {
         let functions = "ibv_(get_device_list|free_device_list|get_device_name|(open|close|query)_device\
             |query_(port|pkey)|(de)?alloc_pd|reg_mr_iova2|dereg_mr|(create|destroy)_(comp_channel|cq|srq|qp)|modify_qp\
-            |(get|ack)_(cq|async)_events?|wc_status_str|event_type_str|fork_init)|_ibv_query_gid_ex";
+            |(get|ack)_(cq|async)_events?|wc_status_str|event_type_str)|_ibv_query_gid_ex";
         let builder = exported(builder("verbs", &["infiniband/verbs.h"]), functions)
             .allowlist_type("ibv_(access_flags|qp_attr_mask|send_flags|gid_type|port_attr)")
             .allowlist_var("IBV_LINK_LAYER_.*");

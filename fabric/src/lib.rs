@@ -8,8 +8,9 @@
 //! - Only a peer that proves the key of its introduction is heard.
 //! - No call waits for the network. The owner drives the endpoint from its own [`mio::Poll`], on one thread.
 //!
-//! An endpoint on an RDMA device can also move registered memory with no copy: see [`Rdma`]. The crate knows
-//! nothing of jobs or ranks, and prints nothing.
+//! An endpoint on an RDMA device can also move registered memory with no copy: see [`Rdma`]. A process that
+//! gets its connections from another can carry them on a device, by a [`StreamEndpoint`]. The crate knows nothing of jobs
+//! or ranks, and prints nothing.
 //!
 //! ```
 //! use std::net::Ipv4Addr;
@@ -51,8 +52,10 @@ mod load;
 mod ofi;
 mod os;
 mod peer;
+mod rail;
 mod rdma;
 mod select;
+mod stream;
 mod tcp;
 mod transfer;
 #[cfg(feature = "verbs")]
@@ -62,6 +65,7 @@ pub use endpoint::{FIRST_TOKEN, Fabric, MAX_RECORD, TOKENS};
 pub use kind::FabricKind;
 pub use peer::{Address, Key, Lane, Name, Peer, SocketLabel};
 pub use select::Selection;
+pub use stream::{Exposure, Pinned, Stream, StreamCounts, StreamEndpoint, StreamSpec, StreamStage};
 pub use transfer::{
     Direction, MAX_TRANSFER, Rdma, Region, RegistrationLimits, RemoteAddress, Transfer, TransferStatus,
 };

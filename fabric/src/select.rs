@@ -11,7 +11,7 @@ use crate::endpoint::{Fabric, TOKENS};
 use crate::error::Context;
 use crate::kind::FabricKind;
 use crate::rdma::RdmaFabric;
-use crate::rdma::nic::Nic;
+use crate::rdma::nic::{Nic, Purpose};
 use crate::tcp::Tcp;
 use crate::{hardware, load};
 
@@ -34,7 +34,7 @@ pub enum Selection {
 }
 
 /// Each device is opened only when the iterator comes to it.
-type Devices = Box<dyn Iterator<Item = io::Result<Box<dyn Nic>>>>;
+pub type Devices = Box<dyn Iterator<Item = io::Result<Box<dyn Nic>>>>;
 
 impl FabricKind {
     /// Opens an endpoint that listens on `host`. It registers under the [`TOKENS`] tokens from `first` on.
@@ -66,7 +66,7 @@ impl FabricKind {
     /// Tries each device of `Ofi` or `Verbs`, best first, and gives its details or why it can't be used.
     /// Where there is no device, the one entry says why.
     pub fn devices(self, host: IpAddr) -> Vec<io::Result<String>> {
-        load::shielded(|| match self.open_devices(host) {
+        load::shielded(|| match self.open_devices(host, Purpose::Lanes) {
             Ok(devices) => devices.map(|device| Ok(device?.device_info().details.clone())).collect(),
             Err(error) => vec![Err(error)],
         })
@@ -85,15 +85,13 @@ impl FabricKind {
     }
 
     /// Fails in place of giving no device.
-    fn open_devices(
-        self,
-        #[allow(unused_variables, reason = "TCP has none")] host: IpAddr,
-    ) -> io::Result<Devices> {
+    #[allow(unused_variables, reason = "TCP has none")]
+    pub(crate) fn open_devices(self, host: IpAddr, purpose: Purpose<'_>) -> io::Result<Devices> {
         match self {
             #[cfg(feature = "ofi")]
-            FabricKind::Ofi => Ok(Box::new(crate::ofi::open_all(host)?)),
+            FabricKind::Ofi => crate::ofi::open_all(host, purpose),
             #[cfg(feature = "verbs")]
-            FabricKind::Verbs => Ok(Box::new(crate::verbs::open_all(host)?)),
+            FabricKind::Verbs => crate::verbs::open_all(host, purpose),
             _ => {
                 Err(io::Error::other(format!("this program was built without it; see `make FABRICS={self}`")))
             }
@@ -104,7 +102,7 @@ impl FabricKind {
     fn first_device(self, host: IpAddr) -> io::Result<Box<dyn Nic>> {
         load::shielded(|| {
             let mut refusals = Vec::new();
-            for device in self.open_devices(host)? {
+            for device in self.open_devices(host, Purpose::Lanes)? {
                 match device {
                     Ok(nic) if refusals.is_empty() || !nic.device_info().is_software => return Ok(nic),
                     Ok(_) => break,

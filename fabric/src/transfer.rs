@@ -105,6 +105,11 @@ pub struct Region {
     pub(crate) memory: MmapRaw,
 }
 
+/// All the bytes of a mapping.
+pub(crate) fn whole(memory: &MmapRaw) -> *mut [u8] {
+    std::ptr::slice_from_raw_parts_mut(memory.as_mut_ptr(), memory.len())
+}
+
 impl Region {
     /// What a peer needs to reach the byte at `offset`.
     pub fn remote(&self, offset: usize) -> RemoteAddress {

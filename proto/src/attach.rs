@@ -5,6 +5,7 @@
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
+use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::io::retry_on_intr;
@@ -18,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Placement, Proc};
 
 /// The version of all layouts and messages in this crate. Processes of different versions refuse each other.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 /// Holds the abstract name of the daemon's socket.
 pub const DAEMON_VARIABLE: &str = "OUTRIGGER_DAEMON";
 /// Holds the process's number, counted from 0 in its job.
@@ -73,6 +74,8 @@ pub struct Welcome {
     pub crowding: Crowding,
     /// When ranks get direct lanes.
     pub lanes: LanePolicy,
+    /// The network of the daemon's RDMA device and the daemon's address, if ranks are to open such a device for their lanes.
+    pub device: Option<(String, IpAddr)>,
     /// The value of `MPI_UNIVERSE_SIZE`.
     pub slots: u32,
 }

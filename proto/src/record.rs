@@ -55,6 +55,10 @@ pub enum Kind {
     NoHeads,
     /// Ends a `NoHeads`.
     Heads,
+    /// A [`crate::lane::transfer::Note`].
+    Transfer,
+    /// A [`crate::rma::LongAccess`].
+    LongAccess,
 }
 
 impl Kind {
@@ -67,7 +71,10 @@ impl Kind {
     /// Whether records of this kind between nodes use up credit. One-sided ones have their own limit.
     #[inline(always)]
     pub fn needs_credit(self) -> bool {
-        !matches!(self, Kind::Credit | Kind::Lane | Kind::Access | Kind::Reply)
+        !matches!(
+            self,
+            Kind::Credit | Kind::Lane | Kind::Access | Kind::Reply | Kind::Transfer | Kind::LongAccess
+        )
     }
 }
 
@@ -109,7 +116,7 @@ pub struct ReadyToSend {
     pub bytes: u64,
     /// Names the send in the answer.
     pub send: Token,
-    /// 1 if the receiver may also fetch the data by [RDMA](crate::rdma), with no [`ClearToSend`]; else 0.
+    /// 1 if the receiver may also fetch the data by RDMA, with no [`ClearToSend`]; else 0.
     pub is_registered: u64,
 }
 

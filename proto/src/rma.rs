@@ -68,6 +68,21 @@ pub struct Access {
     pub mode: FloatMode,
 }
 
+/// A long put or get whose data goes as a message on the window, from its sender's process number. The target's rank
+/// starts its end of that, and replies once that has ended.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct LongAccess {
+    /// The window that is accessed.
+    pub window: Id,
+    /// Comes back in the reply.
+    pub token: Token,
+    /// The bytes that are accessed.
+    pub run: Run,
+    /// The message's tag. It is odd for a get.
+    pub tag: u64,
+}
+
 /// Consecutive bytes of a window.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]

@@ -1,4 +1,4 @@
-/* ranks: 2
+/* ranks: 2  flags: --direct off
  * A large message between pooled buffers is touched by neither rank. Any other still arrives. */
 #include "rdma.h"
 

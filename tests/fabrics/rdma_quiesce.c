@@ -1,4 +1,4 @@
-/* ranks: 3  flags: --with-ft ulfm --lease 10
+/* ranks: 3  flags: --with-ft ulfm --lease 10 --direct off
  * A revoked receive whose buffer is lent to a frozen node stays pending until that node is declared dead. The rank's
  * other calls go on meanwhile. */
 #include "rdma.h"

@@ -1,4 +1,4 @@
-/* ranks: 2
+/* ranks: 2  flags: --direct off
  * A large put or get between pooled memory is touched by no rank, in each kind of epoch. */
 #include "rdma.h"
 

@@ -12,7 +12,7 @@ use crate::object::Request;
 
 #[inline(always)]
 pub fn put(data: Data<'static>, at: At, window: &Window) -> Result<()> {
-    window.put(data, at)
+    window.put_later(data, at)
 }
 
 #[inline(always)]
@@ -62,7 +62,7 @@ pub fn compare_and_swap(
 }
 
 pub fn rput(data: Data<'static>, at: At, window: &Window, request: New<Request>) -> Result<()> {
-    request.put(window.written(Immediate, window.put(data, at))?.into_any())
+    request.put(window.iput(Immediate, data, at)?.into_any())
 }
 
 pub fn rget(room: Room<'static>, at: At, window: &Window, request: New<Request>) -> Result<()> {

@@ -60,7 +60,11 @@ impl SessionState {
 
     /// Takes it off the table. A process that exits with no session open has finished, not died.
     pub fn close(&self) {
-        if lock(&OPEN).remove(&self.number).is_some() {
+        let was_open = lock(&OPEN).remove(&self.number).is_some();
+        if was_open {
+            if lock(&OPEN).is_empty() {
+                progress::close_device();
+            }
             self.process.block.open().fetch_sub(1, SeqCst);
             // A neighbour may be waiting for room to send to this process, and can now stop.
             self.process.wake_neighbours();

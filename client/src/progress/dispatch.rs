@@ -14,7 +14,7 @@ use crate::base::object::Slot;
 use crate::base::pattern::Pattern;
 use crate::base::process::corrupt;
 use crate::protocol::Work;
-use crate::runtime::{Token, lane_thread};
+use crate::runtime::{Driver, Token, lane_thread};
 use crate::transport::{Links, Receivers, Sink, header};
 
 /// So many records are read from one ring before the others have their turn.
@@ -79,7 +79,7 @@ impl Engine {
     /// True if anything went, or a late copy has ended.
     #[inline(always)]
     pub(super) fn send_all(&mut self) -> bool {
-        !(self.rt.is_idle() && self.messages.is_idle()) && self.flush()
+        !(self.rt.is_idle() && self.messages.is_idle() && self.one_sided.is_idle()) && self.flush()
     }
 
     #[inline(never)]
@@ -92,7 +92,10 @@ impl Engine {
             }
             has_worked = true;
         }
-        has_worked |= rt.links.flush() | self.messages.flush(rt) | rt.links.flush_lanes(&mut rt.daemon);
+        has_worked |= rt.links.flush()
+            | self.messages.flush(rt)
+            | self.one_sided.answer_ended(rt)
+            | rt.links.flush_lanes(&mut rt.daemon);
         rt.links.set_unfinished(has_worked && (rt.links.has_backlog() || !self.messages.is_idle()));
         has_worked | rt.daemon.flush()
     }
@@ -134,7 +137,13 @@ impl Engine {
             kind @ (Kind::Pause | Kind::Resume) => self.messages.take_pause(from, kind == Kind::Pause),
             kind @ (Kind::NoHeads | Kind::Heads) => self.messages.allow_heads(from, kind == Kind::Heads),
             Kind::Access => self.one_sided.serve(rt, from, body),
-            Kind::Reply => self.one_sided.take_reply(rt, body),
+            Kind::LongAccess => self.serve_long_access(from, header(body).0),
+            Kind::Reply => {
+                if let Some((message, refusal)) = self.one_sided.take_reply(rt, body) {
+                    self.abort(message, refusal.into());
+                }
+            }
+            Kind::Transfer => rt.links.take_transfer_note(from, body),
             Kind::Revoke => self.take_revoke(header(body).0),
             Kind::Check => self.lifecycle.take_check(rt, from, header(body).0),
             Kind::Retired => self.lifecycle.drop_placeholder(rt, &mut self.messages, header(body).0),

@@ -6,9 +6,11 @@
 //! the floors above.
 
 mod calls;
+mod device;
 mod dispatch;
 mod faults;
 mod handle;
+mod long_access;
 mod objects;
 mod schedule;
 mod snapshot;
@@ -23,6 +25,7 @@ use std::sync::OnceLock;
 use outrigger_proto::Universe;
 use outrigger_proto::snapshot::Snapshot;
 
+pub(crate) use self::device::close_device;
 pub use self::handle::Handle;
 pub(crate) use self::handle::PersistentHold;
 pub(crate) use self::schedule::PendingPosts;
@@ -74,6 +77,7 @@ pub(crate) fn start() -> Result<&'static Process> {
         };
         // Claiming the lock's bias is much cheaper while the process has one thread.
         drop(ENGINE.get_or_init(|| Biased::new(Locked::new(engine))).lock());
+        process.device.iter().for_each(|_| device::close_at_exit());
         Ok(())
     })
 }

@@ -129,6 +129,7 @@ pub(super) fn drive<E: Driver>(linger: Duration) -> bool {
             } else if leave_at.is_some_and(|time| Instant::now() < time) {
                 std::hint::spin_loop();
             } else {
+                guard.links.arm();
                 return true;
             }
         }

@@ -155,7 +155,7 @@ impl<E: Driver> GuardOf<E> {
     }
 
     /// It runs no callback, as the thread may be unwinding.
-    pub(super) fn await_quiescence(&mut self, token: Token) {
+    pub fn await_quiescence(&mut self, token: Token) {
         let mut backoff = Backoff::default();
         while self.ops.is_pending(token) {
             self.pause(&mut backoff, false);
@@ -242,6 +242,9 @@ impl<E: Driver> GuardOf<E> {
             backoff.armed.filter(|&(ticket, _)| !process.doorbell().has_rung(ticket))
         {
             let limit = if has_napped { ticks_are_wanted().then_some(TICK) } else { Some(NAP) };
+            if !self.links.arm() {
+                return self.unlocked(rustix::thread::sched_yield);
+            }
             self.sleepers += 1;
             lane_thread::watch_for_sleeper();
             self.unlocked(|| process.doorbell().sleep(ticket, limit));

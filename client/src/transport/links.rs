@@ -6,15 +6,18 @@ use std::sync::atomic::Ordering::SeqCst;
 use outrigger_proto::lane::{LaneNews, Tag};
 use outrigger_proto::rdma::RdmaStatus;
 use outrigger_proto::record::{Envelope, Kind, Token};
+use outrigger_proto::route::URGENT;
 use outrigger_proto::{Id, Proc};
 use rustc_hash::FxHashMap;
+use zerocopy::IntoBytes;
 
 use super::direct::Direct;
 use super::relay::{RelayedPeer, needs_credit};
 use super::remote::{Remote, RemotePeer};
 use super::shm::{Neighbour, SharedMemory};
-use super::{Daemon, LateCopy, Limits, Remainder, RemoteMemory, Sent, Transport, WindowPlace};
+use super::{Daemon, LaneCounts, LateCopy, Limits, Remainder, RemoteMemory, Sent, Transport, WindowPlace};
 use crate::base::buffer::Buffer;
+use crate::base::heap::Heap;
 use crate::base::process::Process;
 
 /// The transport to one peer, with what that keeps for it.
@@ -178,6 +181,47 @@ impl Links {
         self.has_lane(to).then(|| Direct::head_limit(buffer))
     }
 
+    /// Whether the lane to `peer` is on this rank's RDMA device, which moves dense buffers with no copy.
+    pub fn has_device_lane(&self, peer: Proc) -> bool {
+        self.remote.direct.stream(peer).is_some()
+    }
+
+    /// Counts bytes that would have gone on such a lane towards getting one.
+    pub fn note_demand(&mut self, peer: Proc, bytes: usize) {
+        if let (Way::Remote(peer), Some(_)) = (&mut self.table.get(peer).way, self.remote.direct.endpoint()) {
+            self.remote.count(peer, bytes);
+        }
+    }
+
+    /// For a thread that has polled in vain, and now leaves the lanes to the lane thread. False if there is more to do.
+    #[inline]
+    pub fn arm(&mut self) -> bool {
+        self.remote.direct.arm()
+    }
+
+    /// Takes all lanes off the device, and closes that. False if it must be tried again after a poll.
+    pub fn try_close_device(&mut self) -> bool {
+        self.remote.direct.try_close_device()
+    }
+
+    /// Closes the device now, and for good.
+    pub fn retire_device(&mut self) {
+        self.remote.direct.endpoint().into_iter().for_each(|endpoint| endpoint.close_device(true));
+    }
+
+    /// Lets the device unpin the pages that the pool has given back.
+    pub fn deregister_released(&mut self, heap: &mut Heap) {
+        self.remote.direct.deregister_released(heap);
+    }
+
+    pub fn take_transfer_note(&mut self, from: Proc, body: &[u8]) {
+        self.remote.direct.take_transfer_note(from, body);
+    }
+
+    pub fn lane_counts(&self) -> LaneCounts {
+        self.remote.direct.counts()
+    }
+
     pub fn try_send_head(&mut self, to: Proc, kind: u8, header: &[u8], head: Remainder<'_>) -> Option<Sent> {
         self.remote.direct.try_send_long(to, kind, header, &head)
     }
@@ -187,7 +231,7 @@ impl Links {
         self.remote.direct.carries(peer)
     }
 
-    /// Whether a poll asks the kernel for records.
+    /// Whether a poll asks the kernel or a device for records.
     #[inline(always)]
     pub fn reads_lanes(&self) -> bool {
         self.remote.direct.has_readable()
@@ -206,7 +250,12 @@ impl Links {
 
     /// Sends what the lanes have left. True if anything went.
     pub fn flush_lanes(&mut self, daemon: &mut Daemon) -> bool {
-        self.remote.flush(daemon)
+        let mut has_sent = self.remote.direct.advance_transfers();
+        while let Some((to, note)) = self.remote.direct.next_transfer_note() {
+            self.send(to, Kind::Transfer as u8 | URGENT, &[note.as_bytes()]);
+            has_sent = true;
+        }
+        has_sent | self.remote.flush(daemon)
     }
 
     /// Ends a poll. If sends are left that could go on at once, no socket will say so.
@@ -295,7 +344,7 @@ impl Links {
         let mut records =
             listening.filter_map(|&to| self.table.find(to)).flat_map(|link| link.backlog.iter().flatten());
         records.any(|&(kind, _)| {
-            matches!(Kind::of(kind), Some(Kind::ClearToSend | Kind::Cancelled | Kind::Reply))
+            matches!(Kind::of(kind), Some(Kind::ClearToSend | Kind::Cancelled | Kind::Reply | Kind::Transfer))
         })
     }
 
@@ -316,8 +365,8 @@ impl Links {
 
     /// A late copy that has ended: the token of its operation, and whether all bytes have moved.
     pub fn next_ended_copy(&mut self) -> Option<(Token, bool)> {
-        if let Some(token) = self.remote.direct.next_returned() {
-            return Some((token, false));
+        if let Some(ended) = self.remote.direct.next_ended() {
+            return Some(ended);
         }
         let (token, peer, status) = self.remote.relay.rdma.next_ended()?;
         if let (RdmaStatus::Unreachable, Some(peer)) = (status, self.relayed(peer)) {
@@ -330,6 +379,7 @@ impl Links {
     /// operation has none.
     pub fn cancel_copy(&mut self, daemon: &mut Daemon, token: Token, is_awaited: bool) -> bool {
         self.remote.relay.rdma.cancel(daemon, token, is_awaited)
+            | self.remote.direct.cancel_transfer(token, is_awaited)
             | (is_awaited && self.remote.direct.give_back(token))
     }
 

@@ -19,7 +19,7 @@ use outrigger_proto::{Id, Proc};
 use zerocopy::{FromBytes, IntoBytes};
 
 pub(crate) use self::daemon::Daemon;
-pub(crate) use self::direct::Readiness;
+pub(crate) use self::direct::{LaneCounts, Readiness};
 pub(crate) use self::links::Links;
 pub(crate) use self::receivers::Receivers;
 pub(crate) use self::shm::Alerts;

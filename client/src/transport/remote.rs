@@ -60,7 +60,7 @@ impl Remote {
 
     /// Counts a record that has gone through the relay.
     #[inline]
-    fn count(&mut self, peer: &mut RemotePeer, bytes: usize) {
+    pub fn count(&mut self, peer: &mut RemotePeer, bytes: usize) {
         if peer.demand.add(bytes) {
             self.direct.want(peer.proc);
         }
@@ -125,11 +125,19 @@ impl Transport for Remote {
     }
 
     fn register(&mut self, peer: &mut RemotePeer, copy: LateCopy<'_>) -> bool {
-        !self.direct.carries(peer.proc) && self.relay.register(&mut peer.relayed, copy)
+        match self.direct.carries(peer.proc) {
+            true => self.direct.register(&mut peer.proc, copy),
+            false => self.relay.register(&mut peer.relayed, copy),
+        }
     }
 
     fn read(&mut self, peer: &mut RemotePeer, copy: LateCopy<'_>, source: RemoteMemory) -> bool {
-        self.relay.read(&mut peer.relayed, copy, source)
+        match source {
+            RemoteMemory::Send(send) if self.direct.is_announced(peer.proc, send) => {
+                self.direct.read(&mut peer.proc, copy, source)
+            }
+            _ => self.relay.read(&mut peer.relayed, copy, source),
+        }
     }
 
     fn write(&mut self, peer: &mut RemotePeer, copy: LateCopy<'_>, target: WindowPlace) -> bool {

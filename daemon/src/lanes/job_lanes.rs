@@ -177,6 +177,11 @@ impl Lanes {
         }
     }
 
+    /// False if the node has been forgotten.
+    pub fn knows(&self, node: Node) -> bool {
+        self.job_state(&mut self.endpoint.0.borrow_mut()).peer(node).is_some()
+    }
+
     /// Whether a node of this job is reached over TCP. False if it is lost.
     pub fn is_on_tcp(&self, node: Node) -> bool {
         let mux = &mut *self.endpoint.0.borrow_mut();

@@ -192,7 +192,7 @@ fn open_snapshots(
     registry: &Registry,
 ) -> io::Result<SnapshotCollector> {
     let relay_spec = &world.spec.relay_spec;
-    let template = NodeSnapshot::new(relay_spec.job(), relay_spec.node, &world.spec.welcome(), program);
+    let template = NodeSnapshot::new(relay_spec.job(), relay_spec.node, &world.welcome(), program);
     SnapshotCollector::new(
         NodeSnapshot { standing: world.relay.standing_pid(), ..template },
         world.memory.clone(),

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use mio::event::Event;
 use mio::{Registry, Token};
 use outrigger_fabric::{FIRST_TOKEN, TOKENS};
-use outrigger_proto::attach::{Crowding, Welcome};
+use outrigger_proto::attach::{Crowding, DirectMode, Welcome};
 use outrigger_proto::{Placement, Proc};
 
 use super::relay_handle::{PendingRelay, RelayHandle};
@@ -43,20 +43,11 @@ pub struct World {
     pub spec: WorldSpec,
     pub memory: Rc<Memory>,
     pub relay: RelayHandle,
+    /// That of the RDMA device which the relay uses.
+    network: Option<String>,
 }
 
 impl WorldSpec {
-    pub fn welcome(&self) -> Welcome {
-        let WorldSpec { fault_tolerant, crowding, slots, .. } = *self;
-        Welcome {
-            placement: self.placement().clone(),
-            fault_tolerant,
-            crowding,
-            lanes: self.relay_spec.lanes,
-            slots,
-        }
-    }
-
     pub fn placement(&self) -> &Placement {
         &self.relay_spec.placement
     }
@@ -99,13 +90,21 @@ impl PendingWorld {
     }
 
     pub fn start(self, addresses: &[NodeAddress], registry: &Registry) -> io::Result<World> {
-        let PendingWorld { spec, memory, relay, .. } = self;
+        let PendingWorld { spec, memory, relay, address } = self;
         let relay = relay.start(&spec.relay_spec, &memory, addresses, registry)?;
-        Ok(World { spec, memory, relay })
+        Ok(World { spec, memory, relay, network: address.and_then(|address| address.endpoint.network) })
     }
 }
 
 impl World {
+    pub fn welcome(&self) -> Welcome {
+        let WorldSpec { fault_tolerant, crowding, slots, ref relay_spec, .. } = self.spec;
+        let (placement, lanes) = (relay_spec.placement.clone(), relay_spec.lanes);
+        let has_lanes = lanes.mode != DirectMode::Off && placement.nodes() > 1;
+        let device = self.network.clone().filter(|_| has_lanes).map(|network| (network, relay_spec.fabric.1));
+        Welcome { placement, fault_tolerant, crowding, lanes, device, slots }
+    }
+
     /// The process number, in this program, of the node's rank at that place.
     pub fn proc(&self, local: usize) -> Proc {
         Proc(self.first() + local as u32)

@@ -3,6 +3,8 @@
 //! The duplicate also keeps a lane from breaking when its rank ends. The daemon ends the stream behind all that the rank
 //! wrote, and closes the socket only once the other end has done the same. So a lane that is reset means a fault of a node
 //! or of the network, and never of a rank. If a stream ends, the daemon asks the other one whether it meant that.
+//!
+//! A lane on the ranks' own devices has such a socket too, and a rank takes it off its device when the socket is shut.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -23,6 +25,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use super::messages::RelayEvent;
 use crate::job::Timeouts;
 use crate::lanes::{Lanes, SocketName};
+use crate::log::complain;
 use crate::os;
 
 /// TCP doubles its pauses, so after an outage that is just shorter than a lease it may be silent for another.
@@ -76,6 +79,7 @@ pub struct DirectLanes {
     /// The sockets whose streams from here have ended.
     lingering: Vec<(Node, OwnedFd)>,
     next_check: Instant,
+    has_complained: bool,
     pub output: Vec<LaneOutput>,
 }
 
@@ -88,6 +92,7 @@ impl DirectLanes {
             lanes: FxHashMap::default(),
             lingering: Vec::new(),
             next_check: Instant::now(),
+            has_complained: false,
             output: Vec::new(),
         }
     }
@@ -104,10 +109,11 @@ impl DirectLanes {
                 return self.output.extend(node.map(|node| LaneOutput::Send(node, question)));
             }
             LaneAction::Broken(cause) => return self.report_broken(rank, peer, tag, &cause),
+            LaneAction::NoDevice(cause) => return self.report_no_device(rank, &cause),
         };
         let is_allowed = self.policy.mode != DirectMode::Off && self.placement.contains(peer);
         let node = is_allowed.then(|| self.placement.node_of(peer));
-        let news = match node.zip(fabric).filter(|(node, fabric)| fabric.is_on_tcp(*node)) {
+        let news = match node.zip(fabric).filter(|(node, fabric)| fabric.knows(*node)) {
             None => LaneNews::Unavailable,
             Some(_) if !self.has_room(rank, peer) => LaneNews::Refused,
             Some((node, fabric)) => {
@@ -136,8 +142,24 @@ impl DirectLanes {
         self.lanes.get_mut(&rank)?.get_mut(&peer).filter(|lane| lane.tag == tag)
     }
 
+    /// Only the first such rank is reported.
+    fn report_no_device(&mut self, rank: Proc, cause: &str) {
+        if !std::mem::replace(&mut self.has_complained, true) {
+            let rank = self.placement.rank_of(rank);
+            complain(format_args!(
+                "rank {rank} has no direct lanes, so its daemon relays for it: {}",
+                cause.escape_debug()
+            ));
+        }
+    }
+
     /// Hands a connection with `node` to the rank that waits for it, if one still does.
-    pub fn take_socket(&mut self, node: Node, name: SocketName, socket: io::Result<OwnedFd>) {
+    pub fn take_socket(
+        &mut self,
+        (node, is_on_device): (Node, bool),
+        name: SocketName,
+        socket: io::Result<OwnedFd>,
+    ) {
         let Name { ends, tag } = zerocopy::transmute!(name);
         let ([lower, higher], tag) = (ends.map(|end| Proc(end.get())), tag.get());
         let (rank, peer) = if self.lanes.contains_key(&lower) { (lower, higher) } else { (higher, lower) };
@@ -147,7 +169,7 @@ impl DirectLanes {
         };
         lane.socket = socket.ok().filter(|socket| lane.address.give(tag, socket.as_fd()).is_ok());
         let is_open = lane.socket.is_some();
-        let news = if is_open { LaneNews::Opened } else { LaneNews::Refused };
+        let news = if is_open { LaneNews::Opened { is_on_device } } else { LaneNews::Refused };
         self.output.push(LaneOutput::News { rank, peer, tag, news });
         self.output.extend(is_open.then_some(LaneOutput::Event(RelayEvent::Lane { rank, peer, is_open })));
     }
@@ -164,14 +186,16 @@ impl DirectLanes {
     }
 
     fn close(&mut self, rank: Proc, peer: Proc, tag: Tag) {
-        if self.lane(rank, peer, tag).is_some() {
-            self.close_where(Shutdown::Write, |ends, _| ends == (rank, peer));
+        if self.lane(rank, peer, tag).is_some()
+            && let Some(lane) = self.lanes.get_mut(&rank).and_then(|lanes| lanes.remove(&peer))
+        {
+            self.shut((rank, peer), lane, Shutdown::Write);
         }
     }
 
     /// The rank has ended.
     pub fn close_all_of(&mut self, rank: Proc) {
-        self.close_where(Shutdown::Write, |(owner, _), _| owner == rank);
+        self.close_where(Shutdown::Write, |owner, _| owner == rank);
     }
 
     /// Nothing more passes to or from a node that has been declared dead, whatever the ranks here do.
@@ -180,16 +204,22 @@ impl DirectLanes {
         self.lingering.retain(|(other, _)| *other != node);
     }
 
-    fn close_where(&mut self, how: Shutdown, is_meant: impl Fn((Proc, Proc), &Lane) -> bool) {
+    fn close_where(&mut self, how: Shutdown, is_meant: impl Fn(Proc, &Lane) -> bool) {
+        let mut closed = Vec::new();
         for (&rank, lanes) in &mut self.lanes {
-            for (peer, lane) in lanes.extract_if(|&peer, lane| is_meant((rank, peer), lane)) {
-                let Some(socket) = lane.socket else { continue };
-                // It fails only if the connection is gone already.
-                let _ = shutdown(&socket, how);
-                self.lingering.push((lane.node, socket));
-                self.output.push(LaneOutput::Event(RelayEvent::Lane { rank, peer, is_open: false }));
-            }
+            closed.extend(
+                lanes.extract_if(|_, lane| is_meant(rank, lane)).map(|(peer, lane)| ((rank, peer), lane)),
+            );
         }
+        closed.into_iter().for_each(|(ends, lane)| self.shut(ends, lane, how));
+    }
+
+    fn shut(&mut self, (rank, peer): (Proc, Proc), lane: Lane, how: Shutdown) {
+        let Some(socket) = lane.socket else { return };
+        // It fails only if the connection is gone already.
+        let _ = shutdown(&socket, how);
+        self.lingering.push((lane.node, socket));
+        self.output.push(LaneOutput::Event(RelayEvent::Lane { rank, peer, is_open: false }));
     }
 
     fn report_broken(&mut self, rank: Proc, peer: Proc, tag: Tag, cause: &str) {

@@ -16,7 +16,6 @@ use std::ptr::null_mut;
 use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
-use memmap2::{Advice, MmapRaw};
 use mio::{Registry, Token};
 use rustc_hash::FxHashMap;
 
@@ -25,12 +24,13 @@ use self::poll_entry::PollEntry;
 use self::provider::{Domain, Info};
 use self::sys::{OwnedFid, check};
 use crate::error::{Context, invalid};
-use crate::os;
-use crate::peer::{LANES, Lane, Peer};
+use crate::peer::{Lane, Peer};
 use crate::rdma::buffers::packet_size;
 use crate::rdma::memlock;
-use crate::rdma::nic::{Completion, DeviceInfo, LocalBytes, Nic, WorkRequest};
+use crate::rdma::nic::{self, Access, Completion, DeviceInfo, LocalBytes, Nic, WorkRequest, index};
+use crate::select::Devices;
 use crate::transfer::{Registration, RemoteAddress};
+use crate::{hardware, os, rail};
 
 /// Longer sends go faster from their buffer than through a copy, whatever the provider would inject.
 const INLINE_LIMIT: usize = 512;
@@ -49,7 +49,7 @@ const BACK_OFF: [(Duration, Duration); 3] = [
 struct PeerAddresses {
     serial: u64,
     /// By lane.
-    addresses: [sys::fi_addr_t; 2],
+    addresses: Vec<sys::fi_addr_t>,
 }
 
 /// A region, which the device may close before its owner does.
@@ -59,7 +59,8 @@ type ClosableRegion = Cell<Option<OwnedFid<sys::fid_mr>>>;
 pub struct Ofi {
     /// The regions that are bound to the endpoints.
     bound: Vec<Weak<ClosableRegion>>,
-    endpoints: [Endpoint; 2],
+    lanes: &'static [Lane],
+    endpoints: Vec<Endpoint>,
     domain: Rc<Domain>,
     device_info: DeviceInfo,
     /// By peer.
@@ -78,20 +79,41 @@ pub struct Ofi {
 }
 
 /// Each provider and device, best first, opened when its turn comes; or why it can't be used.
-pub fn open_all(host: IpAddr) -> io::Result<impl Iterator<Item = io::Result<Box<dyn Nic>>>> {
-    Ok(provider::list(host)?.into_iter().map(move |info| {
+pub fn open_all(host: IpAddr, purpose: nic::Purpose<'_>) -> io::Result<Devices> {
+    let mut found = provider::list(host)?;
+    if let nic::Purpose::Streams { network, place } = purpose {
+        found.retain(|info| network_of(info) == network);
+        let mut cards = Vec::from_iter(found.iter().map(Info::domain_name));
+        let rate = |card: &String| hardware::rate(card, 1);
+        match hardware::chosen_port(host) {
+            Some(_) => cards.truncate(1),
+            None => {
+                found.sort_by_key(|info| std::cmp::Reverse(rate(&info.domain_name())));
+                let best = cards.iter().map(rate).max();
+                cards.retain(|card| Some(rate(card)) == best);
+            }
+        }
+        found.rotate_left(rail::pick(&cards, place));
+    }
+    let lanes = purpose.lanes();
+    Ok(Box::new(found.into_iter().map(move |info| {
         let name = info.provider();
-        Ok(Box::new(info.bound_to(host).and_then(Ofi::new).context(name)?) as Box<dyn Nic>)
-    }))
+        Ok(Box::new(info.bound_to(host).and_then(|info| Ofi::new(info, lanes)).context(name)?)
+            as Box<dyn Nic>)
+    })))
+}
+
+fn network_of(info: &Info) -> String {
+    format!("ofi on {}", info.provider())
 }
 
 impl Ofi {
-    fn new(info: Info) -> io::Result<Ofi> {
+    fn new(info: Info, lanes: &'static [Lane]) -> io::Result<Ofi> {
         let lockable = if info.is_software() { memlock::AMPLE } else { memlock::claim()? };
         let domain = Domain::open(info)?;
-        let endpoints = [Endpoint::open(&domain)?, Endpoint::open(&domain)?];
+        let endpoints: Vec<_> = lanes.iter().map(|_| Endpoint::open(&domain)).collect::<io::Result<_>>()?;
         let packet = packet_size(Lane::Data);
-        if let Some(limit) = endpoints[Lane::Data as usize].message_limit().filter(|&limit| limit < packet) {
+        if let Some(limit) = endpoints[0].message_limit().filter(|&limit| limit < packet) {
             return Err(io::Error::other(format!(
                 "its messages have at most {limit} bytes, and ours {packet}"
             )));
@@ -99,7 +121,7 @@ impl Ofi {
         let (info, can_sleep) =
             (&domain.info, endpoints.iter().all(|endpoint| endpoint.descriptor().is_some()));
         let device_info = DeviceInfo {
-            network: format!("ofi on {}", info.provider()),
+            network: network_of(info),
             details: format!(
                 "{} on {}{}",
                 info.provider(),
@@ -111,9 +133,11 @@ impl Ofi {
             is_software: info.is_software(),
             is_polled: !can_sleep,
             connects_on_send: info.connects_on_send(),
+            can_cut_one_peer: false,
         };
         Ok(Ofi {
             bound: Vec::new(),
+            lanes,
             endpoints,
             domain: Rc::new(domain),
             device_info,
@@ -156,8 +180,8 @@ impl Ofi {
     }
 
     fn read(&mut self, lane: Lane) {
-        let (found, mut broken) = (&mut self.found[lane as usize], Vec::new());
-        let outcome = self.endpoints[lane as usize].read(|purpose, outcome| match purpose {
+        let (found, mut broken) = (&mut self.found[index(lane, self.lanes.len())], Vec::new());
+        let outcome = self.endpoints[index(lane, self.lanes.len())].read(|purpose, outcome| match purpose {
             Purpose::Receive(buffer) => {
                 found.push(Completion::Received { buffer, bytes: outcome.unwrap_or(0) })
             }
@@ -181,11 +205,11 @@ impl Ofi {
         }
     }
 
-    /// Reports a peer on the control lane, which is always read.
+    /// Reports a peer on the first lane, which is always read.
     #[cold]
     fn report(&mut self, peer: Peer, error: &io::Error) {
         let error = io::Error::other(format!("{}: {error}", self.domain.info.provider()));
-        self.found[Lane::Control as usize].push(Completion::Broken(peer, error));
+        self.found[0].push(Completion::Broken(peer, error));
     }
 }
 
@@ -203,21 +227,28 @@ impl Nic for Ofi {
 
     fn watch(&mut self, registry: &Registry, [control, data]: [Token; 2]) -> io::Result<()> {
         self.data_entry = Some(PollEntry::new(registry, data)?);
-        let file = self.endpoints[Lane::Control as usize].descriptor();
+        let file = self.endpoints[0].descriptor().filter(|_| self.lanes.len() > 1);
         file.map_or(Ok(()), |file| os::watch(registry, &file, control))
     }
 
-    fn register(&mut self, lane: Lane, memory: &MmapRaw, is_open: bool) -> io::Result<Registration> {
-        let (info, start) = (&self.domain.info, memory.as_mut_ptr());
-        let transfers = sys::FI_READ | sys::FI_WRITE | sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE;
-        let access = if is_open { transfers } else { sys::FI_SEND | sys::FI_RECV }.into();
-        if info.wants(sys::FI_MR_ALLOCATED) {
+    fn register(&mut self, lane: Lane, memory: *mut [u8], access: Access) -> io::Result<Registration> {
+        let (info, start) = (&self.domain.info, memory.cast::<u8>());
+        let rights = match access {
+            Access::Packets => sys::FI_SEND | sys::FI_RECV,
+            Access::Source => sys::FI_REMOTE_READ,
+            Access::Sink => sys::FI_REMOTE_READ | sys::FI_READ,
+            Access::Open => sys::FI_READ | sys::FI_WRITE | sys::FI_REMOTE_READ | sys::FI_REMOTE_WRITE,
+        };
+        if access == Access::Open && info.wants(sys::FI_MR_ALLOCATED) {
             // Pools are sparse. A kernel that lacks this advice still brings in the pages as it pins them.
-            let _ = memory.advise(Advice::PopulateWrite);
+            // SAFETY: it changes no byte.
+            let _ = unsafe {
+                rustix::mm::madvise(start.cast(), memory.len(), rustix::mm::Advice::LinuxPopulateWrite)
+            };
         }
         // Where we choose the key, it is all that keeps a stranger on the network from the memory.
         let requested_key = u64::from_ne_bytes(os::random()?) >> (64 - 8 * info.key_size().clamp(1, 8));
-        // SAFETY: the memory is mapped, and the guard keeps the domain until the region has gone.
+        // SAFETY: no work names the memory yet, and the guard keeps the domain until the region has gone.
         unsafe {
             let domain = self.domain.domain.get();
             let region = OwnedFid::open(|region| {
@@ -225,7 +256,7 @@ impl Nic for Ofi {
                     domain,
                     start.cast(),
                     memory.len(),
-                    access,
+                    rights.into(),
                     0,
                     requested_key,
                     0,
@@ -235,9 +266,13 @@ impl Nic for Ofi {
             })
             .map_err(|error| memlock::explain("can't register memory", error))?;
             if info.wants(sys::FI_MR_ENDPOINT) {
-                check(sys::fi_mr_bind(region.get(), self.endpoints[lane as usize].endpoint.fid(), 0))
-                    .and_then(|()| check(sys::fi_mr_enable(region.get())))
-                    .context("can't bind registered memory")?;
+                check(sys::fi_mr_bind(
+                    region.get(),
+                    self.endpoints[index(lane, self.lanes.len())].endpoint.fid(),
+                    0,
+                ))
+                .and_then(|()| check(sys::fi_mr_enable(region.get())))
+                .context("can't bind registered memory")?;
             }
             let address = if info.wants(sys::FI_MR_VIRT_ADDR) { start.addr() as u64 } else { 0 };
             let (local_key, key) = (sys::fi_mr_desc(region.get()) as usize, sys::fi_mr_key(region.get()));
@@ -252,13 +287,16 @@ impl Nic for Ofi {
     }
 
     fn prepare(&mut self, _: Peer) -> io::Result<Vec<u8>> {
-        postcard::to_stdvec(&[self.endpoints[0].name()?, self.endpoints[1].name()?]).map_err(io::Error::other)
+        let names: Vec<_> = self.endpoints.iter().map(Endpoint::name).collect::<io::Result<_>>()?;
+        postcard::to_stdvec(&names).map_err(io::Error::other)
     }
 
     fn connect(&mut self, peer: Peer, address: &[u8]) -> io::Result<()> {
-        let [control, data]: [Vec<u8>; 2] =
-            postcard::from_bytes(address).map_err(|_| invalid("the peer sent no libfabric address"))?;
-        let addresses = [self.address_of(control)?, self.address_of(data)?];
+        let names = postcard::from_bytes::<Vec<Vec<u8>>>(address)
+            .ok()
+            .filter(|names| names.len() == self.lanes.len());
+        let names = names.ok_or_else(|| invalid("the peer sent no libfabric address"))?;
+        let addresses = names.into_iter().map(|name| self.address_of(name)).collect::<io::Result<_>>()?;
         self.connections_made += 1;
         self.connections.resize_with(self.connections.len().max(peer.index() + 1), || None);
         self.connections[peer.index()] = Some(PeerAddresses { serial: self.connections_made, addresses });
@@ -267,27 +305,25 @@ impl Nic for Ofi {
 
     fn disconnect(&mut self, peer: Peer) {
         self.connections.get_mut(peer.index()).and_then(Option::take);
-        self.found[Lane::Control as usize]
-            .retain(|report| !matches!(report, Completion::Broken(other, _) if *other == peer));
+        self.found[0].retain(|report| !matches!(report, Completion::Broken(other, _) if *other == peer));
     }
 
     unsafe fn post_receives(&mut self, lane: Lane, receives: &[(u32, LocalBytes)]) -> usize {
-        let endpoint = &mut self.endpoints[lane as usize];
+        let endpoint = &mut self.endpoints[index(lane, self.lanes.len())];
         // SAFETY: the caller's.
         receives.iter().take_while(|&&(buffer, span)| unsafe { endpoint.receive(buffer, span) }).count()
     }
 
     unsafe fn post(&mut self, peer: Peer, lane: Lane, work: &[WorkRequest]) -> usize {
-        let &PeerAddresses { serial, addresses } =
-            self.connections[peer.index()].as_ref().expect("it is connected");
+        let known = self.connections[peer.index()].as_ref().expect("it is connected");
+        let (serial, address) = (known.serial, known.addresses[index(lane, self.lanes.len())]);
         if lane == Lane::Control {
             self.quiet_turns = 0;
         }
         for (taken, work) in work.iter().enumerate() {
             // SAFETY: the caller's.
-            match unsafe {
-                self.endpoints[lane as usize].post(work, (peer, serial), addresses[lane as usize])
-            } {
+            match unsafe { self.endpoints[index(lane, self.lanes.len())].post(work, (peer, serial), address) }
+            {
                 Ok(true) => continue,
                 Ok(false) => self.was_full = true,
                 Err(error) => self.report(peer, &error),
@@ -302,20 +338,20 @@ impl Nic for Ofi {
             self.quiet_turns -= 1;
         } else {
             self.read(lane);
-            let can_rest =
-                self.device_info.is_software && self.endpoints[lane as usize].descriptor().is_some();
-            if lane == Lane::Control && can_rest && self.found[lane as usize].is_empty() {
+            let can_rest = self.device_info.is_software
+                && self.endpoints[index(lane, self.lanes.len())].descriptor().is_some();
+            if lane == Lane::Control && can_rest && self.found[index(lane, self.lanes.len())].is_empty() {
                 self.quiet_turns = QUIET_TURNS;
             }
         }
         if lane == Lane::Data
-            && !self.found[lane as usize].is_empty()
+            && !self.found[index(lane, self.lanes.len())].is_empty()
             && let Some((watch, file)) =
-                self.data_entry.as_mut().zip(self.endpoints[lane as usize].descriptor())
+                self.data_entry.as_mut().zip(self.endpoints[index(lane, self.lanes.len())].descriptor())
         {
             watch.note_work(file);
         }
-        completions.append(&mut self.found[lane as usize]);
+        completions.append(&mut self.found[index(lane, self.lanes.len())]);
     }
 
     fn notify(&mut self, lane: Lane) {
@@ -326,7 +362,7 @@ impl Nic for Ofi {
     }
 
     fn arm(&mut self) -> Option<Duration> {
-        LANES.into_iter().for_each(|lane| self.read(lane));
+        self.lanes.iter().for_each(|&lane| self.read(lane));
         let was_full = std::mem::take(&mut self.was_full);
         if self.found.iter().any(|found| !found.is_empty()) {
             return Some(Duration::ZERO);
@@ -338,7 +374,7 @@ impl Nic for Ofi {
         if !was_full
             && self.endpoints.iter().all(|endpoint| endpoint.will_signal(&self.domain))
             && let Some((watch, file)) =
-                self.data_entry.as_mut().zip(self.endpoints[Lane::Data as usize].descriptor())
+                self.data_entry.as_mut().zip(self.endpoints[self.lanes.len() - 1].descriptor())
             && watch.resume(file).is_ok()
         {
             self.has_moved = true;

@@ -1,10 +1,11 @@
 //! libfabric, loaded on first use, and ownership of its objects.
 
-pub use self::generated::*;
 use std::ffi::{CStr, c_char};
 use std::io;
 use std::ptr::{NonNull, null_mut};
 use std::sync::LazyLock;
+
+pub use self::generated::*;
 
 #[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks)]
 mod generated {
@@ -13,19 +14,18 @@ mod generated {
 }
 
 static LIBRARY: LazyLock<Result<Library, String>> = LazyLock::new(|| {
-    for (name, value) in crate::hardware::provider_settings() {
+    // We cache registrations ourselves, and libfabric's own cache would patch the C library's code.
+    let no_cache = ("FI_MR_CACHE_MONITOR", "disabled".to_owned());
+    for (name, value) in crate::hardware::provider_settings().into_iter().chain([no_cache]) {
         if std::env::var_os(name).is_none() {
             // SAFETY: Rust's own readers take a lock, and `FabricKind::open` rules out others.
             unsafe { std::env::set_var(name, value) };
         }
     }
-    // SAFETY: this is the library that the headers describe, and the other symbol is that of libibverbs.
+    // SAFETY: this is the library that the headers describe, and nothing has been registered yet.
     unsafe {
         let file = libloading::Library::new("libfabric.so.1").map_err(|error| error.to_string())?;
-        // The process may fork, which the providers that rest on libibverbs must know beforehand.
-        if let Ok(allow_forks) = file.get::<unsafe extern "C" fn() -> i32>(b"ibv_fork_init\0") {
-            allow_forks();
-        }
+        crate::load::allow_forks(&file);
         Library::from_library(file).map_err(|error| error.to_string())
     }
 });

@@ -9,15 +9,16 @@ use std::io;
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
-use super::nic::{LocalBytes, Nic};
+use super::nic::{Access, LocalBytes, Nic};
 use crate::peer::Lane;
-use crate::transfer::Region;
+use crate::transfer::{Region, whole};
 
 /// So many buffers are registered together.
 const SLAB: usize = 8;
 
 pub struct Buffers {
     lane: Lane,
+    packet_size: usize,
     /// The most buffers for receives, and as many again for sends.
     cap: usize,
     slabs: Vec<Region>,
@@ -44,9 +45,15 @@ impl Buffers {
     pub fn new(lane: Lane, budget: usize) -> Buffers {
         let share = budget / 8 * if lane == Lane::Control { 1 } else { 7 };
         let cap = (share / 2 / packet_size(lane) / SLAB).max(1) * SLAB;
+        Buffers { cap, ..Buffers::unbounded(lane, packet_size(lane)) }
+    }
+
+    /// For an owner that bounds their number itself.
+    pub fn unbounded(lane: Lane, packet_size: usize) -> Buffers {
         Buffers {
             lane,
-            cap,
+            packet_size,
+            cap: usize::MAX,
             slabs: Vec::new(),
             free: Vec::new(),
             credited: 0,
@@ -74,17 +81,18 @@ impl Buffers {
         self.credited > self.cap
     }
 
-    fn take(&mut self, nic: &mut dyn Nic) -> io::Result<u32> {
+    pub fn take(&mut self, nic: &mut dyn Nic) -> io::Result<u32> {
         self.free.pop().map_or_else(|| self.grow(nic), Ok)
     }
 
     #[cold]
     fn grow(&mut self, nic: &mut dyn Nic) -> io::Result<u32> {
-        let memory = MmapRaw::from(MmapOptions::new().len(SLAB * packet_size(self.lane)).map_anon()?);
+        let memory = MmapRaw::from(MmapOptions::new().len(SLAB * self.packet_size).map_anon()?);
         // After a fork we could otherwise be left with a copy of the pages that the device uses.
         memory.advise(Advice::DontFork)?;
         let first = (self.slabs.len() * SLAB) as u32;
-        self.slabs.push(Region { registration: nic.register(self.lane, &memory, false)?, memory });
+        self.slabs
+            .push(Region { registration: nic.register(self.lane, whole(&memory), Access::Packets)?, memory });
         self.free.extend(first + 1..first + SLAB as u32);
         Ok(first)
     }
@@ -95,13 +103,13 @@ impl Buffers {
 
     pub fn span(&self, buffer: u32, bytes: usize) -> LocalBytes {
         let Region { registration, memory } = &self.slabs[buffer as usize / SLAB];
-        let start = memory.as_mut_ptr().wrapping_add(buffer as usize % SLAB * packet_size(self.lane));
+        let start = memory.as_mut_ptr().wrapping_add(buffer as usize % SLAB * self.packet_size);
         LocalBytes { start, bytes, local_key: registration.local_key }
     }
 
     /// The content of a buffer that the caller holds.
     pub fn bytes(&mut self, buffer: u32) -> &mut [u8] {
-        let span = self.span(buffer, packet_size(self.lane));
+        let span = self.span(buffer, self.packet_size);
         // SAFETY: the span lies in a slab, and the device does not touch a buffer that is not posted.
         unsafe { std::slice::from_raw_parts_mut(span.start, span.bytes) }
     }
@@ -119,7 +127,7 @@ impl Buffers {
 
     /// Takes back a buffer whose packet has been read.
     pub fn receive_again(&mut self, buffer: u32) {
-        self.unposted.push((buffer, self.span(buffer, packet_size(self.lane))));
+        self.unposted.push((buffer, self.span(buffer, self.packet_size)));
     }
 
     pub fn post_receives(&mut self, nic: &mut dyn Nic) {

@@ -266,7 +266,7 @@ impl Fabric for RdmaFabric {
     }
 
     fn is_on_tcp(&self, peer: Peer) -> bool {
-        matches!(self.paths[peer.index()], PeerPath::Tcp)
+        matches!(self.paths[peer.index()], PeerPath::Tcp | PeerPath::MovingToTcp)
     }
 
     fn dial_socket(&mut self, to: Peer, label: crate::SocketLabel) {

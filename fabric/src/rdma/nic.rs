@@ -3,10 +3,9 @@
 use std::io;
 use std::time::Duration;
 
-use memmap2::MmapRaw;
 use mio::{Registry, Token};
 
-use crate::peer::{Lane, Peer};
+use crate::peer::{LANES, Lane, Peer};
 use crate::transfer::{Direction, Registration, RemoteAddress};
 
 /// A description of a device.
@@ -27,6 +26,42 @@ pub struct DeviceInfo {
     /// The first send on a lane waits for the peer's device, and ends the process if that does not answer. So it
     /// is made while the peer is known to be there.
     pub connects_on_send: bool,
+    /// Once a peer is disconnected, its work no longer touches memory. Otherwise only closing the device sees to that.
+    pub can_cut_one_peer: bool,
+}
+
+/// What a device is opened for.
+#[derive(Clone, Copy)]
+pub enum Purpose<'a> {
+    /// Both lanes to all peers, on the best card.
+    Lanes,
+    /// The data lane alone, with short queues, on a [rail](crate::rail) that is on this network.
+    Streams { network: &'a str, place: usize },
+}
+
+impl Purpose<'_> {
+    pub fn lanes(self) -> &'static [Lane] {
+        if let Purpose::Lanes = self { &LANES } else { &[Lane::Data] }
+    }
+}
+
+/// The place of a lane's state among that of `count` lanes. A single one also reports what the control lane would.
+#[inline]
+pub fn index(lane: Lane, count: usize) -> usize {
+    (lane as usize).min(count - 1)
+}
+
+/// What registered memory is for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    /// Sends and receives.
+    Packets,
+    /// Peers read it. It need not be writable.
+    Source,
+    /// Peers read it, and reads from them fill it.
+    Sink,
+    /// Transfers in both directions, by either side.
+    Open,
 }
 
 /// Some bytes of registered memory on this node.
@@ -76,10 +111,10 @@ pub trait Nic {
     /// Has its events raised under these tokens, by lane where they have one.
     fn watch(&mut self, registry: &Registry, tokens: [Token; 2]) -> io::Result<()>;
 
-    /// Peers can read and write the memory only if it `is_open`.
-    fn register(&mut self, lane: Lane, memory: &MmapRaw, is_open: bool) -> io::Result<Registration>;
+    /// The memory must be mapped whenever work names it.
+    fn register(&mut self, lane: Lane, memory: *mut [u8], access: Access) -> io::Result<Registration>;
 
-    /// Makes our end of both lanes to a peer. Returns the address that the peer's device connects to.
+    /// Makes our end of the lanes to a peer. Returns the address that the peer's device connects to.
     fn prepare(&mut self, peer: Peer) -> io::Result<Vec<u8>>;
 
     /// From now on the peer's sends arrive. Ours may start once it has done the same.

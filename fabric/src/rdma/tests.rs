@@ -4,10 +4,9 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use memmap2::MmapRaw;
 use mio::{Events, Poll};
 
-use super::nic::{DeviceInfo, LocalBytes};
+use super::nic::{Access, DeviceInfo, LocalBytes};
 use super::*;
 use crate::endpoint::{FIRST_TOKEN, TOKENS};
 use crate::tcp::Tcp;
@@ -47,7 +46,7 @@ impl Nic for Card {
         Ok(())
     }
 
-    fn register(&mut self, _: Lane, memory: &MmapRaw, _: bool) -> io::Result<Registration> {
+    fn register(&mut self, _: Lane, memory: *mut [u8], _: Access) -> io::Result<Registration> {
         self.wire.borrow_mut()[self.number].pinned += memory.len();
         Ok(Registration { local_key: 0, remote: RemoteAddress { address: 0, key: 0 }, _guard: Box::new(()) })
     }
@@ -127,6 +126,7 @@ impl Star {
             is_software: false,
             is_polled: true,
             connects_on_send: false,
+            can_cut_one_peer: true,
         };
         let open = |number: usize| {
             let (first, (connections, receives, ended)) =

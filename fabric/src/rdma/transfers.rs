@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use memmap2::MmapRaw;
 
 use super::link::Stage;
-use super::nic::{LocalBytes, WorkId, WorkRequest};
+use super::nic::{Access, LocalBytes, WorkId, WorkRequest};
 use super::{InFlight, PeerPath, RdmaFabric, link_to, memlock};
 use crate::peer::{Lane, Peer};
-use crate::transfer::{MAX_TRANSFER, Rdma, Region, RegistrationLimits, Transfer, TransferStatus};
+use crate::transfer::{MAX_TRANSFER, Rdma, Region, RegistrationLimits, Transfer, TransferStatus, whole};
 
 /// For how long a release is deferred: far longer than a working peer takes to do what it has been asked.
 const DEFERRAL: Duration = Duration::from_secs(30);
@@ -37,7 +37,8 @@ impl Rdma for RdmaFabric {
     }
 
     fn register(&mut self, peer: Peer, memory: MmapRaw) -> io::Result<Rc<Region>> {
-        let region = Rc::new(Region { registration: self.nic.register(Lane::Data, &memory, true)?, memory });
+        let registration = self.nic.register(Lane::Data, whole(&memory), Access::Open)?;
+        let region = Rc::new(Region { registration, memory });
         self.open(peer);
         if let Some(link) = link_to(&mut self.paths, peer).filter(|_| self.nic.device_info().is_software) {
             link.regions.retain(|region| region.strong_count() > 0);

@@ -16,7 +16,6 @@ use std::ptr::null_mut;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use memmap2::MmapRaw;
 use mio::{Registry, Token};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -25,10 +24,11 @@ use self::pair::{Chain, PairAddress, QueuePair};
 use self::queues::Queues;
 use self::sys::{Owned, check};
 use crate::error::{Context, invalid};
-use crate::peer::{LANES, Lane, Peer};
-use crate::rdma::nic::{Completion, DeviceInfo, LocalBytes, Nic, WorkRequest};
+use crate::peer::{Lane, Peer};
+use crate::rdma::nic::{Access, Completion, DeviceInfo, LocalBytes, Nic, Purpose, WorkRequest, index};
+use crate::select::Devices;
 use crate::transfer::{Registration, RemoteAddress};
-use crate::{hardware, os};
+use crate::{hardware, os, rail};
 
 const POLL_BATCH: usize = 32;
 /// No call tells how much a device takes inline, so these are tried.
@@ -43,14 +43,15 @@ const SENT: u64 = 1 << 63;
 
 struct Connection {
     id: u64,
-    pairs: [QueuePair; 2],
+    pairs: Vec<QueuePair>,
 }
 
 /// The fields drop in this order.
 pub struct Verbs {
     /// By peer.
     connections: Vec<Option<Connection>>,
-    queues: [Queues; 2],
+    lanes: &'static [Lane],
+    queues: Vec<Queues>,
     channel: Owned<sys::ibv_comp_channel>,
     device: Rc<Device>,
     device_info: DeviceInfo,
@@ -60,28 +61,41 @@ pub struct Verbs {
 
 /// Each device, opened, or why it can't be used. The best comes first: the one on the chosen network, and
 /// then the card with the most bandwidth.
-pub fn open_all(host: IpAddr) -> io::Result<impl Iterator<Item = io::Result<Box<dyn Nic>>>> {
+pub fn open_all(host: IpAddr, purpose: Purpose<'_>) -> io::Result<Devices> {
     let mut devices = device::open_all(host)?;
-    devices.sort_by_key(|device| {
-        let merit = |device: &Device| (device.is_chosen, hardware::rate(&device.name, device.port.number));
-        std::cmp::Reverse(device.as_ref().ok().map(merit))
-    });
-    Ok(devices.into_iter().map(|device| {
+    let merit = |device: &Device| (device.is_chosen, hardware::rate(&device.name, device.port.number));
+    devices.sort_by_key(|device| std::cmp::Reverse(device.as_ref().ok().map(merit)));
+    if let Purpose::Streams { network, place } = purpose {
+        devices.retain(|device| device.as_ref().map_or(true, |device| network_of(device) == network));
+        let best = devices.iter().flatten().next().map(merit);
+        let rails = devices.iter().flatten().take_while(|device| Some(merit(device)) == best);
+        let first = rail::pick(&Vec::from_iter(rails.map(|device| device.name.clone())), place);
+        devices.rotate_left(first);
+    }
+    let lanes = purpose.lanes();
+    Ok(Box::new(devices.into_iter().map(move |device| {
         let device = device?;
         let name = device.name.clone();
-        Ok(Box::new(Verbs::new(device).context(name)?) as Box<dyn Nic>)
-    }))
+        Ok(Box::new(Verbs::new(device, lanes).context(name)?) as Box<dyn Nic>)
+    })))
+}
+
+fn network_of(device: &Device) -> String {
+    format!("verbs on {}", device.port.network)
 }
 
 impl Verbs {
-    fn new(device: Device) -> io::Result<Verbs> {
+    fn new(device: Device, lanes: &'static [Lane]) -> io::Result<Verbs> {
         let library = sys::library();
         // SAFETY: the device is alive, and outlives the channel.
         let channel = unsafe {
             let channel = library.ibv_create_comp_channel(device.context.get());
             Owned::new(channel, library.ibv_destroy_comp_channel, "can't make a completion channel")?
         };
-        let queues = [Queues::new(&device, &channel)?, Queues::new(&device, &channel)?];
+        // Streams have few peers, and their process is one of many on the node.
+        let size = if lanes.len() == 1 { 4 << 10 } else { 16 << 10 };
+        let queues: Vec<_> =
+            lanes.iter().map(|_| Queues::new(&device, &channel, size)).collect::<io::Result<_>>()?;
         let attempt =
             |limit| QueuePair::new(&device, &queues[0], Lane::Control, limit).map(|_| limit as usize);
         let inline_limit = INLINE_LIMITS[1..]
@@ -104,16 +118,18 @@ impl Verbs {
             .map(|(name, value)| format!(", {name} {value}"))
             .collect();
         let device_info = DeviceInfo {
-            network: format!("verbs on {}", port.network),
+            network: network_of(&device),
             details: format!("{name} port {}, {}, {place}, MTU {mtu}{set}", port.number, port.network),
             inline_limit,
             lockable: device.lockable,
             is_software: false,
             is_polled: false,
             connects_on_send: false,
+            can_cut_one_peer: true,
         };
         Ok(Verbs {
             connections: Vec::new(),
+            lanes,
             queues,
             channel,
             device: Rc::new(device),
@@ -132,11 +148,9 @@ impl Verbs {
         }
     }
 
-    /// Reports a peer on the control lane, which is always read.
+    /// Reports a peer on the first lane, which is always read.
     fn report(&mut self, peer: usize, cause: String) {
-        self.queues[Lane::Control as usize]
-            .found
-            .push(Completion::Broken(Peer(peer as u32), io::Error::other(cause)));
+        self.queues[0].found.push(Completion::Broken(Peer(peer as u32), io::Error::other(cause)));
     }
 
     #[cold]
@@ -151,7 +165,7 @@ impl Verbs {
     /// Reads a batch of a lane's completions. Returns how many.
     fn read(&mut self, lane: Lane) -> usize {
         let mut batch = [const { MaybeUninit::<sys::ibv_wc>::uninit() }; POLL_BATCH];
-        let queue = self.queues[lane as usize].completions.get();
+        let queue = self.queues[index(lane, self.lanes.len())].completions.get();
         // SAFETY: the queue is alive, and the batch has room for so many.
         let count = unsafe {
             (*(*queue).context).ops.poll_cq.expect("every device can poll")(
@@ -167,7 +181,7 @@ impl Verbs {
         for entry in &batch[..count] {
             // SAFETY: the device has filled in these two for any completion.
             let (id, status) = unsafe { ((*entry.as_ptr()).wr_id, (*entry.as_ptr()).status) };
-            let queues = &mut self.queues[lane as usize];
+            let queues = &mut self.queues[index(lane, self.lanes.len())];
             if id & SENT == 0 {
                 let bytes =
                     // SAFETY: and this for a receive that succeeded.
@@ -178,7 +192,7 @@ impl Verbs {
                 self.connections[id as u32 as usize].as_mut().filter(|known| known.id == id)
             {
                 if status == sys::IBV_WC_SUCCESS {
-                    queues.end(connection.pairs[lane as usize].complete(), true);
+                    queues.end(connection.pairs[index(lane, self.lanes.len())].complete(), true);
                 } else {
                     // SAFETY: the text is static.
                     let cause =
@@ -230,15 +244,21 @@ impl Nic for Verbs {
         })
     }
 
-    fn register(&mut self, _: Lane, memory: &MmapRaw, is_open: bool) -> io::Result<Registration> {
-        let (library, start) = (sys::library(), memory.as_mut_ptr());
-        let remote_access =
-            if is_open { sys::IBV_ACCESS_REMOTE_READ | sys::IBV_ACCESS_REMOTE_WRITE } else { 0 };
+    fn register(&mut self, _: Lane, memory: *mut [u8], access: Access) -> io::Result<Registration> {
+        let (library, start) = (sys::library(), memory.cast::<u8>());
+        let rights = match access {
+            Access::Packets => sys::IBV_ACCESS_LOCAL_WRITE,
+            Access::Source => sys::IBV_ACCESS_REMOTE_READ,
+            Access::Sink => sys::IBV_ACCESS_REMOTE_READ | sys::IBV_ACCESS_LOCAL_WRITE,
+            Access::Open => {
+                sys::IBV_ACCESS_REMOTE_READ | sys::IBV_ACCESS_LOCAL_WRITE | sys::IBV_ACCESS_REMOTE_WRITE
+            }
+        };
         // We read such memory only after a completion, which is never reordered. The library drops the flag on a
         // kernel that lacks it.
-        let access = sys::IBV_ACCESS_LOCAL_WRITE | sys::IBV_ACCESS_RELAXED_ORDERING | remote_access;
+        let access = rights | sys::IBV_ACCESS_RELAXED_ORDERING;
         let address = start.addr() as u64;
-        // SAFETY: the memory is mapped, and the guard keeps the domain until the region has gone.
+        // SAFETY: the kernel checks the memory, and the guard keeps the domain until the region has gone.
         unsafe {
             let region = library.ibv_reg_mr_iova2(
                 self.device.domain.get(),
@@ -255,16 +275,16 @@ impl Nic for Verbs {
     }
 
     fn prepare(&mut self, peer: Peer) -> io::Result<Vec<u8>> {
-        let make = |lane| {
+        let make = |&lane| {
             QueuePair::new(
                 &self.device,
-                &self.queues[lane as usize],
+                &self.queues[index(lane, self.lanes.len())],
                 lane,
                 self.device_info.inline_limit as u32,
             )
         };
-        let pairs = [make(Lane::Control)?, make(Lane::Data)?];
-        let addresses = pairs.each_ref().map(|pair| pair.address);
+        let pairs: Vec<_> = self.lanes.iter().map(make).collect::<io::Result<_>>()?;
+        let addresses = Vec::from_iter(pairs.iter().map(|pair| pair.address));
         self.connections_made = self.connections_made.wrapping_add(1);
         let id = SENT | u64::from(self.connections_made) << 32 | u64::from(peer.0);
         self.connections.resize_with(self.connections.len().max(peer.index() + 1), || None);
@@ -273,19 +293,19 @@ impl Nic for Verbs {
     }
 
     fn connect(&mut self, peer: Peer, address: &[u8]) -> io::Result<()> {
-        let addresses = <[PairAddress; 2]>::read_from_bytes(address)
+        let addresses = <[PairAddress]>::ref_from_bytes_with_elems(address, self.lanes.len())
             .map_err(|_| invalid("the peer sent no verbs address"))?;
         let connection = self.connections[peer.index()].as_ref().expect("it was prepared");
         connection
             .pairs
             .iter()
-            .zip(&addresses)
+            .zip(addresses)
             .try_for_each(|(pair, address)| pair.connect(&self.device, address))
     }
 
     fn disconnect(&mut self, peer: Peer) {
         let Some(connection) = self.connections.get_mut(peer.index()).and_then(Option::take) else { return };
-        for (pair, lane) in connection.pairs.into_iter().zip(LANES) {
+        for (pair, &lane) in connection.pairs.into_iter().zip(self.lanes) {
             pair.halt();
             // Destroying a pair may drop its completions, and with them the receives that it has used.
             let deadline = Instant::now() + DRAIN_TIME;
@@ -295,24 +315,25 @@ impl Nic for Verbs {
                 rustix::thread::sched_yield();
             }
             while self.read(lane) == POLL_BATCH {}
-            self.queues[lane as usize].end(pair.destroy(), false);
+            self.queues[index(lane, self.lanes.len())].end(pair.destroy(), false);
         }
-        let reports = &mut self.queues[Lane::Control as usize].found;
+        let reports = &mut self.queues[0].found;
         reports.retain(|report| !matches!(report, Completion::Broken(other, _) if *other == peer));
     }
 
     unsafe fn post_receives(&mut self, lane: Lane, receives: &[(u32, LocalBytes)]) -> usize {
         // SAFETY: the caller's.
-        unsafe { self.queues[lane as usize].post_receives(receives) }
+        unsafe { self.queues[index(lane, self.lanes.len())].post_receives(receives) }
     }
 
     unsafe fn post(&mut self, peer: Peer, lane: Lane, work: &[WorkRequest]) -> usize {
         let Connection { id, pairs } = self.connections[peer.index()].as_mut().expect("it is connected");
-        let queues = &mut self.queues[lane as usize];
+        let queues = &mut self.queues[index(lane, self.lanes.len())];
         let work = &work[..work.len().min(queues.send_room)];
         let is_tight = queues.send_room - work.len() < queues.tight;
         // SAFETY: the caller's.
-        let (taken, outcome) = unsafe { pairs[lane as usize].post(work, *id, is_tight, &mut self.chain) };
+        let (taken, outcome) =
+            unsafe { pairs[index(lane, self.lanes.len())].post(work, *id, is_tight, &mut self.chain) };
         queues.send_room -= taken;
         if let Err(error) = outcome {
             self.report(peer.index(), format!("{}: can't post work: {error}", self.device.name));
@@ -322,7 +343,7 @@ impl Nic for Verbs {
 
     fn poll(&mut self, lane: Lane, completions: &mut Vec<Completion>) {
         self.read(lane);
-        completions.append(&mut self.queues[lane as usize].found);
+        completions.append(&mut self.queues[index(lane, self.lanes.len())].found);
     }
 
     fn notify(&mut self, _: Lane) {
@@ -341,8 +362,8 @@ impl Nic for Verbs {
 
     fn arm(&mut self) -> Option<Duration> {
         let mut is_busy = false;
-        for lane in LANES {
-            let queues = &mut self.queues[lane as usize];
+        for &lane in self.lanes {
+            let queues = &mut self.queues[index(lane, self.lanes.len())];
             if !queues.is_armed {
                 let queue = queues.completions.get();
                 // SAFETY: the queue is alive.

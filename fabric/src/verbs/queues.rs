@@ -9,8 +9,6 @@ use super::device::Device;
 use super::sys::{self, Owned};
 use crate::rdma::nic::{Completion, LocalBytes, WorkId};
 
-const COMPLETIONS: i32 = 16 << 10;
-
 /// One lane's queues, which drop in this order.
 pub struct Queues {
     pub receives: Owned<sys::ibv_srq>,
@@ -36,8 +34,8 @@ pub fn scatter_entry(span: LocalBytes) -> sys::ibv_sge {
 }
 
 impl Queues {
-    pub fn new(device: &Device, channel: &Owned<sys::ibv_comp_channel>) -> io::Result<Queues> {
-        let (library, size) = (sys::library(), COMPLETIONS.min(device.limits.max_cqe));
+    pub fn new(device: &Device, channel: &Owned<sys::ibv_comp_channel>, size: i32) -> io::Result<Queues> {
+        let (library, size) = (sys::library(), size.min(device.limits.max_cqe));
         let receive_room = (size / 2).min(device.limits.max_srq_wr) as usize;
         if receive_room == 0 {
             return Err(io::Error::other("it has no shared receive queues; try --fabric ofi"));

@@ -13,12 +13,12 @@ mod generated {
 }
 
 static LIBRARY: LazyLock<Result<Library, String>> = LazyLock::new(|| {
-    // SAFETY: this is the library that the headers describe.
-    let library = unsafe { Library::new("libibverbs.so.1") }.map_err(|error| error.to_string())?;
-    // The process may fork. If this call fails, the kernel either does not need it or does not support it.
-    // SAFETY: nothing has been registered yet.
-    unsafe { library.ibv_fork_init() };
-    Ok(library)
+    // SAFETY: this is the library that the headers describe, and nothing has been registered yet.
+    unsafe {
+        let file = libloading::Library::new("libibverbs.so.1").map_err(|error| error.to_string())?;
+        crate::load::allow_forks(&file);
+        Library::from_library(file).map_err(|error| error.to_string())
+    }
 });
 
 pub fn load() -> io::Result<&'static Library> {

@@ -16,11 +16,14 @@
 //! Each direction changes its way alone. `Switch` is a rank's last record through the relay, and the other reads the lane
 //! only after that. To close, a rank ends its stream on the lane and sends `Back`, and the other holds what follows `Back`
 //! until it has read to that end. So records keep their order, and no sender waits for an answer.
+//!
+//! Between nodes that are joined by RDMA, the two ranks use the connection to join their own devices before they say `Ready`.
 
 pub mod handover;
 mod state;
 #[cfg(test)]
 mod tests;
+pub mod transfer;
 
 use serde::{Deserialize, Serialize};
 use zerocopy::{Immutable, IntoBytes, KnownLayout, TryFromBytes};
@@ -81,6 +84,8 @@ pub enum LaneAction {
     HungUp,
     /// The lane has failed for this cause, and records may be lost.
     Broken(String),
+    /// The rank can have no lane on a device, for this cause.
+    NoDevice(String),
 }
 
 /// What a daemon tells a rank about one lane.
@@ -89,7 +94,10 @@ pub enum LaneNews {
     /// The peer may be asked.
     Granted,
     /// The socket has been handed over.
-    Opened,
+    Opened {
+        /// Whether the two nodes are joined by RDMA, so that the lane is to be on the ranks' devices.
+        is_on_device: bool,
+    },
     /// There can be no lane now.
     Refused,
     /// The lane has hung up because the peer's process has ended.

@@ -92,11 +92,6 @@ impl LaneState {
         self.stage == Stage::Open
     }
 
-    /// Whether it has begun to close.
-    pub fn is_closing(&self) -> bool {
-        self.stage == Stage::Closing
-    }
-
     /// Whether both directions are back on the relay.
     pub fn is_over(&self) -> bool {
         (self.sending, self.receiving) == (Way::After, Way::After)

@@ -75,6 +75,8 @@ pub(crate) struct Heap {
     registered: BTreeSet<u64>,
     /// Those of them that have been freed, of which the daemon is yet to be told.
     deregistrations: Vec<u64>,
+    /// Pages have gone back to the system since [`Heap::take_released`].
+    has_released: bool,
 }
 
 fn extent_of(extents: &BTreeMap<u64, Extent>, offset: u64) -> Option<&Extent> {
@@ -114,6 +116,7 @@ impl Heap {
             published_bytes: 0,
             registered: BTreeSet::new(),
             deregistrations: Vec::new(),
+            has_released: false,
         })
     }
 
@@ -277,6 +280,11 @@ impl Heap {
         self.deregistrations.pop()
     }
 
+    /// Whether any address of the pool may have new pages since the last call.
+    pub fn take_released(&mut self) -> bool {
+        std::mem::take(&mut self.has_released)
+    }
+
     /// Drops a reference to an allocation, and frees it if that was the last.
     pub fn free(&mut self, offset: u64) {
         let Some(allocation) = self.allocations.get_mut(&offset) else { return };
@@ -314,6 +322,7 @@ impl Heap {
 
     fn drop_extent(&mut self, arena: ArenaKind, first: u64) {
         let Some(extent) = self.extents.remove(&first) else { return };
+        self.has_released = true;
         fork::remove(&extent);
         self.addresses.remove(&extent.address().addr());
         self.arenas[arena as usize].mapped -= extent.bytes() as u64;
@@ -322,7 +331,8 @@ impl Heap {
         }
     }
 
-    fn release(&self, pages: Range<u64>) -> io::Result<()> {
+    fn release(&mut self, pages: Range<u64>) -> io::Result<()> {
+        self.has_released = true;
         match extent_of(&self.extents, pages.start) {
             Some(extent) => extent.release(pages),
             None => self.process.pools.release(self.process.me(), pages),

@@ -58,6 +58,7 @@ pub(super) fn attach() -> io::Result<Process> {
         fault_tolerant: welcome.fault_tolerant,
         crowding: welcome.crowding,
         lanes: welcome.lanes,
+        device: welcome.device,
         slots: welcome.slots,
         pools: Pools::open(files.pools, neighbours.len()),
         block: segment.block(LocalRank((proc.0 - neighbours.start) as usize)),

@@ -12,6 +12,7 @@ mod srun;
 mod stdio;
 
 use std::io;
+use std::net::IpAddr;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::{Mutex, OnceLock};
@@ -43,6 +44,8 @@ pub(crate) struct Process {
     pub fault_tolerant: bool,
     pub crowding: Crowding,
     pub lanes: LanePolicy,
+    /// The network and the address by which to find an RDMA device for them.
+    pub device: Option<(String, IpAddr)>,
     /// How many ranks the job's hosts have room for.
     pub slots: u32,
     pub segment: Segment,

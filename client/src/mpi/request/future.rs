@@ -41,6 +41,7 @@ impl AnyRequest {
         }
         let found = test_operation(&mut guard, self.token, true);
         let Some(found) = found else {
+            guard.links.arm();
             COUNTED.call_once(|| guard.add_sleeper());
             // A timeout rings no doorbell. So while one is running, have the future polled again at once.
             if ticks_are_wanted() {

@@ -97,4 +97,19 @@ pub static GAUGES: &[Gauge] = &[
         engine.objects.iter().filter(|object| object.has(flag::REVOKED)).count()
     }),
     counter(Topic::Faults, "deaths", "Processes that are known to have died", |engine| engine.deaths().len()),
+    counter(Topic::Messages, "lane_copied_bytes", "Sent and received as records on direct lanes", |engine| {
+        engine.links.lane_counts().copied
+    }),
+    counter(
+        Topic::Messages,
+        "lane_rdma_bytes",
+        "Sent and received with no copy, by this rank's RDMA device",
+        |engine| engine.links.lane_counts().transferred,
+    ),
+    counter(
+        Topic::Messages,
+        "registrations",
+        "How often memory has been registered with that device",
+        |engine| engine.links.lane_counts().registrations,
+    ),
 ];

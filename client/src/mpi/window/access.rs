@@ -6,19 +6,20 @@ use outrigger_proto::reduce::{Element, Operator};
 use outrigger_proto::rma::{Action, Run, racy_copy};
 use smallvec::SmallVec;
 
-use super::{Part, Target, Window, epoch};
+use super::long::LONG_BYTES;
+use super::{Part, Server, Target, Window, epoch};
 use crate::base::buffer::Buffer;
 use crate::base::object::{Object, flag};
 use crate::mpi::request::{AnyRequest, Blocking, Form, Plan};
-use crate::progress::enter;
+use crate::progress::{Guard, enter};
 use crate::protocol::one_sided::{Elements, PendingAccess};
 use crate::runtime::{Needs, Outcome, Token};
 use crate::transport::{RemoteMemory, WindowPlace};
 use crate::{Class, Data, Datatype, Error, Peer, Result, Room, Status, ensure};
 
-/// The shortest put that goes by RDMA. The call waits for that, which from here on takes no longer than a copy.
+/// The shortest put that goes by the daemons' RDMA. The call waits for that, which from here on takes no longer than a copy.
 const RDMA_PUT: usize = 256 << 10;
-/// The shortest get that goes by RDMA. From here on, a get by records would have to wait too.
+/// The shortest get that does. From here on, a get by records would have to wait too.
 const RDMA_GET: usize = 1 << 20;
 
 const PLAIN_BYTES: (Operator, Element) = (Operator::NoOp, Element::Byte);
@@ -173,38 +174,66 @@ impl Window {
         self.acquire(target, all)
     }
 
-    /// `MPI_Put`: writes `data` to a rank's part. The data is copied before the call returns, and is there once the
+    /// `MPI_Put`: writes `data` to a rank's part. The data has been read when the call returns, and is there once the
     /// epoch is flushed or closed.
     #[inline(always)]
     pub fn put<'a, 'b>(&self, data: impl Into<Data<'a>>, at: impl Into<At<'b>>) -> Result<()> {
-        let (data, at) = (data.into().0, at.into());
-        match self.dense(at, &data) {
-            // SAFETY: both are so many bytes with no gap. Other threads and ranks may access the place meanwhile, but
-            // only as this does, or with atomics: see `Window`'s `Sync`.
-            Some((ours, theirs)) => unsafe { racy_copy(ours, theirs, data.bytes()) },
-            None => return self.put_general(data, at.rank, at.displacement, at.layout),
+        let data = data.into().0;
+        // SAFETY: the access is waited for.
+        match self.start_put(unsafe { data.unbounded() }, at.into(), true)? {
+            0 => Ok(()),
+            token => enter().wait_for(token).into_result(),
         }
-        Ok(())
+    }
+
+    /// `MPI_Rput`: [`Window::put`] in any form.
+    pub fn iput<'a, 'b, F: Form<'a>>(
+        &self,
+        form: F,
+        data: impl Into<Data<'a>>,
+        at: impl Into<At<'b>>,
+    ) -> Result<F::Output<Status>> {
+        let data = data.into().0;
+        // SAFETY: the form ends the access within `'a`, or `StartedAccess` does at once.
+        self.request(form, Peer::Null, self.start_put(unsafe { data.unbounded() }, at.into(), true))
+    }
+
+    /// `MPI_Put`: the data may be read until the epoch is flushed or closed.
+    #[inline(always)]
+    pub fn put_later(&self, data: Data<'static>, at: At<'_>) -> Result<()> {
+        self.start_put(&data.0, at, false).map(drop)
+    }
+
+    #[inline(always)]
+    fn start_put(&self, data: &Buffer<'static>, at: At<'_>, has_request: bool) -> Result<Token> {
+        let Some((ours, theirs)) = self.dense(at, data) else {
+            return self.put_general(data.clone(), at.rank, at.displacement, at.layout, has_request);
+        };
+        // SAFETY: both are so many bytes with no gap. Other threads and ranks may access the place meanwhile, but
+        // only as this does, or with atomics: see `Window`'s `Sync`.
+        unsafe { racy_copy(ours, theirs, data.bytes()) };
+        Ok(0)
     }
 
     /// It takes the fields of [`At`] one by one, so that the fast path need not build that in memory.
     #[inline(never)]
     fn put_general(
         &self,
-        data: Buffer<'_>,
+        data: Buffer<'static>,
         rank: Peer,
         displacement: isize,
         layout: Option<(usize, &Datatype)>,
-    ) -> Result<()> {
+        has_request: bool,
+    ) -> Result<Token> {
         let Some(place) = self.place(At { rank, displacement, layout }, &data, data.bytes())? else {
-            return Ok(());
+            return Ok(0);
         };
         match place.direct() {
-            Some(items) => data.copy_racily_to(&items),
+            Some(items) => data.copy_racily_to(&items).map(|()| 0),
             None => {
                 let transfer =
                     Transfer { action: Action::Put, how: PLAIN_BYTES, operand: data.clone(), result: None };
-                self.copy_by_server(&place, transfer, data.bytes(), false).map(drop)
+                self.copy_by_server(&place, transfer, data.bytes(), has_request)
             }
         }
     }
@@ -286,33 +315,48 @@ impl Window {
     fn copy_by_server(
         &self,
         place: &Place<'_>,
-        transfer: Transfer<'_>,
+        transfer: Transfer<'static>,
         bytes: usize,
         has_request: bool,
     ) -> Result<Token> {
         let buffer = transfer.result.as_ref().map_or(&transfer.operand, |result| &result.buffer);
-        if self.copy_by_rdma(place, transfer.action, buffer, bytes) {
-            return Ok(0);
+        let (mut guard, target, is_get) = (enter(), place.target, transfer.result.is_some());
+        let first = place.datatype.contiguous_offset(place.count).filter(|_| bytes >= LONG_BYTES);
+        if let Some(offset) = first.map(|first| (place.offset + first) as u64) {
+            let is_for_rank =
+                self.server_for_copy(&guard, target) == Server::Rank && guard.links.has_lane(target.proc);
+            if is_for_rank || guard.links.has_device_lane(target.proc) {
+                guard.poll_if_due();
+                let run = Run { offset, bytes: bytes as u64 };
+                return self.start_long(&mut guard, (target, run), (buffer, is_get), has_request);
+            }
+            guard.links.note_demand(target.proc, bytes);
+            if self.copy_by_daemons(&mut guard, (target, offset), transfer.action, buffer, bytes) {
+                return Ok(0);
+            }
         }
-        let mut guard = enter();
-        let server = self.server_for_copy(&guard, place.target);
-        self.send(&mut guard, (place.target, server), &transfer, &place.runs(bytes), has_request)
+        let server = self.server_for_copy(&guard, target);
+        self.send(&mut guard, (target, server), &transfer, &place.runs(bytes), has_request && is_get)
     }
 
     /// Has the daemons move a large block between pools, and waits for that. False if it is not done.
-    fn copy_by_rdma(&self, place: &Place<'_>, action: Action, buffer: &Buffer<'_>, bytes: usize) -> bool {
-        if bytes < (if action == Action::Put { RDMA_PUT } else { RDMA_GET }) || place.target.memory == 0 {
+    fn copy_by_daemons(
+        &self,
+        guard: &mut Guard,
+        (target, position): (&Target, u64),
+        action: Action,
+        buffer: &Buffer<'static>,
+        bytes: usize,
+    ) -> bool {
+        if bytes < (if action == Action::Put { RDMA_PUT } else { RDMA_GET }) || target.memory == 0 {
             return false;
         }
-        let Some(first) = place.datatype.contiguous_offset(place.count) else { return false };
-        let (mut guard, peer) = (enter(), place.target.proc);
+        let peer = target.proc;
         if guard.check(self, Needs::Peer(peer)).is_err() {
             return false;
         }
         let token = guard.begin_access(self, Needs::Peer(peer), PendingAccess::new(None, None));
-        let place = WindowPlace { window: self.id, position: (place.offset + first) as u64 };
-        // SAFETY: the copy is waited for.
-        let buffer = unsafe { buffer.unbounded() };
+        let place = WindowPlace { window: self.id, position };
         let has_started = match action {
             Action::Put => guard.write(token, (peer, place), buffer, bytes),
             _ => guard.read(token, (peer, RemoteMemory::Window(place)), buffer, bytes),
@@ -324,7 +368,7 @@ impl Window {
         matches!(guard.wait_for(token), Outcome { error: None, status: Status { cancelled: false, .. }, .. })
     }
 
-    /// Gives `MPI_Rput` or `MPI_Raccumulate` its request, from the result of the plain call: the data has
+    /// Gives `MPI_Raccumulate` its request, from the result of the plain call: the data has
     /// been copied, so it is complete.
     pub fn written<F: Form<'static>>(&self, form: F, result: Result<()>) -> Result<F::Output<Status>> {
         self.request(form, Peer::Null, result.map(|()| 0))

@@ -44,7 +44,7 @@ impl Window {
         let is_busy = self.has(flag::LOCKED) || self.is_in_active_epoch();
         let mut guard = enter();
         guard.poll_if_due();
-        guard.check(self, Needs::Object)?;
+        self.check_before_flush(&mut guard, Needs::Object)?;
         ensure!(!is_busy, RmaSync, "another epoch is open");
         let has_unflushed = collective::fence_follows_accesses(self) && self.leave_flushes_to_fence(&guard);
         // The others go on to the barrier, so a refused access must not keep this rank from it.

@@ -213,6 +213,7 @@ async fn build(
             last: Default::default(),
             unflushed: Default::default(),
             has_reads: Default::default(),
+            has_long_accesses: Default::default(),
         })
     };
     let targets: Box<[Target]> = all.iter().enumerate().map(target).collect::<Result<_>>()?;
@@ -265,9 +266,17 @@ impl Window {
         let task = Task::new("win_create", async move |schedule| {
             let handle = schedule.engine().make_child(schedule.object(), Origin::Collective, SALT, spec)?;
             handle.hints.request_at_creation(&handle, &info);
-            let (targets, exposed) = schedule
+            let built = schedule
                 .build(&handle, async |schedule| build(schedule, wanted, alignment(&info)).await)
-                .await?;
+                .await;
+            if built.is_err() {
+                // Another member may have made the window, and begun to access it.
+                let long = schedule.engine().abort_long_accesses(&handle);
+                schedule
+                    .until(|engine| long.iter().all(|&token| !engine.ops.is_pending(token)).then_some(()))
+                    .await;
+            }
+            let (targets, exposed) = built?;
             Ok(Window {
                 handle,
                 flavor: wanted.flavor,
@@ -278,6 +287,7 @@ impl Window {
                 has_unlocked_accesses: Default::default(),
                 ticks: Default::default(),
                 active: Default::default(),
+                long: Default::default(),
                 attributes: Attributes::new(),
                 is_freed: false,
             })

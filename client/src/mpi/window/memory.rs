@@ -54,7 +54,8 @@ pub unsafe fn free_mem(base: *mut u8) -> Result<()> {
     let mut guard = enter();
     let engine = &mut *guard;
     ensure!(engine.heap.free_for_program(base), Base, "{base:p} did not come from MPI_Alloc_mem");
-    let Runtime { daemon, heap, .. } = &mut **engine;
+    let Runtime { daemon, heap, links, .. } = &mut **engine;
     daemon.deregister_freed(heap);
+    links.deregister_released(heap);
     Ok(())
 }

@@ -9,6 +9,7 @@ mod active;
 mod atomic;
 mod construct;
 mod dynamic;
+mod long;
 mod memory;
 mod passive;
 mod records;
@@ -27,7 +28,7 @@ pub use self::memory::{alloc_mem, alloc_mem_with, free_mem};
 use crate::base::hints::{Answer, Builtin, one_of};
 use crate::base::object::{Object, flag};
 use crate::mpi::request::{Blocking, Form, Immediate, Ready, Task};
-use crate::progress::Handle;
+use crate::progress::{Handle, enter};
 use crate::protocol::exchange::Sequence;
 use crate::protocol::one_sided::Exposed;
 use crate::runtime::Needs;
@@ -106,12 +107,13 @@ struct Target {
     /// Keeps another rank's part mapped, if it is large.
     view: Option<Arc<View>>,
     epoch: AtomicU8,
-    /// For each [`Server`], the token of the last record sent. This and the next two change only under the
+    /// For each [`Server`], the token of the last record sent. This and the next three change only under the
     /// engine's lock.
     last: [AtomicU64; 2],
     /// The bytes that have been sent or asked for since the last flush.
     unflushed: AtomicUsize,
     has_reads: AtomicBool,
+    has_long_accesses: AtomicBool,
 }
 
 /// A window: memory of each member that all of them can access. What it shares with communicators and files is on
@@ -151,6 +153,8 @@ pub struct Window {
     /// Counts flushes, so that a loop of direct accesses still makes progress now and then.
     ticks: AtomicU8,
     active: Mutex<active::ActiveEpochs>,
+    /// Locked only under the engine's lock, or for a moment.
+    long: Mutex<long::LongAccesses>,
     attributes: Attributes<Window>,
     is_freed: bool,
 }
@@ -159,7 +163,8 @@ pub struct Window {
 unsafe impl Send for Window {}
 // SAFETY: no lock could keep accesses apart, since other processes make them too. So they are all harmless in a race.
 // A put or a get is a `racy_copy`, whether its own thread does it, or a thread that serves the target. An accumulate
-// uses the processor's atomics, or else works on a private copy that is moved in the same way. A race mixes bytes that
+// uses the processor's atomics, or else works on a private copy that is moved in the same way. A long access is copied
+// by a device, by the kernel, or as plain bytes that are never looked at. A race mixes bytes that
 // were written, and these reach only a `Room`, where any bytes are valid.
 unsafe impl Sync for Window {}
 
@@ -243,12 +248,17 @@ impl Window {
 
     fn start_freeing<F: Form<'static>>(&mut self, form: F) -> Result<F::Output<()>> {
         self.is_freed = true;
-        let exposed = self.exposed.clone();
+        let (exposed, mut long) = (self.exposed.clone(), self.long_accesses(None));
         let free = Task::new("win_free", async move |schedule| {
-            if schedule.exchange(Sequence::Last, &[], Needs::Everyone).await.is_ok() {
+            let has_met = schedule.exchange(Sequence::Last, &[], Needs::Everyone).await.is_ok();
+            exposed.set_open(false);
+            long.extend(schedule.engine().abort_long_accesses(schedule.object()));
+            schedule
+                .until(|engine| long.iter().all(|&token| !engine.ops.is_pending(token)).then_some(()))
+                .await;
+            if has_met {
                 schedule.engine().release_held(schedule.object());
             }
-            exposed.set_open(false);
             Ok(())
         });
         form.once(Some(&self.handle), free)
@@ -270,6 +280,13 @@ impl Drop for Window {
             // The program may free private memory next. Entering the engine waits for an access in progress.
             let is_pooled = self.flavor == Flavor::Allocate || self.targets[self.rank].memory != 0;
             self.exposed.set_open(is_pooled);
+            if !is_pooled {
+                let mut guard = enter();
+                guard
+                    .abort_long_accesses(self)
+                    .into_iter()
+                    .for_each(|message| guard.await_quiescence(message));
+            }
             drop(self.start_freeing(Immediate));
         }
     }

@@ -110,7 +110,9 @@ impl Window {
         let local = self.local_lock(target, epoch);
         let asks_daemon = epoch > epoch::UNCHECKED && local.is_none();
         // The daemon's answer to the unlock covers what it was sent before, but not what the rank was.
-        let needs_flush = !asks_daemon || target.last[Server::Rank as usize].load(Relaxed) != 0;
+        let needs_flush = !asks_daemon
+            || target.has_long_accesses.load(Relaxed)
+            || target.last[Server::Rank as usize].load(Relaxed) != 0;
         let mut outcome = self.flush_targets(guard, needs_flush.then_some(target).into_iter(), false);
         if asks_daemon {
             let token = self.ask_daemon(guard, target, Action::Unlock);
@@ -335,12 +337,14 @@ impl Window {
     fn flush_some(&self, targets: &[Target], reads_only: bool, needs: Needs) -> Result<()> {
         self.tick();
         let mut guard = enter();
-        guard.check(self, needs)?;
+        self.check_before_flush(&mut guard, needs)?;
         ensure!(self.has(flag::LOCKED), RmaSync, "a flush needs a lock");
         fence(SeqCst);
         self.flush_targets(
             &mut guard,
-            targets.iter().filter(|target| !reads_only || target.has_reads.load(Relaxed)),
+            targets.iter().filter(|target| {
+                !reads_only || target.has_reads.load(Relaxed) || target.has_long_accesses.load(Relaxed)
+            }),
             false,
         )
     }

@@ -181,6 +181,7 @@ impl Window {
         let written = others.filter(|target| {
             !(target.is_flushed()
                 || target.has_reads.load(Relaxed)
+                || target.has_long_accesses.load(Relaxed)
                 || has_two_servers(target)
                 || has_two_ways(target))
         });
@@ -234,7 +235,7 @@ impl Window {
         for target in busy {
             // Another thread may have sent more while this one waited for the last target.
             self.start_flush(guard, target, may_wait);
-            outcome = outcome.and(self.await_flush(guard, target));
+            outcome = outcome.and(self.await_flush(guard, target)).and(self.await_long(guard, target));
         }
         outcome.and(self.exposed.take_refusal().map_or(Ok(()), Err))
     }
@@ -243,7 +244,7 @@ impl Window {
 impl Target {
     #[inline(always)]
     pub(super) fn is_flushed(&self) -> bool {
-        self.unflushed.load(Relaxed) == 0
+        self.unflushed.load(Relaxed) == 0 && !self.has_long_accesses.load(Relaxed)
     }
 
     fn mark_flushed(&self) {

@@ -5,7 +5,7 @@
 //! transport, so that the receiver can read it in place of answering.
 //!
 //! On a direct lane a message's first record brings its *head*, which is far longer than a record elsewhere. A message
-//! that is no longer than that is eager.
+//! that is no longer than that is eager. But one that the lane's device can read has no head.
 
 use std::collections::VecDeque;
 
@@ -297,6 +297,9 @@ fn start(rt: &mut Runtime, (paused, headless): (&FxHashSet<Proc>, &FxHashSet<Pro
     }
     if !matches!(send.phase, SendPhase::Announcing { is_registered: true })
         && !headless.contains(&outgoing.to)
+        && !(bytes >= REGISTERED_BYTES
+            && rt.links.has_device_lane(outgoing.to)
+            && send.buffer.dense().is_some())
         && let Some(limit) = rt.links.head_limit(outgoing.to, &send.buffer)
     {
         return send_head(rt, token, bytes.min(limit));

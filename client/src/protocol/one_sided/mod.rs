@@ -1,7 +1,8 @@
 //! One-sided accesses to memory that the origin can't reach itself.
 //!
 //! The origin sends an access as records, which the target's daemon serves if the memory is pooled, and else the target
-//! rank. Each server answers in order. A long block between two pools may go as one late copy instead.
+//! rank. Each server answers in order. A long block between two pools may go as one late copy instead, and on
+//! a direct lane as a message: that is a *long access*.
 
 mod origin;
 mod target;
@@ -16,12 +17,21 @@ use crate::runtime::PerObject;
 #[derive(Default)]
 pub(crate) struct OneSided {
     exposed: PerObject<Option<Arc<Exposed>>>,
+    /// The long accesses to this rank that it has yet to answer.
+    served: Vec<target::Served>,
+    /// How many operations had ended when those were last looked at.
+    searched_at: u64,
 }
 
 impl OneSided {
     /// Has this rank serve others' accesses to a window, until it is freed.
     pub fn expose(&mut self, slot: Slot, window: Arc<Exposed>) {
         *self.exposed.at(slot) = Some(window);
+    }
+
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        self.served.is_empty()
     }
 
     #[inline]

@@ -35,21 +35,29 @@ pub(crate) struct PendingAccess {
     left: usize,
     /// Where to leave a refusal, if no request will report it.
     window: Option<Arc<Exposed>>,
+    /// The message that has the data of a long access, or 0.
+    message: Token,
 }
 
 impl PendingAccess {
     /// One that ends when its replies have filled `result`, or at its first reply if it has none. It ends as cancelled
     /// if it has tried a lock that is busy, or if its late copy is declined.
     pub fn new(result: Option<Elements>, window: Option<Arc<Exposed>>) -> PendingAccess {
-        PendingAccess { left: result.as_ref().map_or(0, |result| result.bytes), result, window }
+        PendingAccess { left: result.as_ref().map_or(0, |result| result.bytes), result, window, message: 0 }
+    }
+
+    /// One that ends at the reply to a long access, whose data goes by `message`.
+    pub fn beside(message: Token, window: Option<Arc<Exposed>>) -> PendingAccess {
+        PendingAccess { message, ..PendingAccess::new(None, window) }
     }
 }
 
 impl OneSided {
-    pub fn take_reply(&mut self, rt: &mut Runtime, body: &[u8]) {
+    /// If a long access has been refused, it returns its message, which the caller must end.
+    pub fn take_reply(&mut self, rt: &mut Runtime, body: &[u8]) -> Option<(Token, Error)> {
         let (reply, data) =
             Reply::try_read_from_prefix(body).unwrap_or_else(|_| corrupt("a malformed reply"));
-        let Some(Work::Access(access)) = rt.ops.work(reply.token) else { return };
+        let Some(Work::Access(access)) = rt.ops.work(reply.token) else { return None };
         let refusal = match reply.status {
             ReplyStatus::Done => {
                 access.result.iter().for_each(|result| result.store(reply.position as usize, data));
@@ -57,15 +65,20 @@ impl OneSided {
                 if access.left == 0 {
                     rt.complete(reply.token, Outcome::EMPTY);
                 }
-                return;
+                return None;
             }
-            ReplyStatus::Busy => return rt.complete(reply.token, Outcome::of(Status::CANCELLED)),
+            ReplyStatus::Busy => {
+                rt.complete(reply.token, Outcome::of(Status::CANCELLED));
+                return None;
+            }
             ReplyStatus::OutOfRange => Error::new(Class::RmaRange, "the target has no such memory attached"),
             ReplyStatus::Poisoned => poisoned(),
             ReplyStatus::Gone => Error::new(Class::Revoked, "the target has freed the window"),
         };
         access.window.iter().for_each(|window| *lock(&window.refusal) = Some(refusal.clone()));
-        rt.complete(reply.token, refusal.into());
+        let message = access.message;
+        rt.complete(reply.token, refusal.clone().into());
+        (message != 0).then_some((message, refusal))
     }
 
     pub fn take_ended_copy(&mut self, rt: &mut Runtime, token: Token, has_moved_all: bool) {

@@ -8,16 +8,19 @@ use std::sync::{Arc, Mutex};
 
 use outrigger_proto::Proc;
 use outrigger_proto::record::Kind;
-use outrigger_proto::rma::{Access, ReplyStatus, Run};
+use outrigger_proto::rma::{Access, LongAccess, Reply, ReplyStatus, Run};
 use outrigger_proto::shm::View;
 use rangemap::RangeSet;
-use zerocopy::TryFromBytes;
+use zerocopy::{IntoBytes, TryFromBytes};
 
 use super::OneSided;
+use crate::base::buffer::Buffer;
+use crate::base::object::Slot;
 use crate::base::process::corrupt;
 use crate::base::threads::lock;
 use crate::protocol::Runtime;
-use crate::{Class, Error, Result, ensure};
+use crate::runtime::Token;
+use crate::{Class, Datatype, Error, Result, ensure};
 
 /// The memory that others may access.
 #[derive(Default)]
@@ -31,6 +34,24 @@ struct ExposedRegions {
     empty: BTreeMap<u64, usize>,
     /// Keeps this rank's part mapped, if that is in another's pool.
     _view: Option<Arc<View>>,
+}
+
+impl ExposedRegions {
+    fn locate(&self, run: Run) -> Option<*mut u8> {
+        run.inside(std::ptr::with_exposed_provenance_mut(self.base), self.open.get(&run.offset)?.end)
+    }
+}
+
+/// A long access whose message this rank has started.
+pub(super) struct Served {
+    slot: Slot,
+    message: Token,
+    origin: Proc,
+    reply: Token,
+}
+
+fn answer(rt: &mut Runtime, origin: Proc, token: Token, status: ReplyStatus) {
+    rt.links.send(origin, Kind::Reply as u8, &[Reply { token, position: 0, status }.as_bytes()]);
 }
 
 /// This rank's part of a window, as other ranks reach it through this one.
@@ -74,17 +95,60 @@ impl OneSided {
             None => access.answer(ReplyStatus::Gone, &mut reply),
             Some(window) => {
                 let regions = lock(&window.regions);
-                let locate = |run: Run| {
-                    let end = regions.open.get(&run.offset)?.end;
-                    run.inside(std::ptr::with_exposed_provenance_mut(regions.base), end)
-                };
                 // SAFETY: the program has vouched for each region until it is detached or the window freed.
-                unsafe { access.apply(rest, locate, &mut reply) };
+                unsafe { access.apply(rest, |run| regions.locate(run), &mut reply) };
             }
         }
         if access.token != 0 {
             rt.links.send(origin, Kind::Reply as u8, &[&reply]);
         }
+    }
+
+    /// The window and the bytes of a long access. If there are none, that has been refused.
+    pub fn admit(
+        &mut self,
+        rt: &mut Runtime,
+        origin: Proc,
+        access: &LongAccess,
+    ) -> Option<(Slot, Buffer<'static>)> {
+        let exposed =
+            rt.objects.find(access.window).and_then(|slot| Some((slot, self.exposed.at(slot).as_ref()?)));
+        let open = exposed.filter(|(_, window)| window.is_open.load(Relaxed)).ok_or(ReplyStatus::Gone);
+        let located = open.and_then(|(slot, window)| {
+            Ok((slot, lock(&window.regions).locate(access.run).ok_or(ReplyStatus::OutOfRange)?))
+        });
+        let (slot, base) = located.inspect_err(|&refusal| answer(rt, origin, access.token, refusal)).ok()?;
+        // SAFETY: the program has vouched for the region until the window is freed, which first ends the messages on it.
+        Some((slot, unsafe { Buffer::new(base, access.run.bytes as usize, Datatype::byte()) }))
+    }
+
+    /// Has a long access answered once its `message` has ended.
+    pub fn answer_later(&mut self, slot: Slot, message: Token, origin: Proc, reply: Token) {
+        self.served.push(Served { slot, message, origin, reply });
+        self.searched_at = u64::MAX;
+    }
+
+    /// True if it has answered any.
+    pub fn answer_ended(&mut self, rt: &mut Runtime) -> bool {
+        let before = self.served.len();
+        if before > 0 && std::mem::replace(&mut self.searched_at, rt.ops.ended()) != rt.ops.ended() {
+            self.served.retain(|&Served { message, origin, reply, .. }| {
+                let Some(outcome) = rt.take(message) else { return true };
+                answer(
+                    rt,
+                    origin,
+                    reply,
+                    if outcome.error.is_none() { ReplyStatus::Done } else { ReplyStatus::Gone },
+                );
+                false
+            });
+        }
+        self.served.len() < before
+    }
+
+    /// The messages of the long accesses to a window.
+    pub fn messages_on(&self, slot: Slot) -> impl Iterator<Item = Token> {
+        self.served.iter().filter(move |served| served.slot == slot).map(|served| served.message)
     }
 }
 

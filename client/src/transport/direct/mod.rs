@@ -1,20 +1,22 @@
-//! The transport on direct lanes: a TCP connection to each busy peer on another node, which the rank reads and writes
-//! itself.
+//! The transport on direct lanes: a stream of bytes to each busy peer on another node, which the rank reads and writes
+//! itself. Its [`wire`] is a TCP connection, or the rank's RDMA [`device`].
 //!
-//! [`table`] opens and closes the lanes, and this file moves records on them. A lane needs no credit, since the sockets
-//! bound what is on its way.
+//! [`table`] opens and closes the lanes, and this file moves records on them. A lane needs no credit, since its wire
+//! bounds what is on its way. On a device, [`transfers`] move long buffers with no copy.
 
 mod demand;
+mod device;
 mod frame;
 mod reader;
 mod readiness;
 mod table;
 #[cfg(test)]
 mod tests;
+mod transfers;
+mod wire;
 mod writer;
 
 use std::io;
-use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
@@ -26,14 +28,15 @@ use smallvec::SmallVec;
 use zerocopy::IntoBytes;
 
 pub(super) use self::demand::Demand;
+pub(crate) use self::device::LaneCounts;
 use self::frame::{FRAGMENT_BYTES, HEAD_BYTES};
 use self::reader::Stop;
 pub(crate) use self::readiness::Readiness;
 pub(super) use self::table::Direct;
-use self::table::Lane;
+use self::table::{Connection, Lane};
 use self::writer::{Moment, Writer};
 use super::relay::LIMITS;
-use super::{Limits, Remainder, Sent, Sink, Transport};
+use super::{LateCopy, Limits, Remainder, RemoteMemory, Sent, Sink, Transport};
 use crate::base::buffer::Buffer;
 
 /// A shorter payload is copied to the queue, where it can share a write with others.
@@ -57,17 +60,16 @@ impl Direct {
         &mut self,
         peer: Proc,
         len: usize,
-        is_ready: impl FnOnce(&Writer) -> bool,
+        is_ready: impl FnOnce(&Connection) -> bool,
         queue: impl FnOnce(&mut Writer),
         then: impl FnOnce(&mut Writer) -> T,
     ) -> Option<T> {
         let Lane { connection, last_used, .. } = self.lanes.get_mut(&peer)?;
-        let connection = connection.as_mut().filter(|it| !it.is_broken && is_ready(&it.writer))?;
+        let connection = connection.as_mut().filter(|it| !it.is_broken && is_ready(it))?;
         *last_used = Instant::now();
         queue(&mut connection.writer);
-        let outcome = connection
-            .writer
-            .commit(connection.socket.as_fd(), Moment { time: *last_used, polls: self.polls });
+        let outcome =
+            connection.writer.commit(&connection.wire, Moment { time: *last_used, polls: self.polls });
         let value = then(&mut connection.writer);
         self.count(0, [1, len as u64]);
         self.after_write(peer, outcome);
@@ -94,7 +96,7 @@ impl Direct {
         let queue =
             |writer: &mut Writer| writer.push_lent(kind, header, dense.part(part.position, bytes), part.send);
         let is_lent = |writer: &mut Writer| writer.take_returned().is_none();
-        self.send(peer, len, |writer| !writer.is_blocked(), queue, is_lent)
+        self.send(peer, len, |connection| !connection.writer.is_blocked(), queue, is_lent)
             .map(|is_lent| Sent { bytes, is_lent })
     }
 
@@ -117,12 +119,15 @@ impl Direct {
     }
 
     /// Lets the lane thread know whether there is work that no socket will tell it of.
-    fn tell_of_work(&self) {
+    pub(super) fn tell_of_work(&self) {
         let is_deferring =
             |peer| self.lanes[peer].connection.as_ref().is_some_and(|it| !it.writer.is_blocked());
         if let Some(readiness) = Readiness::get() {
             readiness.set_has_work(
-                self.is_unfinished || !self.returned.is_empty() || self.unflushed.iter().any(is_deferring),
+                self.is_unfinished
+                    || !self.returned.is_empty()
+                    || self.unflushed.iter().any(is_deferring)
+                    || self.device_has_work(),
             );
         }
     }
@@ -139,7 +144,7 @@ impl Direct {
         for peer in SmallVec::<[_; 8]>::from_slice(&self.unflushed) {
             let Some(Lane { connection: Some(connection), .. }) = self.lanes.get_mut(&peer) else { continue };
             let was_blocked = connection.writer.is_blocked();
-            let outcome = connection.writer.write(connection.socket.as_fd(), Instant::now());
+            let outcome = connection.writer.write(&connection.wire, Instant::now());
             let has_moved = !matches!(outcome, Ok(false));
             has_sent |= has_moved;
             Readiness::get()
@@ -151,9 +156,9 @@ impl Direct {
         has_sent
     }
 
-    /// An operation whose buffer is no longer lent.
-    pub fn next_returned(&mut self) -> Option<Token> {
-        self.returned.pop()
+    /// An operation whose buffer is no longer lent, and whether a device has moved all of it.
+    pub fn next_ended(&mut self) -> Option<(Token, bool)> {
+        self.returned.pop().map(|token| (token, false)).or_else(|| self.transfers.ended.pop_front())
     }
 
     /// Has an operation's loan end with the next poll. False if it has none.
@@ -184,7 +189,14 @@ impl Transport for Direct {
     }
 
     fn try_send(&mut self, peer: &mut Proc, kind: u8, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        self.send(*peer, len, Writer::has_room, |writer| writer.push(kind, len, fill), |_| ()).is_some()
+        self.send(
+            *peer,
+            len,
+            |connection| connection.has_room(len),
+            |writer| writer.push(kind, len, fill),
+            |_| (),
+        )
+        .is_some()
     }
 
     fn try_send_message(&mut self, peer: &mut Proc, kind: u8, envelope: Envelope, data: &Buffer<'_>) -> bool {
@@ -205,7 +217,7 @@ impl Transport for Direct {
                 writer.copy_loan();
             }
         };
-        self.send(*peer, len, Writer::has_room, queue, end_loan).is_some()
+        self.send(*peer, len, |connection| connection.has_room(len), queue, end_loan).is_some()
     }
 
     fn try_send_fragment(&mut self, peer: &mut Proc, rest: Remainder<'_>) -> Option<Sent> {
@@ -223,6 +235,14 @@ impl Transport for Direct {
         sink.links().direct().has_readable() && read_lanes(budget, sink)
     }
 
+    fn register(&mut self, peer: &mut Proc, copy: LateCopy<'_>) -> bool {
+        self.announce(*peer, copy)
+    }
+
+    fn read(&mut self, peer: &mut Proc, copy: LateCopy<'_>, source: RemoteMemory) -> bool {
+        matches!(source, RemoteMemory::Send(send) if self.start_reading((*peer, send), copy))
+    }
+
     fn cut(&mut self, peer: &mut Proc) {
         Direct::cut(self, *peer);
     }
@@ -232,22 +252,23 @@ impl Transport for Direct {
 fn read_lanes(budget: usize, sink: &mut impl Sink) -> bool {
     let direct = sink.links().direct();
     direct.polls += 1;
-    let peers = match Readiness::get().filter(|_| direct.readable.len() > FEW_LANES && budget < usize::MAX) {
-        Some(readiness) => readiness.ready(),
-        None => SmallVec::from_slice(&direct.readable),
-    };
+    let mut peers =
+        match Readiness::get().filter(|_| direct.readable.len() > FEW_LANES && budget < usize::MAX) {
+            Some(readiness) => readiness.ready(),
+            None => SmallVec::from_slice(&direct.readable),
+        };
+    let has_moved = direct.streams > 0 && direct.poll_device(budget == usize::MAX, &mut peers);
     let budget = budget.saturating_mul(BUDGET_UNIT).min(MOST_BYTES);
-    peers.into_iter().fold(false, |has_read, peer| read_lane(peer, budget, sink) | has_read)
+    peers.into_iter().fold(has_moved, |has_read, peer| read_lane(peer, budget, sink) | has_read)
 }
 
 /// True if anything has come.
 fn read_lane(peer: Proc, budget: usize, sink: &mut impl Sink) -> bool {
     let direct = sink.links().direct();
     let connection = direct.lanes.get_mut(&peer).and_then(|lane| lane.connection.as_mut());
-    let Some(connection) = connection.filter(|_| direct.readable.contains(&peer)) else { return false };
-    let (socket, mut reader) =
-        (connection.socket.clone(), connection.reader.take().expect("no protocol polls"));
-    let outcome = reader.read(socket.as_fd(), peer, (budget, budget == MOST_BYTES), sink);
+    let Some(connection) = connection.filter(|connection| connection.is_read()) else { return false };
+    let (wire, mut reader) = (connection.wire.clone(), connection.reader.take().expect("no protocol polls"));
+    let outcome = reader.read(&wire, peer, (budget, budget == MOST_BYTES), sink);
 
     let direct = sink.links().direct();
     let (counts, kinds) = (std::mem::take(&mut reader.counts), std::mem::take(&mut reader.kinds));

@@ -4,15 +4,14 @@
 //! known to want its payload, the rest goes from the socket to that receive's own memory.
 
 use std::io::{self, IoSliceMut};
-use std::os::fd::BorrowedFd;
 
 use outrigger_proto::Proc;
 use outrigger_proto::record::{FRAGMENT_GRAIN, Token};
 use rustix::io::Errno;
-use rustix::net::{RecvAncillaryBuffer, RecvFlags, recv, recvmsg};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::frame::{ALIGNMENT, END, FRAGMENT_BYTES, FrameHeader, RECORD_BYTES, padding};
+use super::wire::Wire;
 use crate::transport::Sink;
 
 /// So much is read when it is not known what comes next. It is the most of a long payload that is copied.
@@ -59,7 +58,7 @@ impl Reader {
     /// yet, as what came before that may have the program post one. That is unless it `takes_all`.
     pub fn read(
         &mut self,
-        socket: BorrowedFd<'_>,
+        wire: &Wire,
         from: Proc,
         (budget, takes_all): (usize, bool),
         sink: &mut impl Sink,
@@ -69,9 +68,9 @@ impl Reader {
             self.hand_on(from, sink)?;
         }
         while total < budget {
-            let (outcome, wanted) = match self.read_in_place(socket, sink) {
+            let (outcome, wanted) = match self.read_in_place(wire, sink) {
                 // The program's own handler may make the memory writable, and else it crashes where its mistake is.
-                None | Some((Err(Errno::FAULT), _)) => self.read_to_buffer(socket),
+                None | Some((Err(Errno::FAULT), _)) => self.read_to_buffer(wire),
                 Some(read) => read,
             };
             let count = match outcome {
@@ -111,21 +110,17 @@ impl Reader {
     }
 
     /// Returns what was read, and how much there was room for.
-    fn read_to_buffer(&mut self, socket: BorrowedFd<'_>) -> (Result<usize, Errno>, usize) {
+    fn read_to_buffer(&mut self, wire: &Wire) -> (Result<usize, Errno>, usize) {
         let wanted = READ_BYTES.max(self.missing + self.payload.left.min(PIECE_BYTES) + LOOKAHEAD);
         self.make_room(self.payload.left, wanted);
         let room = &mut self.buffer.as_mut_bytes()[self.end..][..wanted];
-        let outcome = recv(socket, room, RecvFlags::DONTWAIT).map(|(count, _)| count);
+        let outcome = wire.read(&mut [IoSliceMut::new(room)]);
         self.end += outcome.unwrap_or(0);
         (outcome, wanted)
     }
 
     /// As [`Reader::read_to_buffer`], to the memory of the payload's receive. `None` if that can't be done.
-    fn read_in_place(
-        &mut self,
-        socket: BorrowedFd<'_>,
-        sink: &mut impl Sink,
-    ) -> Option<(Result<usize, Errno>, usize)> {
+    fn read_in_place(&mut self, wire: &Wire, sink: &mut impl Sink) -> Option<(Result<usize, Errno>, usize)> {
         let (Payload { receive, left, .. }, mut read) = (self.payload, None);
         if left == 0 || self.start < self.end {
             return None;
@@ -135,9 +130,7 @@ impl Reader {
             self.make_room(left - length, LOOKAHEAD);
             let beyond = &mut self.buffer.as_mut_bytes()[self.end..][..LOOKAHEAD];
             let mut rooms = [IoSliceMut::new(&mut room[..length]), IoSliceMut::new(beyond)];
-            let outcome =
-                recvmsg(socket, &mut rooms, &mut RecvAncillaryBuffer::default(), RecvFlags::DONTWAIT);
-            let outcome = outcome.map(|message| message.bytes);
+            let outcome = wire.read(&mut rooms);
             let stored = outcome.unwrap_or(0).min(length);
             self.end += outcome.unwrap_or(0) - stored;
             self.payload.left -= stored;

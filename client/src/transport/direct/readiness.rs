@@ -1,13 +1,14 @@
 //! How a thread that holds no lock learns that a lane needs the engine.
 //!
-//! A socket rings no doorbell. So the rank has a *lane thread*, which waits here for all sockets at once. While it waits,
+//! A socket rings no doorbell. So the rank has a *lane thread*, which waits here for all sockets and the device at once. While it waits,
 //! every packet costs a wake-up, so it then naps, unless someone asks it to watch.
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::time::Duration;
 
 use outrigger_proto::Proc;
 use outrigger_proto::shm::NAP;
@@ -17,7 +18,7 @@ use rustix::thread::futex;
 use smallvec::SmallVec;
 
 /// So many lanes are read in one poll. The kernel gives the others their turn in the next.
-const READY: usize = 32;
+pub(super) const READY: usize = 32;
 
 pub(crate) struct Readiness {
     sockets: OwnedFd,
@@ -30,6 +31,8 @@ pub(crate) struct Readiness {
     has_work: AtomicBool,
     /// Something has moved that another rank waits for, and more is likely to follow.
     is_urgent: AtomicBool,
+    /// The longest that the thread may wait, in nanoseconds. Some devices raise no events.
+    patience: AtomicU64,
 }
 
 static READINESS: OnceLock<Readiness> = OnceLock::new();
@@ -49,6 +52,7 @@ impl Readiness {
             must_watch: AtomicU32::new(0),
             has_work: AtomicBool::new(false),
             is_urgent: AtomicBool::new(false),
+            patience: AtomicU64::new(u64::MAX),
         };
         Ok(READINESS.get_or_init(|| readiness))
     }
@@ -64,7 +68,6 @@ impl Readiness {
     ) -> io::Result<()> {
         let data = EventData::new_u64(peer.0.into());
         Ok(match (old.is_empty(), new.is_empty()) {
-            _ if old == new => Ok(()),
             (true, _) => epoll::add(&self.sockets, socket, data, new),
             (_, true) => epoll::delete(&self.sockets, socket),
             _ => epoll::modify(&self.sockets, socket, data, new),
@@ -89,6 +92,13 @@ impl Readiness {
             if has_work && self.is_waiting.load(SeqCst) {
                 self.interrupt();
             }
+        }
+    }
+
+    pub(super) fn set_patience(&self, patience: Option<Duration>) {
+        let nanoseconds = patience.map_or(u64::MAX, |patience| patience.as_nanos() as u64);
+        if nanoseconds < self.patience.swap(nanoseconds, SeqCst) && self.is_waiting.load(SeqCst) {
+            self.interrupt();
         }
     }
 
@@ -119,7 +129,9 @@ impl Readiness {
         self.is_waiting.store(true, SeqCst);
         if !self.has_work.load(SeqCst) {
             let mut files = [&self.sockets, &self.interrupt].map(|file| PollFd::new(file, PollFlags::IN));
-            if poll(&mut files, None).is_ok() && !files[1].revents().is_empty() {
+            let patience = Some(self.patience.load(SeqCst)).filter(|&nanoseconds| nanoseconds != u64::MAX);
+            let limit = patience.and_then(|nanoseconds| Duration::from_nanos(nanoseconds).try_into().ok());
+            if poll(&mut files, limit.as_ref()).is_ok() && !files[1].revents().is_empty() {
                 let _ = rustix::io::read(&self.interrupt, &mut [0; 8]);
             }
         }

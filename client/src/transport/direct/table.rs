@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Arc;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use outrigger_fabric::{StreamEndpoint, StreamStage};
 use outrigger_proto::Proc;
 use outrigger_proto::attach::DirectMode;
 use outrigger_proto::control::Submission;
@@ -18,12 +19,14 @@ use rustix::event::epoll::EventFlags;
 use super::frame::END;
 use super::reader::Reader;
 use super::readiness::Readiness;
-use super::writer::Writer;
+use super::transfers::Transfers;
+use super::wire::Wire;
+use super::writer::{Packing, Writer};
 use crate::base::process::Process;
 use crate::transport::Daemon;
 
 pub(super) struct Connection {
-    pub socket: Arc<OwnedFd>,
+    pub wire: Wire,
     pub writer: Writer,
     /// `None` while it hands on records.
     pub reader: Option<Box<Reader>>,
@@ -33,6 +36,23 @@ pub(super) struct Connection {
     /// Records may have been lost, so none moves again in either way. The daemons will tell that the peer has ended,
     /// or have one of the two nodes die.
     pub is_broken: bool,
+    /// Whether the job outlives this process, so that a record should not count as sent while it is only here.
+    is_cautious: bool,
+}
+
+impl Connection {
+    pub fn is_read(&self) -> bool {
+        self.interest.contains(EventFlags::IN)
+    }
+
+    /// Whether a record of `len` bytes may be queued. A device's window is short, where a socket's seldom fills.
+    #[inline]
+    pub fn has_room(&self, len: usize) -> bool {
+        match self.wire.stream().filter(|_| self.is_cautious) {
+            Some(stream) => self.writer.has_room() && stream.room() >= self.writer.len_with(len),
+            None => self.writer.has_room(),
+        }
+    }
 }
 
 pub(super) struct Lane {
@@ -51,9 +71,14 @@ pub(in crate::transport) struct Direct {
     pub(super) process: &'static Process,
     pub(super) lanes: FxHashMap<Proc, Lane>,
     /// Made for the first lane.
-    listener: Option<(Listener, &'static Readiness)>,
+    listener: Option<Listener>,
+    /// `None` if the node has no RDMA device, and else this rank's, or why it has none.
+    pub(super) device: Option<Result<StreamEndpoint, String>>,
+    /// How many lanes have a stream on that.
+    pub(super) streams: usize,
+    pub(super) transfers: Transfers,
     attempts: u32,
-    /// The peers whose lanes are being read.
+    /// The peers whose sockets are being read.
     pub(super) readable: Vec<Proc>,
     /// The peers whose writers have something left.
     pub(super) unflushed: Vec<Proc>,
@@ -70,12 +95,19 @@ pub(in crate::transport) struct Direct {
     pub(super) is_unfinished: bool,
 }
 
+// SAFETY: all that shares its counts of references lies in the engine, and so is used by one thread at a time. The devices'
+// libraries ask no more than that.
+unsafe impl Send for Direct {}
+
 impl Direct {
     pub fn new(process: &'static Process) -> Direct {
         Direct {
             process,
             lanes: FxHashMap::default(),
             listener: None,
+            device: super::device::open(process),
+            streams: 0,
+            transfers: Transfers::default(),
             attempts: 0,
             readable: Vec::new(),
             unflushed: Vec::new(),
@@ -93,17 +125,18 @@ impl Direct {
     pub fn is_idle(&self) -> bool {
         self.unflushed.len() | self.signals.len() | self.requests.len() | self.returned.len() == 0
             && !self.is_unfinished
+            && self.transfers.is_idle()
     }
 
     /// Whether all that has been sent is in the kernel, where it outlives this process.
     pub fn is_flushed(&self) -> bool {
         let owes = |peer| self.lanes[peer].connection.as_ref().is_some_and(|it| it.writer.is_owed());
-        !self.unflushed.iter().any(owes)
+        !self.unflushed.iter().any(owes) && !self.transfers.has_notes()
     }
 
     #[inline(always)]
     pub fn has_readable(&self) -> bool {
-        !self.readable.is_empty()
+        self.readable.len() | self.streams != 0
     }
 
     /// Whether this rank's records to `peer` go on a lane.
@@ -130,9 +163,11 @@ impl Direct {
             return false;
         }
         if self.listener.is_none() {
-            self.listener = Listener::open().and_then(|listener| Ok((listener, Readiness::open()?))).ok();
+            self.listener = Listener::open()
+                .and_then(|listener| self.watch_device(Readiness::open()?).map(|()| listener))
+                .ok();
         }
-        let Some((listener, _)) = &self.listener else { return false };
+        let Some(listener) = &self.listener else { return false };
         self.requests.push(LaneRequest { peer, tag: state.tag(), action: action(listener.address()) });
         self.lanes.insert(peer, Lane { state, connection: None, last_used: Instant::now() });
         true
@@ -142,8 +177,9 @@ impl Direct {
     fn close_idlest(&mut self) {
         let patience =
             Duration::from_millis(if self.process.lanes.mode == DirectMode::Always { 1 } else { 100 });
-        let can_close = |(_, lane): &(&Proc, &mut Lane)| {
-            lane.state.is_open() && !lane.is_broken() || lane.state.may_decline()
+        let can_close = |(peer, lane): &(&Proc, &mut Lane)| {
+            lane.state.is_open() && !lane.is_broken() && !self.transfers.is_busy_with(**peer)
+                || lane.state.may_decline() && lane.connection.is_none()
         };
         let idlest = self.lanes.iter_mut().filter(can_close).min_by_key(|(_, lane)| lane.last_used);
         let Some((&peer, lane)) = idlest.filter(|(_, lane)| lane.last_used.elapsed() >= patience) else {
@@ -155,7 +191,7 @@ impl Direct {
         }
     }
 
-    fn decline(&mut self, peer: Proc) {
+    pub(super) fn decline(&mut self, peer: Proc) {
         let tag = self.remove(peer);
         self.signals.extend(tag.map(|tag| (peer, Signal { tag, step: Step::Decline })));
     }
@@ -163,7 +199,9 @@ impl Direct {
     /// Drops the lane to a peer, and returns its tag.
     fn remove(&mut self, peer: Proc) -> Option<Tag> {
         self.silence(peer);
-        let tag = self.lanes.remove(&peer)?.state.tag();
+        let Lane { state, connection, .. } = self.lanes.remove(&peer)?;
+        let tag = state.tag();
+        self.streams -= usize::from(connection.is_some_and(|connection| connection.wire.stream().is_some()));
         self.requests.push(LaneRequest { peer, tag, action: LaneAction::Close });
         Some(tag)
     }
@@ -173,6 +211,7 @@ impl Direct {
         if let Some(connection) = self.lanes.get_mut(&peer).and_then(|lane| lane.connection.as_mut()) {
             connection.writer.discard();
             connection.is_broken = true;
+            connection.wire.stream().into_iter().for_each(|stream| stream.leave());
             self.settle(peer);
         }
     }
@@ -183,6 +222,7 @@ impl Direct {
             self.gone.insert(peer);
             self.unavailable.insert(peer);
         }
+        self.transfers.cut(peer);
     }
 
     /// A rank never judges a lane's failure: it tells its daemon.
@@ -201,22 +241,30 @@ impl Direct {
         let Some(Lane { state, connection: Some(connection), .. }) = self.lanes.get_mut(&peer) else {
             return;
         };
-        let (_, readiness) = self.listener.as_ref().expect("a lane has come by the listener");
         let (writer, is_broken) = (&mut connection.writer, connection.is_broken);
         self.returned.extend(writer.take_returned().filter(|&token| token != 0));
         let mut interest = EventFlags::empty();
         interest.set(EventFlags::IN, state.receiving() == Way::Lane && !is_broken);
         interest.set(EventFlags::OUT, writer.is_blocked());
         set_member(&mut self.unflushed, peer, !writer.is_empty());
-        let is_over = state.is_over() && writer.is_empty() && !is_broken;
+        let mut is_over = state.is_over() && writer.is_empty() && !is_broken;
         let former = std::mem::replace(&mut connection.interest, interest);
-        if former != interest {
-            set_member(&mut self.readable, peer, interest.contains(EventFlags::IN));
-            if let Err(error) = readiness.watch(connection.socket.as_fd(), peer, former, interest)
-                && !is_broken
-            {
-                return self.report_broken(peer, &error);
+        match &connection.wire {
+            Wire::Socket(socket) if former != interest => {
+                set_member(&mut self.readable, peer, interest.contains(EventFlags::IN));
+                let readiness = Readiness::get().expect("it is opened with the listener");
+                if let Err(error) = readiness.watch(socket.as_fd(), peer, former, interest)
+                    && !is_broken
+                {
+                    return self.report_broken(peer, &error);
+                }
             }
+            // A lane that has left the device makes way for one that is on it.
+            Wire::Device(stream) if !is_broken && stream.stage() == StreamStage::Left => {
+                self.signals.extend(state.close().map(|signal| (peer, signal)));
+                is_over &= stream.is_flushed();
+            }
+            _ => {}
         }
         if is_over {
             self.remove(peer);
@@ -235,6 +283,7 @@ impl Direct {
                     self.decline(peer);
                 }
                 if self.lanes.contains_key(&peer)
+                    || self.unavailable.contains(&peer)
                     || !self.add(peer, LaneState::accepted(tag), LaneAction::Dial)
                 {
                     self.signals.push_back((peer, Signal { tag, step: Step::Decline }));
@@ -251,34 +300,69 @@ impl Direct {
 
     /// A lane is used only if it `can_be_watched` while the program computes.
     pub fn take_news(&mut self, peer: Proc, tag: Tag, news: LaneNews, can_be_watched: impl FnOnce() -> bool) {
-        let socket = self
-            .listener
-            .as_ref()
-            .filter(|_| news == LaneNews::Opened)
-            .map(|(listener, _)| listener.take(tag));
+        let socket =
+            self.listener.as_ref().filter(|_| matches!(news, LaneNews::Opened { .. })).map(|it| it.take(tag));
         if news == LaneNews::Unavailable {
             self.unavailable.insert(peer);
         }
         let Some(lane) = self.lanes.get_mut(&peer).filter(|lane| lane.state.tag() == tag) else { return };
-        match socket {
-            None if news == LaneNews::PeerEnded => self.cut(peer),
-            None if news == LaneNews::Granted => {
-                self.signals.extend(lane.state.granted().map(|ask| (peer, ask)))
-            }
-            Some(Ok(socket)) if can_be_watched() => {
-                lane.last_used = Instant::now();
-                lane.connection = Some(Connection {
-                    socket: Arc::new(socket),
-                    writer: Writer::new(lane.last_used, self.process.fault_tolerant),
-                    reader: Some(Box::default()),
-                    held: Vec::new(),
-                    interest: EventFlags::empty(),
-                    is_broken: false,
-                });
-                self.signals.extend(lane.state.opened().map(|signal| (peer, signal)));
+        match (news, socket) {
+            (LaneNews::PeerEnded, _) => self.cut(peer),
+            (LaneNews::Granted, _) => self.signals.extend(lane.state.granted().map(|ask| (peer, ask))),
+            (LaneNews::Opened { is_on_device }, Some(Ok(socket))) if can_be_watched() => {
+                let wire = if is_on_device {
+                    self.add_stream(peer, socket)
+                } else {
+                    Some(Wire::Socket(Rc::new(socket)))
+                };
+                match wire {
+                    Some(wire) => self.connect(peer, wire),
+                    None => self.decline(peer),
+                }
             }
             _ => self.decline(peer),
         }
+    }
+
+    /// `None` if the device can't take one.
+    fn add_stream(&mut self, peer: Proc, socket: OwnedFd) -> Option<Wire> {
+        let added = self.device.as_ref()?.as_ref().map_err(String::clone);
+        match added.and_then(|endpoint| endpoint.add(socket, peer.0).map_err(|error| error.to_string())) {
+            Ok(stream) => return Some(Wire::Device(Rc::new(stream))),
+            Err(cause) => {
+                self.requests.push(LaneRequest { peer, tag: 0, action: LaneAction::NoDevice(cause) })
+            }
+        }
+        self.unavailable.insert(peer);
+        None
+    }
+
+    /// A stream is ready only once it has opened.
+    fn connect(&mut self, peer: Proc, wire: Wire) {
+        let (is_cautious, is_stream) = (self.process.fault_tolerant, wire.stream().is_some());
+        let packing = match self.endpoint() {
+            Some(endpoint) if is_stream && !endpoint.is_software() => Packing::Never,
+            _ if is_cautious => Packing::Cautious,
+            _ => Packing::Eager,
+        };
+        let Some(lane) = self.lanes.get_mut(&peer) else { return };
+        lane.last_used = Instant::now();
+        lane.connection = Some(Connection {
+            wire,
+            writer: Writer::new(lane.last_used, packing),
+            reader: Some(Box::default()),
+            held: Vec::new(),
+            interest: EventFlags::empty(),
+            is_broken: false,
+            is_cautious,
+        });
+        self.streams += usize::from(is_stream);
+        if is_stream { self.tell_of_work() } else { self.say_ready(peer) }
+    }
+
+    pub(super) fn say_ready(&mut self, peer: Proc) {
+        let signals = self.lanes.get_mut(&peer).into_iter().flat_map(|lane| lane.state.opened());
+        self.signals.extend(signals.map(|signal| (peer, signal)));
     }
 
     /// Takes a record that has come through the relay, if it must not be handed on now. True if it has.
@@ -318,6 +402,7 @@ impl Direct {
             let Some(Lane { state, connection, .. }) = self.lane(peer, tag) else { continue };
             state.sent(step);
             if let Some(connection) = connection.as_mut().filter(|it| step == Step::Back && !it.is_broken) {
+                connection.wire.stream().into_iter().for_each(|stream| stream.leave());
                 connection.writer.push(END, 0, |_| ());
                 self.settle(peer);
             }

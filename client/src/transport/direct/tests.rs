@@ -1,6 +1,5 @@
 //! A writer and a reader on a pair of sockets that take little at a time.
 
-use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
@@ -10,7 +9,8 @@ use proptest::prelude::*;
 
 use super::frame::END;
 use super::reader::{Reader, Stop};
-use super::writer::{Moment, Writer};
+use super::wire::Wire;
+use super::writer::{Moment, Packing, Writer};
 use crate::base::buffer::Buffer;
 use crate::transport::{Links, Sink};
 
@@ -59,10 +59,10 @@ impl Sink for Records {
     }
 }
 
-fn sockets(room: usize) -> (UnixStream, UnixStream) {
+fn sockets(room: usize) -> (Wire, Wire) {
     let (near, far) = UnixStream::pair().unwrap();
     rustix::net::sockopt::set_socket_send_buffer_size(&near, room).unwrap();
-    (near, far)
+    [near, far].map(|socket| Wire::Socket(std::rc::Rc::new(socket.into()))).into()
 }
 
 fn payload(number: usize, len: usize) -> Vec<u8> {
@@ -78,12 +78,12 @@ proptest! {
         shapes in prop::collection::vec((WHOLE..=IN_FRAGMENTS, prop_oneof![0usize..100, 0usize..150_000], 0u8..3), 1..12),
     ) {
         let ((near, far), mut sink) = (sockets(room), Records::default());
-        let (mut writer, mut reader) = (Writer::new(Instant::now(), false), Reader::default());
+        let (mut writer, mut reader) = (Writer::new(Instant::now(), Packing::Eager), Reader::default());
         let sent: Vec<_> = shapes.iter().enumerate().map(|(number, &(kind, len, _))| (kind, payload(number, len))).collect();
         for (token, ((kind, bytes), &(.., way))) in (1..).zip(sent.iter().zip(&shapes)) {
             while writer.is_blocked() && way > 0 {
-                assert!(reader.read(far.as_fd(), Proc(0), (1, false), &mut sink).is_ok());
-                writer.write(near.as_fd(), Instant::now()).unwrap();
+                assert!(reader.read(&far, Proc(0), (1, false), &mut sink).is_ok());
+                writer.write(&near, Instant::now()).unwrap();
             }
             let mut lent = bytes.clone();
             let source = Buffer::of_bytes(if way == 1 { bytes } else { &lent });
@@ -93,7 +93,7 @@ proptest! {
                 _ => writer.push_lent(*kind, HEADER, unsafe { source.unbounded() }.clone(), token),
             }
             drop(source);
-            writer.commit(near.as_fd(), Moment { time: Instant::now(), polls: 0 }).unwrap();
+            writer.commit(&near, Moment { time: Instant::now(), polls: 0 }).unwrap();
             if way == 2 {
                 writer.copy_loan();
                 assert_eq!(writer.take_returned(), Some(token));
@@ -103,9 +103,9 @@ proptest! {
         writer.push(END, 0, |_| ());
         let stop = loop {
             if !writer.is_empty() {
-                writer.write(near.as_fd(), Instant::now()).unwrap();
+                writer.write(&near, Instant::now()).unwrap();
             }
-            if let Err(stop) = reader.read(far.as_fd(), Proc(0), (1, false), &mut sink) {
+            if let Err(stop) = reader.read(&far, Proc(0), (1, false), &mut sink) {
                 break stop;
             }
         };
@@ -114,16 +114,16 @@ proptest! {
 }
 
 /// Sends a record at `time`, and tells whether it was deferred.
-fn defers(writer: &mut Writer, socket: &UnixStream, time: Instant, polls: u64) -> bool {
+fn defers(writer: &mut Writer, socket: &Wire, time: Instant, polls: u64) -> bool {
     writer.push(WHOLE, 0, |_| ());
-    writer.commit(socket.as_fd(), Moment { time, polls }).unwrap();
+    writer.commit(socket, Moment { time, polls }).unwrap();
     !writer.is_empty()
 }
 
 #[test]
 fn only_a_record_that_follows_another_at_once_is_deferred() {
     let ((near, _far), start) = (sockets(1 << 16), Instant::now());
-    let mut writer = Writer::new(start, false);
+    let mut writer = Writer::new(start, Packing::Eager);
     assert!(!defers(&mut writer, &near, start, 0), "the first");
     assert!(!defers(&mut writer, &near, start, 1), "one after a poll");
     assert!(!defers(&mut writer, &near, Instant::now() + Duration::from_millis(1), 1), "one after a pause");
@@ -133,8 +133,8 @@ fn only_a_record_that_follows_another_at_once_is_deferred() {
 #[test]
 fn after_records_have_waited_long_none_is_deferred_for_a_while() {
     let ((near, _far), start) = (sockets(1 << 16), Instant::now());
-    let mut writer = Writer::new(start, false);
+    let mut writer = Writer::new(start, Packing::Eager);
     assert!(!defers(&mut writer, &near, start, 0) && defers(&mut writer, &near, start, 0));
-    writer.write(near.as_fd(), start + Duration::from_millis(1)).unwrap();
+    writer.write(&near, start + Duration::from_millis(1)).unwrap();
     assert!(!defers(&mut writer, &near, start, 0));
 }

@@ -8,15 +8,14 @@
 //! be held up by that, so each time that records have waited long, none is deferred for many times as long.
 
 use std::io::{self, IoSlice};
-use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use outrigger_proto::record::Token;
 use rustix::io::Errno;
-use rustix::net::{SendAncillaryBuffer, SendFlags, send, sendmsg};
 use zerocopy::IntoBytes;
 
 use super::frame::{ALIGNMENT, FrameHeader, padding};
+use super::wire::Wire;
 use crate::base::buffer::Buffer;
 
 /// While so much waits for the socket, no more is taken.
@@ -25,13 +24,22 @@ const QUEUE_BYTES: usize = 64 << 10;
 const BURST_BYTES: usize = 32 << 10;
 /// About what a write takes. A record that comes later than this after the last is no part of a burst.
 const BURST_GAP: Duration = Duration::from_micros(5);
-/// Deferred records die with their sender. So where a job outlives that, a burst must be this long before any is.
-const CAUTIOUS_BURST: u32 = 16;
 /// Deferred records are late after so long. The lane's thread has them sent after about the second time.
 const LATE: Duration = Duration::from_micros(50);
 const LATEST: Duration = Duration::from_millis(2);
 /// So late records cost a program at most about a thirtieth of its time.
 const BAN_FACTOR: u32 = 30;
+
+/// How long a burst must be before its records are deferred.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub(super) enum Packing {
+    Eager = 1,
+    /// Deferred records die with their sender, which matters where a job outlives that.
+    Cautious = 16,
+    /// On a card, a write costs too little to wait for.
+    Never = u32::MAX,
+}
 
 /// When something is sent: the time, and how many polls there have been.
 #[derive(Clone, Copy)]
@@ -75,7 +83,7 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub fn new(now: Instant, is_cautious: bool) -> Writer {
+    pub fn new(now: Instant, packing: Packing) -> Writer {
         Writer {
             queue: Vec::new(),
             written: 0,
@@ -85,7 +93,7 @@ impl Writer {
             is_owed: true,
             is_deferring: false,
             burst: 0,
-            least_burst: if is_cautious { CAUTIOUS_BURST } else { 1 },
+            least_burst: packing as u32,
             last_send: Moment { time: now, polls: u64::MAX },
             no_deferring_until: now,
         }
@@ -111,6 +119,11 @@ impl Writer {
 
     pub fn has_room(&self) -> bool {
         self.queue.len() - self.written < QUEUE_BYTES
+    }
+
+    /// How much would wait with one more record of `len` bytes.
+    pub fn len_with(&self, len: usize) -> usize {
+        self.queue.len() - self.written + size_of::<FrameHeader>() + len + padding(len)
     }
 
     /// Queues a record that `fill` writes.
@@ -155,7 +168,7 @@ impl Writer {
     }
 
     /// Call it for each record that has been queued. It writes, unless the record is to wait.
-    pub fn commit(&mut self, socket: BorrowedFd<'_>, now: Moment) -> io::Result<()> {
+    pub fn commit(&mut self, wire: &Wire, now: Moment) -> io::Result<()> {
         let is_in_burst = now.polls == self.last_send.polls && now.time < self.last_send.time + BURST_GAP;
         let may_defer =
             self.loan.is_none() && self.queue.len() < BURST_BYTES && now.time >= self.no_deferring_until;
@@ -164,24 +177,22 @@ impl Writer {
             (self.is_deferring, self.last_send) = (!self.is_blocked, now);
             return Ok(());
         }
-        self.write(socket, now.time)?;
+        self.write(wire, now.time)?;
         self.last_send = Moment { time: Instant::now(), ..now };
         Ok(())
     }
 
     /// Writes as much as the socket takes. True if that was anything.
-    pub fn write(&mut self, socket: BorrowedFd<'_>, now: Instant) -> io::Result<bool> {
-        const FLAGS: SendFlags = SendFlags::NOSIGNAL.union(SendFlags::DONTWAIT);
-
+    pub fn write(&mut self, wire: &Wire, now: Instant) -> io::Result<bool> {
         let delay = now.saturating_duration_since(self.last_send.time);
         if std::mem::take(&mut self.is_deferring) && delay > LATE {
             self.no_deferring_until = now + BAN_FACTOR * delay.min(LATEST);
         }
         let outcome = match &self.loan {
-            None => send(socket, &self.queue[self.written..], FLAGS),
+            None => wire.write(&mut [IoSlice::new(&self.queue[self.written..])]),
             Some(loan) => {
                 let parts = [&self.queue[self.written..loan.place], loan.bytes(), &self.queue[loan.place..]];
-                sendmsg(socket, &parts.map(IoSlice::new), &mut SendAncillaryBuffer::default(), FLAGS)
+                wire.write(&mut parts.map(IoSlice::new))
             }
         };
         let count = match outcome {
@@ -190,7 +201,7 @@ impl Writer {
             // The program's own handler may make the memory readable, and else it crashes where its mistake is.
             Err(Errno::FAULT) if self.loan.is_some() => {
                 self.copy_loan();
-                return self.write(socket, now);
+                return self.write(wire, now);
             }
             Err(error) => return Err(error.into()),
         };

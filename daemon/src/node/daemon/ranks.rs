@@ -60,7 +60,7 @@ impl Daemon<'_> {
         self.world.relay.request(RelayRequest::Attach(self.world.proc(local)));
         let [segment, pools, waker] = self.world.memory.files();
         let files = Files { segment, pools, waker, lifeline: lifeline.as_fd() };
-        attach::welcome(socket, self.world.spec.welcome(), files);
+        attach::welcome(socket, self.world.welcome(), files);
         if !std::mem::replace(&mut self.attached, true) {
             self.report(&Report::Attached);
         }

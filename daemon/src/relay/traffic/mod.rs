@@ -190,7 +190,8 @@ impl Traffic {
             self.events.push_back(RelayEvent::Unreachable { node, cause: explain(&error) });
         }
         while let Some((node, name, socket)) = self.fabric().and_then(Lanes::take_socket) {
-            self.direct.take_socket(node, name, socket);
+            let is_on_device = self.fabric().is_some_and(|fabric| !fabric.is_on_tcp(node));
+            self.direct.take_socket((node, is_on_device), name, socket);
         }
         work + self.pass_on()
     }
