@@ -3,8 +3,11 @@
 use std::os::fd::RawFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::{io, thread};
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+
+use crate::rdma::nic::Nic;
 
 /// The descriptors that would survive an `exec`.
 fn inheritable() -> Vec<RawFd> {
@@ -44,6 +47,20 @@ pub fn shielded<T>(open: impl FnOnce() -> T) -> T {
         unsafe { libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) };
     }
     opened
+}
+
+/// As [`shield_signals`], on a thread that ends before this returns. The caller's stack may be too small for a library's
+/// start, and some providers bind the thread that opens them to a core.
+pub fn on_own_thread(open: impl FnOnce() -> io::Result<Box<dyn Nic>> + Send) -> io::Result<Box<dyn Nic>> {
+    struct Opened(Box<dyn Nic>);
+    // SAFETY: a device that has just been opened shares nothing, and its library lets any one thread use it.
+    unsafe impl Send for Opened {}
+
+    let builder = thread::Builder::new().name("outrigger-open".into());
+    let joined = shield_signals(|| {
+        thread::scope(|scope| builder.spawn_scoped(scope, || open().map(Opened)).map(|it| it.join()))
+    })?;
+    joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(|opened| opened.0)
 }
 
 static HIDES_PINNED_PAGES: AtomicBool = AtomicBool::new(false);

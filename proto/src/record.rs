@@ -59,6 +59,8 @@ pub enum Kind {
     Transfer,
     /// A [`crate::rma::LongAccess`].
     LongAccess,
+    /// A [`PostHeader`], and the sender's value in that exchange.
+    Post,
 }
 
 impl Kind {
@@ -73,7 +75,13 @@ impl Kind {
     pub fn needs_credit(self) -> bool {
         !matches!(
             self,
-            Kind::Credit | Kind::Lane | Kind::Access | Kind::Reply | Kind::Transfer | Kind::LongAccess
+            Kind::Credit
+                | Kind::Lane
+                | Kind::Access
+                | Kind::Reply
+                | Kind::Transfer
+                | Kind::LongAccess
+                | Kind::Post
         )
     }
 }
@@ -130,6 +138,18 @@ pub struct ClearToSend {
     pub receive: Token,
     /// How much of the message the receiver has room for.
     pub bytes: u64,
+}
+
+/// Names the exchange of a post that goes straight to each member.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct PostHeader {
+    /// As in an [`ExchangeKey`](crate::control::ExchangeKey).
+    pub id: Id,
+    /// As there.
+    pub sequence: u64,
+    /// As there.
+    pub serial: u64,
 }
 
 /// The next bytes of a message lie in one of the sender's bulk slots.

@@ -4,7 +4,7 @@
 //! earlier.
 
 use outrigger_proto::control::{Completion, NoticeKind};
-use outrigger_proto::record::{Envelope, Kind, ReadyToSend};
+use outrigger_proto::record::{Envelope, Kind, PostHeader, ReadyToSend};
 use outrigger_proto::route::URGENT;
 use outrigger_proto::{Id, Proc};
 use zerocopy::FromBytes;
@@ -144,6 +144,12 @@ impl Engine {
                 }
             }
             Kind::Transfer => rt.links.take_transfer_note(from, body),
+            Kind::Post => {
+                let (post, value) = header::<PostHeader>(body);
+                if !self.lifecycle.has_tombstone(post.id) {
+                    self.exchanges.take_post(rt, from, post, value);
+                }
+            }
             Kind::Revoke => self.take_revoke(header(body).0),
             Kind::Check => self.lifecycle.take_check(rt, from, header(body).0),
             Kind::Retired => self.lifecycle.drop_placeholder(rt, &mut self.messages, header(body).0),

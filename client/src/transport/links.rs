@@ -344,7 +344,10 @@ impl Links {
         let mut records =
             listening.filter_map(|&to| self.table.find(to)).flat_map(|link| link.backlog.iter().flatten());
         records.any(|&(kind, _)| {
-            matches!(Kind::of(kind), Some(Kind::ClearToSend | Kind::Cancelled | Kind::Reply | Kind::Transfer))
+            matches!(
+                Kind::of(kind),
+                Some(Kind::ClearToSend | Kind::Cancelled | Kind::Reply | Kind::Transfer | Kind::Post)
+            )
         })
     }
 

@@ -16,7 +16,9 @@ mod generated {
 static LIBRARY: LazyLock<Result<Library, String>> = LazyLock::new(|| {
     // We cache registrations ourselves, and libfabric's own cache would patch the C library's code.
     let no_cache = ("FI_MR_CACHE_MONITOR", "disabled".to_owned());
-    for (name, value) in crate::hardware::provider_settings().into_iter().chain([no_cache]) {
+    // This is the default on cards. On sockets it is 4096, which takes 100 MiB for each endpoint.
+    let receives = ("FI_OFI_RXM_MSG_RX_SIZE", "128".to_owned());
+    for (name, value) in crate::hardware::provider_settings().into_iter().chain([no_cache, receives]) {
         if std::env::var_os(name).is_none() {
             // SAFETY: Rust's own readers take a lock, and `FabricKind::open` rules out others.
             unsafe { std::env::set_var(name, value) };

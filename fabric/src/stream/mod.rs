@@ -92,11 +92,11 @@ impl StreamEndpoint {
         let kind: FabricKind =
             spec.network.split(' ').next().unwrap_or("").parse().map_err(io::Error::other)?;
         StreamEndpoint::on(Box::new(move || {
-            let purpose = Purpose::Streams { network: &spec.network, place: spec.place };
-            let first = load::shield_signals(|| {
-                kind.open_devices(spec.host, purpose).map(|mut devices| devices.next())
-            })?;
-            first.unwrap_or_else(|| Err(io::Error::other(format!("no device has {}", spec.network))))
+            load::on_own_thread(|| {
+                let purpose = Purpose::Streams { network: &spec.network, place: spec.place };
+                let first = kind.open_devices(spec.host, purpose)?.next();
+                first.unwrap_or_else(|| Err(io::Error::other(format!("no device has {}", spec.network))))
+            })
         }))
     }
 

@@ -67,8 +67,8 @@ impl Socket {
         if !self.is_readable || self.end.is_some() {
             return false;
         }
-        let mut room = [0; READ_BYTES];
-        match recv(&self.file, &mut room, RecvFlags::DONTWAIT) {
+        let mut room = vec![0; READ_BYTES];
+        match recv(&self.file, &mut room[..], RecvFlags::DONTWAIT) {
             Ok((0, _)) => self.end = Some(Ok(())),
             Ok((count, _)) => self.unread.extend(&room[..count]),
             Err(Errno::INTR) => {}

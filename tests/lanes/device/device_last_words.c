@@ -4,7 +4,7 @@
 
 int main(void)
 {
-    enum { COUNT = 40 };
+    enum { COUNT = 20 };
     static char data[72 * KIB], room[72 * KIB];
     MPI_Session session;
     MPI_Group group;

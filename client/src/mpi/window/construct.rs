@@ -175,6 +175,8 @@ async fn build(
 ) -> Result<(Box<[Target]>, Arc<Exposed>)> {
     let (object, process) = (schedule.object(), schedule.object().session.process);
     let (ours, address, exposed) = prepare(schedule, wanted, align)?;
+    // No access may reach the daemon before it can know of the window.
+    schedule.until(|engine| engine.daemon.is_flushed().then_some(())).await;
     let all = gather(schedule, ours, wanted.flavor == Flavor::Shared).await?;
     let has_block = all.iter().any(PartLayout::is_in_block);
     let mut block = if has_block { Some(build_block(schedule, &all).await?) } else { None };

@@ -1,18 +1,22 @@
 //! The exchange: each member posts a value, and all read the same posts.
 //!
-//! Members on one node read each other's boards; otherwise the daemons combine the posts. The
-//! exchanges of one sequence on one object end in order. Each post ends with its poster's *lag*, the
+//! Members on one node read each other's boards. A few on several nodes send each other their posts, unless a death
+//! must leave them all with the same ones. Otherwise the daemons combine the posts. The exchanges of one sequence on one object end in order. Each post ends with its poster's *lag*, the
 //! number of earlier ones that it has not ended, and from the lags a rank learns which of its posts
 //! everyone has read. The rest stay on the board until the object is retired.
 
 mod sequences;
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ops::Range;
 
 use outrigger_proto::control::{ExchangeKey, Posts, Submission, Value};
+use outrigger_proto::record::{Kind, PostHeader};
+use outrigger_proto::route::URGENT;
 use outrigger_proto::shm::{BoardReader, BoardWriter, LocalRank, PostKey};
-use outrigger_proto::{Id, Members};
+use outrigger_proto::{Id, Members, Proc};
+use zerocopy::IntoBytes;
 
 pub(crate) use self::sequences::{Sequence, SequenceCounts};
 use self::sequences::{SequenceTable, Sequences};
@@ -24,6 +28,8 @@ use crate::{Class, Error, Group, Result};
 
 /// With more sequences pending than this, the boards are searched only when one of them has changed.
 const FEW: usize = 4;
+/// Up to so many members send their posts sooner than the daemons' tree would combine them.
+const FEW_MEMBERS: usize = 8;
 
 pub(crate) struct Exchange {
     key: PostKey,
@@ -69,6 +75,16 @@ pub(crate) struct Exchanges {
     awaited: Vec<(Slot, Sequence)>,
     /// The sum of the other boards' counts of posts when they were last searched in vain.
     searched_at: Option<u64>,
+    /// The posts that members have sent for exchanges that have not ended, this rank's own among them.
+    sent: BTreeMap<ExchangeKey, Posts>,
+}
+
+#[inline(never)]
+fn send_post(rt: &mut Runtime, members: &Members, key: ExchangeKey, value: &[u8], urgent: bool) {
+    let header = PostHeader { id: key.id, sequence: key.sequence.into(), serial: key.serial };
+    for to in members.iter().filter(|&proc| proc != rt.process.proc) {
+        rt.links.send(to, Kind::Post as u8 | if urgent { URGENT } else { 0 }, &[header.as_bytes(), value]);
+    }
 }
 
 impl Exchanges {
@@ -82,6 +98,7 @@ impl Exchanges {
                 .collect(),
             awaited: Vec::new(),
             searched_at: None,
+            sent: BTreeMap::new(),
         }
     }
 
@@ -112,6 +129,9 @@ impl Exchanges {
             state.on_board.push_back(post.map_err(|cause| Error::new(Class::NoMem, cause.to_string()))?);
             let others = members.iter().filter(|&proc| proc != process.proc);
             others.filter_map(|proc| process.local(proc)).for_each(|local| process.wake(local, urgent));
+        } else if needs == Needs::Everyone && members.len() <= FEW_MEMBERS && process.is_in_job(members) {
+            send_post(rt, members, key, &own, urgent);
+            self.sent.entry(key).or_default().push((std::mem::take(&mut own), Members::one(process.proc)));
         } else {
             rt.daemon.submit(
                 &Submission::Post { key, members: members.clone(), value: std::mem::take(&mut own) },
@@ -136,6 +156,10 @@ impl Exchanges {
         pending.push_back(token);
         if object.is_local && pending.len() == 1 && !self.end_finished(rt, object.slot, sequence).1 {
             self.awaited.push((object.slot, sequence));
+        }
+        if !self.sent.is_empty() {
+            let serial = self.counts(object.slot, sequence).posted - 1;
+            self.end_if_all_have_sent(rt, ExchangeKey { id: object.id, sequence: sequence as u8, serial });
         }
         token
     }
@@ -217,6 +241,25 @@ impl Exchanges {
     pub fn poll_after_fault(&mut self, rt: &mut Runtime) {
         self.searched_at = None;
         self.poll(rt);
+    }
+
+    /// Takes a member's post, for an object that this rank has not freed. It may not have made it yet.
+    pub fn take_post(&mut self, rt: &mut Runtime, from: Proc, header: PostHeader, value: &[u8]) {
+        let key = ExchangeKey { id: header.id, sequence: header.sequence as u8, serial: header.serial };
+        self.sent.entry(key).or_default().push((Value::from_slice(value), Members::one(from)));
+        self.end_if_all_have_sent(rt, key);
+    }
+
+    #[inline(never)]
+    fn end_if_all_have_sent(&mut self, rt: &mut Runtime, key: ExchangeKey) {
+        let size = rt.objects.find_open(key.id).map(|slot| rt.objects.object(slot).shape.everyone().size());
+        if let Entry::Occupied(posts) = self.sent.entry(key)
+            && Some(posts.get().len()) == size
+        {
+            let mut posts = posts.remove();
+            posts.sort_by_key(|(_, poster)| poster.hull().start);
+            self.take_posts(rt, key, posts);
+        }
     }
 
     /// Takes the posts that the daemons have combined.
@@ -307,6 +350,8 @@ impl Exchanges {
 
     /// Takes the posts of retired objects off the board.
     pub fn retire(&mut self, rt: &mut Runtime, ids: Range<Id>) {
+        let first_of = |id| ExchangeKey { id, sequence: 0, serial: 0 };
+        self.sent.extract_if(first_of(ids.start)..first_of(ids.end), |_, _| true).for_each(drop);
         for (_, mut sequences) in self.retained.extract_if(ids, |_, _| true) {
             for post in sequences.drain_board() {
                 self.own_board.release(post).into_iter().for_each(|spill| rt.heap.free(spill));

@@ -15,6 +15,8 @@ pub(super) const ALIGNMENT: usize = size_of::<u64>();
 
 /// The kind of the frame that ends a stream.
 pub(super) const END: u8 = 0;
+/// The kind of a frame that only moves the next one.
+pub(super) const GAP: u8 = 0x3f;
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]

@@ -10,7 +10,7 @@ use outrigger_proto::record::{FRAGMENT_GRAIN, Token};
 use rustix::io::Errno;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::frame::{ALIGNMENT, END, FRAGMENT_BYTES, FrameHeader, RECORD_BYTES, padding};
+use super::frame::{ALIGNMENT, END, FRAGMENT_BYTES, FrameHeader, GAP, RECORD_BYTES, padding};
 use super::wire::Wire;
 use crate::transport::Sink;
 
@@ -19,7 +19,7 @@ const READ_BYTES: usize = 16 << 10;
 /// So much is read at once of a payload that its receive does not take in place.
 const PIECE_BYTES: usize = 128 << 10;
 /// So much is read beyond the end of a long record, which is enough for the next one's headers.
-const LOOKAHEAD: usize = 64;
+const LOOKAHEAD: usize = 128;
 
 /// Why a stream gives no more.
 pub(super) enum Stop {
@@ -153,6 +153,7 @@ impl Reader {
             let taken = match body.get(..len) {
                 _ if kind == END => return Err(Stop::Ended),
                 _ if len > size_of::<Token>() + FRAGMENT_BYTES => return Err(too_long(len)),
+                Some(_) if kind == GAP => len,
                 Some(body) => {
                     sink.take_record(from, kind, body);
                     len
@@ -170,7 +171,7 @@ impl Reader {
                 },
             };
             (self.start, self.payload) = (self.start + size_of::<FrameHeader>() + taken, payload);
-            (self.counts[0], self.kinds) = (self.counts[0] + 1, self.kinds | kind);
+            (self.counts[0], self.kinds) = (self.counts[0] + u64::from(kind != GAP), self.kinds | kind);
         }
         Ok(())
     }

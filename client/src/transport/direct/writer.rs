@@ -14,10 +14,11 @@ use outrigger_proto::record::Token;
 use rustix::io::Errno;
 use zerocopy::IntoBytes;
 
-use super::frame::{ALIGNMENT, FrameHeader, padding};
+use super::frame::{ALIGNMENT, FrameHeader, GAP, padding};
 use super::wire::Wire;
 use crate::base::buffer::Buffer;
 
+const CACHE_LINE: usize = 64;
 /// While so much waits for the socket, no more is taken.
 const QUEUE_BYTES: usize = 64 << 10;
 /// A burst is written whenever it has come to so much.
@@ -139,6 +140,13 @@ impl Writer {
     pub fn push_lent(&mut self, kind: u8, header: &[u8], payload: Buffer<'static>, token: Token) {
         assert!(self.loan.is_none() && payload.datatype() == crate::Datatype::byte());
         let len = header.len() + payload.count();
+        // The kernel copies a write to the start of a page. Where that moves the payload up by a few bytes within its pages,
+        // as it would for most blocks from malloc, AMD's processors copy at a third of their speed.
+        let position = self.queue.len() - self.written + size_of::<FrameHeader>() + header.len();
+        let gap = payload.base().addr().wrapping_sub(position) % CACHE_LINE / ALIGNMENT * ALIGNMENT;
+        if gap > 0 {
+            self.push(GAP, gap - size_of::<FrameHeader>(), |_| ());
+        }
         self.queue.extend_from_slice(FrameHeader::new(kind, len).as_bytes());
         self.queue.extend_from_slice(header);
         self.loan = Some(Loan { token, rest: payload, place: self.queue.len() });

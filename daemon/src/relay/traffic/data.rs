@@ -1,16 +1,14 @@
 //! Data traffic: records between the ranks' data rings and the data lane, and the accesses to windows
 //! that the daemon answers itself. A lane is always drained, whatever the receiving rank is doing.
 
-use std::ops::Range;
-
 use outrigger_fabric::Lane;
-use outrigger_proto::Proc;
 use outrigger_proto::rma::Access;
 use outrigger_proto::route::{RECORD_LIMIT, Route, SERVED, URGENT};
 use outrigger_proto::shm::{Corrupt, Record};
+use outrigger_proto::{Node, Proc};
 use zerocopy::FromBytes;
 
-use super::Traffic;
+use super::{Budget, EVERYTHING, Traffic};
 use crate::relay::bundle::{Bundler, Label, RDMA, REFUND};
 use crate::relay::messages::RelayEvent;
 use crate::relay::port::{Port, Wake};
@@ -79,16 +77,40 @@ impl Traffic {
         Ok(records)
     }
 
+    /// A rank may have exposed a window, and then told another by a way that does not pass here. So before an access is served,
+    /// all that its target has submitted is read.
     pub(super) fn receive_data(&mut self) -> usize {
-        let Some(fabric) = &mut self.fabric else { return 0 };
-        let mut take = |senders: Range<u32>, bundle: &mut &[u8]| {
-            let (label, body) = Label::split_off(bundle).ok_or(Corrupt("a record that is cut short"))?;
+        let Some(mut fabric) = self.fabric.take() else { return 0 };
+        let mut postponed = Vec::new();
+        let work = fabric.receive(Lane::Data, &mut |node, mut bundle| {
+            if postponed.is_empty() {
+                self.take_bundle(node, &mut bundle, true);
+            }
+            postponed.extend((!bundle.is_empty()).then(|| (node, bundle.to_vec())));
+        });
+        self.fabric = Some(fabric);
+        if !postponed.is_empty() {
+            self.serve_each(Budget { bytes: 0, ..EVERYTHING });
+            postponed.into_iter().for_each(|(node, bundle)| self.take_bundle(node, &mut &bundle[..], false));
+        }
+        work
+    }
+
+    /// If it `may_stop`, it leaves the bundle at an access to a rank whose submissions have not been read.
+    fn take_bundle(&mut self, node: Node, bundle: &mut &[u8], may_stop: bool) {
+        let senders = self.protocol.universe().procs_on(node);
+        let mut take = |bundle: &mut &[u8]| {
+            let (whole, (label, body)) =
+                (*bundle, Label::split_off(bundle).ok_or(Corrupt("a record that is cut short"))?);
             let (from, to, kind) = (Proc(label.from.get()), Proc(label.to.get()), label.kind);
             if !senders.contains(&from.0) || !self.procs.contains(&to.0) || body.len() > BODY_LIMIT {
                 return Err(Corrupt("a malformed record"));
             }
             let (port, cost) = (&mut self.ports[(to.0 - self.procs.start) as usize], label.cost.get());
-            if kind == REFUND {
+            if may_stop && kind & SERVED != 0 && !port.submissions.is_empty() {
+                *bundle = whole;
+                return Ok(false);
+            } else if kind == REFUND {
                 port.quotas.take_refund(from, cost);
             } else if kind == RDMA {
                 self.placement.contains(from).then_some(()).ok_or(Corrupt("a transfer from another job"))?;
@@ -102,20 +124,20 @@ impl Traffic {
                 self.server.serve(&self.memory.pools, from, to, body, &mut self.replies)?;
                 self.replies.urgency = 0;
             }
-            Ok(())
+            Ok(true)
         };
-        // Records come in runs from one node.
-        let mut last = None;
-        fabric.receive(Lane::Data, &mut |node, mut bundle| {
-            last.take_if(|(other, _)| *other != node);
-            let (_, senders) = last.get_or_insert_with(|| (node, self.protocol.universe().procs_on(node)));
-            while !bundle.is_empty() {
-                if let Err(how) = take(senders.clone(), &mut bundle) {
-                    let cause = format!("it sent {how}");
-                    return self.events.push_back(RelayEvent::Unreachable { node, cause });
+        while !bundle.is_empty() {
+            match take(bundle) {
+                Ok(true) => {}
+                Ok(false) => return,
+                Err(how) => {
+                    *bundle = &[];
+                    return self
+                        .events
+                        .push_back(RelayEvent::Unreachable { node, cause: format!("it sent {how}") });
                 }
             }
-        })
+        }
     }
 
     pub(super) fn send_replies(&mut self) {

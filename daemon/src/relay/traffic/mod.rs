@@ -180,11 +180,8 @@ impl Traffic {
 
     /// The half of a duty cycle that starts from the lanes. Returns the work done.
     pub fn serve_fabric(&mut self) -> usize {
-        // A rank may have exposed a window and then sent a record, of which the last cycle saw only the
-        // record. The exposure must be known before an access that answers that record is served.
-        let submitted = self.serve_each(Budget { bytes: 0, ..FAIR_SHARE });
         // Data first, so that a rank's last messages tend to arrive before the news of its death.
-        let work = submitted + self.receive_data() + self.receive_frames();
+        let work = self.receive_data() + self.receive_frames();
         while let Some((node, error)) = self.fabric().and_then(Lanes::take_lost) {
             self.rdma().end_transfers_with(node);
             self.events.push_back(RelayEvent::Unreachable { node, cause: explain(&error) });
