@@ -81,9 +81,10 @@ test-rust: fabric-headers
 	$(CARGO) test --locked --workspace $(features) --no-fail-fast
 
 # Without optimisation, for the sake of the assertions.
-test-chaos: chaos-tools
+test-chaos: chaos-tools fabric-headers
 	$(CARGO) build --locked --workspace $(features) --bins
 	"$(CARGO_TARGET_DIR)/debug/chaos" cases 0..40
+	"$(CARGO_TARGET_DIR)/debug/chaos" --libfabric 40..56
 
 chaos: chaos-tools
 	$(CARGO) build --locked --profile $(PROFILE) $(features) --package outrigger-tests --bins
@@ -111,6 +112,7 @@ test: test-ofi test-psm3 test-verbs
 test-ofi: prefix
 	@tests/need python3:python3 ip:iproute2 unshare:util-linux
 	OUTRIGGER_FABRIC=ofi FI_PROVIDER=tcp tests/cases/run "$(CARGO_TARGET_DIR)/prefix" --folder tests/fabrics --nodes 3
+	OUTRIGGER_FABRIC=ofi FI_PROVIDER=tcp tests/cases/run "$(CARGO_TARGET_DIR)/prefix" --folder tests/lanes/device --nodes 3
 	OUTRIGGER_FABRIC=tcp tests/cases/run "$(CARGO_TARGET_DIR)/prefix" --folder tests/fabrics --nodes 3
 
 # It makes namespaces, and so runs only for root.
@@ -140,6 +142,8 @@ test-nfs: prefix
 bench-costs: prefix
 	@tests/need python3:python3 ip:iproute2 unshare:util-linux
 	tests/cases/run "$(CARGO_TARGET_DIR)/prefix" --folder bench/costs
+	OUTRIGGER_FABRIC=tcp tests/cases/run "$(CARGO_TARGET_DIR)/prefix" --folder bench/costs/lanes --nodes 2
+	OUTRIGGER_FABRIC=ofi FI_PROVIDER=tcp tests/cases/run "$(CARGO_TARGET_DIR)/prefix" --folder bench/costs/lanes --nodes 2
 
 bench-fabric: fabric-headers
 	@tests/need fi_pingpong:libfabric-bin ss:iproute2 unshare:util-linux

@@ -42,6 +42,10 @@ struct Options {
     #[arg(long, default_value_t = 60)]
     patience: u64,
 
+    /// Run on libfabric's tcp provider. In place of a lane between daemons, the ranks' own connections are cut
+    #[arg(long)]
+    libfabric: bool,
+
     /// The outrigger program to test [default: the one built beside this program]
     #[arg(long)]
     outrigger: Option<PathBuf>,
@@ -77,6 +81,9 @@ fn plans(word: &str) -> Vec<(String, Plan)> {
 
 fn run_all(options: &Options) -> ExitCode {
     let mut plans = Vec::from_iter(options.plans.iter().flat_map(|word| plans(word)));
+    if options.libfabric {
+        plans.iter_mut().for_each(|(_, plan)| plan.cut_devices());
+    }
     if !rustix::process::geteuid().is_root() {
         let skipped = plans.extract_if(.., |(_, plan)| plan.needs_network()).count();
         println!("skipping {skipped} jobs with partitions, which need root");
@@ -87,8 +94,11 @@ fn run_all(options: &Options) -> ExitCode {
         let job = || referee::run(plan, options).map_err(|error| error.to_string());
         let outcome = thread::scope(|scope| scope.spawn(job).join()).unwrap_or(Err("a panic".into()));
         let program = env::args().next().unwrap_or_default();
+        let fabric = if options.libfabric { " --libfabric" } else { "" };
         outcome
-            .inspect_err(|why| println!("FAILED {name}: {why}  replay: {program} {name} --repeat 100\n"))
+            .inspect_err(|why| {
+                println!("FAILED {name}: {why}  replay: {program} {name}{fabric} --repeat 100\n")
+            })
             .ok()
     };
     let work = || Vec::from_iter(std::iter::from_fn(|| queue.lock().unwrap().next()).map(run));

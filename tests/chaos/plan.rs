@@ -42,6 +42,8 @@ pub enum Fault {
     Stop(Target),
     /// One of the connections between two daemons is shut down.
     Break(u32, u32),
+    /// A connection that libfabric has made for a rank is shut down, if there is one.
+    CutDevice(u32),
     Partition(u32, Far, Way),
     /// Many more threads spin than there are cores.
     Load,
@@ -151,6 +153,21 @@ impl Plan {
         plan
     }
 
+    /// Fits it to libfabric, which mends a broken connection unseen. So to cut one must cost no one's life.
+    pub fn cut_devices(&mut self) {
+        let rng = &mut Rng::with_seed(!self.seed);
+        let mut cut = || Fault::CutDevice(rng.u32(..self.ranks));
+        let is_broken = |blow: &Blow| matches!(blow.fault, Fault::Break(..));
+        let first = self.blows.iter().position(is_broken);
+        // Without that death there may be no recovery to wait for.
+        for blow in self.blows.iter_mut().filter(|blow| first.is_some() && blow.phase == Phase::Recovery) {
+            blow.phase = Phase::Work;
+        }
+        first.into_iter().for_each(|first| self.blows[first].fault = cut());
+        let moments = [2, 10, 30, 100].map(Duration::from_millis);
+        self.blows.extend(moments.map(|at| Blow { fault: cut(), phase: Phase::Work, at, lasts: None }));
+    }
+
     pub fn ranks_on(&self, node: u32) -> Range<u32> {
         Placement::even(self.ranks, self.nodes).procs_on(Node(node))
     }
@@ -175,7 +192,7 @@ impl Plan {
         let mut outcomes = vec![BTreeSet::from_iter(0..self.ranks)];
         for blow in self.blows.iter().filter(|blow| blow.lasts.is_none() && phases.contains(&blow.phase)) {
             let choices = match blow.fault {
-                Fault::Load => continue,
+                Fault::Load | Fault::CutDevice(_) => continue,
                 _ if !self.is_fault_tolerant => return vec![BTreeSet::new()],
                 Fault::Break(one, other) | Fault::Partition(one, Far::Node(other), _) => {
                     vec![self.ranks_on(one), self.ranks_on(other)]

@@ -38,6 +38,19 @@ impl Process {
         Ok(!shared.is_empty() && shared[choice % shared.len()].shutdown(Shutdown::Both).is_ok())
     }
 
+    /// Shuts down the `choice`th of a rank's connections of which its `daemon` has no duplicate, if it has any.
+    pub fn break_own_connection(&self, daemon: &Process, choice: usize) {
+        let ends = |socket: &TcpStream| Some([socket.local_addr().ok()?, socket.peer_addr().ok()?]);
+        // Either may have been killed. A lane's socket that is not among the daemon's later ones has been closed.
+        let ours = Vec::from_iter(self.sockets().into_iter().flatten().filter(is_a_lane));
+        let theirs =
+            Vec::from_iter(daemon.sockets().into_iter().flatten().filter_map(|socket| ends(&socket)));
+        let own = Vec::from_iter(
+            ours.iter().filter(|socket| ends(socket).is_some_and(|ends| !theirs.contains(&ends))),
+        );
+        own.get(choice % own.len().max(1)).map(|socket| socket.shutdown(Shutdown::Both));
+    }
+
     /// Copies of its sockets.
     fn sockets(&self) -> io::Result<impl Iterator<Item = TcpStream>> {
         Ok(fs::read_dir(format!("/proc/{}/fd", self.pid))?.flatten().filter_map(|entry| {

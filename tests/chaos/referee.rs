@@ -58,14 +58,16 @@ impl<'a> Job<'a> {
         command.args(["run", "--bind-to", "none", "-n", &plan.ranks.to_string()]);
         // No standing daemon of the user's may take the job, and be killed with it.
         command.env("OUTRIGGER_VENUE", folder.file_name().unwrap_or_default());
+        if options.libfabric {
+            command.envs([("OUTRIGGER_FABRIC", "ofi"), ("FI_PROVIDER", "tcp")]);
         // Another fabric may have no connection to break, or mend it unseen.
-        if plan.has(|blow| matches!(blow.fault, Fault::Break(..) | Fault::Partition(..))) {
+        } else if plan.has(|blow| matches!(blow.fault, Fault::Break(..) | Fault::Partition(..))) {
             command.env("OUTRIGGER_FABRIC", "tcp");
         }
         // With room for one lane, they open and close all the time. To break one that is closing would do no harm.
         command.args(match plan.seed % 4 {
             0 => &["--direct", "auto"][..],
-            1 => &["--direct", "off"],
+            1 if !options.libfabric => &["--direct", "off"],
             2 if !plan.has(|blow| matches!(blow.fault, Fault::Break(..))) => {
                 &["--direct", "always", "--max-lanes", "1"]
             }
@@ -180,6 +182,11 @@ impl<'a> Job<'a> {
                 let [one, other] = [one, other].map(|node| &self.daemons[node as usize]);
                 return Ok(one.break_connection(other, self.plan.seed as usize)?);
             }
+            Fault::CutDevice(rank) => {
+                let node = (0..self.plan.nodes).position(|node| self.plan.ranks_on(node).contains(&rank));
+                self.ranks[rank as usize]
+                    .break_own_connection(&self.daemons[node.unwrap_or(0)], self.plan.seed as usize);
+            }
             Fault::Partition(node, far, way) => {
                 self.network.iter().try_for_each(|network| network.cut(node, far, way))?
             }
@@ -198,7 +205,7 @@ impl<'a> Job<'a> {
             Fault::Stop(target) => self.processes(target).for_each(|process| process.signal(Signal::CONT)),
             Fault::Partition(..) => self.network.iter().try_for_each(Network::heal)?,
             Fault::Load => self.load = None,
-            Fault::Kill(_) | Fault::Break(..) => {}
+            Fault::Kill(_) | Fault::Break(..) | Fault::CutDevice(_) => {}
         }
         Ok(())
     }

@@ -7,11 +7,12 @@
 //! It runs from a rank's first lane on, while a session is open.
 
 use std::sync::Mutex;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use outrigger_proto::shm::ask_for_short_slices;
+
 use super::Driver;
-use super::progress_thread::{ask_for_short_slices, drive, linger};
+use super::progress_thread::{drive, linger, should_end};
 use crate::base::process::Process;
 use crate::base::threads::{lock, spawn_without_signals};
 use crate::transport::Readiness;
@@ -37,15 +38,9 @@ pub(crate) fn watch_for_sleeper() {
     Readiness::get().into_iter().for_each(Readiness::ask_to_watch);
 }
 
-fn should_end(process: &Process) -> bool {
-    let mut is_running = lock(&IS_RUNNING);
-    *is_running = process.block.open().load(SeqCst) != 0;
-    !*is_running
-}
-
 fn serve<E: Driver>(process: &Process, readiness: &Readiness) {
     ask_for_short_slices();
-    while !should_end(process) {
+    while !should_end(process, &IS_RUNNING) {
         readiness.wait();
         if process.doorbell().disarm() {
             process.doorbell().wake();

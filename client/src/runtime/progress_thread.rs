@@ -10,11 +10,11 @@
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{mem, thread};
 
 use outrigger_proto::attach::Crowding;
-use outrigger_proto::shm::{Doorbell, NAP, Ticket};
+use outrigger_proto::shm::{Doorbell, NAP, Ticket, ask_for_short_slices};
 
 use super::{Driver, GuardOf, lane_thread};
 use crate::base::process::{self, Process};
@@ -57,26 +57,11 @@ pub(crate) fn session_closed(process: &Process) {
     lane_thread::session_closed();
 }
 
-/// Whether the thread is to end now.
-fn should_end(process: &Process) -> bool {
-    let mut is_running = lock(&IS_RUNNING);
+/// Whether a thread that runs while a session is open is to end now.
+pub(super) fn should_end(process: &Process, is_running: &Mutex<bool>) -> bool {
+    let mut is_running = lock(is_running);
     *is_running = process.block.open().load(SeqCst) != 0;
     !*is_running
-}
-
-/// From Linux 6.12, a thread with a shorter slice preempts the computing one as it wakes. Older
-/// kernels ignore the request.
-pub(super) fn ask_for_short_slices() {
-    const SLICE_NS: u64 = 100_000;
-
-    // SAFETY: the attributes are plain data of the size given.
-    unsafe {
-        let mut attributes: libc::sched_attr = mem::zeroed();
-        if libc::syscall(libc::SYS_sched_getattr, 0, &mut attributes, size_of::<libc::sched_attr>(), 0) == 0 {
-            attributes.sched_runtime = SLICE_NS;
-            libc::syscall(libc::SYS_sched_setattr, 0, &attributes, 0);
-        }
-    }
 }
 
 pub(super) fn linger(process: &Process) -> Duration {
@@ -88,7 +73,7 @@ fn serve<E: Driver>(process: &Process, mut ticket: Ticket) {
         (&process.progress_doorbell().inner, process.block.snapshot_page(), 0);
     let linger = linger(process);
     // The doorbell is armed here, so a later question, or the end of a session, rings it.
-    while !should_end(process) {
+    while !should_end(process, &IS_RUNNING) {
         if snapshot_page.question() != answered {
             answered = snapshot_page.question();
             intervene(|engine: &mut E| snapshot_page.answer(answered, engine.snapshot()));

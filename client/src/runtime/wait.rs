@@ -83,6 +83,8 @@ impl<W> RuntimeOf<W> {
 #[derive(Default)]
 struct Backoff {
     spins: u32,
+    /// Some poll has found work.
+    is_busy: bool,
     yielding_since: Option<Instant>,
     /// The doorbell's ticket, and whether the nap after arming it is over.
     armed: Option<(Ticket, bool)>,
@@ -220,9 +222,17 @@ impl<E: Driver> GuardOf<E> {
             // It may hold the very handle whose release is awaited.
             self.drop_garbage();
         } else if self.poll_for_program(may_call_back) {
-            *backoff = Backoff::default();
+            let was_busy =
+                std::mem::replace(backoff, Backoff { is_busy: true, ..Backoff::default() }).is_busy;
             if self.is_wanted() {
                 self.unlocked(rustix::thread::sched_yield);
+            } else if was_busy
+                && process.crowding == Crowding::Daemons
+                && process.must_yield()
+                && self.links.reads_lanes()
+            {
+                // A stream would keep the daemon from its core for a whole slice, and a revoke with it.
+                rustix::thread::sched_yield();
             }
         } else if backoff.spins < SPINS && !process.must_yield() {
             backoff.spins += self.poll_cost();

@@ -21,7 +21,7 @@ mod snapshot_page;
 mod words;
 
 pub use board::{BoardReader, BoardWriter, PostHandle, PostKey};
-pub use doorbell::{Doorbell, NAP, Ticket};
+pub use doorbell::{Doorbell, NAP, Ticket, ask_for_short_slices};
 pub use lock::{Attempt, Holder, Lock, LockMode, LockRequest, Time};
 pub use mailbox::{Inbox, Outbox};
 pub use pool::{Extent, LocalRank, Pools, View};

@@ -54,7 +54,7 @@ impl Direct {
         lane.stream().filter(|stream| stream.stage() == StreamStage::OnDevice)
     }
 
-    /// The same for a stream on which a record has just come.
+    /// The stream on which a record has just come, if that is on the device.
     pub(super) fn stream_from(&self, peer: Proc) -> Option<&Rc<Stream>> {
         self.lanes.get(&peer)?.stream().filter(|stream| stream.stage() == StreamStage::OnDevice)
     }
