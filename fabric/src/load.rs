@@ -17,10 +17,17 @@ fn inheritable() -> Vec<RawFd> {
     numbers.filter(|&number| unsafe { libc::fcntl(number, libc::F_GETFD) } == 0).collect()
 }
 
+/// Runs `start` so that the threads which it starts take no signal.
+pub fn without_signals<T>(start: impl FnOnce() -> T) -> T {
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK).expect("the set is valid");
+    let started = start();
+    mask.thread_set_mask().expect("the set is valid");
+    started
+}
+
 /// Runs `open`, which loads a library and opens a device. The threads that it starts take no signal, and
 /// the handlers that it installs are removed: some providers would catch SIGTERM, or write a file on a crash.
 pub fn shield_signals<T>(open: impl FnOnce() -> T) -> T {
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK).expect("the set is valid");
     // SAFETY: an action is plain data, and this only reads one.
     let current = |signal| unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
@@ -28,14 +35,13 @@ pub fn shield_signals<T>(open: impl FnOnce() -> T) -> T {
         action
     };
     let actions: Vec<_> = Signal::iterator().map(|signal| (signal, current(signal))).collect();
-    let opened = open();
+    let opened = without_signals(open);
     for (signal, action) in actions {
         if current(signal).sa_sigaction != action.sa_sigaction {
             // SAFETY: the action was in force before.
             unsafe { libc::sigaction(signal as i32, &action, std::ptr::null_mut()) };
         }
     }
-    mask.thread_set_mask().expect("the set is valid");
     opened
 }
 
@@ -49,7 +55,7 @@ pub fn shielded<T>(open: impl FnOnce() -> T) -> T {
     opened
 }
 
-/// As [`shield_signals`], on a thread that ends before this returns. The caller's stack may be too small for a library's
+/// Opens a device [`without_signals`], on a thread that ends before this returns. The caller's stack may be too small for a library's
 /// start, and some providers bind the thread that opens them to a core.
 pub fn on_own_thread(open: impl FnOnce() -> io::Result<Box<dyn Nic>> + Send) -> io::Result<Box<dyn Nic>> {
     struct Opened(Box<dyn Nic>);
@@ -57,7 +63,7 @@ pub fn on_own_thread(open: impl FnOnce() -> io::Result<Box<dyn Nic>> + Send) -> 
     unsafe impl Send for Opened {}
 
     let builder = thread::Builder::new().name("outrigger-open".into());
-    let joined = shield_signals(|| {
+    let joined = without_signals(|| {
         thread::scope(|scope| builder.spawn_scoped(scope, || open().map(Opened)).map(|it| it.join()))
     })?;
     joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(|opened| opened.0)

@@ -27,12 +27,8 @@ impl Engine {
     ) -> Result<Token> {
         if sends {
             let envelope = Envelope { id: window.id, source: self.rt.process.proc.0, tag };
-            return self.send(
-                window,
-                &Outgoing { to: peer, envelope, synchronous: false, urgent: true },
-                buffer,
-                Needs::Peer(peer),
-            );
+            let outgoing = Outgoing { to: peer, envelope, synchronous: false, urgent: true };
+            return self.messages.send_ahead(&mut self.rt, window, outgoing, buffer);
         }
         let started =
             self.receive(window, Wanted::from(peer, Pattern { source: peer.0, tag }), buffer, false)?;
@@ -69,14 +65,20 @@ impl Engine {
         let started = self.start_message(&window, origin, access.tag as i32, (&bytes, access.tag % 2 == 1));
         let message = self.rt.or_failed(&window, started);
         self.rt.set_current_task(task);
-        self.one_sided.answer_later(slot, message, origin, access.token);
+        self.one_sided.answer_later(slot, message, origin, &access);
     }
 
-    /// Ends the long accesses to this rank's part of a window. Returns those on which a device may still work.
+    /// Refuses all accesses to a window from now on.
+    pub fn close_window(&mut self, window: &Object) {
+        self.one_sided.close(window.slot);
+    }
+
+    /// Ends the long accesses to memory that this rank has taken out of a window. Returns those on which a device may
+    /// still work.
     pub fn abort_long_accesses(&mut self, window: &Object) -> Vec<Token> {
-        let mut messages = Vec::from_iter(self.one_sided.messages_on(window.slot));
+        let mut messages = self.one_sided.stray_messages(window.slot);
         messages.retain(|&message| {
-            self.abort(message, Error::new(Class::Revoked, "the window has been freed").into());
+            self.abort(message, Error::new(Class::Revoked, "the memory has left the window").into());
             self.rt.ops.is_pending(message)
         });
         messages

@@ -39,7 +39,7 @@ pub(crate) fn watch_for_sleeper() {
 }
 
 fn serve<E: Driver>(process: &Process, readiness: &Readiness) {
-    ask_for_short_slices();
+    ask_for_short_slices(true);
     while !should_end(process, &IS_RUNNING) {
         readiness.wait();
         if process.doorbell().disarm() {

@@ -40,7 +40,7 @@ pub(crate) fn session_opened<E: Driver>(process: &'static Process) {
     if !*is_running {
         let ticket = process.progress_doorbell().inner.arm();
         spawn_without_signals("outrigger-prog", move || {
-            ask_for_short_slices();
+            ask_for_short_slices(true);
             serve::<E>(process, ticket)
         })
         .unwrap_or_else(|cause| process::fail(format_args!("can't start a thread: {cause}"), 1));

@@ -23,8 +23,7 @@ use std::net::Ipv4Addr;
 
 use mio::{Poll, Registry};
 use nix::sys::signal::Signal;
-use outrigger_proto::attach::{Crowding, LanePolicy};
-use outrigger_proto::shm::ask_for_short_slices;
+use outrigger_proto::attach::LanePolicy;
 use outrigger_proto::{Node, Placement, Proc};
 use rustix::stdio::{dup2_stdin, dup2_stdout, stdin, stdout};
 
@@ -175,9 +174,6 @@ fn serve_job(
     };
     if let Some(cpus) = os::cpu_set(&job.daemon_cpus) {
         rustix::thread::sched_setaffinity(None, &cpus).context("can't bind the daemon")?;
-    }
-    if job.placement.nodes() > 1 && job.crowding == Crowding::Daemons {
-        ask_for_short_slices();
     }
     let paths: Vec<_> = job.program.parts.iter().map(|part| part.path.to_string_lossy()).collect();
     let snapshots = open_snapshots(&world, paths.join(" : "), &socket_names, registry)?;

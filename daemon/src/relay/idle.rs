@@ -7,7 +7,7 @@
 use std::time::{Duration, Instant};
 
 use outrigger_proto::attach::Crowding;
-use outrigger_proto::shm::{Doorbell, NAP, Ticket};
+use outrigger_proto::shm::{Doorbell, NAP, Ticket, ask_for_short_slices};
 use serde::{Deserialize, Serialize};
 
 use crate::job::Job;
@@ -100,13 +100,19 @@ impl Idle {
     }
 
     /// How long the next poll may block. The rings must have been read since the last call.
-    pub fn timeout(&mut self, work: usize) -> Option<Duration> {
+    /// Some of the work is `routine`: no one waits for it, so it is no sign that more will come.
+    pub fn timeout(&mut self, work: usize, routine: usize) -> Option<Duration> {
         let now = Instant::now();
-        if work > 0 {
+        if work > routine {
             self.last_work = now;
         }
+        let was_lingering = self.lingering;
         self.lingering =
             self.strategy != Strategy::Sleep && now < self.last_work + LINGER && now >= self.no_yield_until;
+        // Asleep, it must preempt a rank that streams. Awake, it would then not give way when it yields.
+        if self.lingering != was_lingering && self.strategy != Strategy::Spin {
+            ask_for_short_slices(!self.lingering);
+        }
         if self.lingering {
             // Spares the ranks a system call.
             if self.armed.take().is_some() {

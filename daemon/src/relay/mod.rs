@@ -118,7 +118,7 @@ impl Relay {
 
     /// How long the next poll may block. Call it once after each cycle.
     pub fn timeout(&mut self) -> Option<Duration> {
-        let idle = self.idle.timeout(self.received + self.sent);
+        let idle = self.idle.timeout(self.received + self.sent, self.traffic.take_routine_work());
         if self.traffic.take_unfinished() || self.is_behind || idle == Some(Duration::ZERO) {
             return Some(Duration::ZERO);
         }

@@ -151,21 +151,30 @@ impl Links {
         self.device = None;
     }
 
+    pub fn is_needed_by_peers(&self) -> bool {
+        let is_connecting =
+            |link: &Link| matches!(link.stage, Stage::Connected | Stage::Probing) && !link.must_leave;
+        self.device.as_ref().is_some_and(|device| device.nic.device_info().connects_on_send)
+            && self.links.iter().flatten().any(|link| is_connecting(link))
+    }
+
     fn note_readable(&mut self, number: usize) {
         if !self.readable.contains(&number) {
             self.readable.push(number);
         }
     }
 
-    /// Takes all that has come to the device, but no endless flood.
-    fn drain(&mut self) {
-        let mut empty = 0;
+    /// Takes all that has come to the device, but no endless flood. True if there was anything.
+    fn drain(&mut self) -> bool {
+        let (mut empty, mut has_any) = (0, false);
         for _ in 0..LAST_POLLS + 4 * self.links.len() {
             empty = if self.poll_device() { 0 } else { empty + 1 };
+            has_any |= empty == 0;
             if empty == LAST_POLLS {
                 break;
             }
         }
+        has_any
     }
 
     /// True if anything has completed.
@@ -211,9 +220,7 @@ impl Links {
     #[inline]
     pub fn poll(&mut self, is_thorough: bool) -> bool {
         let mut has_moved = self.poll_device();
-        if is_thorough && self.device.is_some() {
-            self.drain();
-        }
+        has_moved |= is_thorough && self.drain();
         self.polls_left = self.polls_left.saturating_sub(1);
         if is_thorough || self.polls_left == 0 {
             has_moved |= self.serve_sockets();
@@ -263,6 +270,11 @@ impl Links {
                 self.is_due |= link.deadline.is_some();
             }
             if link.must_leave && stage != Stage::Left {
+                // To close the device now would end a peer that is connecting to it.
+                if link.is_in_use() && self.is_needed_by_peers() {
+                    self.is_due = true;
+                    continue;
+                }
                 self.leave(number);
                 has_moved = true;
             }

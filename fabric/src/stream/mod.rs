@@ -91,13 +91,15 @@ impl StreamEndpoint {
     pub fn open(spec: StreamSpec) -> io::Result<StreamEndpoint> {
         let kind: FabricKind =
             spec.network.split(' ').next().unwrap_or("").parse().map_err(io::Error::other)?;
-        StreamEndpoint::on(Box::new(move || {
+        let open_nic = Box::new(move || {
             load::on_own_thread(|| {
                 let purpose = Purpose::Streams { network: &spec.network, place: spec.place };
                 let first = kind.open_devices(spec.host, purpose)?.next();
                 first.unwrap_or_else(|| Err(io::Error::other(format!("no device has {}", spec.network))))
             })
-        }))
+        });
+        // Only the first opening loads libraries. A later one must not undo the program's own changes to its handlers.
+        load::shield_signals(|| StreamEndpoint::on(open_nic))
     }
 
     fn on(open_nic: OpenNic) -> io::Result<StreamEndpoint> {
@@ -118,8 +120,7 @@ impl StreamEndpoint {
 
     /// Whether some peer would be ended if this process stopped polling now.
     pub fn is_needed_by_peers(&self) -> bool {
-        let is_connecting = |link: &Link| matches!(link.stage, Stage::Connected | Stage::Probing);
-        self.dies_with_peers() && self.links.borrow().links.iter().flatten().any(|link| is_connecting(link))
+        self.links.borrow().is_needed_by_peers()
     }
 
     /// What it has done so far.

@@ -21,7 +21,7 @@ use rangemap::RangeSet;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use zerocopy::IntoBytes;
 
-use crate::load::shield_signals;
+use crate::load::without_signals;
 
 const API: u64 = 0xaa;
 const USER_MODE_ONLY: i32 = 1;
@@ -112,7 +112,7 @@ impl Monitor {
             waker,
         });
         let (builder, theirs) = (thread::Builder::new().name("outrigger-maps".into()), shared.clone());
-        let thread = Some(shield_signals(|| builder.spawn(move || read_reports(owned, &theirs)))?);
+        let thread = Some(without_signals(|| builder.spawn(move || read_reports(owned, &theirs)))?);
         // A thread allocates as it starts.
         while !shared.has_started.load(SeqCst) {
             thread::yield_now();
@@ -158,10 +158,15 @@ impl Monitor {
         }
         let is_watched = |monitor: &Monitor| monitor.watched.gaps(range).next().is_none();
         if !is_watched(self) {
+            let mut registered = RangeSet::new();
             for (mapping, is_anonymous) in mappings(range) {
                 let is_taken = is_anonymous && self.register(&mapping).is_ok();
-                if is_taken { &mut self.watched } else { &mut self.refused }.insert(mapping);
+                if is_taken { &mut registered } else { &mut self.refused }.insert(mapping);
             }
+            // Another thread may have unmapped a part in between, and the kernel passes over holes. A mapping that holds our
+            // pages now is watched as a whole, and was so before this look.
+            let present = RangeSet::from_iter(mappings(range).into_iter().map(|(mapping, _)| mapping));
+            self.watched.extend(present.intersection(&registered));
         }
         is_watched(self)
     }

@@ -26,14 +26,14 @@ pub const NAP: Duration = Duration::from_millis(1);
 
 /// For a thread that sleeps until it has urgent work. From Linux 6.12, one with a shorter slice preempts a computing one
 /// as it wakes. Older kernels ignore the request. What the thread starts does not inherit it.
-pub fn ask_for_short_slices() {
+pub fn ask_for_short_slices(are_wanted: bool) {
     const SLICE_NS: u64 = 100_000;
 
     // SAFETY: the attributes are plain data of the size given.
     unsafe {
         let mut attributes: libc::sched_attr = std::mem::zeroed();
         if libc::syscall(libc::SYS_sched_getattr, 0, &mut attributes, size_of::<libc::sched_attr>(), 0) == 0 {
-            attributes.sched_runtime = SLICE_NS;
+            attributes.sched_runtime = if are_wanted { SLICE_NS } else { 0 };
             attributes.sched_flags |= libc::SCHED_FLAG_RESET_ON_FORK as u64;
             libc::syscall(libc::SYS_sched_setattr, 0, &attributes, 0);
         }

@@ -273,6 +273,7 @@ impl Window {
                 .await;
             if built.is_err() {
                 // Another member may have made the window, and begun to access it.
+                schedule.engine().close_window(&handle);
                 let long = schedule.engine().abort_long_accesses(&handle);
                 schedule
                     .until(|engine| long.iter().all(|&token| !engine.ops.is_pending(token)).then_some(()))

@@ -22,6 +22,6 @@ impl Window {
             RmaFlavor,
             "memory can be detached only from a dynamic window"
         );
-        self.exposed.detach(base)
+        self.exposed.detach(base).inspect(|()| self.end_stray_accesses())
     }
 }

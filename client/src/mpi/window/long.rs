@@ -11,7 +11,7 @@ use super::{Target, Window};
 use crate::Result;
 use crate::base::buffer::Buffer;
 use crate::base::threads::lock;
-use crate::progress::{Engine, Guard};
+use crate::progress::{Engine, Guard, enter};
 use crate::protocol::one_sided::PendingAccess;
 use crate::runtime::{Needs, Reason, Token};
 
@@ -45,12 +45,18 @@ impl Window {
         if !has_request {
             engine.abandon(message, None);
         }
-        if long.pending.len() == long.pending.capacity() {
+        if long.pending.len() + tokens.len() > long.pending.capacity() {
             long.pending.retain(|&(_, token)| engine.ops.is_pending(token));
         }
         long.pending.extend(tokens.map(|token| (target.proc, token)));
         target.has_long_accesses.store(true, Relaxed);
         Ok(if has_request { message } else { 0 })
+    }
+
+    /// Returns once no long access touches memory that has been detached, or belongs to a part that is closed.
+    pub(super) fn end_stray_accesses(&self) {
+        let mut guard = enter();
+        guard.abort_long_accesses(self).into_iter().for_each(|message| guard.await_quiescence(message));
     }
 
     /// The operations of the long accesses to a target, or to any.

@@ -28,7 +28,7 @@ pub use self::memory::{alloc_mem, alloc_mem_with, free_mem};
 use crate::base::hints::{Answer, Builtin, one_of};
 use crate::base::object::{Object, flag};
 use crate::mpi::request::{Blocking, Form, Immediate, Ready, Task};
-use crate::progress::{Handle, enter};
+use crate::progress::Handle;
 use crate::protocol::exchange::Sequence;
 use crate::protocol::one_sided::Exposed;
 use crate::runtime::Needs;
@@ -280,13 +280,7 @@ impl Drop for Window {
             // The program may free private memory next. Entering the engine waits for an access in progress.
             let is_pooled = self.flavor == Flavor::Allocate || self.targets[self.rank].memory != 0;
             self.exposed.set_open(is_pooled);
-            if !is_pooled {
-                let mut guard = enter();
-                guard
-                    .abort_long_accesses(self)
-                    .into_iter()
-                    .for_each(|message| guard.await_quiescence(message));
-            }
+            self.end_stray_accesses();
             drop(self.start_freeing(Immediate));
         }
     }

@@ -51,6 +51,8 @@ pub(crate) struct Sending {
     outgoing: Outgoing,
     buffer: Buffer<'static>,
     phase: SendPhase,
+    /// It passes the sends that are queued, and a pause.
+    is_ahead: bool,
 }
 
 impl Sending {
@@ -133,7 +135,7 @@ fn try_eager(links: &mut Links, outgoing: &Outgoing, buffer: &Buffer<'_>) -> boo
 impl Sending {
     /// Goes on with an eager message that is too long for one record. True once it has gone.
     fn send_in_fragments(&mut self, links: &mut Links, send: Token) -> bool {
-        let Sending { outgoing: Outgoing { to, envelope, .. }, buffer, phase } = self;
+        let Sending { outgoing: Outgoing { to, envelope, .. }, buffer, phase, .. } = self;
         let header = EagerHeader { envelope: *envelope, bytes: buffer.bytes() as u64 };
         if matches!(phase, SendPhase::Queued)
             && links.try_send(*to, Kind::EagerHeader as u8, header.as_bytes())
@@ -197,7 +199,14 @@ impl Messages {
         buffer: Buffer<'static>,
         needs: Needs,
     ) -> Token {
-        let sending = || OpState::Working(Work::Send(Sending { outgoing, buffer, phase: SendPhase::Queued }));
+        let sending = || {
+            OpState::Working(Work::Send(Sending {
+                outgoing,
+                buffer,
+                phase: SendPhase::Queued,
+                is_ahead: false,
+            }))
+        };
         let token = rt.begin(object.slot, needs, sending);
         if self.sends.queued.contains_key(&outgoing.to)
             || !start(rt, (&self.sends.paused, &self.sends.headless), token)
@@ -205,6 +214,25 @@ impl Messages {
             self.sends.queued.entry(outgoing.to).or_default().push_back(token);
         }
         token
+    }
+
+    /// Starts a send whose label is its own, and whose receive is sure to be posted. So it keeps no order with the others,
+    /// and flow control does not hold it back.
+    pub fn send_ahead(
+        &mut self,
+        rt: &mut Runtime,
+        object: &Object,
+        outgoing: Outgoing,
+        buffer: &Buffer<'static>,
+    ) -> Result<Token> {
+        let needs = Needs::Peer(outgoing.to);
+        rt.check(object, needs)?;
+        let sending = Sending { outgoing, buffer: buffer.clone(), phase: SendPhase::Queued, is_ahead: true };
+        let token = rt.begin(object.slot, needs, || OpState::Working(Work::Send(sending)));
+        if !start(rt, (&self.sends.paused, &self.sends.headless), token) {
+            self.sends.queued.entry(outgoing.to).or_default().push_front(token);
+        }
+        Ok(token)
     }
 
     /// Whether no send is queued or streaming.
@@ -248,7 +276,7 @@ impl Messages {
 
     pub fn take_clear_to_send(&mut self, rt: &mut Runtime, clearance: ClearToSend) {
         let ClearToSend { send, receive, bytes } = clearance;
-        let Some(Sending { phase, buffer, outgoing }) = sending(rt, send) else { return };
+        let Some(Sending { phase, buffer, outgoing, .. }) = sending(rt, send) else { return };
         let SendPhase::AwaitingClearance { sent } = *phase else { return };
         let (wanted, receiver) = (buffer.bytes().min(bytes as usize), outgoing.to);
         *phase = SendPhase::Streaming { receive, sent, wanted };
@@ -282,7 +310,7 @@ impl Messages {
 fn start(rt: &mut Runtime, (paused, headless): (&FxHashSet<Proc>, &FxHashSet<Proc>), token: Token) -> bool {
     let Some(Work::Send(send)) = rt.ops.work(token) else { return true };
     let (outgoing, bytes) = (send.outgoing, send.buffer.bytes());
-    if matches!(send.phase, SendPhase::Queued) && paused.contains(&outgoing.to) {
+    if matches!(send.phase, SendPhase::Queued) && !send.is_ahead && paused.contains(&outgoing.to) {
         return false;
     }
     if bytes <= eager_limit(&mut rt.links, outgoing.to) && !outgoing.synchronous {
@@ -331,7 +359,7 @@ fn start(rt: &mut Runtime, (paused, headless): (&FxHashSet<Proc>, &FxHashSet<Pro
 
 /// As [`start`], with the first `head` bytes of the message in the same record.
 fn send_head(rt: &mut Runtime, send: Token, head: usize) -> bool {
-    let Some(Work::Send(Sending { outgoing, buffer, phase })) = rt.ops.work(send) else { return true };
+    let Some(Work::Send(Sending { outgoing, buffer, phase, .. })) = rt.ops.work(send) else { return true };
     let (&mut Outgoing { to, envelope, synchronous, .. }, bytes) = (outgoing, buffer.bytes());
     let ready = ReadyToSend { envelope, bytes: bytes as u64, send, is_registered: 0 };
     let is_eager = head == bytes && !synchronous;

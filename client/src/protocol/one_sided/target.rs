@@ -45,6 +45,7 @@ impl ExposedRegions {
 /// A long access whose message this rank has started.
 pub(super) struct Served {
     slot: Slot,
+    run: Run,
     message: Token,
     origin: Proc,
     reply: Token,
@@ -123,9 +124,14 @@ impl OneSided {
     }
 
     /// Has a long access answered once its `message` has ended.
-    pub fn answer_later(&mut self, slot: Slot, message: Token, origin: Proc, reply: Token) {
-        self.served.push(Served { slot, message, origin, reply });
+    pub fn answer_later(&mut self, slot: Slot, message: Token, origin: Proc, access: &LongAccess) {
+        self.served.push(Served { slot, run: access.run, message, origin, reply: access.token });
         self.searched_at = u64::MAX;
+    }
+
+    /// For a window whose constructor has failed.
+    pub fn close(&mut self, slot: Slot) {
+        self.exposed.at(slot).iter().for_each(|window| window.set_open(false));
     }
 
     /// True if it has answered any.
@@ -146,9 +152,18 @@ impl OneSided {
         self.served.len() < before
     }
 
-    /// The messages of the long accesses to a window.
-    pub fn messages_on(&self, slot: Slot) -> impl Iterator<Item = Token> {
-        self.served.iter().filter(move |served| served.slot == slot).map(|served| served.message)
+    /// The messages of the long accesses to a window whose bytes are no longer open to them.
+    pub fn stray_messages(&mut self, slot: Slot) -> Vec<Token> {
+        if self.served.is_empty() {
+            return Vec::new();
+        }
+        let window = self.exposed.at(slot).as_ref().filter(|window| window.is_open.load(Relaxed));
+        let is_open = |run| window.is_some_and(|window| lock(&window.regions).locate(run).is_some());
+        self.served
+            .iter()
+            .filter(|served| served.slot == slot && !is_open(served.run))
+            .map(|served| served.message)
+            .collect()
     }
 }
 

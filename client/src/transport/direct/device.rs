@@ -85,6 +85,9 @@ impl Direct {
         }
         if has_moved || !peers.is_empty() {
             self.transfers.note_change();
+        }
+        // A poll may take an event, and then no other comes until the device is armed again.
+        if !peers.is_empty() || self.device_has_work() {
             Readiness::get().into_iter().for_each(|readiness| readiness.set_has_work(true));
         }
         has_moved

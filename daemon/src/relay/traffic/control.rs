@@ -81,6 +81,8 @@ impl Traffic {
                 continue;
             }
             self.submit_run(proc, run.take())?;
+            self.routine_work +=
+                usize::from(matches!(next, Ok(Some(Submission::Expose(_) | Submission::Freed { .. }))));
             match next.map_err(|how| how.to_string())? {
                 None => return Ok(work),
                 Some(Submission::Notices(mut batch)) if batch.len() == 1 => run = batch.pop(),

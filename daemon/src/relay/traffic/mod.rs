@@ -66,6 +66,8 @@ pub struct Traffic {
     events: VecDeque<RelayEvent>,
     /// Work is left that no doorbell or event will announce.
     unfinished: bool,
+    /// How many submissions have been read that no one waits for.
+    routine_work: usize,
 }
 
 impl Traffic {
@@ -98,6 +100,7 @@ impl Traffic {
             dead: Members::default(),
             events: VecDeque::new(),
             unfinished: false,
+            routine_work: 0,
         })
     }
 
@@ -124,6 +127,10 @@ impl Traffic {
     /// Whether the daemon must run another cycle before it sleeps.
     pub fn take_unfinished(&mut self) -> bool {
         std::mem::take(&mut self.unfinished)
+    }
+
+    pub fn take_routine_work(&mut self) -> usize {
+        std::mem::take(&mut self.routine_work)
     }
 
     /// How soon the daemon must run another cycle, even if nothing wakes it.

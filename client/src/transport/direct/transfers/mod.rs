@@ -103,7 +103,9 @@ impl Transfers {
     }
 
     pub fn is_busy_with(&self, peer: Proc) -> bool {
-        self.readings.contains_key(&peer) || self.sources.values().any(|source| source.peer == peer)
+        self.readings.contains_key(&peer)
+            || self.announced.keys().any(|&(owner, _)| owner == peer)
+            || self.sources.values().any(|source| source.peer == peer)
     }
 
     pub fn note_change(&mut self) {
