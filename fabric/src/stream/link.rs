@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::device::Device;
-use super::packets::{Cookie, Handover, Packets, RECEIVES};
+use super::packets::{Cookie, Handover, Packets, RECEIVES, Tally};
 use super::socket::{Note, Socket};
 use crate::error::invalid;
 use crate::peer::Peer;
@@ -146,9 +146,22 @@ impl Link {
                 (self.stage, self.deadline) = (Stage::Probing, Some(Instant::now() + PATIENCE));
             }
             (Note::Wake, _, Some(device)) => device.nic.notify(crate::Lane::Data),
+            (Note::Tally, _, Some(device)) => {
+                self.packets.take_tally(device, &Tally::read_from_bytes(body).map_err(|_| malformed())?)
+            }
             _ => return Err(malformed()),
         }
         Ok(())
+    }
+
+    /// See [`Packets::audit`].
+    pub fn audit(&mut self) {
+        match self.packets.audit() {
+            Ok(tally) => {
+                tally.into_iter().for_each(|it| self.socket.send_note(Note::Tally, &[it.as_bytes()]))
+            }
+            Err(_) => self.must_leave = true,
+        }
     }
 
     /// Hands the device what waits for it. True if it has taken any.

@@ -27,6 +27,8 @@ const QUIET_POLLS: u32 = 1 << 10;
 const BUSY_POLLS: u32 = 8;
 /// After so many empty polls, a provider is taken to have passed on all that has come.
 const LAST_POLLS: usize = 3;
+/// The time between audits. A packet that takes longer counts as lost.
+const AUDIT_PERIOD: Duration = Duration::from_secs(1);
 
 pub type OpenNic = Box<dyn Fn() -> io::Result<Box<dyn Nic>>>;
 
@@ -46,6 +48,7 @@ pub struct Links {
     /// The labels of the streams whose stage has changed, or whose sockets have taken all.
     pub changed: Vec<u32>,
     polls_left: u32,
+    next_audit: Option<Instant>,
     pub is_armed: bool,
     pub counts: StreamCounts,
     /// Empty between calls, and kept for its capacity.
@@ -66,6 +69,7 @@ impl Links {
             is_due: false,
             changed: Vec::new(),
             polls_left: 0,
+            next_audit: None,
             is_armed: true,
             counts: StreamCounts::default(),
             completions: Vec::new(),
@@ -251,9 +255,27 @@ impl Links {
                 }
             }
         }
+        if self.next_audit.take_if(|time| *time <= Instant::now()).is_some() {
+            has_moved |= self.audit();
+        }
+        if self.next_audit.is_none() && self.links.iter().flatten().any(|link| link.packets.needs_audit()) {
+            // The owner's sleep has to end by then.
+            (self.next_audit, self.is_armed) = (Some(Instant::now() + AUDIT_PERIOD), false);
+        }
         let all_are_open = self.links.iter().flatten().all(|link| link.stage == Stage::Open);
         self.polls_left = if all_are_open { QUIET_POLLS } else { BUSY_POLLS };
         has_moved
+    }
+
+    /// Has the streams that have lost a packet leave. True if anything had come to the device.
+    #[cold]
+    pub fn audit(&mut self) -> bool {
+        let has_any = self.drain();
+        for link in self.links.iter_mut().flatten() {
+            link.audit();
+            self.is_due |= link.must_leave;
+        }
+        has_any
     }
 
     /// Does what is due. True if anything has moved.
@@ -294,7 +316,8 @@ impl Links {
             }
             device.nic.arm()
         });
-        let deadline = self.links.iter().flatten().filter_map(|link| link.deadline).min();
+        let deadline =
+            self.links.iter().flatten().filter_map(|link| link.deadline).chain(self.next_audit).min();
         let sleep = device
             .into_iter()
             .chain(deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())))

@@ -2,6 +2,9 @@
 //!
 //! A packet is acknowledged once it has been read, and is kept until then. So the window bounds the receives that a peer
 //! can use up, and all that may not have come can be sent again by the socket.
+//!
+//! A device may lose packets and say nothing, as libfabric does when it replaces a connection. So each side now and then sends
+//! a [`Tally`] by the socket.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice, IoSliceMut};
@@ -50,6 +53,14 @@ pub struct Handover {
     pub received: U64,
 }
 
+/// How many packets a side has sent, and how many it has read.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Tally {
+    sent: U32,
+    acknowledged: U32,
+}
+
 /// A buffer, and the length of the packet in it.
 type Packet = (u32, usize);
 
@@ -68,6 +79,10 @@ pub struct Packets {
     offset: usize,
     /// How many of those packets the peer has been told of.
     told: u32,
+    /// Whether anything has been queued since the last tally.
+    is_tally_due: bool,
+    /// How many packets the peer's tallies have announced: before the last audit, and since.
+    announced: [Option<u32>; 2],
 }
 
 impl Packets {
@@ -76,16 +91,20 @@ impl Packets {
         (WINDOW - self.unacknowledged.len()) * PAYLOAD
     }
 
+    fn sent(&self) -> u32 {
+        self.acknowledged.0.wrapping_add(self.unacknowledged.len() as u32)
+    }
+
     /// Queues a packet whose payload `fill` writes, and returns it.
     fn queue(&mut self, device: &mut Device, fill: impl FnOnce(&mut [u8]) -> usize) -> io::Result<Packet> {
         let buffer = device.take_buffer()?;
-        let sequence = self.acknowledged.0.wrapping_add(self.unacknowledged.len() as u32).into();
+        let sequence = self.sent().into();
         let (header, payload) = device.buffers.bytes(buffer).split_at_mut(HEADER);
         header.copy_from_slice(
             Header { cookie: self.theirs, sequence, acknowledged: self.read.0.into() }.as_bytes(),
         );
         let length = HEADER + fill(payload);
-        self.told = self.read.0;
+        (self.told, self.is_tally_due) = (self.read.0, true);
         self.unposted.push(device.send_request(buffer, length));
         Ok((buffer, length))
     }
@@ -111,10 +130,9 @@ impl Packets {
         Ok(packet.1 - HEADER)
     }
 
-    /// Takes a packet that has come, and its buffer.
-    pub fn take(&mut self, device: &mut Device, header: &Header, packet: Packet) -> io::Result<()> {
+    fn take_acknowledgement(&mut self, device: &mut Device, count: U32) {
         // An older count may have been overtaken.
-        let news = header.acknowledged.get().wrapping_sub(self.acknowledged.0) as usize;
+        let news = count.get().wrapping_sub(self.acknowledged.0) as usize;
         for (buffer, length) in
             self.unacknowledged.drain(..if news <= self.unacknowledged.len() { news } else { 0 })
         {
@@ -122,6 +140,33 @@ impl Packets {
                 (self.acknowledged.0.wrapping_add(1), self.acknowledged.1 + (length - HEADER) as u64);
             device.release(buffer);
         }
+    }
+
+    pub fn take_tally(&mut self, device: &mut Device, tally: &Tally) {
+        self.take_acknowledgement(device, tally.acknowledged);
+        self.announced[1] = Some(tally.sent.get());
+    }
+
+    pub fn needs_audit(&self) -> bool {
+        self.is_tally_due || self.announced != [None; 2]
+    }
+
+    /// Returns the tally to send, if there is news. It fails if a packet that was announced before the last audit has not come.
+    pub fn audit(&mut self) -> io::Result<Option<Tally>> {
+        let due = self.announced[0].map_or(0, |sent| sent.wrapping_sub(self.read.0) as usize);
+        self.announced = [self.announced[1], None];
+        if due <= WINDOW
+            && (0..due).any(|ahead| self.arrived[(self.read.0 as usize + ahead) % WINDOW].is_none())
+        {
+            return Err(invalid("the device has lost a packet"));
+        }
+        let tally = Tally { sent: self.sent().into(), acknowledged: self.read.0.into() };
+        Ok(std::mem::take(&mut self.is_tally_due).then_some(tally))
+    }
+
+    /// Takes a packet that has come, and its buffer.
+    pub fn take(&mut self, device: &mut Device, header: &Header, packet: Packet) -> io::Result<()> {
+        self.take_acknowledgement(device, header.acknowledged);
         let (sequence, is_bare) = (header.sequence.get(), packet.1 == HEADER);
         let place = &mut self.arrived[sequence as usize % WINDOW];
         if !is_bare && place.is_none() && (sequence.wrapping_sub(self.read.0) as usize) < WINDOW {

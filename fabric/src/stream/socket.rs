@@ -18,6 +18,8 @@ pub enum Note {
     Connected,
     /// A packet is on its way to a device that raises no events.
     Wake,
+    /// A [`Tally`](super::packets::Tally).
+    Tally,
     /// The sender has left the device: see [`Handover`](super::packets::Handover).
     Left,
 }

@@ -95,8 +95,8 @@ impl Nic for Card {
     }
 }
 
-fn open_pair(seed: u64) -> [(StreamEndpoint, Stream); 2] {
-    let (wire, sockets): (Wire, [_; 2]) = (Wire::default(), UnixStream::pair().unwrap().into());
+fn open_pair(seed: u64, wire: &Wire) -> [(StreamEndpoint, Stream); 2] {
+    let sockets: [_; 2] = UnixStream::pair().unwrap().into();
     let mut numbers = 0..;
     let ends = sockets.map(|socket| {
         let (number, wire) = (numbers.next().unwrap(), wire.clone());
@@ -127,13 +127,14 @@ fn open_pair(seed: u64) -> [(StreamEndpoint, Stream); 2] {
 }
 
 #[test]
-fn bytes_come_once_and_in_order_whenever_either_end_leaves_the_device() {
+fn bytes_come_once_and_in_order_whenever_either_end_leaves_the_device_or_that_loses_packets() {
     const BYTES: usize = 600_000;
 
     let mut data = vec![0; 2 * BYTES];
     Rng::with_seed(0).fill(&mut data);
     for seed in 0..100 {
-        let (ends, mut random) = (open_pair(seed), Rng::with_seed(seed));
+        let wire = Wire::default();
+        let (ends, mut random) = (open_pair(seed, &wire), Rng::with_seed(seed));
         let (sent, mut written, mut read) = (data.split_at(BYTES), [0; 2], [Vec::new(), Vec::new()]);
         let (sent, leaves_at) = ([sent.0, sent.1], [(); 2].map(|()| random.usize(..2 * BYTES)));
         for step in 0.. {
@@ -151,8 +152,13 @@ fn bytes_come_once_and_in_order_whenever_either_end_leaves_the_device() {
                 let count = stream.read(&mut [IoSliceMut::new(&mut room)]).unwrap();
                 read[side].extend_from_slice(&room[..count]);
             }
-            if written[side] > leaves_at[side] {
+            if written[side] > leaves_at[side] && seed % 2 == 0 {
                 stream.leave();
+            } else if written[side] > leaves_at[side] {
+                wire.borrow_mut()[random.usize(..2)].clear();
+            }
+            if step % 1000 == 999 {
+                ends.iter().for_each(|(endpoint, _)| _ = endpoint.links.borrow_mut().audit());
             }
             if read.iter().all(|read| read.len() >= BYTES) {
                 break;
@@ -164,7 +170,7 @@ fn bytes_come_once_and_in_order_whenever_either_end_leaves_the_device() {
 
 #[test]
 fn a_stream_that_is_dropped_delivers_what_was_written_and_then_ends() {
-    let [(_, writer), (endpoint, reader)] = open_pair(0);
+    let [(_, writer), (endpoint, reader)] = open_pair(0, &Wire::default());
     assert_eq!(writer.write(&mut [IoSlice::new(b"last words")]), Ok(10));
     drop(writer);
     let (mut room, mut read) = ([0; 4], Vec::new());
