@@ -1,10 +1,16 @@
 //! The numbers that steer the runtime. Programs reach them through [`tools`](crate::tools).
+//!
+//! Each starts from the environment variable `OUTRIGGER_` and its name in capitals, if that is set.
 
+use std::env;
 use std::ops::RangeInclusive;
+use std::sync::LazyLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::{Result, ensure};
+use bytesize::ByteSize;
+
+use crate::{Class, Error, Result, ensure};
 
 /// A category of `MPI_T`: what a setting or gauge is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,14 +57,40 @@ impl Setting {
 
     /// `MPI_T_cvar_write`. A value outside the range gives [`Class::Arg`](crate::Class).
     pub fn set(&self, value: usize) -> Result<()> {
+        // The environment must not undo this later.
+        let _ = read_environment();
+        self.store(value)
+    }
+
+    fn store(&self, value: usize) -> Result<()> {
         ensure!(self.range.contains(&value), Arg, "{} is in {:?}, so not {value}", self.name, self.range);
         self.value.store(value, Relaxed);
         Ok(())
     }
 }
 
+/// Gives the settings their values from the environment, the first time that it is called.
+pub(crate) fn read_environment() -> Result<()> {
+    static OUTCOME: LazyLock<std::result::Result<(), String>> = LazyLock::new(|| {
+        SETTINGS.iter().try_for_each(|setting| {
+            let variable = format!("OUTRIGGER_{}", setting.name.to_uppercase());
+            let text = env::var_os(&variable).unwrap_or_default().to_string_lossy().trim().to_owned();
+            if text.is_empty() {
+                return Ok(());
+            }
+            let ByteSize(value) =
+                text.parse().map_err(|_| format!("{variable} is {text:?}, not a number"))?;
+            setting
+                .store(value as usize)
+                .map_err(|_| format!("{variable} is {text:?}, not in {:?}", setting.range))
+        })
+    });
+    OUTCOME.clone().map_err(|cause| Error::new(Class::Arg, cause))
+}
+
 /// All settings, in the order of their indices in `MPI_T`.
-pub static SETTINGS: [&Setting; 3] = [&UNEXPECTED_LIMIT, &YIELD_MICROSECONDS, &FILE_THREADS];
+pub static SETTINGS: [&Setting; 5] =
+    [&UNEXPECTED_LIMIT, &YIELD_MICROSECONDS, &FILE_THREADS, &EAGER_LIMIT, &SINGLE_COPY];
 
 /// The bytes of unexpected messages beyond which their senders are slowed. It starts as 64 MiB.
 pub static UNEXPECTED_LIMIT: Setting = Setting {
@@ -85,4 +117,22 @@ pub static FILE_THREADS: Setting = Setting {
     topic: Topic::Progress,
     range: 1..=1024,
     value: AtomicUsize::new(8),
+};
+
+/// The longest message that is sent before its receive is posted. It starts as 0, which leaves that to each transport.
+pub static EAGER_LIMIT: Setting = Setting {
+    name: "eager_limit",
+    meaning: "The longest message that is sent before its receive is posted; 0 leaves that to each transport",
+    topic: Topic::Messages,
+    range: 0..=1 << 30,
+    value: AtomicUsize::new(0),
+};
+
+/// Whether this process reads its neighbours' memory by `process_vm_readv`, where the system allows it. It starts as 1.
+pub static SINGLE_COPY: Setting = Setting {
+    name: "single_copy",
+    meaning: "1 to read the memory of the node's other ranks by process_vm_readv where the system allows it, or 0",
+    topic: Topic::Messages,
+    range: 0..=1,
+    value: AtomicUsize::new(1),
 };

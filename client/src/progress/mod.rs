@@ -65,6 +65,7 @@ static ENGINE: OnceLock<Biased<Locked<Engine>>> = OnceLock::new();
 
 /// Joins the job and starts the engine, unless that has been done.
 pub(crate) fn start() -> Result<&'static Process> {
+    crate::base::settings::read_environment()?;
     Process::join(|process| -> io::Result<()> {
         let engine = Engine {
             rt: Runtime::new(process)?,

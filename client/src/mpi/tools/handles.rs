@@ -72,6 +72,8 @@ impl ToolState {
 
 /// `MPI_T_init_thread`. Calls nest, and are independent of MPI's sessions and world model.
 pub fn init() {
+    // A bad value is for the first session to report.
+    let _ = crate::base::settings::read_environment();
     lock(&STATE).users += 1;
 }
 

@@ -29,5 +29,5 @@ pub use self::handles::{
     GaugeHandle, GaugeSession, SettingHandle, ToolError, finalize, init, is_initialized,
 };
 pub use crate::base::settings::{
-    FILE_THREADS, SETTINGS, Setting, Topic, UNEXPECTED_LIMIT, YIELD_MICROSECONDS,
+    EAGER_LIMIT, FILE_THREADS, SETTINGS, SINGLE_COPY, Setting, Topic, UNEXPECTED_LIMIT, YIELD_MICROSECONDS,
 };
