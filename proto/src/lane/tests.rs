@@ -76,7 +76,9 @@ impl Rank {
                     self.decline(own);
                 }
                 self.lane = Some(LaneState::accepted(tag));
-                [self, peer].into_iter().for_each(|rank| rank.news.push_back((tag, LaneNews::Opened)));
+                [self, peer]
+                    .into_iter()
+                    .for_each(|rank| rank.news.push_back((tag, LaneNews::Opened { is_on_device: false })));
             }
             Some(Relayed::Signal(Signal { tag, step: Step::Decline })) => {
                 let dropped = self.lane.take_if(|lane| lane.tag() == tag);
