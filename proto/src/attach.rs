@@ -29,7 +29,7 @@ pub const RANK_VARIABLE: &str = "OUTRIGGER_RANK";
 /// Holds the number of its program among the job's.
 pub const APPNUM_VARIABLE: &str = "OUTRIGGER_APPNUM";
 
-/// The most processes in a shuffled [`Placement`], which must fit into a [`Welcome`].
+/// The most processes in an [irregular](Placement::is_irregular) placement, which must fit into a [`Welcome`].
 pub const MAX_SHUFFLED: u32 = 1 << 15;
 
 /// The first message from a process to its daemon.

@@ -117,11 +117,12 @@ pub struct ExchangeKey {
     pub serial: u64,
 }
 
-/// What one member posts. Only ranks look inside.
+/// What one member posts. Only ranks look inside, unless it is of a [split](crate::split).
 pub type Value = SmallVec<[u8; 40]>;
 
 /// The outcome of an exchange: each distinct value, with those who posted it. A member that is in
-/// none of the sets was gone before it posted. Every member reads the same posts.
+/// none of the sets was gone before it posted. Every member reads the same posts, but for those of a
+/// [split](crate::split), which may be combined, or begin with an entry for all posters and leave out other colours.
 pub type Posts = Vec<(Value, Members)>;
 
 /// The parts of a window that lie in its rank's pool, as offsets there.

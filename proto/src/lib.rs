@@ -19,6 +19,7 @@ pub mod route;
 pub mod shm;
 pub mod snapshot;
 pub mod spawn;
+pub mod split;
 pub mod universe;
 
 pub use float_mode::FloatMode;

@@ -7,35 +7,130 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Node, Proc};
 
-/// The job's processes, dealt to its nodes in consecutive blocks.
+/// The job's processes, dealt to its nodes in consecutive blocks. A regular job's takes constant memory.
 ///
-/// A process's rank in the world is its distance from the first, unless the placement is *shuffled*. Either
-/// way, ranks rise with the numbers on each node, and rank 0 is the first process.
+/// A process's *place* is its distance from the first. That is also its rank in the world, unless the placement is
+/// *shuffled*. Either way, ranks rise with the numbers on each node, and rank 0 is the first process.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placement {
     first: u32,
+    sizes: Sizes,
+    order: Order,
+}
+
+/// How many processes each node has.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum Sizes {
+    /// So many nodes of one size, and then so many of another.
+    Two([(u32, u32); 2]),
     /// For each node, how many processes it and those before it have.
-    ends: Arc<[u32]>,
-    /// The rank of each process, if shuffled.
-    ranks: Option<Arc<[u32]>>,
+    Ends(Arc<[u32]>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum Order {
+    Blocks,
+    Cyclic(Cyclic),
+    /// The rank of each place.
+    Table(Arc<[u32]>),
+}
+
+/// Ranks that go round all nodes more than once, a fixed number to each in its turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cyclic {
+    /// How many ranks there are.
+    pub ranks: u32,
+    /// How many nodes they go round.
+    pub nodes: u32,
+    /// How many go to a node in one turn.
+    pub turn: u32,
+}
+
+impl Cyclic {
+    /// The one that puts each of so many `ranks` at its `place`, if there is one.
+    pub fn fitting(ranks: u32, place: impl Fn(u32) -> u32) -> Option<Cyclic> {
+        let turn = (0..ranks).find(|&rank| place(rank) != rank).filter(|&turn| turn > 0)?;
+        let cyclic = Cyclic { ranks, nodes: (turn..ranks).find(|&rank| place(rank) == turn)? / turn, turn };
+        (cyclic.is_sound() && (0..ranks).all(|rank| cyclic.place_of(rank) == place(rank))).then_some(cyclic)
+    }
+
+    fn is_sound(&self) -> bool {
+        self.nodes > 1
+            && self.turn.checked_mul(self.nodes).is_some_and(|round| (1..self.ranks).contains(&round))
+    }
+
+    /// How many ranks each node gets in whole rounds, and how many are left for the last round.
+    fn shares(&self) -> (u32, u32) {
+        let round = self.turn * self.nodes;
+        (self.ranks / round * self.turn, self.ranks % round)
+    }
+
+    /// The distance of a rank's process from the first.
+    pub fn place_of(&self, rank: u32) -> u32 {
+        let ((each, left), turns) = (self.shares(), rank / self.turn);
+        let node = turns % self.nodes;
+        node * each + left.min(node * self.turn) + turns / self.nodes * self.turn + rank % self.turn
+    }
+
+    /// The inverse of [`Cyclic::place_of`].
+    pub fn rank_at(&self, place: u32) -> u32 {
+        let (each, left) = self.shares();
+        let (fuller, most) = (left / self.turn, each + self.turn);
+        let (node, index) = match place.checked_sub(fuller * most) {
+            None => (place / most, place % most),
+            Some(beyond) if beyond < each + left % self.turn => (fuller, beyond),
+            Some(_) => ((place - left) / each, (place - left) % each),
+        };
+        (index / self.turn * self.nodes + node) * self.turn + index % self.turn
+    }
+}
+
+impl Sizes {
+    fn of(sizes: Vec<u32>) -> Sizes {
+        let mut steps = sizes.chunk_by(|a, b| a == b).map(|same| (same.len() as u32, same[0]));
+        match (steps.next(), steps.next(), steps.next()) {
+            (Some(first), second, None) if !sizes.contains(&0) => {
+                Sizes::Two([first, second.unwrap_or((0, 1))])
+            }
+            _ => Sizes::Ends(
+                sizes.iter().scan(0, |end, size| Some(*end + size).inspect(|&it| *end = it)).collect(),
+            ),
+        }
+    }
+
+    /// How many processes the nodes before this one have.
+    #[inline]
+    fn before(&self, node: u32) -> u32 {
+        match *self {
+            Sizes::Two([(count, size), (_, later)]) => size
+                .saturating_mul(node.min(count))
+                .saturating_add(later.saturating_mul(node.saturating_sub(count))),
+            Sizes::Ends(ref ends) => node.checked_sub(1).map_or(0, |before| ends[before as usize]),
+        }
+    }
 }
 
 impl Placement {
     /// Blocks whose sizes differ by at most one, the larger ones first.
     pub fn even(procs: u32, nodes: u32) -> Placement {
-        let ends = (1..=nodes).map(|n| procs / nodes * n + n.min(procs % nodes)).collect();
-        Placement { first: 0, ends, ranks: None }
+        let sizes = (0..nodes).map(|node| procs / nodes + u32::from(node < procs % nodes));
+        Placement { first: 0, sizes: Sizes::of(sizes.collect()), order: Order::Blocks }
     }
 
     /// From the node of each rank. Nodes must be numbered in the order of their first ranks.
     pub fn of_ranks(nodes: &[Node]) -> Placement {
         let mut ranks: Vec<_> = (0..nodes.len() as u32).collect();
         ranks.sort_by_key(|&rank| nodes[rank as usize]);
-        let ends = ranks.chunk_by(|&a, &b| nodes[a as usize] == nodes[b as usize]).scan(0, |end, block| {
-            *end += block.len() as u32;
-            Some(*end)
-        });
-        Placement { first: 0, ends: ends.collect(), ranks: (!nodes.is_sorted()).then(|| ranks.into()) }
+        let blocks = ranks.chunk_by(|&a, &b| nodes[a as usize] == nodes[b as usize]);
+        let sizes = Sizes::of(blocks.map(|block| block.len() as u32).collect());
+        let order = if nodes.is_sorted() {
+            Order::Blocks
+        } else {
+            let places = inverse(&ranks);
+            let cyclic = Cyclic::fitting(ranks.len() as u32, |rank| places[rank as usize]);
+            cyclic.map_or_else(|| Order::Table(ranks.into()), Order::Cyclic)
+        };
+        Placement { first: 0, sizes, order }
     }
 
     /// The same placement, with the processes numbered from `first` on.
@@ -45,8 +140,12 @@ impl Placement {
 
     /// Whether one that has come from elsewhere can be used: every node has a process, and the numbers fit.
     pub fn is_sound(&self) -> bool {
-        let has_ranks = self.ends.first().is_some_and(|&end| end > 0) && self.ends.is_sorted_by(|a, b| a < b);
-        has_ranks && self.procs() <= 1 << 24 && self.first < 1 << 31
+        let has_ranks = match &self.sizes {
+            Sizes::Two([(count, size), (_, later)]) => ![*count, *size, *later].contains(&0),
+            Sizes::Ends(ends) => ends.first().is_some_and(|&end| end > 0) && ends.is_sorted_by(|a, b| a < b),
+        };
+        let has_order = self.cyclic().is_none_or(|cyclic| cyclic.is_sound() && cyclic.ranks == self.procs());
+        has_ranks && has_order && self.procs() <= 1 << 24 && self.first < 1 << 31
     }
 
     /// The process with the lowest number, which is rank 0.
@@ -69,35 +168,63 @@ impl Placement {
 
     /// Whether the order of the ranks differs from that of the processes' numbers.
     pub fn is_shuffled(&self) -> bool {
-        self.ranks.is_some()
+        self.order != Order::Blocks
+    }
+
+    /// Whether it is shuffled in a way that takes an entry for each process.
+    pub fn is_irregular(&self) -> bool {
+        matches!(self.order, Order::Table(_))
+    }
+
+    /// How it is shuffled, if the ranks go round the nodes.
+    pub fn cyclic(&self) -> Option<Cyclic> {
+        if let Order::Cyclic(cyclic) = self.order { Some(cyclic) } else { None }
     }
 
     /// The process's rank in `MPI_COMM_WORLD`.
     pub fn rank_of(&self, proc: Proc) -> u32 {
         let place = proc.0.wrapping_sub(self.first);
-        self.ranks.as_ref().and_then(|ranks| ranks.get(place as usize).copied()).unwrap_or(place)
+        match &self.order {
+            Order::Cyclic(cyclic) if place < cyclic.ranks => cyclic.rank_at(place),
+            Order::Table(ranks) => ranks.get(place as usize).copied().unwrap_or(place),
+            _ => place,
+        }
     }
 
     /// All processes, in the order of their ranks.
     pub fn by_rank(&self) -> impl Iterator<Item = Proc> + use<> {
-        let mut procs: Vec<_> = self.range().map(Proc).collect();
-        procs.sort_unstable_by_key(|&proc| self.rank_of(proc));
-        procs.into_iter()
+        let (first, cyclic) = (self.first, self.cyclic());
+        let places = if let Order::Table(ranks) = &self.order { inverse(ranks) } else { Vec::new() };
+        (0..self.procs()).map(move |rank| {
+            let place = cyclic.map(|cyclic| cyclic.place_of(rank)).or(places.get(rank as usize).copied());
+            Proc(first + place.unwrap_or(rank))
+        })
     }
 
     /// How many processes there are.
+    #[inline]
     pub fn procs(&self) -> u32 {
-        self.ends.last().copied().unwrap_or(0)
+        self.sizes.before(self.nodes())
     }
 
     /// How many nodes there are.
+    #[inline]
     pub fn nodes(&self) -> u32 {
-        self.ends.len() as u32
+        match &self.sizes {
+            Sizes::Two([first, second]) => first.0.saturating_add(second.0),
+            Sizes::Ends(ends) => ends.len() as u32,
+        }
     }
 
     /// The node that holds a process of this job.
     pub fn node_of(&self, proc: Proc) -> Node {
-        Node(self.ends.partition_point(|&end| end <= proc.0.wrapping_sub(self.first)) as u32)
+        let place = proc.0.wrapping_sub(self.first);
+        Node(match self.sizes {
+            Sizes::Two([(count, size), (more, later)]) => place
+                .checked_sub(count * size)
+                .map_or_else(|| place / size, |rest| count + more.min(rest / later)),
+            Sizes::Ends(ref ends) => ends.partition_point(|&end| end <= place) as u32,
+        })
     }
 
     /// The numbers of a node's processes.
@@ -107,9 +234,15 @@ impl Placement {
 
     /// The processes of consecutive nodes.
     pub fn procs_on_all(&self, nodes: Range<u32>) -> Range<u32> {
-        let start = |node: u32| node.checked_sub(1).map_or(0, |before| self.ends[before as usize]);
-        self.first + start(nodes.start)..self.first + start(nodes.end)
+        self.first + self.sizes.before(nodes.start)..self.first + self.sizes.before(nodes.end)
     }
+}
+
+/// The inverse of a permutation.
+fn inverse(order: &[u32]) -> Vec<u32> {
+    let mut inverse: Vec<_> = (0..order.len() as u32).collect();
+    inverse.sort_unstable_by_key(|&index| order[index as usize]);
+    inverse
 }
 
 #[cfg(test)]
@@ -123,6 +256,27 @@ mod tests {
         assert_eq!([0, 1, 2].map(|node| placement.procs_on(Node(node))), [0..2, 2..4, 4..5]);
         assert_eq!([0, 1, 2, 3, 4].map(|proc| placement.rank_of(Proc(proc))), [0, 3, 1, 4, 2]);
         assert!(placement.by_rank().eq([0, 2, 4, 1, 3].map(Proc)));
+    }
+
+    #[test]
+    fn any_placement_puts_each_rank_on_its_node_and_a_regular_one_has_no_table() {
+        let check = |nodes: &[Node]| {
+            let placement = Placement::of_ranks(nodes).starting_at(Proc(70));
+            assert!(placement.is_sound() && placement.procs() as usize == nodes.len());
+            for (rank, proc) in (0..).zip(placement.by_rank()) {
+                assert_eq!((placement.rank_of(proc), placement.node_of(proc)), (rank, nodes[rank as usize]));
+                assert!(placement.procs_on(nodes[rank as usize]).contains(&proc.0));
+            }
+            placement
+        };
+        for (ranks, nodes) in (1..40).flat_map(|ranks| (1..6).map(move |nodes| (ranks, nodes))) {
+            for turn in 1..5 {
+                let placement = check(&Vec::from_iter((0..ranks).map(|rank| Node(rank / turn % nodes))));
+                assert!(!placement.is_irregular());
+            }
+        }
+        assert!(check(&[0, 1, 2, 0, 2, 0].map(Node)).is_irregular());
+        assert!(postcard::to_stdvec(&Placement::even(1 << 22, 10_000)).unwrap().len() < 16);
     }
 
     #[test]

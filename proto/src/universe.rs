@@ -106,7 +106,7 @@ impl Universe {
         let Universe { jobs, dead, severed, .. } = self;
         let is_pristine = jobs.len() == 1 && dead.is_empty() && severed.is_empty();
         let firsts: Vec<_> = jobs.keys().collect();
-        if is_pristine { 0 } else { Xxh3DefaultBuilder.hash_one((firsts, dead.runs(), severed.runs())) }
+        if is_pristine { 0 } else { Xxh3DefaultBuilder.hash_one((firsts, dead, severed)) }
     }
 
     /// The number by which the holder knows a job's node, given its number within that job.
@@ -149,8 +149,7 @@ impl Universe {
     /// The runs of a job's nodes that are dead, by their numbers there.
     pub fn dead_in<'a>(&'a self, job: &Placement) -> impl Iterator<Item = Range<u32>> + 'a {
         let (first, end) = (job.first().0, job.first().0 + job.nodes());
-        let runs = self.dead.runs().iter().filter(move |run| run.start < end && run.end > first);
-        runs.map(move |run| run.start.max(first) - first..run.end.min(end) - first)
+        self.dead.runs_within(first..end).map(move |run| run.start - first..run.end - first)
     }
 
     /// The processes of dead nodes and severed jobs.

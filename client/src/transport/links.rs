@@ -71,12 +71,22 @@ impl Link {
 struct LinkTable {
     process: &'static Process,
     first: u32,
-    /// To the processes of this job.
-    own: Box<[Option<Box<Link>>]>,
-    foreign: FxHashMap<Proc, Box<Link>>,
+    /// To the processes of this job from `first` on, which include those of this node.
+    near: Box<[Option<Box<Link>>]>,
+    far: FxHashMap<Proc, Box<Link>>,
 }
 
 impl LinkTable {
+    /// So many processes are found without hashing, or all of a wider node.
+    const NEAR: u32 = 2048;
+
+    fn new(process: &'static Process) -> LinkTable {
+        let (job, node) = (process.placement.range(), &process.neighbours);
+        let len = LinkTable::NEAR.clamp(node.len() as u32, job.len() as u32);
+        let first = node.start.saturating_sub((len - node.len() as u32) / 2).clamp(job.start, job.end - len);
+        LinkTable { process, first, near: (0..len).map(|_| None).collect(), far: FxHashMap::default() }
+    }
+
     #[inline(always)]
     fn place(&self, to: Proc) -> usize {
         to.0.wrapping_sub(self.first) as usize
@@ -85,24 +95,24 @@ impl LinkTable {
     #[inline(always)]
     fn get(&mut self, to: Proc) -> &mut Link {
         let place = self.place(to);
-        if !matches!(self.own.get(place), Some(Some(_))) {
+        if !matches!(self.near.get(place), Some(Some(_))) {
             return self.get_otherwise(to);
         }
-        self.own[place].as_mut().expect("it is there")
+        self.near[place].as_mut().expect("it is there")
     }
 
     #[cold]
     fn get_otherwise(&mut self, to: Proc) -> &mut Link {
         let (process, place) = (self.process, self.place(to));
-        match self.own.get_mut(place) {
+        match self.near.get_mut(place) {
             Some(link) => link.get_or_insert_with(|| Link::new(process, to)),
-            None => self.foreign.entry(to).or_insert_with(|| Link::new(process, to)),
+            None => self.far.entry(to).or_insert_with(|| Link::new(process, to)),
         }
     }
 
     #[inline]
     fn find(&self, to: Proc) -> Option<&Link> {
-        self.own.get(self.place(to)).map_or_else(|| self.foreign.get(&to), Option::as_ref).map(Box::as_ref)
+        self.near.get(self.place(to)).map_or_else(|| self.far.get(&to), Option::as_ref).map(Box::as_ref)
     }
 }
 
@@ -116,9 +126,8 @@ pub(crate) struct Links {
 
 impl Links {
     pub fn new(process: &'static Process) -> Links {
-        let (first, own) = (process.placement.first().0, process.placement.range().map(|_| None).collect());
         Links {
-            table: LinkTable { process, first, own, foreign: FxHashMap::default() },
+            table: LinkTable::new(process),
             shared_memory: SharedMemory::new(process),
             remote: Remote::new(process),
             backlogged: Vec::new(),

@@ -12,7 +12,7 @@ use super::mapping::{BindTo, Core, MapBy};
 use crate::os::network::Interface;
 
 /// The most ranks in a job, and on one host.
-pub const MAX_RANKS: u32 = 1 << 20;
+pub const MAX_RANKS: u32 = 1 << 22;
 pub const MAX_RANKS_ON_HOST: u32 = 4096;
 
 /// One program of a job, with the options that may also follow a `:`.

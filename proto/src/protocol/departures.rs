@@ -39,7 +39,7 @@ impl Departures {
     }
 
     pub fn record_all(&mut self, from: Peer, procs: &Members, how: Departure) {
-        procs.runs().iter().for_each(|run| self.record(from, run, how));
+        procs.runs().for_each(|run| self.record(from, &run, how));
     }
 
     pub fn gone(&self) -> Members {
@@ -55,15 +55,21 @@ impl Departures {
     }
 
     pub fn any_live(&self, members: &Members) -> bool {
-        members.runs().iter().any(|run| self.any_live_in(run))
+        self.any_live_in(members, &members.hull())
     }
 
     pub fn any_live_beyond(&self, edge: &Edge, members: &Members) -> bool {
-        edge.beyond(members).any(|run| self.any_live_in(&run))
+        edge.side().runs().any(|part| self.any_live_in(members, &part))
     }
 
-    fn any_live_in(&self, run: &Range<u32>) -> bool {
-        self.gone.get(&run.start).is_none_or(|gone| gone.end < run.end)
+    /// It skips from one run of departures to the next, however many runs of members lie in each.
+    fn any_live_in(&self, members: &Members, range: &Range<u32>) -> bool {
+        let mut from = range.start;
+        while let Some(Proc(next)) = members.within(from..range.end).next() {
+            let Some(gone) = self.gone.get(&next) else { return true };
+            from = gone.end;
+        }
+        false
     }
 
     /// The live members on this node, in order.

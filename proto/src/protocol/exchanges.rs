@@ -16,6 +16,7 @@ use super::ledger::Ledger;
 use super::repair::Knowledge;
 use super::tree::{Peer, Tree};
 use crate::control::{Completion, ExchangeKey, Posts};
+use crate::split::{self, Excerpts};
 use crate::{Id, Members, Node, Proc, Span};
 
 #[derive(Debug, Default)]
@@ -157,7 +158,7 @@ impl Exchange {
     fn report(&mut self, key: ExchangeKey, ledger: &Ledger, out: &mut FlushOutput) {
         let Exchange { members, awaited, heard, untold } = self;
         for node in untold.extract_if(.., |node| awaited.iter().all(|&peer| peer == Peer::Node(*node))) {
-            let posts = merge(heard.iter().filter(|(from, _)| *from != Peer::Node(node)));
+            let posts = merge(key, heard.iter().filter(|(from, _)| *from != Peer::Node(node)));
             if !posts.is_empty() {
                 let after_freed = ledger.has_told(node, key.id);
                 out.frame(node).reports.push(Report { key, members: members.clone(), posts, after_freed });
@@ -166,29 +167,39 @@ impl Exchange {
     }
 
     fn deliver(&self, key: ExchangeKey, departures: &Departures, out: &mut FlushOutput) -> Posts {
-        let completion = Completion::Exchanged { key, posts: merge(self.heard.iter()) };
-        for (from, _) in &self.heard {
-            if let Peer::Rank(proc) = *from
-                && !departures.is_gone(proc)
-            {
-                out.complete(proc, &completion);
+        let posts = merge(key, self.heard.iter());
+        let posters = self.heard.iter().filter_map(|(from, own)| match (*from, &own[..]) {
+            (Peer::Rank(proc), [(own, _)]) if !departures.is_gone(proc) => Some((proc, own)),
+            _ => None,
+        });
+        if key.sequence == split::SEQUENCE
+            && posters.clone().next().is_some()
+            && let Some(excerpts) = Excerpts::of(&posts, &self.members)
+        {
+            for (proc, own) in posters {
+                out.complete(proc, &Completion::Exchanged { key, posts: excerpts.for_poster(own) });
             }
+            return posts;
         }
+        let completion = Completion::Exchanged { key, posts };
+        posters.for_each(|(proc, _)| out.complete(proc, &completion));
         let Completion::Exchanged { posts, .. } = completion else { unreachable!("it was made just above") };
         posts
     }
 }
 
-/// One entry for each value, in the order of the values: the same whatever order the parts came in.
-fn merge<'a>(parts: impl Iterator<Item = &'a (Peer, Posts)>) -> Posts {
-    let mut posts: Vec<_> = parts.flat_map(|(_, posts)| posts).collect();
+/// One entry for each value, in the order of the values: the same whatever order the parts came in. Those of a split are
+/// combined further.
+fn merge<'a>(key: ExchangeKey, parts: impl Iterator<Item = &'a (Peer, Posts)>) -> Posts {
+    let (mut posts, mut merged) = (parts.flat_map(|(_, posts)| posts).collect(), Posts::new());
+    if key.sequence == split::SEQUENCE {
+        split::combine(&mut posts, &mut merged);
+    }
     // The parts are sorted already, which the stable sort makes use of.
     posts.sort_by(|a, b| a.0.cmp(&b.0));
-    posts
-        .chunk_by(|a, b| a.0 == b.0)
-        .map(|same| {
-            let posters = same.iter().flat_map(|(_, posters)| posters.runs()).cloned();
-            (same[0].0.clone(), Members::from_runs(posters))
-        })
-        .collect()
+    merged.extend(posts.chunk_by(|a, b| a.0 == b.0).map(|same| match same {
+        [one] => (*one).clone(),
+        _ => (same[0].0.clone(), Members::union_of(same.iter().map(|(_, posters)| posters))),
+    }));
+    merged
 }

@@ -108,7 +108,7 @@ impl Protocol {
             }
             Submission::Post { key, members, value } => {
                 tree.admit(peer, &members)?;
-                let posts = vec![(value, Members::from_iter([from]))];
+                let posts = vec![(value, Members::one(from))];
                 exchanges.record(peer, key, members, posts, tree, departures)
             }
             Submission::Meet(other) if epoch.has_contact() => epoch.learn(&other),
@@ -132,7 +132,7 @@ impl Protocol {
             tree.admit(peer, &report.members)?;
             for (_, posters) in &report.posts {
                 edge.admit(posters)?;
-                if posters.is_empty() || !tree::includes(&report.members, posters) {
+                if posters.is_empty() || !report.members.includes(posters) {
                     return Err(Violation::NotMember);
                 }
             }

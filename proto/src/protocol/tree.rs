@@ -109,7 +109,7 @@ impl Tree {
             Peer::Rank(proc) => members.contains(proc),
             Peer::Node(node) => {
                 let edge = self.edge_to(node)?;
-                edge.beyond(members).next().is_some() && !includes(&edge.side, members)
+                edge.beyond(members).next().is_some() && !edge.side.includes(members)
             }
             Peer::Job => true,
         };
@@ -118,14 +118,18 @@ impl Tree {
 }
 
 impl Edge {
-    /// The runs of `members` that lie on the far side.
-    pub fn beyond<'a>(&'a self, members: &'a Members) -> impl Iterator<Item = Range<u32>> + 'a {
-        self.side.runs().iter().flat_map(|part| clip(members, part))
+    pub fn side(&self) -> &Members {
+        &self.side
+    }
+
+    /// The `members` that lie on the far side.
+    pub fn beyond<'a>(&'a self, members: &'a Members) -> impl Iterator<Item = Proc> + 'a {
+        self.side.runs().flat_map(|part| members.within(part))
     }
 
     /// Checks that the neighbour may speak for `procs`.
     pub fn admit(&self, procs: &Members) -> Result<(), Violation> {
-        includes(&self.side, procs).then_some(()).ok_or(Violation::WrongSide(self.node))
+        self.side.includes(procs).then_some(()).ok_or(Violation::WrongSide(self.node))
     }
 }
 
@@ -168,7 +172,10 @@ impl Places<'_> {
 }
 
 pub(super) fn admit_procs(known: &Members, procs: &Members) -> Result<(), Violation> {
-    let stray = procs.runs().iter().find(|run| clip(known, run).next().as_ref() != Some(run));
+    if known.includes(procs) {
+        return Ok(());
+    }
+    let stray = procs.runs().find(|run| known.runs_within(run.clone()).next().as_ref() != Some(run));
     stray.map_or(Ok(()), |run| Err(Violation::OutsideJob(Proc(run.end - 1))))
 }
 
@@ -178,21 +185,6 @@ fn children(subtree: Range<u32>, degree: u32) -> impl Iterator<Item = Range<u32>
     let count = below.min(degree);
     let start = move |child: u32| subtree.start + 1 + below / count * child + child.min(below % count);
     (0..count).map(move |child| start(child)..start(child + 1))
-}
-
-fn clip<'a>(members: &'a Members, to: &'a Range<u32>) -> impl Iterator<Item = Range<u32>> + 'a {
-    let runs = members.runs();
-    runs[runs.partition_point(|run| run.end <= to.start)..]
-        .iter()
-        .take_while(|run| run.start < to.end)
-        .map(|run| run.start.max(to.start)..run.end.min(to.end))
-}
-
-pub(super) fn includes(whole: &Members, part: &Members) -> bool {
-    let runs = part.runs();
-    // Most often one run of `whole` settles it, however many `part` has.
-    let covers = |run: &Range<u32>| clip(whole, run).next().as_ref() == Some(run);
-    covers(&part.hull()) || runs.iter().all(covers)
 }
 
 #[cfg(test)]

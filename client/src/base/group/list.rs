@@ -1,16 +1,17 @@
 //! An ordered list of distinct processes.
 //!
-//! A list has exactly one form: an arithmetic progression whenever it is one, and otherwise a table. So equal
-//! lists compare and hash alike without being expanded.
+//! A list has exactly one form: an arithmetic progression whenever it is one, the order of a large job whose ranks go round
+//! its nodes, and otherwise a table. So equal lists compare and hash alike without being expanded.
 
-use std::ops::Range;
-
+use outrigger_proto::placement::Cyclic;
 use outrigger_proto::{Id, Members, Proc};
 use smallvec::SmallVec;
 use zerocopy::IntoBytes;
 
 /// A table this short needs no allocation and no index.
 pub(super) const SHORT: usize = 16;
+/// Up to this length a cyclic order is a table too, which is quicker to read.
+pub(super) const LONG: usize = 4096;
 
 #[derive(PartialEq, Eq)]
 pub(super) enum ProcList {
@@ -19,6 +20,10 @@ pub(super) enum ProcList {
         first: u32,
         step: i64,
         len: usize,
+    },
+    Cyclic {
+        first: u32,
+        order: Cyclic,
     },
     Table(SmallVec<[Proc; SHORT]>),
 }
@@ -36,6 +41,7 @@ impl ProcList {
     pub fn len(&self) -> usize {
         match self {
             ProcList::Progression { len, .. } => *len,
+            ProcList::Cyclic { order, .. } => order.ranks as usize,
             ProcList::Table(procs) => procs.len(),
         }
     }
@@ -47,6 +53,7 @@ impl ProcList {
                 assert!(rank < len, "a rank is outside its group");
                 Proc((i64::from(first) + step * rank as i64) as u32)
             }
+            ProcList::Cyclic { first, ref order } => proc_in_cycle(first, order, rank),
             ProcList::Table(ref procs) => procs[rank],
         }
     }
@@ -56,12 +63,12 @@ impl ProcList {
     }
 
     pub fn members(&self) -> Members {
-        let run = |low: u32, len: usize| -> Range<u32> { low..low + len as u32 };
         match *self {
-            ProcList::Progression { first, step: 1, len } => Members::from_runs([run(first, len)]),
-            ProcList::Progression { step: -1, len, .. } => {
-                Members::from_runs([run(self.get(len - 1).0, len)])
+            ProcList::Progression { first, step, len } => {
+                let lowest = if step > 0 { Proc(first) } else { self.get(len - 1) };
+                Members::progression(lowest, step.unsigned_abs() as u32, len as u32)
             }
+            ProcList::Cyclic { first, order } => Members::progression(Proc(first), 1, order.ranks),
             _ => self.iter().collect(),
         }
     }
@@ -71,9 +78,28 @@ impl ProcList {
             ProcList::Progression { first, step, len } => Id::ROOT.mix_id(Id::from_bits(
                 u128::from(step as u64) << 64 | (len as u128) << 32 | u128::from(first),
             )),
+            ProcList::Cyclic { first, order: Cyclic { ranks, nodes, turn } } => {
+                Id::ROOT.mix(0).mix_bytes([first, ranks, nodes, turn].as_bytes())
+            }
             ProcList::Table(ref procs) => Id::ROOT.mix_bytes(procs.as_bytes()),
         }
     }
+
+    /// The form of processes that are no progression.
+    fn irregular(procs: SmallVec<[Proc; SHORT]>) -> ProcList {
+        let first = procs[0].0;
+        let fit = || Cyclic::fitting(procs.len() as u32, |rank| procs[rank as usize].0.wrapping_sub(first));
+        match (procs.len() > LONG).then(fit).flatten() {
+            Some(order) => ProcList::Cyclic { first, order },
+            None => ProcList::Table(procs),
+        }
+    }
+}
+
+#[cold]
+fn proc_in_cycle(first: u32, order: &Cyclic, rank: usize) -> Proc {
+    assert!(rank < order.ranks as usize, "a rank is outside its group");
+    Proc(first + order.place_of(rank as u32))
 }
 
 impl FromIterator<Proc> for ProcList {
@@ -87,7 +113,7 @@ impl FromIterator<Proc> for ProcList {
             if gap == 0 || (len > 1 && gap != step) {
                 let mut table = SmallVec::with_capacity(len + 1 + procs.size_hint().0);
                 table.extend(ProcList::progression(first, step, len).iter().chain([proc]).chain(procs));
-                return ProcList::Table(table);
+                return ProcList::irregular(table);
             }
             (last, step, len) = (proc.0, gap, len + 1);
         }

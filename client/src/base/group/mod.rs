@@ -17,6 +17,7 @@
 
 mod by_node;
 mod list;
+mod split;
 #[cfg(test)]
 mod tests;
 
@@ -24,10 +25,12 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use outrigger_proto::{Id, Members, Proc};
+use outrigger_proto::split::Ranks;
+use outrigger_proto::{Id, Members, Placement, Proc};
 
 pub(crate) use self::by_node::ByNode;
-use self::list::{ProcList, SHORT};
+use self::list::{LONG, ProcList, SHORT};
+pub(crate) use self::split::with_colour;
 use crate::{ForeignWord, Result, ensure};
 
 /// An MPI group. Groups are equal if they have the same processes in the same order.
@@ -84,6 +87,15 @@ impl Group {
         Group::new(ProcList::progression(procs.start, 1, procs.len()), 0)
     }
 
+    /// A job's processes in the order of their ranks.
+    pub(crate) fn of_job(job: &Placement) -> Group {
+        match job.cyclic().filter(|order| order.ranks as usize > LONG) {
+            Some(order) => Group::new(ProcList::Cyclic { first: job.first().0, order }, 0),
+            None if job.is_shuffled() => Group::from_procs(job.by_rank()),
+            None => Group::range(job.range()),
+        }
+    }
+
     /// `MPI_GROUP_EMPTY`, which can be combined with a group of any session.
     pub fn empty() -> Group {
         Group::range(0..0)
@@ -131,6 +143,10 @@ impl Group {
                 let rank =
                     if step == 1 { distance } else { (distance % step == 0).then_some(distance / step)? };
                 usize::try_from(rank).ok().filter(|&rank| rank < len)
+            }
+            ProcList::Cyclic { first, ref order } => {
+                let place = proc.0.wrapping_sub(first);
+                (place < order.ranks).then(|| order.rank_at(place) as usize)
             }
             ProcList::Table(ref procs) => self.rank_in_table(procs, proc),
         }
@@ -222,7 +238,14 @@ impl Group {
     /// `MPI_Group_range_incl`: as [`Group::incl`], of the ranks in each `(first, last, stride)`, both ends
     /// included.
     pub fn range_incl(&self, ranges: &[(isize, isize, isize)]) -> Result<Group> {
-        self.including(self.expand(ranges)?)
+        let ranks = self.expand(ranges)?;
+        match *ranges {
+            [(first @ 0.., last, step @ 1..)] if (last as usize) < self.size() => {
+                let (first, step) = (first as usize, step as usize);
+                Ok(self.slice(Ranks { first, step, len: (last as usize - first) / step + 1 }))
+            }
+            _ => self.including(ranks),
+        }
     }
 
     /// `MPI_Group_range_excl`: as [`Group::excl`], of the ranks in each `(first, last, stride)`.
@@ -251,6 +274,47 @@ impl Group {
             self.procs().filter(|&proc| !other.contains(proc)).collect(),
             self.common_session(other)?,
         ))
+    }
+
+    /// The processes with these ranks, which must be in the group. It takes one step if they are evenly spaced.
+    pub(crate) fn slice(&self, Ranks { first, step, len }: Ranks) -> Group {
+        let list = match self.shared.list {
+            _ if len == self.size() => return self.clone(),
+            ProcList::Progression { step: own, .. } if len > 1 => {
+                ProcList::progression(self.proc(first).0, own * step as i64, len)
+            }
+            _ => (0..len).map(|index| self.proc(first + index * step)).collect(),
+        };
+        Group::new(list, self.session)
+    }
+
+    /// These processes, which must be in the group, in the group's order. It takes one step if both are evenly spaced.
+    pub(crate) fn restricted_to(&self, members: &Members) -> Group {
+        let ascending = || match members.as_progression() {
+            Some((first, step)) => ProcList::progression(first.0, step.into(), members.len()),
+            None => members.iter().collect(),
+        };
+        match self.shared.list {
+            _ if members.len() == self.size() => self.clone(),
+            ProcList::Progression { step: 1.., .. } => Group::new(ascending(), self.session),
+            ProcList::Progression { .. } => Group::new(ascending(), self.session).reversed(),
+            _ => {
+                let mut ranks: Vec<_> = members.iter().filter_map(|proc| self.rank_of(proc)).collect();
+                ranks.sort_unstable();
+                Group::new(ranks.into_iter().map(|rank| self.proc(rank)).collect(), self.session)
+            }
+        }
+    }
+
+    /// The same processes in the opposite order.
+    pub(crate) fn reversed(&self) -> Group {
+        let list = match self.shared.list {
+            ProcList::Progression { step, len: len @ 1.., .. } => {
+                ProcList::progression(self.proc(len - 1).0, -step, len)
+            }
+            _ => self.procs().rev().collect(),
+        };
+        Group::new(list, self.session)
     }
 
     /// The empty group goes with every session.

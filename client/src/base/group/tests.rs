@@ -36,6 +36,15 @@ proptest! {
     }
 
     #[test]
+    fn parts_of_a_group_keep_its_order(list in list(), first in 0..5usize, step in 1..4usize) {
+        let part: Vec<_> = list.iter().copied().skip(first).step_by(step).collect();
+        let (whole, expected) = (group(&list), group(&part));
+        prop_assert_eq!(&whole.slice(Ranks { first, step, len: part.len() }), &expected);
+        prop_assert_eq!(&whole.restricted_to(expected.members()), &expected);
+        prop_assert_eq!(whole.reversed(), Group::from_procs(whole.procs().rev()));
+    }
+
+    #[test]
     fn set_operations_keep_the_first_groups_order(a in list(), b in list()) {
         let (both, only_a): (Vec<u32>, Vec<u32>) = a.iter().partition(|number| b.contains(number));
         let all: Vec<_> = a.iter().chain(b.iter().filter(|number| !a.contains(number))).copied().collect();
@@ -58,6 +67,17 @@ fn a_regular_group_has_no_table_however_it_was_made() -> Result<()> {
     assert_eq!(world.translate(7, &odd)?, Some(3));
     assert_eq!(world.translate(8, &odd)?, None);
     Ok(())
+}
+
+#[test]
+fn the_world_of_a_large_job_that_is_mapped_by_node_has_no_table() {
+    let nodes: Vec<_> = (0..5000).map(|rank| outrigger_proto::Node(rank % 7)).collect();
+    let job = Placement::of_ranks(&nodes).starting_at(Proc(30));
+    let (world, listed) = (Group::of_job(&job), Group::from_procs(job.by_rank()));
+    assert!(matches!(world.shared.list, ProcList::Cyclic { .. }));
+    assert!(world == listed && world.digest() == listed.digest() && world.procs().eq(job.by_rank()));
+    assert!(world.procs().enumerate().all(|(rank, proc)| world.rank_of(proc) == Some(rank)));
+    assert_eq!((world.members().hull(), world.rank_of(Proc(5030))), (30..5030, None));
 }
 
 #[test]

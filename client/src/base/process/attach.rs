@@ -51,7 +51,7 @@ pub(super) fn attach() -> io::Result<Process> {
     let blocks = (0..neighbours.len()).map(|rank| segment.block(LocalRank(rank)));
     Ok(Process {
         proc,
-        world: Group::from_procs(welcome.placement.by_rank()),
+        world: Group::of_job(&welcome.placement),
         program: daemon.as_ref().and(env_number(APPNUM_VARIABLE)).unwrap_or(0),
         placement: welcome.placement,
         other_jobs: Default::default(),

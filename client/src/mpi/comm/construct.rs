@@ -4,12 +4,14 @@
 //! adds a barrier, since programs count on one to keep apart their messages before and after the call. Only a
 //! split, and what amounts to one, needs an [exchange](crate::protocol::exchange).
 
-use outrigger_proto::Proc;
+use std::ops::Range;
+
 use outrigger_proto::control::Posts;
-use smallvec::SmallVec;
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use outrigger_proto::split::SplitPost;
+use zerocopy::IntoBytes;
 
 use super::{Comm, HINTS};
+use crate::base::group::with_colour;
 use crate::base::hints::find_word;
 use crate::base::object::{ObjectSpec, Shape};
 use crate::collective::blocking_barrier;
@@ -46,26 +48,8 @@ impl SplitType {
     }
 }
 
-/// What a rank posts in a split. One that has no colour posts an empty value.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-struct SplitPost {
-    colour: u32,
-    key: i32,
-}
-
-/// The members of `side` that posted `colour`, ordered by key and then by rank.
-fn members_with_colour(posts: &Posts, side: &Group, colour: u32) -> Group {
-    let mut found = SmallVec::<[(i32, usize, Proc); 16]>::new();
-    for (value, posters) in posts {
-        if let Some(choice) = SplitPost::read_from_bytes(value).ok().filter(|choice| choice.colour == colour)
-        {
-            found.extend(posters.iter().filter_map(|proc| Some((choice.key, side.rank_of(proc)?, proc))));
-        }
-    }
-    found.sort_unstable();
-    Group::from_procs(found.into_iter().map(|(.., proc)| proc)).in_session(side.session())
-}
+/// The colour that all ranks post in a split by node. No process has this number.
+const NODE_COLOUR: u32 = u32::MAX;
 
 /// Posts `value`, and makes the child whose members `shape` reads from all the posts, if this rank is in one.
 async fn exchange_and_split(
@@ -148,7 +132,7 @@ impl Comm {
 
     /// The shape of a child that is `group`, if this rank is in it.
     fn subgroup_shape(&self, group: &Group) -> Result<Option<Shape>> {
-        let is_inside = group == self.group() || group.procs().all(|proc| self.group().contains(proc));
+        let is_inside = group == self.group() || self.group().members().includes(group.members());
         ensure!(is_inside, Group, "the group has processes that the communicator has not");
         Ok(group
             .contains(self.session.process.proc)
@@ -229,13 +213,25 @@ impl Comm {
         colour: Option<u32>,
         key: i32,
     ) -> Result<F::Output<Option<Comm>>> {
-        let (choice, spec) =
-            (colour.map(|colour| SplitPost { colour, key }), self.child_spec(self.shape.clone(), HINTS));
+        self.split_among(form, colour, key, 0..u32::MAX)
+    }
+
+    /// A split in which only the processes in `range` can be in this rank's child.
+    #[inline]
+    fn split_among<F: Form<'static>>(
+        &self,
+        form: F,
+        colour: Option<u32>,
+        key: i32,
+        range: Range<u32>,
+    ) -> Result<F::Output<Option<Comm>>> {
+        let choice = colour.map(|colour| SplitPost { rank: self.rank as u32, colour, key });
+        let spec = self.child_spec(self.shape.clone(), HINTS);
         let split = Task::new("comm_split", async move |schedule| {
             let shape = |posts: &Posts| {
                 let (parent, colour) = (&schedule.object().shape, choice?.colour);
-                let group = members_with_colour(posts, &parent.group, colour);
-                match parent.remote().map(|remote| members_with_colour(posts, remote, colour)) {
+                let group = with_colour(posts, &parent.group, colour, &range);
+                match parent.remote().map(|remote| with_colour(posts, remote, colour, &range)) {
                     None => Some(Shape::of(group)),
                     Some(remote) => (!remote.is_empty()).then(|| Shape::between(group, remote)),
                 }
@@ -260,7 +256,7 @@ impl Comm {
         info: &Info,
     ) -> Result<F::Output<Option<Comm>>> {
         let process = self.session.process;
-        let node = Some(process.neighbours.start);
+        let node = Some(NODE_COLOUR);
         let resource = info
             .get("mpi_hw_resource_type")
             .and_then(|kind| find_word(&["mpi_shared_memory"], kind))
@@ -272,7 +268,12 @@ impl Comm {
             SplitType::HardwareUnguided => node.filter(|_| !self.is_local),
             SplitType::ResourceGuided => resource.or_else(process_set),
         });
-        self.isplit(form, colour, key)
+        self.split_among(
+            form,
+            colour,
+            key,
+            if colour == node { process.neighbours.clone() } else { 0..u32::MAX },
+        )
     }
 
     /// `MPI_Intercomm_merge`: the blocking form of [`Comm::imerge`].

@@ -59,7 +59,7 @@ fn missing_members(posts: &Posts, everyone: &Group) -> Members {
     if is_complete(posts, everyone) {
         return Members::default();
     }
-    let posters = Members::from_runs(posts.iter().flat_map(|(_, posters)| posters.runs().iter().cloned()));
+    let posters = Members::union_of(posts.iter().map(|(_, posters)| posters));
     everyone.procs().filter(|&proc| !posters.contains(proc)).collect()
 }
 

@@ -5,7 +5,8 @@
 
 use std::sync::Arc;
 
-use zerocopy::IntoBytes;
+use outrigger_proto::split::Ranks;
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::Comm;
 use crate::base::object::Shape;
@@ -14,7 +15,7 @@ use crate::mpi::request::{Blocking, Form, Ready, Task};
 use crate::mpi::topology::{Cartesian, DistGraph, Edges, Graph, NO_RANK, Topology, check_neighbour};
 use crate::progress::Schedule;
 use crate::protocol::lifecycle::Origin;
-use crate::{Class, Error, Group, Info, Result};
+use crate::{Class, Error, Info, Result};
 
 /// An edge of a distributed graph. Either end may be [`NO_RANK`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,40 +28,54 @@ pub struct Edge {
     pub weight: u32,
 }
 
-/// Sends each edge to the ranks at its two ends. Returns this rank's as `[source, destination, weight]`,
+/// An edge on its way to one of its ends.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct RoutedEdge {
+    to: u32,
+    giver: u32,
+    /// Its source, destination and weight.
+    edge: [u32; 3],
+}
+
+/// Brings each edge to the ranks at its two ends. Returns this rank's as `[source, destination, weight]`,
 /// ordered by the rank that gave them.
+///
+/// As in Bruck's all-to-all, there is a step for each bit of the size, in which a rank talks to two others. An edge moves
+/// ahead in those steps whose bits are set in its distance. So one giver's edges for one rank stay together and in order.
 async fn distribute_edges(schedule: Schedule<'_>, edges: &[Edge]) -> Result<Vec<[u32; 3]>> {
     let team = Team::new(schedule)?.urgent();
-    let mut outgoing = vec![Vec::<[u32; 3]>::new(); team.size()];
+    let (rank, size, mut held) = (team.rank(), team.size(), Vec::new());
     for &Edge { source, destination, weight } in edges {
         let ends = if source == destination { &[source][..] } else { &[source, destination] };
-        for &end in ends.iter().filter(|&&end| end != NO_RANK) {
-            outgoing[end].push([source as u32, destination as u32, weight]);
-        }
-    }
-    let mut sends = Vec::new();
-    for (to, edges) in outgoing.iter().enumerate() {
-        for part in [edges.len().as_bytes(), edges.as_bytes()].into_iter().filter(|part| !part.is_empty()) {
-            sends.push(team.send(to, &schedule.keep(part.to_vec()))?);
-        }
+        let edge = [source as u32, destination as u32, weight];
+        let ends = ends.iter().filter(|&&end| end != NO_RANK);
+        held.extend(ends.map(|&end| RoutedEdge { to: end as u32, giver: rank as u32, edge }));
     }
     let receive = async |from, room: &mut [u8]| {
         let scratch = schedule.scratch_bytes(room.len())?;
         team.receive(from, &scratch).await.map(|()| scratch.pack(0, room))
     };
-    let mut incoming = Vec::new();
-    for from in 0..team.size() {
-        let (mut count, start) = (0usize, incoming.len());
+    let mut sends = Vec::new();
+    for distance in (0..size.next_power_of_two().ilog2()).map(|bit| 1 << bit) {
+        let (to, from) = ((rank + distance) % size, (rank + size - distance) % size);
+        let moves = |edge: &mut RoutedEdge| ((edge.to as usize + size - rank) % size) & distance != 0;
+        let moving: Vec<_> = held.extract_if(.., moves).collect();
+        for part in [moving.len().as_bytes(), moving.as_bytes()].into_iter().filter(|part| !part.is_empty()) {
+            sends.push(team.send(to, &schedule.keep(part.to_vec()))?);
+        }
+        let (mut count, start) = (0usize, held.len());
         receive(from, count.as_mut_bytes()).await?;
         if count > 0 {
-            incoming.resize(start + count, [0; 3]);
-            receive(from, incoming[start..].as_mut_bytes()).await?;
+            held.resize(start + count, RoutedEdge::new_zeroed());
+            receive(from, held[start..].as_mut_bytes()).await?;
         }
     }
     for send in sends {
         send.await?;
     }
-    Ok(incoming)
+    held.sort_by_key(|routed| routed.giver);
+    Ok(held.into_iter().map(|routed| routed.edge).collect())
 }
 
 impl Comm {
@@ -103,9 +118,7 @@ impl Comm {
         topology: Option<Topology>,
         info: &Info,
     ) -> Result<Option<Comm>> {
-        let first = || Group::from_procs(self.group().procs().take(size)).in_session(self.session.number);
-        let group =
-            (self.rank < size).then(|| if size == self.size() { self.group().clone() } else { first() });
+        let group = (self.rank < size).then(|| self.group().slice(Ranks { first: 0, step: 1, len: size }));
         let child = self.make_local_child(Origin::Collective, 0, group.map(Shape::of), info)?;
         Ok(child.map(|child| Comm { topology: topology.map(Arc::new), ..child }))
     }
@@ -152,13 +165,14 @@ impl Comm {
     /// `MPIX_Cart_isub`: [`Comm::cart_sub`] in any form.
     pub fn icart_sub<F: Form<'static>>(&self, form: F, remain: &[bool]) -> Result<F::Output<Comm>> {
         let grid = self.cartesian()?;
-        let (ranks, subgrid) = grid.sub(self.rank, remain)?;
-        let made = self.make_local_child(
-            Origin::Collective,
-            0,
-            Some(Shape::of(self.group().incl(&ranks)?)),
-            &Info::new(),
-        );
+        let (group, subgrid) = match grid.evenly_spaced_sub(self.rank, remain) {
+            Some((ranks, subgrid)) => (self.group().slice(ranks), subgrid),
+            None => {
+                let (ranks, subgrid) = grid.sub(self.rank, remain)?;
+                (self.group().incl(&ranks)?, subgrid)
+            }
+        };
+        let made = self.make_local_child(Origin::Collective, 0, Some(Shape::of(group)), &Info::new());
         let made = self.barrier_if_blocking("cart_sub", &form, made);
         let topology = Some(Arc::new(Topology::Cartesian(subgrid)));
         form.once(

@@ -19,7 +19,7 @@ use super::socket::{WaitError, WaitLimits};
 use crate::base::process::{Process, daemon_program};
 use crate::{Class, Comm, Error, Info, Result, ensure, progress};
 
-const MAX_RANKS: usize = 1 << 20;
+const MAX_RANKS: usize = 1 << 22;
 
 /// How long it may take to start `mpiexec`, whose parent may be stopped. The ranks may take any time.
 const START_TIMEOUT: Duration = Duration::from_secs(600);

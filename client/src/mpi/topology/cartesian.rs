@@ -1,5 +1,7 @@
 //! Grids of ranks, numbered in row-major order. A grid of no dimensions has one rank.
 
+use outrigger_proto::split::Ranks;
+
 use super::check_rank;
 use crate::{Class, Error, Result, ensure};
 
@@ -106,6 +108,17 @@ impl Cartesian {
         Ok((ranks, sub))
     }
 
+    /// As [`Cartesian::sub`] without the list, if the subgrid's ranks are evenly spaced because its dimensions are adjacent.
+    pub(crate) fn evenly_spaced_sub(&self, rank: usize, remain: &[bool]) -> Option<(Ranks, Cartesian)> {
+        let axes = remain.iter().position(|&it| it)?..remain.iter().rposition(|&it| it)? + 1;
+        if remain.len() != self.dims.len() || remain[axes.clone()].contains(&false) {
+            return None;
+        }
+        let sub = Cartesian::new(&self.dims[axes.clone()], &self.periods[axes.clone()], self.size).ok()?;
+        let step = self.stride(axes.end - 1);
+        Some((Ranks { first: rank - rank / step % sub.size * step, step, len: sub.size }, sub))
+    }
+
     /// How far apart in rank the neighbours along `axis` are.
     fn stride(&self, axis: usize) -> usize {
         self.dims[axis + 1..].iter().product()
@@ -143,6 +156,16 @@ mod tests {
         let point = Cartesian::new(&[], &[], 1)?;
         assert_eq!((point.size(), point.rank(&[])?), (1, 0));
         assert_eq!(grid().sub(21, &[false; 3])?, (vec![21], point));
+        Ok(())
+    }
+
+    #[test]
+    fn a_subgrid_of_adjacent_dimensions_is_evenly_spaced() -> Result<()> {
+        for remain in [[true, false, false], [false, true, false], [true, true, false], [false, true, true]] {
+            let (Ranks { first, step, len }, sub) = grid().evenly_spaced_sub(21, &remain).unwrap();
+            assert_eq!(grid().sub(21, &remain)?, ((first..).step_by(step).take(len).collect(), sub));
+        }
+        assert_eq!(grid().evenly_spaced_sub(21, &[true, false, true]), None);
         Ok(())
     }
 

@@ -58,10 +58,10 @@ pub(crate) struct Posted {
     lag: u8,
 }
 
-/// Whether every member has a post.
+/// Whether every member has a post. A complete split may name some twice.
 #[inline(always)]
 pub(crate) fn is_complete(posts: &Posts, everyone: &Group) -> bool {
-    posts.iter().map(|(_, posters)| posters.len()).sum::<usize>() == everyone.size()
+    posts.iter().map(|(_, posters)| posters.len()).sum::<usize>() >= everyone.size()
 }
 
 pub(crate) struct Exchanges {
@@ -85,6 +85,10 @@ fn send_post(rt: &mut Runtime, members: &Members, key: ExchangeKey, value: &[u8]
     for to in members.iter().filter(|&proc| proc != rt.process.proc) {
         rt.links.send(to, Kind::Post as u8 | if urgent { URGENT } else { 0 }, &[header.as_bytes(), value]);
     }
+}
+
+fn note_key(object: &Object) -> PostKey {
+    ExchangeKey { id: object.id, sequence: Sequence::Note as u8, serial: 0 }.into()
 }
 
 impl Exchanges {
@@ -140,6 +144,22 @@ impl Exchanges {
         }
         state.counts.posted += 1;
         Ok(Posted { sequence, key: post_key, own, is_first: state.pending.is_empty(), read: 0, lag: 0 })
+    }
+
+    /// Leaves a value on the board until the object is retired. The members on this node can read it once an exchange
+    /// has ended in which this rank has posted afterwards.
+    pub fn leave_note(&mut self, rt: &mut Runtime, object: &Object, note: &[u8]) -> Result<()> {
+        let (pools, note) = (&rt.process.pools, Value::from_slice(note));
+        let post = self.own_board.post(pools, note_key(object), &note, |bytes| rt.heap.reserve(bytes));
+        let post = post.map_err(|cause| Error::new(Class::NoMem, cause.to_string()))?;
+        self.sequences.at(object.slot).get(Sequence::Note).on_board.push_back(post);
+        Ok(())
+    }
+
+    /// The note that a member on this node has left.
+    pub fn read_note(&self, process: &Process, object: &Object, member: Proc) -> Option<Value> {
+        let note = self.boards[process.local(member)?.0].read(&process.pools, note_key(object), |note| note);
+        note.unwrap_or_else(|how| corrupt(how))
     }
 
     /// Starts the operation that gives the [`Posts`], for the last exchange that this rank has posted in. On one node

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use outrigger_proto::shm::PostHandle;
+use outrigger_proto::split;
 
 use crate::base::object::Slot;
 use crate::runtime::{PerObject, Token};
@@ -16,17 +17,19 @@ const SPARE_CAPACITY: usize = 4;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Sequence {
     /// Constructors whose members depend on the posts.
-    Split,
+    Split = split::SEQUENCE as isize,
     /// `agree` and `shrink`.
     Recovery,
     Collective,
     /// Freeing and finalizing.
     Last,
+    /// No exchange: it holds the one [note](super::Exchanges::leave_note) that an object may have.
+    Note,
 }
 
 impl Sequence {
-    pub(super) const ALL: [Sequence; 4] =
-        [Sequence::Split, Sequence::Recovery, Sequence::Collective, Sequence::Last];
+    pub(super) const ALL: [Sequence; 5] =
+        [Sequence::Split, Sequence::Recovery, Sequence::Collective, Sequence::Last, Sequence::Note];
 }
 
 /// Counts the exchanges of one sequence.

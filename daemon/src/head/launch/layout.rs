@@ -202,8 +202,10 @@ impl Mapper {
             })
         };
         let placement = Placement::of_ranks(&self.dealt.iter().map(&mut node_of).collect::<Vec<_>>());
-        if placement.is_shuffled() && placement.procs() > MAX_SHUFFLED {
-            return Err(format!("at most {MAX_SHUFFLED} ranks can be placed other than in one block a host"));
+        if placement.is_irregular() && placement.procs() > MAX_SHUFFLED {
+            return Err(format!(
+                "at most {MAX_SHUFFLED} ranks can be placed other than in one block a host, or on all hosts in turn"
+            ));
         }
         // Slurm gives a step the job's CPUs and counts its use, on this host too.
         let (own_name, several) = (os::host_name(), used.len() > 1);
