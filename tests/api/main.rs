@@ -23,6 +23,7 @@ mod padding;
 mod partitioned;
 mod progress;
 mod requests;
+mod scale;
 mod sessions;
 mod status;
 mod threads;

@@ -179,6 +179,15 @@ impl Engine {
         Ok(self.exchanges.await_posts(&mut self.rt, object, posted, needs))
     }
 
+    /// Leaves a value for the object's members on this node, to be read after its next exchange.
+    pub fn leave_note(&mut self, object: &Object, note: &[u8]) -> Result<()> {
+        self.exchanges.leave_note(&mut self.rt, object, note)
+    }
+
+    pub fn read_note(&self, object: &Object, member: Proc) -> Option<Value> {
+        self.exchanges.read_note(self.rt.process, object, member)
+    }
+
     /// The serial that the object's next exchange in `sequence` will have.
     pub fn next_serial(&mut self, object: &Object, sequence: Sequence) -> u64 {
         self.exchanges.counts(object.slot, sequence).posted

@@ -243,7 +243,7 @@ impl Window {
     #[inline(always)]
     fn dense(&self, at: At<'_>, buffer: &Buffer<'_>) -> Option<(*mut u8, *mut u8)> {
         let Peer::Rank(rank) = at.rank else { return None };
-        let (target, datatype) = (self.targets.get(rank)?, buffer.datatype());
+        let (target, datatype) = (self.targets.local(rank)?, buffer.datatype());
         let Part { base, bytes, unit } = target.part;
         let first = datatype.contiguous_offset(buffer.count())?;
         let start = usize::try_from(at.displacement.checked_mul(unit as isize)?.checked_add(first)?).ok()?;

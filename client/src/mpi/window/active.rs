@@ -48,7 +48,7 @@ impl Window {
         ensure!(!is_busy, RmaSync, "another epoch is open");
         let has_unflushed = collective::fence_follows_accesses(self) && self.leave_flushes_to_fence(&guard);
         // The others go on to the barrier, so a refused access must not keep this rank from it.
-        let flushed = self.flush_targets(&mut guard, self.targets.iter(), true);
+        let flushed = self.flush_all_targets(&mut guard, true);
         drop(guard);
         let met = collective::fence(self, has_unflushed);
         self.epoch.store(if is_last { epoch::NONE } else { epoch::FENCE }, Relaxed);
@@ -112,7 +112,7 @@ impl Window {
         lock(&self.active).access = Some(ranks.clone());
         let mut guard = enter();
         let mut outcome = guard.check(self, Needs::Object);
-        for target in ranks.into_iter().map(|rank| &self.targets[rank]) {
+        for target in ranks.into_iter().map(|rank| self.member(rank)) {
             let token = self.expect_signal(&mut guard, target.proc, POSTED);
             outcome = outcome.and(guard.wait_for(token).into_result());
             target.epoch.store(epoch::STARTED, Relaxed);
@@ -126,7 +126,7 @@ impl Window {
             .access
             .take()
             .ok_or_else(|| Error::new(Class::RmaSync, "start has not been called"))?;
-        let (mut guard, targets) = (enter(), ranks.iter().map(|&rank| &self.targets[rank]));
+        let (mut guard, targets) = (enter(), ranks.iter().map(|&rank| self.member(rank)));
         let mut outcome = self.flush_targets(&mut guard, targets.clone(), false);
         fence(SeqCst);
         for target in targets {

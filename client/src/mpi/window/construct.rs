@@ -1,5 +1,6 @@
 //! Making windows. Each member makes the object alone, and then one exchange tells all where every
-//! part is. A contiguous shared window needs two more, as rank 0 allocates it whole.
+//! part is. Across nodes a member posts only what is the same for equal parts, so that the posts combine, and leaves the rest
+//! in a note for its neighbours. A contiguous shared window needs two more, as rank 0 allocates it whole.
 
 use std::sync::Arc;
 use std::{io, ptr};
@@ -9,7 +10,8 @@ use outrigger_proto::shm::{LocalRank, Lock, Pools, View};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::memory::alignment;
-use super::{ALLOCATING_HINTS, Flavor, HINTS, Part, Target, Window};
+use super::targets::{RemotePart, RemoteParts};
+use super::{ALLOCATING_HINTS, Flavor, HINTS, Part, Target, Targets, Window};
 use crate::base::errhandler::Errhandler;
 use crate::base::object::{ObjectKind, ObjectSpec, flag};
 use crate::base::process::Process;
@@ -42,6 +44,17 @@ impl PartLayout {
     fn is_in_block(&self) -> bool {
         self.wants_contiguous != 0
     }
+
+    fn read(value: &[u8]) -> Result<PartLayout> {
+        PartLayout::read_from_bytes(value)
+            .map_err(|_| Error::new(Class::NotSame, "a rank is in another call"))
+    }
+
+    /// What other nodes need. Of the offset that is whether there is one, and how far into a cache line it is.
+    fn for_other_nodes(&self) -> PartLayout {
+        let memory = if self.memory == 0 { 0 } else { 64 + self.memory % 64 };
+        PartLayout { bytes: self.bytes, unit: self.unit, memory, ..PartLayout::new_zeroed() }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -59,18 +72,33 @@ struct Mapped {
     view: Option<Arc<View>>,
 }
 
-/// Posts `ours`, and returns each member's, in the order of their ranks.
+/// For a window on one node: posts `ours`, and returns each member's, in the order of their ranks.
 async fn gather(schedule: Schedule<'_>, ours: PartLayout, urgent: bool) -> Result<Vec<PartLayout>> {
-    let (object, value) = (schedule.object(), ours.as_bytes());
     let exchange = if urgent { Schedule::exchange_urgently } else { Schedule::exchange };
-    let posts = exchange(schedule, Sequence::Collective, value, Needs::Everyone);
-    let mut all = vec![PartLayout::new_zeroed(); object.size()];
-    for (value, posters) in posts.await? {
-        let layout = PartLayout::read_from_bytes(&value)
-            .map_err(|_| Error::new(Class::NotSame, "a rank is in another call"))?;
-        posters.iter().filter_map(|proc| object.group().rank_of(proc)).for_each(|rank| all[rank] = layout);
-    }
-    Ok(all)
+    let posts = exchange(schedule, Sequence::Collective, ours.as_bytes(), Needs::Everyone).await?;
+    posts.iter().map(|(value, _)| PartLayout::read(value)).collect()
+}
+
+/// For a window on several nodes: returns the ranks of this node's members in order, their layouts, and all parts.
+async fn gather_across_nodes(
+    schedule: Schedule<'_>,
+    ours: PartLayout,
+) -> Result<(Vec<usize>, Vec<PartLayout>, RemoteParts)> {
+    let (object, process) = (schedule.object(), schedule.object().session.process);
+    schedule.engine().leave_note(object, ours.as_bytes())?;
+    let posts = schedule.exchange(Sequence::Collective, ours.for_other_nodes().as_bytes(), Needs::Everyone);
+    let parts = posts.await?.into_iter().map(|(value, owners)| {
+        let PartLayout { bytes, unit, memory, .. } = PartLayout::read(&value)?;
+        Ok((RemotePart { bytes: bytes as usize, unit: unit as usize, memory }, owners))
+    });
+    let parts = RemoteParts::new(parts.collect::<Result<_>>()?);
+    let neighbours = object.group().members().within(process.neighbours.clone());
+    let mut ranks: Vec<_> = neighbours.filter_map(|proc| object.group().rank_of(proc)).collect();
+    ranks.sort_unstable();
+    let engine = schedule.engine();
+    let note = |rank| engine.read_note(object, object.group().proc(rank)).unwrap_or_default();
+    let layouts = ranks.iter().map(|&rank| PartLayout::read(&note(rank))).collect::<Result<_>>()?;
+    Ok((ranks, layouts, parts))
 }
 
 fn allocate(schedule: Schedule<'_>, bytes: usize, align: usize) -> Result<(u64, *mut u8)> {
@@ -168,28 +196,32 @@ async fn build_block(schedule: Schedule<'_>, all: &[PartLayout]) -> Result<(u64,
     Ok((block.memory, map(process, owner, &block, Flavor::Shared).map_err(|cause| unmapped(0, cause))?))
 }
 
-async fn build(
-    schedule: Schedule<'_>,
-    wanted: PartSpec,
-    align: usize,
-) -> Result<(Box<[Target]>, Arc<Exposed>)> {
+async fn build(schedule: Schedule<'_>, wanted: PartSpec, align: usize) -> Result<(Targets, Arc<Exposed>)> {
     let (object, process) = (schedule.object(), schedule.object().session.process);
     let (ours, address, exposed) = prepare(schedule, wanted, align)?;
     // No access may reach the daemon before it can know of the window.
     schedule.until(|engine| engine.daemon.is_flushed().then_some(())).await;
-    let all = gather(schedule, ours, wanted.flavor == Flavor::Shared).await?;
+    // Both have the members on this node. If that is all of them, their ranks are not listed.
+    let (ranks, all, remote_parts) = match object.is_local {
+        true => (
+            Vec::new(),
+            gather(schedule, ours, wanted.flavor == Flavor::Shared).await?,
+            RemoteParts::default(),
+        ),
+        false => Box::pin(gather_across_nodes(schedule, ours)).await?,
+    };
     let has_block = all.iter().any(PartLayout::is_in_block);
     let mut block = if has_block { Some(build_block(schedule, &all).await?) } else { None };
 
-    let target = |(rank, layout): (usize, &PartLayout)| {
+    let target = |(index, layout): (usize, &PartLayout)| {
+        let rank = ranks.get(index).copied().unwrap_or(index);
         let (proc, bytes) = (object.group().proc(rank), layout.bytes as usize);
-        let (pool, unmapped_part) = (process.local(proc), Mapped { base: ptr::null_mut(), view: None });
-        if let Some(pool) = pool {
-            // It stays mapped, so taking the lock can't fail for that.
-            process.pools.words(pool, layout.lock, 1).map_err(|cause| unmapped(rank, cause))?;
-        }
-        let (memory, Mapped { base, view }) = match (block.as_mut(), pool) {
-            (Some((offset, rest)), _) if layout.is_in_block() => {
+        let pool = process.local(proc).expect("the member is on this node");
+        let unmapped_part = Mapped { base: ptr::null_mut(), view: None };
+        // It stays mapped, so taking the lock can't fail for that.
+        process.pools.words(pool, layout.lock, 1).map_err(|cause| unmapped(rank, cause))?;
+        let (memory, Mapped { base, view }) = match block.as_mut() {
+            Some((offset, rest)) if layout.is_in_block() => {
                 let part = (*offset, rest.clone());
                 (*offset, rest.base) = (*offset + layout.bytes, rest.base.wrapping_add(bytes));
                 part
@@ -197,7 +229,7 @@ async fn build(
             _ if rank == object.rank => {
                 (layout.memory, Mapped { base: ptr::with_exposed_provenance_mut(address), view: None })
             }
-            (_, Some(pool)) if layout.memory != 0 => match map(process, pool, layout, wanted.flavor) {
+            _ if layout.memory != 0 => match map(process, pool, layout, wanted.flavor) {
                 Ok(mapped) => (layout.memory, mapped),
                 Err(cause) if wanted.flavor == Flavor::Shared => return Err(unmapped(rank, cause)),
                 // That rank serves this one's accesses.
@@ -205,29 +237,20 @@ async fn build(
             },
             _ => (layout.memory, unmapped_part),
         };
-        Ok(Target {
-            part: Part { base, bytes, unit: layout.unit as usize },
-            proc,
-            memory,
-            lock: layout.lock,
-            view,
-            epoch: Default::default(),
-            last: Default::default(),
-            unflushed: Default::default(),
-            has_reads: Default::default(),
-            has_long_accesses: Default::default(),
-        })
+        let part = Part { base, bytes, unit: layout.unit as usize };
+        Ok(Target { lock: layout.lock, view, ..Target::new(rank, proc, part, memory) })
     };
-    let targets: Box<[Target]> = all.iter().enumerate().map(target).collect::<Result<_>>()?;
+    let mut local = Vec::with_capacity(all.len());
+    all.iter().enumerate().map(target).try_for_each(|target| target.map(|target| local.push(target)))?;
     if ours.is_in_block() {
-        let own = &targets[object.rank];
+        let own = &local[object.rank];
         exposed.set_memory(own.part.base, wanted.bytes, own.view.clone());
     }
     if has_block {
         // No one may send an access before every rank can serve it.
         gather(schedule, ours, true).await?;
     }
-    Ok((targets, exposed))
+    Ok((Targets::new(local.into(), remote_parts), exposed))
 }
 
 impl Window {
@@ -287,6 +310,7 @@ impl Window {
                 exposed,
                 epoch: Default::default(),
                 locks: Default::default(),
+                remote_epoch: Default::default(),
                 has_unlocked_accesses: Default::default(),
                 ticks: Default::default(),
                 active: Default::default(),

@@ -50,6 +50,7 @@ impl Window {
         }
         long.pending.extend(tokens.map(|token| (target.proc, token)));
         target.has_long_accesses.store(true, Relaxed);
+        self.list_as_accessed(engine, target);
         Ok(if has_request { message } else { 0 })
     }
 

@@ -9,22 +9,23 @@ mod active;
 mod atomic;
 mod construct;
 mod dynamic;
+mod lock_all;
 mod long;
 mod memory;
 mod passive;
 mod records;
+mod targets;
 
 use std::fmt;
 use std::ops::Deref;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Arc, Mutex};
 
-use outrigger_proto::Proc;
 pub use outrigger_proto::shm::LockMode;
-use outrigger_proto::shm::View;
 
 pub use self::access::At;
 pub use self::memory::{alloc_mem, alloc_mem_with, free_mem};
+use self::targets::{Target, Targets};
 use crate::base::hints::{Answer, Builtin, one_of};
 use crate::base::object::{Object, flag};
 use crate::mpi::request::{Blocking, Form, Immediate, Ready, Task};
@@ -97,25 +98,6 @@ enum Server {
     Daemon,
 }
 
-/// A member of the window, as the target of this rank's accesses.
-struct Target {
-    part: Part,
-    proc: Proc,
-    /// Where its part and its lock are in its pool. The first is 0 if only that rank can reach its part.
-    memory: u64,
-    lock: u64,
-    /// Keeps another rank's part mapped, if it is large.
-    view: Option<Arc<View>>,
-    epoch: AtomicU8,
-    /// For each [`Server`], the token of the last record sent. This and the next three change only under the
-    /// engine's lock.
-    last: [AtomicU64; 2],
-    /// The bytes that have been sent or asked for since the last flush.
-    unflushed: AtomicUsize,
-    has_reads: AtomicBool,
-    has_long_accesses: AtomicBool,
-}
-
 /// A window: memory of each member that all of them can access. What it shares with communicators and files is on
 /// [`Object`].
 ///
@@ -142,12 +124,14 @@ struct Target {
 pub struct Window {
     handle: Handle,
     flavor: Flavor,
-    targets: Box<[Target]>,
+    targets: Targets,
     exposed: Arc<Exposed>,
     /// The epoch that is open on every rank: that of a fence, or of `lock_all`.
     epoch: AtomicU8,
     /// How many locks are held, `lock_all` counting as one.
     locks: Mutex<usize>,
+    /// Locked only for a moment.
+    remote_epoch: Mutex<lock_all::RemoteEpoch>,
     /// Whether a rank has ever been accessed under another's lock. Each unlock then completes all accesses.
     has_unlocked_accesses: AtomicBool,
     /// Counts flushes, so that a loop of direct accesses still makes progress now and then.
@@ -177,7 +161,7 @@ impl Window {
     /// As [`Window::local`], for language bindings that hand out the addresses of its fields, which last as long as
     /// the window. That of a dynamic window spans all memory.
     pub fn own_part(&self) -> &Part {
-        &self.targets[self.rank].part
+        &self.member(self.rank).part
     }
 
     /// `MPIX_Win_iset_info`: [`Object::set_info`], as an operation that has ended when it starts.
@@ -196,7 +180,7 @@ impl Window {
     /// `MPI_Win_shared_query`. A part that is out of reach has no bytes. [`Peer::Null`] stands for the
     /// first rank that gave some, whether or not they are in reach.
     pub fn shared_part(&self, rank: impl Into<Peer>) -> Result<Part> {
-        let first = || self.targets.iter().find(|target| target.part.bytes > 0).unwrap_or(&self.targets[0]);
+        let first = || self.member(self.first_with_bytes().unwrap_or(0));
         let &Target { part, ref view, .. } = self.target(rank.into())?.unwrap_or_else(first);
         view.iter().for_each(|view| view.lend());
         Ok(Part { bytes: if part.base.is_null() { 0 } else { part.bytes }, ..part })
@@ -205,24 +189,6 @@ impl Window {
     /// Its attributes, for `MPI_Win_set_attr` and its kin.
     pub fn attributes(&self) -> &Attributes<Window> {
         &self.attributes
-    }
-
-    /// `None` for [`Peer::Null`].
-    #[inline(always)]
-    fn target(&self, rank: Peer) -> Result<Option<&Target>> {
-        let rank = match rank {
-            Peer::Rank(rank) => rank,
-            Peer::Null => return Ok(None),
-            Peer::Any => usize::MAX,
-        };
-        ensure!(
-            rank < self.targets.len(),
-            Rank,
-            "rank {} is not in a window of {}",
-            rank as isize,
-            self.size()
-        );
-        Ok(Some(&self.targets[rank]))
     }
 
     /// The first step of freeing, which can fail and leave the window as it is: checks that no epoch is
@@ -278,7 +244,7 @@ impl Drop for Window {
     fn drop(&mut self) {
         if !self.is_freed {
             // The program may free private memory next. Entering the engine waits for an access in progress.
-            let is_pooled = self.flavor == Flavor::Allocate || self.targets[self.rank].memory != 0;
+            let is_pooled = self.flavor == Flavor::Allocate || self.member(self.rank).memory != 0;
             self.exposed.set_open(is_pooled);
             self.end_stray_accesses();
             drop(self.start_freeing(Immediate));

@@ -1,9 +1,6 @@
 //! Passive-target epochs: locks and flushes. Neither needs the target to call the library.
 //!
 //! A rank takes a lock on its own node itself, and asks the daemon for one on another.
-//!
-//! Writers that lock several ranks avoid deadlock by taking them in order. So `lock_all` never waits for one rank's
-//! lock while it holds that of a later one.
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
@@ -20,9 +17,6 @@ use crate::progress::{Guard, enter};
 use crate::protocol::one_sided::poisoned;
 use crate::runtime::{Needs, Reason, ticks_are_wanted};
 use crate::{Peer, Result, ensure};
-
-/// `lock_all` tries so many locks on other nodes at once.
-const BATCH: usize = 256;
 
 impl Window {
     /// The target's lock and this rank as its holder, if it is on this node.
@@ -43,6 +37,10 @@ impl Window {
 
     pub(super) fn acquire(&self, target: &Target, epoch: u8) -> Result<()> {
         match self.local_lock(target, epoch) {
+            None if self.epoch.load(Relaxed) >= epoch::UNCHECKED => {
+                self.open_under_lock_all(target);
+                return Ok(());
+            }
             _ if epoch == epoch::UNCHECKED => {
                 let mut guard = enter();
                 guard.poll_if_due();
@@ -52,7 +50,7 @@ impl Window {
                 let mut guard = enter();
                 guard.poll_if_due();
                 let action = if epoch == epoch::SHARED { Action::LockShared } else { Action::LockExclusive };
-                let token = self.ask_daemon(&mut guard, target, action);
+                let token = self.ask_daemon(&mut guard, target.proc, action);
                 guard.wait_for(token).into_result()?
             }
             Some((lock, holder)) => {
@@ -105,7 +103,7 @@ impl Window {
     }
 
     /// Completes the accesses to a target and closes its epoch, even after a fault.
-    fn release(&self, guard: &mut Guard, target: &Target) -> Result<()> {
+    pub(super) fn release(&self, guard: &mut Guard, target: &Target) -> Result<()> {
         let epoch = target.epoch.swap(epoch::NONE, Relaxed);
         let local = self.local_lock(target, epoch);
         let asks_daemon = epoch > epoch::UNCHECKED && local.is_none();
@@ -115,7 +113,8 @@ impl Window {
             || target.last[Server::Rank as usize].load(Relaxed) != 0;
         let mut outcome = self.flush_targets(guard, needs_flush.then_some(target).into_iter(), false);
         if asks_daemon {
-            let token = self.ask_daemon(guard, target, Action::Unlock);
+            let token = self.ask_daemon(guard, target.proc, Action::Unlock);
+            target.last[Server::Daemon as usize].store(0, Relaxed);
             outcome = outcome.and(guard.wait_for(token).into_result());
             outcome = outcome.and(self.flush_targets(guard, [target].into_iter(), false));
         } else if let Some((lock, holder)) = local.filter(|_| epoch > epoch::UNCHECKED) {
@@ -126,7 +125,7 @@ impl Window {
     }
 
     /// Counts a lock that is about to be taken, or `lock_all`.
-    fn begin_lock(&self, is_all: bool) -> Result<()> {
+    pub(super) fn begin_lock(&self, is_all: bool) -> Result<()> {
         let is_started = self.is_started();
         let mut locks = lock(&self.locks);
         ensure!(!self.has(flag::NO_LOCKS), RmaSync, "the hint no_locks is in effect");
@@ -139,7 +138,7 @@ impl Window {
         Ok(())
     }
 
-    fn end_lock(&self) {
+    pub(super) fn end_lock(&self) {
         let mut locks = lock(&self.locks);
         *locks -= 1;
         self.set(flag::LOCKED, *locks > 0);
@@ -178,110 +177,11 @@ impl Window {
         ensure!(is_locked, RmaSync, "the target is not locked");
         let mut released = self.release(&mut enter(), target);
         if self.has_unlocked_accesses.load(Relaxed) {
-            released = released.and(self.flush_targets(&mut enter(), self.targets.iter(), false));
+            released = released.and(self.flush_all_targets(&mut enter(), false));
         }
         self.end_lock();
         self.tick();
         released
-    }
-
-    /// `MPI_Win_lock_all`: opens an epoch on every rank, with shared locks unless it is `unchecked`
-    /// (`MPI_MODE_NOCHECK`).
-    pub fn lock_all(&self, unchecked: bool) -> Result<()> {
-        self.begin_lock(true)?;
-        let (mut guard, epoch) = (enter(), if unchecked { epoch::UNCHECKED } else { epoch::SHARED });
-        guard.poll_if_due();
-        self.epoch.store(epoch, Relaxed);
-        let checked = guard.check(self, Needs::Object);
-        drop(guard);
-        let outcome = checked.and_then(|()| {
-            self.targets.chunk_by(|one, next| self.is_remote(one) && self.is_remote(next)).try_for_each(
-                |run| match run {
-                    [one] if self.is_dead(one) => Ok(()),
-                    [local] if !self.is_remote(local) => {
-                        self.ignore_if_dead(local, self.acquire(local, epoch))
-                    }
-                    _ if unchecked => Ok(()),
-                    remote => self.lock_remote_shared(remote),
-                },
-            )
-        });
-        outcome.inspect_err(|_| drop(self.unlock_all()))
-    }
-
-    fn is_remote(&self, target: &Target) -> bool {
-        self.session.process.local(target.proc).is_none()
-    }
-
-    /// `lock_all` skips a dead rank. Only an access to it fails.
-    fn is_dead(&self, target: &Target) -> bool {
-        self.has(flag::HAS_FAILED_MEMBER) && enter().links.is_dead(target.proc)
-    }
-
-    fn ignore_if_dead(&self, target: &Target, locked: Result<()>) -> Result<()> {
-        locked.or_else(|error| if self.is_dead(target) { Ok(()) } else { Err(error) })
-    }
-
-    /// Takes the shared locks of ranks on other nodes.
-    fn lock_remote_shared(&self, mut targets: &[Target]) -> Result<()> {
-        while !targets.is_empty() {
-            let batch = &targets[..targets.len().min(BATCH)];
-            let Some(busy) = self.try_remote_shared(batch)? else {
-                targets = &targets[batch.len()..];
-                continue;
-            };
-            // Any fault shows again when these locks are next asked for.
-            let _ = self.unlock_remote_shared(&mut enter(), &batch[busy + 1..]);
-            self.ignore_if_dead(&batch[busy], self.acquire(&batch[busy], epoch::SHARED))?;
-            targets = &targets[busy + 1..];
-        }
-        Ok(())
-    }
-
-    /// Takes those of their locks that are free, all at once. Gives the index of the first that is not.
-    fn try_remote_shared(&self, targets: &[Target]) -> Result<Option<usize>> {
-        let ask = |target| self.ask_daemon(&mut enter(), target, Action::TryLockShared);
-        let live = targets.iter().enumerate().filter(|(_, target)| !self.is_dead(target));
-        let asked: Vec<_> = live.map(|(index, target)| (index, target, ask(target))).collect();
-        let (mut outcome, mut busy) = (Ok(()), None);
-        for (index, target, token) in asked {
-            let answer = enter().wait_for(token);
-            if answer.error.is_none() && answer.status.cancelled {
-                busy.get_or_insert(index);
-            } else {
-                let locked = answer.into_result().map(|()| target.epoch.store(epoch::SHARED, Relaxed));
-                outcome = outcome.and(self.ignore_if_dead(target, locked));
-            }
-        }
-        outcome.map(|()| busy)
-    }
-
-    /// Gives up the shared locks that it has of those on other nodes, all at once.
-    fn unlock_remote_shared(&self, guard: &mut Guard, targets: &[Target]) -> Result<()> {
-        let mut unlocks = Vec::new();
-        for target in targets {
-            if target.epoch.load(Relaxed) == epoch::SHARED && self.is_remote(target) {
-                target.epoch.store(epoch::NONE, Relaxed);
-                unlocks.push(self.ask_daemon(guard, target, Action::Unlock));
-            }
-        }
-        unlocks.into_iter().map(|token| guard.wait_for(token).into_result()).fold(Ok(()), Result::and)
-    }
-
-    /// `MPI_Win_unlock_all`: completes all accesses, and closes the epoch of [`Window::lock_all`].
-    pub fn unlock_all(&self) -> Result<()> {
-        ensure!(self.epoch.load(Relaxed) >= epoch::UNCHECKED, RmaSync, "lock_all has not been called");
-        let mut guard = enter();
-        let mut outcome = self.flush_targets(&mut guard, self.targets.iter(), false);
-        if !self.is_local {
-            outcome = outcome.and(self.unlock_remote_shared(&mut guard, &self.targets));
-        }
-        for target in self.targets.iter().filter(|target| target.epoch.load(Relaxed) != epoch::NONE) {
-            outcome = outcome.and(self.release(&mut guard, target));
-        }
-        self.epoch.store(epoch::NONE, Relaxed);
-        self.end_lock();
-        outcome
     }
 
     /// Makes progress now and then, for the sake of a loop that only accesses memory directly. It may be
@@ -321,28 +221,31 @@ impl Window {
 
     #[inline(never)]
     fn flush_one(&self, target: &Target, reads_only: bool) -> Result<()> {
-        self.flush_some(std::slice::from_ref(target), reads_only, Needs::Peer(target.proc))
+        self.flush_some(Some(target), reads_only)
     }
 
     /// `MPI_Win_flush_all`: [`Window::flush`] for every rank.
     pub fn flush_all(&self) -> Result<()> {
-        self.flush_some(&self.targets, false, Needs::Object)
+        self.flush_some(None, false)
     }
 
     /// `MPI_Win_flush_local_all`: [`Window::flush_local`] for every rank.
     pub fn flush_local_all(&self) -> Result<()> {
-        self.flush_some(&self.targets, true, Needs::Object)
+        self.flush_some(None, true)
     }
 
-    fn flush_some(&self, targets: &[Target], reads_only: bool, needs: Needs) -> Result<()> {
+    /// Flushes one target, or all.
+    fn flush_some(&self, only: Option<&Target>, reads_only: bool) -> Result<()> {
         self.tick();
         let mut guard = enter();
-        self.check_before_flush(&mut guard, needs)?;
+        self.check_before_flush(&mut guard, only.map_or(Needs::Object, |target| Needs::Peer(target.proc)))?;
         ensure!(self.has(flag::LOCKED), RmaSync, "a flush needs a lock");
         fence(SeqCst);
+        let targets =
+            only.map_or_else(|| self.unflushed_targets(&guard), |target| smallvec::smallvec![target]);
         self.flush_targets(
             &mut guard,
-            targets.iter().filter(|target| {
+            targets.iter().copied().filter(|target| {
                 !reads_only || target.has_reads.load(Relaxed) || target.has_long_accesses.load(Relaxed)
             }),
             false,

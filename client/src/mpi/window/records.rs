@@ -5,11 +5,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use outrigger_proto::FloatMode;
 use outrigger_proto::record::Kind;
 use outrigger_proto::reduce::{Element, Operator};
 use outrigger_proto::rma::{Access, Action, Run};
 use outrigger_proto::route::{SERVED, URGENT};
+use outrigger_proto::{FloatMode, Proc};
 use zerocopy::IntoBytes;
 
 use super::access::Transfer;
@@ -62,12 +62,12 @@ impl Window {
     fn await_replies(
         &self,
         engine: &mut Engine,
-        target: &Target,
+        target: Proc,
         result: Option<Elements>,
         has_request: bool,
     ) -> Token {
         let access = PendingAccess::new(result, (!has_request).then(|| self.exposed.clone()));
-        let token = engine.begin_access(self, Needs::Peer(target.proc), access);
+        let token = engine.begin_access(self, Needs::Peer(target), access);
         if !has_request {
             engine.abandon(token, None);
         }
@@ -76,19 +76,12 @@ impl Window {
 
     /// Asks the target's daemon to lock or unlock. The operation ends with its answer, and is cancelled if
     /// a lock that it only tried is busy.
-    pub(super) fn ask_daemon(&self, engine: &mut Engine, target: &Target, action: Action) -> Token {
-        if let Err(fault) = engine.check(self, Needs::Peer(target.proc)) {
+    pub(super) fn ask_daemon(&self, engine: &mut Engine, target: Proc, action: Action) -> Token {
+        if let Err(fault) = engine.check(self, Needs::Peer(target)) {
             return engine.or_failed(self, Err(fault));
         }
         let token = self.await_replies(engine, target, None, true);
-        engine.links.send(
-            target.proc,
-            self.kind(Server::Daemon, false),
-            &[self.header(action, token).as_bytes()],
-        );
-        if action == Action::Unlock {
-            target.last[Server::Daemon as usize].store(0, Relaxed);
-        }
+        engine.links.send(target, self.kind(Server::Daemon, false), &[self.header(action, token).as_bytes()]);
         token
     }
 
@@ -107,7 +100,7 @@ impl Window {
         let result = transfer
             .result
             .clone()
-            .map(|result| self.await_replies(guard, target, Some(result), has_request));
+            .map(|result| self.await_replies(guard, target.proc, Some(result), has_request));
         target.has_reads.fetch_or(result.is_some(), Relaxed);
         let (operands, room) =
             (action.operands(operator), guard.links.limits(target.proc).record - size_of::<Access>());
@@ -128,8 +121,9 @@ impl Window {
                 runs.next_if(|run| run.bytes == 0);
             }
             // Only the target knows what a dynamic window holds.
-            let acknowledgement =
-                || (self.flavor == Flavor::Dynamic).then(|| self.await_replies(guard, target, None, false));
+            let acknowledgement = || {
+                (self.flavor == Flavor::Dynamic).then(|| self.await_replies(guard, target.proc, None, false))
+            };
             let token = result.or_else(acknowledgement).unwrap_or(0);
             let (operator, element) = (operator as u8, element as u8);
             let head = Access {
@@ -154,6 +148,7 @@ impl Window {
             position += bytes;
             let is_answered = token != 0 && (result.is_none() || runs.peek().is_none());
             target.last[server as usize].store(if is_answered { token } else { UNANSWERED }, Relaxed);
+            self.list_as_accessed(guard, target);
             if target.unflushed.fetch_add(front + bytes, Relaxed) > UNFLUSHED_LIMIT {
                 // What went before may not have been urgent.
                 target.last[server as usize].store(UNANSWERED, Relaxed);
@@ -177,10 +172,9 @@ impl Window {
             |target: &Target| target.memory != 0 && target.last[Server::Rank as usize].load(Relaxed) != 0;
         // And a message on a lane could pass what is for the daemon.
         let has_two_ways = |target: &Target| target.memory != 0 && engine.links.has_lane(target.proc);
-        let others = self.targets.iter().filter(|target| target.proc != self.session.process.proc);
+        let others = self.unflushed_targets(engine).into_iter().filter(|target| target.rank != self.rank);
         let written = others.filter(|target| {
-            !(target.is_flushed()
-                || target.has_reads.load(Relaxed)
+            !(target.has_reads.load(Relaxed)
                 || target.has_long_accesses.load(Relaxed)
                 || has_two_servers(target)
                 || has_two_ways(target))
@@ -193,7 +187,7 @@ impl Window {
         for server in [Server::Rank, Server::Daemon] {
             let last = &target.last[server as usize];
             if last.load(Relaxed) == UNANSWERED && engine.check(self, Needs::Peer(target.proc)).is_ok() {
-                let token = self.await_replies(engine, target, None, false);
+                let token = self.await_replies(engine, target.proc, None, false);
                 engine.links.send(
                     target.proc,
                     self.kind(server, may_wait),
@@ -220,6 +214,12 @@ impl Window {
             target.mark_flushed();
         }
         Ok(())
+    }
+
+    /// Waits until all accesses are done at their targets.
+    pub(super) fn flush_all_targets(&self, guard: &mut Guard, may_wait: bool) -> Result<()> {
+        let targets = self.unflushed_targets(guard);
+        self.flush_targets(guard, targets.iter().copied(), may_wait)
     }
 
     /// Waits until all accesses to `targets` are done there.
