@@ -22,12 +22,13 @@ int fcntl(int fd, int command, ...)
     return syscall(SYS_fcntl, fd, command, argument);
 }
 
-/* Gives the other ranks every chance to come between. */
+/* Gives the other ranks every chance to come between the runs of a write, in whichever order those go. */
 ssize_t pwrite64(int fd, const void *data, size_t bytes, off64_t offset)
 {
-    if (offset == WORDS * sizeof(int))
+    ssize_t written = syscall(SYS_pwrite64, fd, data, bytes, offset);
+    if (offset == WORDS * sizeof(int) || offset == 2 * (WORDS - 1) * sizeof(int))
         nap_ms(1);
-    return syscall(SYS_pwrite64, fd, data, bytes, offset);
+    return written;
 }
 
 int posix_fallocate(int fd, off_t offset, off_t bytes)

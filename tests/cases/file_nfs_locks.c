@@ -68,12 +68,15 @@ int main(void)
     OK(MPI_Wait(&req, IGNORE));
     view_ints(file, 4 * rank, every(2, MPI_INT));
     OK(MPI_File_write(file, words, 3, MPI_INT, IGNORE));
-    /* Each rank writes one piece for both. */
+    /* Rank 0 writes one piece for both, and then reads one. */
     OK(MPI_File_write_all(file, words, 8, MPI_INT, IGNORE));
-    CHECK(writes == 6 && locks == 4);
+    CHECK(writes == 6 - rank && locks == 4 - rank);
+    OK(MPI_File_read_at_all(file, 3, words, 8, MPI_INT, IGNORE));
+    CHECK(rank ? locks == 3 : locks == 5 && last.l_type == F_RDLCK && last.l_start == 24 && last.l_len == 64);
+    locks = 0;
     OK(MPI_File_read_at(file, 1, words, 2, MPI_INT, IGNORE));
-    CHECK(locks == 5 && last.l_type == F_RDLCK && last.l_start == 8 + 4 * rank && last.l_len == 12);
-    CHECK(asked(MPI_File_get_size, file) == 88 && locks == 6 && held.l_type == F_UNLCK);
+    CHECK(locks == 1 && last.l_type == F_RDLCK && last.l_start == 8 + 4 * rank && last.l_len == 12);
+    CHECK(asked(MPI_File_get_size, file) == 88 && locks == 2 && held.l_type == F_UNLCK);
     OK(MPI_File_close(&file));
 
     /* Where the server has no locks, only a prefix lets a program go without. */

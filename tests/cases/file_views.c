@@ -1,9 +1,23 @@
 /* ranks: 3
  * Under seeded random views, every form of write changes just the rank's own bytes and every read finds
  * them, up to the end of the file. A view that one member can't have is set in none. */
+#define _GNU_SOURCE
 #include "file.h"
+#include <sys/syscall.h>
+#include <sys/vfs.h>
 
 enum { TILE = 60, TILES = 40, CELLS = TILE * TILES, NO_ONE = 3 };
+
+static int is_remote;
+
+/* Stands in for the C library's, so that some trials are as on GPFS, where reads have two phases too. */
+int fstatfs(int fd, struct statfs *status)
+{
+    int result = syscall(SYS_fstatfs, fd, status);
+    if (is_remote)
+        status->f_type = 0x47504653;
+    return result;
+}
 
 static void trial(int rank, unsigned seed)
 {
@@ -12,7 +26,16 @@ static void trial(int rank, unsigned seed)
     char number[16];
     MPI_Status status;
     MPI_Datatype indexed, filetype, memory = every(step, MPI_INT);
-    MPI_File file = opened(WORLD, "data", SCRATCH);
+    MPI_File file;
+    MPI_Info info;
+
+    is_remote = seed % 3;
+    OK(MPI_Info_create(&info));
+    snprintf(number, sizeof number, "%d", 1 + seed * 37 % 500);
+    OK(MPI_Info_set(info, "striping_unit", number));
+    OK(MPI_Info_set(info, "striping_factor", seed % 7 < 3 ? "2" : "1"));
+    OK(MPI_File_open(WORLD, "data", SCRATCH, info, &file));
+    OK(MPI_Info_free(&info));
 
     /* In some trials rank 2 has an empty filetype. */
     int has_two = seed % 5;

@@ -3,15 +3,15 @@
 //! A pointer moves by what a call asks for, even if a read meets the end of the file.
 
 use std::io::SeekFrom;
-use std::pin::Pin;
 
-use super::allgather::{allgather, start_allgather};
-use super::pointer::{Queued, StartPosition};
-use super::queue::FileGuard;
+use super::File;
+use super::allgather::allgather;
+use super::collective::{Prepared, access_together};
+use super::hints::{self, SIEVE_BYTES};
+use super::pointer::StartPosition;
+use super::queue::OperationKind;
 use super::transfer::{Direction, FileTransfer};
-use super::two_phase::{self, WriteMethod};
 use super::view::{LIMIT, advanced};
-use super::{File, SIEVE_BYTES, number_in_effect};
 use crate::base::buffer::Buffer;
 use crate::base::threads::lock;
 use crate::mpi::request::{Blocking, Form};
@@ -47,74 +47,6 @@ fn seek_target(to: SeekFrom, base: u64, unit: u64) -> Result<u64> {
     };
     let position = u64::try_from(i128::from(base) + by * i128::from(unit)).ok().filter(|&it| it <= LIMIT);
     position.ok_or_else(|| Error::new(Class::Arg, "the pointer would be negative, or too large"))
-}
-
-/// A checked access, and its start in the stream unless that is at the shared pointer.
-type Prepared<'a> = Result<(FileTransfer<'a>, Option<u64>)>;
-
-/// The first step of a collective access. If it is `queued` for the shared pointer, this moves that past
-/// the transfers of all members, and gives the start of this rank's.
-async fn start_together(
-    guard: &FileGuard<'_>,
-    prepared: &Prepared<'_>,
-    queued: Option<Queued>,
-) -> Result<u64> {
-    guard.check(Needs::Everyone)?;
-    let Some(_queued) = queued else { return Ok(0) };
-    let (object, pointer) = (guard.schedule.object(), &guard.open.pointer);
-    let own = prepared.as_ref().map(|(transfer, _)| [pointer.count(), transfer.bytes as u64]);
-    let gathered = allgather(guard.schedule, own.map_err(Error::clone)).await?;
-    let first = pointer.position(gathered.max(0));
-    let bytes_of = |ranks| gathered.sum(ranks, |[_, bytes]| bytes);
-    pointer.set(gathered.max(0), advanced(first, bytes_of(object.size()))?);
-    Ok(first + bytes_of(object.rank()))
-}
-
-/// The rest of a collective access. Its future is boxed, as it is large and the caller's stack may be small.
-fn transfer_together<'s>(
-    guard: FileGuard<'s>,
-    direction: Direction,
-    prepared: Prepared<'s>,
-    shared: u64,
-) -> Pin<Box<impl Future<Output = Result<usize>>>> {
-    let placed = prepared.map(|(transfer, start)| (transfer, start.unwrap_or(shared)));
-    let may_aggregate = direction == Direction::Write && guard.storage().suits_two_phase;
-    Box::pin(async move {
-        // Two-phase I/O holds the guard while it waits for others, which a nonblocking call must not.
-        let can_choose = may_aggregate && guard.schedule.is_blocking();
-        let method = if can_choose {
-            two_phase::choose_method(&guard, &placed).await?
-        } else {
-            WriteMethod::Independent
-        };
-        if let WriteMethod::TwoPhase(two_phase) = method {
-            return two_phase.write(&guard).await;
-        }
-        let done = match placed {
-            Ok((transfer, start)) => guard.transfer(transfer, start).await,
-            Err(error) => Err(error),
-        };
-        if direction == Direction::Write {
-            guard.record(&done);
-        }
-        match method {
-            WriteMethod::IndependentOnly => done,
-            _ if may_aggregate && !can_choose => share_result(guard, done, two_phase::NONBLOCKING_POST).await,
-            _ => share_result(guard, done, []).await,
-        }
-    })
-}
-
-/// Ends a collective access with an allgather, in which a member that has not failed posts `numbers`.
-async fn share_result<const N: usize>(
-    guard: FileGuard<'_>,
-    done: Result<usize>,
-    numbers: [u64; N],
-) -> Result<usize> {
-    let pending = start_allgather(guard.schedule, done.clone().map(|_| numbers))?;
-    // The rank's later independent calls must not wait for the other members.
-    drop(guard);
-    pending.wait().await.and(done)
 }
 
 impl File {
@@ -172,8 +104,7 @@ impl File {
         self.iwrite_all(Blocking, at, data)
     }
 
-    /// `MPI_File_iwrite_at_all` or `_iwrite_all`: [`File::write_all`] in any form. Only the blocking form joins
-    /// runs.
+    /// `MPI_File_iwrite_at_all` or `_iwrite_all`: [`File::write_all`] in any form.
     pub fn iwrite_all<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -195,7 +126,7 @@ impl File {
         let mut transfer = FileTransfer::new(self.view(), direction, buffer)?;
         transfer.is_atomic = self.is_atomic();
         if direction == Direction::Read && transfer.view.has_holes() {
-            transfer.sieve_bytes = number_in_effect(self, &SIEVE_BYTES, 10);
+            transfer.sieve_bytes = hints::number(self, &SIEVE_BYTES) as usize;
         }
         let start = match at {
             At::Offset(position) => Some(transfer.view.start_of(position)?),
@@ -219,7 +150,7 @@ impl File {
         let (transfer, start) = self.prepare(at, direction, buffer)?;
         let start =
             start.map_or_else(|| self.start_at_pointer(transfer.bytes), |it| StartPosition::Known(Ok(it)));
-        self.enqueue_freeable(form, async move |guard, _| {
+        self.enqueue_as(OperationKind::Independent, form, async move |guard, _| {
             let start = start.resolve(guard.schedule, transfer.bytes).await;
             let done = match guard.check(Needs::Object).and(start) {
                 Ok(start) => guard.transfer(transfer, start).await,
@@ -241,12 +172,8 @@ impl File {
     ) -> Result<F::Output<Status>> {
         let prepared = self.prepare(at, direction, buffer);
         let queued = (at == At::Shared).then(|| self.queue_for_pointer());
-        self.enqueue_freeable(form, async move |guard, _| {
-            let shared = start_together(&guard, &prepared, queued).await;
-            if direction == Direction::Write {
-                guard.record(&shared);
-            }
-            transfer_together(guard, direction, prepared, shared?).await.map(moved)
+        self.enqueue_as(OperationKind::CollectiveAccess, form, async move |guard, _| {
+            access_together(guard, direction, prepared, queued).await.map(moved)
         })
     }
 
@@ -270,7 +197,7 @@ impl File {
     pub fn shared_position(&self) -> Result<u64> {
         self.mode().check_seekable()?;
         let (start, unit) = (self.start_at_pointer(0), self.view().unit());
-        self.enqueue_freeable(Blocking, async move |guard, _| {
+        self.enqueue_as(OperationKind::Independent, Blocking, async move |guard, _| {
             Ok(start.resolve(guard.schedule, 0).await? / unit)
         })
     }
@@ -289,7 +216,7 @@ impl File {
             let (pointer, unit, _queued) = (&guard.open.pointer, view.unit(), queued);
             // Each measures the file after its own writes, so the largest size is after all of them.
             let end = match to {
-                SeekFrom::End(_) => guard.on_disk(move |storage| view.start_at(storage.data.len()?)).await,
+                SeekFrom::End(_) => guard.on_disk(move |file| view.start_at(file.len()?)).await,
                 _ => Ok(0),
             };
             let gathered =

@@ -24,22 +24,18 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 async fn probe_locks(guard: &FileGuard<'_>) -> Result<bool> {
     let (schedule, object) = (guard.schedule, guard.schedule.object());
     let (salt, is_holder) = (object.id.bits() as u32 ^ (object.id.bits() >> 64) as u32, object.rank() == 0);
-    let holds =
-        is_holder && guard.on_disk(move |storage| storage.data.lock_spare_byte(salt)).await.unwrap_or(false);
+    let holds = is_holder && guard.on_disk(move |file| file.lock_spare_byte(salt)).await.unwrap_or(false);
     let tried = async {
         allgather(schedule, Ok([])).await?;
         let sees = holds
             || !is_holder
-                && guard
-                    .on_disk(move |storage| storage.data.is_spare_byte_locked(salt))
-                    .await
-                    .unwrap_or(false);
+                && guard.on_disk(move |file| file.is_spare_byte_locked(salt)).await.unwrap_or(false);
         Ok(allgather(schedule, Ok([sees.into()])).await?.min(0) == 1)
     };
     let reaches_all = tried.await;
     if holds {
         // No access needs that byte, and closing the file unlocks it too.
-        let _ = guard.on_disk(move |storage| storage.data.unlock_spare_byte(salt)).await;
+        let _ = guard.on_disk(move |file| file.unlock_spare_byte(salt)).await;
     }
     reaches_all
 }
@@ -65,13 +61,13 @@ async fn take_ticket_lock(guard: &FileGuard<'_>) -> Result<()> {
 impl<'s> FileGuard<'s> {
     /// Runs a transfer from `start` in the stream, and gives how many bytes of its buffer were moved.
     pub async fn transfer(&self, mut transfer: FileTransfer<'s>, start: u64) -> Result<usize> {
-        let lacks_locks = transfer.is_atomic && self.storage().has_locks == Some(false);
+        let lacks_locks = transfer.is_atomic && self.open.has_locks.get() == Some(&false);
         transfer.is_atomic &= !lacks_locks;
         let needs_ticket = lacks_locks && transfer.bytes > 0 && !self.open.mode.has(Mode::RDONLY);
         if needs_ticket {
             take_ticket_lock(self).await?;
         }
-        let done = self.on_disk(move |storage| transfer.run(&mut storage.data, start)).await;
+        let done = self.on_disk(move |file| transfer.run(file, start)).await;
         if needs_ticket {
             // Only a fault makes this fail, and that ends the others' waits too.
             let _ = self.open.counters.add(self.schedule, Counter::Served, 1).await;
@@ -91,9 +87,9 @@ impl File {
     pub fn set_atomic(&self, is_atomic: bool) -> Result<()> {
         self.enqueue(Blocking, async move |guard, _| {
             allgather(guard.schedule, Ok([is_atomic.into()])).await?.same(0, "the atomicity")?;
-            if is_atomic && guard.storage().has_locks.is_none() {
+            if is_atomic && guard.open.has_locks.get().is_none() {
                 let has_locks = probe_locks(&guard).await?;
-                guard.storage().has_locks = Some(has_locks);
+                guard.open.has_locks.get_or_init(|| has_locks);
             }
             guard.open.is_atomic.store(is_atomic, Relaxed);
             Ok(())

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use super::allgather::{self, allgather};
-use super::queue::FileGuard;
+use super::queue::{FileGuard, OperationKind};
 use super::unreported::{self, FileKey};
 use super::{FILE_ACCESS, File, Mode, OpenFile};
 use crate::Result;
@@ -26,7 +26,7 @@ pub(super) fn register(open: &Arc<OpenFile>) {
 impl FileGuard<'_> {
     /// Gives the first failure of this rank's writes that the program has not heard of.
     async fn flush(&self, needs_device: bool) -> Result<()> {
-        let synced = if needs_device { self.on_disk(|storage| storage.data.sync()).await } else { Ok(()) };
+        let synced = if needs_device { self.on_disk(|file| file.sync()).await } else { Ok(()) };
         unreported::of_file(self.open.key).and(synced)
     }
 
@@ -68,8 +68,12 @@ pub(crate) fn flush_session(session: u32) -> Result<()> {
             enter().wait(|| Reason::Steps(FILE_ACCESS, Slot::NONE), has_flushed);
             continue;
         }
+        // As a collective call would, it waits for what this rank has yet to write for others.
         let sync = Task::new(FILE_ACCESS, async move |schedule| {
-            FileGuard::take(*schedule, open, None).await?.on_disk(|storage| storage.data.sync()).await
+            FileGuard::take(*schedule, open, OperationKind::Collective, None)
+                .await?
+                .on_disk(|file| file.sync())
+                .await
         });
         flushed = flushed.and(sync.run(None));
         lock(&UNFLUSHED).remove(&key);

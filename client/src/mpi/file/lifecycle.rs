@@ -11,9 +11,10 @@ use super::allgather::{self, allgather};
 use super::counter::Counters;
 use super::name::Name;
 use super::posix::{self, Descriptor};
-use super::queue::FileGuard;
+use super::queue::{FileGuard, OperationKind};
+use super::striping::Striping;
 use super::view::LIMIT;
-use super::{FILE_ACCESS, File, HINTS, Mode, OpenFile, PERMISSIONS, Storage, flush, number_in_effect};
+use super::{FILE_ACCESS, File, Mode, OpenFile, flush, hints};
 use crate::base::object::{Object, ObjectKind, ObjectSpec};
 use crate::base::process::Process;
 use crate::mpi::request::{AnyRequest, Blocking, Form, Plan, Request, Task};
@@ -25,16 +26,21 @@ use crate::{Comm, Error, Info, Result, ensure};
 /// Files are counted apart from a communicator's other children.
 const SALT: u64 = 2;
 
-/// This rank's descriptor, and where it would have the pointers start.
-type Opened = (Box<Descriptor>, u64);
+/// This rank's descriptor, and what it posts: where it would have the pointers start, whether the file is remote, and
+/// in rank 0 the striping.
+type Opened = (Box<Descriptor>, [u64; 4]);
 
 async fn open_here(schedule: Schedule<'_>, name: &Name, mode: Mode, creates: bool) -> Result<Opened> {
-    let name = name.clone();
-    let permissions = creates.then(|| number_in_effect(schedule.object(), &PERMISSIONS, 8) as u32);
+    let (name, object) = (name.clone(), schedule.object());
+    let asked = (object.rank() == 0).then(|| hints::asked_striping(object));
+    let creation = asked.filter(|_| creates).map(|asked| (hints::permissions(object), asked));
     let open = move || {
-        let mut data = Box::new(Descriptor::open(name, mode, permissions)?);
+        let mut data = Box::new(Descriptor::open(name, mode, creation)?);
         let position = if mode.has(Mode::APPEND) { data.len()? } else { 0 };
-        Ok((data, position))
+        let Striping { unit, factor } =
+            asked.map(|asked| data.striping(asked)).transpose()?.unwrap_or_default();
+        let post = [position, data.system.is_remote().into(), unit, factor];
+        Ok((data, post))
     };
     schedule.offload(open).await
 }
@@ -65,9 +71,17 @@ async fn open_together(
     }
     let opened =
         if let Some(created) = created { created } else { open_here(schedule, &parsed, mode, false).await };
-    let position =
-        allgather(schedule, opened.as_ref().map(|&(_, end)| [end]).map_err(Error::clone)).await?.max(0);
-    Ok(OpenFile::new(schedule.object(), name, opened?.0, counters, position))
+    let gathered = allgather(schedule, opened.as_ref().map(|&(_, post)| post).map_err(Error::clone)).await?;
+    let [position, is_remote, unit, factor] = std::array::from_fn(|place| gathered.max(place));
+    Ok(OpenFile::new(
+        schedule.object(),
+        name,
+        opened?.0,
+        counters,
+        position,
+        Striping { unit, factor },
+        is_remote == 1,
+    ))
 }
 
 fn check<T>(result: &Result<T>) -> Result<()> {
@@ -87,7 +101,7 @@ async fn close(guard: FileGuard<'_>) -> Result<()> {
     }
     // Rank 0 may be the one that is dead.
     let is_deleter = deletes && (schedule.object().rank() == 0 || !is_complete);
-    let closed = guard.on_disk(move |Storage { data, .. }| {
+    let closed = guard.on_disk(move |data| {
         let deleted = if is_deleter { data.delete() } else { Ok(()) };
         data.close().and(deleted)
     });
@@ -134,7 +148,7 @@ impl File {
         comm.check_intra()?;
         let name = name.as_ref().to_owned();
         let parsed = mode.check().and_then(|()| Name::parse(&name));
-        let hints = &HINTS[usize::from(!mode.has(Mode::CREATE))..];
+        let hints = hints::table(mode);
         let spec = ObjectSpec {
             kind: ObjectKind::File,
             errhandler: File::default_owner().errhandler(),
@@ -196,9 +210,9 @@ impl File {
 
     /// `MPI_File_get_size`: the file's length, after this rank's earlier operations.
     pub fn bytes(&self) -> Result<u64> {
-        self.enqueue_freeable(Blocking, async |guard, _| {
+        self.enqueue_as(OperationKind::Independent, Blocking, async |guard, _| {
             guard.check(Needs::Object)?;
-            guard.on_disk(|storage| storage.data.len()).await
+            guard.on_disk(|file| file.len()).await
         })
     }
 
@@ -237,7 +251,7 @@ impl File {
         self.enqueue(form, async move |guard, _| {
             let bytes = allgather(guard.schedule, allowed).await?.same(0, "the size")?;
             let resized = match guard.schedule.object().rank() {
-                0 => guard.on_disk(move |storage| resize(&mut storage.data, bytes)).await,
+                0 => guard.on_disk(move |file| resize(file, bytes)).await,
                 _ => Ok(()),
             };
             guard.record(&resized);

@@ -9,6 +9,7 @@ use std::os::fd::AsRawFd;
 use std::{fs, io};
 
 use super::posix::Descriptor;
+use super::system::FileSystem;
 use super::transfer::Direction;
 use super::view::LIMIT;
 use crate::Result;
@@ -50,7 +51,7 @@ impl Descriptor {
             return work(self);
         }
         let mut result = work(self);
-        if self.is_on_nfs && direction == Direction::Write {
+        if self.system == FileSystem::Nfs && direction == Direction::Write {
             // The unlock would flush too, but keep a failure to itself.
             result = self.sync().and(result);
         }
@@ -64,12 +65,16 @@ impl Descriptor {
         direction: Direction,
         work: impl FnOnce(&mut Descriptor) -> Result<T>,
     ) -> Result<T> {
-        if self.is_on_nfs && !bytes.is_empty() { self.locked(bytes, direction, work) } else { work(self) }
+        if self.system == FileSystem::Nfs && !bytes.is_empty() {
+            self.locked(bytes, direction, work)
+        } else {
+            work(self)
+        }
     }
 
     /// The file's size, with other nodes' finished writes.
     pub fn len(&mut self) -> Result<u64> {
-        if !self.is_on_nfs {
+        if self.system != FileSystem::Nfs {
             return self.cached_len();
         }
         self.locked(spare_byte(std::process::id()), self.allowed_direction(), |file| file.cached_len())

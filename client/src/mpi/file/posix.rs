@@ -2,15 +2,17 @@
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind};
-use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
-use rustix::io::{Errno, retry_on_intr};
+use rustix::io::Errno;
 
 use super::Mode;
+use super::mapping::FileMapping;
 use super::name::Name;
+use super::striping::Striping;
+use super::system::FileSystem;
 use super::transfer::Direction;
 use crate::{Class, Error, Result};
 
@@ -37,16 +39,6 @@ pub(super) fn delete(path: &Path) -> Result<()> {
     fs::remove_file(path).map_err(|cause| failure("delete", path, cause))
 }
 
-fn is_on_nfs(file: &fs::File) -> io::Result<bool> {
-    let mut status = MaybeUninit::uninit();
-    // SAFETY: it is given room for a `statfs`.
-    if unsafe { libc::fstatfs(file.as_raw_fd(), status.as_mut_ptr()) } != 0 {
-        return Err(io::Error::last_os_error());
-    }
-    // SAFETY: it has succeeded, and so has filled that.
-    Ok(unsafe { status.assume_init() }.f_type == libc::NFS_SUPER_MAGIC)
-}
-
 fn open_afresh(options: &OpenOptions, path: &Path) -> io::Result<fs::File> {
     options.open(path).or_else(|cause| {
         // NFS remembers that a name was missing, although another node has made the file since. Opening
@@ -65,8 +57,9 @@ fn extend_with_zeros(file: &fs::File, bytes: u64) -> io::Result<()> {
 
 pub(super) struct Descriptor {
     pub name: Name,
-    pub is_on_nfs: bool,
+    pub system: FileSystem,
     pub mode: Mode,
+    pub mapping: FileMapping,
     /// `None` once it is closed.
     file: Option<fs::File>,
     /// Whether it has been changed since the last sync.
@@ -74,20 +67,22 @@ pub(super) struct Descriptor {
 }
 
 impl Descriptor {
-    /// It creates the file if there are `permissions` to give it.
-    pub fn open(name: Name, mode: Mode, permissions: Option<u32>) -> Result<Descriptor> {
+    /// It creates the file if there is a `creation`: the permissions and the striping to give it.
+    pub fn open(name: Name, mode: Mode, creation: Option<(u32, Striping)>) -> Result<Descriptor> {
         let mut options = OpenOptions::new();
         options.read(!mode.has(Mode::WRONLY)).write(!mode.has(Mode::RDONLY)).custom_flags(libc::O_NOCTTY);
-        if let Some(permissions) = permissions {
+        if let Some((permissions, _)) = creation {
             options.create(true).create_new(mode.has(Mode::EXCL)).mode(permissions);
         }
-        let opened = open_afresh(&options, &name.path).and_then(|file| match file.metadata()?.is_dir() {
-            true => Err(Errno::ISDIR.into()),
-            // A file system that can't describe itself is not NFS.
-            false => Ok((name.prefix == Some("nfs:") || is_on_nfs(&file).unwrap_or(false), file)),
+        let striped = creation.and_then(|(_, striping)| striping.create(&options, &name.path));
+        let opened = striped.map_or_else(|| open_afresh(&options, &name.path), Ok).and_then(|file| {
+            let kind = file.metadata()?.file_type();
+            if kind.is_dir() { Err(Errno::ISDIR.into()) } else { Ok((file, kind)) }
         });
-        let (is_on_nfs, file) = opened.map_err(|cause| failure("open", &name.path, cause))?;
-        Ok(Descriptor { name, is_on_nfs, mode, file: Some(file), is_dirty: false })
+        let (file, kind) = opened.map_err(|cause| failure("open", &name.path, cause))?;
+        let system = if name.prefix == Some("nfs:") { FileSystem::Nfs } else { FileSystem::of(&file) };
+        let mapping = if kind.is_file() { FileMapping::Unmapped } else { FileMapping::Impossible };
+        Ok(Descriptor { name, system, mode, mapping, file: Some(file), is_dirty: false })
     }
 
     pub fn call<T>(&self, action: &str, call: impl FnOnce(&fs::File) -> io::Result<T>) -> Result<T> {
@@ -136,9 +131,11 @@ impl Descriptor {
         self.call("read", |file| {
             let mut done = 0;
             while done < room.len() {
-                match retry_on_intr(|| rustix::io::pread(file, &mut room[done..], offset + done as u64))? {
-                    0 => break,
-                    bytes => done += bytes,
+                match file.read_at(&mut room[done..], offset + done as u64) {
+                    Ok(0) => break,
+                    Ok(bytes) => done += bytes,
+                    Err(cause) if cause.kind() == ErrorKind::Interrupted => {}
+                    Err(cause) => return Err(cause),
                 }
             }
             Ok(done)
@@ -175,6 +172,7 @@ impl Descriptor {
 
     /// A network file system may tell only now that it has lost a write.
     pub fn close(&mut self) -> Result<()> {
+        self.mapping = FileMapping::Impossible;
         let Some(file) = self.file.take() else { return Ok(()) };
         // SAFETY: the descriptor is owned, and is gone afterwards whatever the result.
         if unsafe { libc::close(file.into_raw_fd()) } == 0 {

@@ -2,20 +2,18 @@
 //!
 //! Data that lies in memory as it does in the stream moves directly; other data goes through a bounce
 //! buffer.
-//! Neighbouring runs of the file are written as one. Short runs with short holes between them are read
-//! as one, holes included (data sieving). A write never touches a hole, which may be another rank's.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::posix::Descriptor;
+use super::runs::Sieve;
+use super::system::FileSystem;
 use super::view::{StreamRange, View};
 use crate::base::buffer::Buffer;
 use crate::{Result, ensure};
 
 const BOUNCE_BYTES: usize = 4 << 20;
-/// Copying this much costs about as much as a system call.
-const SHORT_BYTES: u64 = 8 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Direction {
@@ -51,7 +49,7 @@ impl<'a> FileTransfer<'a> {
             Direction::Read => self.read(file, &range),
             Direction::Write => self.write(file, &range).map(|()| self.buffer.bytes()),
         };
-        if self.is_atomic || file.is_on_nfs {
+        if self.is_atomic || file.system == FileSystem::Nfs {
             file.locked(range.file_span()?, self.direction, work)
         } else {
             work(file)
@@ -86,14 +84,9 @@ impl<'a> FileTransfer<'a> {
     }
 
     fn write(&self, file: &mut Descriptor, range: &StreamRange) -> Result<()> {
-        let mut scatter = |part, mut data: &[u8]| {
-            range.runs(part, |offset, length| {
-                file.write(offset, data.split_off(..length).expect("the runs add up to the part"))
-            })
-        };
         if let Some(memory) = self.direct() {
             // SAFETY: the buffer's maker vouched for its items.
-            return scatter(0..self.bytes, unsafe { &*memory });
+            return file.scatter(range, 0..self.bytes, unsafe { &*memory });
         }
         let mut bounce = Vec::new();
         self.bounce_parts().try_for_each(|part| {
@@ -104,12 +97,12 @@ impl<'a> FileTransfer<'a> {
             } else {
                 self.buffer.pack(part.start, &mut bounce);
             }
-            scatter(part, &bounce)
+            file.scatter(range, part, &bounce)
         })
     }
 
-    fn read(&self, file: &Descriptor, range: &StreamRange) -> Result<usize> {
-        let mut sieve = Sieve { file, limit: self.sieve_bytes as u64, runs: Vec::new(), block: Vec::new() };
+    fn read(&self, file: &mut Descriptor, range: &StreamRange) -> Result<usize> {
+        let mut sieve = Sieve::new(file, self.sieve_bytes);
         if let Some(memory) = self.direct() {
             // SAFETY: the buffer's maker vouched for its items, and lent them for writing.
             return sieve.gather(range, 0, unsafe { &mut *memory });
@@ -131,61 +124,5 @@ impl<'a> FileTransfer<'a> {
             }
         }
         Ok(done)
-    }
-}
-
-/// Data sieving: reads runs that lie close together by one system call.
-struct Sieve<'a> {
-    file: &'a Descriptor,
-    limit: u64,
-    /// Ascending runs that are yet to be read.
-    runs: Vec<Range<u64>>,
-    block: Vec<u8>,
-}
-
-impl Sieve<'_> {
-    /// Fills `room` from `start` in the range, up to the first byte that is beyond the end of the file.
-    fn gather(&mut self, range: &StreamRange, start: usize, room: &mut [u8]) -> Result<usize> {
-        let (mut done, mut has_ended) = (0, false);
-        range.runs(start..start + room.len(), |offset, length| {
-            let run = offset..offset + length as u64;
-            if !has_ended && !self.takes(&run) {
-                has_ended = !self.flush(room, &mut done)?;
-            }
-            if !has_ended {
-                self.runs.push(run);
-            }
-            Ok(())
-        })?;
-        self.flush(room, &mut done)?;
-        Ok(done)
-    }
-
-    fn takes(&self, run: &Range<u64>) -> bool {
-        let (Some(first), Some(last)) = (self.runs.first(), self.runs.last()) else { return true };
-        run.start >= last.end
-            && run.end - last.start <= 2 * SHORT_BYTES
-            && run.end - first.start <= self.limit
-    }
-
-    /// Reads the waiting runs into `room` at `done`, and advances that. False at the end of the file.
-    fn flush(&mut self, room: &mut [u8], done: &mut usize) -> Result<bool> {
-        let (Some(first), Some(last)) = (self.runs.first(), self.runs.last()) else { return Ok(true) };
-        let (origin, span) = (first.start, (last.end - first.start) as usize);
-        let found;
-        if self.runs.len() == 1 {
-            found = self.file.read(origin, &mut room[*done..][..span])?;
-            *done += found;
-        } else {
-            self.block.resize(span, 0);
-            found = self.file.read(origin, &mut self.block)?;
-            for run in &self.runs {
-                let [start, end] = [run.start, run.end].map(|offset| found.min((offset - origin) as usize));
-                room[*done..][..end - start].copy_from_slice(&self.block[start..end]);
-                *done += end - start;
-            }
-        }
-        self.runs.clear();
-        Ok(found == span)
     }
 }

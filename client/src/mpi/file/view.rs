@@ -15,9 +15,6 @@ use crate::{Class, Datatype, Error, Info, Result, ensure};
 /// No offset or position is larger.
 pub(super) const LIMIT: u64 = i64::MAX as u64;
 
-/// Shorter runs are quicker to send to another rank than to write one by one.
-const FINE_BYTES: usize = 4 << 10;
-
 fn beyond_limit() -> Error {
     Error::new(Class::Arg, "the offset is beyond the largest that a file can have")
 }
@@ -35,10 +32,11 @@ pub struct View {
     representation: Representation,
     unit: u64,
     tile: Datatype,
-    /// Whether it has holes, and short runs between them.
-    has_short_runs: bool,
-    /// Whether tiles interleave, so that the stream does not ascend through the file.
-    is_interleaved: bool,
+    /// The mean length of the runs between its holes, if it has any.
+    mean_run: u64,
+    /// Whether each byte of the stream lies after the last in the file. Tiles may interleave, and runs that are only
+    /// read may overlap.
+    ascends: bool,
 }
 
 impl View {
@@ -52,8 +50,8 @@ impl View {
             representation: Representation::Native,
             unit: 1,
             tile,
-            has_short_runs: false,
-            is_interleaved: false,
+            mean_run: u64::MAX,
+            ascends: true,
         }
     }
 
@@ -75,27 +73,21 @@ impl View {
         ensure!(unit > 0, Type, "the etype is empty");
         ensure!(tile.size().is_multiple_of(unit), Type, "the filetype is not made of whole etypes");
 
-        let (mut least, mut is_ordered, mut runs) = (0, true, 0);
+        let (mut last, mut is_ordered, mut overlaps, mut runs) = (0..0, true, false, 0);
         tile.runs(1, 0, tile.size(), |offset, length| {
-            is_ordered &= offset >= least;
+            is_ordered &= offset >= last.start;
+            overlaps |= offset < last.end;
             runs += 1;
-            least = if mode.has(Mode::RDONLY) { offset } else { offset + length as isize };
+            last = offset..offset + length as isize;
         });
+        is_ordered &= !overlaps || mode.has(Mode::RDONLY);
         ensure!(is_ordered, Type, "the filetype has displacements that are negative, decrease or overlap");
-        let has_short_runs = tile.contiguous_offset(usize::MAX).is_none() && tile.size() < runs * FINE_BYTES;
-        let is_interleaved = runs > 0 && tile.extent() < tile.true_extent();
+        let has_holes = runs > 0 && tile.contiguous_offset(usize::MAX).is_none();
+        let mean_run = if has_holes { tile.size() as u64 / runs } else { u64::MAX };
+        let ascends = !overlaps && tile.extent() >= tile.true_extent();
         let displacement = displacement.map_or_else(OnceLock::new, OnceLock::from);
         let (etype, filetype) = (etype.clone(), filetype.clone());
-        Ok(View {
-            displacement,
-            etype,
-            filetype,
-            representation,
-            unit: unit as u64,
-            tile,
-            has_short_runs,
-            is_interleaved,
-        })
+        Ok(View { displacement, etype, filetype, representation, unit: unit as u64, tile, mean_run, ascends })
     }
 
     /// The byte at which the first filetype lies.
@@ -170,7 +162,14 @@ impl View {
         let tiles = advanced(start, bytes as u64)?.div_ceil(tile.size() as u64);
         let (lowest, length) = tile.span(tiles as usize).ok_or_else(beyond_limit)?;
         advanced(advanced(origin, lowest as u64)?, length as u64)?;
-        Ok(StreamRange { tile, origin, start: start as usize, bytes })
+        Ok(StreamRange {
+            tile,
+            origin,
+            start: start as usize,
+            bytes,
+            mean_run: self.mean_run,
+            ascends: self.ascends,
+        })
     }
 }
 
@@ -190,6 +189,9 @@ pub(super) struct StreamRange {
     origin: u64,
     start: usize,
     pub bytes: usize,
+    /// As in the view.
+    pub mean_run: u64,
+    pub ascends: bool,
 }
 
 impl StreamRange {
@@ -202,6 +204,20 @@ impl StreamRange {
             }
         });
         result
+    }
+
+    /// Fills `room` with its bytes from the `first` on, out of a `block` of the file that starts with that one.
+    pub fn extract(&self, first: usize, block: &[u8], room: &mut [u8]) {
+        let Some(last) = room.len().checked_sub(1) else { return };
+        let start = self.offset_of(first);
+        assert!(
+            self.ascends
+                && first + last < self.bytes
+                && self.offset_of(first + last) - start < block.len() as u64
+        );
+        let base = block.as_ptr().wrapping_sub((start - self.origin) as usize);
+        // SAFETY: only those bytes are read. They ascend from the start of the block, and the last lies in it too.
+        unsafe { self.tile.pack(base, usize::MAX, self.start + first, room) }
     }
 
     /// Where one of its bytes is in the file.
@@ -263,16 +279,12 @@ impl File {
         let queued = self.queue_for_pointer();
         self.enqueue(form, async move |guard, _| {
             let (pointer, _queued) = (&guard.open.pointer, queued);
-            let own = views
-                .as_ref()
-                .map(|(_, new)| [pointer.count(), new.has_short_runs.into(), new.is_interleaved.into()]);
+            let own = views.as_ref().map(|_| [pointer.count()]);
             let gathered = allgather(guard.schedule, own.map_err(Error::clone)).await;
             let Ok((old, new)) = views else { return gathered.map(drop) };
             let settled = gathered.and_then(|gathered| {
                 let current = pointer.position(gathered.max(0));
                 pointer.set(gathered.max(0), 0);
-                guard.storage().suits_two_phase =
-                    gathered.max(1) > gathered.max(2) && guard.schedule.object().size() > 1;
                 if displacement.is_none() {
                     let current = old.view.offset_of(current)?;
                     new.displacement.get_or_init(|| current);
