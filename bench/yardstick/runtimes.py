@@ -110,7 +110,7 @@ def launch(setup: Setup, prefix: Path, ranks: int, program: Path, *words: str) -
     with tempfile.TemporaryFile("w+") as output:
         job = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output,
                                stderr=subprocess.DEVNULL, env=environment(prefix),
-                               start_new_session=True)
+                               cwd=program.parent, start_new_session=True)
         signals = iter([signal.SIGTERM])
         signal.signal(signal.SIGALRM, lambda *_: os.killpg(job.pid, next(signals, signal.SIGKILL)))
         signal.setitimer(signal.ITIMER_REAL, LIMIT_S, 3)
