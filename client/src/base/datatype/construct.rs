@@ -34,30 +34,27 @@ impl Datatype {
         let mut recipe =
             old.recipe(Combiner::Indexed, &[&[same_count(lengths, displacements)?], lengths], &[]);
         recipe.counts.extend(displacements);
-        Datatype::derive(blocks(lengths, displacements, old.extent(), iter::repeat(old)), recipe)
+        Datatype::derive(old.blocks(lengths.iter(), displacements, old.extent()), recipe)
     }
 
     /// `MPI_Type_create_hindexed`: as [`Datatype::indexed`], with the displacements in bytes.
     pub fn hindexed(lengths: &[usize], displacements: &[isize], old: &Datatype) -> Result<Datatype> {
         let count = same_count(lengths, displacements)?;
         let recipe = old.recipe(Combiner::Hindexed, &[&[count], lengths], displacements);
-        Datatype::derive(blocks(lengths, displacements, 1, iter::repeat(old)), recipe)
+        Datatype::derive(old.blocks(lengths.iter(), displacements, 1), recipe)
     }
 
     /// `MPI_Type_create_indexed_block`: as [`Datatype::indexed`], with one length for all blocks.
     pub fn indexed_block(length: usize, displacements: &[isize], old: &Datatype) -> Result<Datatype> {
         let mut recipe = old.recipe(Combiner::IndexedBlock, &[&[displacements.len(), length]], &[]);
         recipe.counts.extend(displacements);
-        Datatype::derive(
-            blocks(iter::repeat(&length), displacements, old.extent(), iter::repeat(old)),
-            recipe,
-        )
+        Datatype::derive(old.blocks(iter::repeat(&length), displacements, old.extent()), recipe)
     }
 
     /// `MPI_Type_create_hindexed_block`: as [`Datatype::indexed_block`], with the displacements in bytes.
     pub fn hindexed_block(length: usize, displacements: &[isize], old: &Datatype) -> Result<Datatype> {
         let recipe = old.recipe(Combiner::HindexedBlock, &[&[displacements.len(), length]], displacements);
-        Datatype::derive(blocks(iter::repeat(&length), displacements, 1, iter::repeat(old)), recipe)
+        Datatype::derive(old.blocks(iter::repeat(&length), displacements, 1), recipe)
     }
 
     /// `MPI_Type_create_struct`: as [`Datatype::hindexed`], with a datatype for each block. The extent is
@@ -92,6 +89,28 @@ impl Datatype {
     /// `count` consecutive items.
     pub(super) fn block(&self, count: usize) -> Option<Map> {
         self.inner().map.items(count, self.extent())
+    }
+
+    /// As [`blocks`] that are all of this datatype.
+    fn blocks<'a>(
+        &'a self,
+        lengths: impl Iterator<Item = &'a usize> + Clone,
+        displacements: &[isize],
+        unit: isize,
+    ) -> Option<Map> {
+        let (map, places) = (&self.inner().map, displacements.iter().zip(lengths.clone()));
+        let mut places = places.filter(|&(_, &length)| length > 0).peekable();
+        if self.size() > 0
+            && self.contiguous_offset(usize::MAX).is_some()
+            && map.is_unmarked()
+            && places.peek().is_some()
+        {
+            return map.runs(
+                places.map(|(at, &length)| Some((at.checked_mul(unit)?, length))),
+                displacements.len(),
+            );
+        }
+        blocks(lengths, displacements, unit, iter::repeat(self))
     }
 
     pub(super) fn recipe(&self, combiner: Combiner, counts: &[&[usize]], addresses: &[isize]) -> Recipe {

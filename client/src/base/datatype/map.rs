@@ -4,7 +4,7 @@
 //! are stated only here. Each operation yields `None` when a size or an offset would overflow.
 
 use super::Named;
-use super::layout::{Builder, Layout};
+use super::layout::{Builder, Layout, Run};
 
 /// A range of offsets.
 #[derive(Clone, Copy)]
@@ -152,6 +152,39 @@ impl Map {
             layout.push(part.layout);
         }
         Some(Map { layout: layout.finish(), ..whole })
+    }
+
+    pub fn is_unmarked(&self) -> bool {
+        self.markers.low.is_none() && self.markers.high.is_none()
+    }
+
+    /// What [`Map::concat`] makes of blocks of an unmarked map whose items lie with no gap, but sooner. Each block is a shift
+    /// and a count of items, at least one. There are at most `capacity` blocks, and at least one.
+    pub fn runs(&self, blocks: impl Iterator<Item = Option<(isize, usize)>>, capacity: usize) -> Option<Map> {
+        let (first, unit) = (self.data?.low, self.layout.size());
+        let (mut runs, mut size) = (Vec::<Run>::with_capacity(capacity), 0_isize);
+        let (mut reach, mut last_end) = (Reach { low: isize::MAX, high: isize::MIN }, None);
+        for block in blocks {
+            let (shift, count) = block?;
+            let (offset, bytes) =
+                (first.checked_add(shift)?, isize::try_from(count.checked_mul(unit)?).ok()?);
+            let end = offset.checked_add(bytes)?;
+            (size, reach) =
+                (size.checked_add(bytes)?, Reach { low: reach.low.min(offset), high: reach.high.max(end) });
+            match (last_end.replace(end) == Some(offset), runs.last_mut()) {
+                (true, Some(last)) => last.end = size as usize,
+                _ => runs.push(Run { offset, end: size as usize }),
+            }
+        }
+        let items = size as usize / unit;
+        Some(Map {
+            layout: Layout::of_runs(&runs),
+            data: Some(reach),
+            padded: Some(reach),
+            elements: self.elements * items,
+            external_size: self.external_size * items,
+            ..*self
+        })
     }
 
     pub const fn bounds(&self) -> Option<Bounds> {

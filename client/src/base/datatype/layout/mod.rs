@@ -85,6 +85,19 @@ impl Layout {
         Layout::one(runs[runs.len() - 1].end, Item::Fixed(runs))
     }
 
+    /// The simplest layout of runs, at least one, none of which starts where the last one ends.
+    pub fn of_runs(runs: &[Run]) -> Layout {
+        let (first, size) = (runs[0], runs[runs.len() - 1].end);
+        let stride = runs.get(1).map_or(0, |second| second.offset.wrapping_sub(first.offset));
+        let is_regular = |pair: &[Run]| {
+            pair[1].end - pair[0].end == first.end && pair[1].offset.wrapping_sub(pair[0].offset) == stride
+        };
+        match runs.windows(2).all(is_regular) {
+            true => Layout::run(first.end).shift(first.offset).repeat(runs.len(), stride),
+            false => Layout::one(size, Item::Runs(runs.into())),
+        }
+    }
+
     pub const fn size(&self) -> usize {
         self.count * self.unit
     }
@@ -286,22 +299,13 @@ impl Builder {
 
     pub fn finish(self) -> Layout {
         let size = self.size();
-        let (first, second) = match self.0.as_slice() {
-            [] => return Layout::run(0),
-            [only] => return only.layout.clone(),
-            [first, second, ..] => (&first.layout, &second.layout),
-        };
-        if !self.0.iter().all(|part| part.layout.is_run()) {
-            return Layout::one(size, Item::Parts(List::new(self.0)));
+        match self.0.as_slice() {
+            [] => Layout::run(0),
+            [only] => only.layout.clone(),
+            parts if parts.iter().all(|part| part.layout.is_run()) => Layout::of_runs(&Vec::from_iter(
+                parts.iter().map(|part| Run { offset: part.layout.offset, end: part.end }),
+            )),
+            _ => Layout::one(size, Item::Parts(List::new(self.0))),
         }
-        let stride = second.offset.wrapping_sub(first.offset);
-        let is_regular = |(index, part): (usize, &LayoutPart)| {
-            part.layout.unit == first.unit && part.layout.offset == nth(first.offset, index, stride)
-        };
-        if self.0.iter().enumerate().all(is_regular) {
-            return first.repeat(self.0.len(), stride);
-        }
-        let runs = self.0.iter().map(|part| Run { offset: part.layout.offset, end: part.end });
-        Layout::one(size, Item::Runs(runs.collect()))
     }
 }
