@@ -3,10 +3,11 @@
 //! Each is one of the headers here, and then its payload. A message goes by one of two protocols:
 //!
 //! - *Eager*, if it is small: one `Eager` record. Where the ring is too short for that, an `EagerHeader` and
-//!   then the data in fragments, with no answer in between.
+//!   then the data in fragments, with no answer in between. On a node a longer one lies in the sender's bulk slots, and
+//!   `Lent` records say where.
 //! - *Rendezvous*, if it is large or synchronous: a `ReadyToSend`, a `ClearToSend` once it is matched, and
-//!   then the data in `Fragment` or `Bulk` records. On a direct lane the `ReadyToSend` brings the *head* of the
-//!   data, so the answer is on its way while that is.
+//!   then the data in `Fragment` or `Bulk` records. The `ReadyToSend` of a short message, or one on a direct lane, brings
+//!   the *head* of the data, so the answer is on its way while that is.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
@@ -19,7 +20,7 @@ use crate::route::{SERVED, URGENT};
 pub enum Kind {
     /// An [`Envelope`] and a whole message.
     Eager = 1,
-    /// A [`ReadyToSend`], and on a direct lane the start of its message.
+    /// A [`ReadyToSend`], and perhaps the start of its message.
     ReadyToSend,
     /// A [`ClearToSend`].
     ClearToSend,
@@ -49,6 +50,8 @@ pub enum Kind {
     Reply,
     /// An [`EagerHeader`].
     EagerHeader,
+    /// A [`LentPiece`].
+    Lent,
     /// A [`crate::lane::Signal`].
     Lane,
     /// The sender holds much that is unmatched: send it no data ahead of a `ClearToSend` until `Heads`.
@@ -158,10 +161,33 @@ pub struct PostHeader {
 pub struct BulkFragment {
     /// The receive that the bytes are for.
     pub receive: Token,
-    /// The slot, which the receiver gives back once it has copied them.
+    /// Where they lie.
+    pub piece: BulkPiece,
+}
+
+/// Some bytes of a bulk slot. A slot is filled from its start, and each piece is announced once it is there.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct BulkPiece {
+    /// The slot, which the receiver gives back once it has copied all pieces.
     pub slot: u32,
-    /// How many bytes there are.
-    pub bytes: u32,
+    /// Where in it this piece starts.
+    pub start: u32,
+    /// Where it ends.
+    pub end: u32,
+    /// Where the last one ends.
+    pub filled: u32,
+}
+
+/// The next bytes of an eager message, which stays in its sender's bulk slots until it is received. No other record comes
+/// between the pieces of one message.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct LentPiece {
+    /// The whole message.
+    pub header: EagerHeader,
+    /// Where the bytes lie.
+    pub piece: BulkPiece,
 }
 
 /// Each fragment of a message but the last is a multiple of this many bytes, so that none splits a number.

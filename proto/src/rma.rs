@@ -4,6 +4,7 @@
 //! atomically. Its daemon serves the rest of what comes from other nodes, and their locks, so these
 //! never wait for the rank. Both go through [`Access::apply`].
 
+mod deferred;
 mod racy;
 mod server;
 
@@ -12,13 +13,17 @@ use std::slice::from_raw_parts;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
+pub use self::deferred::Deferred;
 pub use self::racy::racy_copy;
 pub use self::server::{Server, ServerOutput};
 use crate::record::Token;
 use crate::reduce::{self, Element, Operator};
 use crate::route::RECORD_LIMIT;
-use crate::shm::Corrupt;
+use crate::shm::{Corrupt, Update};
 use crate::{FloatMode, Id};
+
+/// From so many bytes on, an accumulate is worth its target's [lock](crate::shm::UpdateLocks).
+pub const LONG_UPDATE: usize = 256;
 
 /// What an [`Access`] does at its target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -127,6 +132,11 @@ impl Action {
         matches!(self, Action::Get | Action::Fetch | Action::CompareAndSwap)
     }
 
+    /// Whether it is atomic, and so needs an [`Update`].
+    pub fn updates(self) -> bool {
+        matches!(self, Action::Accumulate | Action::Fetch | Action::CompareAndSwap)
+    }
+
     fn locks(self) -> bool {
         matches!(self, Action::LockShared | Action::LockExclusive | Action::TryLockShared)
     }
@@ -141,7 +151,8 @@ impl Action {
         }
     }
 
-    /// Does this action to one run. `operand` and `old` are used as far as the action has them.
+    /// Does this action to one run. `operand` and `old` are used as far as the action has them. An atomic action does
+    /// nothing without an `update` of the target.
     ///
     /// # Safety
     /// `target` and `old` have `bytes`, and `operand` has [`Action::operands`] times that. For an
@@ -150,6 +161,7 @@ impl Action {
     pub unsafe fn perform(
         self,
         (operator, element): (Operator, Element),
+        update: Option<&Update<'_>>,
         target: *mut u8,
         operand: *const u8,
         old: *mut u8,
@@ -160,11 +172,42 @@ impl Action {
             match self {
                 Action::Put => racy_copy(operand, target, bytes),
                 Action::Get => racy_copy(target, old, bytes),
-                _ if !matches!(self, Action::Accumulate | Action::Fetch | Action::CompareAndSwap) => {}
+                _ if !self.updates() || update.is_none() => {}
+                Action::Accumulate | Action::Fetch
+                    if update.is_some_and(Update::is_alone) && bytes >= 8 && element.is_scalar() =>
+                {
+                    self.update_alone((operator, element), target, operand, old, bytes)
+                }
                 _ if reduce::is_atomic(element, target.addr()) => {
                     self.update((operator, element), target, operand, old, bytes)
                 }
                 _ => self.update_without_atomics((operator, element), target, operand, old, bytes),
+            }
+        }
+    }
+
+    /// Each element is stored by one instruction, so a process that is killed here leaves none half written.
+    ///
+    /// # Safety
+    /// As for [`Action::perform`], of at least 8 bytes, while no other update runs.
+    #[inline(never)]
+    unsafe fn update_alone(
+        self,
+        (operator, element): (Operator, Element),
+        target: *mut u8,
+        operand: *const u8,
+        old: *mut u8,
+        bytes: usize,
+    ) {
+        // SAFETY: the caller's.
+        unsafe {
+            if self == Action::Fetch {
+                racy_copy(target, old, bytes);
+            }
+            match (operator, reduce::kernel(operator, element)) {
+                (Operator::NoOp, _) | (_, None) => {}
+                (Operator::Replace, _) => racy::copy_by_words(operand, target, bytes),
+                (_, Some(kernel)) => racy::update_in_place(kernel, target, operand, bytes / element.size()),
             }
         }
     }
@@ -252,13 +295,15 @@ impl Access {
         reply.extend_from_slice(Reply { token: self.token, position: self.position, status }.as_bytes());
     }
 
-    /// Checks the access and does it, and leaves its answer in `reply`. `rest` follows the header.
+    /// Checks the access and does it, and leaves its answer in `reply`. `rest` follows the header. An atomic action needs
+    /// an `update` of the target.
     ///
     /// # Safety
     /// `locate` gives only addresses at which the run's bytes may be read and written.
     pub unsafe fn apply(
         &self,
         rest: &[u8],
+        update: Option<&Update<'_>>,
         locate: impl Fn(Run) -> Option<*mut u8>,
         reply: &mut Vec<u8>,
     ) -> ReplyStatus {
@@ -285,7 +330,14 @@ impl Access {
                 let target = locate(run).filter(|_| fits && reply.len() <= RECORD_LIMIT - 8)?;
                 // SAFETY: the lengths were checked or made above, and `locate` vouches for the target.
                 unsafe {
-                    self.action.perform(how, target, operand.as_ptr(), reply[start..].as_mut_ptr(), bytes)
+                    self.action.perform(
+                        how,
+                        update,
+                        target,
+                        operand.as_ptr(),
+                        reply[start..].as_mut_ptr(),
+                        bytes,
+                    )
                 };
             }
             Some(())

@@ -4,7 +4,7 @@
 //! earlier.
 
 use outrigger_proto::control::{Completion, NoticeKind};
-use outrigger_proto::record::{Envelope, Kind, PostHeader, ReadyToSend};
+use outrigger_proto::record::{Envelope, Kind, LentPiece, PostHeader, ReadyToSend};
 use outrigger_proto::route::URGENT;
 use outrigger_proto::{Id, Proc};
 use zerocopy::FromBytes;
@@ -15,7 +15,7 @@ use crate::base::pattern::Pattern;
 use crate::base::process::corrupt;
 use crate::protocol::Work;
 use crate::runtime::{Driver, Token, lane_thread};
-use crate::transport::{Links, Receivers, Sink, header};
+use crate::transport::{Links, Loan, Receivers, Sink, header};
 
 /// So many records are read from one ring before the others have their turn.
 const BUDGET: usize = 64;
@@ -34,6 +34,11 @@ impl Sink for Engine {
         if let Some((envelope, data)) = self.messages.take_fragment(&mut self.rt, from, receive, data) {
             self.take_eager(from, &envelope, &data);
         }
+    }
+
+    fn take_lent(&mut self, from: Proc, lent: &LentPiece, data: &[u8], keep: Option<impl FnOnce() -> Loan>) {
+        let slot = self.slot_for(lent.header.envelope.id);
+        self.messages.take_lent(&mut self.rt, (slot, from), (lent, data), keep);
     }
 
     fn take_start(&mut self, from: Proc, kind: u8, start: &[u8], len: usize) -> Option<(Token, usize)> {
@@ -95,6 +100,7 @@ impl Engine {
         has_worked |= rt.links.flush()
             | self.messages.flush(rt)
             | self.one_sided.answer_ended(rt)
+            | self.one_sided.serve_deferred(rt)
             | rt.links.flush_lanes(&mut rt.daemon);
         rt.links.set_unfinished(has_worked && (rt.links.has_backlog() || !self.messages.is_idle()));
         has_worked | rt.daemon.flush()
@@ -153,7 +159,7 @@ impl Engine {
             Kind::Revoke => self.take_revoke(header(body).0),
             Kind::Check => self.lifecycle.take_check(rt, from, header(body).0),
             Kind::Retired => self.lifecycle.drop_placeholder(rt, &mut self.messages, header(body).0),
-            Kind::Eager | Kind::Bulk | Kind::Credit | Kind::Lane => {
+            Kind::Eager | Kind::Bulk | Kind::Lent | Kind::Credit | Kind::Lane => {
                 corrupt("a record has come by the wrong way")
             }
         }

@@ -140,16 +140,15 @@ impl Links {
         self.table.get(to).limits
     }
 
-    /// Sends a message as one record if it is within the limits and there is room for it now, whatever waits in the
-    /// backlog.
+    /// Sends a message whole, if the transport can and has room for it now, whatever waits in the backlog. It always can
+    /// within the limits.
     #[inline(always)]
     pub fn try_send_message(&mut self, to: Proc, kind: u8, envelope: Envelope, data: &Buffer<'_>) -> bool {
         match self.table.get(to) {
-            Link { way: Way::SharedMemory(peer), limits, .. } => {
-                data.bytes() <= limits.message
-                    && self.shared_memory.try_send_message(peer, kind, envelope, data)
+            Link { way: Way::SharedMemory(peer), .. } if SharedMemory::is_short(data) => {
+                self.shared_memory.try_send_message(peer, kind, envelope, data)
             }
-            _ => self.try_send_message_off_node(
+            _ => self.try_send_other_message(
                 to,
                 kind,
                 envelope.id,
@@ -162,7 +161,7 @@ impl Links {
     /// It takes scalars and a copy, so that the caller's values can stay in registers. A wide load of what has just been
     /// stored in parts waits for all earlier stores, and so for a cache line that a neighbour holds.
     #[inline(never)]
-    fn try_send_message_off_node(
+    fn try_send_other_message(
         &mut self,
         to: Proc,
         kind: u8,
@@ -171,13 +170,38 @@ impl Links {
         data: Buffer<'_>,
     ) -> bool {
         let (link, envelope) = (self.table.get(to), Envelope { id, source, tag });
+        if let Way::SharedMemory(peer) = &mut link.way {
+            return self.shared_memory.try_send_longer(peer, kind, envelope, &data);
+        }
         data.bytes() <= link.limits.message
             && on_way!(self, link, try_send_message(kind, envelope, &data), true)
     }
 
     /// Sends a record that is within the limits if there is room for it now, whatever waits in the backlog.
     pub fn try_send(&mut self, to: Proc, kind: u8, body: &[u8]) -> bool {
-        on_way!(self, self.table.get(to), try_send(kind, body.len(), |room| room.copy_from_slice(body)), true)
+        self.try_send_with(to, kind, body.len(), |room| room.copy_from_slice(body))
+    }
+
+    /// The same for a record that `fill` writes.
+    pub fn try_send_with(&mut self, to: Proc, kind: u8, len: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        on_way!(self, self.table.get(to), try_send(kind, len, fill), true)
+    }
+
+    /// For [`Buffer::pack_for`], of so many bytes into a record.
+    pub fn is_far(&mut self, to: Proc, bytes: usize) -> bool {
+        if let Way::SharedMemory(peer) = &mut self.table.get(to).way { peer.is_far(bytes) } else { false }
+    }
+
+    /// Whether `peer` is a live neighbour that has served all the accesses that this rank has sent it.
+    pub fn has_read_accesses(&mut self, peer: Proc) -> bool {
+        let link = self.table.get(peer);
+        link.waiting() == 0
+            && if let Way::SharedMemory(peer) = &mut link.way { peer.has_read_accesses() } else { false }
+    }
+
+    /// As [`Links::try_send_fragment`], but it is always copied at once.
+    pub fn try_copy_fragment(&mut self, to: Proc, rest: Remainder<'_>) -> Option<Sent> {
+        on_way!(self, self.table.get(to), try_send_fragment_as_record(rest), None)
     }
 
     /// Sends the next fragment of a message. A dead peer takes none, so that the send fails.

@@ -6,14 +6,16 @@
 
 mod daemon;
 mod direct;
+mod distance;
 mod links;
 mod rdma;
 mod receivers;
 mod relay;
 mod remote;
 mod shm;
+mod slots;
 
-use outrigger_proto::record::{Envelope, FRAGMENT_GRAIN, Kind, Token};
+use outrigger_proto::record::{Envelope, FRAGMENT_GRAIN, Kind, LentPiece, Token};
 use outrigger_proto::route::URGENT;
 use outrigger_proto::{Id, Proc};
 use zerocopy::{FromBytes, IntoBytes};
@@ -23,6 +25,7 @@ pub(crate) use self::direct::{LaneCounts, Readiness};
 pub(crate) use self::links::Links;
 pub(crate) use self::receivers::Receivers;
 pub(crate) use self::shm::Alerts;
+pub(crate) use self::slots::Loan;
 use crate::base::buffer::Buffer;
 use crate::base::heap::Heap;
 use crate::base::process::corrupt;
@@ -91,6 +94,9 @@ pub(crate) trait Sink {
 
     /// Takes a fragment that has come beside its record.
     fn take_fragment(&mut self, from: Proc, receive: Token, data: &[u8]);
+
+    /// Takes a piece of an eager message in a neighbour's bulk slots. The last of a slot comes with a way to `keep` that.
+    fn take_lent(&mut self, from: Proc, lent: &LentPiece, data: &[u8], keep: Option<impl FnOnce() -> Loan>);
 
     /// Takes the start of a record of `len` bytes, if the rest is for a receive. It then returns that receive and the
     /// length of the record's header, and what follows the header comes as fragments.

@@ -1,23 +1,23 @@
-//! The transport between ranks of one node: a ring for each ordered pair, and bulk slots for long messages.
+//! The transport between ranks of one node: a ring for each ordered pair, and [bulk slots](super::slots) for long messages.
 //!
-//! A sender packs a fragment into one of its bulk slots and lends that to the receiver by a record, so both ranks
-//! copy at once. No device copies here, so it takes on no [late copies](super::LateCopy).
+//! No device copies here, so it takes on no [late copies](super::LateCopy).
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use outrigger_proto::Proc;
-use outrigger_proto::record::{BulkFragment, Kind};
+use outrigger_proto::record::{BulkFragment, EagerHeader, Envelope, Kind, LentPiece};
 use outrigger_proto::route::URGENT;
-use outrigger_proto::shm::{
-    BULK_BYTES, BULK_SLOTS, Bulk, Doorbell, LocalRank, ProgressDoorbell, Reader, Record, Writer,
-};
+use outrigger_proto::shm::{BULK_BYTES, Bulk, Doorbell, LocalRank, ProgressDoorbell, Reader, Record, Writer};
 use zerocopy::IntoBytes;
 
+use super::distance::{Distance, LEAST_BYTES};
+use super::slots::{Loan, PIECE, Slots, bytes_of};
 use super::{Limits, Remainder, Sent, Sink, Transport, header};
+use crate::base::buffer::Buffer;
 use crate::base::process::{Process, corrupt};
 
-/// A lone message that is shorter than this goes in half slots, so that its receiver starts sooner.
+/// A lone message that is shorter than this goes in pieces of slots, so that its receiver starts sooner.
 const FULL_SLOTS_BYTES: usize = 8 * BULK_BYTES;
 /// No ring holds more records. So all that was there at the start is read, and a sender can't keep a poll going.
 const RING_RECORDS: usize = 1 << 10;
@@ -25,10 +25,7 @@ const RING_RECORDS: usize = 1 << 10;
 const SPINS: u32 = 1 << 9;
 
 pub(super) struct SharedMemory {
-    bulk: Bulk,
-    /// Who last borrowed each slot.
-    borrowers: [Proc; BULK_SLOTS],
-    next_slot: usize,
+    slots: Slots,
 }
 
 pub(super) struct Neighbour {
@@ -36,6 +33,9 @@ pub(super) struct Neighbour {
     ring: Writer,
     doorbell: Doorbell,
     progress_doorbell: ProgressDoorbell,
+    distance: Distance,
+    /// Where in the ring the last access to a window ends, until it is known to have been read.
+    last_access: Option<u32>,
 }
 
 impl Neighbour {
@@ -45,18 +45,82 @@ impl Neighbour {
             block.ring_from(process.me()).writer().unwrap_or_else(|| corrupt("a ring has two writers"));
         block.announce(process.me());
         let (doorbell, progress_doorbell) = (block.doorbell(), block.progress_doorbell());
-        Neighbour { proc: process.proc_of(local), ring, doorbell, progress_doorbell }
+        Neighbour {
+            proc: process.proc_of(local),
+            ring,
+            doorbell,
+            progress_doorbell,
+            distance: Distance::default(),
+            last_access: None,
+        }
+    }
+
+    /// For [`Buffer::pack_for`], of so many bytes.
+    pub fn is_far(&mut self, bytes: usize) -> bool {
+        self.distance.is_far(&self.ring, bytes)
+    }
+
+    /// Whether it has served all accesses to windows that are in its ring.
+    pub fn has_read_accesses(&mut self) -> bool {
+        self.last_access.take_if(|end| self.ring.read().wrapping_sub(*end) as i32 >= 0);
+        self.last_access.is_none()
+    }
+
+    /// For a record that has its room.
+    fn announce(&mut self, kind: u8, body: &[u8]) {
+        assert!(self.ring.push(kind, body.len(), |room| room.copy_from_slice(body)));
+        self.doorbell.ring();
     }
 }
 
 impl SharedMemory {
     pub fn new(process: &Process) -> SharedMemory {
-        SharedMemory { bulk: process.block.bulk(), borrowers: [process.proc; BULK_SLOTS], next_slot: 0 }
+        SharedMemory { slots: Slots::new(process) }
     }
 
     /// Counts bytes that have passed between neighbours in some other way, for `outrigger status`.
     pub fn count(&self, bytes: usize) {
-        self.bulk.count(bytes);
+        self.slots.bulk.count(bytes);
+    }
+
+    /// Whether a message is so short that it can only go as a plain record.
+    #[inline(always)]
+    pub fn is_short(data: &Buffer<'_>) -> bool {
+        data.bytes() < LEAST_BYTES
+    }
+
+    /// Sends any other message, if it is eager and there is room for all of it.
+    pub fn try_send_longer(
+        &mut self,
+        peer: &mut Neighbour,
+        kind: u8,
+        envelope: Envelope,
+        data: &Buffer<'_>,
+    ) -> bool {
+        let (bytes, spare) = (data.bytes(), self.slots.eager_bytes());
+        if bytes <= SharedMemory::limits(peer).message {
+            let is_far = peer.is_far(bytes);
+            return self.try_send(peer, kind, size_of::<Envelope>() + bytes, |body| {
+                let (header, packed) = body.split_at_mut(size_of::<Envelope>());
+                data.pack_for(is_far, 0, packed);
+                header.copy_from_slice(envelope.as_bytes());
+            });
+        }
+        if bytes > spare || !self.slots.have_room(bytes + spare) || !peer.ring.reserve(bytes.div_ceil(PIECE))
+        {
+            return false;
+        }
+        let (header, way) = (EagerHeader { envelope, bytes: bytes as u64 }, (PIECE, peer.is_far(bytes)));
+        for position in (0..bytes).step_by(BULK_BYTES) {
+            let part = (data, position, BULK_BYTES.min(bytes - position));
+            self.slots.lend((peer.proc, true), part, way, |piece| {
+                peer.announce(Kind::Lent as u8, LentPiece { header, piece }.as_bytes())
+            });
+        }
+        if kind & URGENT != 0 {
+            peer.progress_doorbell.wake();
+        }
+        true
     }
 }
 
@@ -77,30 +141,33 @@ impl Transport for SharedMemory {
         if !is_sent || kind & URGENT != 0 {
             peer.progress_doorbell.wake();
         }
+        if kind & !URGENT == Kind::Access as u8 {
+            peer.last_access = Some(peer.ring.written());
+        }
         is_sent
     }
 
     fn try_send_fragment(&mut self, peer: &mut Neighbour, rest: Remainder<'_>) -> Option<Sent> {
-        let mut slots = (0..BULK_SLOTS).map(|offset| (self.next_slot + offset) % BULK_SLOTS);
-        let Some(slot) = slots.find(|&slot| self.bulk.is_free(slot)) else {
+        if !self.slots.have_room(1) {
             // If others hold all the slots, they may be stopped: go on through the ring.
-            let will_return_one = self.borrowers.contains(&peer.proc);
-            return if will_return_one { None } else { self.try_send_fragment_as_record(peer, rest) };
-        };
+            return if self.slots.are_due_from(peer.proc) {
+                None
+            } else {
+                self.try_send_fragment_as_record(peer, rest)
+            };
+        }
         let is_short = rest.is_last && rest.position + rest.bytes < FULL_SLOTS_BYTES;
-        let bytes = rest.bytes.min(if is_short { BULK_BYTES / 2 } else { BULK_BYTES });
-        let fragment = BulkFragment { receive: rest.receive, slot: slot as u32, bytes: bytes as u32 };
-        let is_sent = peer.ring.push(Kind::Bulk as u8 | URGENT, size_of::<BulkFragment>(), |body| {
-            // SAFETY: the slot has `BULK_BYTES`, and no one reads it while it is free.
-            let room = unsafe { std::slice::from_raw_parts_mut(self.bulk.address(slot), bytes) };
-            rest.buffer.pack(rest.position, room);
-            self.bulk.lend(slot, bytes);
-            body.copy_from_slice(fragment.as_bytes());
-        });
+        let (bytes, piece) = (rest.bytes.min(BULK_BYTES), if is_short { PIECE } else { BULK_BYTES });
+        let has_room = peer.ring.reserve(bytes.div_ceil(piece));
+        if has_room {
+            let (part, way) = ((rest.buffer, rest.position, bytes), (piece, peer.is_far(bytes)));
+            self.slots.lend((peer.proc, false), part, way, |piece| {
+                peer.announce(Kind::Bulk as u8, BulkFragment { receive: rest.receive, piece }.as_bytes())
+            });
+        }
         peer.doorbell.ring();
         peer.progress_doorbell.wake();
-        (self.borrowers[slot], self.next_slot) = (peer.proc, slot + 1);
-        is_sent.then_some(Sent { bytes, is_lent: false })
+        has_room.then_some(Sent { bytes, is_lent: false })
     }
 
     #[inline(always)]
@@ -119,8 +186,7 @@ impl Transport for SharedMemory {
     }
 
     fn cut(&mut self, peer: &mut Neighbour) {
-        let lent = (0..BULK_SLOTS).filter(|&slot| self.borrowers[slot] == peer.proc);
-        lent.for_each(|slot| self.bulk.give_back(slot));
+        self.slots.cut(peer.proc);
     }
 }
 
@@ -198,9 +264,10 @@ impl Source {
             }
             let taken = self.ring.pop(
                 #[inline(always)]
-                |Record { kind, body }| match kind == Kind::Bulk as u8 | URGENT {
-                    true => read_bulk(process, (&self.bulk, self.local), body, sink),
-                    false => sink.take_record(from, kind, body),
+                |Record { kind, body }| match kind {
+                    _ if kind == Kind::Bulk as u8 => read_bulk(process, (&self.bulk, self.local), body, sink),
+                    _ if kind == Kind::Lent as u8 => read_lent(process, (&self.bulk, self.local), body, sink),
+                    _ => sink.take_record(from, kind, body),
                 },
             );
             let Some(()) = taken.unwrap_or_else(|how| corrupt(how)) else { break };
@@ -217,13 +284,27 @@ impl Source {
 
 #[inline(never)]
 fn read_bulk(process: &Process, (bulk, lender): (&Bulk, LocalRank), body: &[u8], sink: &mut impl Sink) {
-    let BulkFragment { receive, slot, bytes } = header(body).0;
-    let (slot, bytes) = (slot as usize % BULK_SLOTS, BULK_BYTES.min(bytes as usize));
-    // SAFETY: the bytes lie in the slot, which its owner leaves alone until it is given back.
-    let data = unsafe { std::slice::from_raw_parts(bulk.address(slot), bytes) };
-    sink.take_fragment(process.proc_of(lender), receive, data);
-    bulk.give_back(slot);
-    process.wake(lender, true);
+    let BulkFragment { receive, piece } = header(body).0;
+    sink.take_fragment(process.proc_of(lender), receive, bytes_of(bulk, &piece));
+    if piece.end == piece.filled {
+        bulk.give_back(piece.slot as usize);
+        process.wake(lender, true);
+    }
+}
+
+/// No sender waits for these slots, so none is woken.
+#[inline(never)]
+fn read_lent(process: &Process, (bulk, lender): (&Bulk, LocalRank), body: &[u8], sink: &mut impl Sink) {
+    let lent @ LentPiece { piece, .. } = header(body).0;
+    let (is_last, mut is_kept) = (piece.end == piece.filled, false);
+    let keep = || {
+        is_kept = true;
+        Loan::new(process, lender, piece)
+    };
+    sink.take_lent(process.proc_of(lender), &lent, bytes_of(bulk, &piece), is_last.then_some(keep));
+    if is_last && !is_kept {
+        bulk.give_back(piece.slot as usize);
+    }
 }
 
 /// A count that neighbours raise to have this rank read its rings at its next call, even one that only sends.

@@ -174,6 +174,12 @@ impl Element {
             || matches!(self, Character | WideCharacter)
     }
 
+    /// Whether it is one number that the processor stores with one instruction.
+    pub const fn is_scalar(self) -> bool {
+        use Element::*;
+        self.is_integer() && self.size() <= 8 || matches!(self, F16 | Bf16 | F32 | F64)
+    }
+
     const fn is_integer(self) -> bool {
         use Element::*;
         matches!(self, I8 | I16 | I32 | I64 | I128 | U8 | U16 | U32 | U64)

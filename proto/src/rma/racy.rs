@@ -11,7 +11,7 @@ use std::arch::asm;
 use std::ffi::c_void;
 use std::ops::Range;
 
-use crate::reduce::Element;
+use crate::reduce::{Element, Kernel};
 
 /// Up to this length, moving words is cheaper than a call.
 const SHORT_BYTES: usize = 64;
@@ -32,6 +32,29 @@ pub unsafe fn racy_copy(from: *const u8, to: *mut u8, bytes: usize) {
             1 => move_word::<1>(from, to),
             _ => opaque_memmove(from, to, bytes),
         }
+    }
+}
+
+/// As [`racy_copy`] of at least a word, but wherever it is stopped, no element of up to 8 bytes is half written.
+///
+/// # Safety
+/// As for [`racy_copy`].
+pub(super) unsafe fn copy_by_words(from: *const u8, to: *mut u8, bytes: usize) {
+    assert!(bytes >= 8);
+    // SAFETY: the caller's.
+    unsafe { move_words::<8>(from, to, bytes) }
+}
+
+/// Computes `target[i] = target[i] op operand[i]` in place.
+///
+/// # Safety
+/// As for the kernel, but others may put and get meanwhile. The compiler can't tell which function is called, and each kernel
+/// takes any bytes for a value.
+pub(super) unsafe fn update_in_place(mut kernel: Kernel, target: *mut u8, operand: *const u8, count: usize) {
+    // SAFETY: the assembly is empty, and the caller vouches for the arrays.
+    unsafe {
+        asm!("/* {0} */", inout(reg) kernel, options(nostack, preserves_flags));
+        kernel(target, operand, target, count);
     }
 }
 

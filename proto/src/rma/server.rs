@@ -8,13 +8,15 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use zerocopy::TryFromBytes;
 
-use super::{Access, Action, ReplyStatus, Run};
+use super::{Access, Action, Deferred, LONG_UPDATE, ReplyStatus, Run};
 use crate::control::Exposure;
-use crate::shm::{Attempt, Corrupt, Holder, LocalRank, Lock, LockRequest, Pools, Time, View};
+use crate::shm::{Attempt, Corrupt, Holder, LocalRank, Lock, LockRequest, Pools, Time, UpdateLocks, View};
 use crate::{Id, Members, Proc, Span};
 
 /// The most locks that one process may wait for on a node. Each takes a thread of it.
 const WAITS_LIMIT: usize = 1024;
+
+const MALFORMED: Corrupt = Corrupt("a malformed access");
 
 /// Where a [`Server`] puts its results.
 pub trait ServerOutput {
@@ -49,19 +51,23 @@ pub struct Server {
     /// How many of them each origin has.
     waits: FxHashMap<Proc, usize>,
     has_deferred: bool,
+    updates: UpdateLocks,
+    deferred: Deferred,
     dead: Members,
     reply: Vec<u8>,
 }
 
 impl Server {
     /// A server for the node that has these processes.
-    pub fn new(procs: Range<u32>) -> Server {
+    pub fn new(procs: Range<u32>, updates: UpdateLocks) -> Server {
         Server {
             procs,
             windows: BTreeMap::new(),
             queues: BTreeMap::new(),
             waits: FxHashMap::default(),
             has_deferred: false,
+            updates,
+            deferred: Deferred::default(),
             dead: Members::default(),
             reply: Vec::new(),
         }
@@ -89,6 +95,9 @@ impl Server {
     /// Drops the lock requests of a dead process of any node, and releases the shared locks that it held.
     pub fn process_died(&mut self, pools: &Pools, dead: Proc, out: &mut impl ServerOutput) {
         self.dead.insert(dead);
+        if self.procs.contains(&dead.0) {
+            self.updates.release_dead(self.local(dead));
+        }
         if self.waits.remove(&dead).is_some() {
             self.queues.values_mut().for_each(|queue| queue.retain(|waiter| waiter.origin != dead));
         }
@@ -116,7 +125,22 @@ impl Server {
         body: &[u8],
         out: &mut impl ServerOutput,
     ) -> Result<(), Corrupt> {
-        let (access, rest) = Access::try_read_from_prefix(body).map_err(|_| Corrupt("a malformed access"))?;
+        if self.deferred.holds((origin, target)) || !self.try_serve(pools, (origin, target), body, out)? {
+            Access::try_read_from_prefix(body).map_err(|_| MALFORMED)?;
+            self.deferred.push((origin, target), body)?;
+        }
+        Ok(())
+    }
+
+    /// False if it must be tried again.
+    fn try_serve(
+        &mut self,
+        pools: &Pools,
+        (origin, target): (Proc, Proc),
+        body: &[u8],
+        out: &mut impl ServerOutput,
+    ) -> Result<bool, Corrupt> {
+        let (access, rest) = Access::try_read_from_prefix(body).map_err(|_| MALFORMED)?;
         let owner = self.local(target);
         match (access.action, self.windows.get_mut(&(target, access.window))) {
             (action, _) if action.locks() => {
@@ -128,14 +152,14 @@ impl Server {
                 if self.waits.get(&origin).is_some_and(|&waits| waits >= WAITS_LIMIT) {
                     access.answer(ReplyStatus::OutOfRange, &mut self.reply);
                 } else if !self.queues.contains_key(&key) && self.grant(pools, &mut waiter, out) {
-                    return Ok(());
+                    return Ok(true);
                 } else if action == Action::TryLockShared {
                     self.lock(pools, target, access.window).inspect(|lock| lock.withdraw(&waiter.request));
                     access.answer(ReplyStatus::Busy, &mut self.reply);
                 } else {
                     *self.waits.entry(origin).or_default() += 1;
                     self.queues.entry(key).or_default().push_back(waiter);
-                    return Ok(());
+                    return Ok(true);
                 }
             }
             (_, None) => access.answer(ReplyStatus::Gone, &mut self.reply),
@@ -149,7 +173,7 @@ impl Server {
                     match pools.view(owner, memory.clone(), None) {
                         Ok(view) => window.view = Some(view),
                         // The news of the target's death ends the access.
-                        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+                        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(true),
                         Err(error) if error.kind() == ErrorKind::OutOfMemory => {
                             return Err(Corrupt(
                                 "an access to a window that can't be mapped; raise `ulimit -v`",
@@ -160,23 +184,34 @@ impl Server {
                 }
                 let locate =
                     |run: Run| run.inside(window.view.as_ref()?.address(), memory.end - memory.start);
+                let update =
+                    access.action.updates().then(|| self.updates.try_begin(owner, rest.len() >= LONG_UPDATE));
+                if let Some(None) = update {
+                    return Ok(false);
+                }
                 // SAFETY: `locate` keeps runs within the view.
-                unsafe { access.apply(rest, locate, &mut self.reply) };
+                unsafe { access.apply(rest, update.flatten().as_ref(), locate, &mut self.reply) };
             }
         }
         if access.token != 0 {
             out.reply(target, origin, &self.reply);
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Tries again for the locks that were busy. Call it in every duty cycle; true if any was answered.
     pub fn retry(&mut self, pools: &Pools, out: &mut impl ServerOutput) -> bool {
         self.has_deferred = false;
-        if self.queues.is_empty() {
+        if self.queues.is_empty() && self.deferred.is_empty() {
             return false;
         }
-        let (mut queues, mut has_answered) = (std::mem::take(&mut self.queues), false);
+        let mut deferred = std::mem::take(&mut self.deferred);
+        let mut has_answered = deferred.retry(|pair, body| {
+            // No one would release the lock of a dead origin.
+            self.dead.contains(pair.0) || self.try_serve(pools, pair, body, out) == Ok(true)
+        });
+        self.deferred = deferred;
+        let mut queues = std::mem::take(&mut self.queues);
         queues.retain(|_, queue| {
             while let Some(Waiter { origin, .. }) = queue.pop_front_if(|first| self.grant(pools, first, out))
             {
@@ -191,7 +226,7 @@ impl Server {
 
     /// Whether a retry is due within a [`NAP`](crate::shm::NAP), even if no one wakes the daemon.
     pub fn has_deferred(&self) -> bool {
-        self.has_deferred
+        self.has_deferred || !self.deferred.is_empty()
     }
 
     fn local(&self, proc: Proc) -> LocalRank {

@@ -9,6 +9,7 @@
 //! - No bound is ever taken from memory that a peer can write.
 
 mod board;
+mod copy;
 mod doorbell;
 mod lock;
 mod mailbox;
@@ -18,9 +19,11 @@ mod progress_doorbell;
 mod ring;
 mod segment;
 mod snapshot_page;
+mod update_lock;
 mod words;
 
 pub use board::{BoardReader, BoardWriter, PostHandle, PostKey};
+pub use copy::{copy_long, copy_past_caches, has_split_caches};
 pub use doorbell::{Doorbell, NAP, Ticket, ask_for_short_slices};
 pub use lock::{Attempt, Holder, Lock, LockMode, LockRequest, Time};
 pub use mailbox::{Inbox, Outbox};
@@ -29,6 +32,7 @@ pub use progress_doorbell::ProgressDoorbell;
 pub use ring::{Corrupt, Reader, Record, Ring, Writer};
 pub use segment::{BULK_BYTES, BULK_SLOTS, Block, Bulk, Segment};
 pub use snapshot_page::SnapshotPage;
+pub use update_lock::{Update, UpdateLocks};
 pub use words::Words;
 
 #[cfg(loom)]

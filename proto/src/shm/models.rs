@@ -259,3 +259,25 @@ fn a_free_window_lock_goes_to_its_waiter_and_then_forgets_it() {
         assert_eq!(attempt(&words, &mut LockRequest::new(Proc(1), reader), 20), Attempt::Acquired);
     });
 }
+
+#[test]
+fn an_update_that_is_alone_overlaps_no_other() {
+    model(3, || {
+        let (words, element) = (Words::private(UpdateLocks::words(2)), Arc::new(UnsafeCell::new(0)));
+        let updater = |own: Option<LocalRank>, is_long: bool| {
+            let (locks, element) = (UpdateLocks::new(words.clone(), 2, own, |_| ()), element.clone());
+            move || {
+                for _ in 0..2 {
+                    match locks.try_begin(LocalRank(0), is_long) {
+                        Some(update) if update.is_alone() => element.with_mut(|_| ()),
+                        Some(_update) => element.with(|_| ()),
+                        None => {}
+                    }
+                }
+            }
+        };
+        let short = thread::spawn(updater(Some(LocalRank(1)), false));
+        updater(None, true)();
+        short.join().unwrap();
+    });
+}

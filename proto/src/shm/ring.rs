@@ -97,7 +97,7 @@ impl Ring {
 
     /// The writing end, unless that has been taken.
     pub fn writer(&self) -> Option<Writer> {
-        self.take(HAS_WRITER).map(|side| Writer { side, room: 0, suspect: 0 })
+        self.take(HAS_WRITER).map(|side| Writer { side, room: 0, suspect: 0, last_read: 0 })
     }
 
     /// The reading end, unless that has been taken.
@@ -130,6 +130,7 @@ pub struct Writer {
     room: u32,
     /// For so many more cells, one may start with old payload.
     suspect: u32,
+    last_read: u32,
 }
 
 impl Writer {
@@ -159,10 +160,31 @@ impl Writer {
         self.unread() >= self.side.cells / 2
     }
 
-    fn unread(&self) -> u32 {
+    /// Makes sure of room for so many records of one cell each. False if there is none.
+    pub fn reserve(&mut self, records: usize) -> bool {
+        self.claim(records * CELL_BYTES - 8).is_some()
+    }
+
+    /// Counts all that has been written, in cells, and wraps.
+    #[inline]
+    pub fn written(&self) -> u32 {
+        self.side.position
+    }
+
+    /// The same for what the reader is done with. It stores that after each record.
+    #[inline]
+    pub fn read(&self) -> u32 {
         // Acquire pairs with the release in `Reader::free_room`: those cells have been read.
-        let read = self.side.control(CURSOR).load(Acquire) as u32;
-        self.side.position.wrapping_sub(read).min(self.side.cells)
+        self.side.control(CURSOR).load(Acquire) as u32
+    }
+
+    /// What [`Writer::read`] was when a record last needed it.
+    pub fn last_read(&self) -> u32 {
+        self.last_read
+    }
+
+    fn unread(&self) -> u32 {
+        self.side.position.wrapping_sub(self.read()).min(self.side.cells)
     }
 
     /// The index of the word where a body of `len` bytes may be written.
@@ -177,7 +199,9 @@ impl Writer {
         assert!(len <= self.limit(), "a record of {len} bytes can never fit its ring");
         let (cells, to_end) = (cells_for(len), self.side.cells_to_end());
         let pad = if cells > to_end { to_end } else { 0 };
-        let free = self.side.cells - self.unread();
+        let unread = self.unread();
+        let free = self.side.cells - unread;
+        self.last_read = self.side.position.wrapping_sub(unread);
         if free < pad + cells {
             self.side.control(STALLED).store(1, Relaxed);
             return false;

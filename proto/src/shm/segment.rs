@@ -2,7 +2,7 @@
 //!
 //! The daemon's doorbell and counters come first. Then each rank has a [`Block`]: its doorbells, flags and
 //! board, its four rings to and from the daemon, its bulk slots, a ring *from* each rank of the node, and its
-//! snapshot page. Pages that no one touches cost nothing, so the rings of pairs that never talk are free.
+//! snapshot page. The [`UpdateLocks`] come last. Pages that no one touches cost nothing, so the rings of pairs that never talk are free.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -12,7 +12,9 @@ use super::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::board::BOARD_WORDS;
 use super::map::{self, Map};
 use super::ring::{Ring, ring_words};
-use super::{BoardReader, BoardWriter, Doorbell, LocalRank, ProgressDoorbell, SnapshotPage, Words};
+use super::{
+    BoardReader, BoardWriter, Doorbell, LocalRank, ProgressDoorbell, SnapshotPage, UpdateLocks, Words,
+};
 
 /// The most bulk slots that a rank has. With more than 64 ranks on the node, it has fewer.
 pub const BULK_SLOTS: usize = 16;
@@ -34,6 +36,8 @@ const QUESTIONS: usize = OPEN + 2;
 /// Counts the bytes that the rank has lent in bulk slots, or has read from pools in collectives.
 const LENT: usize = OPEN + 3;
 const LANE_COUNTERS: usize = OPEN + 4;
+/// The rank's process id, and the address and value of a word by which others can tell that they read its memory.
+const IDENTITY: usize = LANE_COUNTERS + 4;
 const BULK_FLAGS: usize = 3 * APART;
 const BOARD: usize = BULK_FLAGS + BULK_SLOTS * APART;
 const SENDER_BITS: usize = BOARD + BOARD_WORDS;
@@ -87,11 +91,12 @@ impl Layout {
     }
 
     fn bytes(&self) -> usize {
-        (PAGE + self.ranks * self.block_words) * 8
+        (PAGE + self.ranks * self.block_words + UpdateLocks::words(self.ranks)) * 8
     }
 }
 
 /// This process's mapping of a node's rings, doorbells and boards.
+#[derive(Clone)]
 pub struct Segment {
     words: Words,
     layout: Layout,
@@ -141,6 +146,16 @@ impl Segment {
         self.words[PAGE + rank.0 * self.layout.block_words + ALERTS].fetch_add(1, Release);
     }
 
+    /// The locks for accumulates, as a rank uses them, or else the daemon.
+    pub fn update_locks(&self, own: Option<LocalRank>) -> UpdateLocks {
+        let (Layout { ranks, block_words, .. }, segment) = (self.layout, self.clone());
+        let words = self.words.part(PAGE + ranks * block_words, UpdateLocks::words(ranks));
+        UpdateLocks::new(words, ranks, own, move |rank| {
+            segment.block(rank).doorbell().ring();
+            segment.block(rank).progress_doorbell().wake();
+        })
+    }
+
     /// A rank's part of the segment.
     pub fn block(&self, owner: LocalRank) -> Block {
         let layout = self.layout;
@@ -184,6 +199,11 @@ impl Block {
     /// The records and bytes that the rank has sent on direct lanes, and those that it has received.
     pub fn lane_counters(&self) -> &[AtomicU64] {
         &self.words[LANE_COUNTERS..LANE_COUNTERS + 4]
+    }
+
+    /// The rank's process id, and the address and value of a word in its private memory.
+    pub fn identity(&self) -> &[AtomicU64] {
+        &self.words[IDENTITY..IDENTITY + 3]
     }
 
     /// Control messages to the daemon.
@@ -280,6 +300,11 @@ pub struct Bulk {
 }
 
 impl Bulk {
+    /// How many slots there are.
+    pub fn slots(&self) -> usize {
+        self.usable
+    }
+
     /// Whether the slot exists, and the owner may fill it.
     pub fn is_free(&self, slot: usize) -> bool {
         // Acquire pairs with the release in `give_back`.

@@ -6,7 +6,10 @@
 mod memory;
 mod scratch;
 
+use std::cell::RefCell;
 use std::marker::PhantomData;
+
+use outrigger_proto::shm::copy_past_caches;
 
 pub(crate) use self::memory::Memory;
 pub(crate) use self::scratch::{Footprint, Scratch, StackScratch};
@@ -179,6 +182,33 @@ impl<'a> Buffer<'a> {
         assert!(position + out.len() <= self.bytes());
         // SAFETY: the maker vouched for the items, and the stream is long enough.
         unsafe { self.datatype.pack(self.base, self.count, position, out) }
+    }
+
+    /// As [`Buffer::pack`], into shared memory. If its reader `is_far`, the bytes go past this core's caches.
+    #[inline]
+    pub fn pack_for(&self, is_far: bool, position: usize, out: &mut [u8]) {
+        if is_far { self.pack_past_caches(position, out) } else { self.pack(position, out) }
+    }
+
+    #[inline(never)]
+    fn pack_past_caches(&self, position: usize, out: &mut [u8]) {
+        const STEP: usize = 16 << 10;
+
+        if let Some(dense) = self.dense() {
+            let part = dense.part(position, out.len());
+            // SAFETY: the part is so many bytes, and nothing writes them during the copy.
+            return copy_past_caches(unsafe { std::slice::from_raw_parts(part.base, part.count) }, out);
+        }
+        thread_local!(static STAGING: RefCell<Vec<u8>> = RefCell::new(vec![0; STEP]));
+        let staged = STAGING.try_with(|staging| {
+            for (index, out) in out.chunks_mut(STEP).enumerate() {
+                let staging = &mut staging.borrow_mut()[..out.len()];
+                self.pack(position + index * STEP, staging);
+                copy_past_caches(staging, out);
+            }
+        });
+        // A thread that is ending has none.
+        staged.unwrap_or_else(|_| self.pack(position, out));
     }
 
     /// As [`Buffer::pack`], into a buffer of bytes.

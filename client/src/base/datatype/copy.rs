@@ -7,6 +7,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use outrigger_proto::rma::racy_copy;
+use outrigger_proto::shm::copy_long;
 
 use super::Datatype;
 use super::layout::{Visitor, nth};
@@ -373,7 +374,7 @@ unsafe fn copy_run(from: *const u8, to: *mut u8, length: usize) {
     unsafe {
         match length {
             8..=16 => both_ends!(8),
-            65.. => from.copy_to_nonoverlapping(to, length),
+            65.. => copy_long(from, to, length),
             33.. => both_ends!(32),
             17.. => both_ends!(16),
             4.. => both_ends!(4),

@@ -15,12 +15,12 @@ use outrigger_proto::Proc;
 use outrigger_proto::attach::{
     self, APPNUM_VARIABLE, Answer, DAEMON_VARIABLE, Hello, PROC_VARIABLE, VERSION,
 };
-use outrigger_proto::shm::{LocalRank, Pools, Segment};
+use outrigger_proto::shm::{LocalRank, Pools, Segment, UpdateLocks};
 use rustix::io::retry_on_intr;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with, socketpair};
 
-use super::{Process, lifeline, srun, stdio};
+use super::{NeighbourMemory, Process, lifeline, srun, stdio};
 use crate::Group;
 
 /// Names the `outrigger` program, for a process that is started alone.
@@ -48,6 +48,7 @@ pub(super) fn attach() -> io::Result<Process> {
     let proc = Proc(welcome.placement.first().0 + proc.0);
     let neighbours = welcome.placement.procs_on(welcome.placement.node_of(proc));
     let segment = Segment::open(files.segment, neighbours.len())?;
+    let own = LocalRank((proc.0 - neighbours.start) as usize);
     let blocks = (0..neighbours.len()).map(|rank| segment.block(LocalRank(rank)));
     Ok(Process {
         proc,
@@ -61,7 +62,10 @@ pub(super) fn attach() -> io::Result<Process> {
         device: welcome.device,
         slots: welcome.slots,
         pools: Pools::open(files.pools, neighbours.len()),
-        block: segment.block(LocalRank((proc.0 - neighbours.start) as usize)),
+        updates: segment.update_locks(Some(own)),
+        private_updates: UpdateLocks::private(),
+        neighbour_memory: NeighbourMemory::new(&segment, own),
+        block: segment.block(own),
         doorbells: blocks.map(|block| (block.doorbell(), block.progress_doorbell())).collect(),
         daemon_doorbell: segment.daemon_doorbell(),
         waker: files.waker,

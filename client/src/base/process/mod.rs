@@ -7,6 +7,7 @@
 mod abort;
 mod attach;
 mod lifeline;
+mod neighbour_memory;
 mod other_jobs;
 mod srun;
 mod stdio;
@@ -18,13 +19,16 @@ use std::os::fd::OwnedFd;
 use std::sync::{Mutex, OnceLock};
 
 use outrigger_proto::attach::{Crowding, LanePolicy};
-use outrigger_proto::shm::{Block, Doorbell, LocalRank, Pools, ProgressDoorbell, Segment};
+use outrigger_proto::shm::{
+    Block, Doorbell, LocalRank, Pools, ProgressDoorbell, Segment, Update, UpdateLocks,
+};
 use outrigger_proto::{Members, Placement, Proc};
 
 pub use self::abort::abort;
 pub(crate) use self::abort::{exit, fail};
 pub(crate) use self::attach::daemon_program;
 pub use self::lifeline::is_forked;
+use self::neighbour_memory::NeighbourMemory;
 use self::other_jobs::OtherJobs;
 pub(crate) use self::srun::finish_srun_task;
 use crate::base::threads::lock;
@@ -50,6 +54,10 @@ pub(crate) struct Process {
     pub slots: u32,
     pub segment: Segment,
     pub pools: Pools,
+    /// For accumulates on the pools, and on this rank's private memory.
+    pub updates: UpdateLocks,
+    private_updates: UpdateLocks,
+    pub neighbour_memory: NeighbourMemory,
     /// This rank's own part of the segment.
     pub block: Block,
     /// For each rank of the node, the doorbell of its waiting threads and that of its progress thread.
@@ -146,6 +154,16 @@ impl Process {
             Crowding::None => false,
             Crowding::Daemons => !self.daemon_doorbell.is_armed(),
             Crowding::Ranks => true,
+        }
+    }
+
+    /// Only this process's threads take that lock, and they wait for nothing while they hold it.
+    pub fn begin_private_update(&self, is_long: bool) -> Update<'_> {
+        loop {
+            match self.private_updates.try_begin(LocalRank(0), is_long) {
+                Some(update) => return update,
+                None => rustix::thread::sched_yield(),
+            }
         }
     }
 

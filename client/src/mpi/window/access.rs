@@ -301,6 +301,11 @@ impl Window {
         ensure!(bytes <= room.bytes(), Truncate, "{bytes} bytes do not fit a buffer of {}", room.bytes());
         match place.direct() {
             Some(items) => items.copy_racily_to(room).map(|()| 0),
+            None if self.is_neighbour(place.target)
+                && self.try_read_directly(place.target, &place.runs(bytes), room, bytes) =>
+            {
+                Ok(0)
+            }
             None => {
                 let result = Some(Elements { buffer: room.clone(), padded: None, bytes });
                 let transfer =
@@ -321,11 +326,12 @@ impl Window {
     ) -> Result<Token> {
         let buffer = transfer.result.as_ref().map_or(&transfer.operand, |result| &result.buffer);
         let (mut guard, target, is_get) = (enter(), place.target, transfer.result.is_some());
+        self.keep_order(&mut guard, target)?;
         let first = place.datatype.contiguous_offset(place.count).filter(|_| bytes >= LONG_BYTES);
         if let Some(offset) = first.map(|first| (place.offset + first) as u64) {
             let is_for_rank =
                 self.server_for_copy(&guard, target) == Server::Rank && guard.links.has_lane(target.proc);
-            if is_for_rank || guard.links.has_device_lane(target.proc) {
+            if is_for_rank || self.is_neighbour(target) || guard.links.has_device_lane(target.proc) {
                 guard.poll_if_due();
                 let run = Run { offset, bytes: bytes as u64 };
                 return self.start_long(&mut guard, (target, run), (buffer, is_get), has_request);
@@ -337,6 +343,15 @@ impl Window {
         }
         let server = self.server_for_copy(&guard, target);
         self.send(&mut guard, (target, server), &transfer, &place.runs(bytes), has_request && is_get)
+    }
+
+    fn is_neighbour(&self, target: &Target) -> bool {
+        self.session.process.local(target.proc).is_some()
+    }
+
+    /// On a node no access passes an earlier one. MPI does not ask for that, but other MPIs let programs rely on it.
+    pub(super) fn keep_order(&self, guard: &mut Guard, target: &Target) -> Result<()> {
+        if self.is_neighbour(target) { self.await_long(guard, target) } else { Ok(()) }
     }
 
     /// Has the daemons move a large block between pools, and waits for that. False if it is not done.

@@ -2,20 +2,23 @@
 //!
 //! Elements that the processor can update atomically take any route. Others always go to their rank, which
 //! uses the same atomics where it can. What goes to the rank never overtakes what took another route, and until it is
-//! flushed all that follows goes there too; so the updates of one origin keep their order.
+//! flushed all that follows goes there too; so the updates of one origin keep their order. On every route a long accumulate
+//! takes its target's [lock](outrigger_proto::shm::UpdateLocks), and uses vector instructions in place of the atomics.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use outrigger_proto::reduce::{Element, Operator, is_atomic, kernel};
-use outrigger_proto::rma::Action;
+use outrigger_proto::rma::{Action, LONG_UPDATE, Run};
+use outrigger_proto::shm::{NAP, Update};
 
 use super::access::{At, Place, Transfer};
-use super::{Server, Window};
+use super::{Server, Target, Window, epoch};
 use crate::base::buffer::Buffer;
 use crate::mpi::request::{Blocking, Form};
 use crate::progress::enter;
 use crate::protocol::one_sided::Elements;
-use crate::runtime::Token;
+use crate::runtime::{Needs, Token};
 use crate::{Class, Data, Error, Op, Result, Room, Status, ensure};
 
 impl Window {
@@ -204,31 +207,105 @@ impl Window {
             || !runs.iter().all(|run| is_atomic(element, start + run.offset as usize));
         if needs_rank || target.part.base.is_null() {
             let server = if needs_rank { Server::Rank } else { Server::Daemon };
-            return self.send(&mut enter(), (target, server), transfer, &runs, has_request);
+            let mut guard = enter();
+            self.keep_order(&mut guard, target)?;
+            let token = self.send(&mut guard, (target, server), transfer, &runs, has_request)?;
+            // Its server may have to wait for the lock, so a fence's message can't show that it is done.
+            target
+                .has_reads
+                .fetch_or(target.memory != 0 && self.epoch.load(Relaxed) == epoch::FENCE, Relaxed);
+            return Ok(token);
         }
+        match count * element.size() {
+            ..LONG_UPDATE => self.update_directly::<LONG_UPDATE>(target, transfer, &runs, false),
+            _ => self.update_directly::<{ 4 << 10 }>(target, transfer, &runs, true),
+        }
+        .map(|()| 0)
+    }
 
-        const STEP: usize = 512;
+    /// What must be packed or unpacked passes in steps of so many bytes.
+    fn update_directly<const STEP: usize>(
+        &self,
+        target: &Target,
+        transfer: &Transfer<'_>,
+        runs: &[Run],
+        is_long: bool,
+    ) -> Result<()> {
+        /// Others get a turn after so many bytes.
+        const TURN: usize = 64 << 10;
+
         let (operands, mut position) = (transfer.action.operands(transfer.how.0), 0);
-        let (mut operand, mut former) = ([0; STEP], [0; STEP]);
+        let dense = transfer.operand.dense().filter(|_| transfer.result.is_none());
+        let mut staging = None;
+        let (mut update, mut turn_ends) = (None, 0);
         for run in runs {
-            for done in (0..run.bytes as usize).step_by(STEP) {
-                let bytes = STEP.min(run.bytes as usize - done);
-                transfer.operand.pack(position * operands, &mut operand[..bytes * operands]);
-                // SAFETY: the run lies in the part, the arrays hold `bytes`, and the operator was checked.
-                unsafe {
-                    let address = target.part.base.add(run.offset as usize + done);
-                    transfer.action.perform(
-                        transfer.how,
-                        address,
-                        operand.as_ptr(),
-                        former.as_mut_ptr(),
-                        bytes,
-                    );
+            let step = if dense.is_some() { TURN } else { STEP };
+            for done in (0..run.bytes as usize).step_by(step) {
+                if position >= turn_ends {
+                    drop(update.take());
+                    (update, turn_ends) = (Some(self.begin_update(target, is_long)?), position + TURN);
                 }
-                transfer.result.iter().for_each(|result| result.store(position, &former[..bytes]));
+                let (bytes, address) = (
+                    step.min(run.bytes as usize - done),
+                    target.part.base.wrapping_add(run.offset as usize + done),
+                );
+                let perform = |operand: *const u8, former: *mut u8| {
+                    // SAFETY: the run lies in the part, the arrays hold `bytes`, and the operator was checked.
+                    unsafe {
+                        transfer.action.perform(
+                            transfer.how,
+                            update.as_ref(),
+                            address,
+                            operand,
+                            former,
+                            bytes,
+                        )
+                    }
+                };
+                // A rank may accumulate from its own window, and a kernel's arrays must lie apart.
+                let in_place = dense.as_ref().map(|dense| dense.part(position, bytes).base());
+                match in_place.filter(|operand| operand.addr().abs_diff(address.addr()) >= bytes) {
+                    Some(operand) => perform(operand, std::ptr::null_mut()),
+                    None if in_place.is_some() => {
+                        let mut operand = vec![0; bytes];
+                        transfer.operand.pack(position, &mut operand);
+                        perform(operand.as_ptr(), std::ptr::null_mut());
+                    }
+                    None => {
+                        let [operand, former] = staging.get_or_insert([[0; STEP]; 2]);
+                        transfer.operand.pack(position * operands, &mut operand[..bytes * operands]);
+                        perform(operand.as_ptr(), former.as_mut_ptr());
+                        transfer.result.iter().for_each(|result| result.store(position, &former[..bytes]));
+                    }
+                }
                 position += bytes;
             }
         }
-        Ok(0)
+        Ok(())
+    }
+
+    /// For a part that this process has mapped.
+    #[inline]
+    fn begin_update(&self, target: &Target, is_long: bool) -> Result<Update<'static>> {
+        /// A holder that is not done by then is not running.
+        const PATIENCE: Duration = Duration::from_millis(2);
+
+        let (process, mut busy_since) = (self.session.process, None);
+        let Some(owner) = process.local(target.proc).filter(|_| target.memory != 0) else {
+            return Ok(process.begin_private_update(is_long));
+        };
+        loop {
+            if let Some(update) = process.updates.try_begin(owner, is_long) {
+                return Ok(update);
+            }
+            let mut guard = enter();
+            guard.poll_without_callbacks();
+            guard.check(self, Needs::Peer(target.proc))?;
+            drop(guard);
+            match busy_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE {
+                true => rustix::thread::sched_yield(),
+                false => std::thread::sleep(NAP),
+            }
+        }
     }
 }

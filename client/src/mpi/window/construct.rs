@@ -127,7 +127,8 @@ fn prepare(
     align: usize,
 ) -> Result<(PartLayout, usize, Arc<Exposed>)> {
     let (object, process) = (schedule.object(), schedule.object().session.process);
-    let lock_bytes = Lock::words(process.neighbours.len()) * size_of::<u64>();
+    // The word after the lock is for the address of a private part.
+    let lock_bytes = (Lock::words(process.neighbours.len()) + 1) * size_of::<u64>();
     let (lock, words) = schedule.engine().heap.allocate(lock_bytes)?;
     schedule.engine().hold_until_retired(object, lock);
     // SAFETY: the allocation is that long, and no one else knows of it yet.
@@ -144,7 +145,10 @@ fn prepare(
         Flavor::Shared if !wants_contiguous => allocate(schedule, wanted.bytes, align)?,
         Flavor::Shared | Flavor::Dynamic => (0, given),
     };
-    let exposed = Arc::new(Exposed::new());
+    let exposed = Arc::new(Exposed::new(memory != 0 || wanted.flavor == Flavor::Shared));
+    if memory == 0 && matches!(wanted.flavor, Flavor::Create | Flavor::Allocate) {
+        exposed.publish_address(super::direct::address_word(process, process.me(), lock), base);
+    }
     if wanted.flavor != Flavor::Dynamic && !wants_contiguous {
         exposed.set_memory(base, wanted.bytes, None);
     }

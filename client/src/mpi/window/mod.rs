@@ -8,6 +8,7 @@ mod access;
 mod active;
 mod atomic;
 mod construct;
+mod direct;
 mod dynamic;
 mod lock_all;
 mod long;

@@ -134,6 +134,7 @@ impl Window {
                 ..self.header(action, token)
             };
             let front = size_of::<Access>() + size_of_val(&batch[..]);
+            let is_far = guard.links.is_far(target.proc, bytes * operands);
             guard.links.send_with(
                 target.proc,
                 self.kind(server, !has_request),
@@ -142,7 +143,7 @@ impl Window {
                     let (front, data) = body.split_at_mut(front);
                     front[..size_of::<Access>()].copy_from_slice(head.as_bytes());
                     front[size_of::<Access>()..].copy_from_slice(batch.as_bytes());
-                    transfer.operand.pack(position * operands, data);
+                    transfer.operand.pack_for(is_far, position * operands, data);
                 },
             );
             position += bytes;

@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 use crate::Status;
 use crate::base::pattern::Pattern;
 use crate::runtime::Token;
+use crate::transport::Loan;
 
 const DEPTH: usize = 16;
 
@@ -36,6 +37,8 @@ pub(crate) struct Arrival {
 
 pub(super) enum Body {
     Eager(SmallVec<[u8; 32]>),
+    /// An eager one that is still in its sender's bulk slots.
+    Lent(Vec<Loan>),
     /// The `head` is what has come of its data.
     Rendezvous {
         bytes: usize,
@@ -55,9 +58,10 @@ impl Arrival {
         self.label.status(self.bytes())
     }
 
-    fn bytes(&self) -> usize {
+    pub(super) fn bytes(&self) -> usize {
         match self.body {
             Body::Eager(ref data) => data.len(),
+            Body::Lent(ref loans) => loans.iter().map(|loan| loan.bytes().len()).sum(),
             Body::Rendezvous { bytes, .. } => bytes,
         }
     }

@@ -5,6 +5,7 @@
 //! in fragments. Messages from one sender on one object match in the order of their sends.
 
 mod flow;
+mod lent;
 mod matching;
 mod memory_share;
 mod receive;
@@ -26,6 +27,8 @@ pub(crate) struct Messages {
     queues: PerObject<[Queue; 2]>,
     /// The eager message that a neighbour is sending in fragments, and the data so far.
     partial: FxHashMap<Proc, (EagerHeader, Vec<u8>)>,
+    /// The same for a message in its bulk slots.
+    lent: FxHashMap<Proc, lent::Incoming>,
     flow: flow::Flow,
     sends: send::Sends,
 }

@@ -18,7 +18,7 @@ use crate::base::object::{Object, Slot, flag};
 use crate::base::pattern::Pattern;
 use crate::protocol::{Runtime, Work};
 use crate::runtime::{Needs, OpState, Outcome, ShortStatus, Token};
-use crate::transport::RemoteMemory;
+use crate::transport::{Loan, RemoteMemory};
 use crate::{Class, Error, Result, Status};
 
 /// Which messages a receive or a probe wants, and what ends it.
@@ -142,6 +142,7 @@ fn cost(arrival: &Arrival) -> usize {
 
     match &arrival.body {
         Body::Eager(data) => OVERHEAD + data.len(),
+        Body::Lent(_) => OVERHEAD + arrival.bytes(),
         Body::Rendezvous { head, .. } => OVERHEAD + head.len(),
     }
 }
@@ -244,6 +245,15 @@ impl Messages {
     ) -> Result<Received> {
         match body {
             Body::Eager(data) => deliver(|| object, label, &data, buffer).map(Received::Now),
+            Body::Lent(loans) => {
+                let mut position = 0_usize;
+                for data in loans.iter().map(Loan::bytes) {
+                    let start = position.min(buffer.bytes());
+                    buffer.unpack(start, &data[..data.len().min(buffer.bytes() - start)]);
+                    position += data.len();
+                }
+                result(|| object, label, position, buffer.bytes()).map(Received::Now)
+            }
             Body::Rendezvous { bytes, send, is_registered, head } => {
                 rt.check(object, Needs::Peer(from))?;
                 rt.check(object, needs)?;
@@ -280,7 +290,7 @@ impl Messages {
 
     /// A revoke forgets the posted receives, so only a message that finds none need look for one.
     #[inline]
-    fn hold(&mut self, rt: &mut Runtime, slot: Slot, arrival: Arrival) {
+    pub(super) fn hold(&mut self, rt: &mut Runtime, slot: Slot, arrival: Arrival) {
         if !rt.objects.has(slot, flag::REVOKED) {
             self.flow.charge(rt, arrival.from, cost(&arrival));
             self.queues.at(slot)[arrival.label.queue()].hold(arrival);
@@ -481,7 +491,7 @@ fn clear_to_send(rt: &mut Runtime, token: Token) {
     }
 }
 
-fn store_fragment(rt: &mut Runtime, token: Token, data: &[u8]) {
+pub(super) fn store_fragment(rt: &mut Runtime, token: Token, data: &[u8]) {
     let Some(Receiving { buffer, matched: Some(Rendezvous { bytes, received, .. }), sink, .. }) =
         receiving(rt, token)
     else {

@@ -1,7 +1,7 @@
 //! The sender's half of a message.
 //!
-//! An eager message that fits one record needs no operation if there is room for it. Where the ring is too short for
-//! it, it goes as a header and fragments at once. The buffer of a long rendezvous is also registered with the
+//! A message that the transport takes whole needs no operation. Any other that must be eager goes as a header and fragments
+//! at once. A short synchronous one goes with its ready-to-send. The buffer of a long rendezvous is also registered with the
 //! transport, so that the receiver can read it in place of answering.
 //!
 //! On a direct lane a message's first record brings its *head*, which is far longer than a record elsewhere. A message
@@ -18,6 +18,7 @@ use zerocopy::IntoBytes;
 use super::Messages;
 use crate::base::buffer::Buffer;
 use crate::base::object::{Object, flag};
+use crate::base::settings::EAGER_LIMIT;
 use crate::protocol::{Runtime, Work};
 use crate::runtime::{Needs, OpState, Outcome, Token};
 use crate::transport::{Links, Remainder, Sent};
@@ -30,7 +31,7 @@ const REGISTERED_BYTES: usize = 32 << 10;
 /// So much is streamed to one receiver in one poll, so that a rank which also receives gets to do both.
 const STREAM_BUDGET: usize = 256 << 10;
 
-/// The longest eager message to a peer.
+/// The longest of the library's own messages to a peer that is sure to be eager.
 #[inline]
 pub(crate) fn eager_limit(links: &mut Links, to: Proc) -> usize {
     links.limits(to).message.max(LEAST_EAGER_BYTES)
@@ -45,6 +46,15 @@ pub(crate) struct Outgoing {
     pub synchronous: bool,
     /// The receiver acts on it even while it is outside the library.
     pub urgent: bool,
+}
+
+impl Outgoing {
+    /// Whether a message of so many bytes ends only once a receive has matched it.
+    #[inline(always)]
+    fn awaits_receive(&self, bytes: usize) -> bool {
+        let limit = EAGER_LIMIT.get();
+        self.synchronous || limit != 0 && bytes > limit && self.envelope.tag >= 0
+    }
 }
 
 pub(crate) struct Sending {
@@ -124,11 +134,11 @@ impl Sends {
     }
 }
 
-/// Sends an eager message as one record, if it is one and there is room.
+/// Sends a message whole, if it may be eager and the transport can.
 #[inline(always)]
 fn try_eager(links: &mut Links, outgoing: &Outgoing, buffer: &Buffer<'_>) -> bool {
-    let &Outgoing { to, envelope, synchronous, urgent } = outgoing;
-    !synchronous
+    let &Outgoing { to, envelope, urgent, .. } = outgoing;
+    !outgoing.awaits_receive(buffer.bytes())
         && links.try_send_message(to, Kind::Eager as u8 | if urgent { URGENT } else { 0 }, envelope, buffer)
 }
 
@@ -147,8 +157,7 @@ impl Sending {
             let bytes = buffer.bytes() - *sent;
             let rest =
                 Remainder { receive: EAGER_RECEIVE, send, buffer, position: *sent, bytes, is_last: false };
-            let Some(Sent { bytes, is_lent }) = links.try_send_fragment(*to, rest) else { return false };
-            assert!(!is_lent, "only shared memory has such short records, and it copies at once");
+            let Some(Sent { bytes, .. }) = links.try_copy_fragment(*to, rest) else { return false };
             *sent += bytes;
         }
         true
@@ -313,15 +322,21 @@ fn start(rt: &mut Runtime, (paused, headless): (&FxHashSet<Proc>, &FxHashSet<Pro
     if matches!(send.phase, SendPhase::Queued) && !send.is_ahead && paused.contains(&outgoing.to) {
         return false;
     }
-    if bytes <= eager_limit(&mut rt.links, outgoing.to) && !outgoing.synchronous {
-        let has_gone = match bytes <= rt.links.limits(outgoing.to).message {
-            true => try_eager(&mut rt.links, &outgoing, &send.buffer),
-            false => send.send_in_fragments(&mut rt.links, token),
-        };
-        if has_gone {
-            rt.complete(token, Outcome::EMPTY);
-        }
-        return has_gone;
+    let limits = rt.links.limits(outgoing.to);
+    let is_queued = matches!(send.phase, SendPhase::Queued);
+    // One that goes ahead must not come between another's fragments.
+    let longest =
+        limits.message.max(LEAST_EAGER_BYTES).max(if send.is_ahead { 0 } else { EAGER_LIMIT.get() });
+    let is_eager = matches!(send.phase, SendPhase::Eager { .. })
+        || is_queued && bytes <= longest && !outgoing.awaits_receive(bytes);
+    if is_queued && try_eager(&mut rt.links, &outgoing, &send.buffer)
+        || is_eager && bytes > limits.message && send.send_in_fragments(&mut rt.links, token)
+    {
+        rt.complete(token, Outcome::EMPTY);
+        return true;
+    }
+    if is_eager {
+        return false;
     }
     if !matches!(send.phase, SendPhase::Announcing { is_registered: true })
         && !headless.contains(&outgoing.to)
@@ -346,23 +361,29 @@ fn start(rt: &mut Runtime, (paused, headless): (&FxHashSet<Proc>, &FxHashSet<Pro
         send: token,
         is_registered: is_registered.into(),
     };
-    let has_gone = rt.links.try_send(outgoing.to, Kind::ReadyToSend as u8 | URGENT, ready.as_bytes());
-    if let Some(send) = sending(rt, token) {
-        send.phase = if has_gone {
-            SendPhase::AwaitingClearance { sent: 0 }
-        } else {
-            SendPhase::Announcing { is_registered }
-        };
-    }
+    let Some(Work::Send(send)) = rt.ops.work(token) else { return true };
+    let sent =
+        if bytes <= LEAST_EAGER_BYTES.min(limits.record - size_of::<ReadyToSend>()) { bytes } else { 0 };
+    let (kind, len) = (Kind::ReadyToSend as u8 | URGENT, size_of::<ReadyToSend>() + sent);
+    let has_gone = rt.links.try_send_with(outgoing.to, kind, len, |body| {
+        let (header, head) = body.split_at_mut(size_of::<ReadyToSend>());
+        send.buffer.pack(0, head);
+        header.copy_from_slice(ready.as_bytes());
+    });
+    send.phase = if has_gone {
+        SendPhase::AwaitingClearance { sent }
+    } else {
+        SendPhase::Announcing { is_registered }
+    };
     has_gone
 }
 
 /// As [`start`], with the first `head` bytes of the message in the same record.
 fn send_head(rt: &mut Runtime, send: Token, head: usize) -> bool {
     let Some(Work::Send(Sending { outgoing, buffer, phase, .. })) = rt.ops.work(send) else { return true };
-    let (&mut Outgoing { to, envelope, synchronous, .. }, bytes) = (outgoing, buffer.bytes());
+    let (Outgoing { to, envelope, .. }, bytes) = (*outgoing, buffer.bytes());
     let ready = ReadyToSend { envelope, bytes: bytes as u64, send, is_registered: 0 };
-    let is_eager = head == bytes && !synchronous;
+    let is_eager = head == bytes && !outgoing.awaits_receive(bytes);
     let (kind, header) =
         if is_eager { (Kind::Eager, envelope.as_bytes()) } else { (Kind::ReadyToSend, ready.as_bytes()) };
     let part = Remainder { receive: 0, send, buffer, position: 0, bytes: head, is_last: false };

@@ -2,12 +2,14 @@
 //!
 //! The origin sends an access as records, which the target's daemon serves if the memory is pooled, and else the target
 //! rank. Each server answers in order. A long block between two pools may go as one late copy instead, and on
-//! a direct lane as a message: that is a *long access*.
+//! a direct lane or a node as a message: that is a *long access*.
 
 mod origin;
 mod target;
 
 use std::sync::Arc;
+
+use outrigger_proto::rma::Deferred;
 
 pub(crate) use self::origin::{Elements, PendingAccess, poisoned};
 pub(crate) use self::target::Exposed;
@@ -21,6 +23,7 @@ pub(crate) struct OneSided {
     served: Vec<target::Served>,
     /// How many operations had ended when those were last looked at.
     searched_at: u64,
+    deferred: Deferred,
 }
 
 impl OneSided {
@@ -31,7 +34,7 @@ impl OneSided {
 
     #[inline(always)]
     pub fn is_idle(&self) -> bool {
-        self.served.is_empty()
+        self.served.is_empty() && self.deferred.is_empty()
     }
 
     #[inline]

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use outrigger_proto::Proc;
 use outrigger_proto::record::Kind;
-use outrigger_proto::rma::{Access, LongAccess, Reply, ReplyStatus, Run};
+use outrigger_proto::rma::{Access, LONG_UPDATE, LongAccess, Reply, ReplyStatus, Run};
 use outrigger_proto::shm::View;
 use rangemap::RangeSet;
 use zerocopy::{IntoBytes, TryFromBytes};
@@ -58,6 +58,10 @@ fn answer(rt: &mut Runtime, origin: Proc, token: Token, status: ReplyStatus) {
 /// This rank's part of a window, as other ranks reach it through this one.
 pub(crate) struct Exposed {
     is_open: AtomicBool,
+    /// Whether neighbours and the daemon may update it themselves.
+    is_pooled: bool,
+    /// A word in the pool that tells neighbours the address of a private part, for as long as they may read that.
+    address: Mutex<Option<&'static AtomicU64>>,
     /// The lock is held during an access.
     regions: Mutex<ExposedRegions>,
     /// What a target has said of an access that has no request, for the next flush to report.
@@ -65,13 +69,21 @@ pub(crate) struct Exposed {
 }
 
 impl Exposed {
-    pub fn new() -> Exposed {
-        Exposed { is_open: AtomicBool::new(true), regions: Mutex::default(), refusal: Mutex::default() }
+    pub fn new(is_pooled: bool) -> Exposed {
+        let (address, regions, refusal) = Default::default();
+        Exposed { is_open: AtomicBool::new(true), is_pooled, address, regions, refusal }
+    }
+
+    /// The `word` must last until the window has been closed.
+    pub fn publish_address(&self, word: &'static AtomicU64, base: *mut u8) {
+        word.store(base.expose_provenance() as u64, Relaxed);
+        *lock(&self.address) = Some(word);
     }
 
     /// Accesses to a window that is not open are refused.
     pub fn set_open(&self, is_open: bool) {
         self.is_open.store(is_open, Relaxed);
+        lock(&self.address).take_if(|_| !is_open).inspect(|word| word.store(0, SeqCst));
     }
 
     pub fn take_refusal(&self) -> Option<Error> {
@@ -88,6 +100,25 @@ impl Exposed {
 impl OneSided {
     /// Does an access that another rank has sent, and answers it.
     pub fn serve(&mut self, rt: &mut Runtime, origin: Proc, body: &[u8]) {
+        let pair = (origin, rt.process.proc);
+        if self.deferred.holds(pair) || !self.try_serve(rt, origin, body) {
+            self.deferred.push(pair, body).unwrap_or_else(|how| corrupt(how));
+        }
+    }
+
+    /// True if it has served any.
+    pub fn serve_deferred(&mut self, rt: &mut Runtime) -> bool {
+        if self.deferred.is_empty() {
+            return false;
+        }
+        let mut deferred = std::mem::take(&mut self.deferred);
+        let has_served = deferred.retry(|(origin, _), body| self.try_serve(rt, origin, body));
+        self.deferred = deferred;
+        has_served
+    }
+
+    /// False if it must be tried again.
+    fn try_serve(&mut self, rt: &mut Runtime, origin: Proc, body: &[u8]) -> bool {
         let (access, rest) =
             Access::try_read_from_prefix(body).unwrap_or_else(|_| corrupt("a malformed access"));
         let mut reply = Vec::new();
@@ -95,14 +126,24 @@ impl OneSided {
         match exposed.filter(|window| window.is_open.load(Relaxed)) {
             None => access.answer(ReplyStatus::Gone, &mut reply),
             Some(window) => {
+                let (process, is_long) = (rt.process, rest.len() >= LONG_UPDATE);
+                let update = match (access.action.updates(), window.is_pooled) {
+                    (false, _) => None,
+                    (true, false) => Some(process.begin_private_update(is_long)),
+                    (true, true) => match process.updates.begin_or_await(is_long) {
+                        None => return false,
+                        update => update,
+                    },
+                };
                 let regions = lock(&window.regions);
                 // SAFETY: the program has vouched for each region until it is detached or the window freed.
-                unsafe { access.apply(rest, |run| regions.locate(run), &mut reply) };
+                unsafe { access.apply(rest, update.as_ref(), |run| regions.locate(run), &mut reply) };
             }
         }
         if access.token != 0 {
             rt.links.send(origin, Kind::Reply as u8, &[&reply]);
         }
+        true
     }
 
     /// The window and the bytes of a long access. If there are none, that has been refused.

@@ -4,7 +4,7 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use outrigger_proto::Proc;
-use outrigger_proto::record::{FRAGMENT_GRAIN, Token};
+use outrigger_proto::record::{FRAGMENT_GRAIN, LentPiece, Token};
 use proptest::prelude::*;
 
 use super::frame::END;
@@ -12,7 +12,7 @@ use super::reader::{Reader, Stop};
 use super::wire::Wire;
 use super::writer::{Moment, Packing, Writer};
 use crate::base::buffer::Buffer;
-use crate::transport::{Links, Sink};
+use crate::transport::{Links, Loan, Sink};
 
 /// How the sink takes a record. It is also the record's kind.
 const WHOLE: u8 = 1;
@@ -29,6 +29,10 @@ struct Records {
 }
 
 impl Sink for Records {
+    fn take_lent(&mut self, _: Proc, _: &LentPiece, _: &[u8], _: Option<impl FnOnce() -> Loan>) {
+        unreachable!("only neighbours lend");
+    }
+
     fn take_record(&mut self, _: Proc, kind: u8, body: &[u8]) {
         assert!(body.as_ptr().cast::<u64>().is_aligned());
         self.taken.push((kind, body.strip_prefix(HEADER).unwrap().to_vec()));

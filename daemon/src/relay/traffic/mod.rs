@@ -85,7 +85,7 @@ impl Traffic {
         Ok(Traffic {
             ports: ports.ok_or_else(|| io::Error::other("the node's shared memory is in use already"))?,
             protocol,
-            server: Server::new(procs.clone()),
+            server: Server::new(procs.clone(), memory.segment.update_locks(None)),
             direct: DirectLanes::new(spec.lanes, placement.clone(), spec.timeouts),
             placement,
             procs,

@@ -1,0 +1,61 @@
+//! Gets from a neighbour's private memory that its rank has no part in.
+//!
+//! Nothing is written that way. A rank that has freed a window must be safe from the others, even from one that has yet to
+//! hear of a revoke.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicU64, fence};
+
+use outrigger_proto::rma::Run;
+use outrigger_proto::shm::{LocalRank, Lock};
+
+use super::{Target, Window};
+use crate::base::buffer::Buffer;
+use crate::base::process::{Process, corrupt};
+use crate::progress::enter;
+
+/// The kernel looks up the pages of each run, which takes as long as copying so many bytes.
+const LEAST_RUN: usize = 2 << 10;
+const FEW_RUNS: usize = 4;
+
+/// The word after a part's lock. It has the address of a private part while that is open, and else 0.
+pub(super) fn address_word(process: &'static Process, owner: LocalRank, lock: u64) -> &'static AtomicU64 {
+    let words = Lock::words(process.neighbours.len());
+    &process.pools.words(owner, lock, words + 1).unwrap_or_else(|how| corrupt(how))[words]
+}
+
+impl Window {
+    /// Reads the `runs` of a target's part, which have so many bytes. False if its rank must be asked.
+    pub(super) fn try_read_directly(
+        &self,
+        target: &Target,
+        runs: &[Run],
+        room: &Buffer<'_>,
+        bytes: usize,
+    ) -> bool {
+        let process = self.session.process;
+        let Some(owner) = process.local(target.proc) else { return false };
+        let address = address_word(process, owner, target.lock);
+        let base = address.load(Relaxed);
+        // A get passes none of this rank's earlier accesses.
+        if base == 0
+            || runs.len() > FEW_RUNS.max(bytes / LEAST_RUN)
+            || target.has_long_accesses.load(Relaxed)
+            || !enter().links.has_read_accesses(target.proc)
+        {
+            return false;
+        }
+        let read = |room: &mut [u8]| {
+            let is_read = process.neighbour_memory.read(owner, base, runs, room);
+            fence(Acquire);
+            is_read && address.load(Relaxed) == base
+        };
+        match room.dense() {
+            Some(dense) => dense.part(0, bytes).write_with(read),
+            None => {
+                let mut packed = vec![0; bytes];
+                read(&mut packed).then(|| room.unpack(0, &packed)).is_some()
+            }
+        }
+    }
+}
