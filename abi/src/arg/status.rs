@@ -44,6 +44,11 @@ impl Statuses {
     pub const IGNORED: Statuses = Statuses { first: std::ptr::null_mut(), length: 0 };
 
     #[inline(always)]
+    pub fn are_ignored(self) -> bool {
+        self.length == 0
+    }
+
+    #[inline(always)]
     fn change(self, index: usize, change: impl FnOnce(&mut c::Status)) {
         if index < self.length {
             // SAFETY: the conversion's promise.

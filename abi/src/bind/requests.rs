@@ -2,7 +2,9 @@
 
 use std::ffi::c_int;
 
-use outrigger::request::{Manner, Outcome, Quorum, Requests, Tally, complete, complete_numbered};
+use outrigger::request::{
+    Manner, NumberedRequests, Outcome, Quorum, Requests, Tally, complete, complete_numbered, complete_quorum,
+};
 use outrigger::{Result, Status, ensure};
 use smallvec::SmallVec;
 
@@ -60,6 +62,51 @@ fn complete_first(handles: &mut [RequestHandle], mut report: impl FnMut(usize, S
     count
 }
 
+struct Plain<'a, F>(&'a mut [RequestHandle], F);
+
+impl<F: FnMut(usize, Status)> NumberedRequests for Plain<'_, F> {
+    #[inline(always)]
+    fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    #[inline(always)]
+    fn number(&self, index: usize) -> Option<u32> {
+        self.0[index].number()
+    }
+
+    #[inline(always)]
+    fn report(&mut self, index: usize, status: Status) {
+        self.0[index] = Handle::NULL;
+        (self.1)(index, status);
+    }
+}
+
+/// Tells whether the quorum has ended, if all requests are plain or null and nothing has failed.
+#[inline(always)]
+fn complete_plain(
+    handles: &mut [RequestHandle],
+    quorum: Quorum,
+    manner: Manner,
+    report: impl FnMut(usize, Status),
+) -> Option<bool> {
+    let is_numbered = |handle: &RequestHandle| handle.number().is_some();
+    // With no active request, the library may not even have started.
+    if manner == Manner::Peek
+        || !handles.iter().any(is_numbered)
+        || !handles.iter().all(|it| is_numbered(it) || it.is_null())
+    {
+        return None;
+    }
+    // SAFETY: the numbers are those of handles, and reporting only writes the program's arrays.
+    unsafe { complete_quorum(&mut Plain(handles, report), quorum, manner == Manner::Wait) }
+}
+
+#[inline(always)]
+fn without_failures(is_met: bool) -> Completed {
+    Completed { tally: Tally { is_met, ..Tally::default() }, in_status: true }
+}
+
 #[inline(always)]
 pub fn wait(request: Out<RequestHandle>, status: Statuses) -> Result<()> {
     let mut handle = [request.get()];
@@ -72,9 +119,13 @@ pub fn wait(request: Out<RequestHandle>, status: Statuses) -> Result<()> {
 
 #[inline]
 pub fn test(request: Out<RequestHandle>, flag: Out<c_int>, status: Statuses) -> Result<()> {
-    let mut handle = request.get();
-    let (has_ended, result) = look(&mut handle, status, Request::test);
-    request.set(handle).and(flag.set(has_ended)).and(result)
+    let mut handle = [request.get()];
+    let (has_ended, result) =
+        match complete_plain(&mut handle, Quorum::Any, Manner::Test, |_, done| status.set_at(0, done)) {
+            Some(has_ended) => (has_ended, Ok(())),
+            None => look(&mut handle[0], status, Request::test),
+        };
+    request.set(handle[0]).and(flag.set(has_ended)).and(result)
 }
 
 pub fn request_get_status(mut request: RequestHandle, flag: Out<c_int>, status: Statuses) -> Result<()> {
@@ -148,10 +199,14 @@ fn any(
     status: Statuses,
 ) -> Result<Completed> {
     let mut found = None;
-    let tally = run(handles, 0, Quorum::Any, manner, |index, outcome| {
+    let mut report = |index, done| {
         found = Some(index);
-        status.set_at(0, outcome.status);
-    })?;
+        status.set_at(0, done);
+    };
+    if let Some(is_met) = complete_plain(handles, Quorum::Any, manner, &mut report) {
+        return index.set_or_undefined(found).map(|()| without_failures(is_met));
+    }
+    let tally = run(handles, 0, Quorum::Any, manner, |index, outcome| report(index, outcome.status))?;
     if tally.active == 0 {
         empty(status, 0);
     }
@@ -166,7 +221,14 @@ fn all(handles: &mut [RequestHandle], manner: Manner, statuses: Statuses) -> Res
     };
     let first = if manner == Manner::Wait { complete_first(handles, succeed) } else { 0 };
     if first == handles.len() {
-        return Ok(Completed { tally: Tally { is_met: true, ..Tally::default() }, in_status: true });
+        return Ok(without_failures(true));
+    }
+    // A null request gets a status too.
+    if manner == Manner::Test
+        && (statuses.are_ignored() || !handles.iter().any(|handle| handle.is_null()))
+        && let Some(is_met) = complete_plain(handles, Quorum::All, manner, succeed)
+    {
+        return Ok(without_failures(is_met));
     }
     let tally = run(handles, first, Quorum::All, manner, |index, outcome| {
         statuses.set_at(index, outcome.status);
@@ -184,11 +246,19 @@ fn some(
     statuses: Statuses,
 ) -> Result<Completed> {
     let mut next = 0;
-    let tally = run(handles, 0, Quorum::Some, manner, |index, outcome| {
+    let mut report = |index: usize, status, code| {
         indices.set(next, index as c_int);
-        statuses.set_at(next, outcome.status);
-        statuses.set_error(next, outcome.error.map_or(MPI_SUCCESS, |error| code(error.class())));
+        statuses.set_at(next, status);
+        statuses.set_error(next, code);
         next += 1;
+    };
+    if let Some(is_met) =
+        complete_plain(handles, Quorum::Some, manner, |index, status| report(index, status, MPI_SUCCESS))
+    {
+        return count.set(next as c_int).map(|()| without_failures(is_met));
+    }
+    let tally = run(handles, 0, Quorum::Some, manner, |index, outcome| {
+        report(index, outcome.status, outcome.error.map_or(MPI_SUCCESS, |error| code(error.class())))
     })?;
     count.set(if tally.active == 0 { MPI_UNDEFINED } else { next as c_int })?;
     Ok(Completed { tally, in_status: true })

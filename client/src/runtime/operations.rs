@@ -346,6 +346,17 @@ impl<W> RuntimeOf<W> {
         }
     }
 
+    /// Whether the operation with this [`number`] is pending, or else has ended with nothing but a status. `None` if neither.
+    #[inline(always)]
+    pub fn is_numbered_pending(&self, number: u32) -> Option<bool> {
+        let op = self.ops.table.get((number % (1 << PLACE_BITS)) as usize)?;
+        let is_current = (op.token >> 32) as u32 % 16 == number >> PLACE_BITS && !op.is_watched();
+        match op.state {
+            OpState::Succeeded(_) => is_current.then_some(false),
+            ref state => (is_current && state.is_pending()).then_some(true),
+        }
+    }
+
     /// As [`RuntimeOf::take`], but it leaves the operation, and its value.
     pub fn peek(&mut self, token: Token) -> Option<Outcome> {
         match self.ops.state(token) {

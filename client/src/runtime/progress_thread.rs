@@ -7,6 +7,7 @@
 //! It runs while a session is open. No thread of the library stays for good, because a process whose main
 //! thread has called `pthread_exit` ends only with its last thread.
 
+use std::cell::Cell;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -34,12 +35,20 @@ pub(super) fn note_idle_poll() {
     IDLE_POLLS.store(IDLE_POLLS.load(Relaxed).wrapping_add(1), Relaxed);
 }
 
+thread_local!(static IS_CURRENT: Cell<bool> = const { Cell::new(false) });
+
+/// Whether the caller runs on it.
+pub(crate) fn is_current() -> bool {
+    IS_CURRENT.get()
+}
+
 /// Starts the thread, unless it is there. The session has been counted as open.
 pub(crate) fn session_opened<E: Driver>(process: &'static Process) {
     let mut is_running = lock(&IS_RUNNING);
     if !*is_running {
         let ticket = process.progress_doorbell().inner.arm();
         spawn_without_signals("outrigger-prog", move || {
+            IS_CURRENT.set(true);
             ask_for_short_slices(true);
             serve::<E>(process, ticket)
         })

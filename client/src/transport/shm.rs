@@ -175,8 +175,12 @@ impl Transport for SharedMemory {
         let mut has_read = false;
         for local in &rings.senders {
             let Some(source) = &mut rings.sources[local.0] else { continue };
-            if !source.ring.is_empty() {
-                source.read(rings.process, budget, sink);
+            if source.ring.is_empty() {
+                source.is_busy = false;
+            } else {
+                // Looking for a second record fetches a line from the writer, which the first one's receive would wait for.
+                let is_burst = std::mem::replace(&mut source.is_busy, true) || budget == usize::MAX;
+                source.read(rings.process, if is_burst { budget } else { 1 }, sink);
                 has_read = true;
             }
             // Even if the ring is empty: its writer may have found it full just before.
@@ -203,6 +207,8 @@ struct Source {
     ring: Reader,
     local: LocalRank,
     bulk: Bulk,
+    /// The last poll found a record.
+    is_busy: bool,
 }
 
 impl NeighbourRings {
@@ -222,7 +228,7 @@ impl NeighbourRings {
                 self.senders.push(local);
                 let ring =
                     block.ring_from(local).reader().unwrap_or_else(|| corrupt("a ring has two readers"));
-                Source { ring, local, bulk: segment.block(local).bulk() }
+                Source { ring, local, bulk: segment.block(local).bulk(), is_busy: false }
             });
         }
     }
@@ -262,6 +268,10 @@ impl Source {
             if count % 2 == 1 {
                 self.ring.read_ahead();
             }
+            if self.ring.is_empty() {
+                break;
+            }
+            self.ring.fetch_front();
             let taken = self.ring.pop(
                 #[inline(always)]
                 |Record { kind, body }| match kind {

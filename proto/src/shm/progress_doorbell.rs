@@ -1,8 +1,9 @@
 //! How others get a rank to read its rings, whatever its program is doing: they wake its progress thread.
 //!
 //! A thread of the program that waits in the library reads the rings anyway, so it *suppresses* those wake-ups. If
-//! one was suppressed, the thread looks at the rings once more as it leaves. Both sides have a fence, so either
-//! that look finds the record, or the writer finds wake-ups enabled.
+//! one was suppressed, the thread looks at the rings once more as it leaves. Both sides then have a fence, so either
+//! that look finds the record, or the writer finds wake-ups enabled. One that finds them enabled at once needs none: it rings,
+//! and the thread's nap allows for a store that is still on its way.
 
 use super::atomic::Ordering::{Relaxed, SeqCst};
 use super::atomic::fence;
@@ -37,6 +38,9 @@ impl ProgressDoorbell {
     /// Whether wake-ups are suppressed, in which case this notes that one was missed.
     #[inline]
     pub(super) fn defers_to_waiter(&self) -> bool {
+        if self.state[0].load(Relaxed) == ENABLED {
+            return false;
+        }
         fence(SeqCst);
         match self.state[0].load(Relaxed) {
             SUPPRESSED => self.state[0].compare_exchange(SUPPRESSED, MISSED, SeqCst, Relaxed) != Err(ENABLED),

@@ -20,6 +20,8 @@ const HAS_WRITER: usize = 2;
 const HAS_READER: usize = 3;
 /// A stream of small records needs its cells this far in advance.
 const AHEAD: u32 = 6;
+/// The lines of a record of up to so many cells are worth taking from the reader beforehand.
+const FEW_CELLS: u32 = 16;
 /// The kind of the record that fills the end of the ring when the next one would not fit there.
 const PAD: u8 = 0;
 
@@ -230,6 +232,10 @@ impl Writer {
         first.store(word, Release);
         prepare_to_write(following);
         prepare_to_write(side.first_word(next.wrapping_add(AHEAD)));
+        if (2..=FEW_CELLS).contains(&cells) {
+            // The next record is likely to be as long, and its reader polls only the first cell.
+            (1..=2 * cells).for_each(|ahead| prepare_to_write(side.first_word(next.wrapping_add(ahead))));
+        }
         self.suspect = if cells > 1 { side.cells } else { self.suspect.saturating_sub(1) };
         self.side.position = next;
         self.room -= cells;
@@ -243,6 +249,16 @@ pub(super) fn prepare_to_write(_word: &AtomicU64) {
     // SAFETY: it is only a hint, and processors that lack it ignore it.
     unsafe {
         std::arch::asm!("prefetchw [{}]", in(reg) _word, options(nostack, readonly, preserves_flags));
+    }
+}
+
+#[inline(always)]
+fn prepare_to_read(_word: &AtomicU64) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: it is only a hint.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(_word).cast());
     }
 }
 
@@ -269,14 +285,16 @@ impl Reader {
     /// Starts to fetch a cell that lies a little ahead, for a reader that has found several records waiting.
     #[inline(always)]
     pub fn read_ahead(&self) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: it is only a hint.
-        unsafe {
-            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-            _mm_prefetch::<_MM_HINT_T0>(
-                std::ptr::from_ref(self.side.first_word(self.side.position.wrapping_add(4))).cast(),
-            );
-        }
+        prepare_to_read(self.side.first_word(self.side.position.wrapping_add(4)));
+    }
+
+    /// For a ring that is not empty: starts to fetch the rest of a short record, and the cell after it, all at once.
+    #[inline(always)]
+    pub fn fetch_front(&self) {
+        let (side, position) = (&self.side, self.side.position);
+        let cells = cells_for((side.first_word(position).load(Relaxed) as u32 >> 8) as usize);
+        (1..=cells.min(FEW_CELLS))
+            .for_each(|ahead| prepare_to_read(side.first_word(position.wrapping_add(ahead))));
     }
 
     /// Hands the next record, if there is one, to `read`, and then frees its room.

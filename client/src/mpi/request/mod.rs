@@ -50,7 +50,7 @@ pub use self::any::AnyRequest;
 pub use self::form::{Blocking, Chosen, Form, Immediate, Persistent, Started};
 pub use self::generalized::{Completer, Generalized};
 pub use self::many::{Manner, Quorum, Requests, Tally, complete, wait_all, wait_any};
-pub use self::number::complete_numbered;
+pub use self::number::{NumberedRequests, complete_numbered, complete_quorum};
 pub use self::owned::{Lease, Leased, Owned, Standing};
 pub(crate) use self::plan::{Begun, Plan, Ready, Task};
 pub use self::scope::{Scope, scope};

@@ -101,7 +101,7 @@ impl Window {
             .result
             .clone()
             .map(|result| self.await_replies(guard, target.proc, Some(result), has_request));
-        target.has_reads.fetch_or(result.is_some(), Relaxed);
+        target.has_reads.store(target.has_reads.load(Relaxed) || result.is_some(), Relaxed);
         let (operands, room) =
             (action.operands(operator), guard.links.limits(target.proc).record - size_of::<Access>());
 
@@ -150,7 +150,10 @@ impl Window {
             let is_answered = token != 0 && (result.is_none() || runs.peek().is_none());
             target.last[server as usize].store(if is_answered { token } else { UNANSWERED }, Relaxed);
             self.list_as_accessed(guard, target);
-            if target.unflushed.fetch_add(front + bytes, Relaxed) > UNFLUSHED_LIMIT {
+            // A locked instruction would wait for the record to leave.
+            let unflushed = target.unflushed.load(Relaxed);
+            target.unflushed.store(unflushed + front + bytes, Relaxed);
+            if unflushed > UNFLUSHED_LIMIT {
                 // What went before may not have been urgent.
                 target.last[server as usize].store(UNANSWERED, Relaxed);
                 self.start_flush(guard, target, false);

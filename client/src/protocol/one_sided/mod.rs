@@ -24,6 +24,8 @@ pub(crate) struct OneSided {
     /// How many operations had ended when those were last looked at.
     searched_at: u64,
     deferred: Deferred,
+    /// Kept for its capacity.
+    reply: Vec<u8>,
 }
 
 impl OneSided {

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use outrigger_proto::Proc;
 use outrigger_proto::record::Kind;
-use outrigger_proto::rma::{Access, LONG_UPDATE, LongAccess, Reply, ReplyStatus, Run};
+use outrigger_proto::rma::{Access, Action, LONG_UPDATE, LongAccess, Reply, ReplyStatus, Run};
 use outrigger_proto::shm::View;
 use rangemap::RangeSet;
 use zerocopy::{IntoBytes, TryFromBytes};
@@ -19,8 +19,11 @@ use crate::base::object::Slot;
 use crate::base::process::corrupt;
 use crate::base::threads::lock;
 use crate::protocol::Runtime;
-use crate::runtime::Token;
+use crate::runtime::{Token, progress_thread};
 use crate::{Class, Datatype, Error, Result, ensure};
+
+/// After so many gets in a row by the progress thread, the program is taken to be computing.
+const AWAY: u8 = 4;
 
 /// The memory that others may access.
 #[derive(Default)]
@@ -62,6 +65,8 @@ pub(crate) struct Exposed {
     is_pooled: bool,
     /// A word in the pool that tells neighbours the address of a private part, for as long as they may read that.
     address: Mutex<Option<&'static AtomicU64>>,
+    /// How many gets in a row the progress thread has served, up to [`AWAY`].
+    absences: AtomicU8,
     /// The lock is held during an access.
     regions: Mutex<ExposedRegions>,
     /// What a target has said of an access that has no request, for the next flush to report.
@@ -69,15 +74,27 @@ pub(crate) struct Exposed {
 }
 
 impl Exposed {
+    /// A bit beside the published address: the program is computing, so a get by records has to wake a thread.
+    pub const IS_AWAY: u64 = 1 << 63;
+
     pub fn new(is_pooled: bool) -> Exposed {
-        let (address, regions, refusal) = Default::default();
-        Exposed { is_open: AtomicBool::new(true), is_pooled, address, regions, refusal }
+        let (address, absences, regions, refusal) = Default::default();
+        Exposed { is_open: AtomicBool::new(true), is_pooled, address, absences, regions, refusal }
     }
 
     /// The `word` must last until the window has been closed.
     pub fn publish_address(&self, word: &'static AtomicU64, base: *mut u8) {
         word.store(base.expose_provenance() as u64, Relaxed);
         *lock(&self.address) = Some(word);
+    }
+
+    fn note_get(&self) {
+        let before = self.absences.load(Relaxed);
+        let now = if progress_thread::is_current() { AWAY.min(before + 1) } else { 0 };
+        self.absences.store(now, Relaxed);
+        if (before == AWAY) != (now == AWAY) {
+            lock(&self.address).inspect(|word| _ = word.fetch_xor(Exposed::IS_AWAY, Relaxed));
+        }
     }
 
     /// Accesses to a window that is not open are refused.
@@ -121,10 +138,10 @@ impl OneSided {
     fn try_serve(&mut self, rt: &mut Runtime, origin: Proc, body: &[u8]) -> bool {
         let (access, rest) =
             Access::try_read_from_prefix(body).unwrap_or_else(|_| corrupt("a malformed access"));
-        let mut reply = Vec::new();
+        let reply = &mut self.reply;
         let exposed = rt.objects.find(access.window).and_then(|slot| self.exposed.at(slot).as_ref());
         match exposed.filter(|window| window.is_open.load(Relaxed)) {
-            None => access.answer(ReplyStatus::Gone, &mut reply),
+            None => access.answer(ReplyStatus::Gone, reply),
             Some(window) => {
                 let (process, is_long) = (rt.process, rest.len() >= LONG_UPDATE);
                 let update = match (access.action.updates(), window.is_pooled) {
@@ -135,13 +152,16 @@ impl OneSided {
                         update => update,
                     },
                 };
+                if access.action == Action::Get {
+                    window.note_get();
+                }
                 let regions = lock(&window.regions);
                 // SAFETY: the program has vouched for each region until it is detached or the window freed.
-                unsafe { access.apply(rest, update.as_ref(), |run| regions.locate(run), &mut reply) };
+                unsafe { access.apply(rest, update.as_ref(), |run| regions.locate(run), reply) };
             }
         }
         if access.token != 0 {
-            rt.links.send(origin, Kind::Reply as u8, &[&reply]);
+            rt.links.send(origin, Kind::Reply as u8, &[reply]);
         }
         true
     }
