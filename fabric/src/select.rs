@@ -11,7 +11,7 @@ use crate::endpoint::{Fabric, TOKENS};
 use crate::error::Context;
 use crate::kind::FabricKind;
 use crate::rdma::RdmaFabric;
-use crate::rdma::nic::{Nic, Purpose};
+use crate::rdma::nic::{Devices, Nic, Purpose};
 use crate::tcp::Tcp;
 use crate::{hardware, load};
 
@@ -32,9 +32,6 @@ pub enum Selection {
         details: String,
     },
 }
-
-/// Each device is opened only when the iterator comes to it.
-pub type Devices = Box<dyn Iterator<Item = io::Result<Box<dyn Nic>>>>;
 
 impl FabricKind {
     /// Opens an endpoint that listens on `host`. It registers under the [`TOKENS`] tokens from `first` on.

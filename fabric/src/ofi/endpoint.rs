@@ -30,7 +30,7 @@ const AGAIN: isize = -(libc::EAGAIN as isize);
 pub type ConnectionId = (Peer, u64);
 
 #[derive(Clone, Copy)]
-pub enum Purpose {
+pub enum Posted {
     Receive(u32),
     Work(WorkId, ConnectionId),
 }
@@ -38,7 +38,7 @@ pub enum Purpose {
 #[repr(C)]
 struct WorkContext {
     providers: sys::fi_context2,
-    purpose: Purpose,
+    purpose: Posted,
 }
 
 /// Each is the provider's from its post to its completion, so we keep only pointers to them.
@@ -49,7 +49,7 @@ struct Contexts {
 }
 
 impl Contexts {
-    fn take(&mut self, purpose: Purpose) -> NonNull<WorkContext> {
+    fn take(&mut self, purpose: Posted) -> NonNull<WorkContext> {
         let context = self.free.pop().unwrap_or_else(|| {
             let new =
                 NonNull::from(Box::leak(Box::new(WorkContext { providers: Default::default(), purpose })));
@@ -190,7 +190,7 @@ impl Endpoint {
         if self.receive_room == 0 {
             return false;
         }
-        let (context, key) = (self.contexts.take(Purpose::Receive(buffer)), span.local_key as *mut c_void);
+        let (context, key) = (self.contexts.take(Posted::Receive(buffer)), span.local_key as *mut c_void);
         // SAFETY: the caller's.
         let code = unsafe {
             sys::fi_recv(
@@ -223,7 +223,7 @@ impl Endpoint {
         if self.send_room == 0 {
             return Ok(false);
         }
-        let ours = self.contexts.take(Purpose::Work(work.tag, connection));
+        let ours = self.contexts.take(Posted::Work(work.tag, connection));
         let (span, mut key) = (
             sys::iovec { iov_base: work.span.start.cast(), iov_len: work.span.bytes },
             work.span.local_key as *mut c_void,
@@ -273,7 +273,7 @@ impl Endpoint {
     }
 
     /// Lets the provider make progress, and passes on a batch of completions, each with its length.
-    pub fn read(&mut self, mut take: impl FnMut(Purpose, io::Result<usize>)) -> io::Result<()> {
+    pub fn read(&mut self, mut take: impl FnMut(Posted, io::Result<usize>)) -> io::Result<()> {
         let mut batch = [const { MaybeUninit::<sys::fi_cq_msg_entry>::uninit() }; POLL_BATCH];
         // SAFETY: the batch has room for so many entries of the queue's format, and the first `count` are
         // filled. Each names a context that was posted.
@@ -317,12 +317,12 @@ impl Endpoint {
 
     /// # Safety
     /// `context` was posted and has just completed. It is null for an error that concerns no work of ours.
-    unsafe fn finish(&mut self, context: *mut c_void) -> Option<Purpose> {
+    unsafe fn finish(&mut self, context: *mut c_void) -> Option<Posted> {
         let context = NonNull::new(context.cast::<WorkContext>())?;
         // SAFETY: the caller's.
         let purpose = unsafe { context.as_ref() }.purpose;
         self.contexts.free.push(context);
-        *if let Purpose::Receive(_) = purpose { &mut self.receive_room } else { &mut self.send_room } += 1;
+        *if let Posted::Receive(_) = purpose { &mut self.receive_room } else { &mut self.send_room } += 1;
         Some(purpose)
     }
 }

@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 use mio::{Registry, Token};
 use rustc_hash::FxHashMap;
 
-use self::endpoint::{Endpoint, Purpose};
+use self::endpoint::{Endpoint, Posted};
 use self::poll_entry::PollEntry;
 use self::provider::{Domain, Info};
 use self::sys::{OwnedFid, check};
@@ -27,8 +27,8 @@ use crate::error::{Context, invalid};
 use crate::peer::{Lane, Peer};
 use crate::rdma::buffers::packet_size;
 use crate::rdma::memlock;
+use crate::rdma::nic::Devices;
 use crate::rdma::nic::{self, Access, Completion, DeviceInfo, LocalBytes, Nic, WorkRequest, index};
-use crate::select::Devices;
 use crate::transfer::{Registration, RemoteAddress};
 use crate::{hardware, os, rail};
 
@@ -182,10 +182,10 @@ impl Ofi {
     fn read(&mut self, lane: Lane) {
         let (found, mut broken) = (&mut self.found[index(lane, self.lanes.len())], Vec::new());
         let outcome = self.endpoints[index(lane, self.lanes.len())].read(|purpose, outcome| match purpose {
-            Purpose::Receive(buffer) => {
+            Posted::Receive(buffer) => {
                 found.push(Completion::Received { buffer, bytes: outcome.unwrap_or(0) })
             }
-            Purpose::Work(tag, connection) => {
+            Posted::Work(tag, connection) => {
                 found.push(Completion::Ended { tag, is_done: outcome.is_ok() });
                 broken.extend(outcome.err().map(|error| (connection, error)));
             }

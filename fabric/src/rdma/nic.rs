@@ -144,3 +144,6 @@ pub trait Nic {
     /// Makes sure that a completion, or room for work, raises an event. Returns the longest sleep.
     fn arm(&mut self) -> Option<Duration>;
 }
+
+/// Each device is opened only when the iterator comes to it.
+pub type Devices = Box<dyn Iterator<Item = io::Result<Box<dyn Nic>>>>;

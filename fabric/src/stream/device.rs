@@ -31,7 +31,7 @@ impl Drop for Read {
 }
 
 /// The device is the first field, so that it is closed before anything that it may touch is given up.
-pub struct Device {
+pub struct OpenDevice {
     pub nic: Box<dyn Nic>,
     pub buffers: Buffers,
     /// By buffer for sends: how many still need it, of the device and its stream.
@@ -43,12 +43,12 @@ pub struct Device {
     batch: Vec<WorkRequest>,
 }
 
-impl Device {
-    pub fn new(nic: Box<dyn Nic>, waker: &Arc<Waker>) -> Device {
+impl OpenDevice {
+    pub fn new(nic: Box<dyn Nic>, waker: &Arc<Waker>) -> OpenDevice {
         let info = nic.device_info();
         // A provider on sockets registers for nothing. And a child of `fork` must not miss what is only cached.
         let keeps = !info.is_software && !load::hides_pinned_pages();
-        Device {
+        OpenDevice {
             cache: Cache::new(memlock::for_transfers(info.lockable), keeps.then(|| waker.clone())),
             nic,
             buffers: Buffers::unbounded(Lane::Data, PACKET),

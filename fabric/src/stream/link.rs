@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::device::Device;
-use super::packets::{Cookie, Handover, Packets, RECEIVES, Tally};
-use super::socket::{Note, Socket};
+use super::device::OpenDevice;
+use super::packets::{Handover, Packets, RECEIVES, StreamCookie, Tally};
+use super::socket::{Socket, SocketNote};
 use crate::error::invalid;
 use crate::peer::Peer;
 
@@ -22,7 +22,7 @@ const AWAKE: Duration = Duration::from_millis(1);
 const SOCKET_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Stage {
+pub enum LinkStage {
     /// Our setup has been sent.
     SetupSent,
     /// The peer's has come, and our device is connected.
@@ -34,10 +34,10 @@ pub enum Stage {
     Left,
 }
 
-pub struct Link {
+pub struct StreamLink {
     pub label: u32,
-    pub ours: Cookie,
-    pub stage: Stage,
+    pub ours: StreamCookie,
+    pub stage: LinkStage,
     pub socket: Socket,
     pub packets: Packets,
     pub has_heard: bool,
@@ -56,12 +56,12 @@ pub struct Link {
     backlog: VecDeque<u8>,
 }
 
-impl Link {
-    pub fn new(label: u32, ours: Cookie, socket: Socket, device: &mut Device) -> Link {
-        let mut link = Link {
+impl StreamLink {
+    pub fn new(label: u32, ours: StreamCookie, socket: Socket, device: &mut OpenDevice) -> StreamLink {
+        let mut link = StreamLink {
             label,
             ours,
-            stage: Stage::SetupSent,
+            stage: LinkStage::SetupSent,
             socket,
             packets: Packets::default(),
             has_heard: false,
@@ -75,7 +75,7 @@ impl Link {
         };
         device.buffers.credited += RECEIVES;
         match device.buffers.cover_credit(&mut *device.nic).and_then(|()| device.nic.prepare(link.peer())) {
-            Ok(address) => link.socket.send_note(Note::Setup, &[ours.as_bytes(), &address]),
+            Ok(address) => link.socket.send_note(SocketNote::Setup, &[ours.as_bytes(), &address]),
             Err(_) => link.must_leave = true,
         }
         link
@@ -93,11 +93,11 @@ impl Link {
     pub fn is_readable(&self) -> bool {
         self.packets.is_readable()
             || !self.backlog.is_empty()
-            || self.stage == Stage::Left && self.socket.end.is_some()
+            || self.stage == LinkStage::Left && self.socket.end.is_some()
     }
 
     /// Reads and writes the socket. True if anything has moved. The `device` is there until the link has left it.
-    pub fn serve_socket(&mut self, mut device: Option<&mut Device>) -> bool {
+    pub fn serve_socket(&mut self, mut device: Option<&mut OpenDevice>) -> bool {
         let mut has_moved = self.socket.flush();
         loop {
             while self.peer_handover.is_none()
@@ -106,7 +106,7 @@ impl Link {
                 self.must_leave |= self.take_note(note, &body, device.as_deref_mut()).is_err();
             }
             match &mut self.peer_handover {
-                Some(_) if self.stage != Stage::Left => return true,
+                Some(_) if self.stage != LinkStage::Left => return true,
                 Some(Handover { position, .. }) => {
                     let (unread, start) = (&mut self.socket.unread, position.get());
                     *position += unread.len() as u64;
@@ -124,29 +124,34 @@ impl Link {
         }
     }
 
-    fn take_note(&mut self, note: Note, body: &[u8], device: Option<&mut Device>) -> io::Result<()> {
+    fn take_note(
+        &mut self,
+        note: SocketNote,
+        body: &[u8],
+        device: Option<&mut OpenDevice>,
+    ) -> io::Result<()> {
         let malformed = || invalid("the peer did not open its stream by the rules");
         match (note, self.stage, device) {
-            (Note::Left, ..) => {
+            (SocketNote::Left, ..) => {
                 self.must_leave = true;
                 self.peer_handover = Handover::read_from_bytes(body).ok();
                 self.socket.end =
                     self.socket.end.or(self.peer_handover.is_none().then_some(Err(Errno::PROTO)));
             }
-            (_, Stage::Left, _) | (.., None) => {}
+            (_, LinkStage::Left, _) | (.., None) => {}
             _ if self.must_leave => {}
-            (Note::Setup, Stage::SetupSent, Some(device)) => {
-                let (theirs, address) = Cookie::read_from_prefix(body).map_err(|_| malformed())?;
+            (SocketNote::Setup, LinkStage::SetupSent, Some(device)) => {
+                let (theirs, address) = StreamCookie::read_from_prefix(body).map_err(|_| malformed())?;
                 device.nic.connect(self.peer(), address)?;
-                self.socket.send_note(Note::Connected, &[]);
-                (self.stage, self.packets.theirs) = (Stage::Connected, theirs);
+                self.socket.send_note(SocketNote::Connected, &[]);
+                (self.stage, self.packets.theirs) = (LinkStage::Connected, theirs);
             }
-            (Note::Connected, Stage::Connected, Some(device)) => {
+            (SocketNote::Connected, LinkStage::Connected, Some(device)) => {
                 self.packets.queue_bare_header(device)?;
-                (self.stage, self.deadline) = (Stage::Probing, Some(Instant::now() + PATIENCE));
+                (self.stage, self.deadline) = (LinkStage::Probing, Some(Instant::now() + PATIENCE));
             }
-            (Note::Wake, _, Some(device)) => device.nic.notify(crate::Lane::Data),
-            (Note::Tally, _, Some(device)) => {
+            (SocketNote::Wake, _, Some(device)) => device.nic.notify(crate::Lane::Data),
+            (SocketNote::Tally, _, Some(device)) => {
                 self.packets.take_tally(device, &Tally::read_from_bytes(body).map_err(|_| malformed())?)
             }
             _ => return Err(malformed()),
@@ -158,24 +163,24 @@ impl Link {
     pub fn audit(&mut self) {
         match self.packets.audit() {
             Ok(tally) => {
-                tally.into_iter().for_each(|it| self.socket.send_note(Note::Tally, &[it.as_bytes()]))
+                tally.into_iter().for_each(|it| self.socket.send_note(SocketNote::Tally, &[it.as_bytes()]))
             }
             Err(_) => self.must_leave = true,
         }
     }
 
     /// Hands the device what waits for it. True if it has taken any.
-    pub fn post(&mut self, device: &mut Device) -> bool {
+    pub fn post(&mut self, device: &mut OpenDevice) -> bool {
         if self.packets.unposted.is_empty() || self.must_leave {
             return false;
         }
         if device.nic.device_info().is_polled
             && std::mem::replace(&mut self.last_post, Instant::now()).elapsed() > AWAKE
         {
-            self.socket.send_note(Note::Wake, &[]);
+            self.socket.send_note(SocketNote::Wake, &[]);
         }
         let has_posted = device.post(self.peer(), &mut self.packets.unposted);
-        if self.stage == Stage::Open {
+        if self.stage == LinkStage::Open {
             let waits = !self.packets.unposted.is_empty();
             self.deadline = waits
                 .then(|| self.deadline.filter(|_| !has_posted).unwrap_or_else(|| Instant::now() + PATIENCE));
@@ -184,10 +189,10 @@ impl Link {
     }
 
     /// Does what is due of a link that has a deadline. True if anything was.
-    pub fn advance(&mut self, device: &mut Device) -> bool {
+    pub fn advance(&mut self, device: &mut OpenDevice) -> bool {
         let has_posted = self.post(device);
-        if self.stage == Stage::Probing && self.has_heard && self.packets.unposted.is_empty() {
-            (self.stage, self.deadline) = (Stage::Open, None);
+        if self.stage == LinkStage::Probing && self.has_heard && self.packets.unposted.is_empty() {
+            (self.stage, self.deadline) = (LinkStage::Open, None);
             return true;
         }
         self.must_leave |= self.deadline.is_some_and(|deadline| deadline < Instant::now());
@@ -195,28 +200,28 @@ impl Link {
     }
 
     /// The caller has disconnected the peer.
-    pub fn leave(&mut self, device: &mut Device) {
+    pub fn leave(&mut self, device: &mut OpenDevice) {
         let known = self.peer_handover.as_ref().map_or(0, |theirs| theirs.received.get());
         let (handover, unread, unsent) = std::mem::take(&mut self.packets).salvage(device, known);
         device.buffers.credited -= RECEIVES;
-        (self.stage, self.deadline) = (Stage::Left, None);
+        (self.stage, self.deadline) = (LinkStage::Left, None);
         (self.received, self.backlog) = (handover.received.get(), unread.into());
-        self.socket.send_note(Note::Left, &[handover.as_bytes()]);
+        self.socket.send_note(SocketNote::Left, &[handover.as_bytes()]);
         self.socket.unsent.extend(unsent);
         self.serve_socket(None);
     }
 
     pub fn room(&self) -> usize {
         match self.stage {
-            Stage::Open => self.packets.room(),
-            Stage::Left if self.socket.unsent.is_empty() => usize::MAX,
+            LinkStage::Open => self.packets.room(),
+            LinkStage::Left if self.socket.unsent.is_empty() => usize::MAX,
             _ => 0,
         }
     }
 
     pub fn write(
         &mut self,
-        device: Option<&mut Device>,
+        device: Option<&mut OpenDevice>,
         mut parts: &mut [IoSlice<'_>],
     ) -> Result<usize, Errno> {
         /// A long write is posted in such steps, so that the device works meanwhile.
@@ -224,7 +229,7 @@ impl Link {
 
         let mut count = 0;
         IoSlice::advance_slices(&mut parts, 0);
-        match device.filter(|_| self.stage == Stage::Open) {
+        match device.filter(|_| self.stage == LinkStage::Open) {
             Some(device) => {
                 while !parts.is_empty() && self.packets.room() > 0 && !self.must_leave {
                     count += self
@@ -255,10 +260,10 @@ impl Link {
 
     pub fn read(
         &mut self,
-        device: Option<&mut Device>,
+        device: Option<&mut OpenDevice>,
         rooms: &mut [IoSliceMut<'_>],
     ) -> Result<usize, Errno> {
-        let count = match device.filter(|_| self.stage != Stage::Left) {
+        let count = match device.filter(|_| self.stage != LinkStage::Left) {
             Some(device) => {
                 let count = self.packets.read(device, rooms);
                 // The buffers must be posted again before the peer learns that they are free.

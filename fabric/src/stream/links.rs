@@ -10,9 +10,9 @@ use mio::{Events, Interest, Poll, Token, Waker};
 use zerocopy::FromBytes;
 
 use super::StreamCounts;
-use super::device::Device;
-use super::link::{Link, Stage};
-use super::packets::{Cookie, Header};
+use super::device::OpenDevice;
+use super::link::{LinkStage, StreamLink};
+use super::packets::{PacketHeader, StreamCookie};
 use super::socket::Socket;
 use crate::os;
 use crate::peer::{Lane, Peer};
@@ -38,9 +38,9 @@ pub struct Links {
     waker: Arc<Waker>,
     /// `None` once the device is not to be opened again.
     pub open_nic: Option<OpenNic>,
-    pub device: Option<Device>,
+    pub device: Option<OpenDevice>,
     /// By number.
-    pub links: Vec<Option<Box<Link>>>,
+    pub links: Vec<Option<Box<StreamLink>>>,
     /// The numbers of the streams that may be readable.
     pub readable: Vec<usize>,
     /// Some link may have a deadline, or have to leave.
@@ -78,23 +78,23 @@ impl Links {
         Ok(links)
     }
 
-    fn open_device(&mut self) -> io::Result<&mut Device> {
+    fn open_device(&mut self) -> io::Result<&mut OpenDevice> {
         if self.device.is_none() {
             let mut nic = self.open_nic.as_ref().ok_or_else(|| io::Error::other("the process is ending"))?()?;
             nic.watch(self.poll.registry(), [DEVICE; 2])?;
-            self.device = Some(Device::new(nic, &self.waker));
+            self.device = Some(OpenDevice::new(nic, &self.waker));
         }
         Ok(self.device.as_mut().expect("it is open"))
     }
 
-    pub fn add(&mut self, socket: OwnedFd, label: u32) -> io::Result<Cookie> {
+    pub fn add(&mut self, socket: OwnedFd, label: u32) -> io::Result<StreamCookie> {
         let number = self.links.iter().position(Option::is_none).unwrap_or(self.links.len());
         let ours =
-            Cookie { secret: u64::from_ne_bytes(os::random()?).into(), number: (number as u64).into() };
+            StreamCookie { secret: u64::from_ne_bytes(os::random()?).into(), number: (number as u64).into() };
         self.open_device()?;
         let interest = Interest::READABLE | Interest::WRITABLE;
         self.poll.registry().register(&mut SourceFd(&socket.as_raw_fd()), Token(number), interest)?;
-        let link = Link::new(label, ours, Socket::new(socket), self.open_device()?);
+        let link = StreamLink::new(label, ours, Socket::new(socket), self.open_device()?);
         self.links.resize_with(self.links.len().max(number + 1), || None);
         self.links[number] = Some(Box::new(link));
         (self.polls_left, self.is_armed, self.is_due) = (0, false, true);
@@ -110,17 +110,21 @@ impl Links {
 
     /// Runs `act` on a stream, and notes what that leaves to do.
     #[inline]
-    pub fn with<T>(&mut self, number: usize, act: impl FnOnce(&mut Link, Option<&mut Device>) -> T) -> T {
+    pub fn with<T>(
+        &mut self,
+        number: usize,
+        act: impl FnOnce(&mut StreamLink, Option<&mut OpenDevice>) -> T,
+    ) -> T {
         let link = self.links[number].as_mut().expect("a stream lasts as long as its handle");
         let value = act(link, self.device.as_mut());
-        self.is_due |= link.deadline.is_some() || link.must_leave && link.stage != Stage::Left;
+        self.is_due |= link.deadline.is_some() || link.must_leave && link.stage != LinkStage::Left;
         self.is_armed = false;
         value
     }
 
     /// Takes a stream off the device. If only closing the device keeps it from the program's memory, all streams leave.
     pub fn leave(&mut self, number: usize) {
-        let is_on_device = |link: &&mut Box<Link>| link.stage != Stage::Left;
+        let is_on_device = |link: &&mut Box<StreamLink>| link.stage != LinkStage::Left;
         let (Some(link), Some(device)) = (self.links[number].as_mut().filter(is_on_device), &mut self.device)
         else {
             return;
@@ -148,7 +152,7 @@ impl Links {
     pub fn close_device(&mut self) {
         self.drain();
         for number in 0..self.links.len() {
-            if self.links[number].as_ref().is_some_and(|link| link.stage != Stage::Left) {
+            if self.links[number].as_ref().is_some_and(|link| link.stage != LinkStage::Left) {
                 self.disconnect(number);
             }
         }
@@ -156,8 +160,9 @@ impl Links {
     }
 
     pub fn is_needed_by_peers(&self) -> bool {
-        let is_connecting =
-            |link: &Link| matches!(link.stage, Stage::Connected | Stage::Probing) && !link.must_leave;
+        let is_connecting = |link: &StreamLink| {
+            matches!(link.stage, LinkStage::Connected | LinkStage::Probing) && !link.must_leave
+        };
         self.device.as_ref().is_some_and(|device| device.nic.device_info().connects_on_send)
             && self.links.iter().flatten().any(|link| is_connecting(link))
     }
@@ -201,11 +206,12 @@ impl Links {
             Completion::Ended { tag, is_done } => device.end(tag, is_done),
             Completion::Broken(peer, _) => self.with(peer.index(), |link, _| link.must_leave = true),
             Completion::Received { buffer, bytes } => {
-                if let Ok((header, _)) = Header::read_from_prefix(&device.buffers.bytes(buffer)[..bytes])
+                if let Ok((header, _)) =
+                    PacketHeader::read_from_prefix(&device.buffers.bytes(buffer)[..bytes])
                     && let number = header.cookie.number.get() as usize
                     && let Some(Some(link)) = self.links.get_mut(number)
                     && link.ours == header.cookie
-                    && link.stage != Stage::Left
+                    && link.stage != LinkStage::Left
                 {
                     link.has_heard = true;
                     link.must_leave |= link.packets.take(device, &header, (buffer, bytes)).is_err();
@@ -248,7 +254,7 @@ impl Links {
                     let (label, is_flushed) = self.with(number, |link, device| {
                         link.socket.is_readable = true;
                         has_moved |= link.serve_socket(device);
-                        (link.label, link.stage == Stage::Left && link.socket.unsent.is_empty())
+                        (link.label, link.stage == LinkStage::Left && link.socket.unsent.is_empty())
                     });
                     self.changed.extend(is_flushed.then_some(label));
                     self.note_readable(number);
@@ -262,7 +268,7 @@ impl Links {
             // The owner's sleep has to end by then.
             (self.next_audit, self.is_armed) = (Some(Instant::now() + AUDIT_PERIOD), false);
         }
-        let all_are_open = self.links.iter().flatten().all(|link| link.stage == Stage::Open);
+        let all_are_open = self.links.iter().flatten().all(|link| link.stage == LinkStage::Open);
         self.polls_left = if all_are_open { QUIET_POLLS } else { BUSY_POLLS };
         has_moved
     }
@@ -291,7 +297,7 @@ impl Links {
                 self.changed.extend((link.stage != stage).then_some(link.label));
                 self.is_due |= link.deadline.is_some();
             }
-            if link.must_leave && stage != Stage::Left {
+            if link.must_leave && stage != LinkStage::Left {
                 // To close the device now would end a peer that is connecting to it.
                 if link.is_in_use() && self.is_needed_by_peers() {
                     self.is_due = true;
@@ -309,7 +315,7 @@ impl Links {
         if self.serve_sockets() | (self.is_due && self.advance()) || !self.changed.is_empty() {
             return Some(Duration::ZERO);
         }
-        let is_used = self.links.iter().flatten().any(|link| link.stage != Stage::Left);
+        let is_used = self.links.iter().flatten().any(|link| link.stage != LinkStage::Left);
         let device = self.device.as_mut().filter(|_| is_used).and_then(|device| {
             if device.has_reads() && device.nic.device_info().is_polled {
                 device.nic.notify(Lane::Data);

@@ -29,7 +29,7 @@ use rustix::io::Errno;
 
 pub use self::cache::Pinned;
 use self::device::Read;
-use self::link::{Link, Stage};
+use self::link::{LinkStage, StreamLink};
 use self::links::{Links, OpenNic};
 use crate::kind::FabricKind;
 use crate::load;
@@ -188,7 +188,7 @@ impl StreamEndpoint {
 
 impl Stream {
     #[inline]
-    fn look<T>(&self, look: impl FnOnce(&Link) -> T) -> T {
+    fn look<T>(&self, look: impl FnOnce(&StreamLink) -> T) -> T {
         look(self.links.borrow().links[self.number].as_ref().expect("a stream lasts as long as its handle"))
     }
 
@@ -196,15 +196,15 @@ impl Stream {
     #[inline]
     pub fn stage(&self) -> StreamStage {
         match self.look(|link| link.stage) {
-            Stage::Open => StreamStage::OnDevice,
-            Stage::Left => StreamStage::Left,
+            LinkStage::Open => StreamStage::OnDevice,
+            LinkStage::Left => StreamStage::Left,
             _ => StreamStage::Opening,
         }
     }
 
     /// At least so many bytes can be written without waiting for the peer.
     pub fn room(&self) -> usize {
-        self.look(Link::room)
+        self.look(StreamLink::room)
     }
 
     /// As a write to a socket that does not block. It may change `parts`.
@@ -227,7 +227,7 @@ impl Stream {
 
     /// Whether it has left the device, and all that was written is in the kernel, where it outlives this process.
     pub fn is_flushed(&self) -> bool {
-        self.look(|link| link.stage == Stage::Left && link.socket.unsent.is_empty())
+        self.look(|link| link.stage == LinkStage::Left && link.socket.unsent.is_empty())
     }
 
     /// Registers the `bytes` at these addresses, which lie within one [`Pinned::PIECE`], unless the cache has them. Memory
@@ -274,7 +274,7 @@ impl Stream {
         let span = LocalBytes { start, bytes: bytes.len(), local_key: memory.registration.local_key };
         self.links.borrow_mut().with(self.number, |link, device| {
             let read = Read { status: status.clone(), _memory: memory, _use: link.uses.clone() };
-            if let Some(device) = device.filter(|_| link.stage == Stage::Open) {
+            if let Some(device) = device.filter(|_| link.stage == LinkStage::Open) {
                 let tag = device.begin_read(read);
                 link.packets.unposted.push(WorkRequest {
                     tag,

@@ -12,7 +12,7 @@ use std::io::{self, IoSlice, IoSliceMut};
 use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::device::Device;
+use super::device::OpenDevice;
 use crate::error::invalid;
 use crate::rdma::nic::WorkRequest;
 
@@ -23,21 +23,21 @@ const ACKNOWLEDGED_AT_ONCE: u32 = 8;
 pub const RECEIVES: usize = WINDOW + WINDOW / ACKNOWLEDGED_AT_ONCE as usize + 1;
 
 pub const PACKET: usize = 64 + (8 << 10);
-const HEADER: usize = size_of::<Header>();
+const HEADER: usize = size_of::<PacketHeader>();
 const PAYLOAD: usize = PACKET - HEADER;
 
 /// What a receiver wants to find in a stream's packets: its own number for the stream, and a secret.
 #[derive(Clone, Copy, Default, PartialEq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Cookie {
+pub struct StreamCookie {
     pub secret: U64,
     pub number: U64,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Header {
-    pub cookie: Cookie,
+pub struct PacketHeader {
+    pub cookie: StreamCookie,
     sequence: U32,
     /// How many packets the sender has read.
     acknowledged: U32,
@@ -62,18 +62,18 @@ pub struct Tally {
 }
 
 /// A buffer, and the length of the packet in it.
-type Packet = (u32, usize);
+type HeldPacket = (u32, usize);
 
 #[derive(Default)]
 pub struct Packets {
-    pub theirs: Cookie,
+    pub theirs: StreamCookie,
     /// Sends and reads that the device has yet to take.
     pub unposted: Vec<WorkRequest>,
-    unacknowledged: VecDeque<Packet>,
+    unacknowledged: VecDeque<HeldPacket>,
     /// How many packets and bytes have been acknowledged.
     acknowledged: (u32, u64),
     /// By their numbers, counted round.
-    arrived: [Option<Packet>; WINDOW],
+    arrived: [Option<HeldPacket>; WINDOW],
     /// How many packets and bytes have been read, and how much of the next packet's payload.
     read: (u32, u64),
     offset: usize,
@@ -96,12 +96,16 @@ impl Packets {
     }
 
     /// Queues a packet whose payload `fill` writes, and returns it.
-    fn queue(&mut self, device: &mut Device, fill: impl FnOnce(&mut [u8]) -> usize) -> io::Result<Packet> {
+    fn queue(
+        &mut self,
+        device: &mut OpenDevice,
+        fill: impl FnOnce(&mut [u8]) -> usize,
+    ) -> io::Result<HeldPacket> {
         let buffer = device.take_buffer()?;
         let sequence = self.sent().into();
         let (header, payload) = device.buffers.bytes(buffer).split_at_mut(HEADER);
         header.copy_from_slice(
-            Header { cookie: self.theirs, sequence, acknowledged: self.read.0.into() }.as_bytes(),
+            PacketHeader { cookie: self.theirs, sequence, acknowledged: self.read.0.into() }.as_bytes(),
         );
         let length = HEADER + fill(payload);
         (self.told, self.is_tally_due) = (self.read.0, true);
@@ -109,12 +113,12 @@ impl Packets {
         Ok((buffer, length))
     }
 
-    pub fn queue_bare_header(&mut self, device: &mut Device) -> io::Result<()> {
+    pub fn queue_bare_header(&mut self, device: &mut OpenDevice) -> io::Result<()> {
         self.queue(device, |_| 0).map(drop)
     }
 
     /// Queues one packet, and moves `parts` past what is in it. Returns how many bytes that is.
-    pub fn write(&mut self, device: &mut Device, parts: &mut &mut [IoSlice<'_>]) -> io::Result<usize> {
+    pub fn write(&mut self, device: &mut OpenDevice, parts: &mut &mut [IoSlice<'_>]) -> io::Result<usize> {
         let packet = self.queue(device, |payload| {
             let mut filled = 0;
             for part in parts.iter() {
@@ -130,7 +134,7 @@ impl Packets {
         Ok(packet.1 - HEADER)
     }
 
-    fn take_acknowledgement(&mut self, device: &mut Device, count: U32) {
+    fn take_acknowledgement(&mut self, device: &mut OpenDevice, count: U32) {
         // An older count may have been overtaken.
         let news = count.get().wrapping_sub(self.acknowledged.0) as usize;
         for (buffer, length) in
@@ -142,7 +146,7 @@ impl Packets {
         }
     }
 
-    pub fn take_tally(&mut self, device: &mut Device, tally: &Tally) {
+    pub fn take_tally(&mut self, device: &mut OpenDevice, tally: &Tally) {
         self.take_acknowledgement(device, tally.acknowledged);
         self.announced[1] = Some(tally.sent.get());
     }
@@ -165,7 +169,12 @@ impl Packets {
     }
 
     /// Takes a packet that has come, and its buffer.
-    pub fn take(&mut self, device: &mut Device, header: &Header, packet: Packet) -> io::Result<()> {
+    pub fn take(
+        &mut self,
+        device: &mut OpenDevice,
+        header: &PacketHeader,
+        packet: HeldPacket,
+    ) -> io::Result<()> {
         self.take_acknowledgement(device, header.acknowledged);
         let (sequence, is_bare) = (header.sequence.get(), packet.1 == HEADER);
         let place = &mut self.arrived[sequence as usize % WINDOW];
@@ -182,7 +191,7 @@ impl Packets {
     }
 
     /// Returns how many bytes it has put into `rooms`.
-    pub fn read(&mut self, device: &mut Device, rooms: &mut [IoSliceMut<'_>]) -> usize {
+    pub fn read(&mut self, device: &mut OpenDevice, rooms: &mut [IoSliceMut<'_>]) -> usize {
         let before = self.read.1;
         for room in rooms {
             let mut room = &mut room[..];
@@ -209,7 +218,7 @@ impl Packets {
 
     /// Gives back all buffers. Returns what to tell the peer, the bytes that have come in order and have yet to be read, and
     /// those to send again. The peer may have said how many it has `received`.
-    pub fn salvage(mut self, device: &mut Device, received: u64) -> (Handover, Vec<u8>, Vec<u8>) {
+    pub fn salvage(mut self, device: &mut OpenDevice, received: u64) -> (Handover, Vec<u8>, Vec<u8>) {
         let mut unread = vec![0; self.arrived.iter().flatten().map(|(_, length)| length).sum()];
         let count = self.read(device, &mut [IoSliceMut::new(&mut unread)]);
         unread.truncate(count);

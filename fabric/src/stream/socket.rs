@@ -1,4 +1,4 @@
-//! A stream's socket. It carries [`Note`]s until its writer has left the device, and from then on the stream's own bytes.
+//! A stream's socket. It carries [`SocketNote`]s until its writer has left the device, and from then on the stream's own bytes.
 
 use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
@@ -11,7 +11,7 @@ const READ_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, PartialEq, TryFromBytes, IntoBytes, Immutable)]
 #[repr(u8)]
-pub enum Note {
+pub enum SocketNote {
     /// The cookie for packets to the sender, and its device's address.
     Setup,
     /// The sender's device takes packets.
@@ -41,7 +41,7 @@ impl Socket {
         Socket { file, unsent: VecDeque::new(), unread: VecDeque::new(), is_readable: true, end: None }
     }
 
-    pub fn send_note(&mut self, note: Note, parts: &[&[u8]]) {
+    pub fn send_note(&mut self, note: SocketNote, parts: &[&[u8]]) {
         let body = parts.concat();
         self.unsent.extend([note.as_bytes(), &(body.len() as u16).to_le_bytes(), &body].concat());
         self.flush();
@@ -81,12 +81,13 @@ impl Socket {
     }
 
     /// The next note that has come whole.
-    pub fn take_note(&mut self) -> Option<(Note, Vec<u8>)> {
+    pub fn take_note(&mut self) -> Option<(SocketNote, Vec<u8>)> {
         let (&[kind, low, high], rest) = self.unread.make_contiguous().split_first_chunk()?;
         let body = rest.get(..u16::from_le_bytes([low, high]).into())?.to_vec();
         self.unread.drain(..3 + body.len());
-        let note =
-            Note::try_read_from_bytes(&[kind]).inspect_err(|_| self.end = Some(Err(Errno::PROTO))).ok()?;
+        let note = SocketNote::try_read_from_bytes(&[kind])
+            .inspect_err(|_| self.end = Some(Err(Errno::PROTO)))
+            .ok()?;
         Some((note, body))
     }
 }

@@ -20,7 +20,7 @@ use mio::{Interest, Registry, Token};
 
 use self::handshake::{Handshake, Intent, Progress};
 use self::peers::Peers;
-use self::stream::{Queue, Stream};
+use self::stream::{FramedSocket, Queue};
 use crate::endpoint::{Fabric, TOKENS};
 use crate::error::invalid;
 use crate::peer::{Address, Key, Lane, Peer, SocketLabel};
@@ -50,7 +50,7 @@ enum State {
     Dialing(Token),
     /// The peer has declined our connection in favour of its own, which is on its way.
     Expecting,
-    Open(Stream),
+    Open(FramedSocket),
     Broken,
 }
 
@@ -217,9 +217,10 @@ impl Tcp {
         if let Err(error) = self.registry.reregister(&mut socket, token, BOTH_WAYS) {
             return self.lose(peer, lane, error);
         }
-        if let State::Dialing(ours) =
-            std::mem::replace(&mut route(&mut self.peers, peer, lane).state, State::Open(Stream::new(socket)))
-        {
+        if let State::Dialing(ours) = std::mem::replace(
+            &mut route(&mut self.peers, peer, lane).state,
+            State::Open(FramedSocket::new(socket)),
+        ) {
             self.handshakes.remove(&ours);
         }
         self.readable[lane as usize].push(peer);

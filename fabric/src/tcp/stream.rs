@@ -33,7 +33,7 @@ impl Queue {
     }
 
     /// Writes what is queued and then `records` in one call, and queues what `stream` does not take.
-    pub fn write_with(&mut self, records: &[[&[u8]; 3]], stream: &mut Stream) -> io::Result<()> {
+    pub fn write_with(&mut self, records: &[[&[u8]; 3]], stream: &mut FramedSocket) -> io::Result<()> {
         let prefixes: Vec<_> = records.iter().map(|parts| prefix(parts)).collect();
         let parts = prefixes.iter().zip(records).flat_map(|(prefix, &[a, b, c])| [prefix, a, b, c]);
         let (front, back) = self.0.as_slices();
@@ -52,7 +52,7 @@ impl Queue {
     }
 
     /// Writes as much as `stream` takes.
-    pub fn write(&mut self, stream: &mut Stream) -> io::Result<()> {
+    pub fn write(&mut self, stream: &mut FramedSocket) -> io::Result<()> {
         while stream.writable && !self.0.is_empty() {
             let written = stream.write(self.0.as_slices().0)?;
             self.0.drain(..written);
@@ -67,7 +67,7 @@ fn prefix(parts: &[&[u8]]) -> [u8; PREFIX] {
     (length as u32).to_le_bytes()
 }
 
-pub struct Stream {
+pub struct FramedSocket {
     socket: TcpStream,
     pub readable: bool,
     pub writable: bool,
@@ -79,10 +79,10 @@ pub struct Stream {
     end: usize,
 }
 
-impl Stream {
-    pub fn new(socket: TcpStream) -> Stream {
+impl FramedSocket {
+    pub fn new(socket: TcpStream) -> FramedSocket {
         let incoming = vec![0; PREFIX + MAX_RECORD + READ_SIZE].into_boxed_slice();
-        Stream { socket, readable: true, writable: true, closing: false, incoming, start: 0, end: 0 }
+        FramedSocket { socket, readable: true, writable: true, closing: false, incoming, start: 0, end: 0 }
     }
 
     pub fn notify(&mut self, event: &Event) {

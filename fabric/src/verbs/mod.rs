@@ -25,8 +25,8 @@ use self::queues::Queues;
 use self::sys::{Owned, check};
 use crate::error::{Context, invalid};
 use crate::peer::{Lane, Peer};
+use crate::rdma::nic::Devices;
 use crate::rdma::nic::{Access, Completion, DeviceInfo, LocalBytes, Nic, Purpose, WorkRequest, index};
-use crate::select::Devices;
 use crate::transfer::{Registration, RemoteAddress};
 use crate::{hardware, os, rail};
 

@@ -11,7 +11,7 @@ use crate::record::Token;
 /// What a [`Note`] says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(u64)]
-pub enum Step {
+pub enum NoteKind {
     /// From the owner, ahead of the record that names the source: it can be read. This also offers its first `bytes`.
     Announce,
     /// From the owner: it offers the next `bytes`.
@@ -31,7 +31,7 @@ pub enum Step {
 #[repr(C)]
 pub struct Note {
     /// What is said.
-    pub step: Step,
+    pub kind: NoteKind,
     /// The owner's operation.
     pub source: Token,
     /// A number of bytes, by the step.
@@ -44,7 +44,7 @@ pub struct Note {
 
 impl Note {
     /// One that has only a step.
-    pub fn plain(step: Step, source: Token) -> Note {
-        Note { step, source, bytes: 0, address: 0, key: 0 }
+    pub fn plain(kind: NoteKind, source: Token) -> Note {
+        Note { kind, source, bytes: 0, address: 0, key: 0 }
     }
 }

@@ -11,8 +11,11 @@ const LIMIT: usize = 256 << 20;
 /// The bodies of such accesses, and of all later ones from the same origin to the same target.
 #[derive(Default)]
 pub struct Deferred {
-    queues: BTreeMap<(Proc, Proc), (usize, VecDeque<Box<[u8]>>)>,
+    queues: BTreeMap<(Proc, Proc), Bodies>,
 }
+
+/// With the bytes that they take.
+type Bodies = (usize, VecDeque<Box<[u8]>>);
 
 impl Deferred {
     /// Whether none waits.

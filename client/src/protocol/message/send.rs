@@ -338,11 +338,11 @@ fn start(rt: &mut Runtime, (paused, headless): (&FxHashSet<Proc>, &FxHashSet<Pro
     if is_eager {
         return false;
     }
-    if !matches!(send.phase, SendPhase::Announcing { is_registered: true })
-        && !headless.contains(&outgoing.to)
-        && !(bytes >= REGISTERED_BYTES
+    let is_for_device = matches!(send.phase, SendPhase::Announcing { is_registered: true })
+        || bytes >= REGISTERED_BYTES
             && rt.links.has_device_lane(outgoing.to)
-            && send.buffer.dense().is_some())
+            && send.buffer.dense().is_some();
+    if !(is_for_device || headless.contains(&outgoing.to))
         && let Some(limit) = rt.links.head_limit(outgoing.to, &send.buffer)
     {
         return send_head(rt, token, bytes.min(limit));

@@ -13,8 +13,9 @@ use outrigger_proto::lane::Way;
 use rustix::event::epoll::EventFlags;
 use smallvec::SmallVec;
 
+use super::Direct;
 use super::readiness::{READY, Readiness};
-use super::table::{Direct, Lane};
+use super::table::Lane;
 use crate::base::heap::Heap;
 use crate::base::process::Process;
 

@@ -16,14 +16,18 @@ mod transfers;
 mod wire;
 mod writer;
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use outrigger_fabric::StreamEndpoint;
 use outrigger_proto::Proc;
-use outrigger_proto::lane::LaneAction;
+use outrigger_proto::lane::handover::Listener;
+use outrigger_proto::lane::{LaneAction, LaneRequest, Signal};
 use outrigger_proto::record::{Envelope, Kind, Token};
 use outrigger_proto::route::URGENT;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use zerocopy::IntoBytes;
 
@@ -32,12 +36,13 @@ pub(crate) use self::device::LaneCounts;
 use self::frame::{FRAGMENT_BYTES, HEAD_BYTES};
 use self::reader::Stop;
 pub(crate) use self::readiness::Readiness;
-pub(super) use self::table::Direct;
 use self::table::{Connection, Lane};
+use self::transfers::Transfers;
 use self::writer::{Moment, Writer};
 use super::relay::LIMITS;
 use super::{LateCopy, Limits, Remainder, RemoteMemory, Sent, Sink, Transport};
 use crate::base::buffer::Buffer;
+use crate::base::process::Process;
 
 /// A shorter payload is copied to the queue, where it can share a write with others.
 const UNCOPIED_BYTES: usize = 16 << 10;
@@ -48,6 +53,38 @@ const FEW_LANES: usize = 2;
 /// What a record in the budget of a poll stands for. A poll with no budget reads more than a socket holds.
 const BUDGET_UNIT: usize = 16 << 10;
 const MOST_BYTES: usize = 64 << 20;
+
+pub(super) struct Direct {
+    process: &'static Process,
+    lanes: FxHashMap<Proc, Lane>,
+    /// Made for the first lane.
+    listener: Option<Listener>,
+    /// `None` if the node has no RDMA device, and else this rank's, or why it has none.
+    device: Option<Result<StreamEndpoint, String>>,
+    /// How many lanes have a stream on that.
+    streams: usize,
+    transfers: Transfers,
+    attempts: u32,
+    /// The peers whose sockets are being read.
+    readable: Vec<Proc>,
+    /// The peers whose writers have something left.
+    unflushed: Vec<Proc>,
+    signals: VecDeque<(Proc, Signal)>,
+    requests: Vec<LaneRequest>,
+    /// The operations whose loans have ended.
+    returned: Vec<Token>,
+    /// The peers that have ended with their lanes open. What else comes from them might follow a gap.
+    gone: FxHashSet<Proc>,
+    /// The peers to which there can be no lane.
+    unavailable: FxHashSet<Proc>,
+    polls: u64,
+    /// The last poll has left sends that could go on.
+    is_unfinished: bool,
+}
+
+// SAFETY: all that shares its counts of references lies in the engine, and so is used by one thread at a time. The devices'
+// libraries ask no more than that.
+unsafe impl Send for Direct {}
 
 impl Direct {
     /// How much of a message may go with its first record.

@@ -6,16 +6,16 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use outrigger_fabric::{StreamEndpoint, StreamStage};
+use outrigger_fabric::StreamStage;
 use outrigger_proto::Proc;
 use outrigger_proto::attach::DirectMode;
 use outrigger_proto::control::Submission;
 use outrigger_proto::lane::handover::{Address, Listener};
 use outrigger_proto::lane::{LaneAction, LaneNews, LaneRequest, LaneState, Signal, Step, Tag, Way};
-use outrigger_proto::record::Token;
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::epoll::EventFlags;
 
+use super::Direct;
 use super::frame::END;
 use super::reader::Reader;
 use super::readiness::Readiness;
@@ -66,38 +66,6 @@ impl Lane {
         self.connection.as_ref().is_some_and(|connection| connection.is_broken)
     }
 }
-
-pub(in crate::transport) struct Direct {
-    pub(super) process: &'static Process,
-    pub(super) lanes: FxHashMap<Proc, Lane>,
-    /// Made for the first lane.
-    listener: Option<Listener>,
-    /// `None` if the node has no RDMA device, and else this rank's, or why it has none.
-    pub(super) device: Option<Result<StreamEndpoint, String>>,
-    /// How many lanes have a stream on that.
-    pub(super) streams: usize,
-    pub(super) transfers: Transfers,
-    attempts: u32,
-    /// The peers whose sockets are being read.
-    pub(super) readable: Vec<Proc>,
-    /// The peers whose writers have something left.
-    pub(super) unflushed: Vec<Proc>,
-    signals: VecDeque<(Proc, Signal)>,
-    requests: Vec<LaneRequest>,
-    /// The operations whose loans have ended.
-    pub(super) returned: Vec<Token>,
-    /// The peers that have ended with their lanes open. What else comes from them might follow a gap.
-    gone: FxHashSet<Proc>,
-    /// The peers to which there can be no lane.
-    unavailable: FxHashSet<Proc>,
-    pub(super) polls: u64,
-    /// The last poll has left sends that could go on.
-    pub(super) is_unfinished: bool,
-}
-
-// SAFETY: all that shares its counts of references lies in the engine, and so is used by one thread at a time. The devices'
-// libraries ask no more than that.
-unsafe impl Send for Direct {}
 
 impl Direct {
     pub fn new(process: &'static Process) -> Direct {

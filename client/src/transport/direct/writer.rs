@@ -49,7 +49,7 @@ pub(super) struct Moment {
     pub polls: u64,
 }
 
-struct Loan {
+struct LentPayload {
     token: Token,
     /// Bytes that have yet to go.
     rest: Buffer<'static>,
@@ -57,7 +57,7 @@ struct Loan {
     place: usize,
 }
 
-impl Loan {
+impl LentPayload {
     fn bytes(&self) -> &[u8] {
         // SAFETY: it is a buffer of bytes, which no one writes while it is being sent.
         unsafe { std::slice::from_raw_parts(self.rest.base(), self.rest.count()) }
@@ -68,7 +68,7 @@ pub(super) struct Writer {
     queue: Vec<u8>,
     /// So much of the queue has been written.
     written: usize,
-    loan: Option<Loan>,
+    loan: Option<LentPayload>,
     /// The loan that has ended and has yet to be reported.
     returned: Option<Token>,
     /// The socket has not taken all at the last write.
@@ -114,7 +114,8 @@ impl Writer {
 
     /// Notes that no one waits for the lent bytes. They must still go before any others can.
     pub fn disown_loan(&mut self) {
-        let is_alone = |loan: &Loan| self.written == loan.place && self.queue.len() < loan.place + ALIGNMENT;
+        let is_alone =
+            |loan: &LentPayload| self.written == loan.place && self.queue.len() < loan.place + ALIGNMENT;
         self.is_owed = !self.loan.as_ref().is_some_and(is_alone);
     }
 
@@ -149,7 +150,7 @@ impl Writer {
         }
         self.queue.extend_from_slice(FrameHeader::new(kind, len).as_bytes());
         self.queue.extend_from_slice(header);
-        self.loan = Some(Loan { token, rest: payload, place: self.queue.len() });
+        self.loan = Some(LentPayload { token, rest: payload, place: self.queue.len() });
         self.queue.resize(self.queue.len() + padding(len), 0);
     }
 

@@ -14,14 +14,14 @@ use std::time::{Duration, Instant};
 
 use outrigger_fabric::{Pinned, Stream, StreamStage};
 use outrigger_proto::Proc;
-use outrigger_proto::lane::transfer::{Note, Step};
+use outrigger_proto::lane::transfer::{Note, NoteKind};
 use outrigger_proto::record::{Kind, Token};
 use rustc_hash::FxHashMap;
 use zerocopy::{IntoBytes, TryFromBytes};
 
 use self::reading::{Offers, Reading};
-use self::source::Source;
-use super::table::Direct;
+use self::source::OfferedBuffer;
+use super::Direct;
 use crate::base::buffer::Memory;
 use crate::base::process::corrupt;
 use crate::transport::LateCopy;
@@ -64,7 +64,7 @@ fn on_device(stream: &mut Option<Rc<Stream>>) -> Option<&Rc<Stream>> {
 #[derive(Default)]
 pub(super) struct Transfers {
     /// By their operations.
-    sources: FxHashMap<Token, Source>,
+    sources: FxHashMap<Token, OfferedBuffer>,
     /// What is offered of those that no one has asked for, and how many have been asked for.
     unasked_bytes: usize,
     asked: usize,
@@ -120,7 +120,7 @@ impl Transfers {
     }
 
     /// Changes a source, and keeps the counts.
-    fn change<T>(&mut self, token: Token, change: impl FnOnce(&mut Source) -> T) -> Option<T> {
+    fn change<T>(&mut self, token: Token, change: impl FnOnce(&mut OfferedBuffer) -> T) -> Option<T> {
         let source = self.sources.get_mut(&token)?;
         let (before, value, after) = (source.counts(), change(source), source.counts());
         (self.unasked_bytes, self.asked) =
@@ -129,7 +129,7 @@ impl Transfers {
     }
 
     /// For a source that is no longer read.
-    fn remove(&mut self, token: Token) -> Option<Source> {
+    fn remove(&mut self, token: Token) -> Option<OfferedBuffer> {
         let source = self.sources.remove(&token)?;
         (self.unasked_bytes, self.asked) =
             (self.unasked_bytes - source.counts().0, self.asked - source.counts().1);
@@ -155,7 +155,7 @@ impl Transfers {
         while let Some((_, token)) = self.withdrawn.pop_front_if(|(deadline, token)| {
             !self.sources.contains_key(token) || *deadline <= Instant::now()
         }) {
-            self.change(token, Source::leave_device);
+            self.change(token, OfferedBuffer::leave_device);
             self.end_source(token, false);
             (has_ended, self.has_changed) = (true, true);
         }
@@ -168,10 +168,10 @@ impl Direct {
     pub(super) fn announce(&mut self, peer: Proc, copy: LateCopy<'_>) -> bool {
         self.deregister_released(copy.heap);
         let (Some(stream), Some(span)) = (self.stream(peer).cloned(), Span::of(&copy)) else { return false };
-        let mut source = Source::new(peer, stream, span);
+        let mut source = OfferedBuffer::new(peer, stream, span);
         let note = match self.transfers.unasked_bytes < UNASKED_BYTES {
-            true => source.offer(copy.token).map(|offer| Note { step: Step::Announce, ..offer }),
-            false => Some(Note::plain(Step::Announce, copy.token)),
+            true => source.offer(copy.token).map(|offer| Note { kind: NoteKind::Announce, ..offer }),
+            false => Some(Note::plain(NoteKind::Announce, copy.token)),
         };
         let (Some(note), Some(connection)) =
             (note, self.lanes.get_mut(&peer).and_then(|lane| lane.connection.as_mut()))
@@ -215,24 +215,26 @@ impl Direct {
         let reading =
             transfers.readings.get_mut(&peer).into_iter().flatten().find(|reading| reading.source == token);
         transfers.has_changed |= reading.is_some();
-        match (note.step, reading) {
-            (Step::Announce, _) => _ = transfers.announced.insert((peer, token), Offers::new(stream, &note)),
-            (Step::Offer, reading) => reading.into_iter().for_each(|reading| reading.offers.add(&note)),
-            (Step::Withdraw, Some(reading)) => reading.stop(),
-            (Step::Withdraw, None) => {
-                transfers.announced.remove(&(peer, token));
-                transfers.notes.push_back((peer, Note::plain(Step::Declined, token)));
+        match (note.kind, reading) {
+            (NoteKind::Announce, _) => {
+                _ = transfers.announced.insert((peer, token), Offers::new(stream, &note))
             }
-            (Step::Want, _) if is_ours => {
+            (NoteKind::Offer, reading) => reading.into_iter().for_each(|reading| reading.offers.add(&note)),
+            (NoteKind::Withdraw, Some(reading)) => reading.stop(),
+            (NoteKind::Withdraw, None) => {
+                transfers.announced.remove(&(peer, token));
+                transfers.notes.push_back((peer, Note::plain(NoteKind::Declined, token)));
+            }
+            (NoteKind::Want, _) if is_ours => {
                 let notes = transfers.change(token, |source| source.take_want(&note));
                 transfers.notes.extend(notes.into_iter().flatten().map(|note| (peer, note)));
             }
-            (Step::Want, _) => transfers.notes.push_back((peer, Note::plain(Step::Withdraw, token))),
-            (Step::Done | Step::Declined, _) if is_ours => {
-                transfers.end_source(token, note.step == Step::Done);
+            (NoteKind::Want, _) => transfers.notes.push_back((peer, Note::plain(NoteKind::Withdraw, token))),
+            (NoteKind::Done | NoteKind::Declined, _) if is_ours => {
+                transfers.end_source(token, note.kind == NoteKind::Done);
                 self.count_transfer(0, note.bytes as usize);
             }
-            (Step::Done | Step::Declined, _) => {}
+            (NoteKind::Done | NoteKind::Declined, _) => {}
         }
     }
 
@@ -241,7 +243,7 @@ impl Direct {
     pub fn cancel_transfer(&mut self, token: Token, is_awaited: bool) -> bool {
         let transfers = &mut self.transfers;
         if let Some((peer, is_exposed)) = transfers.change(token, |source| (source.peer, source.withdraw())) {
-            transfers.notes.push_back((peer, Note::plain(Step::Withdraw, token)));
+            transfers.notes.push_back((peer, Note::plain(NoteKind::Withdraw, token)));
             match (is_awaited, is_exposed) {
                 (false, _) => drop(transfers.remove(token)),
                 (true, false) => transfers.end_source(token, false),
@@ -281,7 +283,7 @@ impl Direct {
             has_moved |= reading.advance(&mut room, |note| notes.push_back((peer, note)));
             let Some(note) = reading.outcome() else { return true };
             notes.push_back((peer, note));
-            ended.push_back((reading.receive, note.step == Step::Done));
+            ended.push_back((reading.receive, note.kind == NoteKind::Done));
             (has_moved, bytes) = (true, bytes + note.bytes as usize);
             false
         });

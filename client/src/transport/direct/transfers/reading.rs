@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use outrigger_fabric::{MAX_TRANSFER, Pinned, RemoteAddress, Stream, TransferStatus};
-use outrigger_proto::lane::transfer::{Note, Step};
+use outrigger_proto::lane::transfer::{Note, NoteKind};
 use outrigger_proto::record::Token;
 
 use super::{Span, on_device};
@@ -106,7 +106,7 @@ impl Reading {
             tell(Note {
                 bytes: wanted as u64,
                 address: self.read as u64,
-                ..Note::plain(Step::Want, self.source)
+                ..Note::plain(NoteKind::Want, self.source)
             });
         }
         *room = room.saturating_sub(if self.is_stopped { 0 } else { wanted - self.read });
@@ -133,10 +133,9 @@ impl Reading {
     /// Once it has ended, what to tell the peer.
     pub fn outcome(&self) -> Option<Note> {
         match self.read == self.span.addresses.len() {
-            true => Some(Note { bytes: self.read as u64, ..Note::plain(Step::Done, self.source) }),
-            false => {
-                (self.is_stopped && self.reads.is_empty()).then(|| Note::plain(Step::Declined, self.source))
-            }
+            true => Some(Note { bytes: self.read as u64, ..Note::plain(NoteKind::Done, self.source) }),
+            false => (self.is_stopped && self.reads.is_empty())
+                .then(|| Note::plain(NoteKind::Declined, self.source)),
         }
     }
 }

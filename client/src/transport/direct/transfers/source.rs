@@ -5,12 +5,12 @@ use std::rc::Rc;
 
 use outrigger_fabric::{Exposure, Stream};
 use outrigger_proto::Proc;
-use outrigger_proto::lane::transfer::{Note, Step};
+use outrigger_proto::lane::transfer::{Note, NoteKind};
 use outrigger_proto::record::Token;
 
 use super::{Span, WINDOW, on_device};
 
-pub(super) struct Source {
+pub(super) struct OfferedBuffer {
     pub peer: Proc,
     stream: Option<Rc<Stream>>,
     span: Span,
@@ -21,10 +21,10 @@ pub(super) struct Source {
     is_withdrawn: bool,
 }
 
-impl Source {
-    pub fn new(peer: Proc, stream: Rc<Stream>, span: Span) -> Source {
+impl OfferedBuffer {
+    pub fn new(peer: Proc, stream: Rc<Stream>, span: Span) -> OfferedBuffer {
         let exposures = VecDeque::new();
-        Source {
+        OfferedBuffer {
             peer,
             stream: Some(stream),
             span,
@@ -49,7 +49,7 @@ impl Source {
         let (address, key) = (exposure.remote.address, exposure.remote.key);
         self.offered += piece.len();
         self.exposures.push_back((self.offered, exposure));
-        Some(Note { step: Step::Offer, source, bytes: piece.len() as u64, address, key })
+        Some(Note { kind: NoteKind::Offer, source, bytes: piece.len() as u64, address, key })
     }
 
     /// Returns what to answer.
@@ -65,7 +65,7 @@ impl Source {
                 None if !self.exposures.is_empty() && self.stream.is_some() => break,
                 None => {
                     self.is_withdrawn = true;
-                    notes.push(Note::plain(Step::Withdraw, want.source));
+                    notes.push(Note::plain(NoteKind::Withdraw, want.source));
                 }
             }
         }
