@@ -136,7 +136,10 @@ impl Case {
         let (mut daemons, mut wires) = (Vec::with_capacity(job.nodes() as usize), VecDeque::new());
         for node in (0..job.nodes()).map(Node) {
             let before = IN_USE.load(Relaxed);
-            let (protocol, server) = (Protocol::new(node, job.clone()), Server::new(job.procs_on(node)));
+            let (protocol, server) = (
+                Protocol::new(node, job.clone()),
+                Server::new(job.procs_on(node), outrigger_proto::shm::UpdateLocks::private()),
+            );
             let load = Load { heap: IN_USE.load(Relaxed) - before, ..Load::default() };
             let mut daemon = Daemon { protocol, server, load };
             let frames =
