@@ -1,14 +1,18 @@
 //! Gathering a block from each rank at every rank.
 
+use std::ops::Range;
+
 use super::blocking::BlockingTeam;
-use super::ranks::Ranks;
+use super::levels::{Levels, sorted, sorted_blocks};
+use super::ranks::{Ranks, go_on};
+use super::swaps::{partners, swap_all};
 use super::table::{self, Allgather, Call};
-use super::{Blocks, Team, boards, shared_broadcast};
+use super::team::skip;
+use super::{Blocks, Team, boards, broadcast, broadcast_among, gather, shared_allgather};
 use crate::Result;
 use crate::base::buffer::Buffer;
 use crate::base::object::Object;
 use crate::progress::{Schedule, enter};
-use crate::runtime::Needs;
 
 /// A blocking [`allgather`], if it needs no schedule.
 #[inline(never)]
@@ -17,7 +21,8 @@ pub(crate) fn try_blocking_allgather<'s>(
     data: Option<&Buffer<'s>>,
     rooms: &Blocks<'s>,
 ) -> Option<Result<()>> {
-    if table::allgather(Call::blocking(object, rooms.longest()), || rooms.total_bytes()) != Allgather::Ring {
+    let call = Call::blocking(object, rooms.longest());
+    if table::allgather(call, || rooms.total_bytes()) != Allgather::Ring || call.by_node().is_some() {
         return None;
     }
     let own = data.map_or(Ok(()), |data| data.copy_to(&rooms.get(object.rank)));
@@ -31,29 +36,67 @@ pub(crate) async fn allgather<'s>(
     data: Option<&Buffer<'s>>,
     rooms: &Blocks<'s>,
 ) -> Result<()> {
-    let (rank, call) = (schedule.object().rank, Call::of(schedule, rooms.longest()));
-    let algorithm = table::allgather(call, || rooms.total_bytes());
+    let (rank, is_inter) = (schedule.object().rank, schedule.object().shape.remote().is_some());
+    let sent = data.filter(|_| is_inter).map_or(0, Buffer::bytes);
     // A block that is too long is this rank's error, and leaves no other waiting.
-    let own =
-        data.filter(|_| algorithm != Allgather::Inter).map_or(Ok(()), |data| data.copy_to(&rooms.get(rank)));
-    let others = match algorithm {
-        Allgather::Empty => schedule.check(Needs::Everyone),
+    let own = data.filter(|_| !is_inter).map_or(Ok(()), |data| data.copy_to(&rooms.get(rank)));
+    let others = match table::allgather(Call::of(schedule, rooms.longest().max(sent)), || rooms.total_bytes())
+    {
+        Allgather::Empty => skip(schedule),
         Allgather::Inter => {
-            let (peers, data) =
-                (Team::new(schedule)?.peers(), data.expect("an intercommunicator has no data in place"));
-            peers
-                .transfer((0..peers.size()).map(|rank| (rank, data.clone())), rooms.of(0..peers.size()))
-                .await
+            let data = data.expect("an intercommunicator has no data in place");
+            Box::pin(inter(Team::new(schedule)?, data, rooms)).await
         }
         Allgather::Boards => boards::allgather(schedule, rooms).await,
-        Allgather::SharedMemory => {
-            let room = |other| (other != rank).then(|| rooms.get(other));
-            Box::pin(shared_broadcast::broadcast_blocks(schedule, Some(&rooms.get(rank)), room)).await
-        }
+        Allgather::SharedMemory => Box::pin(shared_allgather::allgather(schedule, rooms)).await,
+        Allgather::NodeAware => Box::pin(node_aware(Team::new(schedule)?, rooms)).await,
         Allgather::Bruck => bruck(Team::new(schedule)?, rooms).await,
-        Allgather::Ring => ring(Team::new(schedule)?, rooms).await,
+        Allgather::Ring => {
+            // Node by node, the ring enters each node once.
+            let team = Team::new(schedule)?;
+            ring(sorted(team), &sorted_blocks(team, rooms)).await
+        }
     };
     own.and(others)
+}
+
+async fn inter<'s>(team: Team<'s>, data: &Buffer<'s>, rooms: &Blocks<'s>) -> Result<()> {
+    let peers = team.peers();
+    let ranks = partners(team.rank(), team.size().max(peers.size())).filter(|&rank| rank < peers.size());
+    swap_all(peers, rooms.of(ranks).map(|(rank, room)| (rank, data.clone(), room))).await
+}
+
+/// Each node's leader gathers its blocks, swaps them with the other leaders, and broadcasts all on its node.
+async fn node_aware<'s>(team: Team<'s>, rooms: &Blocks<'s>) -> Result<()> {
+    let (levels, rooms, mut outcome) = (Levels::of(team, None), sorted_blocks(team, rooms), Ok(()));
+    let (node, first) = (levels.node, levels.ranks_on(levels.own_node()).start);
+    let mut starts = vec![0; team.size() + 1];
+    (0..team.size()).for_each(|rank| starts[rank + 1] = starts[rank] + rooms.get(rank).bytes());
+    let dense = rooms.dense();
+    let scratch = team.schedule().scratch_bytes(if dense.is_some() { 0 } else { starts[team.size()] })?;
+    let packed = dense.as_ref().unwrap_or(&scratch);
+    let run = |ranks: Range<usize>| packed.part(starts[ranks.start], starts[ranks.end] - starts[ranks.start]);
+    let on_node = |ranks: Range<usize>| run(first + ranks.start..first + ranks.end);
+    if dense.is_none() {
+        rooms.get(first + node.rank()).copy_to(&on_node(node.rank()..node.rank() + 1))?;
+    }
+    go_on(&mut outcome, gather::up_tree(node, &node.tree(0, 0), on_node).await)?;
+    if let Some(leaders) = levels.leaders {
+        let by_node = Blocks::Listed((0..leaders.size()).map(|other| run(levels.ranks_on(other))).collect());
+        go_on(&mut outcome, bruck(leaders, &by_node).await)?;
+    }
+    go_on(&mut outcome, broadcast_among(node, 0, packed).await)?;
+    if dense.is_none() {
+        (0..team.size()).try_for_each(|rank| run(rank..rank + 1).copy_to(&rooms.get(rank)))?;
+    }
+    outcome
+}
+
+/// A phase for a few bytes from `each` rank, which has its own in their place in `all`.
+pub(super) async fn through_first<'s>(team: Team<'s>, all: &Buffer<'s>, each: usize) -> Result<()> {
+    gather::up_tree(team, &team.tree(0, each), |ranks| all.part(ranks.start * each, ranks.len() * each))
+        .await?;
+    broadcast::tree(team, 0, all).await
 }
 
 /// What to send and to receive. Each rank has its own block in `rooms`, and passes on the one that it got last.

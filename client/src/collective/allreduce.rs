@@ -4,11 +4,14 @@
 use smallvec::SmallVec;
 
 use super::blocking::BlockingTeam;
+use super::levels::Levels;
 use super::ranks::{Ranks, counts_differ, go_on};
-use super::reduction::segments;
+use super::reduction::{is_plain_array, segments};
 use super::table::{self, Allreduce, Call};
+use super::team::skip;
 use super::{
-    Blocks, Reduction, Team, allgather, boards, broadcast_among, reduce, reduce_scatter, shared_allreduce,
+    Blocks, Reduction, Team, allgather, boards, broadcast_among, reduce, reduce_scatter, shared_reduce,
+    shared_ring,
 };
 use crate::base::buffer::{Buffer, StackScratch};
 use crate::base::object::Object;
@@ -40,7 +43,7 @@ pub(crate) fn try_blocking_allreduce(
 
     let (op, mut stack) = (op.on_array(result.datatype())?, StackScratch::<{ STACK_BYTES / 16 }>::new());
     let spare = stack.like(result)?;
-    match table::allreduce(Call::blocking(object, data.bytes()), true, || false) {
+    match table::allreduce(Call::blocking(object, data.bytes()), true, || is_plain_array(data)) {
         Allreduce::Boards => Some(boards::blocking_allreduce(object, data, result, &spare, op)),
         Allreduce::RecursiveDoubling => Some(blocking_doubling(object, data, result, &spare, op)),
         _ => None,
@@ -56,7 +59,7 @@ pub(crate) async fn allreduce<'s>(
     reduction: &Reduction,
 ) -> Result<()> {
     match pick(Call::of(schedule, data.bytes()), data, reduction) {
-        Allreduce::Empty => schedule.check(Needs::Everyone),
+        Allreduce::Empty => skip(schedule),
         Allreduce::Copy => schedule.check(Needs::Everyone).and_then(|()| data.copy_to(result)),
         Allreduce::Boards => boards::allreduce(schedule, data, result, reduction).await,
         Allreduce::RecursiveDoubling => {
@@ -64,12 +67,15 @@ pub(crate) async fn allreduce<'s>(
         }
         // Their futures are large, and their steps take far longer than the heap.
         Allreduce::Inter => Box::pin(inter(Team::new(schedule)?, data, result, reduction)).await,
-        Allreduce::NodeAware => Box::pin(node_aware(Team::new(schedule)?, data, result, reduction)).await,
-        Allreduce::SharedMemory => {
-            Box::pin(shared_allreduce::allreduce(Team::new(schedule)?, data, result, reduction)).await
+        Allreduce::Tree => Box::pin(through_leaders(Team::new(schedule)?, data, result, reduction)).await,
+        Allreduce::SharedRing => {
+            Box::pin(shared_ring::reduce(Team::new(schedule)?, data, Some(result), reduction)).await
         }
-        Allreduce::Ring | Allreduce::RecursiveHalving => {
-            Box::pin(in_segments(Team::new(schedule)?, data, result, reduction)).await
+        Allreduce::SharedTree => {
+            Box::pin(shared_reduce::to_all(Team::new(schedule)?, data, result, reduction)).await
+        }
+        algorithm @ (Allreduce::Ring | Allreduce::RecursiveHalving) => {
+            Box::pin(in_segments(Team::new(schedule)?, algorithm, data, result, reduction)).await
         }
     }
 }
@@ -87,22 +93,33 @@ async fn inter<'s>(
     broadcast_among(team, 0, result).await
 }
 
-async fn node_aware<'s>(
+/// Up each node's tree, among the leaders, and down again.
+async fn through_leaders<'s>(
     team: Team<'s>,
     data: &Buffer<'s>,
     result: &Buffer<'s>,
     reduction: &Reduction,
 ) -> Result<()> {
-    let ((node, leaders), mut outcome) = (team.node_and_leaders(), Ok(()));
-    go_on(&mut outcome, reduce::binomial(node, 0, data, Some(result), reduction).await)?;
+    let (Levels { node, leaders, .. }, mut outcome) = (Levels::of(team, None), Ok(()));
+    go_on(&mut outcome, reduce::tree(node, 0, data, Some(result), reduction).await)?;
     if let Some(leaders) = leaders {
-        let step = match pick(leaders.phase(result.bytes()), result, reduction) {
-            Allreduce::RecursiveDoubling => recursive_doubling(leaders, result, result, reduction).await,
-            _ => in_segments(leaders, result, result, reduction).await,
-        };
-        go_on(&mut outcome, step)?;
+        go_on(&mut outcome, by_messages(leaders, result, reduction).await)?;
     }
     broadcast_among(node, 0, result).await.and(outcome)
+}
+
+/// The phase among the leaders of two nodes or more, in place.
+pub(super) async fn by_messages<'s>(
+    leaders: Team<'s>,
+    total: &Buffer<'s>,
+    reduction: &Reduction,
+) -> Result<()> {
+    match pick(leaders.phase(total.bytes()), total, reduction) {
+        algorithm @ (Allreduce::Ring | Allreduce::RecursiveHalving) => {
+            Box::pin(in_segments(leaders, algorithm, total, total, reduction)).await
+        }
+        _ => recursive_doubling(leaders, total, total, reduction).await,
+    }
 }
 
 /// The ranks as the corners of a hypercube. Where their number is no power of two, the first ones pair
@@ -231,9 +248,9 @@ fn take_steps(team: &mut BlockingTeam<'_>, cube: Cube, buffers: [&Buffer<'_>; 3]
     outcome
 }
 
-/// The last segment may be too short for a ring.
 async fn in_segments<'s>(
     team: Team<'s>,
+    algorithm: Allreduce,
     data: &Buffer<'s>,
     result: &Buffer<'s>,
     reduction: &Reduction,
@@ -241,7 +258,7 @@ async fn in_segments<'s>(
     let share = if team.schedule().object().is_local { SHARE_BYTES } else { REMOTE_SHARE_BYTES };
     for (first, count) in segments(data, team.size() * share) {
         let (data, result) = (data.part(first, count), result.part(first, count));
-        if pick(team.phase(data.bytes()), &data, reduction) == Allreduce::Ring {
+        if algorithm == Allreduce::Ring {
             let (operands, shares) = (Blocks::cut(data, team.size()), Blocks::cut(result, team.size()));
             reduce_scatter::pairwise(team, &operands, &shares.get(team.rank()), reduction).await?;
             allgather::ring(team, &shares).await?;

@@ -2,13 +2,21 @@
 
 use super::blocking::BlockingTeam;
 use super::ranks::Ranks;
+use super::swaps::{partners, swap_all};
 use super::table::{self, Alltoall, Call};
-use super::{Blocks, Team};
+use super::team::skip;
+use super::{Blocks, Team, alltoall_by_node};
 use crate::Result;
 use crate::base::buffer::Buffer;
 use crate::base::object::Object;
+use crate::base::settings::collectives::ALLTOALL_PEERS;
 use crate::progress::{Schedule, enter};
-use crate::runtime::Needs;
+
+/// Whether the swaps with all other ranks may be in flight together.
+#[inline(always)]
+fn goes_at_once(object: &Object) -> bool {
+    object.shape.remote().is_none() && object.size() - 1 <= ALLTOALL_PEERS.get()
+}
 
 /// A blocking [`alltoall`], if it needs no schedule.
 #[inline(never)]
@@ -18,7 +26,7 @@ pub(crate) fn try_blocking_alltoall<'s>(
     rooms: &Blocks<'s>,
 ) -> Option<Result<()>> {
     let call = Call::blocking(object, rooms.longest().max(data.longest()));
-    if table::alltoall(call, false) != Alltoall::Linear || object.shape.remote().is_some() {
+    if table::alltoall(call) != Alltoall::Linear || !goes_at_once(object) {
         return None;
     }
     Some(blocking_linear(object, data, rooms))
@@ -32,10 +40,13 @@ pub(crate) async fn alltoall<'s>(
     rooms: &Blocks<'s>,
 ) -> Result<()> {
     let bytes = rooms.longest().max(data.map_or(0, Blocks::longest));
-    match table::alltoall(Call::of(schedule, bytes), data.is_none()) {
-        Alltoall::Empty => schedule.check(Needs::Everyone),
+    match table::alltoall(Call::of(schedule, bytes)) {
+        Alltoall::Empty => skip(schedule),
+        Alltoall::NodeAware => {
+            Box::pin(alltoall_by_node::alltoall(Team::new(schedule)?, data.unwrap_or(rooms), rooms)).await
+        }
         Alltoall::Bruck => Box::pin(bruck(Team::new(schedule)?, data.unwrap_or(rooms), rooms)).await,
-        Alltoall::Pairwise | Alltoall::Linear => alltoallv(schedule, data, rooms).await,
+        Alltoall::Linear => alltoallv(schedule, data, rooms).await,
     }
 }
 
@@ -47,8 +58,8 @@ pub(crate) async fn alltoallv<'s>(
 ) -> Result<()> {
     let team = Team::new(schedule)?;
     match data {
-        Some(data) if team.is_inter() => inter(team, data, rooms).await,
-        Some(data) => linear(team, data, rooms).await,
+        Some(data) if goes_at_once(schedule.object()) => linear(team, data, rooms).await,
+        Some(data) => Box::pin(in_rounds(team, data, rooms)).await,
         None => pairwise(team, rooms).await,
     }
 }
@@ -77,9 +88,11 @@ fn blocking_linear<'s>(object: &Object, data: &Blocks<'s>, rooms: &Blocks<'s>) -
     team.transfer(sends, receives).and_then(|_| data.get(object.rank).copy_to(&rooms.get(object.rank)))
 }
 
-async fn inter<'s>(team: Team<'s>, data: &Blocks<'s>, rooms: &Blocks<'s>) -> Result<()> {
-    let (peers, all) = (team.peers(), 0..team.peers().size());
-    peers.transfer(data.of(all.clone()).filter(has_data), rooms.of(all).filter(has_data)).await
+/// It also serves an intercommunicator, whose smaller side sits some rounds out.
+async fn in_rounds<'s>(team: Team<'s>, data: &Blocks<'s>, rooms: &Blocks<'s>) -> Result<()> {
+    let peers = team.peers();
+    let ranks = partners(team.rank(), team.size().max(peers.size())).filter(|&rank| rank < peers.size());
+    swap_all(peers, ranks.map(|rank| (rank, data.get(rank), rooms.get(rank)))).await
 }
 
 #[inline(always)]
@@ -92,8 +105,9 @@ async fn pairwise<'s>(team: Team<'s>, rooms: &Blocks<'s>) -> Result<()> {
     let aside = team
         .schedule()
         .scratch_bytes(rooms.of(team.others()).map(|(_, room)| room.bytes()).max().unwrap_or(0))?;
-    let partners = (0..team.size()).map(|step| team.wrap(step + team.size() - team.rank()));
-    for (partner, room) in rooms.of(partners.filter(|&partner| partner != team.rank())) {
+    for (partner, room) in
+        rooms.of(partners(team.rank(), team.size()).filter(|&partner| partner != team.rank()))
+    {
         if room.bytes() > 0 {
             room.copy_to(&aside)?;
             team.sendrecv(partner, &aside.part(0, room.bytes()), partner, &room).await?;

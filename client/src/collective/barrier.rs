@@ -1,9 +1,10 @@
 //! The barrier, and its form that ends a window's fence.
 
 use super::blocking::BlockingTeam;
+use super::levels::Levels;
 use super::ranks::Ranks;
-use super::table::{self, Barrier, Call, Fence};
-use super::{Blocks, Team, boards, broadcast, gather};
+use super::table::{self, Barrier, Call};
+use super::{Team, boards, broadcast, gather};
 use crate::Result;
 use crate::base::buffer::Buffer;
 use crate::base::object::Object;
@@ -20,7 +21,7 @@ fn blocking_call(object: &Object) -> Call<'_> {
 pub(crate) fn blocking_barrier(name: &'static str, object: &Object) -> Result<()> {
     match table::barrier(blocking_call(object)) {
         Barrier::Boards => boards::blocking_barrier(name, object),
-        Barrier::NodeAware => as_schedule(name, object),
+        Barrier::Tree => as_schedule(name, object),
         Barrier::Dissemination => in_place(name, object),
     }
 }
@@ -49,18 +50,27 @@ pub(crate) async fn barrier(schedule: Schedule<'_>) -> Result<()> {
     let everyone = || Team::new(schedule).map(|team| team.with(team.everyone()));
     match table::barrier(Call { group: schedule.object().shape.everyone(), ..Call::of(schedule, 0) }) {
         Barrier::Boards => boards::post(schedule, &Buffer::empty()).await.map(drop),
-        Barrier::NodeAware => Box::pin(node_aware(everyone()?)).await,
+        Barrier::Tree => Box::pin(through_leaders(everyone()?)).await,
         Barrier::Dissemination => dissemination(everyone()?).await,
     }
 }
 
-async fn node_aware(team: Team<'_>) -> Result<()> {
-    let ((node, leaders), nothing) = (team.node_and_leaders(), Buffer::empty());
-    gather::binomial(node, 0, &nothing, &Blocks::cut(Buffer::empty(), node.size())).await?;
+/// A node's ranks report to their leader, and are released once the leaders have met.
+async fn through_leaders(team: Team<'_>) -> Result<()> {
+    let Levels { node, leaders, .. } = Levels::of(team, None);
+    gather::up_tree(node, &node.tree(0, 0), |_| Buffer::empty()).await?;
     if let Some(leaders) = leaders {
         dissemination(leaders).await?;
     }
-    broadcast::binomial(node, 0, &nothing).await
+    broadcast::tree(node, 0, &Buffer::empty()).await
+}
+
+/// A barrier as a phase of a larger operation on one node.
+pub(super) async fn on_node(team: Team<'_>) -> Result<()> {
+    match table::barrier(team.phase(0)) {
+        Barrier::Tree => Box::pin(through_leaders(team)).await,
+        Barrier::Boards | Barrier::Dissemination => dissemination(team).await,
+    }
 }
 
 /// Whom to send to and to receive from. In each step, a rank doubles the run of ranks before it that it knows to have come.
@@ -69,7 +79,7 @@ fn dissemination_steps(ranks: Ranks<'_>) -> impl Iterator<Item = (usize, usize)>
     ranks.doublings().map(move |distance| (ranks.ahead(distance), ranks.behind(distance)))
 }
 
-pub(super) async fn dissemination(team: Team<'_>) -> Result<()> {
+async fn dissemination(team: Team<'_>) -> Result<()> {
     for (to, from) in dissemination_steps(*team) {
         team.sendrecv(to, &Buffer::empty(), from, &Buffer::empty()).await?;
     }
@@ -79,7 +89,7 @@ pub(super) async fn dissemination(team: Team<'_>) -> Result<()> {
 /// Whether a window's [`fence`] sends a message to every other member, behind this rank's accesses to it.
 #[inline]
 pub(crate) fn fence_follows_accesses(window: &Object) -> bool {
-    table::fence(blocking_call(window)) == Fence::Linear
+    table::fence_is_linear(blocking_call(window))
 }
 
 /// The barrier of a fence. If that [follows accesses](fence_follows_accesses), a member may come to it with

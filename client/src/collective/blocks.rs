@@ -29,6 +29,21 @@ impl<'a> Blocks<'a> {
         Blocks::Cut { each: whole.count() / number, longer: whole.count() % number, whole }
     }
 
+    /// Consecutive blocks with these counts.
+    pub fn runs(whole: &Buffer<'a>, counts: impl Iterator<Item = usize>) -> Blocks<'a> {
+        let mut end = 0;
+        let block = |count| {
+            end += count;
+            whole.part(end - count, count)
+        };
+        Blocks::Listed(counts.map(block).collect())
+    }
+
+    /// All blocks as bytes, if they lie as they would be packed.
+    pub fn dense(&self) -> Option<Buffer<'a>> {
+        if let Blocks::Cut { whole, .. } = self { whole.dense() } else { None }
+    }
+
     /// The packed length of the longest block.
     #[inline]
     pub fn longest(&self) -> usize {

@@ -1,5 +1,6 @@
 //! Collectives. Each algorithm is one future on a [`Team`], and serves the blocking, nonblocking and persistent forms.
-//! The [`table`] picks among them.
+//! The [`table`] picks among them. Those that know of nodes split the team into its [`levels`], and the modules whose names
+//! start with `shared` pass a node's data through [`slots`] in the ranks' pools.
 //!
 //! The blocking forms of the simplest algorithms have no schedule. They take the same steps [in a plain loop](blocking), or
 //! read the [boards] themselves.
@@ -9,12 +10,15 @@
 mod allgather;
 mod allreduce;
 mod alltoall;
+mod alltoall_by_node;
 mod barrier;
 mod blocking;
 mod blocks;
 mod boards;
 mod broadcast;
 mod gather;
+mod levels;
+mod numa;
 mod ranks;
 mod reduce;
 mod reduce_scatter;
@@ -22,8 +26,13 @@ mod reduction;
 mod role;
 mod scan;
 mod scatter;
-mod shared_allreduce;
+mod shared_allgather;
 mod shared_broadcast;
+mod shared_reduce;
+mod shared_ring;
+mod shared_tree;
+mod slots;
+mod swaps;
 mod table;
 mod team;
 mod tree;

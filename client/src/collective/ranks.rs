@@ -20,10 +20,20 @@ pub(crate) struct Ranks<'s> {
     group: &'s Group,
     rank: usize,
     size: usize,
-    /// This rank's process, and the first one's if all are consecutive.
+    /// This rank's process.
     own: Proc,
-    first: Option<Proc>,
+    procs: Procs,
     tag: i32,
+}
+
+/// How to find a rank's process.
+#[derive(Clone, Copy)]
+enum Procs {
+    /// They are consecutive, from this one.
+    From(Proc),
+    InGroup,
+    /// As the group has them, but for one rank.
+    Except(u32, Proc),
 }
 
 impl<'s> Ranks<'s> {
@@ -32,16 +42,30 @@ impl<'s> Ranks<'s> {
     pub(super) fn new(object: &'s Object, tag: i32) -> Ranks<'s> {
         let (group, rank, peers) = (object.group(), object.rank, &object.peer_range);
         if object.shape.remote().is_none() && !peers.is_empty() {
-            let (own, first) = (Proc(peers.start + rank as u32), Some(Proc(peers.start)));
-            return Ranks { object, group, rank, size: peers.len(), own, first, tag };
+            let (own, procs) = (Proc(peers.start + rank as u32), Procs::From(Proc(peers.start)));
+            return Ranks { object, group, rank, size: peers.len(), own, procs, tag };
         }
-        Ranks { object, group, rank, size: group.size(), own: object.session.process.proc, first: None, tag }
+        Ranks {
+            object,
+            group,
+            rank,
+            size: group.size(),
+            own: object.session.process.proc,
+            procs: Procs::InGroup,
+            tag,
+        }
     }
 
     /// Other members of the object. This rank need not be one of them, but then it has no [`Ranks::rank`].
     pub(super) fn among(self, group: &'s Group) -> Ranks<'s> {
         let rank = group.rank_of(self.own).unwrap_or(usize::MAX);
-        Ranks { group, rank, size: group.size(), first: None, ..self }
+        Ranks { group, rank, size: group.size(), procs: Procs::InGroup, ..self }
+    }
+
+    /// As [`Ranks::among`], with `proc` in the place of one `rank`.
+    pub(super) fn among_with(self, group: &'s Group, rank: usize, proc: Proc) -> Ranks<'s> {
+        let ranks = Ranks { procs: Procs::Except(rank as u32, proc), ..self.among(group) };
+        if proc == self.own { Ranks { rank, ..ranks } } else { ranks }
     }
 
     /// The members of both sides, if the object has two.
@@ -106,8 +130,9 @@ impl<'s> Ranks<'s> {
 
     #[inline(always)]
     fn proc(self, rank: usize) -> Proc {
-        match self.first {
-            Some(first) if rank < self.size => Proc(first.0 + rank as u32),
+        match self.procs {
+            Procs::From(first) if rank < self.size => Proc(first.0 + rank as u32),
+            Procs::Except(replaced, proc) if rank == replaced as usize => proc,
             _ => self.group.proc(rank),
         }
     }

@@ -1,11 +1,12 @@
 //! The reduction whose result is scattered among the ranks.
 
+use super::levels::Levels;
 use super::table::{self, Call, ReduceScatter};
+use super::team::skip;
 use super::{Blocks, Reduction, Role, Team, reduce, scatter};
 use crate::Result;
 use crate::base::buffer::Buffer;
 use crate::progress::Schedule;
-use crate::runtime::Needs;
 
 /// `counts` add up to the count of `data`, which may start where `result` does.
 pub(crate) async fn reduce_scatter<'s>(
@@ -15,16 +16,12 @@ pub(crate) async fn reduce_scatter<'s>(
     counts: &[usize],
     reduction: &Reduction,
 ) -> Result<()> {
-    let blocks = |whole: &Buffer<'s>| {
-        let mut end = 0;
-        let block = |&count| {
-            end += count;
-            whole.part(end - count, count)
-        };
-        Blocks::Listed(counts.iter().map(block).collect())
-    };
+    let blocks = |whole: &Buffer<'s>| Blocks::runs(whole, counts.iter().copied());
     match table::reduce_scatter(Call::of(schedule, data.bytes()), reduction.commutes) {
-        ReduceScatter::Empty => schedule.check(Needs::Everyone),
+        ReduceScatter::Empty => skip(schedule),
+        ReduceScatter::NodeAware => {
+            Box::pin(node_aware(Team::new(schedule)?, data, result, counts, reduction)).await
+        }
         ReduceScatter::Pairwise if data.base() != result.base() => {
             pairwise(Team::new(schedule)?, &blocks(data), result, reduction).await
         }
@@ -43,6 +40,27 @@ pub(crate) async fn reduce_scatter<'s>(
             scatter::linear(team, role, &total.as_deref().map_or_else(Blocks::none, blocks), result).await
         }
     }
+}
+
+/// Each node reduces its operands, its leader gets the totals of its ranks' blocks from the others, and scatters them. The
+/// ranks are in the order of their nodes.
+async fn node_aware<'s>(
+    team: Team<'s>,
+    data: &Buffer<'s>,
+    result: &Buffer<'s>,
+    counts: &[usize],
+    reduction: &Reduction,
+) -> Result<()> {
+    let levels = Levels::of(team, None);
+    let (total, mut shares) = (reduce::to_first(levels.node, data, reduction).await?, Blocks::none());
+    if let Some((leaders, total)) = levels.leaders.zip(total.as_deref()) {
+        let counts_on = |node| counts[levels.ranks_on(node)].iter().copied();
+        let by_node = Blocks::runs(total, (0..leaders.size()).map(|node| counts_on(node).sum()));
+        let own = by_node.get(leaders.rank());
+        pairwise(leaders, &by_node, &own, reduction).await?;
+        shares = Blocks::runs(&own, counts_on(leaders.rank()));
+    }
+    scatter::linear(levels.node, Role::Within { root: 0, is_root: total.is_some() }, &shares, result).await
 }
 
 /// Each rank sends to each other in turn. It takes two ranks or more, and an operation that commutes.

@@ -30,11 +30,7 @@ impl Reduction {
 
     /// Whether it is built in, and so commutes, and `operand` is a plain array that fragments do not split.
     pub(super) fn is_of_numbers(&self, operand: &Buffer<'_>) -> bool {
-        let size = operand.datatype().size();
-        operand.datatype().as_named().is_some()
-            && !self.reducer.is_user()
-            && operand.datatype().extent() == size as isize
-            && FRAGMENT_GRAIN.is_multiple_of(size)
+        !self.reducer.is_user() && is_plain_array(operand)
     }
 
     /// `out = left op right`. All three are alike, and `out` is one of the others or apart from both.
@@ -116,6 +112,12 @@ impl Reduction {
         self.apply(team.schedule(), left, right, out);
         Ok(())
     }
+}
+
+#[inline]
+pub(super) fn is_plain_array(operand: &Buffer<'_>) -> bool {
+    let (datatype, size) = (operand.datatype(), operand.datatype().size());
+    datatype.as_named().is_some() && datatype.extent() == size as isize && FRAGMENT_GRAIN.is_multiple_of(size)
 }
 
 /// Cuts a buffer into runs of about so many bytes, each as its first item and its count.

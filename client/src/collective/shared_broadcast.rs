@@ -1,77 +1,97 @@
-//! Long blocks that all ranks of a node want: each owner copies its block to shared memory once, and the
-//! others copy it from there. Messages would copy it twice for each of them.
+//! The long broadcast, as one pipeline: down a binary tree of the nodes' leaders by messages, and down each node's
+//! [shared tree](super::shared_tree). A leader receives into the slot that its node then reads.
 //!
-//! Blocks go segment by segment, each announced in one exchange. A rank's shared buffer has two halves, which segments
-//! use in turn: a rank that posts for one segment has read the one before.
+//! The root alone decides how long the data is. Between nodes, the first segment that is not full ends it.
 
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use std::collections::VecDeque;
 
-use super::shared_allreduce::release;
+use super::Team;
+use super::levels::Levels;
+use super::ranks::NONE;
+use super::shared_tree::{SharedTree, family};
+use super::slots::Slots;
 use crate::base::buffer::Buffer;
-use crate::progress::Schedule;
-use crate::protocol::exchange::Sequence;
-use crate::runtime::Needs;
 use crate::{Class, Datatype, Error, Result};
 
+/// A segment stays in the cache between being written and being read.
 const SEGMENT_BYTES: usize = 128 << 10;
+/// Between nodes it is longer, as each costs a message.
+const REMOTE_SEGMENT_BYTES: usize = 256 << 10;
+/// So many segments are under way from one rank's slots.
+const SLOTS: usize = 4;
 
-/// What a rank posts for each segment.
-#[derive(FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-struct SegmentPost {
-    /// Where the segment lies in its pool.
-    offset: u64,
-    /// The length of its whole block.
-    bytes: u64,
-}
-
-/// Shares `own`, and copies the block of each rank for which there is a `room`.
-pub(super) async fn broadcast_blocks<'s>(
-    schedule: Schedule<'s>,
-    own: Option<&Buffer<'s>>,
-    room: impl Fn(usize) -> Option<Buffer<'s>>,
-) -> Result<()> {
-    let (object, bytes) = (schedule.object(), own.map_or(0, Buffer::bytes));
-    schedule.check(Needs::Everyone)?;
-    let (shared, _) = schedule.engine().heap.allocate(bytes.min(2 * SEGMENT_BYTES))?;
-    let segment = |bytes: usize, position| bytes.saturating_sub(position).min(SEGMENT_BYTES);
-    let in_pool =
-        |rank, offset, bytes| schedule.in_pool(object.group().proc(rank), offset, bytes, Datatype::byte());
-    // A room that is too short is this rank's error, and leaves no other waiting.
-    let mut fits = Ok(());
-    let outcome = async {
-        for position in (0..).step_by(SEGMENT_BYTES) {
-            let offset = shared + (position % (2 * SEGMENT_BYTES)) as u64;
-            if let Some(own) = own.filter(|_| position < bytes) {
-                own.pack_into(position, &in_pool(object.rank, offset, segment(bytes, position))?);
+pub(super) async fn broadcast<'s>(team: Team<'s>, root: usize, buffer: &Buffer<'s>) -> Result<()> {
+    let Levels { node, leader, leaders, root_node, by_node } = Levels::of(team, Some(root));
+    let segment = if by_node.is_some() { REMOTE_SEGMENT_BYTES } else { SEGMENT_BYTES };
+    let tree = SharedTree::new(node, leader, buffer.bytes()).await?;
+    let (above, below) = leaders.map_or((None, 0..0), |leaders| {
+        family(leaders.wrap(leaders.rank() + leaders.size() - root_node), leaders.size(), 2)
+    });
+    let (is_root, has_slots) = (team.rank() == root, tree.parent.is_none() || tree.is_relay);
+    let (mut slots, mut outcome) = (Slots::new(team.schedule(), SLOTS), Ok(()));
+    // For each slot that is in use, the sends from it to other nodes.
+    let mut in_use = VecDeque::new();
+    for turn in 0.. {
+        let position = turn * segment;
+        if let Some(sends) = in_use.pop_front_if(|_| turn >= SLOTS) {
+            tree.await_answers(&tree.children).await?;
+            sends.await?;
+        }
+        let note = match (tree.parent, leaders.zip(above)) {
+            (Some(parent), _) if tree.is_relay => {
+                tree.relay((&mut slots, turn), tree.receive_note(parent).await?, buffer)?
             }
-            let post = SegmentPost { offset, bytes: bytes as u64 };
-            let posts = schedule.exchange(Sequence::Collective, post.as_bytes(), Needs::Everyone).await?;
-            let mut is_over = true;
-            for rank in (object.rank..object.size()).chain(0..object.rank) {
-                let SegmentPost { offset, bytes } =
-                    SegmentPost::read_from_bytes(&posts[rank].0).map_err(|_| {
-                        Error::new(Class::NotSame, "a rank is in another call, or has another count")
-                    })?;
-                let bytes = bytes as usize;
-                is_over &= bytes <= position;
-                let Some(room) = room(rank) else { continue };
-                if bytes > room.bytes() && position == 0 {
-                    let detail = format!("{bytes} bytes came for a buffer of {}", room.bytes());
-                    fits = Err(Error::new(Class::Truncate, detail));
-                }
-                if let length @ 1.. = segment(bytes.min(room.bytes()), position) {
-                    room.unpack_from(position, &in_pool(rank, offset, length)?);
-                    schedule.engine().links.count_shared_read(length);
-                }
+            (Some(parent), _) => tree.receive_note(parent).await?,
+            (None, Some((leaders, above))) => {
+                let slot = tree.take_slot((&mut slots, turn), segment.min(buffer.bytes()), buffer)?;
+                let (from, room) = (leaders.wrap(above + root_node), tree.items(slot, Datatype::byte())?);
+                let bytes = match leaders.receive_some(from, &room).await {
+                    Err(error) if error.class() == Class::Truncate => {
+                        outcome = Err(error);
+                        room.bytes()
+                    }
+                    received => received?,
+                };
+                SharedTree::filled(slot, bytes, bytes < segment)
             }
-            if is_over {
-                break;
+            (None, None) => {
+                let bytes = segment.min(buffer.bytes() - position);
+                let slot = tree.take_slot((&mut slots, turn), bytes, buffer)?;
+                buffer.pack_into(position, &tree.items(slot, Datatype::byte())?);
+                let is_all = position + bytes == buffer.bytes();
+                SharedTree::filled(slot, bytes, bytes < segment || is_all && by_node.is_none())
+            }
+        };
+        let data = tree.items(note, Datatype::byte())?;
+        if has_slots {
+            let leaders = leaders.unwrap_or(node);
+            in_use.push_back(
+                leaders.transfer(below.clone().map(|place| (leaders.wrap(place + root_node), &data)), NONE),
+            );
+        }
+        tree.send_note(&tree.children, note).await?;
+        if !is_root {
+            // A buffer that is too short is this rank's error, and leaves no other waiting.
+            let bytes = data.bytes().min(buffer.bytes().saturating_sub(position));
+            buffer.unpack_from(position.min(buffer.bytes()), &data.part(0, bytes));
+            if bytes < data.bytes() {
+                let detail =
+                    format!("{} bytes came for a buffer of {}", position + data.bytes(), buffer.bytes());
+                outcome = Err(Error::new(Class::Truncate, detail));
             }
         }
-        Ok(())
+        if !has_slots {
+            tree.await_answers(&tree.children).await?;
+        }
+        tree.answer(tree.parent.as_slice()).await?;
+        if note.is_last() {
+            break;
+        }
     }
-    .await;
-    release(schedule, shared, &outcome);
-    outcome.and(fits)
+    for sends in in_use {
+        tree.await_answers(&tree.children).await?;
+        sends.await?;
+    }
+    slots.free();
+    outcome
 }

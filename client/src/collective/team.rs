@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use super::ranks::{NONE, Ranks, counts_differ};
 use super::table::{Call, CallForm};
+use super::tree::Tree;
 use crate::base::buffer::Buffer;
 use crate::progress::{Schedule, Step};
 use crate::runtime::Needs;
@@ -24,6 +25,16 @@ impl<'s> Call<'s> {
             None => CallForm::Nonblocking,
         };
         Call { object: schedule.object(), group: schedule.object().group(), form, bytes }
+    }
+}
+
+/// Ends an empty collective, which sends nothing. It takes no tag, as programs leave it out in some of their ranks, except
+/// in an intercommunicator, where not all ranks know that it is empty.
+#[inline]
+pub(super) fn skip(schedule: Schedule<'_>) -> Result<()> {
+    match schedule.object().shape.remote() {
+        Some(_) => Team::new(schedule).map(drop),
+        None => schedule.check(Needs::Everyone),
     }
 }
 
@@ -60,12 +71,10 @@ impl<'s> Team<'s> {
         self.object.shape.remote().map_or(self, |remote| self.with(self.among(remote)))
     }
 
-    /// For a node-aware algorithm: the team of this node, whose rank 0 leads it, and that of the leaders if this rank
-    /// is one.
-    pub(super) fn node_and_leaders(self) -> (Team<'s>, Option<Team<'s>>) {
-        let by_node = self.phase(0).by_node().expect("the team spans nodes");
-        let [node, leaders] = [&by_node.node, &by_node.leaders].map(|group| self.with(self.among(group)));
-        (node, Some(leaders).filter(|leaders| leaders.rank() < leaders.size()))
+    /// The tree for messages of so many bytes.
+    #[inline]
+    pub(super) fn tree(&self, root: usize, bytes: usize) -> Tree {
+        Tree::new(self.ranks, root, self.phase(bytes).radix())
     }
 
     /// For picking the algorithm of a phase that this team runs.
@@ -100,6 +109,11 @@ impl<'s> Team<'s> {
     #[inline]
     pub fn receive(&self, from: usize, room: &Buffer<'s>) -> Steps<'s> {
         self.transfer(NONE, Some((from, room)))
+    }
+
+    /// Receives a message that may be shorter than its room, and gives its length.
+    pub(super) async fn receive_some(&self, from: usize, room: &Buffer<'s>) -> Result<usize> {
+        self.schedule.receive(self.object, self.wanted(from), room).await.map(|status| status.bytes)
     }
 
     #[inline]

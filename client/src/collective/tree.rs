@@ -1,4 +1,5 @@
-//! The binomial tree. Counted round from the root, each subtree is a run of consecutive ranks.
+//! The k-nomial tree, of which the binomial one has radix 2. Ranks have *places*, counted round from the root, and each
+//! subtree is a run of consecutive places.
 
 use std::ops::Range;
 
@@ -8,6 +9,8 @@ use super::ranks::Ranks;
 pub(super) struct Tree {
     root: usize,
     size: usize,
+    /// The logarithm of the radix.
+    bits: u32,
     /// How far this rank is past the root.
     place: usize,
     /// The size of its subtree, if no rank were missing.
@@ -15,11 +18,15 @@ pub(super) struct Tree {
 }
 
 impl Tree {
+    /// The radix is a power of two.
     #[inline]
-    pub fn new(ranks: Ranks<'_>, root: usize) -> Tree {
+    pub fn new(ranks: Ranks<'_>, root: usize, radix: usize) -> Tree {
         let (size, place) = (ranks.size(), ranks.wrap(ranks.rank() + ranks.size() - root));
-        let reach = if place == 0 { size.next_power_of_two() } else { 1 << place.trailing_zeros() };
-        Tree { root, size, place, reach }
+        let (bits, mut reach) = (radix.trailing_zeros(), 1);
+        while reach < size && place & ((reach << bits) - 1) == 0 {
+            reach <<= bits;
+        }
+        Tree { root, size, bits, place, reach }
     }
 
     /// The rank at a place.
@@ -30,21 +37,27 @@ impl Tree {
 
     #[inline]
     pub fn parent(&self) -> Option<usize> {
-        (self.place != 0).then(|| self.rank(self.place - self.reach))
+        (self.place != 0).then(|| self.rank(self.place & !((self.reach << self.bits) - 1)))
     }
 
-    /// The number of ranks in this rank's subtree.
+    /// The places of this rank's subtree, from its own.
     #[inline]
-    pub fn len(&self) -> usize {
-        self.reach.min(self.size - self.place)
+    pub fn places(&self) -> Range<usize> {
+        self.place..self.size.min(self.place + self.reach)
     }
 
-    /// Each child, with the part of this rank's subtree that is the child's. The farthest is first.
+    /// Each child, with the places of its subtree. The farthest is first.
     #[inline]
     pub fn children(&self) -> impl Iterator<Item = (usize, Range<usize>)> {
-        let distances = (0..self.reach.trailing_zeros()).rev().map(|level| 1 << level);
-        distances
-            .filter(|&distance| distance < self.len())
-            .map(|distance| (self.rank(self.place + distance), distance..self.len().min(2 * distance)))
+        let (mut end, mut reach) = (self.places().end, self.reach);
+        std::iter::from_fn(move || {
+            (end > self.place + 1).then(|| {
+                while self.place + reach >= end {
+                    reach >>= self.bits;
+                }
+                let child = (end - 1) & !(reach - 1);
+                (self.rank(child), child..std::mem::replace(&mut end, child))
+            })
+        })
     }
 }

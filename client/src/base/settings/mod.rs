@@ -2,6 +2,8 @@
 //!
 //! Each starts from the environment variable `OUTRIGGER_` and its name in capitals, if that is set.
 
+pub(crate) mod collectives;
+
 use std::env;
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
@@ -10,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytesize::ByteSize;
 
+use super::process::Process;
 use crate::{Class, Error, Result, ensure};
 
 /// A category of `MPI_T`: what a setting or gauge is about.
@@ -23,19 +26,22 @@ pub enum Topic {
     Objects,
     /// Deaths and revokes.
     Faults,
+    /// The choice of algorithms for collectives.
+    Collectives,
 }
 
 impl Topic {
     /// Each one with its name and meaning.
-    pub const ALL: [(Topic, &str, &str); 4] = [
+    pub const ALL: [(Topic, &str, &str); 5] = [
         (Topic::Messages, "messages", "Matching, queues and flow control"),
         (Topic::Progress, "progress", "Operations in flight, waiting, and the library's threads"),
         (Topic::Objects, "objects", "Communicators, windows, files and their memory"),
         (Topic::Faults, "faults", "Deaths and revokes"),
+        (Topic::Collectives, "collectives", "The choice of algorithms for collectives"),
     ];
 }
 
-/// A control variable: a number that steers the runtime. It can be set at any time, and only affects this process.
+/// A control variable: a number that steers the runtime. It only affects this process.
 pub struct Setting {
     /// What `MPI_T_cvar_get_index` finds it by.
     pub name: &'static str,
@@ -45,6 +51,10 @@ pub struct Setting {
     pub topic: Topic,
     /// The values that it may have.
     pub range: RangeInclusive<usize>,
+    /// What the environment may say in place of its values, from 0 on.
+    pub names: &'static [&'static str],
+    /// Whether all ranks of a job must have the same value. It can then be set only before the first session starts.
+    pub is_job_wide: bool,
     value: AtomicUsize,
 }
 
@@ -55,8 +65,14 @@ impl Setting {
         self.value.load(Relaxed)
     }
 
-    /// `MPI_T_cvar_write`. A value outside the range gives [`Class::Arg`](crate::Class).
+    /// Whether it is too late to set it.
+    pub fn is_fixed(&self) -> bool {
+        self.is_job_wide && Process::running().is_ok()
+    }
+
+    /// `MPI_T_cvar_write`. A value outside the range, or a setting that is fixed, gives [`Class::Arg`](crate::Class).
     pub fn set(&self, value: usize) -> Result<()> {
+        ensure!(!self.is_fixed(), Arg, "{} can be set only before MPI is initialized", self.name);
         // The environment must not undo this later.
         let _ = read_environment();
         self.store(value)
@@ -78,18 +94,33 @@ pub(crate) fn read_environment() -> Result<()> {
             if text.is_empty() {
                 return Ok(());
             }
-            let ByteSize(value) =
-                text.parse().map_err(|_| format!("{variable} is {text:?}, not a number"))?;
-            setting
-                .store(value as usize)
-                .map_err(|_| format!("{variable} is {text:?}, not in {:?}", setting.range))
+            let named = setting.names.iter().position(|name| name.eq_ignore_ascii_case(&text));
+            let value = named.or_else(|| text.parse().ok().map(|ByteSize(value)| value as usize));
+            match value.map(|value| setting.store(value)) {
+                Some(Ok(())) => Ok(()),
+                _ if !setting.names.is_empty() => {
+                    Err(format!("{variable} is {text:?}, not one of {}", setting.names.join(", ")))
+                }
+                Some(Err(_)) => Err(format!("{variable} is {text:?}, not in {:?}", setting.range)),
+                None => Err(format!("{variable} is {text:?}, not a number")),
+            }
         })
     });
     OUTCOME.clone().map_err(|cause| Error::new(Class::Arg, cause))
 }
 
 /// All settings, in the order of their indices in `MPI_T`.
-pub static SETTINGS: [&Setting; 5] =
+pub static SETTINGS: [&Setting; GENERAL.len() + collectives::ALL.len()] = {
+    let (mut all, mut index) = ([GENERAL[0]; _], 0);
+    while index < all.len() {
+        all[index] =
+            if index < GENERAL.len() { GENERAL[index] } else { collectives::ALL[index - GENERAL.len()] };
+        index += 1;
+    }
+    all
+};
+
+static GENERAL: [&Setting; 5] =
     [&UNEXPECTED_LIMIT, &YIELD_MICROSECONDS, &FILE_THREADS, &EAGER_LIMIT, &SINGLE_COPY];
 
 /// The bytes of unexpected messages beyond which their senders are slowed. It starts as 64 MiB.
@@ -98,6 +129,8 @@ pub static UNEXPECTED_LIMIT: Setting = Setting {
     meaning: "Bytes of unexpected messages beyond which their senders are slowed",
     topic: Topic::Messages,
     range: 1 << 10..=isize::MAX as usize,
+    names: &[],
+    is_job_wide: false,
     value: AtomicUsize::new(64 << 20),
 };
 
@@ -107,6 +140,8 @@ pub static YIELD_MICROSECONDS: Setting = Setting {
     meaning: "How long a wait goes on yielding before it sleeps",
     topic: Topic::Progress,
     range: 0..=usize::MAX,
+    names: &[],
+    is_job_wide: false,
     value: AtomicUsize::new(400),
 };
 
@@ -116,6 +151,8 @@ pub static FILE_THREADS: Setting = Setting {
     meaning: "The most threads that are started for nonblocking file calls",
     topic: Topic::Progress,
     range: 1..=1024,
+    names: &[],
+    is_job_wide: false,
     value: AtomicUsize::new(8),
 };
 
@@ -125,6 +162,8 @@ pub static EAGER_LIMIT: Setting = Setting {
     meaning: "The longest message that is sent before its receive is posted; 0 leaves that to each transport",
     topic: Topic::Messages,
     range: 0..=1 << 30,
+    names: &[],
+    is_job_wide: false,
     value: AtomicUsize::new(0),
 };
 
@@ -134,5 +173,7 @@ pub static SINGLE_COPY: Setting = Setting {
     meaning: "1 to read the memory of the node's other ranks by process_vm_readv where the system allows it, or 0",
     topic: Topic::Messages,
     range: 0..=1,
+    names: &[],
+    is_job_wide: false,
     value: AtomicUsize::new(1),
 };
