@@ -64,6 +64,8 @@ pub enum Kind {
     LongAccess,
     /// A [`PostHeader`], and the sender's value in that exchange.
     Post,
+    /// The sender's value of each setting that must be the same in a whole job, as a `usize`.
+    Settings,
 }
 
 impl Kind {

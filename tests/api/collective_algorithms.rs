@@ -1,7 +1,7 @@
 //! Each algorithm of the collectives, on nodes of any width and number, and the settings that pick among them.
 
 use outrigger::tools::{GAUGES, SETTINGS, Setting};
-use outrigger::{Blocking, Class, Comm, Op, scope};
+use outrigger::{Blocking, Class, Comm, Op, Root, scope};
 
 use crate::job::{Verdict, own_rank, ranks};
 use crate::support::{failure, noise, receive};
@@ -225,6 +225,84 @@ fn an_unknown_algorithm_in_the_environment_is_refused_with_the_known_ones() {
             refusal.detail(),
             r#"OUTRIGGER_SCAN_ALGORITHM is "ring", not one of auto, node_aware, recursive_doubling"#
         );
+        Ok(())
+    });
+}
+
+#[test]
+fn ranks_that_differ_in_an_algorithm_end_the_job_and_do_not_hang() {
+    ranks(4)
+        .ending_with("allreduce_algorithm must be the same in all ranks, but is auto here and ring in rank")
+        .run_bare(|| {
+            if own_rank() >= 2 {
+                // SAFETY: no other thread of this rank reads the environment.
+                unsafe { std::env::set_var("OUTRIGGER_ALLREDUCE_ALGORITHM", "ring") };
+            }
+            let world = outrigger::init()?;
+            // It may fail in some ranks before the job has ended.
+            let _ = world.allreduce(&1u64, &mut 0u64, &Op::SUM);
+            Ok(world.finalize()?)
+        });
+}
+
+/// Checks how many messages small collectives send between nodes, all ranks together.
+fn check_traffic(world: &Comm, nodes: usize) -> Verdict {
+    let count = |call: &dyn Fn() -> outrigger::Result<()>| {
+        let (before, mut sum) = (gauge("collective_remote_messages"), 0);
+        call()?;
+        world.allreduce(&(gauge("collective_remote_messages") - before), &mut sum, &Op::SUM).map(|()| sum)
+    };
+    let (size, cube) = (world.size(), 1 << nodes.ilog2());
+    let in_doublings = nodes * nodes.next_power_of_two().ilog2() as usize;
+    let in_cube = cube * nodes.ilog2() as usize + 2 * (nodes - cube);
+    assert_eq!(count(&|| world.barrier())?, in_doublings);
+    for len in [1, 1500] {
+        assert_eq!(count(&|| world.broadcast(&mut vec![0u64; len], size - 1))?, nodes - 1);
+        assert_eq!(count(&|| world.reduce(&vec![1u64; len], &mut vec![0u64; len], &Op::SUM, 1))?, nodes - 1);
+    }
+    assert_eq!(count(&|| world.allreduce(&1u64, &mut 0u64, &Op::SUM))?, in_cube);
+    assert_eq!(count(&|| world.allgather(&1u64, &mut vec![0u64; size]))?, in_doublings);
+    assert_eq!(count(&|| world.gather(&1u64, &mut vec![0u64; size], 1))?, nodes - 1);
+    assert_eq!(count(&|| world.scatter(&vec![0u64; size], &mut 0u64, size - 2))?, nodes - 1);
+    assert_eq!(count(&|| world.alltoall(&vec![1u8; size], &mut vec![0u8; size]))?, nodes * (nodes - 1));
+    Ok(())
+}
+
+/// On the world, and with neighbouring ranks on different nodes.
+fn check_traffic_of(nodes: &'static [usize; 1]) {
+    ranks(8 * nodes[0]).on_nodes(nodes).run(|world| {
+        check_traffic(world, nodes[0])?;
+        check_traffic(&world.split(Some(0), (world.rank() % 8) as i32)?.unwrap(), nodes[0])
+    });
+}
+
+#[test]
+fn messages_between_2_nodes_of_8_ranks_depend_on_the_nodes_alone() {
+    check_traffic_of(&[2]);
+}
+
+#[test]
+fn messages_between_20_nodes_of_8_ranks_depend_on_the_nodes_alone() {
+    check_traffic_of(&[20]);
+}
+
+#[test]
+fn empty_collectives_between_two_sides_send_nothing_and_later_ones_still_match() {
+    ranks(4).on_nodes(&[2]).run(|world| {
+        let (side, is_low) = (world.split(Some((world.rank() / 2) as u32), 0)?.unwrap(), world.rank() < 2);
+        let inter = side.intercomm(0, Some((world, if is_low { 2 } else { 0 })), 0)?;
+        let root = [Root::Here, Root::Beside, Root::Rank(0), Root::Rank(0)][world.rank()];
+        let (before, none) = (gauge("collective_remote_messages"), [0u64; 0]);
+        // The buffer of a rank beside the root does not count.
+        inter.broadcast(&mut vec![0u64; usize::from(root == Root::Beside)], root)?;
+        inter.reduce(&none, &mut { none }, &Op::SUM, root)?;
+        inter.gather(&none, &mut { none }, root)?;
+        inter.allreduce(&none, &mut { none }, &Op::SUM)?;
+        inter.allgather(&none, &mut { none })?;
+        assert_eq!(gauge("collective_remote_messages"), before);
+        let mut sum = 0usize;
+        inter.allreduce(&world.rank(), &mut sum, &Op::SUM)?;
+        assert_eq!(sum, if is_low { 5 } else { 1 });
         Ok(())
     });
 }

@@ -33,14 +33,18 @@ impl<'s> BlockingTeam<'s> {
     #[inline(always)]
     pub fn sendrecv(
         &mut self,
-        mut send: Option<(usize, &Buffer<'_>)>,
+        send: Option<(usize, &Buffer<'_>)>,
         receive: Option<(usize, &Buffer<'_>)>,
     ) -> Result<usize> {
         let (ranks, engine) = (self.ranks, &mut **self.guard);
+        let mut send = send.map(
+            #[inline(always)]
+            |(to, data)| (ranks.outgoing(to, false), data),
+        );
         if !ranks.object.has(flag::FAULT)
             && send.is_none_or(
                 #[inline(always)]
-                |(to, data)| engine.try_send(ranks.object, &ranks.outgoing(to, false), data),
+                |(outgoing, data)| engine.try_send(ranks.object, &outgoing, data),
             )
         {
             let Some((from, room)) = receive else { return Ok(0) };
@@ -49,7 +53,7 @@ impl<'s> BlockingTeam<'s> {
             }
             send = None;
         }
-        let send = send.map(|(to, data)| (ranks.outgoing(to, false), Needs::Everyone, data.clone()));
+        let send = send.map(|(outgoing, data)| (outgoing, Needs::Everyone, data.clone()));
         let receive = receive.map(|(from, room)| (ranks.wanted(from), room.clone()));
         sendrecv_with_operations(self.guard, self.name, ranks.object, send, receive)
     }

@@ -44,6 +44,7 @@ pub(crate) use self::barrier::{barrier, blocking_barrier, fence, fence_follows_a
 pub(crate) use self::blocks::Blocks;
 pub(crate) use self::broadcast::{broadcast, broadcast_among, try_blocking_broadcast};
 pub(crate) use self::gather::{gather, gatherv};
+pub(crate) use self::ranks::remote_messages;
 pub(crate) use self::reduce::reduce;
 pub(crate) use self::reduce_scatter::reduce_scatter;
 pub(crate) use self::reduction::Reduction;

@@ -4,6 +4,9 @@
 //! sender by process. So any part of the object's members can go on with the same tag. Messages
 //! between two ranks match in order. Any member's death, or a revoke, fails every step.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
 use outrigger_proto::Proc;
 use outrigger_proto::record::Envelope;
 
@@ -13,6 +16,14 @@ use crate::base::pattern::Pattern;
 use crate::protocol::message::{Outgoing, Wanted};
 use crate::runtime::Needs;
 use crate::{Class, Error, Group, Result};
+
+/// Written under the engine's lock.
+static REMOTE_MESSAGES: AtomicUsize = AtomicUsize::new(0);
+
+/// How many messages this rank's collectives have sent to other nodes.
+pub(crate) fn remote_messages() -> usize {
+    REMOTE_MESSAGES.load(Relaxed)
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Ranks<'s> {
@@ -137,10 +148,15 @@ impl<'s> Ranks<'s> {
         }
     }
 
+    /// Addresses one message, and counts it.
     #[inline(always)]
     pub(super) fn outgoing(self, to: usize, urgent: bool) -> Outgoing {
+        let to = self.proc(to);
+        if !self.object.is_local && self.object.session.process.local(to).is_none() {
+            REMOTE_MESSAGES.store(remote_messages() + 1, Relaxed);
+        }
         let envelope = Envelope { id: self.object.id, source: self.own.0, tag: self.tag };
-        Outgoing { to: self.proc(to), envelope, synchronous: false, urgent }
+        Outgoing { to, envelope, synchronous: false, urgent }
     }
 
     #[inline(always)]

@@ -7,7 +7,7 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Blocks;
-use super::slots::Slots;
+use super::slots::PoolSlots;
 use crate::progress::Schedule;
 use crate::protocol::exchange::Sequence;
 use crate::runtime::Needs;
@@ -28,7 +28,7 @@ struct SegmentPost {
 /// This rank's block is in its room.
 pub(super) async fn allgather<'s>(schedule: Schedule<'s>, rooms: &Blocks<'s>) -> Result<()> {
     let object = schedule.object();
-    let (own, mut slots) = (rooms.get(object.rank), Slots::new(schedule, 2));
+    let (own, mut slots) = (rooms.get(object.rank), PoolSlots::new(schedule, 2));
     schedule.check(Needs::Everyone)?;
     let segment = |bytes: usize, position| bytes.saturating_sub(position).min(SEGMENT_BYTES);
     let in_pool =

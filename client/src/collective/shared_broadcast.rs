@@ -9,7 +9,7 @@ use super::Team;
 use super::levels::Levels;
 use super::ranks::NONE;
 use super::shared_tree::{SharedTree, family};
-use super::slots::Slots;
+use super::slots::PoolSlots;
 use crate::base::buffer::Buffer;
 use crate::{Class, Datatype, Error, Result};
 
@@ -28,7 +28,7 @@ pub(super) async fn broadcast<'s>(team: Team<'s>, root: usize, buffer: &Buffer<'
         family(leaders.wrap(leaders.rank() + leaders.size() - root_node), leaders.size(), 2)
     });
     let (is_root, has_slots) = (team.rank() == root, tree.parent.is_none() || tree.is_relay);
-    let (mut slots, mut outcome) = (Slots::new(team.schedule(), SLOTS), Ok(()));
+    let (mut slots, mut outcome) = (PoolSlots::new(team.schedule(), SLOTS), Ok(()));
     // For each slot that is in use, the sends from it to other nodes.
     let mut in_use = VecDeque::new();
     for turn in 0.. {

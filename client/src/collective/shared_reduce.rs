@@ -6,7 +6,7 @@ use super::levels::Levels;
 use super::ranks::{counts_differ, go_on};
 use super::reduction::segments;
 use super::shared_tree::SharedTree;
-use super::slots::Slots;
+use super::slots::PoolSlots;
 use super::{Reduction, Team, allreduce, reduce};
 use crate::Result;
 use crate::base::buffer::Buffer;
@@ -23,7 +23,7 @@ fn segment_bytes(levels: &Levels<'_>) -> usize {
 struct Ascent<'a, 's> {
     tree: &'a SharedTree<'s>,
     reduction: &'a Reduction,
-    slots: Slots<'s>,
+    slots: PoolSlots<'s>,
     /// Whether children are told when their slots have been read.
     answers: bool,
     outcome: Result<()>,
@@ -66,7 +66,7 @@ pub(super) async fn to_root<'s>(
 ) -> Result<()> {
     let (levels, schedule) = (Levels::of(team, Some(root)), team.schedule());
     let tree = SharedTree::new(levels.node, levels.leader, data.bytes()).await?;
-    let slots = Slots::new(schedule, SLOTS);
+    let slots = PoolSlots::new(schedule, SLOTS);
     let mut ascent = Ascent { tree: &tree, reduction, slots, answers: true, outcome: Ok(()) };
     let (mut unanswered, mut scratch) = (0, None);
     for (turn, (first, count)) in segments(data, segment_bytes(&levels)).enumerate() {
@@ -104,7 +104,7 @@ pub(super) async fn to_all<'s>(
 ) -> Result<()> {
     let (levels, schedule) = (Levels::of(team, None), team.schedule());
     let tree = SharedTree::new(levels.node, levels.leader, data.bytes()).await?;
-    let (slots, mut totals) = (Slots::new(schedule, SLOTS), Slots::new(schedule, SLOTS));
+    let (slots, mut totals) = (PoolSlots::new(schedule, SLOTS), PoolSlots::new(schedule, SLOTS));
     let mut ascent = Ascent { tree: &tree, reduction, slots, answers: false, outcome: Ok(()) };
     let turns = || segments(data, segment_bytes(&levels)).enumerate();
     let mut ahead = turns();

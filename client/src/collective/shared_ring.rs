@@ -10,7 +10,7 @@
 use zerocopy::IntoBytes;
 
 use super::reduction::segments;
-use super::slots::{PAGE, Slots};
+use super::slots::{PAGE, PoolSlots};
 use super::{Blocks, Reduction, Team, barrier};
 use crate::Result;
 use crate::base::buffer::Buffer;
@@ -25,7 +25,7 @@ pub(super) async fn reduce<'s>(
     result: Option<&Buffer<'s>>,
     reduction: &Reduction,
 ) -> Result<()> {
-    let mut slots = Slots::new(team.schedule(), 2);
+    let mut slots = PoolSlots::new(team.schedule(), 2);
     for (turn, (first, count)) in segments(data, team.size() * SHARE_BYTES).enumerate() {
         let (page, result) = (slots.page(turn, SHARE_BYTES)?, result.map(|result| result.part(first, count)));
         segment(team, page, data.part(first, count), result, reduction).await?;

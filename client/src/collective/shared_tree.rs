@@ -9,7 +9,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 use super::Team;
 use super::numa::{self, Domain};
 use super::ranks::NONE;
-use super::slots::Slots;
+use super::slots::PoolSlots;
 use crate::base::buffer::Buffer;
 use crate::progress::Temp;
 use crate::{Datatype, Result};
@@ -86,7 +86,7 @@ impl<'s> SharedTree<'s> {
     /// Takes the slot of this turn, for a segment that is copied from or to `other`.
     pub fn take_slot(
         &self,
-        (slots, turn): (&mut Slots<'s>, usize),
+        (slots, turn): (&mut PoolSlots<'s>, usize),
         bytes: usize,
         other: &Buffer<'_>,
     ) -> Result<Note> {
@@ -109,7 +109,7 @@ impl<'s> SharedTree<'s> {
     }
 
     /// Copies a segment to the slot of this turn, and gives the note for that.
-    pub fn relay(&self, turn: (&mut Slots<'s>, usize), note: Note, other: &Buffer<'_>) -> Result<Note> {
+    pub fn relay(&self, turn: (&mut PoolSlots<'s>, usize), note: Note, other: &Buffer<'_>) -> Result<Note> {
         let slot = self.take_slot(turn, note.bytes(), other)?;
         self.items(note, Datatype::byte())?.copy_to(&self.items(slot, Datatype::byte())?)?;
         Ok(Note { is_last: note.is_last, ..slot })

@@ -9,9 +9,9 @@ use crate::progress::Schedule;
 pub(super) const PAGE: usize = 4096;
 const LINE: usize = 64;
 
-/// Unless they are [freed](Slots::free), they are kept until the object is retired: a rank that has not heard of a fault
+/// Unless they are [freed](PoolSlots::free), they are kept until the object is retired: a rank that has not heard of a fault
 /// may still read or write them.
-pub(super) struct Slots<'s> {
+pub(super) struct PoolSlots<'s> {
     schedule: Schedule<'s>,
     /// How many take turns.
     number: usize,
@@ -19,9 +19,9 @@ pub(super) struct Slots<'s> {
     allocations: SmallVec<[(u64, usize); 4]>,
 }
 
-impl<'s> Slots<'s> {
-    pub fn new(schedule: Schedule<'s>, number: usize) -> Slots<'s> {
-        Slots { schedule, number, allocations: SmallVec::new() }
+impl<'s> PoolSlots<'s> {
+    pub fn new(schedule: Schedule<'s>, number: usize) -> PoolSlots<'s> {
+        PoolSlots { schedule, number, allocations: SmallVec::new() }
     }
 
     /// The offset of a page, from which there is room for so many bytes and a page more. Turns count up from 0, and
@@ -35,7 +35,7 @@ impl<'s> Slots<'s> {
         Ok(offset)
     }
 
-    /// As [`Slots::page`], for bytes that are copied from or to `other`. They start half a page from where that does, since
+    /// As [`PoolSlots::page`], for bytes that are copied from or to `other`. They start half a page from where that does, since
     /// a CPU holds a load back behind a store to the same place in another page.
     pub fn beside(&mut self, turn: usize, bytes: usize, other: &Buffer<'_>) -> Result<u64> {
         let skew = other.base().addr().wrapping_add(PAGE / 2) % PAGE / LINE * LINE;
@@ -48,7 +48,7 @@ impl<'s> Slots<'s> {
     }
 }
 
-impl Drop for Slots<'_> {
+impl Drop for PoolSlots<'_> {
     fn drop(&mut self) {
         for &(offset, _) in &self.allocations {
             self.schedule.engine().hold_until_retired(self.schedule.object(), offset);

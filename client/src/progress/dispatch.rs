@@ -13,7 +13,7 @@ use super::Engine;
 use crate::base::object::Slot;
 use crate::base::pattern::Pattern;
 use crate::base::process::corrupt;
-use crate::protocol::Work;
+use crate::protocol::{Work, settings};
 use crate::runtime::{Driver, Token, lane_thread};
 use crate::transport::{Links, Loan, Receivers, Sink, header};
 
@@ -156,6 +156,7 @@ impl Engine {
                     self.exchanges.take_post(rt, from, post, value);
                 }
             }
+            Kind::Settings => settings::compare(rt, from, body),
             Kind::Revoke => self.take_revoke(header(body).0),
             Kind::Check => self.lifecycle.take_check(rt, from, header(body).0),
             Kind::Retired => self.lifecycle.drop_placeholder(rt, &mut self.messages, header(body).0),

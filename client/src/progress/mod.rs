@@ -36,7 +36,7 @@ use crate::protocol::fault::Faults;
 use crate::protocol::lifecycle::Lifecycle;
 use crate::protocol::message::Messages;
 use crate::protocol::one_sided::OneSided;
-use crate::protocol::{Runtime, Work};
+use crate::protocol::{Runtime, Work, settings};
 use crate::runtime::lock::Biased;
 use crate::runtime::{Driver, GuardOf, Locked, Outcome, ScheduleOf, StartOf, StepOf, TempOf, Token};
 
@@ -67,7 +67,7 @@ static ENGINE: OnceLock<Biased<Locked<Engine>>> = OnceLock::new();
 pub(crate) fn start() -> Result<&'static Process> {
     crate::base::settings::read_environment()?;
     Process::join(|process| -> io::Result<()> {
-        let engine = Engine {
+        let mut engine = Engine {
             rt: Runtime::new(process)?,
             messages: Messages::default(),
             one_sided: OneSided::default(),
@@ -76,6 +76,7 @@ pub(crate) fn start() -> Result<&'static Process> {
             lifecycle: Lifecycle::default(),
             introductions: VecDeque::new(),
         };
+        settings::announce(&mut engine);
         // Claiming the lock's bias is much cheaper while the process has one thread.
         drop(ENGINE.get_or_init(|| Biased::new(Locked::new(engine))).lock());
         process.device.iter().for_each(|_| device::close_at_exit());

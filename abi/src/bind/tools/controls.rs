@@ -7,7 +7,7 @@ use outrigger::tools::{SETTINGS, Setting, SettingHandle};
 use outrigger::{Datatype, Result};
 
 use super::{
-    Opaque, coded, found, from_opaque, given, nth, set_optional, set_optional_text, store, to_opaque,
+    Opaque, coded, found, from_opaque, given, nth, refuse, set_optional, set_optional_text, store, to_opaque,
 };
 use crate::arg::Out;
 use crate::c::*;
@@ -44,7 +44,7 @@ pub fn t_cvar_get_info(
     set_optional(datatype, Handle::new(MPI_UNSIGNED_LONG))?;
     set_optional(enumeration, MPI_T_ENUM_NULL as Opaque)?;
     set_optional(binding, MPI_T_BIND_NO_OBJECT)?;
-    set_optional(scope, MPI_T_SCOPE_LOCAL)
+    set_optional(scope, if setting.is_job_wide { MPI_T_SCOPE_ALL_EQ } else { MPI_T_SCOPE_LOCAL })
 }
 
 pub fn t_cvar_handle_alloc(
@@ -67,5 +67,6 @@ pub fn t_cvar_read(handle: Opaque, room: *mut c_void) -> Result<()> {
 }
 
 pub fn t_cvar_write(handle: Opaque, value: *const c_void) -> Result<()> {
-    setting(handle)?.set(given(value)?)
+    let setting = setting(handle)?;
+    if setting.is_fixed() { refuse(MPI_T_ERR_CVAR_SET_NEVER) } else { setting.set(given(value)?) }
 }

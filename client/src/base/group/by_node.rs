@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use outrigger_proto::Proc;
+use outrigger_proto::{Members, Proc};
 
 use super::Group;
 
@@ -25,24 +25,19 @@ impl ByNode {
     /// `None` if all members are on one node, or each on its own. `node_of` rises with the process, and is asked a
     /// few times for each node, not for each member.
     pub fn find(group: &Group, neighbours: Range<u32>, node_of: impl Fn(Proc) -> u32) -> Option<Box<ByNode>> {
-        let (mut leaders, mut ends, mut count, mut last) = (Vec::new(), Vec::new(), 0, None);
-        for Range { mut start, end } in group.members().runs().iter().cloned() {
-            while start < end {
-                let node = node_of(Proc(start));
-                if last.replace(node) == Some(node) {
-                    ends.pop();
-                } else {
-                    leaders.push(Proc(start));
-                }
-                let next = partition_point(start + 1..end, |proc| node_of(Proc(proc)) == node);
-                (count, start) = (count + next - start, next);
-                ends.push(count);
-            }
+        let (members, mut leaders, mut ends, mut count) = (group.members(), Vec::new(), Vec::new(), 0);
+        let Range { mut start, end } = members.hull();
+        while let Some(leader) = members.within(start..end).next() {
+            let node = node_of(leader);
+            start = partition_point(leader.0 + 1..end, |proc| node_of(Proc(proc)) == node);
+            count += members.intersection(&Members::progression(leader, 1, start - leader.0)).len() as u32;
+            leaders.push(leader);
+            ends.push(count);
         }
         if !(2..group.size()).contains(&leaders.len()) {
             return None;
         }
-        let node = Group::from_procs(group.members().within(neighbours));
+        let node = Group::from_procs(members.within(neighbours));
         let is_even = ends.iter().zip(1..).all(|(&end, nodes)| end as usize == nodes * node.size());
         Some(Box::new(ByNode {
             node,

@@ -44,6 +44,11 @@ macro_rules! overrides {
             &$barrier.algorithm,
             $(&$row.algorithm, &$row.min_bytes, &$row.max_bytes,)*
         ];
+
+        /// Whether this rank may pick otherwise than the built-in table.
+        pub fn is_any_overridden() -> bool {
+            TREE_RADIX.get() != 0 || $barrier.is_set() $(|| $row.is_set())*
+        }
     };
     (@row $row:ident $name:literal $($word:literal)+) => {
         pub static $row: Override = Override {

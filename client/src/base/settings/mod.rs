@@ -7,12 +7,11 @@ pub(crate) mod collectives;
 use std::env;
 use std::ops::RangeInclusive;
 use std::sync::LazyLock;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use bytesize::ByteSize;
 
-use super::process::Process;
 use crate::{Class, Error, Result, ensure};
 
 /// A category of `MPI_T`: what a setting or gauge is about.
@@ -67,7 +66,7 @@ impl Setting {
 
     /// Whether it is too late to set it.
     pub fn is_fixed(&self) -> bool {
-        self.is_job_wide && Process::running().is_ok()
+        self.is_job_wide && ARE_FIXED.load(Relaxed)
     }
 
     /// `MPI_T_cvar_write`. A value outside the range, or a setting that is fixed, gives [`Class::Arg`](crate::Class).
@@ -83,6 +82,13 @@ impl Setting {
         self.value.store(value, Relaxed);
         Ok(())
     }
+}
+
+static ARE_FIXED: AtomicBool = AtomicBool::new(false);
+
+/// From now on, the job-wide settings keep their values.
+pub(crate) fn fix_job_wide() {
+    ARE_FIXED.store(true, Relaxed);
 }
 
 /// Gives the settings their values from the environment, the first time that it is called.

@@ -2,8 +2,8 @@
 
 use crate::base::object::flag;
 use crate::base::settings::Topic;
-use crate::progress;
 use crate::progress::Engine;
+use crate::{collective, progress};
 
 /// A performance variable: a number that the runtime keeps.
 pub struct Gauge {
@@ -111,5 +111,11 @@ pub static GAUGES: &[Gauge] = &[
         "registrations",
         "How often memory has been registered with that device",
         |engine| engine.links.lane_counts().registrations,
+    ),
+    counter(
+        Topic::Collectives,
+        "collective_remote_messages",
+        "Messages that collectives have sent to other nodes",
+        |_| collective::remote_messages(),
     ),
 ];

@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 pub(crate) use self::matching::Arrival;
 use self::matching::Queue;
 pub(crate) use self::receive::{FragmentSink, Received, Receiving, Wanted};
-pub(crate) use self::send::{LEAST_EAGER_BYTES, Outgoing, Sending, eager_limit};
+pub(crate) use self::send::{LEAST_EAGER_BYTES, Outgoing, Sending};
 use crate::runtime::PerObject;
 
 #[derive(Default)]

@@ -31,12 +31,6 @@ const REGISTERED_BYTES: usize = 32 << 10;
 /// So much is streamed to one receiver in one poll, so that a rank which also receives gets to do both.
 const STREAM_BUDGET: usize = 256 << 10;
 
-/// The longest of the library's own messages to a peer that is sure to be eager.
-#[inline]
-pub(crate) fn eager_limit(links: &mut Links, to: Proc) -> usize {
-    links.limits(to).message.max(LEAST_EAGER_BYTES)
-}
-
 /// A message to send, less its data.
 #[derive(Clone, Copy)]
 pub(crate) struct Outgoing {
