@@ -22,7 +22,7 @@ impl Receivers {
             process,
             neighbours: NeighbourRings::new(process),
             inbound: InboundRing::new(process),
-            inbox: Inbox::new(process.block.completion_ring().reader().expect("a ring has one reader")),
+            inbox: Inbox::unlimited(process.block.completion_ring().reader().expect("a ring has one reader")),
         }
     }
 

@@ -1,14 +1,14 @@
 //! The daemon's end of one rank's rings.
 //!
 //! Writing to a rank never fails or waits: what does not fit stays here, in order, until the rank has
-//! made room. Its doorbells are rung once for a whole batch.
+//! made room. Only a revoke may pass the long result of an exchange. Its doorbells are rung once for a whole batch.
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Acquire;
 
-use outrigger_proto::control::Completion;
+use outrigger_proto::control::{Completion, Notice, NoticeKind};
 use outrigger_proto::route::{Route, URGENT};
-use outrigger_proto::shm::{Block, Doorbell, Inbox, Outbox, ProgressDoorbell, Reader, Writer};
+use outrigger_proto::shm::{Block, Doorbell, Inbox, Outbox, ProgressDoorbell, Reader, SharedMessage, Writer};
 use outrigger_proto::{Id, Proc, Span};
 use zerocopy::IntoBytes;
 
@@ -137,9 +137,22 @@ impl Port {
         {
             self.withheld.push(*ids);
         } else if self.state != PortState::Closed {
-            self.completions.send(completion);
+            match completion {
+                Completion::Notice(Notice { kind: NoticeKind::Revoke, .. }) => {
+                    self.completions.send_ahead(completion)
+                }
+                _ => self.completions.send(completion),
+            }
             let can_wait = matches!(completion, Completion::Retired(_)) && self.completions.is_flushed();
             self.wake(if can_wait { Wake::Waiters } else { Wake::All });
+        }
+    }
+
+    /// Passes on the result of an exchange.
+    pub fn share_result(&mut self, result: &SharedMessage) {
+        if self.state != PortState::Closed {
+            self.completions.send_shared(result);
+            self.wake(Wake::All);
         }
     }
 

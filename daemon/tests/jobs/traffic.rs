@@ -179,6 +179,36 @@ fn an_exchange_gives_all_the_same_posts_even_if_they_outgrow_a_frames_record() {
     }
 }
 
+#[test]
+fn a_revoke_passes_the_long_result_of_an_exchange() {
+    succeed("-n 4 --nodes 2", |rank| {
+        let value = Value::from_vec(noise(rank.number.into(), 100_000));
+        let members = Members::from_iter([0, 1].map(|number| rank.proc(number)));
+        let revoke = Notice { kind: NoticeKind::Revoke, ids: Span::one(WINDOW), members };
+        rank.submit(Submission::Post { key: key(0), members: rank.world(), value });
+        if rank.number == 1 {
+            rank.receive();
+            assert!(rank.completion() == Completion::Notice(revoke.clone()));
+        }
+        assert!(matches!(rank.completion(), Completion::Exchanged { posts, .. } if posts.len() == 4));
+        if rank.number == 0 {
+            // Once its own exchange has ended, its daemon has passed the revoke on. Rank 1 hears of that through rank 2.
+            rank.submit(Submission::Notices(vec![revoke]));
+            rank.submit(Submission::Post {
+                key: key(1),
+                members: Members::one(rank.proc(0)),
+                value: Value::new(),
+            });
+            rank.completion();
+            rank.send(2, Kind::Post as u8, &[]);
+        } else if rank.number == 2 {
+            rank.receive();
+            rank.send(1, Kind::Post as u8, &[]);
+        }
+        rank.barrier(2);
+    });
+}
+
 /// Rank 0 exposes one word, which holds 11. Returns its offset.
 pub fn expose(rank: &mut Rank) -> u64 {
     let lock = Pools::chunks().next().unwrap().start;

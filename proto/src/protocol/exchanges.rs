@@ -176,13 +176,16 @@ impl Exchange {
             && posters.clone().next().is_some()
             && let Some(excerpts) = Excerpts::of(&posts, &self.members)
         {
-            for (proc, own) in posters {
-                out.complete(proc, &Completion::Exchanged { key, posts: excerpts.for_poster(own) });
+            let mut by_colour: Vec<_> = posters.map(|(proc, own)| (split::colour_of(own), proc)).collect();
+            by_colour.sort_unstable();
+            for same in by_colour.chunk_by(|a, b| a.0 == b.0) {
+                let result = Completion::Exchanged { key, posts: excerpts.for_colour(same[0].0) };
+                out.share_result(same.iter().map(|&(_, proc)| proc), &result);
             }
             return posts;
         }
         let completion = Completion::Exchanged { key, posts };
-        posters.for_each(|(proc, _)| out.complete(proc, &completion));
+        out.share_result(posters.map(|(proc, _)| proc), &completion);
         let Completion::Exchanged { posts, .. } = completion else { unreachable!("it was made just above") };
         posts
     }

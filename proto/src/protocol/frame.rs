@@ -57,6 +57,10 @@ impl<'a> FlushOutput<'a> {
         self.output.complete(to, completion);
     }
 
+    pub fn share_result(&mut self, mut to: impl Iterator<Item = Proc>, result: &Completion) {
+        self.output.share_result(&mut to, result);
+    }
+
     pub fn send_frames(self, epoch: u64) {
         for (to, frame) in self.frames {
             self.output.send(to, Frame { epoch, ..frame });

@@ -36,12 +36,18 @@ use crate::{Members, Node, Placement, Proc, Universe};
 /// The most children that a node has, unless [`Protocol::with_degree`] says otherwise.
 pub const DEFAULT_DEGREE: u32 = 16;
 
-/// Where a flush puts its results. Each destination must get them in order, and none may be lost.
+/// Where a flush puts its results. None may be lost, and each destination must get them in order, with the one
+/// exception that [`Output::share_result`] names.
 pub trait Output {
     /// Sends a frame on the control lane to a neighbour.
     fn send(&mut self, to: Node, frame: Frame);
     /// Passes a completion to a rank of this node.
     fn complete(&mut self, to: Proc, completion: &Completion);
+
+    /// Passes the result of an exchange to some ranks of this node. It may be long, and a later revoke may pass it.
+    fn share_result(&mut self, to: &mut dyn Iterator<Item = Proc>, result: &Completion) {
+        to.for_each(|proc| self.complete(proc, result));
+    }
 
     /// Nodes have joined the universe or died. No frame has been sent to a new one yet.
     fn universe_changed(&mut self, _universe: &Universe) {}

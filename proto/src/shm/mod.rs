@@ -26,7 +26,7 @@ pub use board::{BoardReader, BoardWriter, PostHandle, PostKey};
 pub use copy::{copy_long, copy_past_caches, has_split_caches};
 pub use doorbell::{Doorbell, NAP, Ticket, ask_for_short_slices};
 pub use lock::{Attempt, Holder, Lock, LockMode, LockRequest, Time};
-pub use mailbox::{Inbox, Outbox};
+pub use mailbox::{Inbox, Outbox, SharedMessage};
 pub use pool::{Extent, LocalRank, Pools, View};
 pub use progress_doorbell::ProgressDoorbell;
 pub use ring::{Corrupt, Reader, Record, Ring, Writer};

@@ -104,6 +104,11 @@ fn entry<'a>(value: &[u8], posts: impl Iterator<Item = &'a (Value, Members)> + C
     (value, Members::union_of(posts.map(|(_, posters)| posters)))
 }
 
+/// The colour in a rank's own post, if it has one.
+pub(crate) fn colour_of(value: &[u8]) -> Option<i64> {
+    SplitRule::of_value(value)?.colour.constant()
+}
+
 /// Picks from the many entries of a split those that one rank needs.
 pub(crate) struct Excerpts<'a> {
     /// It has no colour, and names all who have posted.
@@ -132,9 +137,9 @@ impl<'a> Excerpts<'a> {
         Some(Excerpts { summary, by_colour })
     }
 
-    /// The summary, and the entries that may have the colour of the rank which has posted `own`.
-    pub fn for_poster(&self, own: &[u8]) -> Posts {
-        let colours = SplitRule::of_value(own).into_iter().flat_map(|rule| [None, rule.colour.constant()]);
+    /// The summary, and the entries that may have this [colour](colour_of).
+    pub fn for_colour(&self, colour: Option<i64>) -> Posts {
+        let colours = colour.into_iter().flat_map(|colour| [None, Some(colour)]);
         let entries = colours.filter_map(|colour| self.by_colour.get(&colour)).flatten().copied();
         [&self.summary].into_iter().chain(entries).cloned().collect()
     }

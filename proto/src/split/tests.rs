@@ -78,7 +78,9 @@ fn a_rank_gets_only_the_entries_of_its_colour_and_none_if_a_member_is_absent() {
     let posts = combined(|rank| (1000 + rank / 3, 0));
     let own = [SplitPost { rank: 4, colour: 1001, key: 0 }.as_bytes(), &[0]].concat();
     let posters = |size| {
-        let excerpt = Excerpts::of(&posts, &Members::progression(Proc(0), 1, size)).unwrap().for_poster(&own);
+        let excerpt = Excerpts::of(&posts, &Members::progression(Proc(0), 1, size))
+            .unwrap()
+            .for_colour(colour_of(&own));
         assert_eq!(excerpt[0].0[..], [1]);
         excerpt.iter().map(|(_, posters)| posters.hull()).collect::<Vec<_>>()
     };

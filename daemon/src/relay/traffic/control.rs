@@ -7,6 +7,7 @@ use outrigger_fabric::Lane;
 use outrigger_proto::control::{Completion, Notice, Submission};
 use outrigger_proto::detector::{Grant, Renewal};
 use outrigger_proto::protocol::{Frame, Output, Protocol};
+use outrigger_proto::shm::SharedMessage;
 use outrigger_proto::{Node, Proc, Universe};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -51,6 +52,11 @@ impl Output for ProtocolOutput<'_> {
             self.deaths.push(*proc);
         }
         self.ports[(to.0 - self.first) as usize].complete(completion);
+    }
+
+    fn share_result(&mut self, to: &mut dyn Iterator<Item = Proc>, result: &Completion) {
+        let result = SharedMessage::of(result);
+        to.for_each(|proc| self.ports[(proc.0 - self.first) as usize].share_result(&result));
     }
 
     fn universe_changed(&mut self, universe: &Universe) {
