@@ -1,6 +1,6 @@
 //! What splits and windows cost the daemons of a large job, by default of 10,000 nodes with 256 ranks each.
 //!
-//! Each node runs the daemons' real protocol and window server. Frames and completions are encoded as on the wire and on
+//! Each node runs the daemons' real protocol. Frames and completions are encoded as on the wire and on
 //! the rings, and the heap is counted for the node whose code is running. `docs/performance.md` has the figures.
 //!
 //! Usage: `large_job [NODES [RANKS_EACH]]`
@@ -10,9 +10,8 @@ use std::collections::VecDeque;
 use std::sync::atomic::AtomicIsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use outrigger_proto::control::{Completion, ExchangeKey, Exposure, Submission, Value};
+use outrigger_proto::control::{Completion, ExchangeKey, Submission, Value};
 use outrigger_proto::protocol::{Frame, Output, Protocol};
-use outrigger_proto::rma::Server;
 use outrigger_proto::split::{self, SplitPost};
 use outrigger_proto::{Id, Members, Node, Placement, Proc};
 
@@ -55,7 +54,6 @@ struct Load {
 
 struct Daemon {
     protocol: Protocol,
-    server: Server,
     load: Load,
 }
 
@@ -100,7 +98,7 @@ impl Daemon {
 enum Case {
     /// From a rank and the job's size, a colour and a key.
     Split(fn(u32, u32) -> (u32, u32)),
-    /// Each rank exposes its part, and posts the same 32 bytes.
+    /// Each rank posts the same 32 bytes.
     Window,
 }
 
@@ -122,10 +120,7 @@ impl Case {
                 let (colour, key) = choose(rank, job.procs());
                 (split::SEQUENCE, SplitPost { rank, colour, key: key as i32 }.value())
             }
-            Case::Window => {
-                daemon.server.expose(proc, Exposure { id, lock: 128, memory: Some(4096..8192) });
-                (split::SEQUENCE + 1, Value::from_elem(1, 32))
-            }
+            Case::Window => (split::SEQUENCE + 1, Value::from_elem(1, 32)),
         };
         value.push(0);
         let (key, members) = (ExchangeKey { id, sequence, serial: 0 }, Members::from_runs([job.range()]));
@@ -136,19 +131,16 @@ impl Case {
         let (mut daemons, mut wires) = (Vec::with_capacity(job.nodes() as usize), VecDeque::new());
         for node in (0..job.nodes()).map(Node) {
             let before = IN_USE.load(Relaxed);
-            let (protocol, server) = (
-                Protocol::new(node, job.clone()),
-                Server::new(job.procs_on(node), outrigger_proto::shm::UpdateLocks::private()),
-            );
+            let protocol = Protocol::new(node, job.clone());
             let load = Load { heap: IN_USE.load(Relaxed) - before, ..Load::default() };
-            let mut daemon = Daemon { protocol, server, load };
+            let mut daemon = Daemon { protocol, load };
             let frames =
                 daemon.run(|daemon| job.procs_on(node).for_each(|proc| self.submit(daemon, job, Proc(proc))));
             wires.extend(frames.into_iter().map(|frame| (node, frame)));
             daemons.push(daemon);
         }
         while let Some((from, (to, bytes))) = wires.pop_front() {
-            let frames = daemons[to.0 as usize].run(|Daemon { protocol, load, .. }| {
+            let frames = daemons[to.0 as usize].run(|Daemon { protocol, load }| {
                 load.frames += 1;
                 load.lane_bytes += bytes.len();
                 let frame = postcard::from_bytes(&bytes).expect("the frame was just encoded");
