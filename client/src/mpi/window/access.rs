@@ -334,7 +334,14 @@ impl Window {
             if is_for_rank || self.is_neighbour(target) || guard.links.has_device_lane(target.proc) {
                 guard.poll_if_due();
                 let run = Run { offset, bytes: bytes as u64 };
-                return self.start_long(&mut guard, (target, run), (buffer, is_get), has_request);
+                if is_get || has_request || !self.is_neighbour(target) {
+                    return self.start_long(&mut guard, (target, run), (buffer, is_get), has_request);
+                }
+                // This rank copies the data itself, so nothing is gained by leaving that for later.
+                let message = self.start_long(&mut guard, (target, run), (buffer, false), true)?;
+                // A fault is for the flush to report.
+                drop(guard.wait_for(message));
+                return Ok(0);
             }
             guard.links.note_demand(target.proc, bytes);
             if self.copy_by_daemons(&mut guard, (target, offset), transfer.action, buffer, bytes) {

@@ -6,7 +6,7 @@
 //! the program waits or polls in vain, gets a larger allowance, up to the rank's share of the memory. Beyond
 //! that the job ends, unless the rank is catching up with other senders.
 //!
-//! Long before that, a sender on a direct lane is told to send no more heads, so that its long messages keep their data.
+//! Long before that, a sender is told to send no more heads, so that its long and synchronous messages keep their data.
 
 use std::time::Instant;
 
@@ -106,11 +106,7 @@ impl Flow {
         let sender = self.senders.entry(from).or_default();
         self.active += usize::from(sender.bytes == 0);
         sender.bytes += bytes;
-        if sender.bytes > HEAD_PART
-            && !sender.is_headless
-            && rt.links.reads_lanes()
-            && rt.process.local(from).is_none()
-        {
+        if sender.bytes > HEAD_PART && !sender.is_headless {
             sender.is_headless = true;
             rt.links.send(from, Kind::NoHeads as u8, &[]);
         }

@@ -356,8 +356,8 @@ fn start(rt: &mut Runtime, (paused, headless): (&FxHashSet<Proc>, &FxHashSet<Pro
         is_registered: is_registered.into(),
     };
     let Some(Work::Send(send)) = rt.ops.work(token) else { return true };
-    let sent =
-        if bytes <= LEAST_EAGER_BYTES.min(limits.record - size_of::<ReadyToSend>()) { bytes } else { 0 };
+    let is_short = bytes <= LEAST_EAGER_BYTES.min(limits.record - size_of::<ReadyToSend>());
+    let sent = if is_short && !headless.contains(&outgoing.to) { bytes } else { 0 };
     let (kind, len) = (Kind::ReadyToSend as u8 | URGENT, size_of::<ReadyToSend>() + sent);
     let has_gone = rt.links.try_send_with(outgoing.to, kind, len, |body| {
         let (header, head) = body.split_at_mut(size_of::<ReadyToSend>());
