@@ -16,7 +16,7 @@ pub fn start(is_service: bool) -> io::Result<()> {
     let Some(level) = wanted.or(is_service.then_some(LevelFilter::INFO)) else { return Ok(()) };
     let lines =
         tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false);
-    lines.with_max_level(level).try_init().map_err(io::Error::other)
+    lines.with_ansi(false).with_max_level(level).try_init().map_err(io::Error::other)
 }
 
 /// Writes one line for the user to standard error, in one piece. If that fails there is no one to tell.

@@ -1,7 +1,7 @@
 //! Copies of bytes that another core has written, or is about to read.
 //!
 //! On AMD's processors only a few cores share a cache. Between the others, a line passes sooner through memory than from cache
-//! to cache, and the C library's string instruction takes twice as long over it as plain vector moves. Everywhere else these
+//! to cache, and at some alignments the C library's string instruction takes several times as long as plain vector moves. Everywhere else these
 //! functions are the C library's copy.
 
 /// Whether this is such a processor.
