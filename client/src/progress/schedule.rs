@@ -157,13 +157,6 @@ impl<'s> Schedule<'s> {
 #[must_use]
 pub(crate) struct PendingPosts<'s>(Result<Step<'s>>);
 
-impl PendingPosts<'_> {
-    /// Gives the error now, if this rank could not post.
-    pub fn posted(self) -> Result<Self> {
-        self.0.map(|step| PendingPosts(Ok(step)))
-    }
-}
-
 impl Future for PendingPosts<'_> {
     type Output = Result<Posts>;
 

@@ -195,10 +195,12 @@ impl<E: Driver> GuardOf<E> {
                 return true;
             }
             if !has_worked {
-                if count == 0 && self.process.must_yield() {
-                    self.unlocked(rustix::thread::sched_yield);
+                if count > 0 || !self.process.must_yield() {
+                    break;
                 }
-                break;
+                // This thread reads what comes meanwhile.
+                self.suppress_progress_thread();
+                self.unlocked(rustix::thread::sched_yield);
             }
         }
         self.note_fruitless_look();

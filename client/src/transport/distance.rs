@@ -6,6 +6,7 @@
 
 use std::time::{Duration, Instant};
 
+use outrigger_proto::attach::Crowding;
 use outrigger_proto::shm::{Writer, has_split_caches};
 
 /// A shorter copy is over before the way matters.
@@ -17,8 +18,9 @@ const SETTLED: i8 = 2;
 /// Once it is settled, one of so many copies takes a sample.
 const PERIOD: u8 = 16;
 
-#[derive(Default)]
 pub(super) struct Distance {
+    /// The processor has such groups of cores, and no rank waits for a core. Otherwise the ranks keep moving.
+    matters: bool,
     /// The far samples less the near ones.
     votes: i8,
     until_sample: u8,
@@ -26,10 +28,15 @@ pub(super) struct Distance {
 }
 
 impl Distance {
+    pub fn new(crowding: Crowding) -> Distance {
+        let matters = has_split_caches() && crowding != Crowding::Ranks;
+        Distance { matters, votes: 0, until_sample: 0, last_read: 0 }
+    }
+
     /// For a copy of `bytes` to the reader of `ring`.
     #[inline]
     pub fn is_far(&mut self, ring: &Writer, bytes: usize) -> bool {
-        if bytes < LEAST_BYTES || !has_split_caches() {
+        if bytes < LEAST_BYTES || !self.matters {
             return false;
         }
         match self.until_sample.checked_sub(1) {

@@ -50,7 +50,7 @@ impl Neighbour {
             ring,
             doorbell,
             progress_doorbell,
-            distance: Distance::default(),
+            distance: Distance::new(process.crowding),
             last_access: None,
         }
     }

@@ -2,17 +2,20 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use crate::Proc;
 use crate::shm::Corrupt;
+use crate::{Id, Proc};
 
 /// An origin stops at a megabyte for each window and target, so only one that breaks the rules comes near this.
 const LIMIT: usize = 256 << 20;
 
-/// The bodies of such accesses, and of all later ones from the same origin to the same target.
+/// The bodies of such accesses, and of all later ones from the same origin to the same target and window.
 #[derive(Default)]
 pub struct Deferred {
-    queues: BTreeMap<(Proc, Proc), Bodies>,
+    queues: BTreeMap<Flow, Bodies>,
 }
+
+/// An origin, a target and a window.
+type Flow = (Proc, Proc, Id);
 
 /// With the bytes that they take.
 type Bodies = (usize, VecDeque<Box<[u8]>>);
@@ -24,15 +27,15 @@ impl Deferred {
         self.queues.is_empty()
     }
 
-    /// Whether the next access of this origin and target must wait its turn.
+    /// Whether the next access of a flow must wait its turn.
     #[inline]
-    pub fn holds(&self, pair: (Proc, Proc)) -> bool {
-        self.queues.contains_key(&pair)
+    pub fn holds(&self, flow: Flow) -> bool {
+        self.queues.contains_key(&flow)
     }
 
-    /// Adds an access behind the others of its origin and target.
-    pub fn push(&mut self, pair: (Proc, Proc), body: &[u8]) -> Result<(), Corrupt> {
-        let (bytes, queue) = self.queues.entry(pair).or_default();
+    /// Adds an access behind the others of its flow.
+    pub fn push(&mut self, flow: Flow, body: &[u8]) -> Result<(), Corrupt> {
+        let (bytes, queue) = self.queues.entry(flow).or_default();
         *bytes += size_of::<Box<[u8]>>() + body.len();
         queue.push_back(body.into());
         if *bytes <= LIMIT { Ok(()) } else { Err(Corrupt("too many accesses that are not flushed")) }
@@ -41,8 +44,8 @@ impl Deferred {
     /// Hands `serve` each access that is first in its queue, until it declines. True if it has taken any.
     pub fn retry(&mut self, mut serve: impl FnMut((Proc, Proc), &[u8]) -> bool) -> bool {
         let mut has_served = false;
-        self.queues.retain(|&pair, (bytes, queue)| {
-            while let Some(body) = queue.pop_front_if(|body| serve(pair, body)) {
+        self.queues.retain(|&(origin, target, _), (bytes, queue)| {
+            while let Some(body) = queue.pop_front_if(|body| serve((origin, target), body)) {
                 *bytes -= size_of::<Box<[u8]>>() + body.len();
                 has_served = true;
             }

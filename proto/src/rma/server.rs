@@ -125,9 +125,9 @@ impl Server {
         body: &[u8],
         out: &mut impl ServerOutput,
     ) -> Result<(), Corrupt> {
-        if self.deferred.holds((origin, target)) || !self.try_serve(pools, (origin, target), body, out)? {
-            Access::try_read_from_prefix(body).map_err(|_| MALFORMED)?;
-            self.deferred.push((origin, target), body)?;
+        let flow = (origin, target, Access::try_read_from_prefix(body).map_err(|_| MALFORMED)?.0.window);
+        if self.deferred.holds(flow) || !self.try_serve(pools, (origin, target), body, out)? {
+            self.deferred.push(flow, body)?;
         }
         Ok(())
     }

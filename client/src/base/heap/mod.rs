@@ -28,7 +28,7 @@ const KEPT_BYTES: u64 = 8 << 20;
 const SPARES: usize = 64;
 /// A window of up to this size lies in a chunk, which its members have mapped already.
 const SMALL_WINDOW: usize = 128 << 10;
-/// Once this much of the chunks is allocated, small windows go to extents too.
+/// Once small windows take this much of the chunks, more go to extents too.
 const SMALL_WINDOW_BUDGET: u64 = 2 << 20;
 /// A window in an extent is zeroed by writing up to this size, and above it by dropping its pages.
 const MEMSET_BYTES: usize = 16 << 10;
@@ -57,12 +57,14 @@ struct Allocation {
     arena: ArenaKind,
     /// Whether the program got it from `MPI_Alloc_mem`, and has not freed it.
     is_from_alloc_mem: bool,
+    is_small_window: bool,
 }
 
 pub(crate) struct Heap {
     process: &'static Process,
     arenas: [Arena; 3],
     spares: Vec<u64>,
+    small_window_bytes: u64,
     allocations: BTreeMap<u64, Allocation>,
     /// By their first offsets.
     extents: BTreeMap<u64, Extent>,
@@ -109,6 +111,7 @@ impl Heap {
             process,
             arenas,
             spares: Vec::new(),
+            small_window_bytes: 0,
             allocations: BTreeMap::new(),
             extents: BTreeMap::new(),
             addresses: BTreeMap::new(),
@@ -133,13 +136,14 @@ impl Heap {
     /// Allocates zeroed bytes for a window, at an address that is a multiple of `align`. The pages of a large
     /// one stay untouched.
     pub fn allocate_window(&mut self, bytes: usize, align: usize) -> Result<(u64, *mut u8)> {
-        let is_small = bytes <= SMALL_WINDOW
-            && align as u64 <= PAGE
-            && self.arenas[ArenaKind::Library as usize].allocated < SMALL_WINDOW_BUDGET;
+        let is_small =
+            bytes <= SMALL_WINDOW && align as u64 <= PAGE && self.small_window_bytes < SMALL_WINDOW_BUDGET;
         let (offset, address) =
             self.allocate_in(if is_small { ArenaKind::Library } else { ArenaKind::Window }, bytes, align)?;
-        let (end, pages) =
-            (offset + bytes as u64, pages_in(&(offset..offset + self.allocations[&offset].size)));
+        let allocation = self.allocations.get_mut(&offset).expect("it has just been made");
+        allocation.is_small_window = is_small;
+        self.small_window_bytes += if is_small { allocation.size } else { 0 };
+        let (end, pages) = (offset + bytes as u64, pages_in(&(offset..offset + allocation.size)));
         // Dropping pages interrupts every process that maps them, and they must then be faulted in again.
         let is_written = is_small || bytes <= MEMSET_BYTES || pages.is_empty();
         let is_dropped = !is_written && self.release(pages.clone()).is_ok();
@@ -202,7 +206,10 @@ impl Heap {
         };
         self.arenas[arena as usize].allocated += size;
         let is_from_alloc_mem = arena == ArenaKind::Program;
-        self.allocations.insert(offset, Allocation { size, references: 1, arena, is_from_alloc_mem });
+        self.allocations.insert(
+            offset,
+            Allocation { size, references: 1, arena, is_from_alloc_mem, is_small_window: false },
+        );
         Ok(offset)
     }
 
@@ -289,7 +296,8 @@ impl Heap {
     pub fn free(&mut self, offset: u64) {
         let Some(allocation) = self.allocations.get_mut(&offset) else { return };
         allocation.references -= 1;
-        let Allocation { size, references: 0, arena, .. } = *allocation else { return };
+        let Allocation { size, references: 0, arena, is_small_window, .. } = *allocation else { return };
+        self.small_window_bytes -= if is_small_window { size } else { 0 };
         self.allocations.remove(&offset);
         self.deregistrations.extend(self.registered.take(&offset));
         let Arena { space, allocated, .. } = &mut self.arenas[arena as usize];

@@ -57,7 +57,7 @@ pub(super) async fn allgather<const N: usize>(
     };
     let (object, mut value) = (schedule.object(), Value::from_slice(body));
     value.push(class);
-    let posts = schedule.exchange_urgently(Sequence::Collective, &value, Needs::Everyone).posted()?;
+    let posts = schedule.exchange_urgently(Sequence::Collective, &value, Needs::Everyone);
     Gathered::decode(posts.await?, object.group().clone())
 }
 

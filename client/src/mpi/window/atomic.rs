@@ -1,7 +1,7 @@
 //! Accumulates and compare-and-swap.
 //!
 //! Elements that the processor can update atomically take any route. Others always go to their rank, which
-//! uses the same atomics where it can. What goes to the rank never overtakes what took another route, and until it is
+//! uses the same atomics where it can. What goes to the rank first waits for what has gone to the daemon, and until it is
 //! flushed all that follows goes there too; so the updates of one origin keep their order. On every route a long accumulate
 //! takes its target's [lock](outrigger_proto::shm::UpdateLocks), and uses vector instructions in place of the atomics.
 
@@ -209,11 +209,15 @@ impl Window {
             let server = if needs_rank { Server::Rank } else { Server::Daemon };
             let mut guard = enter();
             self.keep_order(&mut guard, target)?;
+            if needs_rank && target.last[Server::Daemon as usize].load(Relaxed) != 0 {
+                self.start_flush(&mut guard, target, false);
+                self.await_flush(&mut guard, target)?;
+            }
             let token = self.send(&mut guard, (target, server), transfer, &runs, has_request)?;
             // Its server may have to wait for the lock, so a fence's message can't show that it is done.
-            target
-                .has_reads
-                .fetch_or(target.memory != 0 && self.epoch.load(Relaxed) == epoch::FENCE, Relaxed);
+            if self.epoch.load(Relaxed) == epoch::FENCE {
+                target.has_reads.store(true, Relaxed);
+            }
             return Ok(token);
         }
         match count * element.size() {

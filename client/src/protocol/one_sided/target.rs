@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use std::sync::{Arc, Mutex};
 
-use outrigger_proto::Proc;
 use outrigger_proto::record::Kind;
 use outrigger_proto::rma::{Access, Action, LONG_UPDATE, LongAccess, Reply, ReplyStatus, Run};
 use outrigger_proto::shm::View;
+use outrigger_proto::{Id, Proc};
 use rangemap::RangeSet;
 use zerocopy::{IntoBytes, TryFromBytes};
 
@@ -20,6 +20,7 @@ use crate::base::process::corrupt;
 use crate::base::threads::lock;
 use crate::protocol::Runtime;
 use crate::runtime::{Token, progress_thread};
+use crate::transport::header;
 use crate::{Class, Datatype, Error, Result, ensure};
 
 /// After so many gets in a row by the progress thread, the program is taken to be computing.
@@ -117,9 +118,9 @@ impl Exposed {
 impl OneSided {
     /// Does an access that another rank has sent, and answers it.
     pub fn serve(&mut self, rt: &mut Runtime, origin: Proc, body: &[u8]) {
-        let pair = (origin, rt.process.proc);
-        if self.deferred.holds(pair) || !self.try_serve(rt, origin, body) {
-            self.deferred.push(pair, body).unwrap_or_else(|how| corrupt(how));
+        let flow = (origin, rt.process.proc, header::<Id>(body).0);
+        if self.deferred.holds(flow) || !self.try_serve(rt, origin, body) {
+            self.deferred.push(flow, body).unwrap_or_else(|how| corrupt(how));
         }
     }
 
