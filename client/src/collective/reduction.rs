@@ -4,6 +4,7 @@ use outrigger_proto::FloatMode;
 use outrigger_proto::record::FRAGMENT_GRAIN;
 
 use super::Team;
+use super::ranks::counts_differ;
 use crate::base::buffer::Buffer;
 use crate::base::op::Callback;
 use crate::progress::Schedule;
@@ -69,7 +70,7 @@ impl Reduction {
         let scratch = (ours.base() == out.base()).then(|| schedule.scratch_like(out)).transpose()?;
         let theirs = scratch.as_deref().unwrap_or(out);
         if out.bytes() <= LEAST_EAGER_BYTES || !self.is_of_numbers(out) {
-            team.receive(from, theirs).await?;
+            team.receive(from, theirs).exactly().await?;
         } else {
             let receive = team.start_receive(from, theirs, false, drop)?;
             let (this, ours, out, float_mode) =
@@ -83,8 +84,10 @@ impl Reduction {
             };
             let is_pending = receive.token() != 0;
             schedule.divert(&receive, Box::new(sink));
-            if receive.await?.bytes == 0 && is_pending {
-                return Ok(());
+            match receive.await?.bytes {
+                0 if is_pending => return Ok(()),
+                bytes if bytes < theirs.bytes() => return Err(counts_differ()),
+                _ => {}
             }
         }
         let (left, right) = if is_left { (theirs, ours) } else { (ours, theirs) };

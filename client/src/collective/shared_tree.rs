@@ -8,15 +8,17 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::Team;
 use super::numa::{self, Domain};
-use super::ranks::NONE;
+use super::ranks::{NONE, counts_differ};
 use super::slots::PoolSlots;
 use crate::base::buffer::Buffer;
 use crate::progress::Temp;
-use crate::{Datatype, Result};
+use crate::{Class, Datatype, Result};
 
 /// With fewer ranks or bytes, finding their domains costs more than it saves.
 const NUMA_RANKS: usize = 16;
 const NUMA_BYTES: usize = 256 << 10;
+
+const MARK: u16 = 0xd0e5;
 
 /// Where a segment lies.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -26,7 +28,9 @@ pub(super) struct Note {
     bytes: u64,
     /// The rank whose pool it is in.
     owner: u32,
-    is_last: u32,
+    is_last: u16,
+    /// [`MARK`], unlike the data of a rank whose count has made it take another algorithm.
+    mark: u16,
 }
 
 impl Note {
@@ -91,7 +95,7 @@ impl<'s> SharedTree<'s> {
         other: &Buffer<'_>,
     ) -> Result<Note> {
         let offset = slots.beside(turn, bytes, other)?;
-        Ok(Note { offset, bytes: bytes as u64, owner: self.team.rank() as u32, is_last: 0 })
+        Ok(Note { offset, bytes: bytes as u64, owner: self.team.rank() as u32, is_last: 0, mark: MARK })
     }
 
     /// The note for a slot that holds so many bytes.
@@ -117,9 +121,10 @@ impl<'s> SharedTree<'s> {
 
     pub async fn receive_note(&self, from: usize) -> Result<Note> {
         let mut note = Note::new_zeroed();
-        self.team.receive(from, &self.note).exactly().await?;
+        let received = self.team.receive(from, &self.note).exactly().await;
+        received.map_err(|error| if error.class() == Class::Truncate { counts_differ() } else { error })?;
         self.note.pack(0, note.as_mut_bytes());
-        Ok(note)
+        if note.mark == MARK { Ok(note) } else { Err(counts_differ()) }
     }
 
     pub async fn send_note(&self, to: &[usize], note: Note) -> Result<()> {

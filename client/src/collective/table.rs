@@ -111,12 +111,12 @@ table! {
     allreduce(call, commutes: bool, is_of_numbers: impl Fn() -> bool) -> Allreduce, ALLREDUCE {
         [Empty if call.is_empty(), Inter if call.is_inter(), Copy if call.ranks() == 1]
         Boards "boards" can call.has_boards(), if call.fits_boards();
-        SharedRing "shared_ring" can call.is_on_node() && is_of_numbers(), if call.fills_ring();
+        SharedRing "shared_ring" can call.is_on_node() && is_of_numbers(), if call.fills_ring() && !call.doubles_cheaply();
         SharedTree "shared_tree" can call.has_levels() && is_of_numbers(),
             if call.bytes > SHORT_BYTES && (call.spans_nodes() || call.wants_tree());
         Tree "tree" can call.has_levels() && (commutes || call.keeps_order()),
             if call.spans_nodes() || call.bytes <= SHORT_BYTES && call.wants_tree();
-        RecursiveDoubling "recursive_doubling" can true, if call.bytes <= SHORT_BYTES;
+        RecursiveDoubling "recursive_doubling" can true, if call.bytes <= SHORT_BYTES || call.doubles_cheaply();
         Ring "ring" can commutes, if !call.ranks().is_power_of_two() && call.bytes >= call.ranks() * (64 << 10);
         _ => RecursiveHalving "recursive_halving"
     }
@@ -212,6 +212,14 @@ impl<'a> Call<'a> {
         self.is_local() && self.form == CallForm::Blocking
     }
 
+    /// Whether a rank on a node would swap so little in all steps of recursive doubling that their small number counts more.
+    #[inline(always)]
+    fn doubles_cheaply(self) -> bool {
+        self.bytes * self.ranks().next_power_of_two().ilog2() as usize <= 32 << 10
+            && self.is_on_node()
+            && !self.wants_tree()
+    }
+
     /// Whether each rank's share is worth a step round a ring.
     #[inline(always)]
     fn fills_ring(self) -> bool {
@@ -258,6 +266,12 @@ impl<'a> Call<'a> {
     #[inline(always)]
     pub fn radix(self) -> usize {
         if self.ranks() <= 2 || self.is_long() { 2 } else { self.short_radix() }
+    }
+
+    /// No rank waits for a blocking broadcast to end, so ranks that share cores gain more from sharing its sends than from few steps.
+    #[inline(always)]
+    pub fn broadcast_radix(self) -> usize {
+        if self.shares_cores() && TREE_RADIX.get() == 0 { 2 } else { self.radix() }
     }
 
     fn short_radix(self) -> usize {

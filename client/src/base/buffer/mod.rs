@@ -91,6 +91,14 @@ impl<'a> Buffer<'a> {
         Some(unsafe { Buffer::new(start, self.bytes(), Datatype::byte()) })
     }
 
+    /// The same memory as an array of a predefined datatype, if it is one that has been given as a derived one.
+    pub fn as_basic(&self) -> Option<Buffer<'a>> {
+        let basic = self.datatype.basic().filter(|_| self.datatype.as_named().is_none())?;
+        let dense = self.dense().filter(|_| basic.extent() == basic.size() as isize && basic.size() > 0)?;
+        // SAFETY: these are the buffer's own elements.
+        Some(unsafe { Buffer::new(dense.base, dense.count / basic.size(), basic) })
+    }
+
     /// # Safety
     /// As for [`Buffer::new`].
     #[inline(always)]

@@ -15,6 +15,11 @@ fn check_result(operand: &Buffer<'_>, result: &Buffer<'_>, count: usize) -> Resu
     Ok(())
 }
 
+/// Ranks that give the same numbers in different datatypes must pick the same algorithm.
+fn as_numbers<'a>(op: &Op, buffer: Buffer<'a>) -> Buffer<'a> {
+    op.operator().and_then(|_| buffer.as_basic()).unwrap_or(buffer)
+}
+
 impl Comm {
     /// `MPI_Reduce`. The root's `result` gets the combination of all ranks' `data`.
     pub fn reduce<'a>(
@@ -41,6 +46,7 @@ impl Comm {
         if role.is_root() && role.has_block() {
             check_result(&data, &result, data.count())?;
         }
+        let (data, result) = (as_numbers(op, data), as_numbers(op, result));
         let reduction = role.has_block().then(|| Reduction::new(op, &data)).transpose()?;
         let callback = reduction.as_ref().map_or(Callback::None, Reduction::callback);
         self.collective("reduce", form, callback, async move |schedule| {
@@ -96,6 +102,7 @@ impl Comm {
         result: Buffer<'a>,
         op: &Op,
     ) -> Result<F::Output<()>> {
+        let (data, result) = (as_numbers(op, data), as_numbers(op, result));
         let reduction = Reduction::new(op, &result)?;
         self.collective("allreduce", form, reduction.callback(), async move |schedule| {
             collective::allreduce(*schedule, &data, &result, &reduction).await

@@ -25,12 +25,13 @@ pub(super) const CB_BUFFER_SIZE: Builtin = number_hint("cb_buffer_size", "104857
 pub(super) const CB_NODES: Builtin = number_hint("cb_nodes", AUTOMATIC);
 const COLLECTIVE_BUFFERING: Builtin =
     Builtin { default: "true", ..Builtin::boolean::<0>("collective_buffering") };
-const STRIPING_UNIT: Builtin = Builtin { at_creation: true, ..number_hint("striping_unit", AUTOMATIC) };
+const STRIPING_UNIT: Builtin =
+    Builtin { at_creation: true, consider: consider_striping, ..number_hint("striping_unit", AUTOMATIC) };
 const STRIPING_FACTOR: Builtin = Builtin {
     at_creation: true,
     consider: |object, value| match value.trim() {
         "-1" => Answer::Change(Striping::ALL_SERVERS.to_string()),
-        _ => consider_number(object, value),
+        _ => consider_striping(object, value),
     },
     ..number_hint("striping_factor", AUTOMATIC)
 };
@@ -63,6 +64,15 @@ fn consider_number(_: &Object, value: &str) -> Answer {
         .trim()
         .parse()
         .map_or(Answer::Reject, |number: u64| Answer::Change(number.clamp(1, 1 << 30).to_string()))
+}
+
+/// As for Lustre's own tools, 0 asks for the default.
+fn consider_striping(object: &Object, value: &str) -> Answer {
+    if value.trim().parse() == Ok(0) {
+        Answer::Change(AUTOMATIC.to_owned())
+    } else {
+        consider_number(object, value)
+    }
 }
 
 /// The value in effect, or 0 if that is left to the library.

@@ -9,6 +9,7 @@ use std::fs::{self, OpenOptions};
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::sync::OnceLock;
 
 use memmap2::{MmapOptions, MmapRaw};
 
@@ -32,18 +33,19 @@ pub(super) enum FileMapping {
     Impossible,
 }
 
-fn map(file: &fs::File, mode: Mode, start: u64) -> io::Result<MmapRaw> {
+/// A mapping needs the right to read, for which a file that is only written is opened again as `readable`.
+fn map(file: &fs::File, readable: &OnceLock<fs::File>, mode: Mode, start: u64) -> io::Result<MmapRaw> {
     let mut options = MmapOptions::new();
     options.offset(start).len(2 * STEP_BYTES as usize);
+    if mode.has(Mode::WRONLY) && readable.get().is_none() {
+        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+        let opened = OpenOptions::new().read(true).write(true).open(path)?;
+        readable.get_or_init(|| opened);
+    }
     if mode.has(Mode::RDONLY) {
         options.map_raw_read_only(file)
-    } else if mode.has(Mode::WRONLY) {
-        // A mapping needs the right to read.
-        options.map_raw(
-            &OpenOptions::new().read(true).write(true).open(format!("/proc/self/fd/{}", file.as_raw_fd()))?,
-        )
     } else {
-        options.map_raw(file)
+        options.map_raw(readable.get().unwrap_or(file))
     }
 }
 
@@ -93,7 +95,7 @@ impl Descriptor {
         let is_mapped = matches!(self.mapping, FileMapping::Mapped { start, .. } if start <= low && high <= start + 2 * STEP_BYTES);
         if !is_mapped {
             let start = low - low % STEP_BYTES;
-            let mapped = self.call("map", |file| map(file, self.mode, start));
+            let mapped = self.call("map", |file| map(file, &self.readable, self.mode, start));
             self.mapping =
                 mapped.map_or(FileMapping::Impossible, |memory| FileMapping::Mapped { start, memory });
         }

@@ -60,6 +60,8 @@ pub(super) struct Descriptor {
     pub system: FileSystem,
     pub mode: Mode,
     pub mapping: FileMapping,
+    /// The file again, for the mapping. To close that sooner would release the program's own locks.
+    pub readable: std::sync::OnceLock<fs::File>,
     /// `None` once it is closed.
     file: Option<fs::File>,
     /// Whether it has been changed since the last sync.
@@ -82,7 +84,15 @@ impl Descriptor {
         let (file, kind) = opened.map_err(|cause| failure("open", &name.path, cause))?;
         let system = if name.prefix == Some("nfs:") { FileSystem::Nfs } else { FileSystem::of(&file) };
         let mapping = if kind.is_file() { FileMapping::Unmapped } else { FileMapping::Impossible };
-        Ok(Descriptor { name, system, mode, mapping, file: Some(file), is_dirty: false })
+        Ok(Descriptor {
+            name,
+            system,
+            mode,
+            mapping,
+            readable: Default::default(),
+            file: Some(file),
+            is_dirty: false,
+        })
     }
 
     pub fn call<T>(&self, action: &str, call: impl FnOnce(&fs::File) -> io::Result<T>) -> Result<T> {
@@ -173,6 +183,7 @@ impl Descriptor {
     /// A network file system may tell only now that it has lost a write.
     pub fn close(&mut self) -> Result<()> {
         self.mapping = FileMapping::Impossible;
+        self.readable.take();
         let Some(file) = self.file.take() else { return Ok(()) };
         // SAFETY: the descriptor is owned, and is gone afterwards whatever the result.
         if unsafe { libc::close(file.into_raw_fd()) } == 0 {

@@ -29,7 +29,7 @@ impl Domains {
             unit = unit.div_ceil(2);
         }
         let stripes = (buffer_bytes / unit).max(1);
-        let (width, aggregators, per_aggregator) = if striping.factor > 1 {
+        let (width, aggregators, per_aggregator) = if striping.factor > 1 && unit >= LEAST_BYTES {
             // Dealt out singly, the stripes of a server all fall to the same few aggregators, who keep its locks.
             let aggregators = commensurate(most, striping.factor as usize);
             let needed = (span.end.div_ceil(unit) - span.start / unit).div_ceil(aggregators as u64);
