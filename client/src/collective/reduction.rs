@@ -72,7 +72,8 @@ impl Reduction {
         if out.bytes() <= LEAST_EAGER_BYTES || !self.is_of_numbers(out) {
             team.receive(from, theirs).exactly().await?;
         } else {
-            let receive = team.start_receive(from, theirs, false, drop)?;
+            let mut at_once = 0;
+            let receive = team.start_receive(from, theirs, false, |status| at_once = status.bytes)?;
             let (this, ours, out, float_mode) =
                 (self.clone(), ours.clone(), out.clone(), FloatMode::current());
             let sink = move |position: usize, fragment: &[u8]| {
@@ -84,7 +85,7 @@ impl Reduction {
             };
             let is_pending = receive.token() != 0;
             schedule.divert(&receive, Box::new(sink));
-            match receive.await?.bytes {
+            match receive.await?.bytes + at_once {
                 0 if is_pending => return Ok(()),
                 bytes if bytes < theirs.bytes() => return Err(counts_differ()),
                 _ => {}
