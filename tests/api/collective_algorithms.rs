@@ -204,11 +204,11 @@ fn a_sites_choice_holds_within_its_lengths_and_is_fixed_by_the_first_session() {
         let algorithm = setting("bcast_algorithm");
         assert_eq!(failure(algorithm.set(algorithm.names.len())), Some(Class::Arg));
         algorithm.set(algorithm.names.iter().position(|&name| name == "tree").unwrap())?;
-        setting("bcast_min_bytes").set(32_000)?;
-        setting("bcast_max_bytes").set(40_000)?;
+        setting("bcast_min_bytes").set(80_000)?;
+        setting("bcast_max_bytes").set(88_000)?;
         let world = outrigger::init()?;
         assert!(algorithm.set(0).unwrap_err().detail().contains("bcast_algorithm can be set only before"));
-        for (len, is_shared) in [(3999, true), (4000, false), (5000, false), (5001, true)] {
+        for (len, is_shared) in [(9_999, true), (10_000, false), (11_000, false), (11_001, true)] {
             assert_eq!(shares_data(&world, len)?[0], is_shared, "{len} numbers");
         }
         Ok(world.finalize()?)

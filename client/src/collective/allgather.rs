@@ -68,7 +68,8 @@ async fn inter<'s>(team: Team<'s>, data: &Buffer<'s>, rooms: &Blocks<'s>) -> Res
 
 /// Each node's leader gathers its blocks, swaps them with the other leaders, and broadcasts all on its node.
 async fn node_aware<'s>(team: Team<'s>, rooms: &Blocks<'s>) -> Result<()> {
-    let (levels, rooms, mut outcome) = (Levels::of(team, None), sorted_blocks(team, rooms), Ok(()));
+    let (levels, rooms, mut outcome) =
+        (Levels::of(team.round_trip(), None), sorted_blocks(team, rooms), Ok(()));
     let (node, first) = (levels.node, levels.ranks_on(levels.own_node()).start);
     let mut starts = vec![0; team.size() + 1];
     (0..team.size()).for_each(|rank| starts[rank + 1] = starts[rank] + rooms.get(rank).bytes());

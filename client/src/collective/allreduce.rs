@@ -100,7 +100,7 @@ async fn through_leaders<'s>(
     result: &Buffer<'s>,
     reduction: &Reduction,
 ) -> Result<()> {
-    let (Levels { node, leaders, .. }, mut outcome) = (Levels::of(team, None), Ok(()));
+    let (Levels { node, leaders, .. }, mut outcome) = (Levels::of(team.round_trip(), None), Ok(()));
     go_on(&mut outcome, reduce::tree(node, 0, data, Some(result), reduction).await)?;
     if let Some(leaders) = leaders {
         go_on(&mut outcome, by_messages(leaders, result, reduction).await)?;

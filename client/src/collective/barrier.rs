@@ -57,7 +57,7 @@ pub(crate) async fn barrier(schedule: Schedule<'_>) -> Result<()> {
 
 /// A node's ranks report to their leader, and are released once the leaders have met.
 async fn through_leaders(team: Team<'_>) -> Result<()> {
-    let Levels { node, leaders, .. } = Levels::of(team, None);
+    let Levels { node, leaders, .. } = Levels::of(team.round_trip(), None);
     gather::up_tree(node, &node.tree(0, 0), |_| Buffer::empty()).await?;
     if let Some(leaders) = leaders {
         dissemination(leaders).await?;

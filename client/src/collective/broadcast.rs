@@ -18,7 +18,7 @@ pub(crate) fn try_blocking_broadcast(object: &Object, role: Role, buffer: &Buffe
     let call = Call::blocking(object, buffer.bytes());
     match (table::broadcast(call), role) {
         (Broadcast::Tree, Role::Within { root, .. }) => {
-            Some(blocking_tree(object, root, call.broadcast_radix(), buffer))
+            Some(blocking_tree(object, root, call.radix(false), buffer))
         }
         _ => None,
     }

@@ -105,7 +105,7 @@ pub(super) async fn tree<'s>(
     result: Option<&Buffer<'s>>,
     reduction: &Reduction,
 ) -> Result<()> {
-    let (rank, size, radix) = (team.rank(), team.size(), team.phase(data.bytes()).radix());
+    let (rank, size, radix) = (team.rank(), team.size(), team.radix(data.bytes()));
     let (mut scratch, mut outcome) = (None, Ok(()));
     for (first, count) in segments(data, SEGMENT_BYTES) {
         let (mut ours, mut length) = (data.part(first, count), 1);

@@ -64,7 +64,7 @@ impl<'s> SharedTree<'s> {
     /// For a team on one node that has so many bytes to pass.
     pub async fn new(team: Team<'s>, root: usize, bytes: usize) -> Result<SharedTree<'s>> {
         let is_by_domain = team.size() > NUMA_RANKS && bytes >= NUMA_BYTES;
-        let domains = if is_by_domain { numa::domains(team).await? } else { Vec::new() };
+        let domains = if is_by_domain { numa::domains(team.round_trip()).await? } else { Vec::new() };
         let domain = |rank: usize| -> Domain { domains.get(rank).copied().unwrap_or(0) };
         // The ranks of this domain, and the first of each.
         let (mut near, mut firsts) = <(SmallVec<[usize; 16]>, SmallVec<[usize; 16]>)>::default();
@@ -77,7 +77,7 @@ impl<'s> SharedTree<'s> {
         let (mut parent, mut children) = (None, SmallVec::new());
         for ranks in [&near, &firsts] {
             if let Some(place) = ranks.iter().position(|&rank| rank == team.rank()) {
-                let (above, below) = family(place, ranks.len(), team.phase(0).radix());
+                let (above, below) = family(place, ranks.len(), team.round_trip().radix(0));
                 parent = parent.or(above.map(|place| ranks[place]));
                 children.extend_from_slice(&ranks[below]);
             }

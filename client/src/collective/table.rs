@@ -70,7 +70,7 @@ table! {
     }
     broadcast(call) -> Broadcast, BCAST {
         [Empty if call.is_empty(), Inter if call.is_inter()]
-        SharedTree "shared_tree" can call.has_levels() && call.bytes > 0, if call.ranks() > 2 && call.is_long();
+        SharedTree "shared_tree" can call.has_levels() && call.bytes > 0, if call.is_worth_sharing(64 << 10);
         NodeAware "node_aware" can call.spans_nodes(), if true;
         ScatterAllgather "scatter_allgather" can true,
             if call.ranks() > TREE_RANKS && call.bytes >= call.ranks() * (128 << 10);
@@ -103,7 +103,7 @@ table! {
     reduce(call, commutes: bool, is_of_numbers: impl Fn() -> bool) -> Reduce, REDUCE {
         []
         SharedRing "shared_ring" can call.is_on_node() && is_of_numbers(), if call.ranks() > 3 && call.fills_ring();
-        SharedTree "shared_tree" can call.has_levels() && is_of_numbers(), if call.ranks() > 2 && call.is_long();
+        SharedTree "shared_tree" can call.has_levels() && is_of_numbers(), if call.is_worth_sharing(128 << 10);
         NodeAware "node_aware" can call.spans_nodes() && (commutes || call.keeps_order()), if true;
         _ => Tree "tree"
     }
@@ -113,7 +113,7 @@ table! {
         Boards "boards" can call.has_boards(), if call.fits_boards();
         SharedRing "shared_ring" can call.is_on_node() && is_of_numbers(), if call.fills_ring() && !call.doubles_cheaply();
         SharedTree "shared_tree" can call.has_levels() && is_of_numbers(),
-            if call.bytes > SHORT_BYTES && (call.spans_nodes() || call.wants_tree());
+            if call.bytes > SHORT_BYTES && (call.is_long() && call.spans_nodes() || call.wants_tree());
         Tree "tree" can call.has_levels() && (commutes || call.keeps_order()),
             if call.spans_nodes() || call.bytes <= SHORT_BYTES && call.wants_tree();
         RecursiveDoubling "recursive_doubling" can true, if call.bytes <= SHORT_BYTES || call.doubles_cheaply();
@@ -188,10 +188,19 @@ impl<'a> Call<'a> {
         self.bytes == 0 && self.form != CallForm::Phase
     }
 
-    /// Whether it is too long to be eager, and so to go down a tree without any rank waiting for its children.
+    /// Whether copying it takes longer than a step does. Less is sure to be eager.
     #[inline(always)]
     fn is_long(self) -> bool {
         self.bytes > if self.ranks() <= 16 { 2 * SHORT_BYTES } else { SHORT_BYTES }
+    }
+
+    /// Whether data that goes only to or from a root gains by a shared tree. Its owner then waits until it has been read.
+    /// Where few ranks share cores, that wait costs more than copying up to `queued_bytes` into messages.
+    #[inline(always)]
+    fn is_worth_sharing(self, queued_bytes: usize) -> bool {
+        self.ranks() > 2
+            && self.is_long()
+            && (self.bytes > queued_bytes || self.ranks() > FLAT_RANKS || !self.shares_cores())
     }
 
     #[inline(always)]
@@ -264,20 +273,17 @@ impl<'a> Call<'a> {
 
     /// A power of two. A rank sends to its children in turn, which costs less than a step only while messages are short.
     #[inline(always)]
-    pub fn radix(self) -> usize {
-        if self.ranks() <= 2 || self.is_long() { 2 } else { self.short_radix() }
+    pub fn radix(self, is_round_trip: bool) -> usize {
+        if self.ranks() <= 2 || self.is_long() { 2 } else { self.short_radix(is_round_trip) }
     }
 
-    /// No rank waits for a blocking broadcast to end, so ranks that share cores gain more from sharing its sends than from few steps.
-    #[inline(always)]
-    pub fn broadcast_radix(self) -> usize {
-        if self.shares_cores() && TREE_RADIX.get() == 0 { 2 } else { self.radix() }
-    }
-
-    fn short_radix(self) -> usize {
+    /// Where ranks share cores, each step of a round trip takes a turn. Data that goes one way queues up meanwhile, which
+    /// it does best in few rings.
+    fn short_radix(self, is_round_trip: bool) -> usize {
         match TREE_RADIX.get() {
             given @ 1.. if self.is_in_job() => given.max(2).next_power_of_two(),
-            _ if self.shares_cores() => FLAT_RANKS,
+            _ if self.shares_cores() && is_round_trip => FLAT_RANKS,
+            _ if self.shares_cores() => 2,
             _ if self.is_on_node() => 4,
             _ => 8,
         }

@@ -43,6 +43,8 @@ pub(crate) struct Team<'s> {
     schedule: Schedule<'s>,
     ranks: Ranks<'s>,
     is_urgent: bool,
+    /// Whether what goes up its trees comes down again, so that all ranks wait for every step.
+    is_round_trip: bool,
 }
 
 impl<'s> Team<'s> {
@@ -52,7 +54,12 @@ impl<'s> Team<'s> {
         let (object, mut engine) = (schedule.object(), schedule.engine());
         engine.check(object, Needs::Everyone)?;
         let tag = schedule.persistent_tag().unwrap_or_else(|| engine.objects.next_tag(object.slot, false));
-        Ok(Team { schedule, ranks: Ranks::new(object, tag), is_urgent: !schedule.is_blocking() })
+        Ok(Team {
+            schedule,
+            ranks: Ranks::new(object, tag),
+            is_urgent: !schedule.is_blocking(),
+            is_round_trip: false,
+        })
     }
 
     /// For a constructor, which some members may run blocking and others not.
@@ -74,7 +81,17 @@ impl<'s> Team<'s> {
     /// The tree for messages of so many bytes.
     #[inline]
     pub(super) fn tree(&self, root: usize, bytes: usize) -> Tree {
-        Tree::new(self.ranks, root, self.phase(bytes).radix())
+        Tree::new(self.ranks, root, self.radix(bytes))
+    }
+
+    #[inline]
+    pub(super) fn radix(&self, bytes: usize) -> usize {
+        self.phase(bytes).radix(self.is_round_trip)
+    }
+
+    /// For an algorithm that goes up its trees and down again.
+    pub(super) fn round_trip(self) -> Team<'s> {
+        Team { is_round_trip: true, ..self }
     }
 
     /// For picking the algorithm of a phase that this team runs.
