@@ -2,7 +2,7 @@
  * Gets and long puts on private memory give the same with process_vm_readv and without, and on a node they keep their order. */
 #include "control.h"
 
-enum { COUNT = 100000 };
+enum { COUNT = 300000 };
 
 static int memory[COUNT], data[COUNT], got[COUNT];
 

@@ -7,6 +7,7 @@ use outrigger_proto::rma::{Action, Run, racy_copy};
 use smallvec::SmallVec;
 
 use super::long::LONG_BYTES;
+use super::records::UNFLUSHED_LIMIT;
 use super::{Part, Server, Target, Window, epoch};
 use crate::base::buffer::Buffer;
 use crate::base::object::{Object, flag};
@@ -326,22 +327,25 @@ impl Window {
     ) -> Result<Token> {
         let buffer = transfer.result.as_ref().map_or(&transfer.operand, |result| &result.buffer);
         let (mut guard, target, is_get) = (enter(), place.target, transfer.result.is_some());
-        self.keep_order(&mut guard, target)?;
-        let first = place.datatype.contiguous_offset(place.count).filter(|_| bytes >= LONG_BYTES);
+        let is_neighbour = self.is_neighbour(target);
+        if !is_get {
+            self.keep_order(&mut guard, target)?;
+        }
+        // A shorter put to a neighbour is copied to records, and so waits for no one.
+        let least = if is_neighbour && !is_get { UNFLUSHED_LIMIT + 1 } else { LONG_BYTES };
+        let first = place.datatype.contiguous_offset(place.count).filter(|_| bytes >= least);
         if let Some(offset) = first.map(|first| (place.offset + first) as u64) {
             let is_for_rank =
                 self.server_for_copy(&guard, target) == Server::Rank && guard.links.has_lane(target.proc);
-            if is_for_rank || self.is_neighbour(target) || guard.links.has_device_lane(target.proc) {
+            if is_for_rank || is_neighbour || guard.links.has_device_lane(target.proc) {
                 guard.poll_if_due();
                 let run = Run { offset, bytes: bytes as u64 };
-                if is_get || has_request || !self.is_neighbour(target) {
-                    return self.start_long(&mut guard, (target, run), (buffer, is_get), has_request);
+                let token = self.start_long(&mut guard, (target, run), (buffer, is_get), has_request)?;
+                if !is_get {
+                    // A fault is for the flush to report, or the request.
+                    let _ = self.keep_order(&mut guard, target);
                 }
-                // This rank copies the data itself, so nothing is gained by leaving that for later.
-                let message = self.start_long(&mut guard, (target, run), (buffer, false), true)?;
-                // A fault is for the flush to report.
-                drop(guard.wait_for(message));
-                return Ok(0);
+                return Ok(token);
             }
             guard.links.note_demand(target.proc, bytes);
             if self.copy_by_daemons(&mut guard, (target, offset), transfer.action, buffer, bytes) {
