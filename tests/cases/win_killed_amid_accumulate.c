@@ -26,6 +26,8 @@ int main(void)
     long long *memory, first = 0;
     long double unit = 1;
     MPI_Win win;
+    MPI_Comm node;
+    OK(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node));
     operand = mmap(NULL, 2 * HALF, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     for (int i = 0; i < COUNT; i++)
         operand[i] = STEP;
@@ -38,7 +40,8 @@ int main(void)
             is_fatal = round;
             CHECK(mprotect((char *)operand + HALF, HALF, PROT_NONE) == 0);
         }
-        while (rank != 1 && first <= 4 * round * STEP) {
+        /* From another node, nothing of rank 1's would come before it halts. */
+        while (rank != 1 && size_of(node) > 1 && first <= 4 * round * STEP) {
             OK(MPI_Get(&first, 1, MPI_LONG_LONG, 0, 0, 1, MPI_LONG_LONG, win));
             OK(MPI_Win_flush(0, win));
         }

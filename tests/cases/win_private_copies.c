@@ -11,6 +11,8 @@ int main(void)
     int rank = start(4), partner = rank ^ 1, last = -1;
     MPI_Datatype rows, thirds;
     MPI_Win win;
+    MPI_Comm node;
+    OK(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node));
     OK(MPI_Type_vector(40, 1000, 2000, MPI_INT, &rows));
     OK(MPI_Type_vector(COUNT / 3, 1, 3, MPI_INT, &thirds));
     OK(MPI_Type_commit(&rows));
@@ -22,7 +24,9 @@ int main(void)
             data[i] = round * COUNT + i;
         OK(MPI_Win_lock(MPI_LOCK_EXCLUSIVE, partner, 0, win));
         OK(MPI_Put(data, COUNT, MPI_INT, partner, 0, COUNT, MPI_INT, win));
+        OK(size_of(node) > 1 ? MPI_SUCCESS : MPI_Win_flush(partner, win));
         OK(MPI_Put(&last, 1, MPI_INT, partner, COUNT - 1, 1, MPI_INT, win));
+        OK(size_of(node) > 1 ? MPI_SUCCESS : MPI_Win_flush(partner, win));
         OK(MPI_Get(got, COUNT, MPI_INT, partner, 0, COUNT, MPI_INT, win));
         OK(MPI_Win_flush(partner, win));
         CHECK(memcmp(got, data, sizeof got - sizeof last) == 0 && got[COUNT - 1] == last);
