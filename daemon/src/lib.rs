@@ -7,10 +7,10 @@
 //!
 //! | modules | job |
 //! | --- | --- |
-//! | `cli` | Reads the command line, and runs the command. |
+//! | `cli`, `stand_in` | Reads the command line, and runs the command; plays the hosts of a simulated launch. |
 //! | `srun`, `check` | Makes a job of tasks that Slurm has started; tries a cluster's hosts and network. |
 //! | `head`, `node` | A job's head, and its daemon on one node, which keeps the ranks' processes. |
-//! | `standing` | The daemon that relays for all of a user's jobs on a node. |
+//! | `standing`, `upstream` | The daemon that relays for all of a user's jobs on a node; a daemon's ways to its head. |
 //! | `relay`, `remote`, `status` | Moves records between rings and lanes; starts daemons on other hosts; reports. |
 //! | `options` | The flags of `mpiexec`. |
 //! | `job` | What the head and a daemon tell each other. |
@@ -33,7 +33,10 @@ mod os;
 mod relay;
 mod remote;
 mod srun;
+#[doc(hidden)]
+pub mod stand_in;
 mod standing;
 mod status;
+mod upstream;
 
 pub use cli::run;

@@ -16,21 +16,19 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Placement, Proc};
+use crate::Proc;
+use crate::placement::SharedPlacement;
 
 /// The version of all layouts and messages in this crate. Processes of different versions refuse each other.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 /// Holds the abstract name of the daemon's socket.
 pub const DAEMON_VARIABLE: &str = "OUTRIGGER_DAEMON";
 /// Holds the process's number, counted from 0 in its job.
 pub const PROC_VARIABLE: &str = "OUTRIGGER_PROC";
-/// Holds its rank in the world, which is the same unless the [`Placement`] is shuffled.
+/// Holds its rank in the world, which is the same unless the [`Placement`](crate::Placement) is shuffled.
 pub const RANK_VARIABLE: &str = "OUTRIGGER_RANK";
 /// Holds the number of its program among the job's.
 pub const APPNUM_VARIABLE: &str = "OUTRIGGER_APPNUM";
-
-/// The most processes in an [irregular](Placement::is_irregular) placement, which must fit into a [`Welcome`].
-pub const MAX_SHUFFLED: u32 = 1 << 15;
 
 /// The first message from a process to its daemon.
 #[derive(Debug, Serialize, Deserialize)]
@@ -67,7 +65,7 @@ pub type Answer = Result<Welcome, String>;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Welcome {
     /// Which node holds which process.
-    pub placement: Placement,
+    pub placement: SharedPlacement,
     /// Whether the job outlives its dead ranks.
     pub fault_tolerant: bool,
     /// Who is short of cores.
@@ -128,9 +126,11 @@ pub struct Files<T> {
     /// The reading end of a pipe of this rank's own. The daemon holds the other and never writes,
     /// and the rank has the kernel kill it when that end closes: a rank does not outlive its daemon.
     pub lifeline: T,
+    /// The tables of the [`SharedPlacement`], if it has any.
+    pub tables: Option<T>,
 }
 
-const FILES_SPACE: usize = rustix::cmsg_space!(ScmRights(4));
+const FILES_SPACE: usize = rustix::cmsg_space!(ScmRights(5));
 
 /// Sends one message, with the files of a welcome if there are any.
 pub fn send(
@@ -139,7 +139,11 @@ pub fn send(
     files: Option<Files<BorrowedFd<'_>>>,
 ) -> io::Result<()> {
     match files {
-        Some(files) => send_with(socket, message, &[files.segment, files.pools, files.waker, files.lifeline]),
+        Some(Files { segment, pools, waker, lifeline, tables }) => send_with(
+            socket,
+            message,
+            &Vec::from_iter([segment, pools, waker, lifeline].into_iter().chain(tables)),
+        ),
         None => send_with(socket, message, &[]),
     }
 }
@@ -152,7 +156,7 @@ pub fn send_short(socket: impl AsFd, message: &impl Serialize) -> io::Result<()>
     Ok(())
 }
 
-/// Sends one message, with up to four descriptors.
+/// Sends one message, with up to five descriptors.
 pub fn send_with(socket: impl AsFd, message: &impl Serialize, files: &[BorrowedFd<'_>]) -> io::Result<()> {
     let bytes = postcard::to_stdvec(message).map_err(io::Error::other)?;
     let mut space = [MaybeUninit::uninit(); FILES_SPACE];
@@ -170,8 +174,12 @@ pub fn receive<T: DeserializeOwned>(
     limit: usize,
 ) -> io::Result<(T, Option<Files<OwnedFd>>)> {
     let (message, files) = receive_with(socket, limit)?;
-    let files = <[_; 4]>::try_from(files).ok();
-    Ok((message, files.map(|[segment, pools, waker, lifeline]| Files { segment, pools, waker, lifeline })))
+    let mut files = files.into_iter();
+    let mut next = || files.next();
+    let mut all = || {
+        Some(Files { segment: next()?, pools: next()?, waker: next()?, lifeline: next()?, tables: next() })
+    };
+    Ok((message, all()))
 }
 
 /// Receives one message of at most `limit` bytes, and the descriptors that came with it. `UnexpectedEof`

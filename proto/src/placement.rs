@@ -1,10 +1,12 @@
 //! Which node holds which process.
 
+use std::io;
 use std::ops::Range;
-use std::sync::Arc;
+use std::os::fd::OwnedFd;
 
 use serde::{Deserialize, Serialize};
 
+use crate::shm::{Numbers, NumbersFile};
 use crate::{Node, Proc};
 
 /// The job's processes, dealt to its nodes in consecutive blocks. A regular job's takes constant memory.
@@ -24,7 +26,7 @@ enum Sizes {
     /// So many nodes of one size, and then so many of another.
     Two([(u32, u32); 2]),
     /// For each node, how many processes it and those before it have.
-    Ends(Arc<[u32]>),
+    Ends(Numbers),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,7 +34,7 @@ enum Order {
     Blocks,
     Cyclic(Cyclic),
     /// The rank of each place.
-    Table(Arc<[u32]>),
+    Table(Numbers),
 }
 
 /// Ranks that go round all nodes more than once, a fixed number to each in its turn.
@@ -128,7 +130,7 @@ impl Placement {
         } else {
             let places = inverse(&ranks);
             let cyclic = Cyclic::fitting(ranks.len() as u32, |rank| places[rank as usize]);
-            cyclic.map_or_else(|| Order::Table(ranks.into()), Order::Cyclic)
+            cyclic.map_or_else(|| Order::Table(ranks.into_iter().collect()), Order::Cyclic)
         };
         Placement { first: 0, sizes, order }
     }
@@ -169,11 +171,6 @@ impl Placement {
     /// Whether the order of the ranks differs from that of the processes' numbers.
     pub fn is_shuffled(&self) -> bool {
         self.order != Order::Blocks
-    }
-
-    /// Whether it is shuffled in a way that takes an entry for each process.
-    pub fn is_irregular(&self) -> bool {
-        matches!(self.order, Order::Table(_))
     }
 
     /// How it is shuffled, if the ranks go round the nodes.
@@ -236,12 +233,61 @@ impl Placement {
     pub fn procs_on_all(&self, nodes: Range<u32>) -> Range<u32> {
         self.first + self.sizes.before(nodes.start)..self.first + self.sizes.before(nodes.end)
     }
+
+    fn tables(&mut self) -> [Option<&mut Numbers>; 2] {
+        let ends = if let Sizes::Ends(ends) = &mut self.sizes { Some(ends) } else { None };
+        [ends, if let Order::Table(ranks) = &mut self.order { Some(ranks) } else { None }]
+    }
+}
+
+/// A placement as a daemon passes it to its ranks. Its tables, if it has any, are in shared memory.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SharedPlacement {
+    /// With empty tables.
+    outline: Placement,
+    /// Those of the nodes' ends, of the ranks by place, and of the processes by rank.
+    lengths: [u32; 3],
+}
+
+impl SharedPlacement {
+    /// The file must go with it.
+    pub fn create(placement: &Placement) -> io::Result<(SharedPlacement, Option<NumbersFile>)> {
+        let mut outline = placement.clone();
+        let take = |table: Option<&mut Numbers>| {
+            table.map_or_else(
+                || Numbers::from_iter([]),
+                |table| std::mem::replace(table, Numbers::from_iter([])),
+            )
+        };
+        let [ends, ranks] = outline.tables().map(take);
+        let procs = Vec::from_iter(placement.by_rank().take(ranks.len()).map(|proc| proc.0));
+        let tables = [&*ends, &ranks, &procs];
+        let lengths = tables.map(|table| table.len() as u32);
+        let file = (lengths != [0; 3]).then(|| NumbersFile::create(&tables)).transpose()?;
+        Ok((SharedPlacement { outline, lengths }, file))
+    }
+
+    /// The placement, and if only a table can tell them, the numbers of its processes in the order of their ranks.
+    pub fn open(&self, file: Option<OwnedFd>) -> io::Result<(Placement, Option<Numbers>)> {
+        let mut placement = self.outline.clone();
+        if self.lengths == [0; 3] {
+            return Ok((placement, None));
+        }
+        let file = file.ok_or_else(|| io::Error::other("out of file descriptors; raise `ulimit -n`"))?;
+        let [ends, ranks, procs] = NumbersFile::open(file, self.lengths)?;
+        for (table, shared) in placement.tables().into_iter().zip([ends, ranks]) {
+            table.into_iter().for_each(|table| *table = shared.clone());
+        }
+        Ok((placement, Some(procs).filter(|procs| !procs.is_empty())))
+    }
 }
 
 /// The inverse of a permutation.
 fn inverse(order: &[u32]) -> Vec<u32> {
-    let mut inverse: Vec<_> = (0..order.len() as u32).collect();
-    inverse.sort_unstable_by_key(|&index| order[index as usize]);
+    let mut inverse = vec![0; order.len()];
+    for (index, &to) in (0..).zip(order) {
+        inverse.get_mut(to as usize).into_iter().for_each(|entry| *entry = index);
+    }
     inverse
 }
 
@@ -272,11 +318,26 @@ mod tests {
         for (ranks, nodes) in (1..40).flat_map(|ranks| (1..6).map(move |nodes| (ranks, nodes))) {
             for turn in 1..5 {
                 let placement = check(&Vec::from_iter((0..ranks).map(|rank| Node(rank / turn % nodes))));
-                assert!(!placement.is_irregular());
+                assert!(!matches!(placement.order, Order::Table(_)));
             }
         }
-        assert!(check(&[0, 1, 2, 0, 2, 0].map(Node)).is_irregular());
+        assert!(matches!(check(&[0, 1, 2, 0, 2, 0].map(Node)).order, Order::Table(_)));
         assert!(postcard::to_stdvec(&Placement::even(1 << 22, 10_000)).unwrap().len() < 16);
+    }
+
+    #[test]
+    fn an_irregular_placement_reaches_a_rank_in_a_few_bytes_and_a_file() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let nodes = Vec::from_iter((0..1_000).chain((0..99_000).map(|_| rng.u32(..1_000))).map(Node));
+        let placement = Placement::of_ranks(&nodes).starting_at(Proc(70));
+        let (shared, file) = SharedPlacement::create(&placement).unwrap();
+        assert!(postcard::to_stdvec(&shared).unwrap().len() < 32);
+        assert!(shared.open(None).is_err());
+        let passed = file.as_ref().map(|file| std::os::fd::AsFd::as_fd(file).try_clone_to_owned().unwrap());
+        let (opened, procs) = shared.open(passed).unwrap();
+        assert!(
+            opened == placement && procs.unwrap().iter().map(|&proc| opened.node_of(Proc(proc))).eq(nodes)
+        );
     }
 
     #[test]

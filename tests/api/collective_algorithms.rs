@@ -256,6 +256,9 @@ fn check_traffic(world: &Comm, nodes: usize) -> Verdict {
     let in_doublings = nodes * nodes.next_power_of_two().ilog2() as usize;
     let in_cube = cube * nodes.ilog2() as usize + 2 * (nodes - cube);
     assert_eq!(count(&|| world.barrier())?, in_doublings);
+    let window = outrigger::Window::allocate(world, 8, 8, &outrigger::Info::new())?;
+    assert_eq!(count(&|| window.fence(true))?, in_doublings);
+    window.free()?;
     for len in [1, 1500] {
         assert_eq!(count(&|| world.broadcast(&mut vec![0u64; len], size - 1))?, nodes - 1);
         assert_eq!(count(&|| world.reduce(&vec![1u64; len], &mut vec![0u64; len], &Op::SUM, 1))?, nodes - 1);

@@ -20,7 +20,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::findings::{Findings, Problem};
 use crate::error::explain;
-use crate::head::{Layout, StartMethod, fabric_address, steps};
+use crate::head::{Layout, StartMethod, fabric_addresses, steps};
 use crate::options::RunOptions;
 use crate::os::{self, children};
 use crate::remote::environment::FabricEnvironment;
@@ -104,7 +104,7 @@ impl Launched {
         }
         let nodes =
             arrived.keys().copied().chain(members(StartMethod::Here).into_iter().map(|(node, _)| node));
-        let addresses: Vec<_> = nodes.map(|node| (node, fabric_address(node, job, &arrived))).collect();
+        let addresses: Vec<_> = nodes.clone().zip(fabric_addresses(nodes, job, &arrived)).collect();
         let mut probes = Vec::new();
         for (node, address) in addresses {
             let host = node.0 as usize;

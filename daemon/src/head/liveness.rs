@@ -6,7 +6,7 @@ use outrigger_proto::Node;
 use outrigger_proto::detector::FailureDetector;
 use rustc_hash::FxHashMap;
 
-use crate::job::{Ticker, Timeouts};
+use crate::job::{LaunchTree, Ticker, Timeouts};
 
 /// A job of several nodes has one from when its daemons have been introduced to each other.
 pub struct Liveness {
@@ -21,11 +21,11 @@ pub struct Liveness {
 
 impl Liveness {
     /// A job `has_keep_alives` if it spans hosts.
-    pub fn new(nodes: u32, timeouts: Timeouts, has_keep_alives: bool) -> Liveness {
+    pub fn new(tree: LaunchTree, timeouts: Timeouts, has_keep_alives: bool) -> Liveness {
         let ticker = timeouts.ticker();
-        let lease = if has_keep_alives { timeouts.remote_lease() } else { ticker.lease };
+        let lease = if has_keep_alives { timeouts.remote_lease(tree) } else { ticker.lease };
         Liveness {
-            detector: FailureDetector::new(nodes, lease).with_patience(timeouts.lane_patience()),
+            detector: FailureDetector::new(tree.nodes, lease).with_patience(timeouts.lane_patience()),
             ticker,
             timeouts,
             breaks: FxHashMap::default(),

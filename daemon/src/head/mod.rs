@@ -19,7 +19,7 @@ use outrigger_proto::Placement;
 use outrigger_proto::spawn::{LIFELINE, Spawn};
 
 use self::launch::Launch;
-pub use self::launch::{Layout, StartMethod, fabric_address, steps};
+pub use self::launch::{Layout, StartMethod, fabric_addresses, steps};
 use self::outcome::SpawnEnd;
 use self::supervisor::Head;
 use crate::error::{Context, invalid};

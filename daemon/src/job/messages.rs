@@ -3,17 +3,43 @@
 //! Output and input move on credit, so both ends can always read the link, and a report never waits for
 //! whoever reads the job's output.
 
+use std::io;
+use std::net::SocketAddr;
+use std::ops::Range;
+
 use outrigger_proto::detector::{Grant, Renewal};
 use outrigger_proto::spawn::Spawn;
 use outrigger_proto::{Node, Proc};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::end::End;
 use super::snapshot::NodeSnapshot;
+use crate::error::invalid;
 use crate::lanes::NodeAddress;
 
-/// How many bytes of one stream of one running rank may be on their way to the user.
-pub const OUTPUT_CREDIT: usize = 128 << 10;
+/// How many bytes of standard output, and as many of standard error, may be on their way to the user.
+#[derive(Clone, Copy, Debug)]
+pub struct Credit {
+    /// From one node's running ranks.
+    pub node: usize,
+}
+
+impl Credit {
+    /// From one running rank.
+    pub const RANK: usize = 128 << 10;
+    /// From all nodes, which bounds the head's memory.
+    const JOB: usize = 64 << 20;
+
+    pub fn among(nodes: u32) -> Credit {
+        Credit { node: Credit::JOB / nodes as usize }
+    }
+
+    /// The head gives a node its credit back once it owes this much, so that a short line wakes no daemon twice.
+    pub fn instalment(&self) -> usize {
+        self.node.min(Credit::RANK) / 4
+    }
+}
 
 /// The most input or output in one message.
 pub const CHUNK: usize = 64 << 10;
@@ -24,16 +50,43 @@ pub enum Stream {
     Stderr,
 }
 
+/// What all daemons are told alike. It comes down the launch tree, and is decoded only where it is used.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Bulletin {
+    /// [`Bulletin::PLAN`], and then one more for each MPI program: that one has every node's address.
+    pub number: u32,
+    #[serde(with = "serde_bytes")]
+    bytes: Vec<u8>,
+}
+
+impl Bulletin {
+    /// The number of the one with the [`Plan`](super::Plan).
+    pub const PLAN: u32 = 0;
+
+    pub fn new(number: u32, content: &impl Serialize) -> Bulletin {
+        Bulletin { number, bytes: postcard::to_stdvec(content).expect("our messages can be serialized") }
+    }
+
+    pub fn read<T: DeserializeOwned>(&self) -> io::Result<T> {
+        postcard::from_bytes(&self.bytes).map_err(invalid)
+    }
+}
+
 /// From the head to a daemon.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// Every node's address. On this, a job of several nodes starts its ranks, and any job its next MPI
-    /// program.
-    Peers(Vec<NodeAddress>),
+    /// On the addresses, a job of several nodes starts its ranks, and any job its next MPI program.
+    Bulletin(Bulletin),
+    /// The daemon's parent listens here.
+    CallParent(SocketAddr),
+    /// Stands for the bulletin of this number, which the daemon's parent brings.
+    Expect(u32),
+    /// The daemon's parent has not vouched for it lately, so its next renewal is to go to the head.
+    Renew,
     /// Answers [`Report::InputWanted`]. Empty at the end of the input.
     Input(#[serde(with = "serde_bytes")] Vec<u8>),
-    /// So many bytes of a rank's output have reached the user.
-    Written { proc: Proc, stream: Stream, bytes: usize },
+    /// So many bytes of these ranks' output have reached the user.
+    Written(Vec<(Proc, Stream, usize)>),
     /// Nothing more can be written to this stream.
     Close(Stream),
     /// Answers [`Report::Renewal`].
@@ -61,6 +114,10 @@ pub enum Order {
 /// From a daemon to the head.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
+    /// The daemon's children can call it here.
+    Branching(SocketAddr),
+    /// The daemon's parent has not brought the bulletin of this number, so the head is to send it.
+    Missed(u32),
     /// The daemon's fabric is open at this address.
     Listening(NodeAddress),
     /// Rank 0 can take another chunk of standard input.
@@ -97,6 +154,8 @@ pub enum Report {
     Finalized,
     Spawn(Box<Spawn>),
     Renewal(Renewal),
+    /// These descendants of the daemon have renewed since it last said so, and suspect no one.
+    Alive(Vec<Range<u32>>),
     /// The daemon is ending its ranks, as its lease has run out.
     LeaseLost,
     /// The daemon is ending its ranks, for this reason. To the job it is a death.

@@ -5,9 +5,11 @@ mod messages;
 mod snapshot;
 mod spec;
 mod timeouts;
+mod tree;
 
 pub use self::end::{End, Stage, abort_status};
-pub use self::messages::{CHUNK, OUTPUT_CREDIT, Order, Report, Stream};
+pub use self::messages::{Bulletin, CHUNK, Credit, Order, Report, Stream};
 pub use self::snapshot::{Condition, NodeSnapshot, RankSnapshot};
-pub use self::spec::{Abi, Job, Part, Program};
+pub use self::spec::{Abi, Job, NodeSpec, Part, Plan, Program};
 pub use self::timeouts::{Ticker, Timeouts};
+pub use self::tree::LaunchTree;

@@ -2,7 +2,6 @@
 
 use std::time::SystemTime;
 
-use outrigger_proto::attach::Welcome;
 use outrigger_proto::snapshot::Snapshot;
 use outrigger_proto::{Node, Placement, Proc};
 use serde::{Deserialize, Serialize};
@@ -35,14 +34,20 @@ pub struct NodeSnapshot {
 
 impl NodeSnapshot {
     /// The snapshot of a job that starts now, with no ranks or counts yet.
-    pub fn new(job: JobId, node: Node, welcome: &Welcome, program: String) -> NodeSnapshot {
+    pub fn new(
+        job: JobId,
+        node: Node,
+        placement: Placement,
+        fault_tolerant: bool,
+        program: String,
+    ) -> NodeSnapshot {
         let now = SystemTime::now();
         NodeSnapshot {
             job,
             node,
-            placement: welcome.placement.clone(),
+            placement,
             program,
-            fault_tolerant: welcome.fault_tolerant,
+            fault_tolerant,
             host: os::host_name(),
             pid: std::process::id(),
             standing: None,

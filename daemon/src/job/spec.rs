@@ -11,29 +11,42 @@ use outrigger_proto::{Node, Placement};
 use serde::{Deserialize, Serialize};
 
 use super::timeouts::Timeouts;
+use super::tree::LaunchTree;
 use crate::os::{Cpus, Inherited};
 
-/// One node's part of a job: the first frame that its daemon reads.
-#[derive(Serialize, Deserialize)]
+/// All that a daemon is told of its job.
 pub struct Job {
+    pub own: NodeSpec,
+    pub plan: Plan,
+}
+
+/// What is particular to one node, and what it needs to join the launch tree: the first frame that its daemon reads.
+#[derive(Serialize, Deserialize)]
+pub struct NodeSpec {
     pub node: Node,
-    pub placement: Placement,
+    pub tree: LaunchTree,
     /// All zeros on a link that crosses the network. The daemon then finds the key in its environment.
     pub key: Key,
-    /// Where the fabric is to listen.
+    /// Where the daemon is to listen.
     pub address: IpAddr,
+    pub timeouts: Timeouts,
+    pub crowding: Crowding,
+    pub daemon_cpus: Cpus,
+    /// For each of this node's ranks.
+    pub rank_cpus: Vec<Cpus>,
+}
+
+/// What is the same for all nodes.
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    pub placement: Placement,
     pub fabric: FabricKind,
     pub fault_tolerant: bool,
     /// A spawned job never uses a standing daemon, since that may be serving its parents.
     pub is_spawned: bool,
-    pub timeouts: Timeouts,
     pub lanes: LanePolicy,
-    pub crowding: Crowding,
     /// How many ranks the job's hosts have room for.
     pub slots: u32,
-    pub daemon_cpus: Cpus,
-    /// For each of this node's ranks.
-    pub rank_cpus: Vec<Cpus>,
     pub program: Program,
 }
 

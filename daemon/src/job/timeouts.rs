@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use outrigger_proto::detector::MIN_LEASE;
 use serde::{Deserialize, Serialize};
 
+use super::tree::LaunchTree;
 use crate::os::KeepAlive;
 
 /// How many heartbeats a lease lasts, unless both are set.
@@ -63,9 +64,16 @@ impl Timeouts {
     }
 
     /// The lease of a node on another host than the head's, in ticks. It is a little longer, since an outage
-    /// is seen from the last heartbeat before it until the first probe after it.
-    pub fn remote_lease(&self) -> u32 {
-        self.lease_in_ticks().saturating_add(self.ticks(KeepAlive::LAG) + 2)
+    /// is seen from the last heartbeat before it until the first probe after it. A daemon whose parent vouches for it gets
+    /// no grants, and sees the outage from the last probe before it.
+    pub fn remote_lease(&self, tree: LaunchTree) -> u32 {
+        let lags = if tree.has_branches() { 2 } else { 1 };
+        self.lease_in_ticks().saturating_add(self.ticks(lags * KeepAlive::LAG) + 2)
+    }
+
+    /// How long a daemon waits for its parent or its children in the launch tree, before it goes on without them.
+    pub fn tree_patience(&self) -> Duration {
+        self.lease / 2
     }
 
     /// For how many ticks two nodes may not hear each other. TCP doubles its wait at each loss, so it may stay

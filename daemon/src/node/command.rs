@@ -26,8 +26,8 @@ const SLURM_NODE_VARIABLES: [&str; 9] = [
 
 /// `attach_socket` names the socket at which the rank is to attach.
 pub fn for_rank(job: &Job, proc: Proc, attach_socket: &str) -> io::Result<Command> {
-    let (program, neighbours) = (&job.program, job.placement.procs_on(job.node));
-    let rank = job.placement.rank_of(proc);
+    let (program, neighbours) = (&job.plan.program, job.plan.placement.procs_on(job.own.node));
+    let rank = job.plan.placement.rank_of(proc);
     let number = program.parts.partition_point(|part| part.end <= rank);
     let part = &program.parts[number];
     let in_step = env::var_os("SLURM_STEP_ID").is_some();
@@ -51,16 +51,16 @@ pub fn for_rank(job: &Job, proc: Proc, attach_socket: &str) -> io::Result<Comman
         command.envs(super::abi::variables(abi, variable)?);
     }
     let numbers = [
-        (PROC_VARIABLE, proc.0 - job.placement.first().0),
+        (PROC_VARIABLE, proc.0 - job.plan.placement.first().0),
         (RANK_VARIABLE, rank),
         (APPNUM_VARIABLE, number as u32),
         ("PMI_RANK", rank),
-        ("PMI_SIZE", job.placement.procs()),
+        ("PMI_SIZE", job.plan.placement.procs()),
         ("MPI_LOCALRANKID", proc.0 - neighbours.start),
         ("MPI_LOCALNRANKS", neighbours.len() as u32),
     ];
     command.envs(numbers.map(|(name, number)| (name, number.to_string())));
-    command.env("OUTRIGGER_FABRIC", job.fabric.name());
+    command.env("OUTRIGGER_FABRIC", job.plan.fabric.name());
     Ok(command)
 }
 

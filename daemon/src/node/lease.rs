@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use outrigger_proto::detector::{Grant, HeartbeatMonitor, Renewal};
 
-use crate::job::{Ticker, Timeouts};
+use crate::job::{LaunchTree, Ticker, Timeouts};
 use crate::os::KeepAlive;
 
 pub struct Lease {
     pub ticker: Ticker,
     timeouts: Timeouts,
+    /// In ticks.
+    length: u32,
     keep_alive: Option<KeepAlive>,
     monitor: HeartbeatMonitor,
     /// That of the last tick. It goes to the head once the relay has added the nodes that it suspects.
@@ -21,10 +23,11 @@ pub struct Lease {
 
 impl Lease {
     /// `keep_alive` is `None` on the head's host.
-    pub fn new(timeouts: Timeouts, keep_alive: Option<KeepAlive>) -> Lease {
+    pub fn new(timeouts: Timeouts, tree: LaunchTree, keep_alive: Option<KeepAlive>) -> Lease {
         Lease {
             ticker: timeouts.ticker(),
             timeouts,
+            length: timeouts.remote_lease(tree),
             keep_alive,
             monitor: HeartbeatMonitor::default(),
             renewal: None,
@@ -35,7 +38,7 @@ impl Lease {
     pub fn tick(&mut self) -> bool {
         let silence = self.keep_alive.as_ref().map_or(Some(Duration::ZERO), KeepAlive::silence);
         silence.into_iter().for_each(|silence| self.monitor.reached(self.timeouts.ticks(silence).into()));
-        self.renewal = self.monitor.tick(self.timeouts.remote_lease(), &[], |_, _| ());
+        self.renewal = self.monitor.tick(self.length, &[], |_, _| ());
         self.renewal.is_some()
     }
 

@@ -85,7 +85,7 @@ impl LeftoverWait {
                 && let Some(names) = name(&leftovers)
             {
                 self.has_told = true;
-                uplink.link.send(&Report::Awaiting(names));
+                uplink.upstream.link.send(&Report::Awaiting(names));
             }
             return is_over;
         }
@@ -114,7 +114,7 @@ fn name(left: &[Descendant]) -> Option<String> {
 
 /// Kills and reaps all descendants, and names those of them that the user would not expect to be killed.
 fn sweep(unexpected: &[Descendant], uplink: &mut Uplink) -> io::Result<()> {
-    name(unexpected).into_iter().for_each(|names| uplink.link.send(&Report::Leftovers(names)));
+    name(unexpected).into_iter().for_each(|names| uplink.upstream.link.send(&Report::Leftovers(names)));
     children::sweep(&[])
 }
 

@@ -37,8 +37,8 @@ pub use self::tasks::Tasks;
 use self::uplink::Uplink;
 use self::world::{PendingWorld, World, WorldSpec};
 use crate::error::{Context, explain, invalid};
-use crate::job::{Job, NodeSnapshot, Order, Program, Report};
-use crate::lanes::{JobId, NodeAddress};
+use crate::job::{Credit, Job, NodeSnapshot, NodeSpec, Program, Report};
+use crate::lanes::JobId;
 use crate::options::RunOptions;
 use crate::os::socket_names::{self, SocketNames};
 use crate::os::{self, Inherited, KeepAlive, Machine, children};
@@ -66,15 +66,16 @@ pub fn serve_head(tasks: Option<Tasks>) -> io::Result<()> {
     children::adopt_orphans()?;
     let mut poll = Poll::new()?;
     let registry = poll.registry().try_clone()?;
-    let mut uplink = Uplink::open(&registry).context(MISUSE)?;
-    let mut job: Job = match uplink.link.receive_blocking() {
+    let mut uplink =
+        stdin().try_clone_to_owned().and_then(|socket| Uplink::over(socket, &registry)).context(MISUSE)?;
+    let mut own: NodeSpec = match uplink.upstream.link.receive_blocking() {
         Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(()),
-        job => job.context(MISUSE)?,
+        own => own.context(MISUSE)?,
     };
-    job.key = tasks.as_ref().map(|tasks| tasks.key).or_else(inherited_key).unwrap_or(job.key);
-    if let Err(Failure(status, error)) = serve_job(&job, tasks, &mut uplink, &mut poll, &registry) {
-        uplink.link.send(&Report::Failed { status, cause: explain(&error) });
-        uplink.link.flush(&registry)?;
+    own.key = tasks.as_ref().map(|tasks| tasks.key).or_else(inherited_key).unwrap_or(own.key);
+    if let Err(Failure(status, error)) = serve_job(own, tasks, &mut uplink, &mut poll, &registry) {
+        uplink.upstream.link.send(&Report::Failed { status, cause: explain(&error) });
+        uplink.upstream.link.flush(&registry)?;
     }
     children::sweep(&[])?;
     uplink.finish(&registry)
@@ -123,43 +124,51 @@ pub fn serve_singleton() -> io::Result<()> {
 }
 
 fn serve_job(
-    job: &Job,
+    own: NodeSpec,
     tasks: Option<Tasks>,
     uplink: &mut Uplink,
     poll: &mut Poll,
     registry: &Registry,
 ) -> Result<(), Failure> {
-    let setting = job.program.environment.iter().find(|(name, _)| name == socket_names::VARIABLE);
+    uplink.credit = Credit::among(own.tree.nodes);
+    uplink.upstream.join_tree(&own, registry)?;
+    let Some(plan) = uplink.upstream.await_bulletin(registry)? else { return Ok(()) };
+    let job = &Job { own, plan };
+    let setting = job.plan.program.environment.iter().find(|(name, _)| name == socket_names::VARIABLE);
     let socket_names = SocketNames::find(setting.map(|(_, value)| value.as_os_str()))?;
     let relay_spec = RelaySpec {
-        node: job.node,
-        placement: job.placement.clone(),
-        key: job.key,
-        fabric: (job.fabric, job.address),
-        timeouts: job.timeouts,
+        node: job.own.node,
+        placement: job.plan.placement.clone(),
+        key: job.own.key,
+        fabric: (job.plan.fabric, job.own.address),
+        timeouts: job.own.timeouts,
         strategy: Strategy::of(job),
-        lanes: job.lanes,
+        lanes: job.plan.lanes,
     };
     let spec = WorldSpec {
         relay_spec,
-        socket_names: (!job.is_spawned).then(|| socket_names.clone()),
-        fault_tolerant: job.fault_tolerant,
-        crowding: job.crowding,
-        slots: job.slots,
+        socket_names: (!job.plan.is_spawned).then(|| socket_names.clone()),
+        fault_tolerant: job.plan.fault_tolerant,
+        crowding: job.own.crowding,
+        slots: job.plan.slots,
         number: 0,
     };
     let keep_alive = stdout().try_clone_to_owned().map(|socket| KeepAlive::start(socket).ok())?;
     let pending = PendingWorld::new(spec, registry)?;
     let addresses = match pending.address.clone() {
-        Some(ours) if job.placement.nodes() > 1 => trade(ours, uplink, registry)?,
+        Some(ours) if job.plan.placement.nodes() > 1 => {
+            uplink.upstream.link.send(&Report::Listening(ours));
+            uplink.upstream.await_bulletin(registry)?
+        }
         ours => Some(Vec::from_iter(ours)),
     };
     let Some(addresses) = addresses else { return Ok(()) };
     let world = pending.start(&addresses, registry)?;
+    drop(addresses);
     let mut attach_socket = AttachSocket::default();
     // Slurm signals its tasks itself. `nohup` holds for the whole job.
     let is_caught = |&signal: &Signal| {
-        tasks.is_none() && (signal != Signal::SIGHUP || !job.program.inherited.had_ignored(signal))
+        tasks.is_none() && (signal != Signal::SIGHUP || !job.plan.program.inherited.had_ignored(signal))
     };
     let caught = os::ENDING_SIGNALS.into_iter().filter(is_caught).chain([Signal::SIGCHLD]);
     let signals = os::catch(caught, registry, Source::Signals.into())?;
@@ -172,15 +181,16 @@ fn serve_job(
             registry,
         )?,
     };
-    if let Some(cpus) = os::cpu_set(&job.daemon_cpus) {
+    if let Some(cpus) = os::cpu_set(&job.own.daemon_cpus) {
         rustix::thread::sched_setaffinity(None, &cpus).context("can't bind the daemon")?;
     }
-    let paths: Vec<_> = job.program.parts.iter().map(|part| part.path.to_string_lossy()).collect();
+    let paths: Vec<_> = job.plan.program.parts.iter().map(|part| part.path.to_string_lossy()).collect();
     let snapshots = open_snapshots(&world, paths.join(" : "), &socket_names, registry)?;
-    tracing::info!(job = %snapshots.template.job, node = job.node.0, ranks = ranks.len(), "started the ranks");
+    tracing::info!(job = %snapshots.template.job, node = job.own.node.0, ranks = ranks.len(), "started the ranks");
     let mut daemon = Daemon::new(registry, Some(uplink), ranks, world, snapshots);
     (daemon.attach_socket, daemon.signals) = (attach_socket, Some(signals));
-    daemon.lease = (job.placement.nodes() > 1).then(|| Lease::new(job.timeouts, keep_alive));
+    daemon.lease =
+        (job.plan.placement.nodes() > 1).then(|| Lease::new(job.own.timeouts, job.own.tree, keep_alive));
     let outcome = daemon.run(poll);
     Ok(outcome.and(daemon.end_ranks())?)
 }
@@ -192,7 +202,8 @@ fn open_snapshots(
     registry: &Registry,
 ) -> io::Result<SnapshotCollector> {
     let relay_spec = &world.spec.relay_spec;
-    let template = NodeSnapshot::new(relay_spec.job(), relay_spec.node, &world.welcome(), program);
+    let (placement, fault_tolerant) = (relay_spec.placement.clone(), world.spec.fault_tolerant);
+    let template = NodeSnapshot::new(relay_spec.job(), relay_spec.node, placement, fault_tolerant, program);
     SnapshotCollector::new(
         NodeSnapshot { standing: world.relay.standing_pid(), ..template },
         world.memory.clone(),
@@ -201,28 +212,16 @@ fn open_snapshots(
     )
 }
 
-/// Trades addresses through the head. `None` if the job is stopped meanwhile.
-fn trade(
-    ours: NodeAddress,
-    uplink: &mut Uplink,
-    registry: &Registry,
-) -> io::Result<Option<Vec<NodeAddress>>> {
-    uplink.link.send(&Report::Listening(ours));
-    uplink.link.flush_blocking(registry)?;
-    let Order::Peers(addresses) = uplink.link.receive_blocking()? else { return Ok(None) };
-    Ok(Some(addresses))
-}
-
 fn start_ranks(
     job: &Job,
     socket: &str,
     uplink: &mut Uplink,
     registry: &Registry,
 ) -> Result<Vec<Rank>, Failure> {
-    let Program { inherited, merged_output, .. } = &job.program;
+    let Program { inherited, merged_output, .. } = &job.plan.program;
     let start = |(proc, cpus): (u32, &Vec<usize>)| {
         let mut command = command::for_rank(job, Proc(proc), socket)?;
-        let (path, rank) = (command.get_program().to_owned(), job.placement.rank_of(Proc(proc)));
+        let (path, rank) = (command.get_program().to_owned(), job.plan.placement.rank_of(Proc(proc)));
         let doing = format_args!("can't start rank {rank}");
         uplink.connect(Proc(proc), &mut command, [*merged_output, rank == 0], registry).context(doing)?;
         let pid = children::spawn_rank(command, *inherited, os::cpu_set(cpus))
@@ -230,5 +229,5 @@ fn start_ranks(
             .map_err(|error| Failure(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }, error))?;
         Ok(Rank::new(Proc(proc), Some(pid)))
     };
-    job.placement.procs_on(job.node).zip(&job.rank_cpus).map(start).collect()
+    job.plan.placement.procs_on(job.own.node).zip(&job.own.rank_cpus).map(start).collect()
 }

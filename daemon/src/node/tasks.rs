@@ -34,7 +34,7 @@ impl Tasks {
         registry: &Registry,
     ) -> io::Result<Vec<Rank>> {
         attach_socket.listen_on(self.listener, registry)?;
-        let procs = job.placement.procs_on(job.node).map(Proc);
+        let procs = job.plan.placement.procs_on(job.own.node).map(Proc);
         Ok(procs.zip(self.pids).map(|(proc, pid)| Rank::of_task(proc, pid)).collect())
     }
 }

@@ -3,7 +3,9 @@
 //! A pipe is read only while the head has given credit for it, so a slow reader fills the pipe and
 //! slows the rank, never the daemon.
 
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Write};
+use std::os::fd::OwnedFd;
 use std::process::{Command, Stdio};
 
 use mio::{Interest, Registry};
@@ -12,22 +14,30 @@ use rustc_hash::FxHashMap;
 use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, ioctl_fionbio, ioctl_fionread};
-use rustix::stdio::stdin;
 
 use super::source::Source;
-use crate::job::{CHUNK, OUTPUT_CREDIT, Order, Report, Stream};
-use crate::link::Link;
+use crate::job::{CHUNK, Credit, Order, Report, Stream};
 use crate::os;
+use crate::upstream::Upstream;
+
+/// So much is read at once, however little credit is left.
+const LEAST_READ: usize = 1 << 10;
 
 struct Outlet {
     pipe: PipeReader,
     /// Bytes that the head has yet to write.
     in_flight: usize,
+    is_starved: bool,
 }
 
 pub struct Uplink {
-    pub link: Link,
+    pub upstream: Upstream,
     outlets: FxHashMap<(Proc, Stream), Outlet>,
+    pub credit: Credit,
+    /// For each stream, the bytes of all ranks that the head has yet to write.
+    in_flight: [usize; 2],
+    /// For each stream, the ranks that wait for the node's credit, in turn.
+    starved: [VecDeque<Proc>; 2],
     inlet: Option<PipeWriter>,
     inlet_inode: Option<u64>,
     /// The rest of the last chunk of input.
@@ -37,11 +47,13 @@ pub struct Uplink {
 }
 
 impl Uplink {
-    /// The head is at the other end of our standard input.
-    pub fn open(registry: &Registry) -> io::Result<Uplink> {
-        let link = Link::over(stdin().try_clone_to_owned()?, registry, Source::Head.into())?;
+    pub fn over(socket: OwnedFd, registry: &Registry) -> io::Result<Uplink> {
+        let upstream = Upstream::over(socket, registry, Source::Head.into())?;
         Ok(Uplink {
-            link,
+            upstream,
+            credit: Credit::among(1),
+            in_flight: [0; 2],
+            starved: Default::default(),
             outlets: FxHashMap::default(),
             inlet: None,
             inlet_inode: None,
@@ -50,17 +62,15 @@ impl Uplink {
         })
     }
 
-    /// Carries out the orders about input and output, and returns the next other one. Once the head has
-    /// gone, that is to stop.
+    /// Carries out the orders about input and output, and returns the next other one.
     pub fn take_order(&mut self) -> io::Result<Option<Order>> {
         loop {
-            match self.link.receive() {
-                Ok(Some(Order::Input(chunk))) => self.accept_input(chunk),
-                Ok(Some(Order::Written { proc, stream, bytes })) => self.repay(proc, stream, bytes),
+            match self.upstream.receive()? {
+                Some(Order::Input(chunk)) => self.accept_input(chunk),
+                Some(Order::Written(pieces)) => self.repay(pieces),
                 // The ranks' next writes then fail, as they would with no daemon in between.
-                Ok(Some(Order::Close(stream))) => self.outlets.retain(|(_, other), _| *other != stream),
-                Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(Some(Order::Stop)),
-                other => return other,
+                Some(Order::Close(stream)) => self.outlets.retain(|(_, other), _| *other != stream),
+                other => return Ok(other),
             }
         }
     }
@@ -68,7 +78,7 @@ impl Uplink {
     /// Reports on a rank's end, after all that the rank has written.
     pub fn report_after_output(&mut self, proc: Proc, report: &Report) {
         self.drain_rank(proc);
-        self.link.send(report);
+        self.upstream.link.send(report);
     }
 
     pub fn drain_rank(&mut self, proc: Proc) {
@@ -93,7 +103,7 @@ impl Uplink {
 
     /// Whether a writer may be waiting for the user's reader.
     pub fn is_backed_up(&self) -> bool {
-        self.outlets.values().any(|outlet| outlet.in_flight >= OUTPUT_CREDIT)
+        self.outlets.values().any(|outlet| outlet.is_starved || outlet.in_flight >= Credit::RANK)
     }
 
     /// Whether the pipe with this inode is the job's standard input.
@@ -104,7 +114,11 @@ impl Uplink {
     /// Hands over the last output, once no one is left to write any.
     pub fn finish(mut self, registry: &Registry) -> io::Result<()> {
         self.drain_all();
-        if self.is_cut_off { self.link.flush(registry) } else { self.link.flush_blocking(registry) }
+        if self.is_cut_off {
+            self.upstream.link.flush(registry)
+        } else {
+            self.upstream.link.flush_blocking(registry)
+        }
     }
 
     /// Gives a rank's command its three standard descriptors.
@@ -119,7 +133,7 @@ impl Uplink {
             let (pipe, theirs) = io::pipe()?;
             ioctl_fionbio(&pipe, true)?;
             os::watch(registry, &pipe, Source::Output(proc, stream).into(), Interest::READABLE)?;
-            self.outlets.insert((proc, stream), Outlet { pipe, in_flight: 0 });
+            self.outlets.insert((proc, stream), Outlet { pipe, in_flight: 0, is_starved: false });
             Ok(theirs)
         };
         let stdout = outlet(Stream::Stdout)?;
@@ -131,7 +145,7 @@ impl Uplink {
             os::watch(registry, &pipe, Source::Input.into(), Interest::WRITABLE)?;
             self.inlet_inode = Some(rustix::fs::fstat(&pipe)?.st_ino);
             self.inlet = Some(pipe);
-            self.link.send(&Report::InputWanted);
+            self.upstream.link.send(&Report::InputWanted);
             command.stdin(theirs);
         }
         Ok(())
@@ -155,44 +169,115 @@ impl Uplink {
                 Err(_) => self.inlet = None,
             }
             if self.unwritten.is_empty() {
-                self.link.send(&Report::InputWanted);
+                self.upstream.link.send(&Report::InputWanted);
             }
         }
     }
 
     /// Forwards output as far as the credit goes.
     pub fn forward(&mut self, proc: Proc, stream: Stream) {
-        self.forward_until(OUTPUT_CREDIT, proc, stream);
+        while let Some(outlet) =
+            self.outlets.get_mut(&(proc, stream)).filter(|outlet| outlet.in_flight < Credit::RANK)
+        {
+            let room = self.credit.node.saturating_sub(self.in_flight[stream as usize]);
+            if room == 0 && !std::mem::replace(&mut outlet.is_starved, true) {
+                self.starved[stream as usize].push_back(proc);
+            }
+            if room == 0 || self.forward_chunk(proc, stream, room) == 0 {
+                return;
+            }
+        }
     }
 
     /// Takes back credit for bytes that the head has written.
-    fn repay(&mut self, proc: Proc, stream: Stream, bytes: usize) {
-        if let Some(outlet) = self.outlets.get_mut(&(proc, stream)) {
-            outlet.in_flight = outlet.in_flight.saturating_sub(bytes);
-            self.forward(proc, stream);
+    fn repay(&mut self, pieces: Vec<(Proc, Stream, usize)>) {
+        for &(proc, stream, bytes) in &pieces {
+            self.in_flight[stream as usize] = self.in_flight[stream as usize].saturating_sub(bytes);
+            if let Some(outlet) = self.outlets.get_mut(&(proc, stream)) {
+                outlet.in_flight = outlet.in_flight.saturating_sub(bytes);
+            }
         }
+        for stream in [Stream::Stdout, Stream::Stderr] {
+            while self.in_flight[stream as usize] < self.credit.node
+                && let Some(proc) = self.starved[stream as usize].pop_front()
+            {
+                self.outlets.entry((proc, stream)).and_modify(|outlet| outlet.is_starved = false);
+                self.forward(proc, stream);
+            }
+        }
+        pieces.into_iter().for_each(|(proc, stream, _)| self.forward(proc, stream));
     }
 
     /// Forwards all that is in a pipe now, credit or not.
     fn drain(&mut self, proc: Proc, stream: Stream) {
-        if let Some(outlet) = self.outlets.get(&(proc, stream)) {
-            let left = ioctl_fionread(&outlet.pipe).unwrap_or(0) as usize;
-            // One byte more, to see the end of the stream.
-            self.forward_until(outlet.in_flight + left + 1, proc, stream);
+        let Some(outlet) = self.outlets.get(&(proc, stream)) else { return };
+        // One byte more, to see the end of the stream.
+        let mut left = ioctl_fionread(&outlet.pipe).unwrap_or(0) as usize + 1;
+        while left > 0
+            && let read @ 1.. = self.forward_chunk(proc, stream, left)
+        {
+            left = left.saturating_sub(read);
         }
     }
 
-    fn forward_until(&mut self, in_flight: usize, proc: Proc, stream: Stream) {
-        while let Some(outlet) =
-            self.outlets.get_mut(&(proc, stream)).filter(|outlet| outlet.in_flight < in_flight)
-        {
-            let mut bytes = Vec::with_capacity(CHUNK);
-            match rustix::io::read(&outlet.pipe, spare_capacity(&mut bytes)) {
-                Err(Errno::AGAIN) => return,
-                Ok(0) | Err(_) => drop(self.outlets.remove(&(proc, stream))),
-                Ok(read) => outlet.in_flight += read,
-            }
-            self.link.send(&Report::Output { proc, stream, bytes });
+    /// Returns how many bytes there were.
+    fn forward_chunk(&mut self, proc: Proc, stream: Stream, most: usize) -> usize {
+        let Some(outlet) = self.outlets.get_mut(&(proc, stream)) else { return 0 };
+        let mut bytes = Vec::with_capacity(most.clamp(LEAST_READ, CHUNK));
+        match rustix::io::read(&outlet.pipe, spare_capacity(&mut bytes)) {
+            Err(Errno::AGAIN) => return 0,
+            Ok(0) | Err(_) => drop(self.outlets.remove(&(proc, stream))),
+            Ok(read) => outlet.in_flight += read,
         }
+        let read = bytes.len();
+        self.in_flight[stream as usize] += read;
+        self.upstream.link.send(&Report::Output { proc, stream, bytes });
+        read
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixStream;
+
+    use mio::{Poll, Token};
+
+    use super::*;
+
+    #[test]
+    fn ranks_take_turns_at_their_nodes_credit_and_lose_nothing() {
+        const EACH: usize = 20_000;
+
+        let (poll, (ours, theirs)) = (Poll::new().unwrap(), UnixStream::pair().unwrap());
+        let (registry, procs) = (poll.registry(), [0, 1, 2].map(Proc));
+        let mut head = crate::link::Link::over(ours, registry, Token(1 << 20)).unwrap();
+        let mut uplink = Uplink::over(theirs.into(), registry).unwrap();
+        uplink.credit = Credit::among(10_000);
+        for proc in procs {
+            let mut command = Command::new("head");
+            uplink
+                .connect(proc, command.args(["-c", &EACH.to_string(), "/dev/zero"]), [true, false], registry)
+                .unwrap();
+            assert!(command.status().unwrap().success());
+            uplink.forward(proc, Stream::Stdout);
+        }
+        assert!(uplink.is_backed_up());
+        let (mut got, mut ended) = ([0; 3], 0);
+        while ended < procs.len() {
+            uplink.upstream.link.flush(registry).unwrap();
+            let mut pieces = Vec::new();
+            while let Some(Report::Output { proc, stream, bytes }) = head.receive().unwrap() {
+                assert!(!bytes.is_empty() || !got.contains(&0), "a rank has had no turn: {got:?}");
+                got[proc.0 as usize] += bytes.len();
+                ended += usize::from(bytes.is_empty());
+                pieces.push((proc, stream, bytes.len()));
+            }
+            let in_flight: usize = pieces.iter().map(|piece| piece.2).sum();
+            assert!(!pieces.is_empty() && in_flight < uplink.credit.node + LEAST_READ, "{pieces:?}");
+            head.send(&Order::Written(pieces));
+            head.flush(registry).unwrap();
+            assert!(uplink.take_order().unwrap().is_none());
+        }
+        assert_eq!(got, [EACH; 3]);
     }
 }

@@ -11,6 +11,8 @@ use mio::event::Event;
 use mio::{Registry, Token};
 use outrigger_fabric::{FIRST_TOKEN, TOKENS};
 use outrigger_proto::attach::{Crowding, DirectMode, Welcome};
+use outrigger_proto::placement::SharedPlacement;
+use outrigger_proto::shm::NumbersFile;
 use outrigger_proto::{Placement, Proc};
 
 use super::relay_handle::{PendingRelay, RelayHandle};
@@ -45,6 +47,8 @@ pub struct World {
     pub relay: RelayHandle,
     /// That of the RDMA device which the relay uses.
     network: Option<String>,
+    placement: SharedPlacement,
+    pub tables: Option<NumbersFile>,
 }
 
 impl WorldSpec {
@@ -92,15 +96,18 @@ impl PendingWorld {
     pub fn start(self, addresses: &[NodeAddress], registry: &Registry) -> io::Result<World> {
         let PendingWorld { spec, memory, relay, address } = self;
         let relay = relay.start(&spec.relay_spec, &memory, addresses, registry)?;
-        Ok(World { spec, memory, relay, network: address.and_then(|address| address.endpoint.network) })
+        let (placement, tables) =
+            SharedPlacement::create(spec.placement()).context("can't make shared memory")?;
+        let network = address.and_then(|address| address.endpoint.network);
+        Ok(World { spec, memory, relay, network, placement, tables })
     }
 }
 
 impl World {
     pub fn welcome(&self) -> Welcome {
         let WorldSpec { fault_tolerant, crowding, slots, ref relay_spec, .. } = self.spec;
-        let (placement, lanes) = (relay_spec.placement.clone(), relay_spec.lanes);
-        let has_lanes = lanes.mode != DirectMode::Off && placement.nodes() > 1;
+        let (placement, lanes) = (self.placement.clone(), relay_spec.lanes);
+        let has_lanes = lanes.mode != DirectMode::Off && relay_spec.placement.nodes() > 1;
         let device = self.network.clone().filter(|_| has_lanes).map(|network| (network, relay_spec.fabric.1));
         Welcome { placement, fault_tolerant, crowding, lanes, device, slots }
     }

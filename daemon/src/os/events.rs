@@ -13,6 +13,10 @@ pub fn watch(registry: &Registry, file: &impl AsFd, token: Token, interest: Inte
     registry.register(&mut SourceFd(&file.as_fd().as_raw_fd()), token, interest)
 }
 
+pub fn unwatch(registry: &Registry, file: &impl AsFd) -> io::Result<()> {
+    registry.deregister(&mut SourceFd(&file.as_fd().as_raw_fd()))
+}
+
 /// Polls once. Being stopped and continued just yields no events.
 pub fn poll(poll: &mut Poll, events: &mut Events, timeout: Option<Duration>) -> io::Result<()> {
     match poll.poll(events, timeout) {

@@ -14,7 +14,7 @@ pub mod socket_names;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 
-pub use self::events::{poll, wait_for, watch};
+pub use self::events::{poll, unwatch, wait_for, watch};
 pub use self::exit::Exit;
 pub use self::inherited::Inherited;
 pub use self::keep_alive::KeepAlive;

@@ -42,11 +42,11 @@ pub enum Strategy {
 impl Strategy {
     /// The strategy of the job's own daemon.
     pub fn of(job: &Job) -> Strategy {
-        if job.placement.nodes() == 1 {
+        if job.plan.placement.nodes() == 1 {
             Strategy::Sleep
-        } else if job.crowding == Crowding::None {
+        } else if job.own.crowding == Crowding::None {
             Strategy::Spin
-        } else if shares_cores(&job.daemon_cpus, &job.rank_cpus) {
+        } else if shares_cores(&job.own.daemon_cpus, &job.own.rank_cpus) {
             Strategy::ShareCores
         } else {
             Strategy::Yield

@@ -1,4 +1,5 @@
-//! How a host and the head prove to each other that they hold the job's key.
+//! How a host and the head prove to each other that they hold the job's key. Toward its children in the launch tree, a
+//! daemon takes the head's side.
 //!
 //! The head sends a nonce; the caller sends a nonce and its proof; the head sends its proof. A proof covers
 //! both nonces and the prover's role, so it fits no other connection and can't be reflected.

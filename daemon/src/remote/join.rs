@@ -98,7 +98,8 @@ pub fn enter(ticket: &mut Ticket, node: Node) -> io::Result<Option<(TcpStream, T
     if !matches!(arrival, Arrival::Here { .. }) {
         return Ok(None);
     }
-    let keep_alive = call(ticket.addresses[0], &ticket.key).context("can't call mpiexec a second time")?;
+    let keep_alive = call(ticket.addresses[0], &ticket.key, CONNECT_TIMEOUT)
+        .context("can't call mpiexec a second time")?;
     link::write_frame(&keep_alive, &Arrival::KeepAlive { node })?;
     Ok(Some((socket, keep_alive)))
 }
@@ -154,7 +155,7 @@ fn wait(daemon: Pid, starters: &[Starter]) -> Option<usize> {
 /// Tells the head that a node will not come. If the launch is over, no one listens and nothing is amiss.
 fn report_failure(ticket: &Ticket, node: Node, cause: String) {
     let cause = format!("{cause} on {}", os::host_name());
-    let _ = call(ticket.addresses[0], &ticket.key)
+    let _ = call(ticket.addresses[0], &ticket.key, CONNECT_TIMEOUT)
         .and_then(|socket| link::write_frame(&socket, &Arrival::Failed { node, cause }));
 }
 
@@ -167,7 +168,8 @@ fn dial(ticket: &Ticket) -> io::Result<TcpStream> {
     };
     for &address in &ticket.addresses {
         let (sender, key) = (sender.clone(), ticket.key);
-        std::thread::Builder::new().spawn(move || sender.send((address, call(address, &key))).is_ok())?;
+        std::thread::Builder::new()
+            .spawn(move || sender.send((address, call(address, &key, CONNECT_TIMEOUT))).is_ok())?;
         if let Some(socket) = outcomes.recv_timeout(HEAD_START).ok().and_then(&mut note) {
             return Ok(socket);
         }
@@ -177,11 +179,12 @@ fn dial(ticket: &Ticket) -> io::Result<TcpStream> {
     socket.ok_or_else(|| io::Error::other(format!("can't call mpiexec back at {}", failures.join("; "))))
 }
 
-fn call(address: SocketAddr, key: &Key) -> io::Result<TcpStream> {
-    let socket = TcpStream::connect_timeout(&address, CONNECT_TIMEOUT)?;
+/// A connection whose other end holds the key.
+pub fn call(address: SocketAddr, key: &Key, timeout: Duration) -> io::Result<TcpStream> {
+    let socket = TcpStream::connect_timeout(&address, timeout)?;
     socket.set_nodelay(true)?;
     rustix::net::sockopt::set_socket_keepalive(&socket, true)?;
-    socket.set_read_timeout(Some(CONNECT_TIMEOUT))?;
+    socket.set_read_timeout(Some(timeout))?;
     handshake::call(&socket, key)?;
     Ok(socket)
 }

@@ -63,7 +63,7 @@ pub struct LaunchListener {
     next_caller: usize,
     unproven: BTreeMap<Token, (TcpStream, Challenge)>,
     /// Callers that hold the key, and have yet to say which node they are.
-    proven: BTreeMap<Token, (TcpStream, Link)>,
+    proven: BTreeMap<Token, Link>,
     missing: BTreeSet<Node>,
     /// A node is missing until it is both here and in `keep_alives`.
     links: BTreeMap<Node, (TcpStream, HostInfo)>,
@@ -233,8 +233,8 @@ impl LaunchListener {
         if let Some((socket, mut challenge)) = self.unproven.remove(&token) {
             match challenge.hear(&socket, &self.ticket.key) {
                 Ok(()) => {
-                    let link = Link::over(socket.try_clone()?, self.poll.registry(), token)?;
-                    self.proven.insert(token, (socket, link));
+                    os::unwatch(self.poll.registry(), &socket)?;
+                    self.proven.insert(token, Link::over(socket, self.poll.registry(), token)?);
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     self.unproven.insert(token, (socket, challenge));
@@ -242,16 +242,16 @@ impl LaunchListener {
                 Err(_) => {}
             }
         }
-        if let Some((socket, mut link)) = self.proven.remove(&token) {
+        if let Some(mut link) = self.proven.remove(&token) {
             match link.receive() {
-                Ok(None) => drop(self.proven.insert(token, (socket, link))),
+                Ok(None) => drop(self.proven.insert(token, link)),
                 Ok(Some(Arrival::Here { node, site })) if self.missing.contains(&node) => {
-                    self.links.insert(node, (socket, site));
+                    self.links.insert(node, (link.into_socket(), site));
                     self.nodes.insert(token, node);
                     self.note_arrival(node);
                 }
                 Ok(Some(Arrival::KeepAlive { node })) if self.missing.contains(&node) => {
-                    self.keep_alives.insert(node, socket);
+                    self.keep_alives.insert(node, link.into_socket());
                     self.note_arrival(node);
                 }
                 Ok(Some(Arrival::Failed { node, cause })) if self.missing.contains(&node) => {

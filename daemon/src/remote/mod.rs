@@ -7,7 +7,7 @@
 //! A starter carries nothing more after the ticket, so its death harms no one.
 
 pub mod environment;
-mod handshake;
+pub mod handshake;
 pub mod join;
 pub mod listener;
 pub mod starter;

@@ -14,7 +14,7 @@ use std::net::{Ipv4Addr, TcpStream};
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use outrigger_proto::attach::{self, MAX_SHUFFLED, TaskAssignment};
+use outrigger_proto::attach::{self, TaskAssignment};
 use outrigger_proto::{Node, Placement, Proc};
 use rustix::process::{Pid, getppid};
 use rustix::stdio::{dup2_stdin, dup2_stdout, stdin, stdout};
@@ -75,11 +75,6 @@ fn enlist(task: Pid) -> io::Result<((Proc, String), Role)> {
     let mut pmi = Pmi::open(stdin().try_clone_to_owned()?.into(), patience)
         .context("srun does not answer at PMI_FD; a task can run only one MPI program")?;
     let placement = Placement::of_ranks(&pmi.nodes(size)?);
-    if placement.is_irregular() && size > MAX_SHUFFLED {
-        return Err(invalid(format_args!(
-            "more than {MAX_SHUFFLED} tasks need --distribution=block, or the same number on each node"
-        )));
-    }
     let proc = placement.by_rank().nth(rank as usize).ok_or_else(|| invalid("PMI_RANK exceeds PMI_SIZE"))?;
     let node = placement.node_of(proc);
     let neighbours = placement.procs_on(node);

@@ -85,7 +85,7 @@ fn alone(body: impl FnOnce()) -> Outcome {
 fn a_singletons_daemon_serves_it_and_ends_with_it() {
     let outcome = alone(|| {
         let mut rank = Rank::greet(start_singleton(), VERSION, 0).unwrap();
-        assert_eq!(rank.welcome.placement.procs(), 1);
+        assert_eq!(rank.placement.procs(), 1);
         rank.submit(Submission::Freed { ids: Span::one(Id::ROOT), members: rank.world() });
         assert_eq!(rank.completion(), Completion::Retired(Span::one(Id::ROOT)));
         assert_eq!(rustix::process::wait(WaitOptions::NOHANG).err(), Some(Errno::CHILD));

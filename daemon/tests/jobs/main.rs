@@ -9,6 +9,7 @@ mod flags;
 #[path = "../../../proto/tests/fuzz/tools.rs"]
 mod fuzz;
 mod hosts;
+mod launch_tree;
 mod launching;
 mod leftovers;
 mod limits;

@@ -11,7 +11,7 @@ use outrigger_proto::attach::{
 use outrigger_proto::control::{Completion, ExchangeKey, Submission, Value};
 use outrigger_proto::route::Route;
 use outrigger_proto::shm::{Block, Doorbell, Inbox, LocalRank, NAP, Outbox, Pools, Reader, Segment, Writer};
-use outrigger_proto::{Id, Members, Proc};
+use outrigger_proto::{Id, Members, Placement, Proc};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -43,6 +43,7 @@ pub struct Rank {
     pub number: u32,
     pub local: LocalRank,
     pub welcome: Welcome,
+    pub placement: Placement,
     pub block: Block,
     pub pools: Pools,
     pub segment_file: OwnedFd,
@@ -65,9 +66,11 @@ impl Rank {
     pub fn greet(socket: OwnedFd, version: u32, number: u32) -> Result<Rank, String> {
         attach::send(&socket, &Hello { version, proc: Proc(number), abort: None }, None).unwrap();
         let (answer, files): (Answer, _) = attach::receive(&socket, 4096).unwrap();
-        let (welcome, Files { segment: segment_file, pools, waker, lifeline }) = (answer?, files.unwrap());
-        let proc = Proc(welcome.placement.first().0 + number);
-        let procs = welcome.placement.procs_on(welcome.placement.node_of(proc));
+        let (welcome, Files { segment: segment_file, pools, waker, lifeline, tables }) =
+            (answer?, files.unwrap());
+        let (placement, _) = welcome.placement.open(tables).unwrap();
+        let proc = Proc(placement.first().0 + number);
+        let procs = placement.procs_on(placement.node_of(proc));
         let segment = Segment::open(&segment_file, procs.len()).unwrap();
         let local = LocalRank((proc.0 - procs.start) as usize);
         let block = segment.block(local);
@@ -76,6 +79,7 @@ impl Rank {
             number,
             local,
             welcome,
+            placement,
             pools: Pools::open(pools, procs.len()),
             segment_file,
             socket,
@@ -99,17 +103,17 @@ impl Rank {
     }
 
     pub fn world(&self) -> Members {
-        self.welcome.placement.range().map(Proc).collect()
+        self.placement.range().map(Proc).collect()
     }
 
     pub fn proc(&self, number: u32) -> Proc {
-        Proc(self.welcome.placement.first().0.wrapping_add(number))
+        Proc(self.placement.first().0.wrapping_add(number))
     }
 
     /// The numbers of the ranks on other nodes.
     pub fn far_peers(&self) -> Vec<u32> {
-        let node = |number| self.welcome.placement.node_of(self.proc(number));
-        (0..self.welcome.placement.procs()).filter(|&peer| node(peer) != node(self.number)).collect()
+        let node = |number| self.placement.node_of(self.proc(number));
+        (0..self.placement.procs()).filter(|&peer| node(peer) != node(self.number)).collect()
     }
 
     pub fn wake_daemon(&self) {
@@ -161,7 +165,7 @@ impl Rank {
                 let (route, body) = Route::read_from_prefix(record.body).unwrap();
                 Message {
                     kind: record.kind,
-                    from: route.peer.0 - rank.welcome.placement.first().0,
+                    from: route.peer.0 - rank.placement.first().0,
                     body: body.into(),
                 }
             });

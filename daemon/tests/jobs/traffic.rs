@@ -142,7 +142,7 @@ fn revokes_reach_all_members_and_freed_ids_are_retired() {
     let span = |object| Span::one(Id::ROOT.mix(object));
     for flags in ["-n 4", "-n 4 --nodes 2", "-n 19 --nodes 19"] {
         succeed(flags, |rank| {
-            let last = rank.welcome.placement.procs() - 1;
+            let last = rank.placement.procs() - 1;
             let members: Members = [0, 1, last].map(|number| rank.proc(number)).into_iter().collect();
             let revoke =
                 |object| Notice { kind: NoticeKind::Revoke, ids: span(object), members: members.clone() };

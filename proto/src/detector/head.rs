@@ -15,6 +15,9 @@ const STARTING_LEASES: u32 = 6;
 /// For how many ticks both ends must outlive a broken lane before it is blamed on neither's death.
 const BROKEN_AGE: u32 = 2;
 
+/// After so many ticks without a renewal, a node is overdue.
+const OVERDUE: u32 = 3;
+
 /// What the head is to do about a node.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Decision {
@@ -121,6 +124,19 @@ impl FailureDetector {
         Some(Grant { tick: *tick })
     }
 
+    /// Another daemon has heard the node's renewal. That may be older than one which has come directly, so it withdraws no
+    /// suspicion.
+    pub fn vouched(&mut self, node: Node) {
+        if self.is_member(node) {
+            self.nodes[node.0 as usize] = NodeState::member(self.longest_lease(), true);
+        }
+    }
+
+    /// Whether a member's renewals have stopped coming. There is still time to ask it for one.
+    pub fn is_overdue(&self, node: Node) -> bool {
+        self.is_member(node) && self.nodes[node.0 as usize].left + OVERDUE <= self.longest_lease()
+    }
+
     /// A lane of `node` to `peer` has failed, and what was on it is lost.
     pub fn broken(&mut self, node: Node, peer: Node) {
         if let Some(suspicion) = self.suspect(node, peer).filter(|suspicion| !suspicion.is_broken) {
@@ -221,6 +237,18 @@ mod tests {
     fn a_link_may_be_silent_for_twice_an_outage_that_is_shorter_than_the_lease() {
         let (lapse, death) = ends(|tick| tick >= LEASE - 1);
         assert!(lapse.is_none() && death > Some(2 * LEASE), "{lapse:?} {death:?}");
+    }
+
+    #[test]
+    fn a_node_that_is_no_longer_vouched_for_is_overdue_in_time_to_be_asked() {
+        let mut detector = FailureDetector::new(1, crate::detector::MIN_LEASE);
+        for _ in 0..10 * LEASE {
+            detector.vouched(Node(0));
+            assert!(detector.tick().is_empty() && !detector.is_overdue(Node(0)));
+        }
+        let mut ticks = std::iter::repeat_with(|| (detector.tick(), detector.is_overdue(Node(0))));
+        let overdue = ticks.by_ref().take_while(|(dead, _)| dead.is_empty()).filter(|&(_, overdue)| overdue);
+        assert_eq!(overdue.count(), 3);
     }
 
     #[test]

@@ -14,7 +14,8 @@ use rustix::fs::{
     MemfdFlags, SealFlags, SeekFrom, fcntl_add_seals, fstat, ftruncate, memfd_create, seek, tell,
 };
 use rustix::mm::{
-    Advice, MapFlags, MremapFlags, ProtFlags, madvise, mmap, mmap_anonymous, mremap_fixed, munmap,
+    Advice, MapFlags, MprotectFlags, MremapFlags, ProtFlags, madvise, mmap, mmap_anonymous, mprotect,
+    mremap_fixed, munmap,
 };
 use rustix::process::{Resource, getrlimit};
 
@@ -150,6 +151,11 @@ impl Map {
     #[inline]
     pub fn address(&self, at: usize) -> *mut u8 {
         self.start.as_ptr().wrapping_add(at)
+    }
+
+    pub fn forbid_writes(&self) -> io::Result<()> {
+        // SAFETY: the pages are this mapping's, and stay readable.
+        Ok(unsafe { mprotect(self.address(0).cast(), self.bytes, MprotectFlags::READ) }?)
     }
 
     pub fn keep_from_children(&self) -> io::Result<()> {

@@ -1,10 +1,11 @@
 //! An ordered list of distinct processes.
 //!
 //! A list has exactly one form: an arithmetic progression whenever it is one, the order of a large job whose ranks go round
-//! its nodes, and otherwise a table. So equal lists compare and hash alike without being expanded.
+//! its nodes, and otherwise a table, which may be the node's. So equal lists compare and hash alike without being expanded.
 
 use outrigger_proto::placement::Cyclic;
-use outrigger_proto::{Id, Members, Proc};
+use outrigger_proto::shm::Numbers;
+use outrigger_proto::{Id, Members, Placement, Proc};
 use smallvec::SmallVec;
 use zerocopy::IntoBytes;
 
@@ -13,7 +14,6 @@ pub(super) const SHORT: usize = 16;
 /// Up to this length a cyclic order is a table too, which is quicker to read.
 pub(super) const LONG: usize = 4096;
 
-#[derive(PartialEq, Eq)]
 pub(super) enum ProcList {
     /// `step` is 1 if there are fewer than two, and `first` is 0 if there is none.
     Progression {
@@ -26,6 +26,40 @@ pub(super) enum ProcList {
         order: Cyclic,
     },
     Table(SmallVec<[Proc; SHORT]>),
+    Job(Box<JobTable>),
+}
+
+/// All processes of a large job whose order fits no formula. Both tables are in the node's shared memory.
+pub(super) struct JobTable {
+    pub job: Placement,
+    pub procs: Numbers,
+}
+
+impl JobTable {
+    #[cold]
+    fn get(&self, rank: usize) -> Proc {
+        Proc(self.procs[rank])
+    }
+
+    #[cold]
+    pub fn rank_of(&self, proc: Proc) -> Option<usize> {
+        self.job.contains(proc).then(|| self.job.rank_of(proc) as usize)
+    }
+}
+
+impl PartialEq for ProcList {
+    fn eq(&self, other: &ProcList) -> bool {
+        match (self, other) {
+            (
+                ProcList::Progression { first, step, len },
+                ProcList::Progression { first: a, step: b, len: c },
+            ) => (first, step, len) == (a, b, c),
+            (ProcList::Cyclic { first, order }, ProcList::Cyclic { first: a, order: b }) => {
+                (first, order) == (a, b)
+            }
+            _ => self.table().is_some_and(|table| other.table() == Some(table)),
+        }
+    }
 }
 
 impl ProcList {
@@ -43,6 +77,7 @@ impl ProcList {
             ProcList::Progression { len, .. } => *len,
             ProcList::Cyclic { order, .. } => order.ranks as usize,
             ProcList::Table(procs) => procs.len(),
+            ProcList::Job(table) => table.procs.len(),
         }
     }
 
@@ -55,6 +90,7 @@ impl ProcList {
             }
             ProcList::Cyclic { first, ref order } => proc_in_cycle(first, order, rank),
             ProcList::Table(ref procs) => procs[rank],
+            ProcList::Job(ref table) => table.get(rank),
         }
     }
 
@@ -69,7 +105,8 @@ impl ProcList {
                 Members::progression(lowest, step.unsigned_abs() as u32, len as u32)
             }
             ProcList::Cyclic { first, order } => Members::progression(Proc(first), 1, order.ranks),
-            _ => self.iter().collect(),
+            ProcList::Job(ref table) => Members::from_runs([table.job.range()]),
+            ProcList::Table(_) => self.iter().collect(),
         }
     }
 
@@ -81,7 +118,15 @@ impl ProcList {
             ProcList::Cyclic { first, order: Cyclic { ranks, nodes, turn } } => {
                 Id::ROOT.mix(0).mix_bytes([first, ranks, nodes, turn].as_bytes())
             }
-            ProcList::Table(ref procs) => Id::ROOT.mix_bytes(procs.as_bytes()),
+            ProcList::Table(_) | ProcList::Job(_) => Id::ROOT.mix_bytes(self.table().unwrap_or_default()),
+        }
+    }
+
+    fn table(&self) -> Option<&[u8]> {
+        match self {
+            ProcList::Table(procs) => Some(procs.as_bytes()),
+            ProcList::Job(table) => Some(table.procs.as_bytes()),
+            ProcList::Progression { .. } | ProcList::Cyclic { .. } => None,
         }
     }
 

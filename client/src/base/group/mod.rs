@@ -25,11 +25,12 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use outrigger_proto::shm::Numbers;
 use outrigger_proto::split::Ranks;
 use outrigger_proto::{Id, Members, Placement, Proc};
 
 pub(crate) use self::by_node::ByNode;
-use self::list::{LONG, ProcList, SHORT};
+use self::list::{JobTable, LONG, ProcList, SHORT};
 pub(crate) use self::split::with_colour;
 use crate::{ForeignWord, Result, ensure};
 
@@ -87,8 +88,11 @@ impl Group {
         Group::new(ProcList::progression(procs.start, 1, procs.len()), 0)
     }
 
-    /// A job's processes in the order of their ranks.
-    pub(crate) fn of_job(job: &Placement) -> Group {
+    /// A job's processes in the order of their ranks. The node has a table of these if no formula gives them.
+    pub(crate) fn of_job(job: &Placement, by_rank: Option<Numbers>) -> Group {
+        if let Some(procs) = by_rank.filter(|procs| procs.len() > LONG) {
+            return Group::new(ProcList::Job(Box::new(JobTable { job: job.clone(), procs })), 0);
+        }
         match job.cyclic().filter(|order| order.ranks as usize > LONG) {
             Some(order) => Group::new(ProcList::Cyclic { first: job.first().0, order }, 0),
             None if job.is_shuffled() => Group::from_procs(job.by_rank()),
@@ -148,6 +152,7 @@ impl Group {
                 let place = proc.0.wrapping_sub(first);
                 (place < order.ranks).then(|| order.rank_at(place) as usize)
             }
+            ProcList::Job(ref table) => table.rank_of(proc),
             ProcList::Table(ref procs) => self.rank_in_table(procs, proc),
         }
     }

@@ -73,11 +73,29 @@ fn a_regular_group_has_no_table_however_it_was_made() -> Result<()> {
 fn the_world_of_a_large_job_that_is_mapped_by_node_has_no_table() {
     let nodes: Vec<_> = (0..5000).map(|rank| outrigger_proto::Node(rank % 7)).collect();
     let job = Placement::of_ranks(&nodes).starting_at(Proc(30));
-    let (world, listed) = (Group::of_job(&job), Group::from_procs(job.by_rank()));
+    let (world, listed) = (Group::of_job(&job, None), Group::from_procs(job.by_rank()));
     assert!(matches!(world.shared.list, ProcList::Cyclic { .. }));
     assert!(world == listed && world.digest() == listed.digest() && world.procs().eq(job.by_rank()));
     assert!(world.procs().enumerate().all(|(rank, proc)| world.rank_of(proc) == Some(rank)));
     assert_eq!((world.members().hull(), world.rank_of(Proc(5030))), (30..5030, None));
+}
+
+#[test]
+fn the_world_of_a_large_irregular_job_reads_the_tables_of_its_node() {
+    use std::os::fd::AsFd;
+
+    let nodes: Vec<_> =
+        (0..7).chain((7..50_000).map(|rank| rank % 11 % 7)).map(outrigger_proto::Node).collect();
+    let placement = Placement::of_ranks(&nodes).starting_at(Proc(30));
+    let (shared, file) = outrigger_proto::placement::SharedPlacement::create(&placement).unwrap();
+    let (job, by_rank) =
+        shared.open(file.as_ref().map(|file| file.as_fd().try_clone_to_owned().unwrap())).unwrap();
+    let (world, listed) = (Group::of_job(&job, by_rank), Group::from_procs(placement.by_rank()));
+    assert!(matches!(world.shared.list, ProcList::Job(_)));
+    assert!(world == listed && world.digest() == listed.digest() && world != listed.reversed());
+    assert!(world.procs().enumerate().all(|(rank, proc)| world.rank_of(proc) == Some(rank)));
+    assert_eq!((world.members(), world.rank_of(Proc(29))), (listed.members(), None));
+    assert!(world.shared.index.get().is_none());
 }
 
 #[test]

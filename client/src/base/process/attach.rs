@@ -45,16 +45,17 @@ pub(super) fn attach() -> io::Result<Process> {
         srun::wait_for_daemon_at_exit();
     }
 
-    let proc = Proc(welcome.placement.first().0 + proc.0);
-    let neighbours = welcome.placement.procs_on(welcome.placement.node_of(proc));
+    let (placement, by_rank) = welcome.placement.open(files.tables)?;
+    let proc = Proc(placement.first().0 + proc.0);
+    let neighbours = placement.procs_on(placement.node_of(proc));
     let segment = Segment::open(files.segment, neighbours.len())?;
     let own = LocalRank((proc.0 - neighbours.start) as usize);
     let blocks = (0..neighbours.len()).map(|rank| segment.block(LocalRank(rank)));
     Ok(Process {
         proc,
-        world: Group::of_job(&welcome.placement),
+        world: Group::of_job(&placement, by_rank),
         program: daemon.as_ref().and(env_number(APPNUM_VARIABLE)).unwrap_or(0),
-        placement: welcome.placement,
+        placement,
         other_jobs: Default::default(),
         fault_tolerant: welcome.fault_tolerant,
         crowding: welcome.crowding,

@@ -6,7 +6,6 @@
 use std::collections::HashMap;
 use std::num::NonZeroU32;
 
-use outrigger_proto::attach::MAX_SHUFFLED;
 use outrigger_proto::{Node, Placement};
 
 use super::allocation;
@@ -202,11 +201,6 @@ impl Mapper {
             })
         };
         let placement = Placement::of_ranks(&self.dealt.iter().map(&mut node_of).collect::<Vec<_>>());
-        if placement.is_irregular() && placement.procs() > MAX_SHUFFLED {
-            return Err(format!(
-                "at most {MAX_SHUFFLED} ranks can be placed other than in one block a host, or on all hosts in turn"
-            ));
-        }
         // Slurm gives a step the job's CPUs and counts its use, on this host too.
         let (own_name, several) = (os::host_name(), used.len() > 1);
         let method = |name: &str| match is_here(name, &own_name) {

@@ -23,7 +23,7 @@ pub use self::allocation::steps;
 use self::binding::Binding;
 pub use self::layout::{Layout, StartMethod};
 use crate::error::{Context, explain, invalid};
-use crate::job::{Job, Part, Program};
+use crate::job::{LaunchTree, NodeSpec, Part, Plan, Program};
 use crate::lanes::JobId;
 use crate::link::Link;
 use crate::log::complain;
@@ -103,22 +103,34 @@ impl Launch {
         Ok(Launch { layout, key, arrived, here, slots: options.usize.unwrap_or(slots) })
     }
 
+    pub fn tree(&self, options: &RunOptions) -> LaunchTree {
+        LaunchTree { nodes: self.layout.placement.nodes(), fan_out: options.reach.fan_out }
+    }
+
+    pub fn plan(&self, options: &RunOptions, program: Program) -> Plan {
+        Plan {
+            placement: self.layout.placement.clone(),
+            fabric: options.fabric,
+            fault_tolerant: options.with_ft.is_some(),
+            is_spawned: options.parentage.is_some(),
+            lanes: options.lane_policy(),
+            slots: self.slots,
+            program,
+        }
+    }
+
     /// The token of each daemon's link is the number of its node.
-    pub fn start(
-        self,
-        options: &RunOptions,
-        program: &Program,
-        registry: &Registry,
-    ) -> io::Result<Vec<DaemonHandle>> {
-        let Launch { layout, key, arrived, here, slots } = self;
+    pub fn start(self, options: &RunOptions, registry: &Registry) -> io::Result<Vec<DaemonHandle>> {
+        let tree = self.tree(options);
+        let Launch { layout, key, mut arrived, here, .. } = self;
         let nodes = (0..layout.placement.nodes()).map(Node);
-        let connect = |node: Node| match arrived.get(&node) {
-            Some(RemoteNode { socket, .. }) => {
-                Ok((None, Link::over(socket.try_clone()?, registry, Token(node.0 as usize))?))
-            }
-            None => spawn_here(options, registry, Token(node.0 as usize)).context("can't start a daemon"),
+        let start_here = |node: Node| {
+            let started = (!arrived.contains_key(&node)).then(|| spawn_here(options, registry, token(node)));
+            started.transpose().context("can't start a daemon")
         };
-        let started: Vec<_> = nodes.clone().map(connect).collect::<io::Result<_>>()?;
+        let started: Vec<_> = nodes.clone().map(start_here).collect::<io::Result<_>>()?;
+        let addresses: Vec<_> =
+            fabric_addresses(nodes.clone(), options, &arrived).into_iter().collect::<io::Result<_>>()?;
         let site = |node| arrived.get(&node).map(|host| &host.site);
         let machines: Vec<_> =
             nodes.clone().map(|node| site(node).map_or(&here, |site| &site.machine)).collect();
@@ -129,27 +141,30 @@ impl Launch {
         if options.place.report_bindings {
             report(&layout, &bindings);
         }
-        let instruct = |((node, binding), (pid, mut link)): ((Node, Binding), (Option<Pid>, Link))| {
-            link.send(&Job {
+        let instruct = |((node, binding), started): ((Node, Binding), Option<(Pid, Link)>)| {
+            let (pid, mut link, keep_alive) = match started {
+                Some((pid, link)) => (Some(pid), link, None),
+                None => {
+                    let RemoteNode { socket, keep_alive, .. } = arrived.remove(&node).expect("it has called");
+                    (
+                        None,
+                        Link::over(socket, registry, token(node))?,
+                        Some(KeepAlive::start(keep_alive.into())?),
+                    )
+                }
+            };
+            link.send(&NodeSpec {
                 node,
-                placement: layout.placement.clone(),
+                tree,
                 key: if pid.is_some() { key } else { Key::default() },
-                address: fabric_address(node, options, &arrived)?,
-                fabric: options.fabric,
-                fault_tolerant: options.with_ft.is_some(),
-                is_spawned: options.parentage.is_some(),
+                address: addresses[node.0 as usize],
                 timeouts: options.timeouts,
-                lanes: options.lane_policy(),
                 crowding: binding.crowding,
-                slots,
                 daemon_cpus: binding.daemon,
                 rank_cpus: binding.ranks,
-                program: program.clone(),
             });
             link.flush(registry)?;
-            let keep_alive =
-                arrived.get(&node).map(|host| KeepAlive::start(host.keep_alive.try_clone()?.into()));
-            Ok(DaemonHandle { pid, link: Some(link), keep_alive: keep_alive.transpose()? })
+            Ok(DaemonHandle { pid, link: Some(link), keep_alive })
         };
         nodes.zip(bindings).zip(started).map(instruct).collect()
     }
@@ -239,12 +254,19 @@ fn describe_failure(failure: LaunchError, layout: &Layout, options: &RunOptions)
     }
 }
 
-/// Where a node's fabric listens.
-pub fn fabric_address(node: Node, options: &RunOptions, arrived: &Arrived) -> io::Result<IpAddr> {
-    match arrived.get(&node) {
-        Some(RemoteNode { socket, site, .. }) if !is_from_here(socket) => Ok(site.address),
-        _ => own_address(options, arrived),
-    }
+/// Where the fabric of each of `nodes` listens.
+pub fn fabric_addresses(
+    nodes: impl Iterator<Item = Node>,
+    options: &RunOptions,
+    arrived: &Arrived,
+) -> Vec<io::Result<IpAddr>> {
+    let mut own = None;
+    let address = |node| match (arrived.get(&node), own) {
+        (Some(RemoteNode { socket, site, .. }), _) if !is_from_here(socket) => Ok(site.address),
+        (_, Some(own)) => Ok(own),
+        (_, None) => own_address(options, arrived).map(|found| *own.insert(found)),
+    };
+    nodes.map(address).collect()
 }
 
 /// Where a node on this host listens: on loopback alone, unless the job spans hosts, has been given an
@@ -283,13 +305,17 @@ fn report(layout: &Layout, bindings: &[Binding]) {
     }
 }
 
-fn spawn_here(options: &RunOptions, registry: &Registry, token: Token) -> io::Result<(Option<Pid>, Link)> {
+fn token(node: Node) -> Token {
+    Token(node.0 as usize)
+}
+
+fn spawn_here(options: &RunOptions, registry: &Registry, token: Token) -> io::Result<(Pid, Link)> {
     let (ours, theirs) = UnixStream::pair()?;
     let (link, theirs) = (Link::over(ours, registry, token)?, OwnedFd::from(theirs));
     let mut command = daemon_command();
     FabricEnvironment::of(options).apply(&mut command);
     let child = command.stdin(theirs.try_clone()?).stdout(theirs).spawn()?;
-    Ok((Some(Pid::from_child(&child)), link))
+    Ok((Pid::from_child(&child), link))
 }
 
 /// The exit status and the message of a job that is ended by one of [`os::ending_signals`].

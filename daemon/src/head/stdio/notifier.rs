@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crossbeam_channel::Sender;
 use mio::Waker;
-use outrigger_proto::Proc;
+use outrigger_proto::{Node, Proc};
 
 use crate::job::Stream;
 
@@ -13,8 +13,8 @@ use crate::job::Stream;
 pub enum StdioEvent {
     /// A chunk of standard input, which is empty at its end.
     Input(io::Result<Vec<u8>>),
-    /// So many bytes of a rank's output have been taken on, and the rank can be given credit for them.
-    Written { proc: Proc, stream: Stream, bytes: usize },
+    /// So many bytes of the output of a node's ranks have been taken on, and it can be given credit for them.
+    Written(Node, Vec<(Proc, Stream, usize)>),
     /// The stream's reader has gone.
     Unread(Stream),
     /// Some output is lost.

@@ -10,7 +10,7 @@ use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
-use outrigger_proto::Proc;
+use outrigger_proto::{Node, Placement, Proc};
 use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::stdio::{stderr, stdout};
@@ -18,7 +18,7 @@ use rustix::stdio::{stderr, stdout};
 use super::lines::{Lines, Origin};
 use super::notifier::{Notifier, StdioEvent};
 use super::tags::Tags;
-use crate::job::{OUTPUT_CREDIT, Stream};
+use crate::job::{Credit, Stream};
 use crate::log::{complain, own_line};
 use crate::os;
 
@@ -33,10 +33,11 @@ pub struct Output {
     is_finished: bool,
     tags: Option<Tags>,
     notifier: Notifier,
+    placement: Placement,
 }
 
 impl Output {
-    pub fn new(notifier: Notifier, tags: Option<Tags>) -> Output {
+    pub fn new(notifier: Notifier, tags: Option<Tags>, placement: Placement) -> Output {
         let identity = |file| rustix::fs::fstat(file).map(|stat| (stat.st_dev, stat.st_ino));
         Output {
             sinks: HashMap::new(),
@@ -44,6 +45,7 @@ impl Output {
             is_finished: false,
             tags,
             notifier,
+            placement,
         }
     }
 
@@ -71,6 +73,7 @@ impl Output {
                 stream,
                 tags: self.tags.clone(),
                 notifier: self.notifier.clone(),
+                placement: self.placement.clone(),
                 owed: HashMap::new(),
                 has_failed: false,
             };
@@ -100,12 +103,19 @@ impl Output {
     }
 }
 
+/// The credit that is yet to go back to a node.
+#[derive(Default)]
+struct Owed {
+    total: usize,
+    pieces: Vec<(Proc, Stream, usize)>,
+}
+
 struct Sink {
     stream: Stream,
     tags: Option<Tags>,
     notifier: Notifier,
-    /// Credit goes back in large pieces, so that a short line wakes no daemon twice.
-    owed: HashMap<(Proc, Stream), usize>,
+    placement: Placement,
+    owed: HashMap<Node, Owed>,
     has_failed: bool,
 }
 
@@ -167,11 +177,16 @@ impl Sink {
     }
 
     fn repay(&mut self, writer: Origin, bytes: usize) {
-        let Some((proc, stream)) = writer else { return };
-        let owed = self.owed.entry((proc, stream)).or_default();
-        *owed += bytes;
-        if *owed >= OUTPUT_CREDIT / 4 {
-            self.notifier.notify(StdioEvent::Written { proc, stream, bytes: std::mem::take(owed) });
+        let Some((proc, stream)) = writer.filter(|_| bytes > 0) else { return };
+        let node = self.placement.node_of(proc);
+        let owed = self.owed.entry(node).or_default();
+        owed.total += bytes;
+        match owed.pieces.last_mut() {
+            Some(last) if (last.0, last.1) == (proc, stream) => last.2 += bytes,
+            _ => owed.pieces.push((proc, stream, bytes)),
+        }
+        if owed.total >= Credit::among(self.placement.nodes()).instalment() {
+            self.notifier.notify(StdioEvent::Written(node, std::mem::take(owed).pieces));
         }
     }
 }

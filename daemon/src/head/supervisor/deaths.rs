@@ -2,6 +2,7 @@
 //! order.
 
 use std::io;
+use std::ops::Range;
 
 use outrigger_proto::detector::{Decision, Renewal};
 use outrigger_proto::{Node, Proc};
@@ -20,6 +21,14 @@ impl Head {
         }
     }
 
+    /// A daemon passes on the renewals of its descendants.
+    pub(super) fn vouched(&mut self, by: Node, nodes: Vec<Range<u32>>) {
+        let (Some(liveness), below) = (&mut self.liveness, self.tree.descendants(by)) else { return };
+        let nodes =
+            nodes.into_iter().flat_map(|nodes| nodes.start.max(below.start)..nodes.end.min(below.end));
+        nodes.for_each(|node| liveness.detector.vouched(Node(node)));
+    }
+
     /// Ticks the failure detector if that is due, and carries out its decisions.
     pub(super) fn check_liveness(&mut self) -> io::Result<()> {
         let Some(Liveness { detector, ticker, .. }) = &mut self.liveness else { return Ok(()) };
@@ -33,7 +42,12 @@ impl Head {
                 detector.out_of_reach(node);
             }
         }
-        for decision in detector.tick() {
+        let (decisions, tree) = (detector.tick(), self.tree);
+        let below = tree.children(None).flat_map(|child| tree.descendants(child)).map(Node);
+        // The fault may lie with a daemon between such a node and us.
+        let overdue: Vec<_> = below.filter(|&node| detector.is_overdue(node)).collect();
+        overdue.into_iter().for_each(|node| self.order_node(node, &Order::Renew));
+        for decision in decisions {
             let Some(Liveness { timeouts, breaks, causes, .. }) = &mut self.liveness else { break };
             match decision {
                 Decision::Dead(node) => {

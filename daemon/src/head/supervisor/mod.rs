@@ -16,7 +16,7 @@ use crossbeam_channel::{Receiver, Sender};
 use mio::{Events, Poll, Token, Waker};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
-use outrigger_proto::{Node, Placement, Proc};
+use outrigger_proto::{Node, Placement};
 
 use super::launch::{DaemonHandle, Launch};
 use super::liveness::Liveness;
@@ -27,7 +27,7 @@ use super::stdio::notifier::{Notifier, StdioEvent};
 use super::stdio::output::Output;
 use super::stdio::tags::Tags;
 use crate::error::explain;
-use crate::job::{Order, Report, Timeouts};
+use crate::job::{Bulletin, LaunchTree, Order, Report, Timeouts};
 use crate::lanes::NodeAddress;
 use crate::log::complain;
 use crate::options::RunOptions;
@@ -89,8 +89,8 @@ impl Programs {
         self.unheard == 0
     }
 
-    fn peers(&self) -> Order {
-        Order::Peers(self.addresses.iter().flatten().cloned().collect())
+    fn peers(&self) -> Bulletin {
+        Bulletin::new(Bulletin::PLAN + 1 + self.number, &Vec::from_iter(self.addresses.iter().flatten()))
     }
 }
 
@@ -101,6 +101,11 @@ pub struct Head {
     stdio_events: Receiver<StdioEvent>,
     placement: Placement,
     daemons: Vec<DaemonHandle>,
+    /// The nodes whose links have orders to write.
+    unsent: BTreeSet<Node>,
+    tree: LaunchTree,
+    /// The latest, for a daemon that has missed it.
+    bulletin: Bulletin,
     programs: Programs,
     input: Option<Sender<()>>,
     output: Output,
@@ -134,14 +139,18 @@ impl Head {
         let (sender, stdio_events) = crossbeam_channel::unbounded();
         let notifier = Notifier(sender, Arc::new(Waker::new(poll.registry(), STDIO)?));
         let placement = launch.layout.placement.clone();
-        let output = Output::new(notifier.clone(), Tags::of(options, &placement));
+        let output = Output::new(notifier.clone(), Tags::of(options, &placement), placement.clone());
         let program = launch.program(options, inherited, output.shares_pipes())?;
-        Ok(Head {
+        let plan = launch.plan(options, program);
+        let mut head = Head {
+            unsent: BTreeSet::new(),
+            tree: launch.tree(options),
+            bulletin: Bulletin::new(Bulletin::PLAN, &plan),
             outcome: Outcome::new(placement.clone(), launch.layout.places(), options.with_ft.is_some()),
             programs: Programs::new(placement.nodes()),
             spawned: Spawned::new(options, launch.slots, inherited),
             status_socket: StatusSocket::open(&SocketNames::find(None)?, poll.registry(), STATUS)?,
-            daemons: launch.start(options, &program, poll.registry())?,
+            daemons: launch.start(options, poll.registry())?,
             poll,
             signals,
             notifier,
@@ -161,7 +170,10 @@ impl Head {
             daemons_cleaned_up: true,
             unflushed: 0,
             deadline: None,
-        })
+        };
+        head.send_bulletin();
+        head.flush_links()?;
+        Ok(head)
     }
 
     /// Makes this the head of a step whose tasks Slurm has started.
@@ -170,7 +182,7 @@ impl Head {
         self.unfinalized = (0..self.placement.nodes()).map(Node).collect();
     }
 
-    /// Whether the daemons have started their ranks. Until then, a daemon takes any order but `Peers` as the
+    /// Whether the daemons have started their ranks. Until then, a daemon takes any order but a bulletin as the
     /// job's end.
     fn has_started(&self) -> bool {
         self.programs.has_begun() || self.placement.nodes() == 1
@@ -214,7 +226,10 @@ impl Head {
                     SIGNALS => self.take_signals()?,
                     STDIO => self.take_stdio_events()?,
                     STATUS => self.accept_status_clients(),
-                    Token(node) => self.take_reports(Node(node as u32))?,
+                    Token(node) => {
+                        self.unsent.extend(event.is_writable().then_some(Node(node as u32)));
+                        self.take_reports(Node(node as u32))?
+                    }
                 }
             }
             self.check_liveness()?;
@@ -226,8 +241,12 @@ impl Head {
     }
 
     fn flush_links(&mut self) -> io::Result<()> {
-        let mut links = self.daemons.iter_mut().filter_map(|daemon| daemon.link.as_mut());
-        links.try_for_each(|link| link.flush(self.poll.registry()))
+        while let Some(node) = self.unsent.pop_first() {
+            if let Some(link) = &mut self.daemons[node.0 as usize].link {
+                link.flush(self.poll.registry())?;
+            }
+        }
+        Ok(())
     }
 
     fn say(&mut self, line: &str) -> io::Result<()> {
@@ -246,11 +265,9 @@ impl Head {
                         self.has_lost_data = true;
                         self.say(&format!("can't read standard input: {error}"))?;
                     }
-                    self.order(self.placement.first(), &Order::Input(chunk.unwrap_or_default()));
+                    self.order_node(Node(0), &Order::Input(chunk.unwrap_or_default()));
                 }
-                StdioEvent::Written { proc, stream, bytes } => {
-                    self.order(proc, &Order::Written { proc, stream, bytes })
-                }
+                StdioEvent::Written(node, pieces) => self.order_node(node, &Order::Written(pieces)),
                 StdioEvent::Unread(stream) => {
                     self.output.carried_by(stream).for_each(|stream| self.order_all(&Order::Close(stream)))
                 }
@@ -278,7 +295,7 @@ impl Head {
 
     fn take_reports(&mut self, node: Node) -> io::Result<()> {
         while let Some(link) = &mut self.daemons[node.0 as usize].link {
-            match link.receive() {
+            match link.receive_ahead() {
                 Ok(Some(report)) => self.take_report(node, report)?,
                 Ok(None) => break,
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => self.declare_dead(node)?,
@@ -290,6 +307,8 @@ impl Head {
 
     fn take_report(&mut self, from: Node, report: Report) -> io::Result<()> {
         match report {
+            Report::Branching(address) => self.branching(from, address),
+            Report::Missed(number) => self.resend_bulletin(from, number),
             Report::Listening(address) => self.listening(from, address)?,
             Report::NextProgram => self.prepare_next_program(),
             Report::ReadyForNext(address) => self.ready_for_next(from, address),
@@ -317,6 +336,7 @@ impl Head {
                 }
             }
             Report::Renewal(renewal) => self.renew(from, &renewal),
+            Report::Alive(nodes) => self.vouched(from, nodes),
             Report::LeaseLost => self.liveness.iter_mut().for_each(|liveness| liveness.lease_lost(from)),
             Report::Leaving(cause) => match &mut self.liveness {
                 Some(liveness) => liveness.leaving(from, cause),
@@ -345,18 +365,14 @@ impl Head {
         }
     }
 
-    /// To the daemon of `proc`.
-    fn order(&mut self, proc: Proc, order: &Order) {
-        self.order_node(self.placement.node_of(proc), order);
-    }
-
     fn order_node(&mut self, node: Node, order: &Order) {
         if let Some(link) = &mut self.daemons[node.0 as usize].link {
             link.send(order);
+            self.unsent.insert(node);
         }
     }
 
     fn order_all(&mut self, order: &Order) {
-        self.daemons.iter_mut().filter_map(|daemon| daemon.link.as_mut()).for_each(|link| link.send(order));
+        (0..self.tree.nodes).for_each(|node| self.order_node(Node(node), order));
     }
 }

@@ -2,22 +2,53 @@
 //! after that.
 
 use std::io;
+use std::net::SocketAddr;
 
 use outrigger_proto::Node;
 
 use super::Head;
 use crate::head::liveness::Liveness;
-use crate::job::Order;
+use crate::job::{Bulletin, Order};
 use crate::lanes::NodeAddress;
 
 impl Head {
+    /// Sends the latest bulletin to the head's own children.
+    pub(super) fn send_bulletin(&mut self) {
+        let order = Order::Bulletin(self.bulletin.clone());
+        self.tree.children(None).for_each(|child| self.order_node(child, &order));
+    }
+
+    /// A daemon can be called by its children, and will bring them the plan.
+    pub(super) fn branching(&mut self, parent: Node, address: SocketAddr) {
+        for child in self.tree.children(Some(parent)) {
+            self.order_node(child, &Order::CallParent(address));
+            self.order_node(child, &Order::Expect(Bulletin::PLAN));
+        }
+    }
+
+    /// A daemon that asks for an older one has got that from its parent after all, as no new one comes before all live
+    /// daemons have acted on the last.
+    pub(super) fn resend_bulletin(&mut self, node: Node, number: u32) {
+        if number == self.bulletin.number {
+            self.order_node(node, &Order::Bulletin(self.bulletin.clone()));
+        }
+    }
+
+    fn introduce(&mut self) {
+        self.bulletin = self.programs.peers();
+        self.send_bulletin();
+        let (tree, expect) = (self.tree, Order::Expect(self.bulletin.number));
+        let others = tree.children(None).flat_map(|child| tree.descendants(child));
+        others.for_each(|node| self.order_node(Node(node), &expect));
+    }
+
     pub(super) fn listening(&mut self, node: Node, address: NodeAddress) -> io::Result<()> {
         self.programs.addresses[node.0 as usize] = Some(address);
         self.programs.unheard -= 1;
         if self.programs.unheard == 0 {
-            self.order_all(&self.programs.peers());
+            self.introduce();
             let has_keep_alives = self.daemons.iter().any(|daemon| daemon.keep_alive.is_some());
-            self.liveness = Some(Liveness::new(self.placement.nodes(), self.timeouts, has_keep_alives));
+            self.liveness = Some(Liveness::new(self.tree, self.timeouts, has_keep_alives));
             self.tell_of_mixed_networks()?;
         }
         Ok(())
@@ -52,7 +83,7 @@ impl Head {
     pub(super) fn stop_awaiting(&mut self, node: Node) {
         if self.programs.awaited.take_if(|awaited| awaited.remove(&node) && awaited.is_empty()).is_some() {
             self.programs.number += 1;
-            self.order_all(&self.programs.peers());
+            self.introduce();
         }
     }
 }

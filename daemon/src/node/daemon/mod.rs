@@ -97,6 +97,9 @@ impl<'a> Daemon<'a> {
     pub fn run(&mut self, poll: &mut Poll) -> io::Result<()> {
         let mut events = Events::with_capacity(256);
         while !self.stopped {
+            if self.upstream_time_left() == Some(Duration::ZERO) {
+                self.take_orders()?;
+            }
             self.advance_programs()?;
             self.world.relay.cycle();
             self.keep_lease();
@@ -109,7 +112,7 @@ impl<'a> Daemon<'a> {
                 self.report(&Report::Snapshot(Box::new(part)));
             }
             if let Some(uplink) = &mut self.uplink {
-                uplink.link.flush(self.registry)?;
+                uplink.upstream.link.flush(self.registry)?;
             }
             os::poll(poll, &mut events, self.timeout()?)?;
             events.iter().try_for_each(|event| self.dispatch(event))?;
@@ -133,7 +136,14 @@ impl<'a> Daemon<'a> {
         }
         let review = self.next_review.map(|due| due.saturating_duration_since(Instant::now()));
         let tick = self.lease.as_ref().map(|lease| lease.ticker.time_left());
-        Ok([idle, review, tick, self.snapshots.time_left()].into_iter().flatten().min())
+        Ok([idle, review, tick, self.snapshots.time_left(), self.upstream_time_left()]
+            .into_iter()
+            .flatten()
+            .min())
+    }
+
+    fn upstream_time_left(&self) -> Option<Duration> {
+        self.uplink.as_ref()?.upstream.time_left()
     }
 
     fn dispatch(&mut self, event: &Event) -> io::Result<()> {
@@ -196,7 +206,7 @@ impl<'a> Daemon<'a> {
                 }
                 Order::Release => self.ranks.iter().for_each(Rank::release),
                 Order::PrepareNext => self.next.prepare(),
-                Order::Peers(addresses) => self.next.introduce(addresses),
+                Order::Bulletin(addresses) => self.next.introduce(addresses.read()?),
                 _ => return Err(invalid("the head has given an order out of turn")),
             }
         }
@@ -240,7 +250,9 @@ impl<'a> Daemon<'a> {
                     // answering.
                     self.world.relay.request(RelayRequest::Grant(renewal.grant()));
                     let renewal = self.lease.as_mut().and_then(|lease| lease.renewal(renewal));
-                    renewal.into_iter().for_each(|renewal| self.report(&Report::Renewal(renewal)));
+                    if let Some((renewal, uplink)) = renewal.zip(self.uplink.as_mut()) {
+                        uplink.upstream.renew(renewal);
+                    }
                 }
                 RelayEvent::Ticked(None) => self.lose_lease(),
                 RelayEvent::Lane { rank, peer, is_open } => self.snapshots.note_lane(rank, peer, is_open),
@@ -262,7 +274,7 @@ impl<'a> Daemon<'a> {
     /// The standing daemon is lost, so this node dies.
     fn give_up(&mut self, cause: &io::Error) -> Option<RelayEvent> {
         if let Some(uplink) = self.uplink.as_mut().filter(|_| !self.stopped) {
-            uplink.link.send(&Report::Leaving(cause.to_string()));
+            uplink.upstream.link.send(&Report::Leaving(cause.to_string()));
             uplink.is_cut_off = cause.kind() == io::ErrorKind::TimedOut;
         }
         self.stopped = true;
@@ -271,7 +283,7 @@ impl<'a> Daemon<'a> {
 
     fn report(&mut self, report: &Report) {
         if let Some(uplink) = &mut self.uplink {
-            uplink.link.send(report);
+            uplink.upstream.link.send(report);
         }
     }
 }

@@ -59,7 +59,8 @@ impl Daemon<'_> {
         }
         self.world.relay.request(RelayRequest::Attach(self.world.proc(local)));
         let [segment, pools, waker] = self.world.memory.files();
-        let files = Files { segment, pools, waker, lifeline: lifeline.as_fd() };
+        let tables = self.world.tables.as_ref().map(AsFd::as_fd);
+        let files = Files { segment, pools, waker, lifeline: lifeline.as_fd(), tables };
         attach::welcome(socket, self.world.welcome(), files);
         if !std::mem::replace(&mut self.attached, true) {
             self.report(&Report::Attached);
