@@ -87,7 +87,10 @@ fn play_host(ticket: &Ticket, node: Node, name: String, cores: usize, fabric: So
                 end_ranks(&mut upstream, placement.procs_on(node).map(Proc), &mut marks);
             }
             ticks += 1;
-            monitor.tick(u32::MAX, &[], |_, _| ()).into_iter().for_each(|renewal| upstream.renew(renewal));
+            monitor
+                .tick(u32::MAX, &[], |_, _| ())
+                .into_iter()
+                .for_each(|renewal| upstream.renew(renewal, true));
         }
         upstream.link.flush(registry)?;
         let timeout = upstream.time_left().into_iter().chain([ticker.time_left()]).min();

@@ -173,6 +173,12 @@ impl Placement {
         self.order != Order::Blocks
     }
 
+    /// The same without the order of its ranks, if that takes a table of more than `most` entries.
+    pub fn without_table_over(&self, most: usize) -> Option<Placement> {
+        let is_long = matches!(&self.order, Order::Table(ranks) if ranks.len() > most);
+        is_long.then(|| Placement { order: Order::Blocks, ..self.clone() })
+    }
+
     /// How it is shuffled, if the ranks go round the nodes.
     pub fn cyclic(&self) -> Option<Cyclic> {
         if let Order::Cyclic(cyclic) = self.order { Some(cyclic) } else { None }

@@ -81,7 +81,7 @@ pub enum Order {
     CallParent(SocketAddr),
     /// Stands for the bulletin of this number, which the daemon's parent brings.
     Expect(u32),
-    /// The daemon's parent has not vouched for it lately, so its next renewal is to go to the head.
+    /// The daemon's next renewal is to go to the head, and not to its parent.
     Renew,
     /// Answers [`Report::InputWanted`]. Empty at the end of the input.
     Input(#[serde(with = "serde_bytes")] Vec<u8>),

@@ -16,6 +16,8 @@ pub struct NodeSnapshot {
     pub job: JobId,
     pub node: Node,
     pub placement: Placement,
+    /// The placement lacks the order of the ranks: see [`NodeSnapshot::abridged`].
+    pub is_abridged: bool,
     pub program: String,
     pub fault_tolerant: bool,
     pub host: String,
@@ -46,6 +48,7 @@ impl NodeSnapshot {
             job,
             node,
             placement,
+            is_abridged: false,
             program,
             fault_tolerant,
             host: os::host_name(),
@@ -58,6 +61,14 @@ impl NodeSnapshot {
             sent: Counts::default(),
             received: Counts::default(),
             ranks: Vec::new(),
+        }
+    }
+
+    /// Only a job's first few nodes tell the order of its ranks, if that takes a long table.
+    pub fn abridged(self) -> NodeSnapshot {
+        match self.placement.without_table_over(1 << 12).filter(|_| self.node.0 >= 4) {
+            Some(placement) => NodeSnapshot { placement, is_abridged: true, ..self },
+            None => self,
         }
     }
 }

@@ -17,6 +17,8 @@ pub struct Lease {
     length: u32,
     keep_alive: Option<KeepAlive>,
     monitor: HeartbeatMonitor,
+    /// As of the last tick.
+    pub reaches_head: bool,
     /// That of the last tick. It goes to the head once the relay has added the nodes that it suspects.
     renewal: Option<Renewal>,
 }
@@ -30,6 +32,7 @@ impl Lease {
             length: timeouts.remote_lease(tree),
             keep_alive,
             monitor: HeartbeatMonitor::default(),
+            reaches_head: true,
             renewal: None,
         }
     }
@@ -37,6 +40,7 @@ impl Lease {
     /// Counts a tick. False if the lease has run out.
     pub fn tick(&mut self) -> bool {
         let silence = self.keep_alive.as_ref().map_or(Some(Duration::ZERO), KeepAlive::silence);
+        self.reaches_head = silence.is_some_and(|silence| silence <= KeepAlive::LAG);
         silence.into_iter().for_each(|silence| self.monitor.reached(self.timeouts.ticks(silence).into()));
         self.renewal = self.monitor.tick(self.length, &[], |_, _| ());
         self.renewal.is_some()

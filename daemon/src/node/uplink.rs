@@ -20,13 +20,12 @@ use crate::job::{CHUNK, Credit, Order, Report, Stream};
 use crate::os;
 use crate::upstream::Upstream;
 
-/// So much is read at once, however little credit is left.
-const LEAST_READ: usize = 1 << 10;
-
 struct Outlet {
     pipe: PipeReader,
     /// Bytes that the head has yet to write.
     in_flight: usize,
+    /// What has been read, and waits for credit.
+    unsent: Vec<u8>,
     is_starved: bool,
 }
 
@@ -133,7 +132,8 @@ impl Uplink {
             let (pipe, theirs) = io::pipe()?;
             ioctl_fionbio(&pipe, true)?;
             os::watch(registry, &pipe, Source::Output(proc, stream).into(), Interest::READABLE)?;
-            self.outlets.insert((proc, stream), Outlet { pipe, in_flight: 0, is_starved: false });
+            self.outlets
+                .insert((proc, stream), Outlet { pipe, in_flight: 0, unsent: Vec::new(), is_starved: false });
             Ok(theirs)
         };
         let stdout = outlet(Stream::Stdout)?;
@@ -212,7 +212,7 @@ impl Uplink {
     fn drain(&mut self, proc: Proc, stream: Stream) {
         let Some(outlet) = self.outlets.get(&(proc, stream)) else { return };
         // One byte more, to see the end of the stream.
-        let mut left = ioctl_fionread(&outlet.pipe).unwrap_or(0) as usize + 1;
+        let mut left = outlet.unsent.len() + ioctl_fionread(&outlet.pipe).unwrap_or(0) as usize + 1;
         while left > 0
             && let read @ 1.. = self.forward_chunk(proc, stream, left)
         {
@@ -220,14 +220,23 @@ impl Uplink {
         }
     }
 
-    /// Returns how many bytes there were.
+    /// Forwards up to `most` bytes and the rest of their last line, and returns how many that were. A line that was cut would
+    /// hold up other ranks' output at the head.
     fn forward_chunk(&mut self, proc: Proc, stream: Stream, most: usize) -> usize {
         let Some(outlet) = self.outlets.get_mut(&(proc, stream)) else { return 0 };
-        let mut bytes = Vec::with_capacity(most.clamp(LEAST_READ, CHUNK));
-        match rustix::io::read(&outlet.pipe, spare_capacity(&mut bytes)) {
-            Err(Errno::AGAIN) => return 0,
-            Ok(0) | Err(_) => drop(self.outlets.remove(&(proc, stream))),
-            Ok(read) => outlet.in_flight += read,
+        let mut bytes = std::mem::take(&mut outlet.unsent);
+        if bytes.is_empty() {
+            bytes.reserve_exact(CHUNK);
+            if rustix::io::read(&outlet.pipe, spare_capacity(&mut bytes)) == Err(Errno::AGAIN) {
+                return 0;
+            }
+        }
+        if let Some(rest) = bytes.iter().skip(most - 1).position(|&byte| byte == b'\n') {
+            outlet.unsent = bytes.split_off(most + rest);
+        }
+        outlet.in_flight += bytes.len();
+        if bytes.is_empty() {
+            self.outlets.remove(&(proc, stream));
         }
         let read = bytes.len();
         self.in_flight[stream as usize] += read;
@@ -246,7 +255,8 @@ mod tests {
 
     #[test]
     fn ranks_take_turns_at_their_nodes_credit_and_lose_nothing() {
-        const EACH: usize = 20_000;
+        const LINE: &str = "of some length\n";
+        const EACH: usize = 1_500 * LINE.len();
 
         let (poll, (ours, theirs)) = (Poll::new().unwrap(), UnixStream::pair().unwrap());
         let (registry, procs) = (poll.registry(), [0, 1, 2].map(Proc));
@@ -254,10 +264,9 @@ mod tests {
         let mut uplink = Uplink::over(theirs.into(), registry).unwrap();
         uplink.credit = Credit::among(10_000);
         for proc in procs {
-            let mut command = Command::new("head");
-            uplink
-                .connect(proc, command.args(["-c", &EACH.to_string(), "/dev/zero"]), [true, false], registry)
-                .unwrap();
+            let mut command = Command::new("sh");
+            command.args(["-c", &format!("yes {} | head -c {EACH}", LINE.trim())]);
+            uplink.connect(proc, &mut command, [true, false], registry).unwrap();
             assert!(command.status().unwrap().success());
             uplink.forward(proc, Stream::Stdout);
         }
@@ -268,12 +277,13 @@ mod tests {
             let mut pieces = Vec::new();
             while let Some(Report::Output { proc, stream, bytes }) = head.receive().unwrap() {
                 assert!(!bytes.is_empty() || !got.contains(&0), "a rank has had no turn: {got:?}");
+                assert!(bytes.len() % LINE.len() == 0, "a line is cut");
                 got[proc.0 as usize] += bytes.len();
                 ended += usize::from(bytes.is_empty());
                 pieces.push((proc, stream, bytes.len()));
             }
             let in_flight: usize = pieces.iter().map(|piece| piece.2).sum();
-            assert!(!pieces.is_empty() && in_flight < uplink.credit.node + LEAST_READ, "{pieces:?}");
+            assert!(!pieces.is_empty() && in_flight < uplink.credit.node + LINE.len(), "{pieces:?}");
             head.send(&Order::Written(pieces));
             head.flush(registry).unwrap();
             assert!(uplink.take_order().unwrap().is_none());

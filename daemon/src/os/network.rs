@@ -85,7 +85,7 @@ pub fn rank(addresses: &mut [SocketAddr]) -> io::Result<()> {
 
 /// How long ago the last acknowledgement came on a TCP connection that is repeating itself for want of one. `None` if it
 /// is not, as when its peer only has no room.
-pub fn unanswered_for(socket: &std::os::fd::OwnedFd) -> Option<std::time::Duration> {
+pub fn unanswered_for(socket: &impl std::os::fd::AsFd) -> Option<std::time::Duration> {
     use std::os::fd::AsRawFd;
 
     // SAFETY: it is plain data, and the kernel writes at most `length` bytes of it.
@@ -94,7 +94,7 @@ pub fn unanswered_for(socket: &std::os::fd::OwnedFd) -> Option<std::time::Durati
         let mut length = size_of_val(&info) as libc::socklen_t;
         (
             libc::getsockopt(
-                socket.as_raw_fd(),
+                socket.as_fd().as_raw_fd(),
                 libc::IPPROTO_TCP,
                 libc::TCP_INFO,
                 (&raw mut info).cast(),

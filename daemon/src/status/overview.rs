@@ -139,13 +139,24 @@ pub fn ranges(numbers: &[u32]) -> String {
 }
 
 impl Overview {
-    pub fn of(Gathered { answers, warnings }: Gathered) -> Overview {
+    pub fn of(Gathered { answers, mut warnings }: Gathered) -> Overview {
         let (mut standing, mut parts) = (Vec::new(), BTreeMap::<JobId, BTreeMap<Node, NodeSnapshot>>::new());
         for answer in answers {
             match answer {
                 StatusAnswer::Standing(daemon) => standing.push(daemon),
                 // A node may answer both by itself and through its head.
                 StatusAnswer::Node(part) => drop(parts.entry(part.job).or_default().insert(part.node, *part)),
+            }
+        }
+        for (job, parts) in &mut parts {
+            match parts.values().find(|part| !part.is_abridged).map(|part| part.placement.clone()) {
+                Some(whole) => parts
+                    .values_mut()
+                    .filter(|part| part.is_abridged)
+                    .for_each(|part| part.placement = whole.clone()),
+                None => warnings.push(format!(
+                    "the first nodes of job {job} are silent, so its ranks are numbered host by host"
+                )),
             }
         }
         standing.sort_by(|one, other| one.socket.cmp(&other.socket));

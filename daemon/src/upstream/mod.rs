@@ -129,12 +129,14 @@ impl Upstream {
         bulletin.read().map(Some)
     }
 
-    /// Renews this node's lease, and passes on the renewals of its descendants.
-    pub fn renew(&mut self, renewal: Renewal) {
+    /// Renews this node's lease, and passes on the renewals of its descendants. No one is to vouch for a node that
+    /// no longer `reaches_head`, since its lease is running out, or whose link is stuck.
+    pub fn renew(&mut self, renewal: Renewal, reaches_head: bool) {
         let Some(place) = &mut self.place else { return self.link.send(&Report::Renewal(renewal)) };
         let has_suspects = !renewal.suspects().is_empty();
         let was_owed = std::mem::replace(&mut place.owes_renewal, has_suspects);
-        let by_tree = place.branch.has_parent() && !was_owed && !has_suspects;
+        let is_in_touch = reaches_head && os::network::unanswered_for(&self.link).is_none();
+        let by_tree = place.branch.has_parent() && is_in_touch && !was_owed && !has_suspects;
         let alive = place.branch.vouch(by_tree.then_some(place.node));
         if !by_tree {
             self.link.send(&Report::Renewal(renewal));

@@ -4,7 +4,7 @@
 //! lease can last. A suspicion between two nodes kills neither. It ages only while both are in touch
 //! with the head, and an old one shows that the fault is in their lanes. One of the two is then evicted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Grant, Renewal};
 use crate::Node;
@@ -50,6 +50,8 @@ struct NodeState {
     left: u32,
     /// Since the last tick.
     has_renewed: bool,
+    /// It has, but only by way of other daemons, which take a tick each. So it may have died since.
+    is_hearsay: bool,
     /// Its host answers no probes at this tick.
     is_out_of_reach: bool,
     /// For how many ticks on end that has been so.
@@ -58,7 +60,14 @@ struct NodeState {
 
 impl NodeState {
     fn member(left: u32, has_renewed: bool) -> NodeState {
-        NodeState { membership: Membership::Member, left, has_renewed, is_out_of_reach: false, absence: 0 }
+        NodeState {
+            membership: Membership::Member,
+            left,
+            has_renewed,
+            is_hearsay: false,
+            is_out_of_reach: false,
+            absence: 0,
+        }
     }
 }
 
@@ -128,13 +137,21 @@ impl FailureDetector {
     /// suspicion.
     pub fn vouched(&mut self, node: Node) {
         if self.is_member(node) {
-            self.nodes[node.0 as usize] = NodeState::member(self.longest_lease(), true);
+            let is_hearsay = self.is_quiet(node) || self.nodes[node.0 as usize].is_hearsay;
+            self.nodes[node.0 as usize] =
+                NodeState { is_hearsay, ..NodeState::member(self.longest_lease(), true) };
         }
     }
 
-    /// Whether a member's renewals have stopped coming. There is still time to ask it for one.
-    pub fn is_overdue(&self, node: Node) -> bool {
-        self.is_member(node) && self.nodes[node.0 as usize].left + OVERDUE <= self.longest_lease()
+    /// The members whose next renewals are needed at first hand: those whose renewals have stopped coming, while there is still
+    /// time, and the ends of broken lanes.
+    pub fn wanted(&self) -> BTreeSet<Node> {
+        let is_overdue = |&node: &Node| {
+            self.is_member(node) && self.nodes[node.0 as usize].left + OVERDUE <= self.longest_lease()
+        };
+        let broken = self.suspicions.iter().filter(|(_, suspicion)| suspicion.is_broken);
+        let overdue = (0..self.nodes.len() as u32).map(Node).filter(is_overdue);
+        overdue.chain(broken.flat_map(|(&(accuser, accused), _)| [accuser, accused])).collect()
     }
 
     /// A lane of `node` to `peer` has failed, and what was on it is lost.
@@ -152,7 +169,8 @@ impl FailureDetector {
     /// Counts a tick, and returns the decisions that are due.
     pub fn tick(&mut self) -> Vec<Decision> {
         for (&(accuser, accused), suspicion) in &mut self.suspicions {
-            let in_touch = [accuser, accused].iter().all(|node| self.nodes[node.0 as usize].has_renewed);
+            let ends = [accuser, accused].map(|node| &self.nodes[node.0 as usize]);
+            let in_touch = ends.iter().all(|end| end.has_renewed && !(suspicion.is_broken && end.is_hearsay));
             suspicion.age += u32::from(in_touch);
         }
         let (mut decisions, longest) = (Vec::new(), self.longest_lease());
@@ -244,11 +262,30 @@ mod tests {
         let mut detector = FailureDetector::new(1, crate::detector::MIN_LEASE);
         for _ in 0..10 * LEASE {
             detector.vouched(Node(0));
-            assert!(detector.tick().is_empty() && !detector.is_overdue(Node(0)));
+            assert!(detector.tick().is_empty() && detector.wanted().is_empty());
         }
-        let mut ticks = std::iter::repeat_with(|| (detector.tick(), detector.is_overdue(Node(0))));
+        let mut ticks = std::iter::repeat_with(|| (detector.tick(), detector.wanted().contains(&Node(0))));
         let overdue = ticks.by_ref().take_while(|(dead, _)| dead.is_empty()).filter(|&(_, overdue)| overdue);
         assert_eq!(overdue.count(), 3);
+    }
+
+    #[test]
+    fn a_broken_lane_evicts_no_one_until_both_ends_have_renewed_at_first_hand() {
+        let (mut detector, ends) = (FailureDetector::new(3, LEASE), [Node(1), Node(2)]);
+        detector.broken(Node(2), Node(1));
+        for _ in 0..2 * BROKEN_AGE {
+            ends.into_iter().for_each(|node| detector.vouched(node));
+            assert!(detector.tick().is_empty() && detector.wanted() == ends.into());
+        }
+        let renewal = HeartbeatMonitor::default().tick(LEASE, &[], |_, _| ()).unwrap();
+        let decisions = (0..BROKEN_AGE).flat_map(|_| {
+            for node in ends {
+                detector.renew(node, &renewal);
+                detector.vouched(node);
+            }
+            detector.tick()
+        });
+        assert!(decisions.eq([Decision::Evict { node: Node(2), peer: Node(1) }]));
     }
 
     #[test]

@@ -43,10 +43,8 @@ impl Head {
             }
         }
         let (decisions, tree) = (detector.tick(), self.tree);
-        let below = tree.children(None).flat_map(|child| tree.descendants(child)).map(Node);
-        // The fault may lie with a daemon between such a node and us.
-        let overdue: Vec<_> = below.filter(|&node| detector.is_overdue(node)).collect();
-        overdue.into_iter().for_each(|node| self.order_node(node, &Order::Renew));
+        let wanted = detector.wanted().into_iter().filter(|&node| tree.parent(node).is_some());
+        wanted.for_each(|node| self.order_node(node, &Order::Renew));
         for decision in decisions {
             let Some(Liveness { timeouts, breaks, causes, .. }) = &mut self.liveness else { break };
             match decision {

@@ -109,7 +109,7 @@ impl<'a> Daemon<'a> {
                 self.take_relay_events();
             }
             if let Some(part) = self.snapshots.poll(&self.ranks, self.registry) {
-                self.report(&Report::Snapshot(Box::new(part)));
+                self.report(&Report::Snapshot(Box::new(part.abridged())));
             }
             if let Some(uplink) = &mut self.uplink {
                 uplink.upstream.link.flush(self.registry)?;
@@ -180,8 +180,10 @@ impl<'a> Daemon<'a> {
         Ok(())
     }
 
+    /// Those behind the addresses of the next program wait until it has started.
     fn take_orders(&mut self) -> io::Result<()> {
         while !self.stopped
+            && !matches!(self.next, NextWorld::Prepared(_, Some(_)))
             && let Some(order) = self.uplink.as_mut().map_or(Ok(None), |uplink| uplink.take_order())?
         {
             match order {
@@ -249,9 +251,10 @@ impl<'a> Daemon<'a> {
                     // Granted at once, so that the relay's own lease runs out only if the relay stops
                     // answering.
                     self.world.relay.request(RelayRequest::Grant(renewal.grant()));
-                    let renewal = self.lease.as_mut().and_then(|lease| lease.renewal(renewal));
-                    if let Some((renewal, uplink)) = renewal.zip(self.uplink.as_mut()) {
-                        uplink.upstream.renew(renewal);
+                    if let Some((lease, uplink)) = self.lease.as_mut().zip(self.uplink.as_mut())
+                        && let Some(renewal) = lease.renewal(renewal)
+                    {
+                        uplink.upstream.renew(renewal, lease.reaches_head);
                     }
                 }
                 RelayEvent::Ticked(None) => self.lose_lease(),

@@ -63,6 +63,6 @@ impl Daemon<'_> {
                 }
             }
         }
-        Ok(())
+        self.take_orders()
     }
 }
