@@ -154,8 +154,8 @@ bench-fabric: fabric-headers
 test: test-serving
 test-serving: prefix
 	@tests/need systemd-analyze:systemd
-	$(CARGO) test --locked --workspace --test jobs -- --ignored serving
-	OUTRIGGER_TEST_STANDING=1 $(CARGO) test --locked --workspace --test api
+	$(CARGO) test --locked --workspace $(features) --test jobs -- --ignored serving
+	OUTRIGGER_TEST_STANDING=1 $(CARGO) test --locked --workspace $(features) --test api
 	cd "$(CARGO_TARGET_DIR)" && export PATH="$$PWD/prefix/bin:$$PATH" OUTRIGGER_VENUE=test-$$$$ && \
 		mpicc "$(CURDIR)/tests/serving/all_to_all.c" -o all_to_all && mpiexec -n 256 --timeout 600 ./all_to_all
 

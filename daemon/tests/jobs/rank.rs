@@ -147,6 +147,12 @@ impl Rank {
         assert!(matches!(self.completion(), Completion::Exchanged { .. }));
     }
 
+    /// The same, whoever dies.
+    pub fn barrier_of_survivors(&mut self, serial: u64) {
+        self.submit(Submission::Post { key: key(serial), members: self.world(), value: Value::new() });
+        while let Completion::Died(_) = self.completion() {}
+    }
+
     pub fn send(&mut self, to: u32, kind: u8, body: &[u8]) {
         self.until(|rank| rank.try_send(to, kind, body).then_some(()));
     }
