@@ -85,7 +85,7 @@ fn blocking_linear<'s>(object: &Object, data: &Blocks<'s>, rooms: &Blocks<'s>) -
     let mut guard = enter();
     let mut team = BlockingTeam::new(&mut guard, "alltoall", object)?;
     let (sends, receives) = linear_step(team.ranks, data, rooms);
-    team.transfer(sends, receives).and_then(|_| data.get(object.rank).copy_to(&rooms.get(object.rank)))
+    team.transfer_with_own(sends, receives, (&data.get(object.rank), &rooms.get(object.rank)))
 }
 
 /// It also serves an intercommunicator, whose smaller side sits some rounds out.

@@ -76,6 +76,23 @@ impl<'s> BlockingTeam<'s> {
         );
         self.guard.transfer(self.name, ranks.object, sends, receives).map(|received| received.bytes)
     }
+
+    /// A [`transfer`](BlockingTeam::transfer) that copies this rank's own block while its messages are on their way.
+    #[inline(always)]
+    pub fn transfer_with_own<'a>(
+        &mut self,
+        sends: impl IntoIterator<Item = (usize, Buffer<'a>)>,
+        receives: impl IntoIterator<Item = (usize, Buffer<'a>)>,
+        (own, room): (&Buffer<'_>, &Buffer<'_>),
+    ) -> Result<()> {
+        let mut copied = Ok(());
+        // The receives are asked for once all sends have started.
+        let copy = std::iter::once_with(|| {
+            copied = own.copy_to(room);
+            None
+        });
+        self.transfer(sends, copy.flatten().chain(receives)).and(copied)
+    }
 }
 
 /// It takes copies, so that the caller's own values can stay in registers.
