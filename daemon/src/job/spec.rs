@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use clap::ValueEnum;
 use outrigger_fabric::{FabricKind, Key};
@@ -33,7 +34,7 @@ pub struct NodeSpec {
     pub crowding: Crowding,
     pub daemon_cpus: Cpus,
     /// For each of this node's ranks.
-    pub rank_cpus: Vec<Cpus>,
+    pub rank_cpus: Arc<[Cpus]>,
 }
 
 /// What is the same for all nodes.

@@ -229,5 +229,5 @@ fn start_ranks(
             .map_err(|error| Failure(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }, error))?;
         Ok(Rank::new(Proc(proc), Some(pid)))
     };
-    job.plan.placement.procs_on(job.own.node).zip(&job.own.rank_cpus).map(start).collect()
+    job.plan.placement.procs_on(job.own.node).zip(job.own.rank_cpus.iter()).map(start).collect()
 }

@@ -1,5 +1,6 @@
 //! The CPUs that this process may use, and how they share cores, sockets and memory.
 
+use std::sync::Arc;
 use std::{fs, io};
 
 use rustix::thread::CpuSet;
@@ -13,10 +14,10 @@ pub type Cpus = Vec<usize>;
 pub struct Machine {
     /// Tells the running kernel from all others.
     pub boot: String,
-    pub cores: Vec<Cpus>,
-    pub sockets: Vec<Cpus>,
+    pub cores: Arc<[Cpus]>,
+    pub sockets: Arc<[Cpus]>,
     /// NUMA nodes.
-    pub memories: Vec<Cpus>,
+    pub memories: Arc<[Cpus]>,
 }
 
 impl Machine {
@@ -39,10 +40,15 @@ impl Machine {
             memories: group(&cpus, memory),
         })
     }
+
+    /// What machines of one kind have in common. Its lists are shared with this one's.
+    pub fn kind(&self) -> Machine {
+        Machine { boot: String::new(), ..self.clone() }
+    }
 }
 
 /// `mates` gives a list such as `0-3,8` of those that belong with a CPU, or `None` for all.
-fn group(cpus: &[usize], mates: impl Fn(usize) -> Option<String>) -> Vec<Cpus> {
+fn group(cpus: &[usize], mates: impl Fn(usize) -> Option<String>) -> Arc<[Cpus]> {
     let (mut groups, mut rest) = (Vec::new(), cpus.to_vec());
     while let Some(&first) = rest.first() {
         let list = mates(first);
@@ -51,7 +57,7 @@ fn group(cpus: &[usize], mates: impl Fn(usize) -> Option<String>) -> Vec<Cpus> {
         groups.push(mine);
         rest = others;
     }
-    groups
+    groups.into()
 }
 
 fn is_listed(cpu: usize, list: &str) -> bool {
@@ -79,7 +85,7 @@ mod tests {
     #[test]
     fn only_allowed_cpus_are_grouped() {
         let mates = |cpu| Some(if cpu < 2 { "0-1,4-5\n" } else { "2-3,6-7\n" }.into());
-        assert_eq!(group(&[1, 2, 3, 4, 7], mates), [vec![1, 4], vec![2, 3, 7]]);
-        assert_eq!(group(&[1, 2], |_| None), [[1, 2]]);
+        assert_eq!(*group(&[1, 2, 3, 4, 7], mates), [vec![1, 4], vec![2, 3, 7]]);
+        assert_eq!(*group(&[1, 2], |_| None), [[1, 2]]);
     }
 }

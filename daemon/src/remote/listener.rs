@@ -3,7 +3,7 @@
 //! A node calls twice: once for its link, and once for its keep-alive connection. Nothing that a caller says
 //! is read before it has proved the job's key.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
@@ -18,10 +18,10 @@ use super::starter::Starter;
 use super::ticket::{Arrival, HostInfo, Ticket};
 use crate::error::Context;
 use crate::link::Link;
-use crate::os;
 use crate::os::network::{self, Interface};
+use crate::os::{self, Machine};
 
-/// The most connections that have not proved themselves. The oldest makes room for the next.
+/// The most connections that have not proved themselves, beside one for each missing node. The oldest makes room for the next.
 const MAX_UNPROVEN: usize = 4096;
 
 const SIGNALS: Token = Token(0);
@@ -69,6 +69,8 @@ pub struct LaunchListener {
     links: BTreeMap<Node, (TcpStream, HostInfo)>,
     keep_alives: BTreeMap<Node, TcpStream>,
     nodes: BTreeMap<Token, Node>,
+    /// Hosts of one kind share their lists of CPUs.
+    kinds: HashMap<Machine, Machine>,
     /// Nodes that will not come, with the cause. They are no longer missing.
     failures: Vec<(Vec<Node>, String)>,
 }
@@ -116,6 +118,7 @@ impl LaunchListener {
             links: BTreeMap::new(),
             keep_alives: BTreeMap::new(),
             nodes: BTreeMap::new(),
+            kinds: HashMap::new(),
             failures: Vec::new(),
         })
     }
@@ -220,7 +223,7 @@ impl LaunchListener {
                 let token = Token(self.next_caller);
                 self.next_caller += 1;
                 os::watch(self.poll.registry(), &socket, token, Interest::READABLE)?;
-                if self.unproven.len() == MAX_UNPROVEN {
+                if self.unproven.len() >= MAX_UNPROVEN + self.missing.len() {
                     self.unproven.pop_first();
                 }
                 self.unproven.insert(token, (socket, challenge));
@@ -245,7 +248,9 @@ impl LaunchListener {
         if let Some(mut link) = self.proven.remove(&token) {
             match link.receive() {
                 Ok(None) => drop(self.proven.insert(token, link)),
-                Ok(Some(Arrival::Here { node, site })) if self.missing.contains(&node) => {
+                Ok(Some(Arrival::Here { node, mut site })) if self.missing.contains(&node) => {
+                    let kind = self.kinds.entry(site.machine.kind()).or_insert_with_key(Machine::clone);
+                    site.machine = Machine { boot: site.machine.boot, ..kind.clone() };
                     self.links.insert(node, (link.into_socket(), site));
                     self.nodes.insert(token, node);
                     self.note_arrival(node);

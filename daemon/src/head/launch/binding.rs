@@ -1,6 +1,8 @@
 //! Which CPUs each rank and daemon runs on.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
 
 use outrigger_proto::attach::Crowding;
 use outrigger_proto::{Node, Placement};
@@ -12,7 +14,7 @@ use crate::os::{Cpus, Machine};
 #[derive(Clone, Default)]
 pub struct Binding {
     pub crowding: Crowding,
-    pub ranks: Vec<Cpus>,
+    pub ranks: Arc<[Cpus]>,
     pub daemon: Cpus,
 }
 
@@ -25,11 +27,17 @@ pub fn bind(
     let mut sharing: HashMap<&Machine, Vec<Node>> = HashMap::new();
     (0..).zip(machines).for_each(|(node, machine)| sharing.entry(machine).or_default().push(Node(node)));
     let mut bindings = vec![Binding::default(); machines.len()];
+    // Machines of one kind with as many ranks share their bindings.
+    let mut known = HashMap::new();
     for (machine, nodes) in sharing {
         let counts: Vec<_> = nodes.iter().map(|&node| placement.procs_on(node).len()).collect();
-        let divided =
-            divide(machine, &counts, machines.len() > 1, options).map_err(|cause| (nodes[0], cause))?;
-        nodes.iter().zip(divided).for_each(|(node, binding)| bindings[node.0 as usize] = binding);
+        let divided = match known.entry((machine.kind(), counts.clone())) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(
+                divide(machine, &counts, machines.len() > 1, options).map_err(|cause| (nodes[0], cause))?,
+            ),
+        };
+        nodes.iter().zip(divided).for_each(|(node, binding)| bindings[node.0 as usize] = binding.clone());
     }
     Ok(bindings)
 }
@@ -55,7 +63,7 @@ fn divide(
     busy: bool,
     options: &PlaceOptions,
 ) -> Result<Vec<Binding>, String> {
-    let mut cores = machine.cores.clone();
+    let mut cores = machine.cores.to_vec();
     let kept = options.daemon_core.map(|core| keep(&mut cores, core)).transpose()?;
     let (procs, cpus) = (counts.iter().sum::<usize>(), cores.concat());
     let daemons = if busy { counts.len() } else { 0 };
@@ -73,7 +81,7 @@ fn divide(
     let spare: Cpus = if crowded { cpus.into_iter().filter(is_spare).collect() } else { Cpus::new() };
     let mut ranks = ranks.into_iter();
     let node = |&count| {
-        let ranks: Vec<_> = ranks.by_ref().take(count).collect();
+        let ranks: Arc<[_]> = ranks.by_ref().take(count).collect();
         let daemon = match &kept {
             Some(kept) => kept.clone(),
             // A daemon that must take turns does so with its own ranks, which wait for it anyway.
@@ -170,16 +178,16 @@ mod tests {
         let sockets = vec![vec![0, 1, 2, 3], vec![4, 5, 6, 7]];
         let machine = |boot: &&str| Machine {
             boot: boot.to_string(),
-            cores: vec![vec![0, 1], vec![2, 3], vec![4, 5], vec![6, 7]],
+            cores: [vec![0, 1], vec![2, 3], vec![4, 5], vec![6, 7]].into(),
             sockets: sockets.clone(),
-            memories: vec![sockets.concat()],
+            memories: [sockets.concat()].into(),
         };
         let machines: Vec<_> = boots.iter().map(machine).collect();
         bind(&Placement::even(ranks, boots.len() as u32), &Vec::from_iter(&machines), &options.place)
     }
 
     fn ranks(count: u32, flags: &str) -> Vec<Cpus> {
-        bind_on(&["a"], count, flags).unwrap().remove(0).ranks
+        bind_on(&["a"], count, flags).unwrap().remove(0).ranks.to_vec()
     }
 
     #[test]
@@ -228,7 +236,10 @@ mod tests {
     #[test]
     fn ranks_keep_off_the_daemons_core() {
         let binding = bind_on(&["a"], 3, "--daemon-core 1").unwrap().remove(0);
-        assert_eq!((binding.daemon, binding.ranks), (vec![2, 3], vec![vec![0, 1], vec![4, 5], vec![6, 7]]));
+        assert_eq!(
+            (binding.daemon, binding.ranks.to_vec()),
+            (vec![2, 3], vec![vec![0, 1], vec![4, 5], vec![6, 7]])
+        );
         assert_eq!(ranks(1, "--daemon-core last --bind-to none"), [[0, 1, 2, 3, 4, 5]]);
         assert!(bind_on(&["a"], 1, "--daemon-core 4").is_err());
     }
