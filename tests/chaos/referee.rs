@@ -81,7 +81,8 @@ impl<'a> Job<'a> {
             command.args(["--nodes", &plan.nodes.to_string()]);
         }
         // In two jobs of three, some daemons have a parent in the launch tree.
-        command.env("OUTRIGGER_FAN_OUT", ["32", "2", "1"][(plan.seed / 4 % 3) as usize]);
+        let fan_out = ["32", "2", "1"][(plan.seed / 4 % 3) as usize];
+        command.env("OUTRIGGER_FAN_OUT", std::env::var_os("OUTRIGGER_FAN_OUT").unwrap_or(fan_out.into()));
         if plan.needs_a_short_lease() {
             command.env("OUTRIGGER_LEASE", SHORT_LEASE.as_secs().to_string());
         }

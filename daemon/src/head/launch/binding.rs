@@ -179,7 +179,7 @@ mod tests {
         let machine = |boot: &&str| Machine {
             boot: boot.to_string(),
             cores: [vec![0, 1], vec![2, 3], vec![4, 5], vec![6, 7]].into(),
-            sockets: sockets.clone(),
+            sockets: sockets.clone().into(),
             memories: [sockets.concat()].into(),
         };
         let machines: Vec<_> = boots.iter().map(machine).collect();
