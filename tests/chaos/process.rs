@@ -34,7 +34,12 @@ impl Process {
         let theirs = Vec::from_iter(other.sockets()?.filter_map(|socket| ends(&socket)));
         let leads_there =
             |socket: &TcpStream| ends(socket).is_some_and(|[near, far]| theirs.contains(&[far, near]));
-        let shared = Vec::from_iter(self.sockets()?.filter(leads_there).filter(is_a_lane));
+        // A lane is made at a port that stays open. A connection of the launch tree is not, and can be spared.
+        let listeners = self.sockets()?.chain(other.sockets()?).filter(|socket| socket.peer_addr().is_err());
+        let ports = Vec::from_iter(listeners.filter_map(|listener| listener.local_addr().ok()));
+        let is_at_port =
+            |socket: &TcpStream| ends(socket).is_some_and(|ends| ends.iter().any(|end| ports.contains(end)));
+        let shared = Vec::from_iter(self.sockets()?.filter(leads_there).filter(is_at_port).filter(is_a_lane));
         Ok(!shared.is_empty() && shared[choice % shared.len()].shutdown(Shutdown::Both).is_ok())
     }
 

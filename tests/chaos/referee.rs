@@ -80,8 +80,14 @@ impl<'a> Job<'a> {
         if network.is_none() {
             command.args(["--nodes", &plan.nodes.to_string()]);
         }
-        // In two jobs of three, some daemons have a parent in the launch tree.
-        let fan_out = ["32", "2", "1"][(plan.seed / 4 % 3) as usize];
+        // In two jobs of three, some daemons have a parent in the launch tree. But hosts that start each other are one
+        // tree of processes here, so the second that died would sweep away those that it had inherited from the first.
+        let loses_daemon = plan.has(|blow| {
+            matches!(blow.fault, Fault::Kill(Target::Daemon(_)) | Fault::Stop(Target::Daemon(_)))
+                && blow.lasts.is_none()
+        });
+        let choice = if plan.needs_network() && loses_daemon { 0 } else { plan.seed / 4 % 3 };
+        let fan_out = ["32", "2", "1"][choice as usize];
         command.env("OUTRIGGER_FAN_OUT", std::env::var_os("OUTRIGGER_FAN_OUT").unwrap_or(fan_out.into()));
         if plan.needs_a_short_lease() {
             command.env("OUTRIGGER_LEASE", SHORT_LEASE.as_secs().to_string());
