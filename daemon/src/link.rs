@@ -44,17 +44,17 @@ pub struct Link {
     outgoing: VecDeque<u8>,
     /// The socket is full. Only then is it polled for writing, or each read by the peer would wake us.
     stalled: bool,
-    pub traffic: Traffic,
+    pub traffic: Carried,
 }
 
 /// What a link has carried, both ways together.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Traffic {
+pub struct Carried {
     pub frames: u64,
     pub bytes: u64,
 }
 
-impl Traffic {
+impl Carried {
     fn count(&mut self, bytes: usize) {
         self.frames += 1;
         self.bytes += bytes as u64;

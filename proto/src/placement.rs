@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 
 use serde::{Deserialize, Serialize};
 
-use crate::shm::{Numbers, NumbersFile};
+use crate::numbers::{Numbers, NumbersFile};
 use crate::{Node, Proc};
 
 /// The job's processes, dealt to its nodes in consecutive blocks. A regular job's takes constant memory.

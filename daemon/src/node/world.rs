@@ -11,8 +11,8 @@ use mio::event::Event;
 use mio::{Registry, Token};
 use outrigger_fabric::{FIRST_TOKEN, TOKENS};
 use outrigger_proto::attach::{Crowding, DirectMode, Welcome};
+use outrigger_proto::numbers::NumbersFile;
 use outrigger_proto::placement::SharedPlacement;
-use outrigger_proto::shm::NumbersFile;
 use outrigger_proto::{Placement, Proc};
 
 use super::relay_handle::{PendingRelay, RelayHandle};

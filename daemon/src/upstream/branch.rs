@@ -17,7 +17,7 @@ use rangemap::RangeSet;
 
 use crate::error::Context;
 use crate::job::{Bulletin, NodeSpec};
-use crate::link::{Link, Traffic};
+use crate::link::{Carried, Link};
 use crate::os;
 use crate::remote::handshake::Challenge;
 use crate::remote::join;
@@ -138,7 +138,7 @@ impl Branch {
         Vec::new()
     }
 
-    pub fn traffic(&self) -> impl Iterator<Item = Traffic> {
+    pub fn traffic(&self) -> impl Iterator<Item = Carried> {
         self.parent.iter().chain(self.children.values()).map(|link| link.traffic)
     }
 

@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 
 use self::branch::Branch;
 use crate::job::{NodeSpec, Order, Report};
-use crate::link::{Link, Traffic};
+use crate::link::{Carried, Link};
 use crate::os;
 
 pub struct Upstream {
@@ -147,7 +147,7 @@ impl Upstream {
     }
 
     /// What the connections to the parent and the children have carried.
-    pub fn tree_traffic(&self) -> impl Iterator<Item = Traffic> {
+    pub fn tree_traffic(&self) -> impl Iterator<Item = Carried> {
         self.place.iter().flat_map(|place| place.branch.traffic())
     }
 }

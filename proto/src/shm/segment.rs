@@ -10,11 +10,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use super::atomic::AtomicU64;
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::board::BOARD_WORDS;
-use super::map::{self, Map};
 use super::ring::{Ring, ring_words};
 use super::{
     BoardReader, BoardWriter, Doorbell, LocalRank, ProgressDoorbell, SnapshotPage, UpdateLocks, Words,
 };
+use crate::map::{self, Map};
 
 /// The most bulk slots that a rank has. With more than 64 ranks on the node, it has fewer.
 pub const BULK_SLOTS: usize = 16;

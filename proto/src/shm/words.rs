@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::atomic::AtomicU64;
-use super::map::Map;
+use crate::map::Map;
 
 /// Part of a mapping. Clones and parts share it.
 #[derive(Clone)]

@@ -3,8 +3,8 @@
 //! A list has exactly one form: an arithmetic progression whenever it is one, the order of a large job whose ranks go round
 //! its nodes, and otherwise a table, which may be the node's. So equal lists compare and hash alike without being expanded.
 
+use outrigger_proto::numbers::Numbers;
 use outrigger_proto::placement::Cyclic;
-use outrigger_proto::shm::Numbers;
 use outrigger_proto::{Id, Members, Placement, Proc};
 use smallvec::SmallVec;
 use zerocopy::IntoBytes;

@@ -25,7 +25,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use outrigger_proto::shm::Numbers;
+use outrigger_proto::numbers::Numbers;
 use outrigger_proto::split::Ranks;
 use outrigger_proto::{Id, Members, Placement, Proc};
 

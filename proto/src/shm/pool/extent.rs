@@ -4,8 +4,8 @@ use std::io;
 use std::ops::Range;
 
 use super::super::atomic::Ordering::SeqCst;
-use super::super::map::Map;
 use super::{ENTRIES, ExtentEntry, GRAIN, LocalRank, Pools, SLOT_SHIFT, SLOTS, split, stride};
+use crate::map::Map;
 
 /// A part of a rank's pool that starts as zeros. Dropping it gives its pages and its addresses back.
 pub struct Extent {

@@ -26,7 +26,7 @@ pub use self::view::View;
 use super::Words;
 use super::atomic::AtomicU64;
 use super::atomic::Ordering::SeqCst;
-use super::map::{self, Map};
+use crate::map::{self, Map};
 
 /// An offset has a slot's number above this bit. The chunks are slot 0, and each other slot may have an extent.
 const SLOT_SHIFT: u32 = 44;

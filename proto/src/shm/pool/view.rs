@@ -14,10 +14,10 @@ use rustc_hash::FxHashMap;
 
 use super::super::atomic::AtomicU64;
 use super::super::atomic::Ordering::{Relaxed, SeqCst};
-use super::super::map::{Map, gone};
 use super::{
     ADDRESS_LIMIT, ENTRIES, ExtentEntry, IS_DEAD, LocalRank, Pools, SLOTS, USES, outside, split, stride,
 };
+use crate::map::{Map, gone};
 
 /// By owner and slot.
 pub(super) type Viewed = FxHashMap<(usize, usize), Mapped>;

@@ -22,7 +22,7 @@ use rustix::process::{Resource, getrlimit};
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
 /// Pages that are mapped for as long as this lives.
-pub(super) struct Map {
+pub(crate) struct Map {
     start: NonNull<u8>,
     pub bytes: usize,
 }
@@ -34,7 +34,7 @@ unsafe impl Sync for Map {}
 
 /// Makes shared memory of `bytes`, and maps the first `mapped` of them. Under `ulimit -f` there may be no more
 /// than those: see [`segment_of`].
-pub(super) fn create(name: &str, bytes: u64, mapped: usize) -> io::Result<(OwnedFd, Map)> {
+pub(crate) fn create(name: &str, bytes: u64, mapped: usize) -> io::Result<(OwnedFd, Map)> {
     let file = memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
     // Beyond this limit the kernel would kill us in place of returning an error.
     let map = if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < bytes) {
@@ -51,17 +51,17 @@ pub(super) fn create(name: &str, bytes: u64, mapped: usize) -> io::Result<(Owned
 }
 
 /// Maps the start of what another process has [created](create).
-pub(super) fn open(file: impl AsFd, bytes: usize) -> io::Result<Map> {
+pub(crate) fn open(file: impl AsFd, bytes: usize) -> io::Result<Map> {
     segment_of(&file)?.map_or_else(|| Map::file(&file, 0, bytes), |id| Map::segment(id, bytes))
 }
 
 /// The segment that a file stands for, unless it holds the memory itself.
-pub(super) fn segment_of(file: impl AsFd) -> io::Result<Option<u32>> {
+pub(crate) fn segment_of(file: impl AsFd) -> io::Result<Option<u32>> {
     Ok(if fstat(&file)?.st_size == 0 { Some(tell(file)? as u32) } else { None })
 }
 
 /// The size of the touched pages of a file, or else of its segment and of `more` segments.
-pub(super) fn resident_bytes(file: impl AsFd, more: &[u32]) -> io::Result<u64> {
+pub(crate) fn resident_bytes(file: impl AsFd, more: &[u32]) -> io::Result<u64> {
     const ID: usize = 1;
     const RESIDENT: usize = 14;
 
@@ -81,7 +81,7 @@ fn explain(bytes: usize, error: io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("can't map {bytes} bytes of shared memory: {error}{hint}"))
 }
 
-pub(super) fn gone() -> io::Error {
+pub(crate) fn gone() -> io::Error {
     io::Error::new(io::ErrorKind::NotFound, "its owner has ended")
 }
 

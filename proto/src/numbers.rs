@@ -7,7 +7,7 @@ use std::{fmt, io, slice};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::map::{self, Map};
+use crate::map::{self, Map};
 
 /// A table on this process's heap, or in a [`NumbersFile`]. Clones share it.
 #[derive(Clone)]
