@@ -16,6 +16,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::invalid;
+use crate::lanes::Counts;
 use crate::os;
 
 const PREFIX: usize = size_of::<u32>();
@@ -44,21 +45,8 @@ pub struct Link {
     outgoing: VecDeque<u8>,
     /// The socket is full. Only then is it polled for writing, or each read by the peer would wake us.
     stalled: bool,
-    pub traffic: Carried,
-}
-
-/// What a link has carried, both ways together.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Carried {
-    pub frames: u64,
-    pub bytes: u64,
-}
-
-impl Carried {
-    fn count(&mut self, bytes: usize) {
-        self.frames += 1;
-        self.bytes += bytes as u64;
-    }
+    /// Its frames, both ways together.
+    pub traffic: Counts,
 }
 
 impl AsFd for Link {
@@ -85,7 +73,7 @@ impl Link {
     pub fn send(&mut self, message: &impl Serialize) {
         let before = self.outgoing.len();
         write_frame(&mut self.outgoing, message).expect("our messages can be serialized");
-        self.traffic.count(self.outgoing.len() - before);
+        self.traffic.add(self.outgoing.len() - before);
     }
 
     /// Writes what fits. What is meant for a peer that has gone is dropped: `receive` reports that.
@@ -132,7 +120,7 @@ impl Link {
             }
             if let Some(frame) = unread.get(PREFIX..PREFIX + length) {
                 self.taken += PREFIX + length;
-                self.traffic.count(PREFIX + length);
+                self.traffic.add(PREFIX + length);
                 return postcard::from_bytes(frame).map_err(invalid).map(Some);
             }
             let (had, wanted) = (unread.len(), at_least.max(PREFIX + length - unread.len()));

@@ -14,8 +14,8 @@ use outrigger_proto::{Node, Proc};
 
 use crate::error::invalid;
 use crate::job::{End, NodeSpec, Order, Plan, Report, Stage, Stream};
-use crate::lanes::NodeAddress;
-use crate::link::{self, Carried};
+use crate::lanes::{Counts, NodeAddress};
+use crate::link;
 use crate::os::{self, Exit, Inherited, Machine};
 use crate::remote::join;
 use crate::remote::starter::Assignment;
@@ -100,8 +100,8 @@ fn play_host(ticket: &Ticket, node: Node, name: String, cores: usize, fabric: So
 
 /// The frames and bytes on the link to the head, and those on all links.
 fn carried(upstream: &Upstream) -> [u64; 4] {
-    let Carried { frames, bytes } = upstream.link.traffic;
-    let add = |[a, b, c, d]: [u64; 4], more: Carried| [a, b, c + more.frames, d + more.bytes];
+    let Counts { records: frames, bytes } = upstream.link.traffic;
+    let add = |[a, b, c, d]: [u64; 4], more: Counts| [a, b, c + more.records, d + more.bytes];
     upstream.tree_traffic().fold([frames, bytes, frames, bytes], add)
 }
 

@@ -12,4 +12,4 @@ pub use self::messages::{Bulletin, CHUNK, Credit, Order, Report, Stream};
 pub use self::snapshot::{Condition, NodeSnapshot, RankSnapshot};
 pub use self::spec::{Abi, Job, NodeSpec, Part, Plan, Program};
 pub use self::timeouts::{Ticker, Timeouts};
-pub use self::tree::LaunchTree;
+pub use self::tree::{LaunchTree, subtrees};

@@ -24,7 +24,7 @@ impl LaunchTree {
     /// The children of a node, or of the head.
     pub fn children(&self, parent: Option<Node>) -> impl Iterator<Item = Node> + use<> {
         let below = parent.map_or(0..self.nodes, |parent| self.descendants(parent));
-        self.subtrees(below).map(|subtree| Node(subtree.start))
+        subtrees(below, self.fan_out).map(|subtree| Node(subtree.start))
     }
 
     /// `None` for a child of the head.
@@ -38,7 +38,7 @@ impl LaunchTree {
 
     fn find(&self, node: Node) -> (Option<Node>, Range<u32>) {
         let (mut parent, mut below) = (None, 0..self.nodes);
-        while let Some(subtree) = self.subtrees(below).find(|subtree| subtree.contains(&node.0)) {
+        while let Some(subtree) = subtrees(below, self.fan_out).find(|subtree| subtree.contains(&node.0)) {
             below = subtree.start + 1..subtree.end;
             if subtree.start == node.0 {
                 return (parent, below);
@@ -47,12 +47,13 @@ impl LaunchTree {
         }
         (None, 0..0)
     }
+}
 
-    fn subtrees(&self, nodes: Range<u32>) -> impl Iterator<Item = Range<u32>> + use<> {
-        let (all, count) = (nodes.len() as u64, nodes.len().min(self.fan_out.get() as usize) as u64);
-        let start = move |number| nodes.start + (all * number / count) as u32;
-        (0..count).map(move |number| start(number)..start(number + 1))
-    }
+/// Splits `nodes` into at most `fan_out` ranges of about one size.
+pub fn subtrees(nodes: Range<u32>, fan_out: NonZeroU32) -> impl Iterator<Item = Range<u32>> {
+    let (all, count) = (nodes.len() as u64, nodes.len().min(fan_out.get() as usize) as u64);
+    let start = move |number| nodes.start + (all * number / count) as u32;
+    (0..count).map(move |number| start(number)..start(number + 1))
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 use super::endpoint::{JobState, Multiplexer, NodeAddress, SharedEndpoint, SocketName, stash};
 use super::job_id::JobId;
 
-/// What has crossed a job's lanes in one direction.
+/// What has crossed a job's lanes in one direction, or a link.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Counts {
     pub records: u64,
@@ -22,7 +22,7 @@ pub struct Counts {
 }
 
 impl Counts {
-    fn add(&mut self, bytes: usize) {
+    pub fn add(&mut self, bytes: usize) {
         self.records += 1;
         self.bytes += bytes as u64;
     }

@@ -1,9 +1,8 @@
 //! The socket at which ranks attach. It accepts callers of our own user and version, and refuses the rest.
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 
-use mio::unix::SourceFd;
 use mio::{Interest, Registry};
 use nix::sys::socket::{getsockopt, sockopt};
 use outrigger_proto::Proc;
@@ -122,7 +121,7 @@ impl AttachSocket {
             Ok((length, _)) => read_hello(&room[..length]),
         };
         let Hello { proc, abort, .. } = hello.map_err(|reason| refuse(&socket, reason)).ok()?;
-        registry.deregister(&mut SourceFd(&socket.as_raw_fd())).ok()?;
+        os::unwatch(registry, &socket).ok()?;
         Some(Caller { pid, proc, abort, socket })
     }
 }

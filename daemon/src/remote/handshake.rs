@@ -5,7 +5,7 @@
 //! both nonces and the prover's role, so it fits no other connection and can't be reflected.
 
 use std::io::{self, Read, Write};
-use std::net::TcpStream;
+use std::net::{IpAddr, TcpListener, TcpStream};
 
 use outrigger_fabric::Key;
 
@@ -34,6 +34,14 @@ pub fn call(mut socket: &TcpStream, key: &Key) -> io::Result<()> {
     }
 }
 
+/// Where callers can come all at once. It does not block.
+pub fn listen(address: IpAddr) -> io::Result<TcpListener> {
+    let listener = TcpListener::bind((address, 0))?;
+    listener.set_nonblocking(true)?;
+    rustix::net::listen(&listener, libc::SOMAXCONN)?;
+    Ok(listener)
+}
+
 /// The head's side. It never blocks: a new socket takes such small messages whole.
 pub struct Challenge {
     nonce: Nonce,
@@ -42,6 +50,8 @@ pub struct Challenge {
 
 impl Challenge {
     pub fn pose(mut socket: &TcpStream) -> io::Result<Challenge> {
+        socket.set_nonblocking(true)?;
+        socket.set_nodelay(true)?;
         let nonce: Nonce = os::random()?;
         socket.write_all(&nonce)?;
         Ok(Challenge { nonce, answer: Vec::new() })

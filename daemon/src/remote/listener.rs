@@ -13,7 +13,7 @@ use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
 use outrigger_proto::Node;
 
-use super::handshake::Challenge;
+use super::handshake::{self, Challenge};
 use super::starter::Starter;
 use super::ticket::{Arrival, HostInfo, Ticket};
 use crate::error::Context;
@@ -86,13 +86,11 @@ impl LaunchListener {
         let poll = Poll::new()?;
         let mut listeners = Vec::new();
         for &address in addresses {
-            let listener = match TcpListener::bind((address, 0)) {
+            let listener = match handshake::listen(address) {
                 // An IPv6 address can't be used until the network has been asked whether it is free.
                 Err(error) if error.kind() == ErrorKind::AddrNotAvailable => continue,
                 listener => listener.context(format_args!("can't listen on {address}"))?,
             };
-            listener.set_nonblocking(true)?;
-            rustix::net::listen(&listener, libc::SOMAXCONN)?;
             os::watch(poll.registry(), &listener, LISTENERS, Interest::READABLE)?;
             listeners.push(listener);
         }
@@ -218,8 +216,7 @@ impl LaunchListener {
                     Err(_) if self.unproven.pop_first().is_some() => continue,
                     Err(error) => return Err(error).context("can't accept a host's call"),
                 };
-                let posed = socket.set_nonblocking(true).and(socket.set_nodelay(true));
-                let Ok(challenge) = posed.and_then(|()| Challenge::pose(&socket)) else { continue };
+                let Ok(challenge) = Challenge::pose(&socket) else { continue };
                 let token = Token(self.next_caller);
                 self.next_caller += 1;
                 os::watch(self.poll.registry(), &socket, token, Interest::READABLE)?;

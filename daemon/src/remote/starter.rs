@@ -2,6 +2,8 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io;
+use std::num::NonZeroU32;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -14,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ticket::Ticket;
 use crate::error::{Context, invalid};
+use crate::job::subtrees;
 use crate::options::ReachOptions;
 use crate::os::{Exit, children};
 
@@ -60,7 +63,7 @@ pub struct Shell {
     words: Vec<String>,
     /// The path of `outrigger` on the other hosts.
     program: OsString,
-    fan_out: u32,
+    fan_out: NonZeroU32,
 }
 
 fn remote_program(options: &ReachOptions) -> io::Result<OsString> {
@@ -74,20 +77,19 @@ impl Shell {
         let words = shlex::split(line).filter(|words| !words.is_empty());
         let words =
             words.ok_or_else(|| invalid(format_args!("the remote shell '{line}' is not a command")))?;
-        Ok(Shell { words, program: remote_program(options)?, fan_out: options.fan_out.get() })
+        Ok(Shell { words, program: remote_program(options)?, fan_out: options.fan_out })
     }
 
     /// Splits `members` into at most `fan_out` subtrees, each with the command that starts its first node.
     pub fn assignments(&self, members: &[(Node, String)]) -> io::Result<Vec<(Command, Assignment)>> {
         let program = shlex::bytes::try_quote(self.program.as_bytes()).map_err(invalid)?;
-        let (all, assignments) = (members.len(), members.len().min(self.fan_out as usize));
-        let assignment = |number| {
-            let members = &members[all * number / assignments..all * (number + 1) / assignments];
+        let assignment = |subtree: Range<u32>| {
+            let members = &members[subtree.start as usize..subtree.end as usize];
             let mut command = Command::new(&self.words[0]);
             command.args(&self.words[1..]).arg(&members[0].1).arg(OsStr::from_bytes(&program)).arg("join");
             (command, Assignment::Tree(members.to_vec(), self.clone()))
         };
-        Ok((0..assignments).map(assignment).collect())
+        Ok(subtrees(0..members.len() as u32, self.fan_out).map(assignment).collect())
     }
 }
 

@@ -6,13 +6,12 @@
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 use mio::event::Event;
 use mio::net::UnixListener;
-use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Registry, Token};
 use nix::sys::signalfd::SignalFd;
 use outrigger_fabric::FIRST_TOKEN;
@@ -199,7 +198,7 @@ impl StandingDaemon {
         match tenant::read_greeting(&socket) {
             Ok(None) => drop(self.callers.insert(token, socket)),
             Ok(Some(files)) => {
-                let unwatched = self.registry.deregister(&mut SourceFd(&socket.as_raw_fd()));
+                let unwatched = os::unwatch(&self.registry, &socket);
                 match unwatched
                     .and_then(|()| Tenant::new(socket, files, &self.registry, token, Token(token.0 + 1)))
                 {

@@ -17,9 +17,10 @@ use rangemap::RangeSet;
 
 use crate::error::Context;
 use crate::job::{Bulletin, NodeSpec};
-use crate::link::{Carried, Link};
+use crate::lanes::Counts;
+use crate::link::Link;
 use crate::os;
-use crate::remote::handshake::Challenge;
+use crate::remote::handshake::{self, Challenge};
 use crate::remote::join;
 
 const LISTENER: Token = Token(0);
@@ -58,9 +59,7 @@ impl Branch {
     pub fn open(spec: &NodeSpec) -> io::Result<(Branch, Option<SocketAddr>)> {
         let (poll, unheard) = (Poll::new()?, spec.tree.children(Some(spec.node)).count());
         let listen = || {
-            let listener = TcpListener::bind((spec.address, 0))?;
-            listener.set_nonblocking(true)?;
-            rustix::net::listen(&listener, libc::SOMAXCONN)?;
+            let listener = handshake::listen(spec.address)?;
             os::watch(poll.registry(), &listener, LISTENER, Interest::READABLE).map(|()| listener)
         };
         let listener = (unheard > 0)
@@ -138,7 +137,7 @@ impl Branch {
         Vec::new()
     }
 
-    pub fn traffic(&self) -> impl Iterator<Item = Carried> {
+    pub fn traffic(&self) -> impl Iterator<Item = Counts> {
         self.parent.iter().chain(self.children.values()).map(|link| link.traffic)
     }
 
@@ -165,8 +164,7 @@ impl Branch {
     fn accept(&mut self) {
         while let Some((socket, _)) = self.listener.as_ref().and_then(|listener| listener.accept().ok()) {
             self.last_token.0 += 1;
-            let challenge = (socket.set_nonblocking(true).and(socket.set_nodelay(true)))
-                .and_then(|()| os::watch(self.poll.registry(), &socket, self.last_token, Interest::READABLE))
+            let challenge = os::watch(self.poll.registry(), &socket, self.last_token, Interest::READABLE)
                 .and_then(|()| Challenge::pose(&socket));
             self.unproven.extend(challenge.map(|challenge| (self.last_token, (socket, challenge))));
             if self.unproven.len() > self.unheard + MAX_STRANGERS {

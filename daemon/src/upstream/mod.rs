@@ -20,7 +20,8 @@ use serde::de::DeserializeOwned;
 
 use self::branch::Branch;
 use crate::job::{NodeSpec, Order, Report};
-use crate::link::{Carried, Link};
+use crate::lanes::Counts;
+use crate::link::Link;
 use crate::os;
 
 pub struct Upstream {
@@ -147,7 +148,7 @@ impl Upstream {
     }
 
     /// What the connections to the parent and the children have carried.
-    pub fn tree_traffic(&self) -> impl Iterator<Item = Carried> {
+    pub fn tree_traffic(&self) -> impl Iterator<Item = Counts> {
         self.place.iter().flat_map(|place| place.branch.traffic())
     }
 }
