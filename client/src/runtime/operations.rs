@@ -97,6 +97,12 @@ impl<W> Operation<W> {
         if let OpState::Working(work) = &self.state { Some(work) } else { None }
     }
 
+    /// Whether anyone else may touch its buffers.
+    #[inline(always)]
+    pub fn is_lent(&self) -> bool {
+        self.loans > 0
+    }
+
     /// Whether more than a request awaits its end.
     #[inline(always)]
     fn is_watched(&self) -> bool {

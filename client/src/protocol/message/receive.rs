@@ -257,6 +257,10 @@ impl Messages {
             Body::Rendezvous { bytes, send, is_registered, head } => {
                 rt.check(object, Needs::Peer(from))?;
                 rt.check(object, needs)?;
+                if head.len() == bytes {
+                    acknowledge(rt, from, send);
+                    return deliver(|| object, label, &head, buffer).map(Received::Now);
+                }
                 let token = begin_receive(rt, object, label, buffer, needs);
                 fetch(rt, token, label, Rendezvous { from, send, bytes, received: 0 }, is_registered);
                 store_fragment(rt, token, &head);
@@ -268,17 +272,11 @@ impl Messages {
     /// Takes an eager message for the object or placeholder in `slot`.
     #[inline(always)]
     pub fn take_eager(&mut self, rt: &mut Runtime, slot: Slot, from: Proc, label: Pattern, data: &[u8]) {
-        if let Some(token) = self.queues.at(slot)[label.queue()].take_posted(label)
-            && let Some(Work::Receive(Receiving { buffer, sink, .. })) = rt.ops.work(token)
-        {
-            match deliver(|| rt.objects.object(slot), label, data, buffer) {
-                Ok(status) if sink.is_none() => {
-                    buffer.release();
-                    rt.complete_quickly(token, status);
-                }
-                result => complete(rt, token, result),
-            }
-        } else {
+        let posted = self.queues.at(slot)[label.queue()].take_posted(label);
+        if !posted.is_some_and(
+            #[inline(always)]
+            |token| end_with_whole(rt, slot, token, label, data),
+        ) {
             self.hold_eager(rt, slot, from, label, data);
         }
     }
@@ -338,6 +336,10 @@ impl Messages {
         let (label, bytes, send) = (Pattern::of(&ready.envelope), ready.bytes as usize, ready.send);
         let is_registered = ready.is_registered != 0;
         match self.queues.at(slot)[label.queue()].take_posted(label) {
+            Some(token) if head.len() == bytes => {
+                acknowledge(rt, from, send);
+                end_with_whole(rt, slot, token, label, head);
+            }
             Some(token) => {
                 fetch(rt, token, label, Rendezvous { from, send, bytes, received: 0 }, is_registered);
                 store_fragment(rt, token, head);
@@ -444,6 +446,28 @@ impl Messages {
         }
         dropped.into_iter().for_each(|(from, bytes)| self.discharge(rt, from, bytes));
     }
+}
+
+/// Ends a posted receive with all the data of its message. False if it is not pending.
+#[inline(always)]
+fn end_with_whole(rt: &mut Runtime, slot: Slot, token: Token, label: Pattern, data: &[u8]) -> bool {
+    let Some(Work::Receive(Receiving { buffer, sink, .. })) = rt.ops.work(token) else { return false };
+    match deliver(|| rt.objects.object(slot), label, data, buffer) {
+        Ok(status) if sink.is_none() => {
+            buffer.release();
+            rt.complete_quickly(token, status);
+        }
+        result => complete(rt, token, result),
+    }
+    true
+}
+
+/// Answers a ready-to-send whose head was the whole message.
+#[inline]
+fn acknowledge(rt: &mut Runtime, sender: Proc, send: Token) {
+    let clearance = ClearToSend { send, receive: 0, bytes: 0 };
+    let write = |body: &mut [u8]| body.copy_from_slice(clearance.as_bytes());
+    rt.links.send_with(sender, Kind::ClearToSend as u8 | URGENT, size_of::<ClearToSend>(), write);
 }
 
 #[inline(never)]

@@ -20,7 +20,7 @@ use crate::base::buffer::Buffer;
 use crate::base::object::{Object, flag};
 use crate::base::settings::EAGER_LIMIT;
 use crate::protocol::{Runtime, Work};
-use crate::runtime::{Needs, OpState, Outcome, Token};
+use crate::runtime::{Needs, OpState, Outcome, ShortStatus, Token};
 use crate::transport::{Links, Remainder, Sent};
 use crate::{Result, Status};
 
@@ -279,8 +279,13 @@ impl Messages {
 
     pub fn take_clear_to_send(&mut self, rt: &mut Runtime, clearance: ClearToSend) {
         let ClearToSend { send, receive, bytes } = clearance;
+        let is_lent = rt.ops.get(send).is_some_and(|op| op.is_lent());
         let Some(Sending { phase, buffer, outgoing, .. }) = sending(rt, send) else { return };
         let SendPhase::AwaitingClearance { sent } = *phase else { return };
+        if sent == buffer.bytes() && !is_lent {
+            buffer.release();
+            return rt.complete_quickly(send, ShortStatus::EMPTY);
+        }
         let (wanted, receiver) = (buffer.bytes().min(bytes as usize), outgoing.to);
         *phase = SendPhase::Streaming { receive, sent, wanted };
         // The receiver would not have answered if it were reading the buffer.
