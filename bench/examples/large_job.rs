@@ -1,4 +1,4 @@
-//! What splits and windows cost the daemons of a large job, by default of 10,000 nodes with 256 ranks each.
+//! What splits, windows and fences cost the daemons of a large job, by default of 10,000 nodes with 256 ranks each.
 //!
 //! Each node runs the daemons' real protocol. Frames and completions are encoded as on the wire and on
 //! the rings, and the heap is counted for the node whose code is running. `docs/performance.md` has the figures.
@@ -10,10 +10,13 @@ use std::collections::VecDeque;
 use std::sync::atomic::AtomicIsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use outrigger_daemon::stand_in::LABEL_BYTES;
 use outrigger_proto::control::{Completion, ExchangeKey, Submission, Value};
 use outrigger_proto::protocol::{Frame, Output, Protocol};
+use outrigger_proto::record::Envelope;
+use outrigger_proto::route::Route;
 use outrigger_proto::split::{self, SplitPost};
-use outrigger_proto::{Id, Members, Node, Placement, Proc};
+use outrigger_proto::{Id, Members, Node, Placement, Proc, dissemination};
 
 struct CountingHeap;
 
@@ -152,6 +155,35 @@ impl Case {
     }
 }
 
+/// A fence is a barrier, in which only the first rank of each node sends to others. These are its steps, through the relay.
+fn fence(job: &Placement) -> Vec<Load> {
+    let nodes = job.nodes() as usize;
+    let steps: Vec<Vec<_>> = (0..nodes).map(|node| dissemination::steps(node, nodes).collect()).collect();
+    let (mut loads, mut heard_of) = (vec![Load::default(); nodes], vec![1; nodes]);
+    for step in 0..steps[0].len() {
+        let before = heard_of.clone();
+        for (from, (to, _)) in steps.iter().map(|steps| steps[step]).enumerate() {
+            assert_eq!(steps[to][step].1, from, "the receiver waits for this message");
+            heard_of[to] += before[from];
+            for node in [from, to] {
+                loads[node].frames += 1;
+                loads[node].lane_bytes += LABEL_BYTES + size_of::<Envelope>();
+            }
+            loads[to].ring_bytes += size_of::<Route>() + size_of::<Envelope>();
+            loads[to].rank_bytes = loads[to].ring_bytes;
+        }
+    }
+    assert!(heard_of.iter().all(|&count| count >= nodes), "every node has heard of all");
+    loads
+}
+
+fn print_row(name: &str, loads: &[Load]) {
+    let most = |of: fn(&Load) -> usize| loads.iter().map(of).max().unwrap_or(0);
+    let (frames, lanes) = (most(|load| load.frames), most(|load| load.lane_bytes));
+    let (rings, rank) = (most(|load| load.ring_bytes), most(|load| load.rank_bytes));
+    println!("| {name} | {frames} | {lanes} | {rings} | {rank} | {} |", most(|load| load.peak_heap as usize));
+}
+
 fn main() -> Result<(), std::num::ParseIntError> {
     let argument =
         |index, default| std::env::args().nth(index).map_or(Ok(default), |word| word.parse::<u32>());
@@ -163,13 +195,8 @@ fn main() -> Result<(), std::num::ParseIntError> {
     for (name, case) in CASES {
         let loads = case.loads(&job);
         assert!(loads.iter().all(|load| load.completions == each as usize), "every rank gets the result");
-        let most = |of: fn(&Load) -> usize| loads.iter().map(of).max().unwrap_or(0);
-        let (frames, lanes) = (most(|load| load.frames), most(|load| load.lane_bytes));
-        let (rings, rank) = (most(|load| load.ring_bytes), most(|load| load.rank_bytes));
-        println!(
-            "| {name} | {frames} | {lanes} | {rings} | {rank} | {} |",
-            most(|load| load.peak_heap as usize)
-        );
+        print_row(name, &loads);
     }
+    print_row("fence", &fence(&job));
     Ok(())
 }

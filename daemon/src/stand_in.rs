@@ -17,6 +17,7 @@ use crate::job::{End, NodeSpec, Order, Plan, Report, Stage, Stream};
 use crate::lanes::{Counts, NodeAddress};
 use crate::link;
 use crate::os::{self, Exit, Inherited, Machine};
+use crate::relay::bundle::Label;
 use crate::remote::join;
 use crate::remote::starter::Assignment;
 use crate::remote::ticket::{Arrival, HostInfo, Ticket};
@@ -24,6 +25,9 @@ use crate::upstream::Upstream;
 
 /// For how many heartbeats a host counts the traffic of leases.
 pub const HEARTBEATS: u64 = 4;
+
+/// What the relay adds to each record of a rank.
+pub const LABEL_BYTES: usize = size_of::<Label>();
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 

@@ -5,6 +5,7 @@
 pub mod attach;
 pub mod control;
 pub mod detector;
+pub mod dissemination;
 pub mod float_mode;
 pub mod id;
 pub mod lane;

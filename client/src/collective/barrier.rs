@@ -1,8 +1,9 @@
 //! The barrier, and its form that ends a window's fence.
 
+use outrigger_proto::dissemination;
+
 use super::blocking::BlockingTeam;
 use super::levels::Levels;
-use super::ranks::Ranks;
 use super::table::{self, Barrier, Call};
 use super::{Team, boards, broadcast, gather};
 use crate::Result;
@@ -38,7 +39,7 @@ fn in_place(name: &'static str, object: &Object) -> Result<()> {
     let (mut guard, nothing) = (enter(), Buffer::empty());
     let mut team = BlockingTeam::new(&mut guard, name, object)?;
     team.ranks = team.ranks.everyone();
-    for (to, from) in dissemination_steps(team.ranks) {
+    for (to, from) in dissemination::steps(team.ranks.rank(), team.ranks.size()) {
         team.sendrecv(Some((to, &nothing)), Some((from, &nothing)))?;
     }
     Ok(())
@@ -73,14 +74,8 @@ pub(super) async fn on_node(team: Team<'_>) -> Result<()> {
     }
 }
 
-/// Whom to send to and to receive from. In each step, a rank doubles the run of ranks before it that it knows to have come.
-#[inline(always)]
-fn dissemination_steps(ranks: Ranks<'_>) -> impl Iterator<Item = (usize, usize)> {
-    ranks.doublings().map(move |distance| (ranks.ahead(distance), ranks.behind(distance)))
-}
-
 async fn dissemination(team: Team<'_>) -> Result<()> {
-    for (to, from) in dissemination_steps(*team) {
+    for (to, from) in dissemination::steps(team.rank(), team.size()) {
         team.sendrecv(to, &Buffer::empty(), from, &Buffer::empty()).await?;
     }
     Ok(())

@@ -7,7 +7,7 @@
 //! Whatever the relay reads from a ring or a lane is copied and checked before it is used. It never waits for
 //! a rank.
 
-mod bundle;
+pub(crate) mod bundle;
 mod direct;
 mod idle;
 mod memory;
