@@ -66,6 +66,10 @@ pub enum Kind {
     Post,
     /// The sender's value of each setting that must be the same in a whole job, as a `usize`.
     Settings,
+    /// A [`Recall`].
+    Recall,
+    /// The [`Token`] of a `Recall`: the sender has no store running on that file, and will begin none.
+    Recalled,
 }
 
 impl Kind {
@@ -87,6 +91,8 @@ impl Kind {
                 | Kind::Transfer
                 | Kind::LongAccess
                 | Kind::Post
+                | Kind::Recall
+                | Kind::Recalled
         )
     }
 }
@@ -155,6 +161,16 @@ pub struct PostHeader {
     pub sequence: u64,
     /// As there.
     pub serial: u64,
+}
+
+/// Asks an aggregator to store no more of a collective write that a fault has ended in the sender.
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Recall {
+    /// The file.
+    pub id: Id,
+    /// Names the recall in the answer.
+    pub token: Token,
 }
 
 /// The next bytes of a message lie in one of the sender's bulk slots.

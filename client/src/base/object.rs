@@ -62,6 +62,8 @@ pub(crate) mod flag {
     /// `post` or `start` has been called on the window. A fence on a window without this need not check for
     /// their epochs.
     pub const HAS_HAD_EPOCHS: u32 = 1 << 14;
+    /// A member of the file has [recalled](crate::protocol::recall) its data.
+    pub const RECALLED: u32 = 1 << 15;
 }
 
 /// The members of an object: one group, or the two of an intercommunicator.

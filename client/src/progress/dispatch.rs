@@ -157,6 +157,8 @@ impl Engine {
                 }
             }
             Kind::Settings => settings::compare(rt, from, body),
+            Kind::Recall => self.recalls.take_recall(rt, from, header(body).0),
+            Kind::Recalled => self.recalls.take_answer(rt, header(body).0),
             Kind::Revoke => self.take_revoke(header(body).0),
             Kind::Check => self.lifecycle.take_check(rt, from, header(body).0),
             Kind::Retired => self.lifecycle.drop_placeholder(rt, &mut self.messages, header(body).0),

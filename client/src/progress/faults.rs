@@ -42,6 +42,7 @@ impl Engine {
             rt.process.pools.stop_using(rt.process.me(), local);
         }
         self.lifecycle.take_death(rt, dead);
+        self.recalls.take_death(rt, dead);
         self.faults.take_death(rt, &mut self.messages, dead);
         self.exchanges.poll_after_fault(rt);
     }

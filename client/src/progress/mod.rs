@@ -36,6 +36,7 @@ use crate::protocol::fault::Faults;
 use crate::protocol::lifecycle::Lifecycle;
 use crate::protocol::message::Messages;
 use crate::protocol::one_sided::OneSided;
+use crate::protocol::recall::Recalls;
 use crate::protocol::{Runtime, Work, settings};
 use crate::runtime::lock::Biased;
 use crate::runtime::{Driver, GuardOf, Locked, Outcome, ScheduleOf, StartOf, StepOf, TempOf, Token};
@@ -54,6 +55,7 @@ pub(crate) struct Engine {
     exchanges: Exchanges,
     faults: Faults,
     lifecycle: Lifecycle,
+    recalls: Recalls,
     /// The daemon's answers to requests for its address.
     introductions: VecDeque<Introduction>,
 }
@@ -74,6 +76,7 @@ pub(crate) fn start() -> Result<&'static Process> {
             exchanges: Exchanges::new(process),
             faults: Faults::default(),
             lifecycle: Lifecycle::default(),
+            recalls: Recalls::default(),
             introductions: VecDeque::new(),
         };
         settings::announce(&mut engine);

@@ -111,6 +111,28 @@ impl<'s> Schedule<'s> {
         PendingPosts(self.step(|engine| engine.exchange(self.object(), sequence, value, needs, true)))
     }
 
+    /// Waits until none of these aggregators of the file can store anything more.
+    pub async fn recall(self, aggregators: impl Iterator<Item = Proc>) {
+        let start = |aggregator| {
+            self.step(|Engine { rt, recalls, .. }| Ok(recalls.recall(rt, self.object(), aggregator)))
+        };
+        for step in aggregators.flat_map(start).collect::<Vec<_>>() {
+            _ = step.await;
+        }
+    }
+
+    /// Runs an aggregator's `store` of the members' data. If any has [recalled](Schedule::recall) its own, it gives instead
+    /// the fault that was the cause.
+    pub async fn unless_recalled<T>(self, store: impl Future<Output = T>) -> Result<T> {
+        if !self.engine().recalls.begin_store(self.object()) {
+            return Err(self.until_woken(|engine| engine.check(self.object(), Needs::Everyone).err()).await);
+        }
+        let stored = store.await;
+        let Engine { rt, recalls, .. } = &mut *self.engine();
+        recalls.end_store(rt, self.object());
+        Ok(stored)
+    }
+
     /// Runs the rest of a constructor on the `child` that it has made, and revokes that if it fails.
     pub async fn build<T>(
         self,

@@ -7,6 +7,7 @@ pub mod fault;
 pub mod lifecycle;
 pub mod message;
 pub mod one_sided;
+pub mod recall;
 pub mod settings;
 
 use crate::runtime::RuntimeOf;

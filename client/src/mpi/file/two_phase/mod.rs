@@ -10,8 +10,11 @@ mod domains;
 mod round;
 mod strides;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
+
+use outrigger_proto::Proc;
 
 pub(super) use self::aggregators::Aggregators;
 use self::domains::Domains;
@@ -25,6 +28,7 @@ use crate::Result;
 use crate::base::buffer::Buffer;
 use crate::collective::Team;
 use crate::progress::Schedule;
+use crate::runtime::Needs;
 
 /// Shorter runs are quicker to send to another rank than to write one by one, even to the page cache.
 const SHORT_BYTES: u64 = 4 << 10;
@@ -154,6 +158,28 @@ impl<'s> TwoPhase<'s> {
     /// access as `alone`. The members' posts must keep their order meanwhile.
     pub async fn run(
         mut self,
+        data: Option<(Buffer<'s>, StreamRange)>,
+        alone: Result<usize>,
+    ) -> Result<usize> {
+        let may_send = data.is_some() && self.direction == Direction::Write;
+        let moved = self.rounds(data, alone).await;
+        if may_send && moved.is_err() && self.schedule.check(Needs::Everyone).is_err() {
+            self.schedule.recall(self.aggregators_of_round()).await;
+        }
+        moved
+    }
+
+    /// Those that this rank may have data for in the present round.
+    fn aggregators_of_round(&self) -> impl Iterator<Item = Proc> {
+        let (object, domains) = (self.schedule.object(), self.spans.min(0)..self.spans.max(1));
+        let own_span = self.spans.of(object.rank);
+        let own = self.domains.of_round(domains).filter(|(_, domain)| overlaps(own_span, domain));
+        let ranks: BTreeSet<_> = own.map(|(index, _)| self.aggregators[index]).collect();
+        ranks.into_iter().map(|rank| object.group().proc(rank))
+    }
+
+    async fn rounds(
+        &mut self,
         data: Option<(Buffer<'s>, StreamRange)>,
         alone: Result<usize>,
     ) -> Result<usize> {

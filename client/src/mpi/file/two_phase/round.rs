@@ -109,7 +109,7 @@ impl<'s> TwoPhase<'s> {
             team.transfer(empty::<Addressed<'s>>(), data_of(&served)?).await?;
             // Others may need this rank for their copies, so it goes to the disk only after those.
             described.await.and(sent.await)?;
-            let stored = self.on_disk(served, store).await;
+            let stored = self.schedule.unless_recalled(self.on_disk(served, store)).await?;
             return Ok(EndedRound { end_of_file: stored.map(|_| None), pieces: Vec::new() });
         }
 
