@@ -54,7 +54,7 @@ int main(void)
     view_ints(file, 4 * rank, every(3, MPI_INT));
     fill(1);
     OK(MPI_File_iwrite_at_all(file, 0, words, WORDS, MPI_INT, &request));
-    UNTIL(!is_pending(request) || is_noted("storing"));
+    UNTIL(is_noted("storing"));
     if (rank == VICTIM)
         raise(SIGKILL);
     if (rank == REWRITER) {
