@@ -33,7 +33,8 @@ export destination = $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(subst
 
 all:
 	$(CARGO) build --locked --profile $(PROFILE) $(features) --package outrigger-daemon --package outrigger-abi \
-		--package outrigger-abi-mpich --package outrigger-bench
+		--package outrigger-abi-mpich --package outrigger-abi-openmpi --package outrigger-bench \
+		--package outrigger-fortran --package outrigger-fortran-openmpi
 
 install: all
 	mkdir -p "$$destination/bin" "$$destination/include" "$$destination/lib"
@@ -42,9 +43,12 @@ install: all
 	ln -sf outrigger "$$destination/bin/mpirun"
 	ln -sf mpicc "$$destination/bin/mpicxx"
 	ln -sf mpicc "$$destination/bin/mpic++"
-	umask 022 && "$(built)/mpi-headers" "$$destination/include"
+	umask 022 && "$(built)/mpi-headers" "$$destination"
 	install -m 755 "$(built)/libmpi_abi.so" "$$destination/lib/libmpi_abi.so.1"
 	ln -sf libmpi_abi.so.1 "$$destination/lib/libmpi_abi.so"
+	install -m 755 "$(built)/libmpifort_abi.so" "$$destination/lib/libmpifort_abi.so.1"
+	ln -sf libmpifort_abi.so.1 "$$destination/lib/libmpifort_abi.so"
+	CC="$(CC)" abi/openmpi/install "$(built)" "$$destination/lib/openmpi"
 	install -D -m 755 "$(built)/libmpi.so" "$$destination/lib/mpich/libmpi.so.12"
 	ln -sf libmpi.so.12 "$$destination/lib/mpich/libmpi.so"
 # The loader knows a library by its soname, so Debian's name takes an empty library that needs the real one.

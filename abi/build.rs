@@ -1,44 +1,33 @@
-//! Turns `calls/` and `constants.txt` into the entry points, the headers and the page of calls. The
-//! package in `mpich/` runs it too.
+//! Turns `calls/` and `constants.txt` into the entry points, the headers and the Fortran modules. The packages
+//! in `mpich/` and `openmpi/` run it too.
 
+#[allow(dead_code)]
 mod generate;
 
-use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::path::Path;
 
-use generate::{Abi, calls, constants, entries, header};
+use generate::{Abi, Build, entries, fortran, header, objects};
 
 fn main() {
     let (abi, root, soname) = match env!("CARGO_PKG_NAME") {
-        "outrigger-abi-mpich" => (Abi::Mpich, Path::new(".."), "libmpi.so.12"),
-        _ => (Abi::Standard, Path::new("."), "libmpi_abi.so.1"),
+        "outrigger-abi-mpich" => (Abi::Mpich, "..", "libmpi.so.12"),
+        "outrigger-abi-openmpi" => (Abi::OpenMpi, "..", "libmpi.so.40"),
+        _ => (Abi::Standard, ".", "libmpi_abi.so.1"),
     };
-    let input = |name: &str| {
-        println!("cargo::rerun-if-changed={}", root.join(name).display());
-        root.join(name)
-    };
-    let chapters = calls::read(&input("calls"), abi);
-    let constants = constants::read(&input("constants.txt"), abi);
-
-    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
-    let write = |name: &str, text: String| {
-        fs::write(out.join(name), text).unwrap_or_else(|error| panic!("cannot write {name}: {error}"));
-    };
-    write("entries.rs", entries::rust(&chapters));
-    write("aliases.ld", entries::aliases(&chapters));
-    write("constants.rs", constants::rust(&constants));
-    println!("cargo::rustc-check-cfg=cfg(mpich)");
-    match abi {
-        Abi::Mpich => println!("cargo::rustc-cfg=mpich"),
-        Abi::Standard => {
-            for name in ["mpi.h", "mpi-ext.h"] {
-                write(name, header::fill(&input(&format!("include/{name}.in")), &chapters, &constants));
-            }
+    let build = Build::start(abi, Path::new(root), soname);
+    let Build { chapters, constants, .. } = &build;
+    build.write("entries.rs", entries::rust(chapters, abi));
+    build.link_with("aliases.ld", entries::aliases(chapters));
+    build.write("objects.rs", objects::rust(constants, true));
+    if abi == Abi::Standard {
+        for name in ["mpi.h", "mpi-ext.h"] {
+            build.write(name, header::fill(&build.input(&format!("include/{name}.in")), chapters, constants));
+        }
+        for name in ["mpif.h", "1_mpi_types.F90", "2_mpi.F90", "3_mpi_f08.F90"] {
+            let template = build.input(&format!("include/{name}.in"));
+            build.write(name, fortran::sources::fill(&template, chapters, constants));
         }
     }
-
-    println!("cargo::rustc-link-arg-cdylib={}", out.join("aliases.ld").display());
-    println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,{soname}");
     // The library's threads may outlive a dlclose.
     println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
 }

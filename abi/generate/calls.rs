@@ -32,6 +32,8 @@ pub struct Call {
     pub refusal: Option<String>,
     /// What follows `?` in the table.
     pub polling: Option<String>,
+    /// What follows `~` in the table: the function that does the work for Fortran, if that is another.
+    pub fortran_binding: Option<String>,
     /// Whether this is the large-count twin, if the binding wants to know.
     pub large: Option<bool>,
 }
@@ -89,23 +91,38 @@ pub fn read(folder: &Path, abi: Abi) -> Vec<Chapter> {
     files.sort();
     files
         .iter()
-        .map(|path| {
+        .filter_map(|path| {
             let text = super::read(path);
+            let labels = text.lines().find_map(|line| line.strip_prefix('[')?.strip_suffix(']'));
+            abi.place_in(labels.unwrap_or(""))?;
             let title = text.lines().next().and_then(|line| line.strip_prefix("# "));
-            Chapter {
+            let mut chapter = Chapter {
                 module: path.file_stem().expect("a file has a name").to_string_lossy().into_owned(),
                 title: title.unwrap_or_else(|| panic!("{} has no title", path.display())).to_owned(),
                 calls: statements(&text).iter().flat_map(|line| expand(line, &bundles)).collect(),
+            };
+            if abi == Abi::OpenMpi && chapter.module == "collectives" {
+                chapter.calls.extend(early_names(&chapter.calls));
             }
+            Some(chapter)
         })
-        .filter(|chapter| abi.has(&chapter.module))
         .collect()
+}
+
+/// Open MPI 4 has the persistent collectives under `MPIX_` names.
+fn early_names(collectives: &[Call]) -> Vec<Call> {
+    let persistent = collectives.iter().filter(|call| call.name.ends_with("_init"));
+    persistent.map(|call| Call { name: call.name.replace("MPI_", "MPIX_"), ..call.clone() }).collect()
 }
 
 /// The lines that are not comments, each with its continuations.
 fn statements(text: &str) -> Vec<String> {
     let joined = text.replace("\n    ", " ");
-    joined.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).map(str::to_owned).collect()
+    joined
+        .lines()
+        .filter(|line| !line.is_empty() && !line.starts_with(['#', '[']))
+        .map(str::to_owned)
+        .collect()
 }
 
 /// Splits `name(args) rest`.
@@ -121,7 +138,7 @@ fn param(text: &str) -> Param {
         Some((name, ty)) => Param { name: name.to_owned(), ty: Type::parse(ty) },
         None => {
             let ty = Type::parse(text);
-            Param { name: ty.base.to_lowercase(), ty }
+            Param { name: if ty.base == "File" { "fh".to_owned() } else { ty.base.to_lowercase() }, ty }
         }
     }
 }
@@ -131,12 +148,15 @@ fn expand(line: &str, bundles: &Bundles) -> Vec<Call> {
     let (name, mut args, rest) = signature(line, bundles);
     let mut binding = name.trim_start_matches("MPIX_").to_lowercase();
     let (mut value, mut handler, mut large, mut twins) = (None, None, None, Vec::new());
-    let (mut refusal, mut polling) = (None, None);
+    let (mut refusal, mut polling, mut fortran_binding) = (None, None, None);
     let mut words = rest.split_whitespace();
     while let Some(word) = words.next() {
         match word.split_at(1) {
             ("-", ">") => value = words.next().map(Type::parse),
             ("=", function) => binding = function.replace('<', "::<object::"),
+            ("~", function) => {
+                fortran_binding = Some(function.replace('<', "::<object::").replace(',', ", c::"))
+            }
             ("!", code) => refusal = Some(prefixed(code)),
             ("@", whose) => handler = Some(whose.to_owned()),
             ("?", until) => polling = Some(until.to_owned()),
@@ -166,6 +186,7 @@ fn expand(line: &str, bundles: &Bundles) -> Vec<Call> {
             handler: handler.clone(),
             refusal: refusal.clone(),
             polling: polling.clone(),
+            fortran_binding: fortran_binding.clone(),
             large,
         })
         .flat_map(Call::widths)

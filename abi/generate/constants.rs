@@ -8,25 +8,31 @@ use super::{Abi, prefixed};
 /// Constants of one C type, in the table's order.
 pub struct Section {
     pub ty: String,
+    pub is_in_c: bool,
     /// Each one's C name, and its value as a literal that C and Rust read alike, or as a function's name.
     pub constants: Vec<(String, String)>,
+    /// For Open MPI's handles, the symbol of each one's object.
+    pub objects: Vec<String>,
 }
 
 pub fn read(path: &Path, abi: Abi) -> Vec<Section> {
     let mut sections: Vec<Section> = Vec::new();
-    let mut is_wanted = true;
+    let mut place = None;
     for line in super::read(path).lines().filter(|line| !line.starts_with('#')) {
-        if let Some((ty, label)) = line.strip_prefix('[').and_then(|heading| heading.split_once(']')) {
-            is_wanted = abi.has(label.trim());
-            sections.extend(is_wanted.then(|| Section { ty: ty.to_owned(), constants: Vec::new() }));
+        if let Some((ty, labels)) = line.strip_prefix('[').and_then(|heading| heading.split_once(']')) {
+            place = abi.place_in(labels.trim());
+            let is_in_c = !(abi == Abi::Standard && labels.contains("fortran"));
+            let (constants, objects) = Default::default();
+            sections.extend(place.map(|_| Section { ty: ty.to_owned(), is_in_c, constants, objects }));
             continue;
         }
-        for pair in line.split_whitespace().filter(|_| is_wanted) {
-            let (name, value) = pair.split_once('=').unwrap_or_else(|| panic!("`{pair}` has no value"));
-            let section = sections.last_mut().unwrap_or_else(|| panic!("`{pair}` has no type"));
-            let (standard, mpich) = value.split_once('/').unwrap_or((value, value));
-            let value = if abi == Abi::Standard { standard } else { mpich };
-            section.constants.push((prefixed(name), value.to_owned()));
+        let (Some(place), Some(section)) = (place, sections.last_mut()) else { continue };
+        for pair in line.split_whitespace() {
+            let (name, values) = pair.split_once('=').unwrap_or_else(|| panic!("`{pair}` has no value"));
+            let value = if values.contains('/') { values.split('/').nth(place) } else { Some(values) };
+            let mut parts = value.unwrap_or_else(|| panic!("`{pair}` has too few values")).split(':');
+            section.constants.extend(parts.next().map(|value| (prefixed(name), value.to_owned())));
+            section.objects.extend(parts.next().map(|object| format!("ompi_{object}")));
         }
     }
     sections
@@ -52,7 +58,9 @@ pub fn rust(sections: &[Section]) -> String {
             ty if ty == "int" || ty.starts_with("enum ") => "c_int",
             _ => "usize",
         };
-        for (name, value) in section.constants.iter().filter(|(_, value)| !value.starts_with("MPI")) {
+        for (name, value) in
+            section.constants.iter().filter(|(_, value)| !value.starts_with(char::is_alphabetic))
+        {
             let value = if ty == "usize" { format!("{value}_isize as usize") } else { value.clone() };
             out += &format!("pub const {name}: {ty} = {value};\n");
             if section.ty.starts_with("extern ") {
@@ -79,5 +87,5 @@ pub fn rust(sections: &[Section]) -> String {
         out += &format!("pub const {}_NAMES: &[(usize, &str)] = &[\n{rows}];\n", kind.to_uppercase());
     }
     out += &format!("pub const TOOL_ERRORS: &[(c_int, &str)] = &[\n{tool_errors}];\n");
-    out + &format!("pub const CLASSES: &[(Class, c_int, &str)] = &[\n{classes}];\n")
+    out + &format!("#[allow(unused_macros)]\nmacro_rules! classes {{ () => {{ &[\n{classes}] }} }}\n")
 }

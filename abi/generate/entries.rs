@@ -2,23 +2,30 @@
 
 use super::calls::{Arg, Call, Chapter, Form, Param};
 use super::types::{Direction, Type};
+use super::{Abi, list};
 
 /// Each call's code under its `PMPI_` name, and an empty function under its `MPI_` name. Rust exports
 /// only what it defines, so the empty one is there for [`aliases`] to replace.
-pub fn rust(chapters: &[Chapter]) -> String {
+pub fn rust(chapters: &[Chapter], abi: Abi) -> String {
     let mut out = String::new();
     for chapter in chapters {
         for call in &chapter.calls {
             let params = call.params().filter(|param| !param.ty.is_ellipsis());
             let params = list(params.map(|param| format!("{}: {}", param.name, param.ty.rust())));
             let returns = call.value.as_ref().map_or("c_int".to_owned(), |ty| ty.rust());
-            let (name, body) = (&call.name, body(call, &chapter.module));
+            let (name, body) = (&call.name, body(call, &chapter.module, &call.binding));
             // A callback's exception passes through `enter`. The other calls run no callback.
             let convention = if call.value.is_some() { "C" } else { "C-unwind" };
             out += &format!(
                 "#[unsafe(no_mangle)]\nextern \"C\" fn {name}() {{}}\n\
                  #[unsafe(no_mangle)]\nunsafe extern \"{convention}\" fn P{name}({params}) -> {returns} {{\n    {body}\n}}\n\n"
             );
+            if let Some(binding) = call.fortran_binding.as_ref().filter(|_| abi != Abi::Mpich) {
+                let (name, body) = (super::fortran::twin(call), self::body(call, "fortran", binding));
+                out += &format!(
+                    "#[unsafe(no_mangle)]\nunsafe extern \"C-unwind\" fn {name}({params}) -> c_int {{\n    {body}\n}}\n\n"
+                );
+            }
         }
     }
     out
@@ -33,18 +40,13 @@ pub fn aliases(chapters: &[Chapter]) -> String {
         .collect()
 }
 
-fn list(items: impl Iterator<Item = String>) -> String {
-    items.collect::<Vec<_>>().join(", ")
-}
-
-fn body(call: &Call, module: &str) -> String {
-    let binding = &call.binding;
+fn body(call: &Call, module: &str, binding: &str) -> String {
     if call.value.is_some() {
         return format!("bind::{module}::{binding}({})", list(call.params().map(|param| param.name.clone())));
     }
     let work = match &call.refusal {
         Some(code) => format!("bind::{module}::refuse(c::{code})"),
-        None => format!("bind::{module}::{binding}({})", list(arguments(call).into_iter())),
+        None => format!("bind::{module}::{binding}({})", list(arguments(call))),
     };
     let work = match &call.polling {
         Some(polling) => format!(
@@ -71,7 +73,7 @@ fn requests(call: &Call) -> String {
     format!("{address}{name}, {}", ty.length.as_deref().unwrap_or("1"))
 }
 
-/// HandlerSource error handler a call uses.
+/// Whose error handler a call uses.
 fn owner(call: &Call) -> String {
     match call.handler.as_deref() {
         Some("errhandler") => "Given(errhandler)".to_owned(),

@@ -10,24 +10,19 @@ pub fn fill(template: &Path, chapters: &[Chapter], constants: &[Section]) -> Str
     super::read(template)
         .replace("@VERSION@", env!("CARGO_PKG_VERSION"))
         .replace("@HANDLES@\n", &HANDLES.map(handle).concat())
-        .replace("@CONSTANTS@\n", &constants.iter().map(section).collect::<Vec<_>>().join("\n"))
+        .replace(
+            "@CONSTANTS@\n",
+            &constants.iter().filter(|it| it.is_in_c).map(section).collect::<Vec<_>>().join("\n"),
+        )
         .replace("@CALLS@\n", &chapters.iter().map(chapter).collect::<Vec<_>>().join("\n"))
-        .replace("@CONVERSIONS@\n", &HANDLES.map(conversions).concat())
 }
 
 fn handle(kind: &str) -> String {
     format!("typedef struct MPI_ABI_{kind} *MPI_{kind};\n")
 }
 
-fn conversions(kind: &str) -> String {
-    let kind = if kind == "Datatype" { "Type" } else { kind };
-    let define =
-        |p| format!("#define {p}_{kind}_c2f {p}_{kind}_toint\n#define {p}_{kind}_f2c {p}_{kind}_fromint\n");
-    ["MPI", "PMPI"].map(define).concat()
-}
-
 /// Integers are macros, so that programs can test them with `#if` and `#ifdef`.
-fn section(Section { ty, constants }: &Section) -> String {
+fn section(Section { ty, constants, .. }: &Section) -> String {
     if let Some(name) = ty.strip_prefix("enum ") {
         let items: Vec<_> = constants.iter().map(|(name, value)| format!("    {name} = {value}")).collect();
         return format!("typedef {ty} {{\n{}\n}} {name};\n", items.join(",\n"));

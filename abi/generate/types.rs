@@ -29,6 +29,7 @@ pub struct Type {
     pub base: String,
     /// The argument that holds the length, if this is an array and one does.
     pub length: Option<String>,
+    pub is_array: bool,
 }
 
 impl Type {
@@ -41,7 +42,8 @@ impl Type {
             Some(_) => panic!("`{text}` has no known direction"),
         };
         let (base, length) = rest.trim_end_matches(']').split_once('[').unwrap_or((rest, ""));
-        Type { direction, base: base.to_owned(), length: (!length.is_empty()).then(|| length.to_owned()) }
+        let length = (!length.is_empty()).then(|| length.to_owned());
+        Type { direction, base: base.to_owned(), length, is_array: rest.ends_with(']') }
     }
 
     pub fn widens(&self) -> bool {
@@ -59,7 +61,11 @@ impl Type {
         self.base == "..."
     }
 
-    fn is_callback(&self) -> bool {
+    pub fn is_handle(&self) -> bool {
+        HANDLES.contains(&&*self.base)
+    }
+
+    pub fn is_callback(&self) -> bool {
         self.base.contains("_function")
     }
 
@@ -69,6 +75,7 @@ impl Type {
             "..." => return "...".to_owned(),
             "address" => return format!("void *{name}"),
             "triple" => return format!("int {name}[][3]"),
+            "bool" | "index" | "length" => "int ".to_owned(),
             "string" => "const char *".to_owned(),
             "strings" => "char **".to_owned(),
             base @ ("int" | "char" | "void" | "double") => format!("{base} "),
@@ -84,7 +91,9 @@ impl Type {
 
     pub fn rust(&self) -> String {
         let base = match self.base.as_str() {
-            "int" | "Fint" | "T_cb_safety" | "T_source_order" => "c_int".to_owned(),
+            "int" | "bool" | "index" | "length" | "Fint" | "T_cb_safety" | "T_source_order" => {
+                "c_int".to_owned()
+            }
             "F08_status" => "c::Status".to_owned(),
             "char" => "c_char".to_owned(),
             "void" => "c_void".to_owned(),

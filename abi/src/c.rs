@@ -11,9 +11,13 @@ mod generated {
     use outrigger::Class;
 
     include!(concat!(env!("OUT_DIR"), "/constants.rs"));
+
+    pub const CLASSES: &[(Class, c_int, &str)] = classes!();
 }
 
 pub type Aint = isize;
+#[cfg(not(mpich))]
+pub type Fint = c_int;
 pub type Count = i64;
 pub type Offset = i64;
 
@@ -21,7 +25,11 @@ pub type Offset = i64;
 #[cfg(mpich)]
 pub type Word = u32;
 #[cfg(not(mpich))]
-pub type Word = usize;
+pub type Word = WideWord;
+#[cfg(not(openmpi))]
+pub type WideWord = usize;
+#[cfg(openmpi)]
+pub type WideWord = crate::handle::address::Word;
 
 /// A run of memory, as `MPIX_Type_iov` gives it.
 #[cfg(mpich)]

@@ -1,5 +1,5 @@
-//! `libmpi_abi.so`: the MPI 5.0 standard ABI over the `outrigger` crate. With `cfg(mpich)` the same
-//! sources make `libmpi.so`, which has MPICH's ABI.
+//! `libmpi_abi.so`: the MPI 5.0 standard ABI over the `outrigger` crate. With `cfg(mpich)` or `cfg(openmpi)` the same
+//! sources make a `libmpi.so` with that MPI's ABI.
 //!
 //! `build.rs` writes an entry point for each call in `calls/`. It converts the arguments (`arg`,
 //! `handle`), runs the call's binding (`bind`), and turns an error into a code (`raise`, `codes`).

@@ -16,12 +16,14 @@ use crate::c::*;
 use crate::handle::{Handle, Handled, Kind, Shared, Table};
 
 macro_rules! kinds {
-    ($($number:literal $kind:ident $word:ident $class:ident $names:expr,)*) => {$(
+    ($($number:literal $kind:ident $word:ident $class:ident $objects:ident $names:expr,)*) => {$(
         impl Kind for $kind {
             type Word = $word;
             const NUMBER: u32 = $number;
             const CLASS: Class = Class::$class;
             const NAMES: &[(usize, &str)] = $names;
+            #[cfg(openmpi)]
+            const OBJECTS: &[Word] = crate::handle::objects::$objects;
 
             #[inline(always)]
             fn table() -> &'static Table<Self> {
@@ -33,19 +35,19 @@ macro_rules! kinds {
 }
 
 kinds! {
-    1 Comm Word Comm COMM_NAMES,
-    2 Datatype Word Type DATATYPE_NAMES,
-    3 Errhandler Word Errhandler ERRHANDLER_NAMES,
-    4 File usize File FILE_NAMES,
-    5 Group Word Group GROUP_NAMES,
-    6 Info Word Info INFO_NAMES,
-    7 Message Word Request MESSAGE_NAMES,
-    8 Op Word Op OP_NAMES,
-    9 Request Word Request REQUEST_NAMES,
-    10 Session Word Session SESSION_NAMES,
-    11 Win Word Win WIN_NAMES,
+    1 Comm Word Comm COMM COMM_NAMES,
+    2 Datatype Word Type DATATYPE DATATYPE_NAMES,
+    3 Errhandler Word Errhandler ERRHANDLER ERRHANDLER_NAMES,
+    4 File WideWord File FILE FILE_NAMES,
+    5 Group Word Group GROUP GROUP_NAMES,
+    6 Info Word Info INFO INFO_NAMES,
+    7 Message Word Request MESSAGE MESSAGE_NAMES,
+    8 Op Word Op OP OP_NAMES,
+    9 Request Word Request REQUEST REQUEST_NAMES,
+    10 Session Word Session SESSION SESSION_NAMES,
+    11 Win Word Win WIN WIN_NAMES,
     // Not 12, which the keys that MPICH predefines have where a kind is.
-    13 Key Word Keyval &[(MPI_KEYVAL_INVALID as usize, "MPI_KEYVAL_INVALID")],
+    13 Key u32 Keyval KEY &[(MPI_KEYVAL_INVALID as usize, "MPI_KEYVAL_INVALID")],
 }
 
 impl Handled for Win {
@@ -75,7 +77,6 @@ impl Handled for File {
 pub struct Key {
     /// The client's key, for one kind of object.
     pub entry: Box<dyn Any + Send + Sync>,
-    #[cfg(mpich)]
     pub callbacks: std::sync::Arc<dyn Any + Send + Sync>,
 }
 
@@ -110,6 +111,13 @@ impl Handled for Datatype {
     fn predefined(handle: usize) -> Option<Datatype> {
         let named = match handle {
             MPIX_C_BF16 if cfg!(mpich) => Named::Bfloat16,
+            #[cfg(openmpi)]
+            MPIX_C_SHORT_FLOAT_COMPLEX | MPIX_CXX_SHORT_FLOAT_COMPLEX => Named::Complex4,
+            #[cfg(openmpi)]
+            MPI_2COMPLEX | MPI_2DOUBLE_COMPLEX => {
+                let half = if handle == MPI_2COMPLEX { Named::Complex } else { Named::DoubleComplex };
+                return Datatype::contiguous(2, Datatype::named(half)).inspect(Datatype::commit).ok();
+            }
             _ => Named::ALL[NAMED.iter().position(|&other| other == Some(handle))?],
         };
         Some(Datatype::named(named).clone())

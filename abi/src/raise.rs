@@ -14,7 +14,7 @@ use crate::c::{MPI_ERR_IN_STATUS, MPI_SUCCESS};
 use crate::codes;
 use crate::handle::{Handle, Handled};
 
-/// HandlerSource error handler a call uses. With `None` it is that of the failed request's object, or else
+/// Whose error handler a call uses. With `None` it is that of the failed request's object, or else
 /// that of the client's [`default_owner`].
 pub trait HandlerSource {
     fn owner(self) -> Option<Owner>;

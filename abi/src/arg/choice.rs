@@ -15,9 +15,9 @@ pub trait Choice {
     fn to_c(self) -> c_int;
 }
 
-/// A constant after `|` is one that only MPICH has.
+/// Constants after `|` are those that only one ABI has.
 macro_rules! choices {
-    ($($ty:ident or $class:ident { $($variant:ident $constant:ident $(| $also:ident)?,)* })*) => {$(
+    ($($ty:ident or $class:ident { $($variant:ident $constant:ident $(| $abi:ident $also:pat)?,)* })*) => {$(
         impl Choice for $ty {
             fn to_c(self) -> c_int {
                 match self {
@@ -29,7 +29,7 @@ macro_rules! choices {
         convert! {
             (value: c_int, name) -> $ty {
                 match value {
-                    $($constant => Ok($ty::$variant), $(#[cfg(mpich)] $also => Ok($ty::$variant),)?)*
+                    $($constant => Ok($ty::$variant), $(#[cfg($abi)] $also => Ok($ty::$variant),)?)*
                     _ => Err(unknown(Class::$class, name, value, &[$(stringify!($constant)),*])),
                 }
             }
@@ -53,8 +53,8 @@ choices! {
         Complex MPI_TYPECLASS_COMPLEX,
     }
     SplitType or Arg {
-        Shared MPI_COMM_TYPE_SHARED,
-        HardwareGuided MPI_COMM_TYPE_HW_GUIDED | MPIX_COMM_TYPE_NEIGHBORHOOD,
+        Shared MPI_COMM_TYPE_SHARED | openmpi OMPI_COMM_TYPE_BOARD | OMPI_COMM_TYPE_HOST,
+        HardwareGuided MPI_COMM_TYPE_HW_GUIDED | mpich MPIX_COMM_TYPE_NEIGHBORHOOD,
         HardwareUnguided MPI_COMM_TYPE_HW_UNGUIDED,
         ResourceGuided MPI_COMM_TYPE_RESOURCE_GUIDED,
     }

@@ -159,7 +159,7 @@ pub fn exscan(
 }
 
 /// How many blocks this rank sends to its neighbours, and how many it receives.
-fn degrees(comm: &Comm) -> Result<(usize, usize)> {
+pub fn degrees(comm: &Comm) -> Result<(usize, usize)> {
     comm.neighbourhood().map(|neighbours| (neighbours.destinations.len(), neighbours.sources.len()))
 }
 

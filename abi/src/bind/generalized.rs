@@ -59,7 +59,7 @@ fn from_fortran(call: impl FnOnce(*mut c_int)) -> c_int {
 
 impl RequestCallbacks {
     fn is_fortran(&self) -> bool {
-        cfg!(mpich) && live().get(&self.handle.value()).is_some_and(|live| live.is_fortran)
+        live().get(&self.handle.value()).is_some_and(|live| live.is_fortran)
     }
 }
 
@@ -111,7 +111,6 @@ impl Generalized for RequestCallbacks {
     }
 }
 
-#[cfg(mpich)]
 pub fn set_fortran(handle: Handle<Request>) {
     live().entry(handle.value()).and_modify(|live| live.is_fortran = true);
 }

@@ -1,9 +1,9 @@
 //! Error handlers, for any kind of object that has one.
 
 use std::any::Any;
-use std::ffi::{c_char, c_int};
+use std::ffi::{c_char, c_int, c_void};
 use std::mem::transmute;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use outrigger::errhandler::{Errhandler, Handler, Incident, Owner};
 use outrigger::{Class, Error, ForeignWord, Result, ensure, global};
@@ -15,14 +15,19 @@ use crate::handle::{Handle, Handled, Pending, Shared};
 use crate::object::{Comm, File, Win};
 use crate::raise::{AMENDED_CODE, exit_status};
 
-type Function = unsafe extern "C-unwind" fn(*mut usize, *mut c_int, ...);
+type Function = unsafe extern "C-unwind" fn(*mut c_void, *mut c_int, ...);
 /// Calls a handler of MPICH's C++ interface. It gets the kind of object first, and the function last.
 pub type CxxProxy = unsafe extern "C-unwind" fn(c_int, *mut usize, *mut c_int, usize);
 type Report = dyn Fn(&mut c_int, &Incident<'_>) + Send + Sync;
 
-/// The handle of `MPI::ERRORS_THROW_EXCEPTIONS`. It returns the code, and MPICH's C++ interface throws that.
-const THROW_EXCEPTIONS: usize = 0x5400_0002;
-static THROWING: LazyLock<Errhandler> = LazyLock::new(|| Errhandler::User(Arc::new(|_: &Incident<'_>| ())));
+/// `MPI::ERRORS_THROW_EXCEPTIONS`. In MPICH's ABI it returns the code, and the C++ interface throws that.
+#[cfg(any(mpich, openmpi))]
+fn throwing() -> Errhandler {
+    #[cfg(mpich)]
+    return Errhandler::User(Arc::new(|_: &Incident<'_>| ()));
+    #[cfg(openmpi)]
+    Errhandler::User(Arc::new(super::openmpi::throw_exception))
+}
 
 /// A handler that a C program wrote.
 struct Foreign {
@@ -81,10 +86,14 @@ fn foreign(handler: &Errhandler) -> Option<&Foreign> {
 
 impl Handled for Errhandler {
     fn predefined(handle: usize) -> Option<Errhandler> {
-        [Errhandler::Return, Errhandler::Fatal, Errhandler::Abort]
-            .into_iter()
-            .chain(cfg!(mpich).then(|| THROWING.clone()))
-            .find(|it| it.constant() == Some(handle))
+        match handle {
+            MPI_ERRORS_RETURN => Some(Errhandler::Return),
+            MPI_ERRORS_ARE_FATAL => Some(Errhandler::Fatal),
+            MPI_ERRORS_ABORT => Some(Errhandler::Abort),
+            #[cfg(any(mpich, openmpi))]
+            crate::c::MPI_ERRORS_THROW_EXCEPTIONS => Some(throwing()),
+            _ => None,
+        }
     }
 }
 
@@ -98,7 +107,9 @@ impl Shared for Errhandler {
             Errhandler::Return => Some(MPI_ERRORS_RETURN),
             Errhandler::Fatal => Some(MPI_ERRORS_ARE_FATAL),
             Errhandler::Abort => Some(MPI_ERRORS_ABORT),
-            Errhandler::User(_) => foreign(self).is_none().then_some(THROW_EXCEPTIONS),
+            #[cfg(any(mpich, openmpi))]
+            Errhandler::User(_) if foreign(self).is_none() => Some(crate::c::MPI_ERRORS_THROW_EXCEPTIONS),
+            Errhandler::User(_) => None,
         }
     }
 }
@@ -122,11 +133,11 @@ pub fn create_errhandler<K: Handled>(function: Callback, new: Out<Handle<Errhand
     // SAFETY: the program gives a function of this type, or a null pointer.
     let function =
         unsafe { transmute::<Callback, Option<Function>>(function) }.ok_or_else(|| null("the function"))?;
-    new.set(new_handler::<K>(function as usize, move |object, code, incident| {
+    new.set(new_handler::<K>(function as usize, move |mut object, code, incident| {
         let call: *const c_char = incident.call.as_ptr();
         // SAFETY: as above.
         unsafe {
-            function(&mut object.value(), code, call, incident.index.map_or(-1, |index| index as c_int))
+            function((&raw mut object).cast(), code, call, incident.index.map_or(-1, |index| index as c_int))
         }
     })?)
 }

@@ -3,11 +3,16 @@
 use std::borrow::Cow;
 use std::ffi::{c_char, c_int};
 
-use outrigger::{Result, ensure, environment};
+use outrigger::{Class, Error, Result, ensure, environment};
 
 use crate::arg::{New, Out, Text, unescaped, write_text};
 use crate::c::MPI_MAX_INFO_KEY;
 use crate::object::Info;
+
+/// Some of the runtime's hints are too long for Open MPI's keys. Its programs don't see those.
+fn fits(key: &str) -> bool {
+    !cfg!(openmpi) || unescaped(key).len() < MPI_MAX_INFO_KEY as usize
+}
 
 pub fn info_create(new: New<Info>) -> Result<()> {
     new.put(outrigger::Info::new())
@@ -28,6 +33,7 @@ pub fn info_free(info: New<Info>) -> Result<()> {
 }
 
 pub fn info_set(info: &Info, key: Cow<str>, value: Cow<str>) -> Result<()> {
+    ensure!(fits(&key), InfoKey, "a key has at most {} bytes, not {}", MPI_MAX_INFO_KEY - 1, key.len());
     info.lock().set(&key, &value)
 }
 
@@ -74,9 +80,16 @@ pub fn info_get_valuelen(info: &Info, key: Cow<str>, length: Out<c_int>, flag: O
 }
 
 pub fn info_get_nkeys(info: &Info, keys: Out<c_int>) -> Result<()> {
-    keys.set_size(info.lock().len())
+    keys.set_size(info.lock().iter().filter(|(key, _)| fits(key)).count())
 }
 
 pub fn info_get_nthkey(info: &Info, index: usize, key: Text<MPI_MAX_INFO_KEY>) -> Result<()> {
-    key.set(info.lock().nth(index)?).map(drop)
+    let info = info.lock();
+    let fitting = || info.iter().map(|(key, _)| key).filter(|key| fits(key)).nth(index);
+    let found = if cfg!(openmpi) {
+        fitting().ok_or_else(|| Error::new(Class::Arg, "there are fewer keys"))
+    } else {
+        info.nth(index)
+    };
+    key.set(found?).map(drop)
 }

@@ -11,10 +11,10 @@ use crate::c::{Aint, Count, Offset};
 use crate::handle::{Handle, Kind};
 use crate::object;
 
-#[cfg(not(mpich))]
+#[cfg(not(any(mpich, openmpi)))]
 const VERSION: (c_int, c_int) = (crate::c::MPI_ABI_VERSION, crate::c::MPI_ABI_SUBVERSION);
 /// How a library says that it has another ABI than the standard one.
-#[cfg(mpich)]
+#[cfg(any(mpich, openmpi))]
 const VERSION: (c_int, c_int) = (-1, -1);
 
 pub fn abi_get_version(major: Out<c_int>, minor: Out<c_int>) -> Result<()> {

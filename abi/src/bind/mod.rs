@@ -7,11 +7,14 @@ pub mod attributes;
 pub mod buffers;
 pub mod collectives;
 pub mod communicators;
+pub mod conversions;
 pub mod datatypes;
 pub mod environment;
 pub mod errors;
 pub mod faults;
 pub mod files;
+#[cfg(not(mpich))]
+pub mod fortran;
 pub mod generalized;
 pub mod groups;
 pub mod handlers;
@@ -20,11 +23,17 @@ pub mod languages;
 #[cfg(mpich)]
 pub mod mpich;
 pub mod one_sided;
+#[cfg(openmpi)]
+pub mod openmpi;
 pub mod operations;
 pub mod packing;
 pub mod partitioned;
 pub mod point_to_point;
 pub mod processes;
+#[cfg(any(mpich, openmpi))]
+mod proxied;
+#[cfg(any(mpich, openmpi))]
+pub mod removed;
 pub mod representations;
 pub mod requests;
 pub mod sessions;

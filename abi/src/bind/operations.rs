@@ -19,8 +19,8 @@ pub fn op_create<N: From<c_int> + 'static>(
         let call = |mut handle| unsafe { function(input, inout, &mut N::from(count as c_int), &mut handle) };
         datatype.lend(call).expect("there is a handle left for the datatype");
     }))?;
-    #[cfg(mpich)]
-    super::mpich::note_operation(new.get(), function as usize);
+    #[cfg(any(mpich, openmpi))]
+    super::proxied::note_operation(new.get(), function as usize);
     Ok(())
 }
 

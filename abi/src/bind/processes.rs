@@ -10,12 +10,14 @@ use outrigger::dynamic::{self, Program};
 use outrigger::{Class, Comm, Error, Info, Result};
 
 use crate::arg::{Array, Descriptor, Later, New, Text, Words};
-use crate::c::{MPI_COMM_SELF, MPI_ERR_SPAWN, MPI_ERRCODES_IGNORE, MPI_MAX_PORT_NAME, MPI_SUCCESS};
+use crate::c::{
+    MPI_COMM_NULL, MPI_COMM_SELF, MPI_ERR_SPAWN, MPI_ERRCODES_IGNORE, MPI_MAX_PORT_NAME, MPI_SUCCESS,
+};
 use crate::handle::Handle;
 use crate::object;
 
 /// The handle of the intercommunicator to the parents, until it is freed.
-static PARENT: AtomicUsize = AtomicUsize::new(Handle::<Comm>::NULL.value());
+static PARENT: AtomicUsize = AtomicUsize::new(MPI_COMM_NULL);
 
 pub fn keep_parent(parent: Comm) -> Result<()> {
     Handle::insert(parent).map(|handle| PARENT.store(handle.value(), SeqCst))
@@ -25,7 +27,7 @@ pub fn keep_parent(parent: Comm) -> Result<()> {
 #[inline]
 pub fn forget_if_parent(comm: Handle<Comm>) {
     if PARENT.load(SeqCst) == comm.value() {
-        PARENT.store(Handle::<Comm>::NULL.value(), SeqCst);
+        PARENT.store(MPI_COMM_NULL, SeqCst);
     }
 }
 

@@ -3,6 +3,10 @@
 //! A lookup takes no lock. It yields a reference that lasts until the handle is freed, which MPI
 //! forbids a program to do while one of its calls is still reading the handle.
 
+#[cfg(openmpi)]
+pub mod address;
+#[cfg(openmpi)]
+pub mod objects;
 mod pending;
 mod request;
 mod shared;
@@ -23,7 +27,7 @@ pub use self::table::{Reserved, Table};
 
 /// A kind of object that has handles.
 pub trait Kind: Sized + 'static {
-    /// The unsigned integer that is as wide as its handles are in C.
+    /// What holds its handles in C.
     type Word: Copy + Send + Sync;
     /// From 1 to 13. It is part of each handle, so that one of another kind finds nothing.
     const NUMBER: u32;
@@ -31,6 +35,8 @@ pub trait Kind: Sized + 'static {
     const CLASS: Class;
     /// The kind's constants, of which the first is its null handle.
     const NAMES: &[(usize, &str)];
+    #[cfg(openmpi)]
+    const OBJECTS: &[address::Word];
 
     fn table() -> &'static Table<Self>;
 }
@@ -62,17 +68,26 @@ const _: () = assert!(cfg!(target_endian = "little"), "a word is the start of a 
 impl<K: Kind> Handle<K> {
     #[inline(always)]
     pub const fn new(value: usize) -> Self {
+        #[cfg(openmpi)]
+        if size_of::<K::Word>() == size_of::<address::Word>() {
+            // SAFETY: only that word is so wide.
+            return Handle(unsafe { transmute_copy(&address::Word::of(K::OBJECTS, value)) }, PhantomData);
+        }
         // SAFETY: a word is an integer, and no wider than the value.
         Handle(unsafe { transmute_copy(&value) }, PhantomData)
     }
 
+    /// Its number, which is also Fortran's handle.
     #[inline(always)]
-    pub const fn value(self) -> usize {
-        // SAFETY: a word is a `u32` or a `usize`.
+    pub fn value(self) -> usize {
+        // SAFETY: a word is a `u32`, or else the ABI's wide one.
         unsafe {
             if size_of::<K::Word>() == size_of::<u32>() {
                 transmute_copy::<_, u32>(&self.0) as usize
             } else {
+                #[cfg(openmpi)]
+                return transmute_copy::<_, address::Word>(&self.0).number();
+                #[cfg(not(openmpi))]
                 transmute_copy(&self.0)
             }
         }
@@ -129,14 +144,14 @@ impl<K: Handled> Handle<K> {
     #[inline(always)]
     fn introduce(self, object: K) -> K {
         if let Some(owner) = object.holder() {
-            owner.foreign().store(self.value(), Relaxed);
+            owner.foreign().store(self.value() + 1, Relaxed);
         }
         object
     }
 
     /// The handle of an error handler's holder, or the null one if the program has not been given any.
     pub fn of(owner: &Owner) -> Self {
-        Some(owner.foreign().load(Relaxed)).filter(|&value| value != 0).map_or(Self::NULL, Handle::new)
+        owner.foreign().load(Relaxed).checked_sub(1).map_or(Self::NULL, Handle::new)
     }
 
     /// The object. The reference must not be used once the handle has been freed.

@@ -12,7 +12,6 @@ use outrigger::Result;
 
 use super::Holder;
 use crate::bind::languages::to_int;
-use crate::c::{MPI_NULL_COPY_FN, MPI_NULL_DELETE_FN};
 use crate::codes::returned;
 use crate::handle::Handle;
 
@@ -23,7 +22,7 @@ type DeleteFn<K> = unsafe extern "C-unwind" fn(Handle<K>, c_int, usize, usize) -
 /// the key, and the kind of value before the value.
 #[repr(C)]
 pub struct Proxies {
-    copy: unsafe extern "C-unwind" fn(
+    pub copy: unsafe extern "C-unwind" fn(
         usize,
         c_int,
         c_int,
@@ -33,9 +32,10 @@ pub struct Proxies {
         *mut usize,
         *mut c_int,
     ) -> c_int,
-    delete: unsafe extern "C-unwind" fn(usize, c_int, c_int, c_int, usize, usize) -> c_int,
+    pub delete: unsafe extern "C-unwind" fn(usize, c_int, c_int, c_int, usize, usize) -> c_int,
 }
 
+const NO_FUNCTION: usize = 0;
 /// The kind of value that a proxy passes on as it is.
 const AS_IT_IS: c_int = 0;
 
@@ -79,13 +79,15 @@ impl KeyCallbacks {
     /// As in MPICH, the callbacks of any language get the integer that Fortran has set.
     pub fn copy<K: Holder>(&self, object: &K, value: usize) -> Result<Option<usize>> {
         let &KeyCallbacks { copy, state, number, .. } = self;
+        let (integer, mut copied, mut flag) = (self.cells.get(value), 0, 0);
         match copy {
-            MPI_NULL_COPY_FN => return Ok(None),
-            #[cfg(not(mpich))]
-            crate::c::MPI_DUP_FN => return Ok(Some(value)),
+            NO_FUNCTION => return Ok(None),
+            #[cfg(not(any(mpich, openmpi)))]
+            crate::c::MPI_DUP_FN => {
+                return Ok(Some(integer.map_or(value, |integer| self.cells.insert(integer))));
+            }
             _ => {}
         }
-        let (integer, mut copied, mut flag) = (self.cells.get(value), 0, 0);
         // SAFETY: the program gave a function of this type.
         returned(object.with_handle(|handle| unsafe {
             let (value, copied, flag) = (integer.unwrap_or(value), &raw mut copied, &raw mut flag);
@@ -99,7 +101,7 @@ impl KeyCallbacks {
 
     pub fn delete<K: Holder>(&self, object: &K, value: usize) -> Result<()> {
         let &KeyCallbacks { delete, state, number, .. } = self;
-        if delete != MPI_NULL_DELETE_FN {
+        if delete != NO_FUNCTION {
             let value = self.cells.get(value).unwrap_or(value);
             // SAFETY: the program gave a function of this type.
             returned(object.with_handle(|handle| unsafe {

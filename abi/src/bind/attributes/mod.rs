@@ -11,7 +11,6 @@ use outrigger::window::{Flavor, Window};
 use outrigger::{Attributes, Class, Comm, Datatype, Error, Keyval, Result};
 
 use self::callbacks::KeyCallbacks;
-#[cfg(mpich)]
 pub use self::callbacks::Proxies;
 use crate::arg::Out;
 use crate::c::*;
@@ -144,19 +143,16 @@ pub fn create_keyval<K: Holder>(
     );
     reserved.fill(Key {
         entry: Box::new(Entry { keyval: keyval.downgrade(), until_freed: Mutex::new(Some(keyval)) }),
-        #[cfg(mpich)]
         callbacks,
     });
     out.set(number)
 }
 
-#[cfg(mpich)]
 fn callbacks<'a>(keyval: c_int) -> Result<&'a KeyCallbacks> {
     let Key { callbacks, .. } = Handle::new(keyval as usize).get()?;
     Ok(callbacks.downcast_ref().expect("`create_keyval` makes every key"))
 }
 
-#[cfg(mpich)]
 pub fn set_proxies(keyval: c_int, proxies: Proxies) -> Result<()> {
     let set = callbacks(keyval)?.proxies.set(proxies);
     set.map_err(|_| Error::new(Class::Keyval, "the key already has a language"))
@@ -185,10 +181,14 @@ pub fn set_attr<K: Holder>(object: &K, keyval: c_int, value: *mut c_void) -> Res
 /// In MPICH's ABI, Fortran's number for a key of MPI's is one more than C's, and gives the value in place of
 /// its address.
 fn builtin_in_fortran<K: Holder>(object: &K, keyval: c_int) -> Option<usize> {
-    let in_c = cfg!(mpich).then_some(keyval.wrapping_sub(1))?;
+    builtin_integer(object, cfg!(mpich).then_some(keyval.wrapping_sub(1))?)
+}
+
+/// The value of an attribute that MPI defines, as Fortran sees it.
+pub fn builtin_integer<K: Holder>(object: &K, keyval: c_int) -> Option<usize> {
     // SAFETY: the holder has given the address of an integer of this type.
-    object.builtin(in_c).map(|address| unsafe {
-        match in_c {
+    object.builtin(keyval).map(|address| unsafe {
+        match keyval {
             MPI_WIN_BASE => address,
             MPI_WIN_SIZE => *(address as *const usize),
             _ => *(address as *const c_int) as usize,
@@ -212,7 +212,6 @@ pub fn get_attr<K: Holder>(
 }
 
 /// As [`set_attr`], for Fortran.
-#[cfg(mpich)]
 pub fn set_integer<K: Holder>(object: &K, keyval: c_int, integer: *mut c_void) -> Result<()> {
     let (key, cells) = (find(keyval)?, &callbacks(keyval)?.cells);
     let cell = cells.insert(integer as usize);
@@ -220,7 +219,6 @@ pub fn set_integer<K: Holder>(object: &K, keyval: c_int, integer: *mut c_void) -
 }
 
 /// As [`get_attr`], for Fortran.
-#[cfg(mpich)]
 pub fn get_integer<K: Holder>(
     object: &K,
     keyval: c_int,

@@ -1,12 +1,11 @@
 //! Operations and error handlers as MPICH's other languages make them: their functions carry a state, or
 //! are called through a proxy.
 
-use std::cell::Cell;
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::{MaybeUninit, transmute};
 
 use outrigger::errhandler::Errhandler;
-use outrigger::{Datatype, Op, Result, ensure};
+use outrigger::{Datatype, Op, Result};
 
 use crate::arg::{Out, null};
 use crate::bind::handlers::new_handler;
@@ -57,30 +56,6 @@ pub fn op_create_x(
             |handle| unsafe { function(input.cast(), inout.cast(), count as Count, handle, state.get()) };
         datatype.lend(call).expect("there is a handle left for the datatype");
     }))
-}
-
-thread_local! {
-    /// The handle and the function of the operation that this thread made last.
-    static NEWEST: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
-}
-
-pub fn note_operation(op: Handle<Op>, function: usize) {
-    NEWEST.set((op.value(), function));
-}
-
-/// Has an operation that the thread has just made call `proxy`, which gets its function first.
-pub fn call_through(
-    op: Handle<Op>,
-    proxy: impl Fn(usize, *const u8, *mut u8, usize, Handle<Datatype>) + Send + Sync + 'static,
-) -> Result<()> {
-    let (newest, function) = NEWEST.get();
-    ensure!(newest == op.value(), Op, "only a new operation can be given a language");
-    let op = op.get_mut().ok_or_else(|| op.invalid())?;
-    *op = Op::foreign(op.is_commutative(), move |input, inout, count, datatype| {
-        let call = |handle| proxy(function, input, inout, count, handle);
-        datatype.lend(call).expect("there is a handle left for the datatype");
-    });
-    Ok(())
 }
 
 pub fn create_errhandler_x<K: Handled>(

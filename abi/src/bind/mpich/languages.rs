@@ -9,9 +9,9 @@ use outrigger::errhandler::Errhandler;
 use outrigger::window::Window;
 use outrigger::{Class, Comm, Datatype, Error, Op};
 
-use super::callbacks::call_through;
 use crate::arg::FromC;
 use crate::bind::attributes::{self, Proxies};
+use crate::bind::proxied::call_through;
 use crate::bind::{generalized, handlers};
 use crate::c::{Callback, Count};
 use crate::handle::Handle;

@@ -6,21 +6,18 @@ mod polled;
 mod refused;
 mod sentinels;
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 
-use outrigger::{Datatype, Result, ensure};
+use outrigger::{Datatype, Result};
 
-pub use self::callbacks::{create_errhandler_x, note_operation, op_create_x};
+pub use self::callbacks::{create_errhandler_x, op_create_x};
 pub use self::polled::{
     Polling, grequest_class_allocate, grequest_class_create, grequest_start_polled, poll_requests,
 };
-use self::sentinels::is_ignored_status;
-pub use super::datatypes::{type_create_hindexed, type_create_hvector, type_create_struct};
+pub use self::sentinels::is_ignored_status;
 pub use super::errors::{remove_error_class, remove_error_code, remove_error_string};
-pub use super::handlers::{create_errhandler, get_errhandler, set_errhandler};
-pub use super::languages::{from_int, to_int};
 use crate::arg::{Out, Outs};
-use crate::c::{Aint, Count, Iov, MPI_SUCCESS, Status};
+use crate::c::{Count, Iov, MPI_SUCCESS};
 
 /// `MPI_COMM_DUP_FN` and its kin.
 #[unsafe(export_name = "MPIR_Dup_fn")]
@@ -34,30 +31,6 @@ extern "C" fn copy_attribute(
 ) -> c_int {
     (*copy, *flag) = (value, 1);
     MPI_SUCCESS
-}
-
-/// A status has the same layout in C and in both of Fortran's forms.
-pub fn copy_status<From, To>(from: *const From, to: *mut To) -> Result<()> {
-    ensure!(![from.addr(), to.addr()].into_iter().any(is_ignored_status), Arg, "a status is null or ignored");
-    // SAFETY: the program gives two statuses.
-    unsafe { to.cast::<Status>().copy_from(from.cast(), 1) };
-    Ok(())
-}
-
-pub fn address(location: *mut c_void, address: Out<Aint>) -> Result<()> {
-    super::datatypes::get_address(location, address)
-}
-
-pub fn type_extent(datatype: &Datatype, extent: Out<Aint>) -> Result<()> {
-    extent.set(datatype.extent())
-}
-
-pub fn type_lb(datatype: &Datatype, bound: Out<Aint>) -> Result<()> {
-    bound.set(datatype.lb())
-}
-
-pub fn type_ub(datatype: &Datatype, bound: Out<Aint>) -> Result<()> {
-    bound.set(datatype.lb() + datatype.extent())
 }
 
 /// Counts the runs of memory at the start of an item that fit `most` bytes. A negative `most` means all.

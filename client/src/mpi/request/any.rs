@@ -46,6 +46,17 @@ enum Extra {
     /// The second field is the state of a partitioned operation.
     Persistent(Restart<'static>, Option<Arc<dyn Any + Send + Sync>>),
     Generalized(Arc<GeneralizedState>),
+    /// The second field is what the request had before.
+    Staged(Box<dyn Staging>, Option<Box<Extra>>),
+}
+
+/// Copies that an operation uses in place of the program's variables. It is dropped once the operation has no use for them.
+pub trait Staging: Send {
+    /// A persistent request is about to start.
+    fn copy_in(&self);
+
+    /// The operation has ended. It may be told so more than once.
+    fn copy_out(&self);
 }
 
 /// The result of a test that has something to report.
@@ -104,6 +115,11 @@ impl AnyRequest {
         self
     }
 
+    /// For a language binding that has started the operation on copies of the program's variables.
+    pub fn stage(&mut self, copies: Box<dyn Staging>) {
+        self.extra = Some(Box::new(Extra::Staged(copies, self.extra.take())));
+    }
+
     /// Whether it has been started and not completed.
     #[inline(always)]
     pub fn is_active(&self) -> bool {
@@ -120,7 +136,7 @@ impl AnyRequest {
     /// Whether completing it runs a callback, which may change the outcome.
     #[inline(always)]
     pub(super) fn has_completion_callback(&self) -> bool {
-        matches!(self.extra.as_deref(), Some(Extra::Then(_) | Extra::Generalized(_)))
+        matches!(self.extra.as_deref(), Some(Extra::Then(_) | Extra::Generalized(_) | Extra::Staged(..)))
     }
 
     pub(super) fn is_generalized(&self) -> bool {
@@ -136,7 +152,10 @@ impl AnyRequest {
     /// `MPI_Start`. Anything but an inactive persistent request gives [`Class::Request`](crate::Class).
     pub fn start(&mut self) -> Result<()> {
         ensure!(self.phase == Phase::Inactive, Request, "only an inactive persistent request can be started");
-        if let Some(Extra::Persistent(start, _)) = self.extra.as_deref_mut() {
+        if let Some(Extra::Staged(copies, _)) = self.extra.as_deref() {
+            copies.copy_in();
+        }
+        if let Some(start) = self.extra.as_deref_mut().and_then(Extra::restart) {
             let mut started = start()?;
             (self.token, self.must_complete) = (std::mem::take(&mut started.token), started.must_complete);
             self.phase = Phase::Active;
@@ -202,8 +221,9 @@ impl AnyRequest {
             Found::Stalled(error) => return error.into(),
         };
         self.token = 0;
-        if let Some(Extra::Persistent(..)) = self.extra.as_deref() {
+        if self.extra.as_deref_mut().and_then(Extra::restart).is_some() {
             self.phase = Phase::Inactive;
+            self.copy_out();
             return outcome;
         }
         self.phase = Phase::Completed;
@@ -218,7 +238,16 @@ impl AnyRequest {
         match (found, self.extra.as_deref()) {
             (Found::Stalled(error), _) => error.into(),
             (Found::Ended(_), Some(Extra::Generalized(generalized))) => generalized.query(),
-            (Found::Ended(outcome), _) => outcome,
+            (Found::Ended(outcome), _) => {
+                self.copy_out();
+                outcome
+            }
+        }
+    }
+
+    fn copy_out(&self) {
+        if let Some(Extra::Staged(copies, _)) = self.extra.as_deref() {
+            copies.copy_out();
         }
     }
 
@@ -274,11 +303,22 @@ impl AnyRequest {
 }
 
 impl Extra {
+    #[inline]
+    fn restart(&mut self) -> Option<&mut Restart<'static>> {
+        let own = if let Extra::Staged(_, inner) = self { inner.as_deref_mut()? } else { self };
+        if let Extra::Persistent(start, _) = own { Some(start) } else { None }
+    }
+
     fn finish(self, outcome: Outcome) -> Outcome {
         match self {
             Extra::Then(finish) => finish(outcome),
             Extra::Persistent(..) => outcome,
             Extra::Generalized(generalized) => generalized.finish(),
+            Extra::Staged(copies, inner) => {
+                let outcome = inner.into_iter().fold(outcome, |outcome, extra| extra.finish(outcome));
+                copies.copy_out();
+                outcome
+            }
         }
     }
 }

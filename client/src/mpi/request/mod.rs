@@ -46,7 +46,7 @@ use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-pub use self::any::AnyRequest;
+pub use self::any::{AnyRequest, Staging};
 pub use self::form::{Blocking, Chosen, Form, Immediate, Persistent, Started};
 pub use self::generalized::{Completer, Generalized};
 pub use self::many::{Manner, Quorum, Requests, Tally, complete, wait_all, wait_any};
