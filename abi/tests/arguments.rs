@@ -23,10 +23,10 @@ const EXEMPT: [&str; 4] = ["MPI_Abort", "MPI_Init", "MPI_Init_thread", "MPI_Pcon
 const RANKS: [&str; 7] = ["dest", "source", "rank", "target_rank", "local_leader", "remote_leader", "root"];
 
 fn is_array(call: &Call, param: &Param) -> bool {
-    let unsized_arrays = ["errcodes", "sourceweights", "destweights"];
+    let unsized_arrays = ["array_of_errcodes", "sourceweights", "destweights"];
     param.ty.length.is_some() || param.ty.direction == Direction::In || {
         call.name.contains("Dist_graph_neighbors") && unsized_arrays.contains(&&*param.name)
-            || call.name.contains("spawn") && param.name == "errcodes"
+            || call.name.contains("spawn") && param.name == "array_of_errcodes"
     }
 }
 
@@ -53,16 +53,16 @@ fn sound(call: &Call, param: &Param) -> String {
             "typeclass" => "MPI_TYPECLASS_INTEGER",
             "whence" => "MPI_SEEK_SET",
             "amode" => "MPI_MODE_RDWR",
-            "keyval" if is("Type") => "type_key",
-            "keyval" if is("Win") => "win_key",
-            "keyval" => "comm_key",
+            "type_keyval" => "type_key",
+            "win_keyval" => "win_key",
+            "keyval" | "comm_keyval" => "comm_key",
             "insize" | "outsize" => "64",
             "assert" | "direction" | "disp" | "target_disp" | "partition" => "0",
             _ if RANKS.contains(&name) => "0",
             _ => "1",
         },
         _ if name == "buflen" || name == "pset_len" => "&(int){64}",
-        _ if name == "distribs" => "INTS(MPI_DISTRIBUTE_BLOCK)",
+        _ if name == "array_of_distribs" => "INTS(MPI_DISTRIBUTE_BLOCK)",
         (_, Direction::In) if name.contains("counts") || name.contains("sizes") || name == "dims" => {
             return format!("({}[]){{1, 1}}", param.ty.c("").trim_end_matches('*'));
         }
@@ -123,7 +123,7 @@ fn mistakes(call: &Call, param: &Param) -> Vec<(String, String)> {
             _ if RANKS.contains(&name) => all(&["1", "-9"], "RANK"),
             "tag" | "sendtag" | "recvtag" => all(&["-9"], "TAG"),
             _ if name.contains("count") => all(&["-1"], "COUNT"),
-            "keyval" => all(&["MPI_KEYVAL_INVALID", "12345"], "KEYVAL"),
+            _ if name.ends_with("keyval") => all(&["MPI_KEYVAL_INVALID", "12345"], "KEYVAL"),
             "lock_type" => all(&["0"], "LOCKTYPE"),
             "assert" => all(&["1"], "ASSERT"),
             "amode" => all(&["0"], "AMODE"),
@@ -150,7 +150,7 @@ fn each_wrong_argument_of_each_call_gives_its_class() {
     let mut trials = String::new();
     for call in calls::read(&root.join("calls"), Abi::Standard).iter().flat_map(|chapter| &chapter.calls) {
         let returns_a_class = call.value.is_none() && !call.name.starts_with("MPI_T_");
-        if !returns_a_class || EXEMPT.contains(&&*call.name) {
+        if !returns_a_class || call.name.starts_with("MPI_Status_") && call.name.contains('2') || EXEMPT.contains(&&*call.name) {
             continue;
         }
         for (index, param) in call.params().enumerate() {

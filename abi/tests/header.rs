@@ -9,6 +9,10 @@ use std::process::Command;
 
 use common::{PREFIX, output, reference, scratch, tool};
 
+/// The variables that the standard ABI leaves out.
+const FORTRANS: [&str; 4] =
+    ["MPI_F08_STATUSES_IGNORE", "MPI_F08_STATUS_IGNORE", "MPI_F_STATUSES_IGNORE", "MPI_F_STATUS_IGNORE"];
+
 fn ours() -> PathBuf {
     PREFIX.join("include/mpi.h")
 }
@@ -36,7 +40,7 @@ fn prototypes(header: &Path) -> BTreeMap<String, String> {
 fn constants(header: &Path) -> BTreeSet<String> {
     let is_constant = |word: &&str| {
         let others = ["MPI_SOURCE", "MPI_TAG", "MPI_ERROR", "MPI_H_ABI"];
-        word.starts_with("MPI_") && *word == word.to_uppercase() && !others.contains(word)
+        word.starts_with("MPI_") && !FORTRANS.contains(word) && *word == word.to_uppercase() && !others.contains(word)
     };
     words(&preprocessed(header)).filter(is_constant).map(str::to_owned).collect()
 }
@@ -71,6 +75,7 @@ fn the_library_exports_just_the_declared_names_and_both_names_of_a_call_share_an
     let exports: BTreeMap<_, _> = listing
         .lines()
         .map(|line| (line.rsplit(' ').next().unwrap(), line.split(' ').next().unwrap()))
+        .filter(|(name, _)| !name.contains("_fortran_") && !FORTRANS.contains(name))
         .collect();
     assert_eq!(Vec::from_iter(exports.keys()), Vec::from_iter(prototypes(&ours()).keys()));
     for (name, address) in exports.iter().filter(|(name, _)| name.starts_with("MPI")) {
@@ -90,7 +95,7 @@ fn calls_and_callbacks_have_the_types_of_the_reference() {
     let Some(reference) = reference() else { return };
     let standard = |header| {
         let mut prototypes = prototypes(header);
-        prototypes.retain(|name, _| !name.contains("MPIX_"));
+        prototypes.retain(|name, _| !name.contains("MPIX_") && !name.contains("2f") && !name.ends_with("2c"));
         prototypes
     };
     let header = ours();

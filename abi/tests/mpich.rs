@@ -48,7 +48,9 @@ fn constants_handles_and_the_status_have_the_values_and_layout_that_mpich_gives_
     for section in constants::read(&here("constants.txt"), Abi::Mpich) {
         if section.ty != "struct MPI_Status" {
             let ty = section.ty.trim_start_matches("extern ");
-            claims.extend(section.constants.iter().map(|(name, value)| format!("{name} == ({ty}){value}")));
+            // Only its C++ library has that handler.
+            let in_c = section.constants.iter().filter(|(name, _)| name != "MPI_ERRORS_THROW_EXCEPTIONS");
+            claims.extend(in_c.map(|(name, value)| format!("{name} == ({ty}){value}")));
             continue;
         }
         let mut offset = 0;
