@@ -7,7 +7,7 @@ import os
 import unittest
 from pathlib import Path
 
-from harness import SURVIVE, SURVIVED, main, package, quote, scratch, shell
+from harness import HERE, MIXED, SURVIVE, SURVIVED, main, package, quote, scratch, shell
 
 NOBODY = "setpriv --reuid 65534 --regid 65534 --clear-groups env -i PATH=/usr/bin:/bin"
 
@@ -20,7 +20,7 @@ def setUpModule() -> None:
     for system in ("/usr", "/etc", "/var"):
         layers = f"lowerdir={system},upperdir={folder}{system}/upper,workdir={folder}{system}/work"
         shell(f"mkdir -p {folder}{system}/{{upper,work}}; mount -t overlay -o {layers} overlay {system}")
-    shell(f"cp {quote(SURVIVE)} {folder}; rm -f /var/lib/man-db/auto-update")
+    shell(f"cp {quote(SURVIVE)} {quote(HERE)}/project/{{mixed.f90,size.c}} {folder}; rm -f /var/lib/man-db/auto-update")
     os.chdir(folder)
 
 
@@ -35,7 +35,12 @@ class Debian(unittest.TestCase):
             ./plain; man -w mpiexec"""
         expected = [SURVIVED, SURVIVED, SURVIVED.replace("3", "1"), "/usr/lib/outrigger/share/man/man1/mpiexec.1.gz\n"]
         self.assertEqual(shell(f"{NOBODY} sh -ec {quote(script)}").splitlines(keepends=True), expected)
+        script = """mpif90 mixed.f90 size.c -o mixed; mpiexec -n 3 ./mixed
+            gfortran mixed.f90 size.c $(pkg-config --cflags --libs outrigger-fort) -o mixed; mpiexec -n 3 ./mixed"""
+        self.assertEqual(shell(f"{NOBODY} sh -ec {quote(script)}"), MIXED * 2)
         shell(f"dpkg --install {quote(package('*.deb'))}; mpiexec.outrigger true")
+        # Root's first use of another compiler adds to the package's folder.
+        shell("printf '#!/bin/sh\\n' >other; chmod +x other; mpifort.outrigger -fc=./other --build-modules")
         shell("dpkg --purge outrigger")
         left = [path for top in ("usr", "etc") for path in Path(top, "upper").rglob("*")
                 if "outrigger" in str(path.resolve()) + path.name]

@@ -16,6 +16,7 @@ CHECKOUT = HERE.parent.parent
 TARGET = Path(os.environ["TARGET"])
 SURVIVE = CHECKOUT / "examples/c/survive.c"
 SURVIVED = "3 survivors make it 500000500000\n"
+MIXED = "3 ranks, as C and Fortran agree\n"
 LIMIT_S = 120
 
 # Text that a shell, a format or a decoder on the way would change.
