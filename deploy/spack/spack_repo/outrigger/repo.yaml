@@ -1,0 +1,3 @@
+repo:
+  namespace: outrigger
+  api: v2.0
