@@ -1,6 +1,6 @@
 # make                      builds the program and the library
 # make install PREFIX=DIR   lays out a prefix that can be moved afterwards; DESTDIR stages it
-# make dist                 packs such a prefix as a tarball and a .deb, in target/dist
+# make dist                 packs such a prefix as a tarball, a .deb and a wheel, in target/dist
 # make demo                 runs a solver that loses a rank and recovers
 # make test                 runs the Rust tests, the C cases, the examples and an mpi4py job
 # make chaos                runs 1,000 jobs under random faults, or those of SEEDS=FIRST..END
@@ -8,6 +8,8 @@
 #
 # PROFILE is a cargo profile: release, quick (optimised, but fast to rebuild) or dev.
 # FABRICS names the RDMA back ends to build in: by default those of "ofi verbs" that can be built here.
+# OUTRIGGER_SYSROOT is the root of an older system, whose C library a release is linked against: by default the
+# glibc 2.28 that `make sysroot` or `make dist` has fetched, if one has.
 
 PREFIX ?= /usr/local
 PROFILE ?= release
@@ -21,28 +23,33 @@ FABRICS ?= $(if $(libclang),$(if $(call declares,rdma/fabric.h,fi_getinfo),ofi) 
 	$(if $(call declares,infiniband/verbs.h,ibv_query_gid_ex),verbs))
 features = $(FABRICS:%=--features outrigger-daemon/%)
 
+fetched = $(shell realpath -qe "$(CARGO_TARGET_DIR)/sysroot/root")
+sysroot = $(if $(filter release,$(PROFILE)),$(or $(OUTRIGGER_SYSROOT),$(fetched)))
+linker = --config 'target."cfg(all())".linker = "deploy/link-in-sysroot"'
+
+# Cargo builds a crate anew for each set of features. All builds get one set by selecting the whole workspace, and
+# unoptimised ones get that of `cargo test` by selecting a test too: `saved` is the smallest.
+build = $(if $(sysroot),OUTRIGGER_SYSROOT="$(sysroot)") $(CARGO) build --locked --profile $(PROFILE) --workspace \
+	$(features) $(if $(sysroot),$(linker)) $(if $(filter dev,$(PROFILE)),--test saved)
+
 built = $(CARGO_TARGET_DIR)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 
 # Passed in the environment, so that the path may hold spaces and quotes. Some shells leave the ~ in
 # PREFIX=~/dir alone.
 export destination = $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(subst ~/,$(HOME)/,$(PREFIX)),$(PREFIX))
 
-.PHONY: all install clean compiler venv prefix dist examples demo
+.PHONY: all install clean compiler venv sysroot prefix dist examples demo
 .PHONY: test test-rust test-cases-1 test-cases-2 test-examples test-python lint lint-rust lint-shell lint-python
 .PHONY: test-chaos chaos chaos-tools
 
 all:
-	$(CARGO) build --locked --profile $(PROFILE) $(features) --package outrigger-daemon --package outrigger-abi \
-		--package outrigger-abi-mpich --package outrigger-abi-openmpi --package outrigger-bench \
-		--package outrigger-fortran --package outrigger-fortran-openmpi
+	$(build) --lib --bin outrigger --bin outrigger-bench --bin mpi-headers
 
 install: all
 	mkdir -p "$$destination/bin" "$$destination/include" "$$destination/lib"
-	install -m 755 "$(built)/outrigger" "$(built)/outrigger-bench" deploy/mpicc "$$destination/bin"
+	install -m 755 "$(built)/outrigger" "$(built)/outrigger-bench" "$$destination/bin"
 	ln -sf outrigger "$$destination/bin/mpiexec"
 	ln -sf outrigger "$$destination/bin/mpirun"
-	ln -sf mpicc "$$destination/bin/mpicxx"
-	ln -sf mpicc "$$destination/bin/mpic++"
 	umask 022 && "$(built)/mpi-headers" "$$destination"
 	install -m 755 "$(built)/libmpi_abi.so" "$$destination/lib/libmpi_abi.so.1"
 	ln -sf libmpi_abi.so.1 "$$destination/lib/libmpi_abi.so"
@@ -65,33 +72,53 @@ fabric-headers: compiler
 	@tests/need /usr/include/rdma/fabric.h:libfabric-dev /usr/include/infiniband/verbs.h:libibverbs-dev \
 		'/usr/lib/llvm*/lib/libclang.so:libclang-dev'
 
-prefix: fabric-headers
+sysroot:
+	@[ -n "$$OUTRIGGER_SYSROOT" ] || deploy/fetch-sysroot "$(CARGO_TARGET_DIR)/sysroot"
+
+prefix: fabric-headers sysroot
 	$(MAKE) install DESTDIR= PREFIX="$(CARGO_TARGET_DIR)/prefix"
 
 dist: prefix
-	@tests/need strip:binutils dpkg-shlibdeps:dpkg-dev
+	@tests/need strip:binutils dpkg-shlibdeps:dpkg-dev python3:python3
 	deploy/dist "$(CARGO_TARGET_DIR)/prefix" "$(CARGO_TARGET_DIR)/dist"
 
 examples: compiler
-	$(CARGO) build --locked --profile $(PROFILE) $(features) --package outrigger-daemon --package outrigger-examples
+	$(build) --bin outrigger --bin solver --bin library
 
 demo: examples
 	@examples/demo "$(built)"
 
 test: test-rust test-chaos test-cases-1 test-cases-2 test-examples test-python
 
+export CASES_CACHE ?= $(shell realpath -m "$(CARGO_TARGET_DIR)/cases")
+
+# What the tests would fetch and build as they go. CI does it ahead of them, with one call of apt.
+.PHONY: downloads build-tests build-aarch64
+downloads: sysroot venv
+	@tests/need $$(sed '/^#/d' tests/packages)
+	tests/fabrics/with-soft-roce true
+	tests/aarch64 --fetch "$(CARGO_TARGET_DIR)"
+
+build-tests: override PROFILE = dev
+build-tests: fabric-headers
+	$(build) --lib --bins --tests
+
+build-aarch64: compiler
+	tests/aarch64 --build "$(CARGO_TARGET_DIR)"
+
 test-rust: fabric-headers
-	@tests/need c++:g++
+	@tests/need c++:g++ gfortran:gfortran
 	$(CARGO) test --locked --workspace $(features) --no-fail-fast
 
 # Without optimisation, for the sake of the assertions.
+test-chaos: override PROFILE = dev
 test-chaos: chaos-tools fabric-headers
-	$(CARGO) build --locked --workspace $(features) --bins
+	$(build) --bins
 	"$(CARGO_TARGET_DIR)/debug/chaos" cases 0..40
 	"$(CARGO_TARGET_DIR)/debug/chaos" --libfabric 40..56
 
 chaos: chaos-tools
-	$(CARGO) build --locked --profile $(PROFILE) $(features) --package outrigger-tests --bins
+	$(build) --bin chaos --bin test-launcher
 	"$(built)/chaos" $(SEEDS)
 
 # Only root runs the partitions.
@@ -179,7 +206,7 @@ test-python: prefix venv
 # The suites that need namespaces run only for root.
 .PHONY: test-deploy
 test: test-deploy
-test-deploy: dist
+test-deploy: dist venv
 	tests/deploy/run "$(CARGO_TARGET_DIR)"
 
 venv:
@@ -200,8 +227,9 @@ lint-layers:
 lint-rust: fabric-headers
 	@{ $(CARGO) fmt --version && $(CARGO) clippy --version; } >/dev/null || rustup component add rustfmt clippy
 	$(CARGO) fmt --all --check
-	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- -D warnings
+# No other package has code that is built only without a back end.
+	$(CARGO) clippy --locked --package outrigger-fabric --all-targets -- -D warnings
 
 lint-shell:
 	@tests/need shellcheck:shellcheck
@@ -209,7 +237,7 @@ lint-shell:
 
 lint-python: $(linters)/mypy
 	"$(linters)/ruff" check --no-cache $(call scripts,python3,py)
-	"$(linters)/mypy" --strict --scripts-are-modules --cache-dir /dev/null $(filter-out tests/python/% tests/prebuilt/%,$(call scripts,python3,py))
+	"$(linters)/mypy" --strict --scripts-are-modules --cache-dir /dev/null $(filter-out deploy/spack/% tests/python/% tests/prebuilt/%,$(call scripts,python3,py))
 
 $(linters)/mypy: | venv
 	python3 -m venv "$(CARGO_TARGET_DIR)/linters"
