@@ -245,3 +245,13 @@ $(linters)/mypy: | venv
 
 clean:
 	$(CARGO) clean
+
+# These fetch large packages or are timed, and so are no part of `make test`. OPENMPI is a prefix of Open MPI 4 or 5.
+.PHONY: test-apps bench-languages
+test-apps: prefix
+	@tests/need ip:iproute2 unshare:util-linux /usr/bin/python3:python3
+	tests/apps/run "$(CARGO_TARGET_DIR)/prefix" "$(CARGO_TARGET_DIR)/apps"
+
+bench-languages: prefix
+	@tests/need gfortran:gfortran python3:python3
+	bench/languages/run "$(CARGO_TARGET_DIR)/prefix" "$(OPENMPI)"

@@ -40,7 +40,10 @@ fn prototypes(header: &Path) -> BTreeMap<String, String> {
 fn constants(header: &Path) -> BTreeSet<String> {
     let is_constant = |word: &&str| {
         let others = ["MPI_SOURCE", "MPI_TAG", "MPI_ERROR", "MPI_H_ABI"];
-        word.starts_with("MPI_") && !FORTRANS.contains(word) && *word == word.to_uppercase() && !others.contains(word)
+        word.starts_with("MPI_")
+            && !FORTRANS.contains(word)
+            && *word == word.to_uppercase()
+            && !others.contains(word)
     };
     words(&preprocessed(header)).filter(is_constant).map(str::to_owned).collect()
 }
@@ -75,7 +78,11 @@ fn the_library_exports_just_the_declared_names_and_both_names_of_a_call_share_an
     let exports: BTreeMap<_, _> = listing
         .lines()
         .map(|line| (line.rsplit(' ').next().unwrap(), line.split(' ').next().unwrap()))
-        .filter(|(name, _)| !name.contains("_fortran_") && !FORTRANS.contains(name))
+        .filter(|(name, _)| {
+            !name.starts_with("outrigger_fortran_")
+                && !name.starts_with("mpi_fortran_")
+                && !FORTRANS.contains(name)
+        })
         .collect();
     assert_eq!(Vec::from_iter(exports.keys()), Vec::from_iter(prototypes(&ours()).keys()));
     for (name, address) in exports.iter().filter(|(name, _)| name.starts_with("MPI")) {

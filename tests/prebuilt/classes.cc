@@ -37,6 +37,21 @@ static int erase(MPI::Comm &, int, void *value, void *)
     return MPI::SUCCESS;
 }
 
+template <class Call> static int class_thrown(Call call)
+{
+    try {
+        call();
+    } catch (MPI::Exception &error) {
+        return error.Get_error_class();
+    }
+#if defined(OPEN_MPI) && !OMPI_HAVE_CXX_EXCEPTION_SUPPORT
+    // Such a build stores the code in place of throwing it.
+    return MPI::mpi_errno;
+#else
+    return MPI::SUCCESS;
+#endif
+}
+
 int main()
 {
     MPI::Init();
@@ -59,16 +74,8 @@ int main()
 
     world.Set_errhandler(MPI::ERRORS_THROW_EXCEPTIONS);
     CHECK(world.Get_errhandler() == MPI::ERRORS_THROW_EXCEPTIONS);
-    try {
-        world.Send(values, 1, MPI::INT, 3, 0);
-    } catch (MPI::Exception &error) {
-        caught += error.Get_error_class() == MPI::ERR_RANK;
-    }
-    try {
-        MPI::DATATYPE_NULL.Get_size();
-    } catch (MPI::Exception &error) {
-        caught += error.Get_error_class() == MPI::ERR_TYPE;
-    }
+    caught += class_thrown([&] { world.Send(values, 1, MPI::INT, 3, 0); }) == MPI::ERR_RANK;
+    caught += class_thrown([] { MPI::DATATYPE_NULL.Get_size(); }) == MPI::ERR_TYPE;
     MPI::Win window = MPI::Win::Create(values, sizeof values, 1, MPI::INFO_NULL, world);
     window.Set_errhandler(MPI::Win::Create_errhandler(on_window));
     try {

@@ -1,10 +1,15 @@
-"""Moves Python objects and arrays among 3 ranks by messages, collectives, a window and a file."""
+"""Moves Python objects and arrays among 3 ranks by messages, collectives, a window and a file.
+
+An argument names the library that it must run on, if that is not Outrigger.
+"""
+
+import sys
 
 import numpy
 from mpi4py import MPI
 
 world = MPI.COMM_WORLD
-assert world.size == 3 and MPI.Get_library_version().startswith("Outrigger")
+assert world.size == 3 and MPI.Get_library_version().startswith([*sys.argv, "Outrigger"][1])
 rank, after, before = world.rank, (world.rank + 1) % 3, (world.rank - 1) % 3
 
 assert world.sendrecv({"from": rank}, after, source=before) == {"from": before}

@@ -51,7 +51,7 @@ contains
     call MPI_Status_set_cancelled(status, .false., ierror)
   end subroutine
 
-  subroutine free(state, ierror)
+  subroutine release(state, ierror)
     integer(kind=MPI_ADDRESS_KIND) :: state
     integer :: ierror
     state = -state
@@ -114,11 +114,9 @@ contains
     comms = [MPI_COMM_WORLD, MPI_COMM_NULL]
     call check(all((comms == MPI_COMM_WORLD) .neqv. (comms /= MPI_COMM_WORLD)), 'handles are compared')
     allocate(anything, source=MPI_COMM_SELF)
-    select type (anything)
-    type is (MPI_Comm)
-      call MPI_Comm_idup(anything, comms(2), request)
-      call MPI_Wait(request, MPI_STATUS_IGNORE)
-    end select
+    call check(storage_size(anything) == 32, 'a polymorphic variable holds one')
+    call MPI_Comm_idup(MPI_COMM_SELF, comms(2), request)
+    call MPI_Wait(request, MPI_STATUS_IGNORE)
     call MPI_Barrier(comms(2))
   end subroutine
 
@@ -169,7 +167,7 @@ contains
     type(MPI_Status) :: status
     integer :: count
     state = 7
-    call MPI_Grequest_start(query, free, cancel, state, request)
+    call MPI_Grequest_start(query, release, cancel, state, request)
     call MPI_Cancel(request)
     call MPI_Grequest_complete(request)
     call MPI_Wait(request, status)
