@@ -43,7 +43,7 @@ export destination = $(DESTDIR)$(if $(filter ~/%,$(firstword $(PREFIX))),$(subst
 .PHONY: test-chaos chaos chaos-tools
 
 all:
-	$(build) --lib --bin outrigger --bin outrigger-bench --bin mpi-headers
+	$(build) --lib --bin outrigger --bin outrigger-bench --bin mpi-headers --bin write-loader
 
 install: all
 	mkdir -p "$$destination/bin" "$$destination/include" "$$destination/lib"
@@ -61,7 +61,9 @@ install: all
 # The loader knows a library by its soname, so Debian's name takes an empty library that needs the real one.
 	umask 022 && $(CC) -shared -nostdlib -o "$$destination/lib/mpich/libmpich.so.12" \
 		-Wl,-soname,libmpich.so.12,-rpath,'$$ORIGIN',--no-as-needed "$(built)/libmpi.so"
-	CC="$(CC)" deploy/install-preloads "$$destination"
+	umask 022 && mkdir -p "$$destination/lib/outrigger" && \
+		"$(built)/write-loader" "$$destination/lib/outrigger/liboutrigger-loader.so"
+	cd "$$destination/lib/outrigger" && ln -sf ../libmpi*_abi.so.1 .
 	deploy/install-extras "$$destination"
 
 # The targets from here on install the tools that they lack.

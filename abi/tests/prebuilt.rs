@@ -1,83 +1,321 @@
-//! `mpiexec --abi` wins over the library that a program's own run path leads to.
+//! `mpiexec` serves whichever MPI a program was built with, or says why it can't.
+//!
+//! The programs print the size of their world. That is 1 in the MPI that they are built with, to which their run path
+//! leads.
 
 mod common;
 
 use std::fs;
-use std::path::PathBuf;
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use common::{PREFIX, output, scratch, tool};
+use common::{PREFIX, compile, output, scratch, tool};
 
-const OTHER_MPI: &str = "int MPI_Get_version(int *major, int *minor) { return *major = *minor = 0; }";
-const PROGRAM: &str = "#include <stdio.h>\nint MPI_Get_version(int *, int *);\n\
-    int main(void) { int major, minor; MPI_Get_version(&major, &minor); printf(\"%d\\n\", major); }";
+const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/prebuilt");
+const SONAMES: [&str; 3] = ["libmpi.so.12", "libmpich.so.12", "libmpi_abi.so.1"];
+/// The kind of run path that outranks `LD_LIBRARY_PATH`.
+const RPATH: &str = "-Wl,--no-as-needed,--disable-new-dtags,-rpath,$ORIGIN";
 
-/// A program that prints the version of MPI, which is 0 in the library beside it.
-fn built_with(soname: &str) -> PathBuf {
-    let folder = scratch(soname);
-    fs::write(folder.join("library.c"), OTHER_MPI).unwrap();
-    fs::write(folder.join("program.c"), PROGRAM).unwrap();
-    let cc = |args: &[&str]| output(Command::new("cc").current_dir(&folder).args(args));
-    cc(&["-shared", "-fPIC", "library.c", "-o", soname, &format!("-Wl,-soname,{soname}")]);
-    cc(&["program.c", soname, "-Wl,--disable-new-dtags,-rpath,$ORIGIN"]);
-    folder.join("a.out")
+/// A folder with another MPI in it.
+struct Site {
+    folder: PathBuf,
+    soname: &'static str,
+}
+
+impl Site {
+    fn new(test: &str, soname: &'static str) -> Site {
+        let site = Site { folder: scratch(&format!("{test} {soname}")), soname };
+        site.library("other_mpi.c", soname, "");
+        site
+    }
+
+    /// Words that end in `.c` name sources.
+    fn cc(&self, words: &str) {
+        let world = if self.soname.contains("_abi") { "-DWORLD=0x101" } else { "-DWORLD=0x44000000" };
+        let word =
+            |word: &str| if word.ends_with(".c") { Path::new(SOURCES).join(word) } else { word.into() };
+        output(
+            Command::new("cc").current_dir(&self.folder).arg(world).args(words.split_whitespace().map(word)),
+        );
+    }
+
+    fn library(&self, source: &str, soname: &str, rest: &str) {
+        self.cc(&format!(
+            "-shared -fPIC -DENTRY=run {source} -o {soname} -Wl,-soname,{soname} {RPATH} {rest}"
+        ));
+    }
+
+    /// Builds `size`, with `libraries` before the MPI.
+    fn program(self, libraries: &str) -> Site {
+        self.cc(&format!("-DENTRY=main size.c -o size {RPATH} {libraries} {}", self.soname));
+        self
+    }
+
+    /// Builds `host`, `libsize.so`, and `libouter.so`, which uses the MPI only through that.
+    fn modules(self, libraries: &str) -> Site {
+        self.library("size.c", "libsize.so", &format!("{libraries} {}", self.soname));
+        self.library("-x c /dev/null -x none", "libouter.so", "libsize.so");
+        self.cc("host.c -o host -Wl,--enable-new-dtags,-rpath,$ORIGIN -ldl");
+        self
+    }
+
+    fn mpiexec(&self, words: &str) -> Command {
+        let mut command = tool("mpiexec");
+        command.current_dir(&self.folder).args(words.split(' '));
+        command
+    }
+
+    fn run(&self, words: &str) -> String {
+        output(&mut self.mpiexec(words))
+    }
+
+    /// A job of two ranks must end for `cause` before any runs, also behind a script that hides all failure.
+    fn refuses(&self, command: &str, cause: &str) {
+        let mut wrapped = self.mpiexec("-n2 sh -c");
+        wrapped.arg(format!("{command} 2>/dev/null; true"));
+        for mut job in [self.mpiexec(&format!("-n2 {command}")), wrapped] {
+            let (status, said) = failure(&mut job);
+            assert!(status == 126 && said.matches(cause).count() == 1, "{job:?}: {status} {said}");
+        }
+    }
+}
+
+/// The status and the errors of a command that must print nothing else.
+fn failure(command: &mut Command) -> (i32, String) {
+    let ended = command.output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&ended.stdout), "", "{command:?}");
+    (ended.status.code().unwrap(), String::from_utf8_lossy(&ended.stderr).into())
+}
+
+/// The `mpiexec` of a new prefix that has only these files besides. Its path holds no space.
+fn prefix_with(name: &str, files: &[&str]) -> PathBuf {
+    let prefix = scratch(name);
+    for file in files.iter().chain(&["bin/outrigger"]) {
+        fs::create_dir_all(prefix.join(file).parent().unwrap()).unwrap();
+        fs::hard_link(PREFIX.join(file), prefix.join(file)).unwrap();
+    }
+    std::os::unix::fs::symlink("outrigger", prefix.join("bin/mpiexec")).unwrap();
+    prefix.join("bin/mpiexec")
 }
 
 #[test]
 fn each_soname_is_replaced_on_every_node() {
-    for (abi, soname) in
-        [("mpich", "libmpi.so.12"), ("MPICH", "libmpich.so.12"), ("standard", "libmpi_abi.so.1")]
+    for soname in SONAMES {
+        let site = Site::new("linked", soname).program("");
+        assert_eq!(site.run("--nodes 2 ./size"), "2\n2\n");
+        assert_eq!(site.run("--abi none -n2 ./size"), "1\n1\n");
+        fs::remove_file(site.folder.join(soname)).unwrap();
+        assert_eq!(site.run("-n2 ./size"), "2\n2\n");
+    }
+}
+
+#[test]
+fn the_programs_of_one_job_and_its_children_may_each_have_another_abi() {
+    let [mpich, standard] =
+        ["libmpi.so.12", "libmpi_abi.so.1"].map(|soname| Site::new("mixed", soname).program(""));
+    assert_eq!(output(mpich.mpiexec("-n1 ./size : -n1").arg(standard.folder.join("size"))), "2\n2\n");
+    let spawner = compile(Path::new(SOURCES).join("spawner.c"));
+    assert_eq!(output(mpich.mpiexec("-n1").arg(spawner).arg("./size")), "2\n2\n");
+}
+
+#[test]
+fn a_library_is_replaced_that_is_needed_by_another_or_by_its_path() {
+    let site = Site::new("indirect", "libmpi.so.12").modules("");
+    site.cc(&format!("host.c -o early {RPATH} libouter.so -ldl"));
+    assert_eq!(site.run("-n2 ./early libsize.so"), "2\n2\n");
+
+    site.cc("-shared -fPIC other_mpi.c -o libmpi.so.12.1");
+    site.cc("-DENTRY=main size.c -o by_path ./libmpi.so.12.1");
+    assert_eq!(site.run("-n2 ./by_path"), "2\n2\n");
+}
+
+#[test]
+fn a_library_is_replaced_that_is_loaded_late() {
+    for soname in SONAMES {
+        let site = Site::new("late", soname).modules("");
+        // `host` finds this by its own run path, which a `dlopen` from the loader would not.
+        assert_eq!(site.run("-n2 ./host libouter.so"), "2\n2\n");
+
+        site.library("size.c", "libunlinked.so", "");
+        std::os::unix::fs::symlink(soname, site.folder.join("libmpi.so")).unwrap();
+        for name in [soname.into(), "libmpi.so".into(), site.folder.join("libmpi.so")] {
+            assert_eq!(output(site.mpiexec("-n2 ./host").arg(name).arg("libunlinked.so")), "2\n2\n");
+        }
+    }
+}
+
+#[test]
+fn a_copy_that_auditwheel_has_renamed_is_hidden() {
+    let site = Site::new("wheel", "libmpi-0a1b2c3d.so.12.1.8").program("").modules("");
+    assert_eq!(site.run("-n2 ./size"), "2\n2\n");
+    assert_eq!(site.run("-n2 ./host libouter.so"), "2\n2\n");
+}
+
+#[test]
+fn a_wrapper_may_set_the_dynamic_linkers_variables_anew() {
+    let site = Site::new("wrapped", "libmpi.so.12").program("");
+    assert_eq!(site.run("-n2 env LD_PRELOAD=libm.so.6 LD_LIBRARY_PATH=/mine ./size"), "2\n2\n");
+    site.cc("starter.c -o starter");
+    for call in "execl execlp execle execv execvp execve execvpe fexecve posix_spawn posix_spawnp".split(' ')
     {
-        let program = built_with(soname);
-        assert_eq!(output(tool("mpiexec").arg("-n1").arg(&program)), "0\n");
-        assert_eq!(output(tool("mpiexec").args(["--abi", abi, "--nodes", "2"]).arg(&program)), "5\n5\n");
+        assert_eq!(site.run(&format!("-n2 ./starter {call} ./size")), "2\n2\n");
     }
 }
 
 #[test]
-fn a_linked_profiler_comes_before_the_library() {
-    let profiler = "int PMPI_Get_version(int *, int *);\n\
-        int MPI_Get_version(int *major, int *minor) { return PMPI_Get_version(major, minor), *major += 100, 0; }";
-    for (abi, library) in [("mpich", "lib/mpich/libmpi.so.12"), ("standard", "lib/libmpi_abi.so.1")] {
-        let folder = scratch(abi);
-        fs::write(folder.join("profiler.c"), profiler).unwrap();
-        fs::write(folder.join("program.c"), PROGRAM).unwrap();
-        let cc = |args: &[&str]| {
-            output(Command::new("cc").current_dir(&folder).args(args).arg(PREFIX.join(library)))
-        };
-        cc(&["-shared", "-fPIC", "profiler.c", "-o", "libprofiler.so"]);
-        cc(&["program.c", "-L.", "-lprofiler", "-Wl,--no-as-needed,-rpath,$ORIGIN"]);
-        assert_eq!(output(tool("mpiexec").args(["--abi", abi, "-n1"]).arg(folder.join("a.out"))), "105\n");
-    }
-}
-
-#[test]
-fn the_users_preloads_stay_in_front_and_folders_behind() {
-    let mut job = tool("mpiexec");
-    job.env("OUTRIGGER_ABI", "standard").args([
-        "-n1",
-        "-x",
-        "LD_PRELOAD=libm.so.6",
-        "-x",
-        "LD_LIBRARY_PATH=/mine",
-    ]);
+fn a_program_that_starts_twice_keeps_its_name_arguments_and_variables() {
+    let site = Site::new("twice", "libmpi.so.12").program("");
+    std::os::unix::fs::symlink("size", site.folder.join("alias")).unwrap();
+    let mut job = site.mpiexec("-n1 -x LD_PRELOAD=libm.so.6 -x LD_LIBRARY_PATH=/mine ./alias");
+    let lib = PREFIX.canonicalize().unwrap().join("lib");
     assert_eq!(
-        output(job.args(["printenv", "LD_PRELOAD", "LD_LIBRARY_PATH"])),
+        output(job.arg("cat /proc/$PPID/comm; echo $LD_PRELOAD $LD_LIBRARY_PATH")),
         format!(
-            "libm.so.6:liboutrigger-mpi_abi.so\n{}/lib:/mine\n",
-            PREFIX.canonicalize().unwrap().display()
+            "1\nalias\nlibm.so.6:liboutrigger-loader.so {0}/outrigger:{0}/mpich:{0}/openmpi:/mine\n",
+            lib.display()
         )
     );
 }
 
 #[test]
-fn a_prefix_without_the_library_is_refused() {
-    let mpiexec = scratch("bare/bin").join("mpiexec");
-    fs::hard_link(PREFIX.join("bin/outrigger"), &mpiexec).unwrap();
-    let ended = Command::new(mpiexec).args(["--abi", "mpich", "-n1", "true"]).output().unwrap();
-    let said = String::from_utf8_lossy(&ended.stderr);
-    assert!(
-        !ended.status.success() && said.contains("--abi needs") && said.contains("bare/lib/mpich"),
-        "{said}"
-    );
+fn any_library_in_an_abis_folder_replaces_its_namesake_with_its_data() {
+    let mpiexec = prefix_with("stand-in", &["lib/outrigger/liboutrigger-loader.so"]);
+    let site = Site { folder: scratch("data"), soname: "libmpi.so.40" };
+    let build = |name: &str, text: &str, rest: &str| {
+        fs::write(site.folder.join("source"), text).unwrap();
+        site.cc(&format!("-x c source -x none -o {name} {rest}"));
+    };
+    let libraries = |maker: &str| {
+        let shared = |soname| format!("-shared -fPIC -Wl,-soname,{soname}");
+        build("libmpi.so.40", &format!("char world[512] = \"{maker}\";"), &shared("libmpi.so.40"));
+        let fortran = format!(
+            "extern char world[]; int puts(char *); int run() {{ return puts(world), puts(\"{maker}\"), 0; }}"
+        );
+        build("libmpi_mpifh.so.40", &fortran, &(shared("libmpi_mpifh.so.40") + " libmpi.so.40"));
+    };
+    libraries("ours");
+    let ours = mpiexec.parent().unwrap().join("../lib/openmpi");
+    fs::rename(&site.folder, ours).and_then(|()| fs::create_dir(&site.folder)).unwrap();
+    libraries("theirs");
+    let program = "extern char world[]; int run(); int main() { return world[0] -= 32, run(); }";
+    build("program", program, &format!("-fno-pie -no-pie {RPATH} libmpi_mpifh.so.40 libmpi.so.40"));
+    site.cc(&format!("host.c -o host {RPATH} -ldl"));
+    let run = |words: &str| output(Command::new(&mpiexec).current_dir(&site.folder).args(words.split(' ')));
+    assert_eq!(run("-n1 ./program"), "Ours\nours\n");
+    assert_eq!(run("-n1 --abi openmpi ./host libmpi_mpifh.so.40"), "ours\nours\n");
+}
+
+#[test]
+fn a_linked_profiler_comes_before_the_library() {
+    for (abi, soname) in [("mpich", "libmpich.so.12"), ("standard", "libmpi_abi.so.1")] {
+        let site = Site::new("profiled", soname);
+        site.library("profiler.c", "libprofiler.so", soname);
+        let site = site.program("libprofiler.so").modules("libprofiler.so");
+        site.cc(&format!("-DENTRY=main size.c profiler.c -o built_in {RPATH} {soname}"));
+        for program in ["./size", "./built_in", "./host libouter.so"] {
+            assert_eq!(site.run(&format!("-n2 {program}")), "102\n102\n");
+            assert_eq!(site.run(&format!("-n2 --abi {abi} {program}")), "102\n102\n");
+        }
+    }
+}
+
+#[test]
+fn address_sanitizer_need_not_be_first() {
+    for (abi, soname, flag) in
+        [("mpich", "libmpi.so.12", ""), ("standard", "libmpi_abi.so.1", "-DSANITIZER_OPTIONS")]
+    {
+        let site = Site::new("sanitized", soname).program(&format!("-fsanitize=address {flag}"));
+        assert_eq!(site.run(&format!("-n2 --abi {abi} ./size")), "2\n2\n");
+        assert_eq!(site.run("-n2 env ASAN_OPTIONS=verbosity=0 ./size"), "2\n2\n");
+    }
+}
+
+#[test]
+fn an_unknown_mpi_is_refused_unless_the_flag_names_its_abi() {
+    for soname in ["libmpi.so.20", "libmpi_cray.so.12", "libvendor.so.1"] {
+        let site = Site::new("unknown", soname).program("").modules("");
+        for program in ["./size", "./host libouter.so"] {
+            site.refuses(program, &format!("uses {soname}, an MPI whose ABI"));
+            assert_eq!(site.run(&format!("-n1 {program}")), "1\n");
+            assert_eq!(
+                output(site.mpiexec(&format!("-n2 {program}")).env("OUTRIGGER_ABI", "MPICH")),
+                "2\n2\n"
+            );
+        }
+    }
+}
+
+#[test]
+fn an_mpi_within_the_program_is_refused() {
+    let site = Site::new("static", "libmpi.so.12");
+    for flags in ["", "-static -s"] {
+        site.cc(&format!("-DENTRY=main size.c other_mpi.c -o size {flags}"));
+        site.refuses("./size", "'./size' is statically linked with another MPI");
+        assert_eq!(site.run("-n2 --abi none ./size"), "1\n1\n");
+    }
+}
+
+#[test]
+fn a_set_group_id_program_is_refused() {
+    let site = Site::new("privileged", "libmpi.so.12").program("");
+    let program = site.folder.join("size");
+    if chown(&program, None, Some(65534)).is_err() {
+        return eprintln!("skipped: only root can give a file to another group");
+    }
+    fs::set_permissions(&program, fs::Permissions::from_mode(0o2755)).unwrap();
+    site.refuses("./size", "needs libmpi.so.12, but is set-user-id or has other privileges");
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_32_bit_mpi_program_is_refused() {
+    let site = Site::new("narrow", "libmpi.so.12");
+    site.library("other_mpi.c", "libmpi.so.12", "-m32 -nostdlib");
+    site.cc("-m32 -nostdlib profiler.c -e MPI_Comm_size -o size libmpi.so.12");
+    site.refuses("./size", "needs libmpi.so.12, but is built for 32 bits");
+}
+
+#[test]
+fn a_cleared_environment_is_refused_except_in_the_child_of_an_mpi_program() {
+    let site = Site::new("cleared", "libmpi.so.12").program("");
+    site.refuses("env -i env ./size", "a wrapper has removed OUTRIGGER_DAEMON");
+    assert_eq!(site.run("-n2 env -i echo plain"), "plain\nplain\n");
+    site.cc("-DENTRY=main size.c other_mpi.c -o serial");
+    let mut job = site.mpiexec("-n1 ./size : -n1 ./size");
+    let mut sizes = output(job.arg("env -i ./size && ./serial")).into_bytes();
+    sizes.sort();
+    assert_eq!(sizes.trim_ascii(), b"1122");
+}
+
+#[test]
+fn the_ranks_of_another_launcher_are_refused_but_not_their_children() {
+    let site = Site::new("foreign", "libmpi_abi.so.1");
+    let program = site.folder.join("size");
+    let mut mpicc = tool("mpicc");
+    output(mpicc.args(["-DENTRY=main", "-DWORLD=0x101", &format!("{SOURCES}/size.c"), "-o"]).arg(&program));
+    for (variable, advice) in [
+        ("OMPI_COMM_WORLD_SIZE", "Open MPI's mpirun has started several ranks"),
+        ("PMI_SIZE", "another launcher has started several ranks"),
+        ("SLURM_STEP_NUM_TASKS", "srun --mpi=pmi2"),
+    ] {
+        let (status, said) = failure(Command::new(&program).env(variable, "2"));
+        assert!(
+            status != 0 && said.contains(advice) && said.contains(&format!("unset {variable}")),
+            "{said}"
+        );
+        assert_eq!(output(Command::new(&program).env(variable, "1")), "1\n");
+        let mut job = site.mpiexec(&format!("-n1 -x {variable}=2 ./size"));
+        assert_eq!(output(job.arg(format!("env -u OUTRIGGER_DAEMON {variable}=2 ./size"))), "1\n1\n");
+    }
+}
+
+#[test]
+fn a_prefix_without_the_libraries_refuses_what_needs_them() {
+    let (mpiexec, site) = (prefix_with("bare", &[]), Site::new("bare", "libmpi.so.12").program(""));
+    assert_eq!(output(Command::new(&mpiexec).args(["-n2", "echo"])), "\n\n");
+    let (_, said) = failure(Command::new(&mpiexec).args(["--abi", "mpich", "-n1", "true"]));
+    assert!(said.contains("--abi needs") && said.contains("bare/lib/mpich"), "{said}");
+    let (_, said) = failure(Command::new(&mpiexec).arg("-n2").arg(site.folder.join("size")));
+    assert!(said.contains("needs libmpi.so.12, but can't reach Outrigger's"), "{said}");
 }

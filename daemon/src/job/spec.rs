@@ -78,8 +78,14 @@ pub struct Part {
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize, Deserialize)]
 pub enum Abi {
+    /// Whichever each program's libraries tell
+    Auto,
     /// MPICH's: libmpi.so.12 and libmpich.so.12
     Mpich,
+    /// Open MPI's: libmpi.so.40
+    Openmpi,
     /// MPI 5.0's: libmpi_abi.so.1
     Standard,
+    /// Leave the programs' libraries alone, and refuse no program
+    None,
 }

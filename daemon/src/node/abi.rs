@@ -1,44 +1,116 @@
-//! Makes a prebuilt program load Outrigger's library in place of the one that it was built with.
+//! Has a rank's programs load Outrigger in place of the MPI that they were built with.
 //!
-//! A program's run path outranks `LD_LIBRARY_PATH`, so the library is preloaded: the loader then takes it for
-//! any later request with its soname. `LD_LIBRARY_PATH` is for programs that `dlopen` another of its names.
+//! That is the work of the loader, which the rank preloads. It examines each program that a wrapper starts, and the
+//! daemon does the same for the first.
 
 use std::ffi::{OsStr, OsString};
 use std::io;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
+use std::process::Command;
+
+use clap::ValueEnum;
+use outrigger_loader::program::{self, Verdict};
+use outrigger_loader::variables::{self, ABI, CLEARED, LIBRARY_PATH, PRELOAD, SANITIZER};
+use outrigger_loader::{Family, Prefix, refusal};
 
 use crate::error::{Context, invalid};
-use crate::job::Abi;
+use crate::job::{Abi, Plan};
 
-/// The loader's variables for a rank, given those that it would have had. The user's preloads stay in front,
-/// so that a profiler among them sees the calls.
-pub fn variables<'a>(
-    abi: Abi,
-    inherited: impl Fn(&str) -> Option<&'a OsStr>,
-) -> io::Result<[(&'static str, OsString); 2]> {
-    let (folder, libraries): (_, &[_]) = match abi {
-        Abi::Standard => ("lib", &["liboutrigger-mpi_abi.so"]),
-        Abi::Mpich => ("lib/mpich", &["liboutrigger-mpi.so", "liboutrigger-mpich.so"]),
-    };
-    let program = std::env::current_exe().context("can't find Outrigger's prefix")?;
-    let folder = program.ancestors().nth(2).unwrap_or(Path::new("/")).join(folder);
-    let has = |marks: &[u8]| folder.as_os_str().as_encoded_bytes().iter().any(|byte| marks.contains(byte));
-    if has(b":;") {
-        return Err(invalid(format_args!("--abi: the loader takes no : or ; as in '{}'", folder.display())));
-    }
-    for path in libraries.iter().map(|name| folder.join(name)) {
-        path.metadata().context(format_args!("--abi needs '{}'", path.display()))?;
-    }
-    // LD_PRELOAD can't hold a space. The bare names are then found by LD_LIBRARY_PATH, as no run path has them.
-    let preloads =
-        libraries.iter().map(|name| if has(b" ") { name.into() } else { folder.join(name).into() });
-    // An empty entry would stand for the working directory.
-    let given = |name| inherited(name).filter(|value| !value.is_empty()).map(OsString::from).into_iter();
-    let preloads = list(given("LD_PRELOAD").chain(preloads));
-    let folders = list([folder.into()].into_iter().chain(given("LD_LIBRARY_PATH")));
-    Ok([("LD_PRELOAD", preloads), ("LD_LIBRARY_PATH", folders)])
+pub struct Replacer {
+    abi: Option<Abi>,
+    prefix: Prefix,
+    /// A program that has been built but not installed has none.
+    has_loader: bool,
+    has_several_ranks: bool,
+    /// The number of the program that has been prepared last, and what is known of it.
+    examined: Option<(usize, Verdict)>,
 }
 
-fn list(entries: impl Iterator<Item = OsString>) -> OsString {
-    entries.collect::<Vec<_>>().join(OsStr::new(":"))
+fn path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+impl Replacer {
+    pub fn new(plan: &Plan) -> io::Result<Replacer> {
+        let program = std::env::current_exe().context("can't find Outrigger's prefix")?;
+        let prefix =
+            Prefix(program.ancestors().nth(2).unwrap_or(Path::new("/")).as_os_str().as_bytes().into());
+        let abi = plan.program.abi;
+        let family = match abi {
+            Some(Abi::Mpich) => Some(Family::Mpich),
+            Some(Abi::Openmpi) => Some(Family::OpenMpi),
+            Some(Abi::Standard) => Some(Family::Standard),
+            Some(Abi::Auto | Abi::None) | None => None,
+        };
+        for needed in family.into_iter().flat_map(|family| [prefix.library(family), prefix.loader()]) {
+            path(&needed).metadata().context(format_args!("--abi needs '{}'", path(&needed).display()))?;
+        }
+        let has_loader = abi != Some(Abi::None) && path(&prefix.loader()).is_file();
+        if has_loader && prefix.0.iter().any(|byte| b":;".contains(byte)) {
+            let prefix = path(&prefix.0).display();
+            return Err(invalid(format_args!(
+                "the dynamic linker takes no : or ; as in '{prefix}'; move Outrigger, or use --abi none"
+            )));
+        }
+        Ok(Replacer {
+            abi,
+            prefix,
+            has_loader,
+            has_several_ranks: plan.placement.procs() > 1,
+            examined: None,
+        })
+    }
+
+    /// Sets the variables for a rank of the job's program `number`, given those that it would have had.
+    pub fn prepare<'a>(
+        &mut self,
+        command: &mut Command,
+        number: usize,
+        given: impl Fn(&str) -> Option<&'a OsStr>,
+    ) {
+        let given = |name| given(name).map(OsStr::as_bytes);
+        if self.examined.as_ref().is_none_or(|(last, _)| *last != number) {
+            self.examined = Some((number, self.examine(command, given("PATH"))));
+        }
+        // The loader reads it, and so does the `mpiexec` of a job that this one spawns.
+        command.envs(
+            self.abi.and_then(|abi| abi.to_possible_value()).as_ref().map(|word| (ABI, word.get_name())),
+        );
+        command.env_remove(CLEARED);
+        let given = |name| given(name).unwrap_or_default();
+        if self.verdict().is_some_and(|verdict| verdict.has_sanitizer_options) {
+            command.env(SANITIZER, OsString::from_vec(variables::with_any_order(given(SANITIZER))));
+        }
+        let preloads = if self.has_loader && self.verdict().is_some_and(|verdict| !verdict.rejects_loader) {
+            command.env(
+                LIBRARY_PATH,
+                OsString::from_vec(variables::with_folders(given(LIBRARY_PATH), &self.prefix)),
+            );
+            variables::with_loader(given(PRELOAD), &self.prefix)
+        } else {
+            variables::without_loader(given(PRELOAD))
+        };
+        if preloads != given(PRELOAD) {
+            command.env(PRELOAD, OsString::from_vec(preloads));
+        }
+    }
+
+    /// Fails if each rank of the program that has been prepared last would run alone.
+    pub fn check(&self) -> io::Result<()> {
+        let obstacle =
+            self.verdict().and_then(|verdict| verdict.obstacle.as_ref()).filter(|_| self.has_several_ranks);
+        obstacle.map_or(Ok(()), |obstacle| Err(invalid(refusal::explain(obstacle))))
+    }
+
+    fn verdict(&self) -> Option<&Verdict> {
+        self.examined.as_ref().map(|(_, verdict)| verdict)
+    }
+
+    fn examine(&self, command: &Command, search_path: Option<&[u8]>) -> Verdict {
+        let found = program::locate(command.get_program().as_bytes(), search_path);
+        let found = found.filter(|_| self.abi != Some(Abi::None));
+        let found = found.map(|found| command.get_current_dir().unwrap_or(Path::new("")).join(path(&found)));
+        found.map(|found| program::examine(found.as_os_str().as_bytes(), self.has_loader)).unwrap_or_default()
+    }
 }

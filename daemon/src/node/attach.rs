@@ -5,11 +5,12 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 
 use mio::{Interest, Registry};
 use nix::sys::socket::{getsockopt, sockopt};
+use outrigger_loader::refusal;
 use outrigger_proto::Proc;
-use outrigger_proto::attach::{self, Answer, Files, Hello, SHORT_LIMIT, VERSION, Welcome};
+use outrigger_proto::attach::{self, Answer, Files, Hello, VERSION, Welcome};
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, RecvFlags, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::{Pid, geteuid};
 
 use super::source::Source;
@@ -24,12 +25,19 @@ pub struct Caller {
     pub proc: Proc,
     /// See [`Hello::abort`].
     pub abort: Option<i32>,
+    /// It does not attach, but tells why its MPI can't be served.
+    pub obstacle: Option<String>,
     pub socket: OwnedFd,
 }
 
 impl Caller {
     pub fn refuse(&self, reason: String) {
         refuse(&self.socket, reason);
+    }
+
+    /// Lets it run alone, despite its obstacle. It may have died meanwhile.
+    pub fn excuse(&self) {
+        let _ = net::send(&self.socket, refusal::GO_ON, SendFlags::NOSIGNAL);
     }
 
     pub fn refuse_for(&self, error: &io::Error) {
@@ -111,18 +119,21 @@ impl AttachSocket {
     /// Reads the hello of the connection that [`Source::Caller`] names. The caller's socket is no longer watched.
     pub fn read_socket(&mut self, number: u32, registry: &Registry) -> Option<Caller> {
         let (socket, pid) = self.waiting.remove(&number)?;
-        let mut room = [0; SHORT_LIMIT];
+        let mut room = [0; refusal::LIMIT];
         let hello = match net::recv(&socket, &mut room, RecvFlags::empty()) {
             Err(Errno::AGAIN) => {
                 self.waiting.insert(number, (socket, pid));
                 return None;
             }
             Err(error) => Err(format!("the daemon can't read the library's hello: {error}")),
-            Ok((length, _)) => read_hello(&room[..length]),
+            Ok((length, _)) => match refusal::decode(&room[..length]) {
+                Some((proc, obstacle)) => Ok((Proc(proc), None, Some(obstacle))),
+                None => read_hello(&room[..length]).map(|hello| (hello.proc, hello.abort, None)),
+            },
         };
-        let Hello { proc, abort, .. } = hello.map_err(|reason| refuse(&socket, reason)).ok()?;
+        let (proc, abort, obstacle) = hello.map_err(|reason| refuse(&socket, reason)).ok()?;
         os::unwatch(registry, &socket).ok()?;
-        Some(Caller { pid, proc, abort, socket })
+        Some(Caller { pid, proc, abort, obstacle, socket })
     }
 }
 

@@ -8,6 +8,7 @@ use std::{env, io};
 use outrigger_proto::Proc;
 use outrigger_proto::attach::{APPNUM_VARIABLE, DAEMON_VARIABLE, PROC_VARIABLE, RANK_VARIABLE};
 
+use super::abi::Replacer;
 use crate::error::Context;
 use crate::job::Job;
 
@@ -25,7 +26,7 @@ const SLURM_NODE_VARIABLES: [&str; 9] = [
 ];
 
 /// `attach_socket` names the socket at which the rank is to attach.
-pub fn for_rank(job: &Job, proc: Proc, attach_socket: &str) -> io::Result<Command> {
+pub fn for_rank(job: &Job, proc: Proc, attach_socket: &str, replacer: &mut Replacer) -> io::Result<Command> {
     let (program, neighbours) = (&job.plan.program, job.plan.placement.procs_on(job.own.node));
     let rank = job.plan.placement.rank_of(proc);
     let number = program.parts.partition_point(|part| part.end <= rank);
@@ -47,9 +48,7 @@ pub fn for_rank(job: &Job, proc: Proc, attach_socket: &str) -> io::Result<Comman
     // Python holds back what it prints to a pipe, and would lose that in a crash.
     command.args(&part.args).env_clear().env("PYTHONUNBUFFERED", "1");
     command.envs(environment.clone()).env(DAEMON_VARIABLE, attach_socket);
-    if let Some(abi) = program.abi {
-        command.envs(super::abi::variables(abi, variable)?);
-    }
+    replacer.prepare(&mut command, number, variable);
     let numbers = [
         (PROC_VARIABLE, proc.0 - job.plan.placement.first().0),
         (RANK_VARIABLE, rank),

@@ -23,6 +23,7 @@ use std::net::Ipv4Addr;
 
 use mio::{Poll, Registry};
 use nix::sys::signal::Signal;
+use outrigger_loader::refusal;
 use outrigger_proto::attach::LanePolicy;
 use outrigger_proto::{Node, Placement, Proc};
 use rustix::stdio::{dup2_stdin, dup2_stdout, stdin, stdout};
@@ -219,8 +220,10 @@ fn start_ranks(
     registry: &Registry,
 ) -> Result<Vec<Rank>, Failure> {
     let Program { inherited, merged_output, .. } = &job.plan.program;
+    let mut replacer = abi::Replacer::new(&job.plan)?;
     let start = |(proc, cpus): (u32, &Vec<usize>)| {
-        let mut command = command::for_rank(job, Proc(proc), socket)?;
+        let mut command = command::for_rank(job, Proc(proc), socket, &mut replacer)?;
+        replacer.check().map_err(|error| Failure(refusal::STATUS, error))?;
         let (path, rank) = (command.get_program().to_owned(), job.plan.placement.rank_of(Proc(proc)));
         let doing = format_args!("can't start rank {rank}");
         uplink.connect(Proc(proc), &mut command, [*merged_output, rank == 0], registry).context(doing)?;

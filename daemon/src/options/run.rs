@@ -31,7 +31,7 @@ pub struct RunOptions {
     #[arg(long, value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(Setting::parse))]
     pub genv: Vec<Setting>,
 
-    /// Make programs that were built with another MPI load Outrigger's library with this ABI
+    /// The ABI to serve where a program's libraries do not tell [default: auto]
     #[arg(long, env = "OUTRIGGER_ABI", ignore_case = true)]
     pub abi: Option<Abi>,
 

@@ -1,7 +1,7 @@
 //! Attaching: finds this process's daemon, and receives the job's layout and the node's shared memory from it.
 //!
-//! `mpiexec` names the daemon in the environment. A task of `srun` finds it by PMI, in [`srun`]. Any other
-//! process starts a daemon of its own, and is a job of one rank.
+//! `mpiexec` names the daemon in the environment. A task of `srun` finds it by PMI, in [`srun`]. [`launcher`] refuses
+//! the ranks of other launchers. Any other process starts a daemon of its own, and is a job of one rank.
 
 use std::ffi::{CStr, OsStr};
 use std::os::fd::OwnedFd;
@@ -20,7 +20,7 @@ use rustix::io::retry_on_intr;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with, socketpair};
 
-use super::{NeighbourMemory, Process, lifeline, srun, stdio};
+use super::{NeighbourMemory, Process, launcher, lifeline, srun, stdio};
 use crate::Group;
 
 /// Names the `outrigger` program, for a process that is started alone.
@@ -30,7 +30,7 @@ pub(super) const ANSWER_LIMIT: usize = 128 << 10;
 pub(super) fn attach() -> io::Result<Process> {
     stdio::prepare();
     let daemon = env::var_os(DAEMON_VARIABLE);
-    let task = if daemon.is_none() { srun::find_daemon()? } else { None };
+    let task = if daemon.is_none() { launcher::find_daemon()? } else { None };
     let (socket, proc) = match (&daemon, &task) {
         (Some(name), _) => (connect_to_daemon(name)?, own_number()?),
         (None, Some((proc, name))) => (connect_to_daemon(name.as_ref())?, *proc),
@@ -86,7 +86,7 @@ fn connect_to_daemon(name: &OsStr) -> io::Result<OwnedFd> {
         .map_err(|cause| io::Error::other(format!("no daemon answers at {DAEMON_VARIABLE}: {cause}")))
 }
 
-fn connect_abstract(name: &[u8]) -> io::Result<OwnedFd> {
+pub(super) fn connect_abstract(name: &[u8]) -> io::Result<OwnedFd> {
     let socket = socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
     let address = SocketAddrUnix::new_abstract_name(name)?;
     retry_on_intr(|| connect(&socket, &address))?;
@@ -137,8 +137,13 @@ pub(super) fn start_program(prepare: impl FnOnce(&mut Command) -> &mut Command) 
 pub fn daemon_program() -> PathBuf {
     env::var_os(PROGRAM_VARIABLE).map(PathBuf::from).unwrap_or_else(|| {
         let in_prefix = this_library().and_then(|library| {
-            let up = if library.parent()?.ends_with("lib/mpich") { "../.." } else { ".." };
-            Some(library.parent()?.join(up).join("bin/outrigger"))
+            // It lies in `lib`, or in a folder of that.
+            library
+                .ancestors()
+                .skip(2)
+                .take(2)
+                .map(|prefix| prefix.join("bin/outrigger"))
+                .find(|path| path.is_file())
         });
         let beside = env::current_exe().ok().map(|program| program.with_file_name("outrigger"));
         [in_prefix, beside].into_iter().flatten().find(|path| path.is_file()).unwrap_or("outrigger".into())

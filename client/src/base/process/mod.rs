@@ -6,6 +6,7 @@
 
 mod abort;
 mod attach;
+mod launcher;
 mod lifeline;
 mod neighbour_memory;
 mod other_jobs;

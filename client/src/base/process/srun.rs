@@ -9,45 +9,29 @@
 //! returns only once all ranks have called it, and from then on the daemon's end no longer kills the rank.
 
 use std::ffi::{c_int, c_void};
-use std::fs::File;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32};
-use std::{env, io, ptr};
+use std::{io, ptr};
 
 use outrigger_proto::Proc;
 use outrigger_proto::attach::{self, TaskAssignment};
 
-use super::attach::{ANSWER_LIMIT, env_number, socket_pair, start_program};
+use super::attach::{ANSWER_LIMIT, socket_pair, start_program};
 use super::{Process, lifeline, stdio};
 
 static IS_TASK: AtomicBool = AtomicBool::new(false);
 static STATUS: AtomicI32 = AtomicI32::new(0);
 
-/// The rank's number and the name of its daemon's socket, if it is one of several tasks. `outrigger enlist`
-/// gets them by PMI.
-pub(super) fn find_daemon() -> io::Result<Option<(Proc, String)>> {
-    // A program that is run from the shell of `srun --pty` has a task's variables, but runs alone. The tasks of
-    // an srun that is run from there inherit this variable too, but not the terminal.
-    if env::var_os("SLURM_PTY_PORT").is_some() && File::open("/dev/tty").is_ok() {
-        return Ok(None);
-    }
-    let Some(pmi) = env_number("PMI_FD").filter(|_| env_number("PMI_SIZE") > Some(1)) else {
-        let advice = "start the tasks with `srun --mpi=pmi2`, or the job with `mpiexec`; \
-                      for tasks that are to run apart, unset SLURM_STEP_NUM_TASKS";
-        return if env_number("SLURM_STEP_NUM_TASKS") > Some(1) {
-            Err(io::Error::other(advice))
-        } else {
-            Ok(None)
-        };
-    };
+/// The rank's number and the name of its daemon's socket. `outrigger enlist` gets them by PMI, at this descriptor.
+pub(super) fn enlist(pmi: u32) -> io::Result<(Proc, String)> {
     let pmi = RawFd::try_from(pmi).map_err(io::Error::other)?;
     // SAFETY: the launcher has left it open for the MPI library. If it is not, copying it fails.
     let pmi = unsafe { BorrowedFd::borrow_raw(pmi) }.try_clone_to_owned();
     let pmi = pmi.map_err(|cause| io::Error::other(format!("a wrapper has closed PMI_FD: {cause}")))?;
     let (ours, theirs) = socket_pair()?;
     start_program(|command| command.arg("enlist").stdin(pmi).stdout(theirs))?;
-    attach::receive::<TaskAssignment>(&ours, ANSWER_LIMIT)?.0.map(Some).map_err(io::Error::other)
+    attach::receive::<TaskAssignment>(&ours, ANSWER_LIMIT)?.0.map_err(io::Error::other)
 }
 
 /// Arranges for [`wait_for_daemon`] at the process's exit.

@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
+use outrigger_loader::refusal;
 use outrigger_proto::Proc;
 use outrigger_proto::attach::Files;
 use outrigger_proto::protocol::Departure;
@@ -21,16 +22,23 @@ use crate::relay::RelayRequest;
 const TASK_PAUSE: Duration = Duration::from_millis(250);
 
 impl Daemon<'_> {
-    /// Attaches a caller, keeps it for the next MPI program, notes its abort, or refuses it.
+    /// Attaches a caller, keeps it for the next MPI program, notes its abort or its obstacle, or refuses it.
     pub(super) fn answer(&mut self, caller: Caller) {
         let proc = Proc(caller.proc.0.wrapping_add(self.world.spec.placement().first().0));
         let local = proc.0.wrapping_sub(self.world.proc(0).0) as usize;
         if local >= self.ranks.len() {
             return caller.refuse(format!("rank {} does not run on this node", caller.proc.0));
         }
-        self.read_socket(local, caller.abort.is_none());
+        self.read_socket(local, caller.abort.is_none() && caller.obstacle.is_none());
         let (rank, number) = (&mut self.ranks[local], self.world.rank_number(local));
         let member = rank.member().filter(|_| rank.attachment == Attachment::Attached);
+        if let Some(obstacle) = &caller.obstacle {
+            return match member {
+                Some(_) => caller.excuse(),
+                None => self
+                    .report(&Report::Failed { status: refusal::STATUS, cause: refusal::explain(obstacle) }),
+            };
+        }
         match (caller.abort, member.or(rank.next.as_ref().map(|next| next.pid))) {
             // It is some program that the member has started, whose MPI_Init we have refused.
             (Some(_), Some(member)) if member != caller.pid => {}

@@ -1,0 +1,164 @@
+//! The hooks at `exec` and `posix_spawn`. They refuse a program whose MPI can't be replaced, and keep the loader in
+//! the environment of one whose wrapper has set `LD_PRELOAD` anew or cleared all.
+//!
+//! libc's own calls among these functions can't be hooked, so each needs its own.
+
+use alloc::format;
+use alloc::vec::Vec;
+use core::arch::naked_asm;
+use core::ffi::c_void;
+
+use super::job::Job;
+use super::loaded::environ;
+use super::next::Next;
+use super::strings::{Array, Environment, assignment, sets, string};
+use crate::program::{self, Verdict};
+use crate::sys::{self, Status};
+use crate::variables::{self, ABI, CLEARED, DAEMON, LIBRARY_PATH, PRELOAD, PROC, SANITIZER};
+
+/// How a call names its program.
+#[derive(Clone, Copy)]
+enum Target {
+    Path(*const u8),
+    /// To be sought on the `PATH`.
+    Name(*const u8),
+    Descriptor(i32),
+}
+
+/// Has `start` start the program with the variables that it should have.
+///
+/// # Safety
+/// The target's string and the variables must be valid.
+unsafe fn launch(target: Target, given: Array, start: impl FnOnce(Array) -> i32) -> i32 {
+    let Some(job) = Job::current() else { return start(given) };
+    // SAFETY: the caller's.
+    let (environment, path) = unsafe {
+        let path = match target {
+            Target::Path(path) => string(path).map(Vec::from),
+            Target::Name(name) => {
+                string(name).and_then(|name| program::locate(name, Environment::new(environ()).get("PATH")))
+            }
+            Target::Descriptor(number) => Some(format!("/proc/self/fd/{number}").into()),
+        };
+        (Environment::new(given), path)
+    };
+    // After `vfork`, memory that is held at the `exec` is lost to the parent. So as a rule none is.
+    let changes = path.map(|path| changes(job, &path, environment)).unwrap_or_default();
+    if changes.is_empty() {
+        return start(given);
+    }
+    let kept = environment.entries().filter(|entry| !changes.iter().any(|(name, _)| sets(entry, name)));
+    let added: Vec<_> = changes
+        .iter()
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(name, value)| assignment(name, value))
+        .collect();
+    start(sys::pointers(kept.chain(added.iter().map(Vec::as_slice))).as_ptr())
+}
+
+/// The variables to change. An empty value removes one.
+fn changes(job: &Job, path: &[u8], environment: Environment<'_>) -> Vec<(&'static str, Vec<u8>)> {
+    let (daemon, value) = (environment.get(DAEMON), |name| environment.get(name).unwrap_or_default());
+    // A daemon that runs within a rank has prepared the ranks of its own job.
+    let is_of_other_job = daemon.is_some() && daemon != job.rank.as_ref().map(|(own, _)| &**own);
+    if is_of_other_job || value(ABI).eq_ignore_ascii_case(b"none") {
+        return Vec::new();
+    }
+    // A container may not have it.
+    let has_loader = Status::of(&job.prefix.loader()).is_some();
+    let Verdict { obstacle, rejects_loader, has_sanitizer_options } = program::examine(path, has_loader);
+    obstacle.inspect(|obstacle| job.refuse(obstacle));
+
+    let mut changes = Vec::new();
+    let mut set = |name, new: Vec<u8>| changes.extend((new != value(name)).then_some((name, new)));
+    if has_sanitizer_options {
+        set(SANITIZER, variables::with_any_order(value(SANITIZER)));
+    }
+    if rejects_loader || !has_loader {
+        set(PRELOAD, variables::without_loader(value(PRELOAD)));
+    } else if let Some((own, proc)) = &job.rank {
+        let is_cleared = daemon.is_none() || environment.get(PROC).is_none();
+        if is_cleared && job.has_other_ranks {
+            set(CLEARED, [&**own, b" ", proc].concat());
+        }
+        if !is_cleared || job.has_other_ranks {
+            set(PRELOAD, variables::with_loader(value(PRELOAD), &job.prefix));
+            set(LIBRARY_PATH, variables::with_folders(value(LIBRARY_PATH), &job.prefix));
+        }
+    }
+    changes
+}
+
+/// Defines a function of libc whose last argument is the environment.
+macro_rules! hook {
+    ($name:ident($($argument:ident: $kind:ty),*) runs $target:expr) => {
+        #[cfg_attr(preload, unsafe(no_mangle))]
+        unsafe extern "C" fn $name($($argument: $kind,)* variables: Array) -> i32 {
+            static NEXT: Next = Next::new(stringify!($name));
+            // SAFETY: that is its type, and the arguments are the program's own.
+            unsafe {
+                let next = NEXT.get::<unsafe extern "C" fn($($kind,)* Array) -> i32>();
+                launch($target, variables, |variables| next($($argument,)* variables))
+            }
+        }
+    };
+}
+
+type Opaque = *const c_void;
+
+hook!(execve(path: *const u8, args: Array) runs Target::Path(path));
+hook!(execvpe(name: *const u8, args: Array) runs Target::Name(name));
+hook!(fexecve(number: i32, args: Array) runs Target::Descriptor(number));
+hook!(posix_spawn(pid: Opaque, path: *const u8, actions: Opaque, options: Opaque, args: Array) runs Target::Path(path));
+hook!(posix_spawnp(pid: Opaque, name: *const u8, actions: Opaque, options: Opaque, args: Array) runs Target::Name(name));
+
+#[cfg_attr(preload, unsafe(no_mangle))]
+unsafe extern "C" fn execv(path: *const u8, args: Array) -> i32 {
+    // SAFETY: the arguments are the program's own.
+    unsafe { execve(path, args, environ()) }
+}
+
+#[cfg_attr(preload, unsafe(no_mangle))]
+unsafe extern "C" fn execvp(name: *const u8, args: Array) -> i32 {
+    // SAFETY: the arguments are the program's own.
+    unsafe { execvpe(name, args, environ()) }
+}
+
+/// `execle`, whose environment follows the null after its arguments.
+unsafe extern "C" fn execve_in_one(path: *const u8, args: Array) -> i32 {
+    // SAFETY: the arguments are the program's own.
+    unsafe {
+        let count = (0..).take_while(|&index| !args.add(index).read().is_null()).count();
+        execve(path, args, args.add(count + 1).read().cast())
+    }
+}
+
+/// Defines a function that takes a list of arguments. It puts those in registers below those on the stack, which
+/// makes an array of them.
+macro_rules! listed {
+    ($name:ident => $with_array:ident) => {
+        #[cfg_attr(preload, unsafe(no_mangle))]
+        #[unsafe(naked)]
+        unsafe extern "C" fn $name() {
+            #[cfg(target_arch = "x86_64")]
+            naked_asm!(
+                "pop rax", "push r9", "push r8", "push rcx", "push rdx", "push rsi", "mov rsi, rsp", "push rax",
+                "call {}",
+                "pop rcx", "add rsp, 40", "push rcx", "ret",
+                sym $with_array,
+            );
+            #[cfg(target_arch = "aarch64")]
+            naked_asm!(
+                "stp x30, x1, [sp, -64]!", "stp x2, x3, [sp, 16]", "stp x4, x5, [sp, 32]", "stp x6, x7, [sp, 48]",
+                "add x1, sp, 8",
+                "bl {}",
+                "ldr x30, [sp], 64", "ret",
+                sym $with_array,
+            );
+        }
+    };
+}
+
+listed!(execl => execv);
+listed!(execlp => execvp);
+listed!(execle => execve_in_one);

@@ -1,0 +1,106 @@
+//! Looks at a program before it starts, for what the loader could not see or do from inside it.
+
+use alloc::format;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use crate::bytes::{contains, folders, join, text};
+use crate::elf::{File, Object};
+use crate::search::{RunPaths, Search};
+use crate::sys::{self, Mapping};
+use crate::variables::DAEMON;
+use crate::{names, needs};
+
+/// What is known of a program.
+#[derive(Clone, Default)]
+pub struct Verdict {
+    /// Why the MPI that it uses can't be replaced.
+    pub obstacle: Option<String>,
+    /// Its dynamic linker would complain of the loader, as that of a 32-bit program does.
+    pub rejects_loader: bool,
+    /// Its default options for AddressSanitizer hide the loader's.
+    pub has_sanitizer_options: bool,
+}
+
+/// The file that `execvp` would run.
+pub fn locate(name: &[u8], search_path: Option<&[u8]>) -> Option<Vec<u8>> {
+    if name.contains(&b'/') {
+        return Some(name.into());
+    }
+    let mut paths = folders(search_path.unwrap_or(b"/bin:/usr/bin")).map(|folder| join(folder, name));
+    paths.find(|path| sys::is_executable(path))
+}
+
+/// Examines a program, or the interpreter of a script. `has_loader` says whether there is a loader to preload.
+pub fn examine(path: &[u8], has_loader: bool) -> Verdict {
+    let Some((path, file)) = executable(path) else { return Verdict::default() };
+    let is_dynamic = file.interpreter().is_some();
+    let because = |reason: &str| format!("'{}' {reason}", text(&path));
+    let hindrance = match () {
+        () if !is_dynamic => None,
+        () if !file.is_native() => Some("is built for 32 bits or another processor"),
+        () if sys::is_privileged(&path) => {
+            Some("is set-user-id or has other privileges, so it ignores LD_PRELOAD")
+        }
+        () if !has_loader => Some("can't reach Outrigger's lib/outrigger/liboutrigger-loader.so"),
+        () => None,
+    };
+    let obstacle = match (holds_mpi(&file), hindrance) {
+        (true, _) => Some(because("is statically linked with another MPI")),
+        (false, Some(hindrance)) => {
+            other_mpi(&path).map(|name| because(&format!("needs {name}, but {hindrance}")))
+        }
+        (false, None) => None,
+    };
+    let has_sanitizer_options = file.is_native() && file.definition(b"__asan_default_options").is_some();
+    Verdict { obstacle, rejects_loader: is_dynamic && !file.is_native(), has_sanitizer_options }
+}
+
+fn executable(path: &[u8]) -> Option<(Vec<u8>, File)> {
+    let contents = Mapping::of(path)?;
+    let Some(line) = contents.strip_prefix(b"#!") else { return Some((path.into(), File::new(contents)?)) };
+    let interpreter = line.split(u8::is_ascii_whitespace).find(|word| !word.is_empty())?;
+    Some((interpreter.into(), File::open(interpreter)?))
+}
+
+fn is_outriggers(file: &File) -> bool {
+    file.constants().any(|constants| contains(constants, DAEMON))
+}
+
+/// Whether another MPI is a part of the file itself.
+fn holds_mpi(file: &File) -> bool {
+    if file.needed().any(names::is_mpi) {
+        return false;
+    }
+    // Most programs are spared the search of their constants: MPICH and Open MPI both call these.
+    let imports = |name: &[u8]| file.strings().is_some_and(|strings| contains(strings, name));
+    let may_hold = file.interpreter().is_none() || imports(b"sched_yield\0") && imports(b"gethostname\0");
+    // What they call their own start in messages, which `strip` leaves.
+    let marks: [&[u8]; 3] = [b"MPIR_Init_thread", b"MPII_Init_thread", b"ompi_mpi_init:"];
+    let is_marked = |constants| marks.iter().any(|mark| contains(constants, mark));
+    (file.has_symbol(b"PMPI_Init") || may_hold && file.constants().any(is_marked)) && !is_outriggers(file)
+}
+
+/// The name of an MPI library, not Outrigger's, that a program loads if it is given no library path.
+fn other_mpi(path: &[u8]) -> Option<String> {
+    let file = File::open(path)?;
+    // Only Outrigger's own `mpicc` links a program to Outrigger, and that by the standard ABI.
+    let is_other = |name: &&[u8]| names::is_mpi(name) && !contains(name, b"_abi.");
+    let mut found = file.needed().find(is_other).map(|name| text(name).into());
+    let run_paths = RunPaths::default().then(&file, &sys::real_path(path).unwrap_or_else(|| path.into()));
+    if found.is_none() && file.is_native() {
+        needs::walk(
+            &Search::new(Vec::new()),
+            (file, run_paths),
+            |_| true,
+            |name, library| {
+                let is_mpi = names::is_mpi(name) || names::implements_mpi(library);
+                if is_mpi && !is_outriggers(library) {
+                    found.get_or_insert_with(|| text(name).into());
+                }
+                !is_mpi
+            },
+        );
+    }
+    found
+}
