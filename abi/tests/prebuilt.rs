@@ -179,6 +179,19 @@ fn a_program_that_starts_twice_keeps_its_name_arguments_and_variables() {
 }
 
 #[test]
+fn valgrind_follows_a_program_that_starts_twice() {
+    if Command::new("valgrind").arg("--version").output().is_err() {
+        return eprintln!("skipped: Valgrind is not installed");
+    }
+    let site = Site::new("valgrind", "libmpi.so.12").program("");
+    let mut job = site.mpiexec("-n1 --timeout 60 valgrind -q --tool=none ./size");
+    assert_eq!(
+        output(job.arg("grep -m1 -c libmpi /proc/$PPID/maps && grep -m1 -c vgpreload /proc/$PPID/maps")),
+        "1\n1\n1\n"
+    );
+}
+
+#[test]
 fn any_library_in_an_abis_folder_replaces_its_namesake_with_its_data() {
     let mpiexec = prefix_with("stand-in", &["lib/outrigger/liboutrigger-loader.so"]);
     let site = Site { folder: scratch("data"), soname: "libmpi.so.40" };

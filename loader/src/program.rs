@@ -72,9 +72,9 @@ fn holds_mpi(file: &File) -> bool {
     if file.needed().any(names::is_mpi) {
         return false;
     }
-    // Most programs are spared the search of their constants: MPICH and Open MPI both call these.
-    let imports = |name: &[u8]| file.strings().is_some_and(|strings| contains(strings, name));
-    let may_hold = file.interpreter().is_none() || imports(b"sched_yield\0") && imports(b"gethostname\0");
+    // Most programs are spared the search of their constants: every MPI makes this call.
+    let may_hold =
+        file.interpreter().is_none() || file.strings().is_some_and(|names| contains(names, b"gethostname\0"));
     // What they call their own start in messages, which `strip` leaves.
     let marks: [&[u8]; 3] = [b"MPIR_Init_thread", b"MPII_Init_thread", b"ompi_mpi_init:"];
     let is_marked = |constants| marks.iter().any(|mark| contains(constants, mark));

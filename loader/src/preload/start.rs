@@ -19,6 +19,8 @@ use crate::variables::{ANY_ORDER, PRELOAD};
 
 /// In `LD_PRELOAD`, what follows these separators is only for the second start.
 const SECOND_START: &[u8] = b" : : ";
+/// Holds the path of the executable that is starting for the second time.
+const RESTARTED: &str = "OUTRIGGER_RESTARTED";
 
 #[cfg_attr(preload, used, unsafe(link_section = ".init_array"))]
 static START: unsafe extern "C" fn(i32, Array, Array) = start;
@@ -37,14 +39,17 @@ unsafe extern "C" fn start(_: i32, _: Array, variables: Array) {
         (Objects::new(), Environment::new(if environ().is_null() { variables } else { environ() }))
     };
     let Some(loader) = objects.onward_from_loader().next() else { return };
-    let Some(job) = Job::read(loader.path(), environment).map(Job::install) else { return };
-    // SAFETY: only the job is allocated. The variable's bytes are on the stack, and nothing borrows them.
-    let is_second = unsafe {
-        heap::keep_all();
-        environment.place(PRELOAD).is_some_and(|preloads| forget_second_start(preloads.cast_mut()))
-    };
-    if is_second {
+    let awaited = environment.get(RESTARTED).filter(|path| !path.is_empty()).map(|path| path == program());
+    // Valgrind's launcher runs between the two starts.
+    if awaited == Some(false) {
         return;
+    }
+    let Some(job) = Job::read(loader.path(), environment).map(Job::install) else { return };
+    // SAFETY: only the job is allocated.
+    unsafe { heap::keep_all() };
+    if awaited.is_some() {
+        // SAFETY: the variables are on the stack, and nothing borrows them.
+        return unsafe { forget_second_start(environment) };
     }
     let (mut choice, mut last) = (Choice::new(job), 0);
     for (index, object) in
@@ -70,16 +75,21 @@ unsafe extern "C" fn start(_: i32, _: Array, variables: Array) {
     }
 }
 
-/// Restores `LD_PRELOAD` for this process's children. Returns whether this is the second start.
+/// Restores the variables for this process's children. Entries can't be removed, as Go finds what lies behind them by
+/// counting.
 ///
 /// # Safety
-/// `preloads` must be a string that can be written.
-unsafe fn forget_second_start(preloads: *mut u8) -> bool {
-    // SAFETY: the caller's. The zeros stay within the string.
-    unsafe {
-        let added = string(preloads).and_then(|list| Some(find(list, SECOND_START)?..list.len()));
-        added.map(|added| preloads.add(added.start).write_bytes(0, added.len())).is_some()
-    }
+/// The variables must be writable.
+unsafe fn forget_second_start(environment: Environment<'_>) {
+    let cut = |name, from: fn(&[u8]) -> Option<usize>| {
+        let (start, length) = environment.get(name).and_then(|value| Some((from(value)?, value.len())))?;
+        // SAFETY: the caller's. The zeros stay within the value.
+        environment
+            .place(name)
+            .map(|value| unsafe { value.cast_mut().add(start).write_bytes(0, length - start) })
+    };
+    cut(PRELOAD, |list| find(list, SECOND_START));
+    cut(RESTARTED, |_| Some(0));
 }
 
 fn start_again<'a>(environment: Environment<'_>, libraries: impl Iterator<Item = &'a [u8]>) -> ! {
@@ -91,7 +101,9 @@ fn start_again<'a>(environment: Environment<'_>, libraries: impl Iterator<Item =
     let added = libraries.map(listable).collect::<Vec<_>>().join(&b':');
     let preloads =
         assignment(PRELOAD, &[environment.get(PRELOAD).unwrap_or_default(), SECOND_START, &added].concat());
-    let variables = environment.entries().filter(|entry| !sets(entry, PRELOAD)).chain([&*preloads]);
+    let restarted = assignment(RESTARTED, &program());
+    let kept = environment.entries().filter(|entry| !sets(entry, PRELOAD) && !sets(entry, RESTARTED));
+    let variables = kept.chain([&*preloads, &*restarted]);
     // These are the arguments even of a dynamic linker that was run as a command.
     if let Some(args) = Descriptor::open(b"/proc/self/cmdline").and_then(|file| file.read_all()) {
         have_valgrind_follow();
