@@ -146,6 +146,15 @@ fn a_library_is_replaced_that_is_loaded_late() {
 }
 
 #[test]
+fn fortran_that_is_loaded_late_shares_its_common_blocks_with_the_library() {
+    let site = Site::new("fortran", "libmpi.so.12");
+    site.library("profiler.c", "libprofiler.so", "libmpi.so.12");
+    site.library("-x c /dev/null -x none", "libmpifort.so.12", "libmpi.so.12");
+    let site = site.modules("common_block.c libprofiler.so libmpifort.so.12");
+    assert_eq!(site.run("-n2 ./host libouter.so"), "102\n102\n");
+}
+
+#[test]
 fn a_copy_that_auditwheel_has_renamed_is_hidden() {
     let site = Site::new("wheel", "libmpi-0a1b2c3d.so.12.1.8").program("").modules("");
     assert_eq!(site.run("-n2 ./size"), "2\n2\n");

@@ -24,10 +24,21 @@ pub fn is_mpi(path: &[u8]) -> bool {
     file_name(path).starts_with(b"libmpi") && stems.iter().any(|stem| plain(path).starts_with(stem))
 }
 
+/// Whether it is the name of an MPI's library for Fortran.
+pub fn is_fortran(name: &[u8]) -> bool {
+    let stems: [&[u8]; 4] = [b"libmpifort", b"libmpichfort", b"libmpi_mpifh", b"libmpi_usempi"];
+    stems.iter().any(|stem| file_name(name).starts_with(stem))
+}
+
 /// Whether it exports what only an MPI does. Stubs for serial builds have no `PMPI_` names, and a profiler that takes
 /// over some has no use for both of these.
 pub fn implements_mpi(object: &impl Object) -> bool {
     object.definition(b"PMPI_Init").is_some() && object.definition(b"PMPI_Comm_rank").is_some()
+}
+
+/// Whether it takes over the end of MPI, at which a profiler reports.
+pub fn is_profiler(object: &impl Object) -> bool {
+    object.definition(b"MPI_Finalize").is_some() && !implements_mpi(object)
 }
 
 /// Whether it has calls of MPI in C or in Fortran, as a profiler does.

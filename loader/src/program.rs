@@ -93,7 +93,7 @@ fn other_mpi(path: &[u8]) -> Option<String> {
             &Search::new(Vec::new()),
             (file, run_paths),
             |_| true,
-            |name, library| {
+            |name, _, library| {
                 let is_mpi = names::is_mpi(name) || names::implements_mpi(library);
                 if is_mpi && !is_outriggers(library) {
                     found.get_or_insert_with(|| text(name).into());

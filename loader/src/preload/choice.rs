@@ -12,8 +12,11 @@ pub struct Choice<'a> {
     job: &'a Job,
     /// Our libraries that must be loaded first, each behind those that it needs.
     pub libraries: Vec<Vec<u8>>,
-    /// One of the program's is loaded even so, since it is asked for by another name. Ours must hide its symbols.
-    pub must_hide: bool,
+    /// Whether their symbols must hide all others: those of an MPI that is loaded even so, since it is asked for by
+    /// another name, or the common blocks that Fortran code defines too, and whose addresses mean `MPI_IN_PLACE`.
+    pub is_global: bool,
+    /// The paths of those that must come before ours even then.
+    pub profilers: Vec<Vec<u8>>,
     /// Whether one of our libraries is among them, or replaces one.
     is_served: bool,
     /// One that has an MPI's name, but none that we have.
@@ -27,7 +30,8 @@ impl<'a> Choice<'a> {
         Choice {
             job,
             libraries: Vec::new(),
-            must_hide: false,
+            is_global: false,
+            profilers: Vec::new(),
             is_served: false,
             unknown: None,
             unnamed: None,
@@ -46,7 +50,7 @@ impl<'a> Choice<'a> {
     /// Replaces the library that is asked for by `name`, if we have one for it.
     pub fn replace(&mut self, name: &[u8]) -> bool {
         let Some(ours) = self.job.prefix.replacement(name) else { return false };
-        self.must_hide |= name != file_name(&ours);
+        self.is_global |= name != file_name(&ours);
         self.load(ours);
         true
     }
@@ -69,7 +73,7 @@ impl<'a> Choice<'a> {
         match (unknown, self.job.family) {
             (None, _) => {}
             (Some(_), Some(family)) => {
-                self.must_hide = true;
+                self.is_global = true;
                 self.load(self.job.prefix.library(family));
             }
             (Some(name), None) => self.job.refuse(&format!(

@@ -3,6 +3,7 @@
 use alloc::format;
 use alloc::vec::Vec;
 use core::arch::naked_asm;
+use core::cell::RefCell;
 
 use super::choice::{Choice, program};
 use super::job::{Job, fail};
@@ -68,10 +69,14 @@ fn serve(job: &Job, wanted: &[u8], flags: i32, caller: usize) -> Option<*const u
     let mut choice = Choice::new(job);
     let instead = with_objects(|objects| choose(job, &mut choice, objects, wanted, caller))?;
     choice.settle();
-    let flags = if choice.must_hide { RTLD_LAZY | RTLD_GLOBAL } else { RTLD_LAZY };
-    let load = |path: &[u8]| open(path, flags).unwrap_or_else(|| fail_to_load(path)).name;
-    choice.libraries.iter().for_each(|path| _ = load(path));
-    instead.map(|path| load(&path))
+    let load = |path: &[u8], flags| open(path, flags).unwrap_or_else(|| fail_to_load(path)).name;
+    choice.libraries.iter().for_each(|path| _ = load(path, RTLD_LAZY));
+    if choice.is_global {
+        // One that can't be loaded alone is left to the program's own call.
+        choice.profilers.iter().for_each(|path| _ = open(path, RTLD_LAZY | RTLD_GLOBAL));
+        choice.libraries.iter().rev().for_each(|path| _ = load(path, RTLD_LAZY | RTLD_GLOBAL));
+    }
+    instead.map(|path| load(&path, RTLD_LAZY))
 }
 
 fn choose(
@@ -110,17 +115,25 @@ fn choose(
     }
     let name = name.to_vec();
     let (path, file) = found?;
-    if family_in_use(job, &loaded).is_some() {
-        choice.note_own();
-    }
+    let (run_paths, mut has_fortran) = (run_paths.then(&file, &path), names::is_fortran(&name));
+    choice.profilers.extend(names::is_profiler(&file).then_some(path));
     if !choice.consider(&name, &file) {
-        let (run_paths, choice) = (run_paths.then(&file, &path), core::cell::RefCell::new(choice));
-        needs::walk(
-            &search,
-            (file, run_paths),
-            |name| !loaded.contains(&name) && !choice.borrow_mut().replace(name),
-            |name, library| !choice.borrow_mut().consider(name, library),
-        );
+        let choice = RefCell::new(&mut *choice);
+        let is_wanted = |name: &[u8]| {
+            has_fortran |= names::is_fortran(name);
+            !loaded.contains(&name) && !choice.borrow_mut().replace(name)
+        };
+        needs::walk(&search, (file, run_paths), is_wanted, |name, path, library| {
+            let mut choice = choice.borrow_mut();
+            choice.profilers.extend(names::is_profiler(library).then(|| path.into()));
+            !choice.consider(name, library)
+        });
+    }
+    choice.is_global |= has_fortran;
+    match family_in_use(job, &loaded).map(|family| job.prefix.library(family)) {
+        Some(ours) if has_fortran && Status::of(&ours).is_some() => choice.load(ours),
+        Some(_) => choice.note_own(),
+        None => {}
     }
     None
 }

@@ -55,3 +55,16 @@ macro_rules! hidden {
 
 hidden!("memcpy" = copy, "memmove" = copy, "memset" = fill, "memcmp" = compare, "bcmp" = compare);
 hidden!("strlen" = measure, "rust_eh_personality" = fail, "_Unwind_Resume" = fail);
+
+// The compiler's atomics ask which instructions the processor has, and are content with none.
+#[cfg(all(preload, target_arch = "aarch64"))]
+mod aarch64 {
+    use super::fail;
+
+    extern "C" fn nothing() -> usize {
+        0
+    }
+
+    hidden!("getauxval" = nothing, "__getauxval" = nothing);
+    hidden!("__stack_chk_guard" = nothing, "__stack_chk_fail" = fail);
+}

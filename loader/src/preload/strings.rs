@@ -40,8 +40,9 @@ impl<'a> Environment<'a> {
     pub fn place(self, name: impl AsRef<[u8]>) -> Option<*const u8> {
         let name = name.as_ref();
         // SAFETY: the comparison stops at the entry's zero, if not before.
+        let at = |entry: *const u8, index| unsafe { *entry.add(index) };
         let is_named = |entry: &&*const u8| {
-            (0..).zip(name.iter().chain(b"=")).all(|(at, byte)| unsafe { *entry.add(at) } == *byte)
+            (0..).zip(name.iter().chain(b"=")).all(|(index, byte)| at(**entry, index) == *byte)
         };
         self.0.iter().find(is_named).map(|entry| entry.wrapping_add(name.len() + 1))
     }
