@@ -150,7 +150,10 @@ fn each_wrong_argument_of_each_call_gives_its_class() {
     let mut trials = String::new();
     for call in calls::read(&root.join("calls"), Abi::Standard).iter().flat_map(|chapter| &chapter.calls) {
         let returns_a_class = call.value.is_none() && !call.name.starts_with("MPI_T_");
-        if !returns_a_class || call.name.starts_with("MPI_Status_") && call.name.contains('2') || EXEMPT.contains(&&*call.name) {
+        if !returns_a_class
+            || call.name.starts_with("MPI_Status_") && call.name.contains('2')
+            || EXEMPT.contains(&&*call.name)
+        {
             continue;
         }
         for (index, param) in call.params().enumerate() {

@@ -40,7 +40,10 @@ fn prototypes(header: &Path) -> BTreeMap<String, String> {
 fn constants(header: &Path) -> BTreeSet<String> {
     let is_constant = |word: &&str| {
         let others = ["MPI_SOURCE", "MPI_TAG", "MPI_ERROR", "MPI_H_ABI"];
-        word.starts_with("MPI_") && !FORTRANS.contains(word) && *word == word.to_uppercase() && !others.contains(word)
+        word.starts_with("MPI_")
+            && !FORTRANS.contains(word)
+            && *word == word.to_uppercase()
+            && !others.contains(word)
     };
     words(&preprocessed(header)).filter(is_constant).map(str::to_owned).collect()
 }

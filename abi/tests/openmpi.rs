@@ -54,7 +54,11 @@ fn run_text(reference: &Path, name: &str, text: String) {
 
 fn preprocessed(reference: &Path) -> String {
     let mut cc = Command::new("cc");
-    output(cc.args(["-E", "-P", "-dD", "-include", "mpi.h", "-I"]).arg(reference.join("include")).arg(reference.join("include/mpi-ext.h")))
+    output(
+        cc.args(["-E", "-P", "-dD", "-include", "mpi.h", "-I"])
+            .arg(reference.join("include"))
+            .arg(reference.join("include/mpi-ext.h")),
+    )
 }
 
 fn words(text: &str) -> std::collections::BTreeSet<&str> {
@@ -77,7 +81,9 @@ fn calls_constants_and_the_status_have_the_types_values_and_layout_that_open_mpi
         let code = preprocessed(&reference);
         let (known, mut claims) = (words(&code), Vec::new());
         for section in constants::read(&here("constants.txt"), Abi::OpenMpi) {
-            for (place, (name, value)) in section.constants.iter().enumerate().filter(|(_, it)| known.contains(&*it.0)) {
+            for (place, (name, value)) in
+                section.constants.iter().enumerate().filter(|(_, it)| known.contains(&*it.0))
+            {
                 claims.push(match section.objects.get(place) {
                     _ if name.ends_with("VERSION") || section.ty.starts_with("struct") => continue,
                     // Its header turns a removed name into an error.
@@ -90,14 +96,19 @@ fn calls_constants_and_the_status_have_the_types_values_and_layout_that_open_mpi
         assert!(claims.len() > 300, "{} has only {} constants", reference.display(), claims.len());
         claims.push("sizeof(MPI_Status) == 24 && sizeof(MPI_Aint) == 8 && sizeof(MPI_Count) == 8".to_owned());
         let fields = ["SOURCE", "TAG", "ERROR"].into_iter().enumerate();
-        claims.extend(fields.map(|(place, field)| format!("offsetof(MPI_Status, MPI_{field}) == 4 * {place}")));
-        let checks: String = claims.iter().map(|claim| format!("if (!({claim})) puts(\"not so: {claim}\");\n")).collect();
+        claims
+            .extend(fields.map(|(place, field)| format!("offsetof(MPI_Status, MPI_{field}) == 4 * {place}")));
+        let checks: String =
+            claims.iter().map(|claim| format!("if (!({claim})) puts(\"not so: {claim}\");\n")).collect();
 
         // C lets a name be declared again only with the same type. Open MPI leaves out some `const`, and has a
         // call or two as macros.
         let mut chapters = calls::read(&here("calls"), Abi::OpenMpi);
         for chapter in &mut chapters {
-            chapter.calls.retain(|call| code.contains(&format!(" P{}(", call.name)) && !code.contains(&format!("#define {}(", call.name)));
+            chapter.calls.retain(|call| {
+                code.contains(&format!(" P{}(", call.name))
+                    && !code.contains(&format!("#define {}(", call.name))
+            });
         }
         let prototypes: String = chapters.iter().map(header::chapter).collect();
         let text = format!(
@@ -116,7 +127,9 @@ fn predefined_handles_have_open_mpis_numbers_in_fortran() {
         let theirs = files.map(|file| fs::read_to_string(file).unwrap()).concat();
         let sections = constants::read(&here("constants.txt"), Abi::OpenMpi);
         let ours: BTreeMap<_, _> = sections.into_iter().flat_map(|section| section.constants).collect();
-        let pairs = theirs.lines().filter_map(|line| line.trim().strip_prefix("parameter (")?.strip_suffix(')')?.split_once('='));
+        let pairs = theirs
+            .lines()
+            .filter_map(|line| line.trim().strip_prefix("parameter (")?.strip_suffix(')')?.split_once('='));
         assert!(pairs.inspect(|(name, value)| assert_eq!(ours[*name], *value, "{name}")).count() > 60);
     }
 }
@@ -129,14 +142,18 @@ fn all_that_programs_can_import_is_exported_and_each_object_has_its_size() {
     let mut ours = exports(PREFIX.join("lib/openmpi/libmpi.so.40"));
     ours.extend(exports(PREFIX.join("lib/openmpi/libmpi_mpifh.so.40")));
     for reference in references() {
-        let (code, library) = (preprocessed(&reference), |name| reference.join(format!("lib/lib{name}.so.40")));
+        let (code, library) =
+            (preprocessed(&reference), |name| reference.join(format!("lib/lib{name}.so.40")));
         let (declared, mut theirs) = (words(&code), exports(library("mpi")));
         theirs.retain(|name, _| declared.contains(&**name));
         for fortran in FORTRAN_LIBRARIES {
-            let is_public = |name: &str| name.contains("_MOD_") || name.starts_with("ompi_f08_") || name.ends_with('_');
+            let is_public =
+                |name: &str| name.contains("_MOD_") || name.starts_with("ompi_f08_") || name.ends_with('_');
             theirs.extend(exports(library(fortran)).into_iter().filter(|(name, _)| is_public(name)));
         }
-        theirs.retain(|name, _| !LEFT_OUT.iter().any(|part| name.contains(part)) && !name.starts_with("OMPI_Comm_"));
+        theirs.retain(|name, _| {
+            !LEFT_OUT.iter().any(|part| name.contains(part)) && !name.starts_with("OMPI_Comm_")
+        });
         // gfortran's tables have grown, and the common blocks are only ever compared by their addresses.
         let differs = |(name, size): &(&String, &Option<String>)| {
             ours.get(*name).is_none_or(|own| own != *size && name.starts_with("ompi_"))
@@ -156,7 +173,12 @@ fn a_c_program_runs_with_callbacks_removed_calls_and_short_strings() {
 fn fortran_programs_run_in_all_three_forms() {
     let source = |name| here("tests/fortran").join(name);
     for reference in references() {
-        run(&reference, "gfortran", &["-fallow-argument-mismatch".into(), source("fixed.f")], &FORTRAN_LIBRARIES);
+        run(
+            &reference,
+            "gfortran",
+            &["-fallow-argument-mismatch".into(), source("fixed.f")],
+            &FORTRAN_LIBRARIES,
+        );
         run(&reference, "gfortran", &[source("languages.f90"), source("languages.c")], &FORTRAN_LIBRARIES);
         run(&reference, "gfortran", &[source("callbacks.f90")], &FORTRAN_LIBRARIES);
     }

@@ -13,7 +13,7 @@ use std::process::Command;
 use common::{PREFIX, compile, output, scratch, tool};
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/prebuilt");
-const SONAMES: [&str; 3] = ["libmpi.so.12", "libmpich.so.12", "libmpi_abi.so.1"];
+const SONAMES: [&str; 4] = ["libmpi.so.12", "libmpich.so.12", "libmpi.so.40", "libmpi_abi.so.1"];
 /// The kind of run path that outranks `LD_LIBRARY_PATH`.
 const RPATH: &str = "-Wl,--no-as-needed,--disable-new-dtags,-rpath,$ORIGIN";
 
@@ -32,7 +32,11 @@ impl Site {
 
     /// Words that end in `.c` name sources.
     fn cc(&self, words: &str) {
-        let world = if self.soname.contains("_abi") { "-DWORLD=0x101" } else { "-DWORLD=0x44000000" };
+        let world = match self.soname {
+            "libmpi_abi.so.1" => "-DWORLD=0x101",
+            "libmpi.so.40" => "-DWORLD=(long)ompi_mpi_comm_world",
+            _ => "-DWORLD=0x44000000",
+        };
         let word =
             |word: &str| if word.ends_with(".c") { Path::new(SOURCES).join(word) } else { word.into() };
         output(
@@ -230,7 +234,9 @@ fn any_library_in_an_abis_folder_replaces_its_namesake_with_its_data() {
 
 #[test]
 fn a_linked_profiler_comes_before_the_library() {
-    for (abi, soname) in [("mpich", "libmpich.so.12"), ("standard", "libmpi_abi.so.1")] {
+    for (abi, soname) in
+        [("mpich", "libmpich.so.12"), ("openmpi", "libmpi.so.40"), ("standard", "libmpi_abi.so.1")]
+    {
         let site = Site::new("profiled", soname);
         site.library("profiler.c", "libprofiler.so", soname);
         let site = site.program("libprofiler.so").modules("libprofiler.so");
@@ -244,9 +250,11 @@ fn a_linked_profiler_comes_before_the_library() {
 
 #[test]
 fn address_sanitizer_need_not_be_first() {
-    for (abi, soname, flag) in
-        [("mpich", "libmpi.so.12", ""), ("standard", "libmpi_abi.so.1", "-DSANITIZER_OPTIONS")]
-    {
+    for (abi, soname, flag) in [
+        ("mpich", "libmpi.so.12", ""),
+        ("openmpi", "libmpi.so.40", ""),
+        ("standard", "libmpi_abi.so.1", "-DSANITIZER_OPTIONS"),
+    ] {
         let site = Site::new("sanitized", soname).program(&format!("-fsanitize=address {flag}"));
         assert_eq!(site.run(&format!("-n2 --abi {abi} ./size")), "2\n2\n");
         assert_eq!(site.run("-n2 env ASAN_OPTIONS=verbosity=0 ./size"), "2\n2\n");

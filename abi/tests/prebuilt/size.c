@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 int MPI_Init(int *, char ***), MPI_Comm_size(long, int *), MPI_Finalize(void);
+extern char ompi_mpi_comm_world[];
 
 #ifdef SANITIZER_OPTIONS
 const char *__asan_default_options(void) { return "detect_leaks=0"; }
