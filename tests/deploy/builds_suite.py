@@ -35,9 +35,11 @@ class Builds(unittest.TestCase):
         self.check_mixed("cmake/mixed")
 
     def test_cmake_gets_the_modules_of_the_projects_own_compiler(self) -> None:
-        shell("FC=flang-new-19 cmake -S project -B flang; cmake --build flang --target mixed")
+        shell("""cp -a prefix 'for flang'; FC=flang-new-19 cmake -S project -B flang -DMPI_HOME="$PWD/for flang"
+            cmake --build flang --target mixed; 'for flang/bin/mpif90' -fc=flang-new-19 project/mixed.f90 \\
+                flang/CMakeFiles/mixed.dir/size.c.o -o flang/by_wrapper""")
         self.assertIn("/lib/fortran/flang-19", Path("flang/CMakeCache.txt").read_text())
-        self.check_mixed("flang/mixed")
+        self.check_mixed("flang/mixed", "flang/by_wrapper")
 
     def test_cmake_takes_the_wrappers_as_its_compilers(self) -> None:
         shell("CC=mpicc CXX=mpicxx FC=mpifort cmake -S project -B wrapped; cmake --build wrapped --target mixed")
