@@ -46,7 +46,6 @@ fn run(reference: &Path, compiler: &str, sources: &[PathBuf], libraries: &[&str]
         output(build.args(libraries.iter().map(|name| format!("-l:lib{name}.so.40"))).arg("-l:libmpi.so.40"));
         let mut job = tool("mpiexec");
         job.current_dir(&folder).args(["-n", "3", "--nodes", nodes, "--timeout", "60", "./a.out"]);
-        job.env("LD_LIBRARY_PATH", format!("{}:{}", PREFIX.join("lib/openmpi").display(), lib.display()));
         assert_eq!(output(&mut job), "passed\n", "{}", reference.display());
     }
 }
