@@ -25,7 +25,7 @@ struct Site {
 
 impl Site {
     fn new(test: &str, soname: &'static str) -> Site {
-        let site = Site { folder: scratch(&format!("{test} {soname}")), soname };
+        let site = Site { folder: scratch(&format!("{test}-{soname}")), soname };
         site.library("other_mpi.c", soname, "");
         site
     }
@@ -169,6 +169,7 @@ fn a_copy_that_auditwheel_has_renamed_is_hidden() {
 fn a_wrapper_may_set_the_dynamic_linkers_variables_anew() {
     let site = Site::new("wrapped", "libmpi.so.12").program("");
     assert_eq!(site.run("-n2 env LD_PRELOAD=libm.so.6 LD_LIBRARY_PATH=/mine ./size"), "2\n2\n");
+    assert_eq!(site.run("-n2 -x LD_PRELOAD=./libmpi.so.12 ./size"), "2\n2\n");
     site.cc("starter.c -o starter");
     for call in "execl execlp execle execv execvp execve execvpe fexecve posix_spawn posix_spawnp".split(' ')
     {
@@ -189,6 +190,26 @@ fn a_program_that_starts_twice_keeps_its_name_arguments_and_variables() {
             lib.display()
         )
     );
+}
+
+/// The usual prefix has a space in its path, which leaves all to the second start.
+#[test]
+fn a_program_starts_once_where_its_files_tell_what_to_preload() {
+    let mpiexec = prefix_with("plain", &["lib/outrigger/liboutrigger-loader.so", "lib/mpich/libmpi.so.12"]);
+    if mpiexec.to_string_lossy().contains(' ') {
+        return eprintln!("skipped: the checkout has a space in its path");
+    }
+    let site = Site::new("once", "libmpi.so.12");
+    site.library("-x c /dev/null -x none", "libmissing.so", "");
+    site.library("other_mpi.c", "libmpi.so.12", "libmissing.so");
+    site.library("profiler.c", "libprofiler.so", "libmpi.so.12");
+    let site = site.program("libprofiler.so");
+    fs::remove_file(site.folder.join("libmissing.so")).unwrap();
+    for words in ["-n1 ./size", "-n1 env ./size"] {
+        let mut job = Command::new(&mpiexec);
+        job.current_dir(&site.folder).args(words.split(' ')).arg("basename $LD_PRELOAD");
+        assert_eq!(output(&mut job), "101\nliboutrigger-loader.so\n");
+    }
 }
 
 #[test]

@@ -17,6 +17,7 @@ mod needs;
 mod prefix;
 #[cfg_attr(not(preload), allow(dead_code))]
 mod preload;
+mod preloads;
 pub mod program;
 pub mod refusal;
 mod search;
@@ -24,3 +25,4 @@ mod sys;
 pub mod variables;
 
 pub use self::prefix::{Family, Prefix};
+pub use self::preloads::Preloads;

@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use crate::bytes::{file_name, find};
+use crate::bytes::{contains, file_name, find};
 use crate::elf::Object;
 
 /// The soname that a file's name stands for. It has only the first number of the version, and lacks the hash that
@@ -43,7 +43,11 @@ pub fn is_profiler(object: &impl Object) -> bool {
 
 /// Whether it has calls of MPI in C or in Fortran, as a profiler does.
 pub fn wraps_mpi(object: &impl Object) -> bool {
-    object.exports(|name| [&b"MPI_"[..], b"MPIX_", b"mpi_"].iter().any(|start| name.starts_with(start)))
+    // Going through all symbols is slow, so that is only for a library that passes calls on.
+    let passes_on =
+        object.strings().is_some_and(|names| contains(names, b"PMPI") || contains(names, b"pmpi_"));
+    let is_call = |name: &[u8]| [&b"MPI_"[..], b"MPIX_", b"mpi_"].iter().any(|start| name.starts_with(start));
+    is_profiler(object) || passes_on && object.exports(is_call)
 }
 
 #[cfg(test)]

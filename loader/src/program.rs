@@ -8,8 +8,8 @@ use crate::bytes::{contains, folders, join, text};
 use crate::elf::{File, Object};
 use crate::search::{RunPaths, Search};
 use crate::sys::{self, Mapping};
-use crate::variables::DAEMON;
-use crate::{names, needs};
+use crate::variables::{DAEMON, with_folders};
+use crate::{Prefix, Preloads, names, needs};
 
 /// What is known of a program.
 #[derive(Clone, Default)]
@@ -20,6 +20,8 @@ pub struct Verdict {
     pub rejects_loader: bool,
     /// Its default options for AddressSanitizer hide the loader's.
     pub has_sanitizer_options: bool,
+    /// What it needs besides the loader.
+    pub preloads: Option<Preloads>,
 }
 
 /// The file that `execvp` would run.
@@ -31,8 +33,8 @@ pub fn locate(name: &[u8], search_path: Option<&[u8]>) -> Option<Vec<u8>> {
     paths.find(|path| sys::is_executable(path))
 }
 
-/// Examines a program, or the interpreter of a script. `has_loader` says whether there is a loader to preload.
-pub fn examine(path: &[u8], has_loader: bool) -> Verdict {
+/// Examines a program, or the interpreter of a script. `prefix` is given if it has a loader to preload.
+pub fn examine(path: &[u8], prefix: Option<&Prefix>, library_path: &[u8]) -> Verdict {
     let Some((path, file)) = executable(path) else { return Verdict::default() };
     let is_dynamic = file.interpreter().is_some();
     let because = |reason: &str| format!("'{}' {reason}", text(&path));
@@ -42,7 +44,7 @@ pub fn examine(path: &[u8], has_loader: bool) -> Verdict {
         () if sys::is_privileged(&path) => {
             Some("is set-user-id or has other privileges, so it ignores LD_PRELOAD")
         }
-        () if !has_loader => Some("can't reach Outrigger's lib/outrigger/liboutrigger-loader.so"),
+        () if prefix.is_none() => Some("can't reach Outrigger's lib/outrigger/liboutrigger-loader.so"),
         () => None,
     };
     let obstacle = match (holds_mpi(&file), hindrance) {
@@ -53,7 +55,11 @@ pub fn examine(path: &[u8], has_loader: bool) -> Verdict {
         (false, None) => None,
     };
     let has_sanitizer_options = file.is_native() && file.definition(b"__asan_default_options").is_some();
-    Verdict { obstacle, rejects_loader: is_dynamic && !file.is_native(), has_sanitizer_options }
+    let rejects_loader = is_dynamic && !file.is_native();
+    let preloads = prefix.filter(|_| is_dynamic && hindrance.is_none());
+    let preloads =
+        preloads.and_then(|prefix| Preloads::plan(&path, file, prefix, &with_folders(library_path, prefix)));
+    Verdict { obstacle, rejects_loader, has_sanitizer_options, preloads }
 }
 
 fn executable(path: &[u8]) -> Option<(Vec<u8>, File)> {

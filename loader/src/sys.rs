@@ -123,7 +123,8 @@ pub fn read_link(path: &[u8]) -> Option<Vec<u8>> {
 
 /// The path of a file, with no links in it.
 pub fn real_path(path: &[u8]) -> Option<Vec<u8>> {
-    read_link(alloc::format!("/proc/self/fd/{}", Descriptor::open(path)?.0).as_bytes())
+    let file = Descriptor::open(path)?;
+    read_link(alloc::format!("/proc/self/fd/{}", file.0).as_bytes())
 }
 
 pub struct Descriptor(usize);

@@ -29,8 +29,11 @@ pub fn without_loader(preloads: &[u8]) -> Vec<u8> {
     if !contains(preloads, LOADER) {
         return preloads.into();
     }
-    let entries = preloads.split(|byte| b": ".contains(byte));
-    entries.filter(|entry| !entry.is_empty() && file_name(entry) != LOADER).collect::<Vec<_>>().join(&b':')
+    entries(preloads).filter(|entry| file_name(entry) != LOADER).collect::<Vec<_>>().join(&b':')
+}
+
+pub(crate) fn entries(preloads: &[u8]) -> impl Iterator<Item = &[u8]> {
+    preloads.split(|byte| b": ".contains(byte)).filter(|entry| !entry.is_empty())
 }
 
 /// [`PRELOAD`] with the loader at its end, so that the user's profiler or sanitizer stays in front.

@@ -71,7 +71,7 @@ impl Replacer {
     ) {
         let given = |name| given(name).map(OsStr::as_bytes);
         if self.examined.as_ref().is_none_or(|(last, _)| *last != number) {
-            self.examined = Some((number, self.examine(command, given("PATH"))));
+            self.examined = Some((number, self.examine(command, given("PATH"), given(LIBRARY_PATH))));
         }
         // The loader reads it, and so does the `mpiexec` of a job that this one spawns.
         command.envs(
@@ -91,7 +91,9 @@ impl Replacer {
         } else {
             variables::without_loader(given(PRELOAD))
         };
-        if preloads != given(PRELOAD) {
+        if let Some(planned) = self.verdict().and_then(|verdict| verdict.preloads.as_ref()) {
+            command.envs(planned.variables(&preloads).map(|(name, value)| (name, OsString::from_vec(value))));
+        } else if preloads != given(PRELOAD) {
             command.env(PRELOAD, OsString::from_vec(preloads));
         }
     }
@@ -107,10 +109,15 @@ impl Replacer {
         self.examined.as_ref().map(|(_, verdict)| verdict)
     }
 
-    fn examine(&self, command: &Command, search_path: Option<&[u8]>) -> Verdict {
+    fn examine(&self, command: &Command, search_path: Option<&[u8]>, library_path: Option<&[u8]>) -> Verdict {
+        let prefix = self.has_loader.then_some(&self.prefix);
         let found = program::locate(command.get_program().as_bytes(), search_path);
         let found = found.filter(|_| self.abi != Some(Abi::None));
         let found = found.map(|found| command.get_current_dir().unwrap_or(Path::new("")).join(path(&found)));
-        found.map(|found| program::examine(found.as_os_str().as_bytes(), self.has_loader)).unwrap_or_default()
+        found
+            .map(|found| {
+                program::examine(found.as_os_str().as_bytes(), prefix, library_path.unwrap_or_default())
+            })
+            .unwrap_or_default()
     }
 }

@@ -66,7 +66,8 @@ fn changes(job: &Job, path: &[u8], environment: Environment<'_>) -> Vec<(&'stati
     }
     // A container may not have it.
     let has_loader = Status::of(&job.prefix.loader()).is_some();
-    let Verdict { obstacle, rejects_loader, has_sanitizer_options } = program::examine(path, has_loader);
+    let Verdict { obstacle, rejects_loader, has_sanitizer_options, preloads } =
+        program::examine(path, has_loader.then_some(&job.prefix), value(LIBRARY_PATH));
     obstacle.inspect(|obstacle| job.refuse(obstacle));
 
     let mut changes = Vec::new();
@@ -82,7 +83,13 @@ fn changes(job: &Job, path: &[u8], environment: Environment<'_>) -> Vec<(&'stati
             set(CLEARED, [&**own, b" ", proc].concat());
         }
         if !is_cleared || job.has_other_ranks {
-            set(PRELOAD, variables::with_loader(value(PRELOAD), &job.prefix));
+            let list = variables::with_loader(value(PRELOAD), &job.prefix);
+            match preloads {
+                Some(preloads) => {
+                    preloads.variables(&list).into_iter().for_each(|(name, new)| set(name, new))
+                }
+                None => set(PRELOAD, list),
+            }
             set(LIBRARY_PATH, variables::with_folders(value(LIBRARY_PATH), &job.prefix));
         }
     }

@@ -1,7 +1,7 @@
 //! The hooks at a process's start and end.
 //!
-//! The library path serves most programs. One whose run path has led to its own MPI is started again, before any of
-//! its code has run, with our libraries preloaded. The dynamic linker then takes those for their sonames.
+//! A program whose run path has led to its own MPI is started again, before any of its code has run, with
+//! [`Preloads`].
 
 use alloc::format;
 use alloc::vec::Vec;
@@ -13,14 +13,10 @@ use super::job::{Job, fail};
 use super::loaded::{Loaded, Objects, environ};
 use super::strings::{Array, Environment, assignment, sets, string};
 use crate::bytes::{file_name, find, folder_of, join, number, text};
-use crate::names;
+use crate::preloads::{MARK, PRELOADED_FOR, is_listable};
 use crate::sys::{self, Descriptor};
 use crate::variables::{ANY_ORDER, PRELOAD};
-
-/// In `LD_PRELOAD`, what follows these separators is only for the second start.
-const SECOND_START: &[u8] = b" : : ";
-/// Holds the path of the executable that is starting for the second time.
-const RESTARTED: &str = "OUTRIGGER_RESTARTED";
+use crate::{Preloads, names};
 
 #[cfg_attr(preload, used, unsafe(link_section = ".init_array"))]
 static START: unsafe extern "C" fn(i32, Array, Array) = start;
@@ -39,7 +35,8 @@ unsafe extern "C" fn start(_: i32, _: Array, variables: Array) {
         (Objects::new(), Environment::new(if environ().is_null() { variables } else { environ() }))
     };
     let Some(loader) = objects.onward_from_loader().next() else { return };
-    let awaited = environment.get(RESTARTED).filter(|path| !path.is_empty()).map(|path| path == program());
+    let awaited =
+        environment.get(PRELOADED_FOR).filter(|path| !path.is_empty()).map(|path| path == program());
     // Valgrind's launcher runs between the two starts.
     if awaited == Some(false) {
         return;
@@ -49,7 +46,7 @@ unsafe extern "C" fn start(_: i32, _: Array, variables: Array) {
     unsafe { heap::keep_all() };
     if awaited.is_some() {
         // SAFETY: the variables are on the stack, and nothing borrows them.
-        return unsafe { forget_second_start(environment) };
+        return unsafe { forget_preloads(environment) };
     }
     let (mut choice, mut last) = (Choice::new(job), 0);
     for (index, object) in
@@ -80,7 +77,7 @@ unsafe extern "C" fn start(_: i32, _: Array, variables: Array) {
 ///
 /// # Safety
 /// The variables must be writable.
-unsafe fn forget_second_start(environment: Environment<'_>) {
+unsafe fn forget_preloads(environment: Environment<'_>) {
     let cut = |name, from: fn(&[u8]) -> Option<usize>| {
         let (start, length) = environment.get(name).and_then(|value| Some((from(value)?, value.len())))?;
         // SAFETY: the caller's. The zeros stay within the value.
@@ -88,22 +85,20 @@ unsafe fn forget_second_start(environment: Environment<'_>) {
             .place(name)
             .map(|value| unsafe { value.cast_mut().add(start).write_bytes(0, length - start) })
     };
-    cut(PRELOAD, |list| find(list, SECOND_START));
-    cut(RESTARTED, |_| Some(0));
+    cut(PRELOAD, |list| find(list, MARK));
+    cut(PRELOADED_FOR, |_| Some(0));
 }
 
 fn start_again<'a>(environment: Environment<'_>, libraries: impl Iterator<Item = &'a [u8]>) -> ! {
-    let listable = |path: &[u8]| match path.iter().any(|byte| b": ".contains(byte)) {
-        true => sys::alias_of(folder_of(path))
-            .map_or_else(|| path.into(), |folder| join(&folder, file_name(path))),
-        false => path.into(),
+    let listable = |path: &[u8]| {
+        let alias = if is_listable(path) { None } else { sys::alias_of(folder_of(path)) };
+        alias.map_or_else(|| path.into(), |folder| join(&folder, file_name(path)))
     };
-    let added = libraries.map(listable).collect::<Vec<_>>().join(&b':');
-    let preloads =
-        assignment(PRELOAD, &[environment.get(PRELOAD).unwrap_or_default(), SECOND_START, &added].concat());
-    let restarted = assignment(RESTARTED, &program());
-    let kept = environment.entries().filter(|entry| !sets(entry, PRELOAD) && !sets(entry, RESTARTED));
-    let variables = kept.chain([&*preloads, &*restarted]);
+    let preloads = Preloads { program: program(), libraries: libraries.map(listable).collect() };
+    let added = preloads.variables(environment.get(PRELOAD).unwrap_or_default());
+    let added = added.map(|(name, value)| assignment(name, &value));
+    let kept = environment.entries().filter(|entry| !sets(entry, PRELOAD) && !sets(entry, PRELOADED_FOR));
+    let variables = kept.chain(added.iter().map(Vec::as_slice));
     // These are the arguments even of a dynamic linker that was run as a command.
     if let Some(args) = Descriptor::open(b"/proc/self/cmdline").and_then(|file| file.read_all()) {
         have_valgrind_follow();
