@@ -29,7 +29,7 @@ pub type Word = WideWord;
 #[cfg(not(openmpi))]
 pub type WideWord = usize;
 #[cfg(openmpi)]
-pub type WideWord = crate::handle::address::Word;
+pub type WideWord = crate::handle::address::Address;
 
 /// A run of memory, as `MPIX_Type_iov` gives it.
 #[cfg(mpich)]

@@ -9,7 +9,7 @@ use std::ffi::c_int;
 use smallvec::SmallVec;
 
 #[cfg(openmpi)]
-pub use self::address::Word;
+pub use self::address::Address as Word;
 use crate::Pointer;
 
 /// For each kind, the predefined handles that are not just their numbers.

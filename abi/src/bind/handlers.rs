@@ -26,7 +26,7 @@ fn throwing() -> Errhandler {
     #[cfg(mpich)]
     return Errhandler::User(Arc::new(|_: &Incident<'_>| ()));
     #[cfg(openmpi)]
-    Errhandler::User(Arc::new(super::openmpi::throw_exception))
+    Errhandler::User(Arc::new(super::stand_ins::throw_exception))
 }
 
 /// A handler that a C program wrote.

@@ -37,6 +37,8 @@ pub mod removed;
 pub mod representations;
 pub mod requests;
 pub mod sessions;
+#[cfg(openmpi)]
+mod stand_ins;
 pub mod statuses;
 pub mod tools;
 pub mod topologies;

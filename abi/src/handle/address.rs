@@ -12,26 +12,26 @@ const LOWEST: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq)]
 #[repr(transparent)]
-pub struct Word(*const u32);
+pub struct Address(*const u32);
 
 // SAFETY: the number that it leads to is never written.
-unsafe impl Send for Word {}
+unsafe impl Send for Address {}
 // SAFETY: as above.
-unsafe impl Sync for Word {}
+unsafe impl Sync for Address {}
 
-impl Word {
+impl Address {
     /// `object` starts with the handle's number for as long as the word is used.
-    pub const fn at(object: *const u32) -> Word {
-        Word(object)
+    pub const fn at(object: *const u32) -> Address {
+        Address(object)
     }
 
     /// `predefined` has the handles of its kind, by their numbers.
     #[inline(always)]
-    pub const fn of(predefined: &[Word], number: usize) -> Word {
+    pub const fn of(predefined: &[Address], number: usize) -> Address {
         if number < predefined.len() {
             predefined[number]
         } else {
-            Word(ptr::without_provenance(TAG | number as u32 as usize))
+            Address(ptr::without_provenance(TAG | number as u32 as usize))
         }
     }
 

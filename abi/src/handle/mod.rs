@@ -36,7 +36,7 @@ pub trait Kind: Sized + 'static {
     /// The kind's constants, of which the first is its null handle.
     const NAMES: &[(usize, &str)];
     #[cfg(openmpi)]
-    const OBJECTS: &[address::Word];
+    const OBJECTS: &[address::Address];
 
     fn table() -> &'static Table<Self>;
 }
@@ -69,9 +69,9 @@ impl<K: Kind> Handle<K> {
     #[inline(always)]
     pub const fn new(value: usize) -> Self {
         #[cfg(openmpi)]
-        if size_of::<K::Word>() == size_of::<address::Word>() {
+        if size_of::<K::Word>() == size_of::<address::Address>() {
             // SAFETY: only that word is so wide.
-            return Handle(unsafe { transmute_copy(&address::Word::of(K::OBJECTS, value)) }, PhantomData);
+            return Handle(unsafe { transmute_copy(&address::Address::of(K::OBJECTS, value)) }, PhantomData);
         }
         // SAFETY: a word is an integer, and no wider than the value.
         Handle(unsafe { transmute_copy(&value) }, PhantomData)
@@ -86,7 +86,7 @@ impl<K: Kind> Handle<K> {
                 transmute_copy::<_, u32>(&self.0) as usize
             } else {
                 #[cfg(openmpi)]
-                return transmute_copy::<_, address::Word>(&self.0).number();
+                return transmute_copy::<_, address::Address>(&self.0).number();
                 #[cfg(not(openmpi))]
                 transmute_copy(&self.0)
             }

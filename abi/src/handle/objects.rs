@@ -2,7 +2,7 @@
 
 #![allow(non_upper_case_globals)]
 
-use super::address::Word;
+use super::address::Address as Word;
 
 /// Past the number, only Open MPI's C++ library reads or writes it.
 #[repr(C, align(32))]

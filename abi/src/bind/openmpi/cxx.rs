@@ -1,56 +1,27 @@
 //! What `libmpi_cxx` of Open MPI 3.1 and 4 imports from their C library. A program keeps its own copy of that.
-//!
-//! It reads a communicator's flags, and stores its functions in error handlers. There it is given a *stand-in*: zeroed
-//! memory that starts with the handle's number, and so serves as the handle in every call.
 
 #![allow(non_upper_case_globals)]
 
 use std::ffi::{c_char, c_int, c_void};
 use std::mem::transmute;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use outrigger::errhandler::{Errhandler, Incident, Owner};
+use outrigger::errhandler::Incident;
 use outrigger::{Class, Comm, Datatype, Error, Op};
 
 use crate::arg::FromC;
 use crate::bind::attributes::{self, Proxies};
 use crate::bind::handlers::new_handler;
 use crate::bind::proxied::call_through;
+use crate::bind::stand_ins::{stand_in, stored_function};
 use crate::c::Callback;
-use crate::codes;
-use crate::handle::address::Word;
+use crate::handle::address::Address;
 use crate::handle::{Handle, Handled, objects};
 use crate::object::{File, Win};
-use crate::raise::{NoObject, enter, exit_status};
+use crate::raise::{NoObject, enter};
 
-/// As long as a predefined error handler.
-type StandIn = [AtomicUsize; 128];
-
-fn stand_in(number: usize) -> StandIn {
-    std::array::from_fn(|place| AtomicUsize::new(if place == 0 { number } else { 0 }))
-}
-
-/// The first function that the C++ library has stored in an error handler. Where that lies differs by version.
-fn stored_function(handler: &StandIn) -> Option<usize> {
-    handler[1..].iter().map(|word| word.load(Relaxed)).find(|&word| word != 0)
-}
-
-/// `MPI::ERRORS_THROW_EXCEPTIONS`. As in Open MPI, it is fatal unless `MPI::Init` has given it its functions.
-pub fn throw_exception(incident: &Incident<'_>) {
-    // SAFETY: the object is that long, and is written only before MPI starts.
-    let handler = unsafe { &*(&raw const objects::ompi_mpi_errors_throw_exceptions).cast::<StandIn>() };
-    let (error, call) = (incident.error, incident.call);
-    let Some(throw) = stored_function(handler) else {
-        return Owner::new(Errhandler::Fatal).raise(error, call, None, exit_status(error));
-    };
-    type Throw = unsafe extern "C-unwind" fn(&Handle<Comm>, &c_int, *const c_char);
-    // SAFETY: each of them takes these, and uses only the code.
-    unsafe { transmute::<usize, Throw>(throw)(&Handle::NULL, &codes::code(error.class()), call.as_ptr()) }
-}
-
-fn create_errhandler<K: Handled>(function: usize) -> Word {
+fn create_errhandler<K: Handled>(function: usize) -> Address {
     type Dispatch<K> = unsafe extern "C-unwind" fn(&Handle<K>, &mut c_int, *const c_char, usize);
 
     let handler = Arc::new(stand_in(0));
@@ -61,11 +32,11 @@ fn create_errhandler<K: Handled>(function: usize) -> Word {
         unsafe { transmute::<usize, Dispatch<K>>(dispatch)(&object, code, incident.call.as_ptr(), function) }
     };
     handler[0].store(new_handler::<K>(0, report).expect("there is a handle left").value(), Relaxed);
-    Word::at(Arc::as_ptr(&handler).cast())
+    Address::at(Arc::as_ptr(&handler).cast())
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ompi_errhandler_create(kind: c_int, function: usize, _language: c_int) -> Word {
+extern "C" fn ompi_errhandler_create(kind: c_int, function: usize, _language: c_int) -> Address {
     match kind {
         1 => create_errhandler::<Comm>(function),
         2 => create_errhandler::<Win>(function),
@@ -80,9 +51,9 @@ extern "C-unwind" fn ompi_errhandler_invoke(_: usize, _: usize, _kind: c_int, co
 }
 
 /// Gives a callback of the C++ library a communicator whose flags it can read.
-fn with_readable(comm: c_int, callback: impl FnOnce(Word) -> c_int) -> c_int {
+fn with_readable(comm: c_int, callback: impl FnOnce(Address) -> c_int) -> c_int {
     let memory = stand_in(comm as usize);
-    callback(objects::COMM.get(comm as usize).copied().unwrap_or(Word::at(memory.as_ptr().cast())))
+    callback(objects::COMM.get(comm as usize).copied().unwrap_or(Address::at(memory.as_ptr().cast())))
 }
 
 unsafe extern "C-unwind" fn copy(
@@ -96,7 +67,7 @@ unsafe extern "C-unwind" fn copy(
     flag: *mut c_int,
 ) -> c_int {
     type CxxCopy =
-        unsafe extern "C-unwind" fn(Word, c_int, usize, usize, *mut usize, *mut c_int, Word) -> c_int;
+        unsafe extern "C-unwind" fn(Address, c_int, usize, usize, *mut usize, *mut c_int, Address) -> c_int;
     // SAFETY: that is the type of the function.
     with_readable(comm, |comm| unsafe {
         transmute::<usize, CxxCopy>(function)(comm, keyval, state, value, copied, flag, comm)
@@ -111,7 +82,7 @@ unsafe extern "C-unwind" fn delete(
     value: usize,
     state: usize,
 ) -> c_int {
-    type CxxDelete = unsafe extern "C-unwind" fn(Word, c_int, usize, usize) -> c_int;
+    type CxxDelete = unsafe extern "C-unwind" fn(Address, c_int, usize, usize) -> c_int;
     // SAFETY: that is the type of the function.
     with_readable(comm, |comm| unsafe { transmute::<usize, CxxDelete>(function)(comm, keyval, value, state) })
 }

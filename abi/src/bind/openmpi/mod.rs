@@ -4,7 +4,6 @@ mod cxx;
 
 use std::ffi::c_int;
 
-pub use self::cxx::throw_exception;
 use crate::c::MPI_SUCCESS;
 
 macro_rules! attribute_callbacks {
