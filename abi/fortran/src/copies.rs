@@ -112,7 +112,6 @@ impl Copies {
     }
 
     /// The buffer for an array. It may replace the `datatype`.
-    #[inline(always)]
     pub unsafe fn section(
         &mut self,
         descriptor: Pointer,
@@ -120,24 +119,11 @@ impl Copies {
         datatype: Option<&mut Word>,
     ) -> Pointer {
         // SAFETY: the program's promise.
-        unsafe {
-            if section::is_contiguous(descriptor) {
-                section::start(descriptor)
-            } else {
-                self.strided(descriptor, access, datatype)
-            }
-        }
-    }
-
-    #[inline(never)]
-    unsafe fn strided(
-        &mut self,
-        descriptor: Pointer,
-        access: Access,
-        datatype: Option<&mut Word>,
-    ) -> Pointer {
-        // SAFETY: the program's promise.
         let (section, start) = unsafe { (Section::of(descriptor), section::start(descriptor)) };
+        // SAFETY: as above.
+        if unsafe { section::is_contiguous(descriptor) } {
+            return start;
+        }
         if let Some((datatype, stride)) = datatype.zip(section.stride())
             && outrigger_fortran_space_out(datatype, section.element_bytes, stride)
         {
@@ -154,13 +140,11 @@ impl Copies {
         buffer.cast()
     }
 
-    #[inline(always)]
     pub fn has_sections(&self) -> bool {
         self.0.iter().any(|item| matches!(item, Item::Section(..)))
     }
 
     /// The code of a call that can't take one of its sections.
-    #[inline(always)]
     pub fn refusal(&self, call: &'static CStr) -> Option<c_int> {
         let is_refused = self.0.iter().any(|item| matches!(item, Item::Refused));
         // SAFETY: the name lasts.
@@ -181,7 +165,6 @@ impl Copies {
     }
 
     /// Frees the datatypes, and stores the handles. An operation keeps what it needs of the first.
-    #[inline(never)]
     fn after_call(&mut self) {
         self.0.retain_mut(|item| match item {
             Item::Datatype(datatype) => {
@@ -198,24 +181,17 @@ impl Copies {
     }
 
     /// For a call whose operation has ended. Like the next two, it passes the call's code on.
-    #[inline(always)]
     pub fn end(mut self, code: c_int) -> c_int {
-        if !self.0.is_empty() {
-            self.after_call();
-            self.copy_out();
-        }
+        self.after_call();
+        self.copy_out();
         code
     }
 
-    #[inline(always)]
     pub fn leave_to(mut self, request: &mut Word, code: c_int) -> c_int {
-        if !self.0.is_empty() {
-            self.after_call();
-        }
+        self.after_call();
         if self.0.is_empty() || code != c::MPI_SUCCESS { code } else { self.stage(request) }
     }
 
-    #[inline(never)]
     fn stage(self, request: &mut Word) -> c_int {
         let state = Box::into_raw(Box::new(self));
         let copies = ForRequest {

@@ -52,6 +52,15 @@ unsafe fn dimensions<'a>(descriptor: Pointer) -> (usize, &'a [Dimension]) {
 pub unsafe fn is_contiguous(descriptor: Pointer) -> bool {
     // SAFETY: the program's promise.
     let (element_bytes, dimensions) = unsafe { dimensions(descriptor) };
+    match dimensions {
+        [] => true,
+        [only] if only.stride == element_bytes as isize => true,
+        _ => lie_together(element_bytes, dimensions),
+    }
+}
+
+#[inline(never)]
+fn lie_together(element_bytes: usize, dimensions: &[Dimension]) -> bool {
     let mut bytes = element_bytes as isize;
     let follows_on = |&Dimension { extent, stride, .. }| {
         let follows = stride == bytes || extent == 1 || extent == -1;

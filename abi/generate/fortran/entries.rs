@@ -72,19 +72,52 @@ pub fn rust_procedures(chapters: &[Chapter], abi: Abi) -> String {
     let mut out = String::new();
     for (procedure, linkages) in all(chapters, abi) {
         for linkage in linkages {
-            let mut entry =
-                Entry { procedure, linkage, before: Vec::new(), after: Vec::new(), has_copies: false };
-            let arguments = list(procedure.call.params().filter_map(|param| entry.convert(param)));
-            out.extend(["", "P"].map(|prefix| entry.write(prefix, &arguments)));
+            out.extend(["", "P"].map(|prefix| rust_procedure(procedure, linkage, prefix)));
         }
     }
     out
 }
 
-/// A procedure that is being written.
+/// One that takes descriptors hands any call with a strided section to a function of its own, so that the others pay nothing
+/// for that.
+fn rust_procedure(procedure: Procedure<'_>, linkage: Linkage, prefix: &str) -> String {
+    let mut params: Vec<_> = procedure.dummies().map(|(param, _)| (param.name.clone(), "Pointer")).collect();
+    params.extend(procedure.has_ierror().then(|| ("ierror".to_owned(), "Option<&mut c_int>")));
+    let of_kinds = |kinds: &'static [Dummy]| procedure.dummies().filter(|(_, dummy)| kinds.contains(dummy));
+    if linkage != Linkage::Descriptors {
+        let strings = of_kinds(&[Dummy::Text, Dummy::Words]);
+        params.extend(strings.map(|(param, _)| (format!("{}_length", param.name), "c_int")));
+    }
+    let returns = procedure.call.value.as_ref().map_or(String::new(), |ty| format!(" -> {}", rust(ty)));
+    let signature = format!("({}){returns}", list(params.iter().map(|(name, ty)| format!("{name}: {ty}"))));
+    let body = |has_strides| {
+        let (before, after) = Default::default();
+        Entry { procedure, linkage, has_strides, before, after, has_copies: false }.body(prefix)
+    };
+    let mut strided = String::new();
+    if linkage == Linkage::Descriptors {
+        let tests =
+            of_kinds(&[Dummy::Choice]).map(|(param, _)| format!("section::is_contiguous({})", param.name));
+        strided = format!(
+            "#[cold]\n    #[inline(never)]\n    unsafe extern \"C-unwind\" fn strided{signature} {{\n    {}\n    }}\n    \
+             if !({}) {{ return strided({}); }}\n    ",
+            body(true),
+            tests.collect::<Vec<_>>().join(" && "),
+            list(params.into_iter().map(|(name, _)| name)),
+        );
+    }
+    let symbol = linkage.symbol(prefix, procedure.call);
+    format!(
+        "#[unsafe(no_mangle)]\nunsafe extern \"C-unwind\" fn {symbol}{signature} {{\n    {strided}{}\n}}\n\n",
+        body(false)
+    )
+}
+
+/// The body of a procedure, as it is being written.
 struct Entry<'a> {
     procedure: Procedure<'a>,
     linkage: Linkage,
+    has_strides: bool,
     /// The statements around the call. Those that read a handle come first.
     before: Vec<String>,
     after: Vec<String>,
@@ -216,7 +249,7 @@ impl Entry<'_> {
         let (Procedure { call, chapter }, Param { name, ty }) = (self.procedure, param);
         let needs_only_start =
             ["_end", "_Fetch_and_op", "_Compare_and_swap", "_Get_address", "_Win_detach", "_Free_mem"];
-        if needs_only_start.iter().any(|end| call.name.ends_with(end)) {
+        if !self.has_strides || needs_only_start.iter().any(|end| call.name.ends_with(end)) {
             return format!("section::start({name})");
         }
         let is_partitioned = chapter.module == "partitioned";
@@ -260,29 +293,18 @@ impl Entry<'_> {
         format!("{{ let code = copies.refusal(c\"{name}\").unwrap_or_else(|| {work}); copies.{end} }}")
     }
 
-    fn write(&self, prefix: &str, arguments: &str) -> String {
-        let Entry { procedure, linkage, before, after, has_copies } = self;
-        let mut params: Vec<_> =
-            procedure.dummies().map(|(param, _)| format!("{}: Pointer", param.name)).collect();
-        params.extend(procedure.has_ierror().then(|| "ierror: Option<&mut c_int>".to_owned()));
-        let strings = procedure.dummies().filter(|(_, dummy)| [Dummy::Text, Dummy::Words].contains(dummy));
-        if *linkage != Linkage::Descriptors {
-            params.extend(strings.map(|(param, _)| format!("{}_length: c_int", param.name)));
-        }
-        let (returns, result) = match &procedure.call.value {
-            Some(ty) => (format!(" -> {}", rust(ty)), "code"),
-            None if procedure.has_ierror() => (String::new(), "report(ierror, code);"),
-            None => (String::new(), ""),
+    fn body(mut self, prefix: &str) -> String {
+        let procedure = self.procedure;
+        let arguments = list(procedure.call.params().filter_map(|param| self.convert(param)));
+        let result = match procedure.call.value {
+            Some(_) => "code",
+            None if procedure.has_ierror() => "report(ierror, code);",
+            None => "",
         };
-        let copies = if *has_copies { "let mut copies = Copies::default();\n    " } else { "" };
-        format!(
-            "#[unsafe(no_mangle)]\nunsafe extern \"C-unwind\" fn {}({}){returns} {{\n    \
-             {copies}{}\n    let code = {};\n    {}\n    {result}\n}}\n\n",
-            linkage.symbol(prefix, procedure.call),
-            list(params),
-            before.join("\n    "),
-            self.call(prefix, arguments),
-            after.join("\n    "),
-        )
+        let copies = self.has_copies.then(|| "let mut copies = Copies::default();".to_owned());
+        let call = format!("let code = {};", self.call(prefix, &arguments));
+        [Vec::from_iter(copies), self.before, vec![call], self.after, vec![result.to_owned()]]
+            .concat()
+            .join("\n    ")
     }
 }
