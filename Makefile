@@ -63,6 +63,8 @@ install: all
 		-Wl,-soname,libmpich.so.12,-rpath,'$$ORIGIN',--no-as-needed "$(built)/libmpi.so"
 	umask 022 && mkdir -p "$$destination/lib/outrigger" && \
 		"$(built)/write-loader" "$$destination/lib/outrigger/liboutrigger-loader.so"
+	umask 022 && $(CC) -g -fPIC -shared -nostdlib -fdebug-prefix-map="$$PWD"=. daemon/mpir.c \
+		-o "$$destination/lib/outrigger/liboutrigger-mpir.so"
 	cd "$$destination/lib/outrigger" && ln -sf ../libmpi*_abi.so.1 .
 	deploy/install-extras "$$destination"
 
@@ -194,6 +196,12 @@ test-serving: prefix
 
 test-examples: prefix examples
 	examples/check "$(CARGO_TARGET_DIR)/prefix" "$(built)"
+
+.PHONY: test-diagnosis
+test: test-diagnosis
+test-diagnosis: prefix
+	@tests/need python3:python3 c++:g++ gfortran:gfortran gdb:gdb valgrind:valgrind strip:binutils
+	tests/diagnosis/run "$(CARGO_TARGET_DIR)/prefix"
 
 .PHONY: test-bench
 test: test-bench

@@ -15,7 +15,7 @@
 //! | `options` | The flags of `mpiexec`. |
 //! | `job` | What the head and a daemon tell each other. |
 //! | `lanes`, `link` | Connections between daemons, and all other connections between Outrigger's own processes. |
-//! | `os` | Processes, signals, CPUs and sockets on Linux. |
+//! | `os`, `symbols` | Processes, signals, CPUs and sockets on Linux; functions and lines for addresses. |
 //! | `error`, `log` | Messages for people. |
 #![warn(missing_docs)]
 

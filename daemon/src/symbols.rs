@@ -65,6 +65,7 @@ impl Symbols {
         let symbol =
             || Some(addr2line::demangle_auto(loader.find_symbol(address)?.into(), None).into_owned());
         outermost.function = outermost.function.or_else(symbol);
+        outermost.function = outermost.function.map(with_fortran_module);
         found.push(outermost);
         found
     }
@@ -73,6 +74,12 @@ impl Symbols {
     pub fn locate(&mut self, object: &Path, address: u64) -> SourceLocation {
         self.frames(object, address).swap_remove(0)
     }
+}
+
+/// gfortran's `__heat_MOD_solve` becomes `heat::solve`, as gdb has it.
+fn with_fortran_module(name: String) -> String {
+    let parts = name.strip_prefix("__").and_then(|rest| rest.split_once("_MOD_"));
+    parts.map(|(module, procedure)| format!("{module}::{procedure}")).unwrap_or(name)
 }
 
 fn load(object: &Path) -> Option<Loader> {

@@ -23,6 +23,7 @@ pub mod shm;
 pub mod snapshot;
 pub mod spawn;
 pub mod split;
+pub mod stack;
 pub mod universe;
 
 pub use float_mode::FloatMode;

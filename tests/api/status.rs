@@ -60,8 +60,11 @@ fn a_stuck_job_shows_who_waits_in_what_for_whom_and_since_when() {
             let since = |job: &Value| job["ranks"][1]["waits"][0]["since"].as_f64().unwrap();
             assert!((start..now()).contains(&since(&job)));
             assert_eq!(since(&job), since(&job_in(&["running", "waiting", "waiting", "waiting"])));
-            let line = r" in receive (tag 7) on halo\n\u{1b} for rank 0";
-            while !status(&[]).lines().any(|text| text.contains("has waited") && text.ends_with(line)) {}
+            let site = &job["ranks"][1]["waits"][0]["site"];
+            assert!(site["file"].as_str().unwrap().ends_with("api/support.rs"), "{site}");
+            let line = r" in receive (tag 7) on halo\n\u{1b} for rank 0, called from ";
+            while !status(&[]).lines().any(|text| text.contains("rank 1 has waited") && text.contains(line)) {
+            }
             comm.send(&0usize, 1, 7)?;
         } else if world.rank() == 1 {
             receive(&comm, 0, 7)?;

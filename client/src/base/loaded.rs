@@ -5,6 +5,44 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+/// The addresses at which an object's segments lie.
+///
+/// # Safety
+/// The dynamic linker has passed `info` to a callback that is still running.
+unsafe fn segments(info: &libc::dl_phdr_info) -> impl Iterator<Item = Range<usize>> {
+    // SAFETY: such an entry has as many program headers as it says.
+    let headers = unsafe { std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
+    headers.iter().filter(|header| header.p_type == libc::PT_LOAD).map(|header| {
+        let start = (info.dlpi_addr as usize).wrapping_add(header.p_vaddr as usize);
+        start..start.wrapping_add(header.p_memsz as usize)
+    })
+}
+
+/// The dynamic linker's name for the object that holds `address`, and the address within it. It does not allocate.
+///
+/// # Safety
+/// The name is not used once the object has been unloaded.
+pub(crate) unsafe fn find_in_place(address: usize) -> Option<(&'static CStr, u64)> {
+    type Search = (usize, Option<(&'static CStr, u64)>);
+
+    unsafe extern "C" fn look(info: *mut libc::dl_phdr_info, _: usize, search: *mut c_void) -> c_int {
+        // SAFETY: `search` is the one below, and the dynamic linker passes an entry whose name is a C string.
+        unsafe {
+            let ((address, found), info) = (&mut *search.cast::<Search>(), &*info);
+            if segments(info).any(|segment| segment.contains(address)) {
+                *found =
+                    Some((CStr::from_ptr(info.dlpi_name), (*address as u64).wrapping_sub(info.dlpi_addr)));
+            }
+            found.is_some().into()
+        }
+    }
+
+    let mut search: Search = (address, None);
+    // SAFETY: `look` takes its last argument for just such a search.
+    unsafe { libc::dl_iterate_phdr(Some(look), (&raw mut search).cast()) };
+    search.1
+}
+
 struct LoadedObject {
     /// As the dynamic linker has it: empty for the program, and relative if the object was opened so.
     name: PathBuf,
@@ -20,20 +58,16 @@ impl LoadedObjects {
     /// Asks the dynamic linker, which takes its lock for that.
     pub fn list() -> LoadedObjects {
         unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, list: *mut c_void) -> c_int {
-            // SAFETY: `list` is the vector below. The dynamic linker passes an entry whose name is a C string and whose
-            // program headers are as many as it says, all valid during this call.
-            let (list, info, name, headers) = unsafe {
-                let info = &*info;
-                let headers = std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
-                (&mut *list.cast::<Vec<LoadedObject>>(), info, CStr::from_ptr(info.dlpi_name), headers)
-            };
-            let bias = info.dlpi_addr as usize;
-            let segments = headers.iter().filter(|header| header.p_type == libc::PT_LOAD).map(|header| {
-                let start = bias.wrapping_add(header.p_vaddr as usize);
-                start..start.wrapping_add(header.p_memsz as usize)
-            });
-            let name = OsStr::from_bytes(name.to_bytes()).into();
-            list.push(LoadedObject { name, bias, segments: segments.collect() });
+            // SAFETY: `list` is the vector below, and the dynamic linker passes an entry whose name is a C string.
+            unsafe {
+                let (list, info) = (&mut *list.cast::<Vec<LoadedObject>>(), &*info);
+                let name = OsStr::from_bytes(CStr::from_ptr(info.dlpi_name).to_bytes()).into();
+                list.push(LoadedObject {
+                    name,
+                    bias: info.dlpi_addr as usize,
+                    segments: segments(info).collect(),
+                });
+            }
             0
         }
 

@@ -4,6 +4,7 @@ pub mod attribute;
 pub mod buffer;
 pub mod codes;
 pub mod datatype;
+pub mod debug;
 pub mod errhandler;
 pub mod error;
 pub mod foreign;

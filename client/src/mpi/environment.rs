@@ -9,14 +9,21 @@ use crate::{Info, job_size, processor_name};
 /// `MPI_INFO_ENV` and `MPI_Info_create_env`: the command, its arguments, the job's size, the host, its architecture
 /// and the working directory. They are read at the first call, so every call gives the same.
 pub fn info() -> Info {
-    static AT_START: LazyLock<Info> = LazyLock::new(describe_process);
-    AT_START.clone()
+    // An `Info` has a hash table, which leak checkers would take for possibly lost.
+    static AT_START: LazyLock<[(&str, Option<String>); 7]> = LazyLock::new(describe_process);
+
+    let mut info = Info::new();
+    for (key, value) in &*AT_START {
+        // Every key is optional, so one whose value is too long is left out.
+        drop(value.as_ref().map(|value| info.set(key, value)));
+    }
+    info
 }
 
-fn describe_process() -> Info {
+fn describe_process() -> [(&'static str, Option<String>); 7] {
     let system = rustix::system::uname();
     let mut words = env::args_os().map(|word| word.to_string_lossy().into_owned());
-    let facts = [
+    [
         ("command", words.next()),
         ("argv", words.reduce(|line, word| line + " " + &word)),
         ("maxprocs", job_size().map(|size| size.to_string())),
@@ -24,13 +31,7 @@ fn describe_process() -> Info {
         ("host", Some(processor_name())),
         ("arch", Some(system.machine().to_string_lossy().into_owned())),
         ("wdir", env::current_dir().ok().map(|path| path.display().to_string())),
-    ];
-    let mut info = Info::new();
-    for (key, value) in facts {
-        // Every key is optional, so one whose value is too long is left out.
-        drop(value.map(|value| info.set(key, &value)));
-    }
-    info
+    ]
 }
 
 /// MPI's initial error handler: [`Errhandler::Fatal`], unless `OUTRIGGER_INITIAL_ERRHANDLER` names another.

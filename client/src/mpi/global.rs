@@ -5,11 +5,11 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Mutex, OnceLock};
-use std::thread::{self, ThreadId};
 
 use super::environment::{self, initial_errhandler};
+use crate::base::debug;
 use crate::base::errhandler::{Errhandler, Owner};
-use crate::base::threads::lock;
+use crate::base::threads::{lock, this_thread};
 use crate::{Class, Comm, Error, Result, World, is_forked};
 
 /// A level of thread support. The library is the same at every level.
@@ -37,7 +37,7 @@ pub struct PredefinedComms {
 
 static WORLD: Mutex<Option<World>> = Mutex::new(None);
 /// The thread that has initialized it, and the level that it has asked for.
-static START: OnceLock<(ThreadId, ThreadLevel)> = OnceLock::new();
+static START: OnceLock<(usize, ThreadLevel)> = OnceLock::new();
 static IS_FINALIZED: AtomicBool = AtomicBool::new(false);
 /// Those of `MPI_COMM_WORLD` and `MPI_COMM_SELF`. They count until a finalize has succeeded.
 static OWNERS: OnceLock<[Owner; 2]> = OnceLock::new();
@@ -56,7 +56,8 @@ pub fn init(level: ThreadLevel, install: impl FnOnce(PredefinedComms) -> Result<
     OWNERS.get_or_init(|| [world.owner().clone(), self_comm.owner().clone()]);
     install(PredefinedComms { world, self_comm, parent })?;
     *lock(&WORLD) = Some(model);
-    START.get_or_init(|| (thread::current().id(), level));
+    START.get_or_init(|| (this_thread(), level));
+    debug::promise_one_caller(level < ThreadLevel::Multiple);
     Ok(())
 }
 
@@ -99,7 +100,7 @@ pub fn thread_level() -> ThreadLevel {
 
 /// `MPI_Is_thread_main`: whether this thread has called [`init`].
 pub fn is_main_thread() -> bool {
-    START.get().is_some_and(|&(main, _)| main == thread::current().id())
+    START.get().is_some_and(|&(main, _)| main == this_thread())
 }
 
 /// `MPI_Comm_set_errhandler`, and the same for any other object. Unlike [`Owner::set_errhandler`], it bears on

@@ -8,6 +8,7 @@
 mod calls;
 mod device;
 mod dispatch;
+mod exit;
 mod faults;
 mod handle;
 mod long_access;
@@ -30,6 +31,7 @@ pub use self::handle::Handle;
 pub(crate) use self::handle::PersistentHold;
 pub(crate) use self::schedule::PendingPosts;
 use crate::Result;
+use crate::base::debug::{self, CodeTable};
 use crate::base::process::Process;
 use crate::protocol::exchange::Exchanges;
 use crate::protocol::fault::Faults;
@@ -82,6 +84,7 @@ pub(crate) fn start() -> Result<&'static Process> {
         settings::announce(&mut engine);
         // Claiming the lock's bias is much cheaper while the process has one thread.
         drop(ENGINE.get_or_init(|| Biased::new(Locked::new(engine))).lock());
+        debug::catch_crashes(process);
         process.device.iter().for_each(|_| device::close_at_exit());
         Ok(())
     })
@@ -143,8 +146,8 @@ impl Driver for Engine {
         self.messages.tick(&mut self.rt);
     }
 
-    fn snapshot(&self) -> Snapshot {
-        self.describe_all()
+    fn snapshot(&self, code: &mut CodeTable) -> Snapshot {
+        self.describe_all(code)
     }
 }
 

@@ -8,6 +8,7 @@ mod copies;
 mod failures;
 mod frame;
 mod guard;
+mod inquiry;
 pub mod lane_thread;
 pub mod lock;
 mod objects;
@@ -18,6 +19,7 @@ pub mod progress_thread;
 mod schedule;
 mod task;
 mod wait;
+mod waits;
 
 use std::collections::VecDeque;
 use std::io;
@@ -29,12 +31,14 @@ use outrigger_proto::shm::Record;
 use outrigger_proto::snapshot::Snapshot;
 
 pub(crate) use self::guard::{GuardOf, Locked};
-pub(crate) use self::objects::PerObject;
+pub(crate) use self::objects::{Objects, PerObject};
 pub(crate) use self::operations::{Needs, OpState, Operation, number};
 pub use self::outcome::Outcome;
 pub(crate) use self::outcome::{Garbage, ShortStatus};
 pub(crate) use self::schedule::{ScheduleOf, StartOf, StepOf, TempOf};
-pub(crate) use self::wait::{Reason, TICK, set_ticks_wanted, ticks_are_wanted};
+pub(crate) use self::wait::{TICK, set_ticks_wanted, ticks_are_wanted};
+pub(crate) use self::waits::{Reason, Waiter};
+use crate::base::debug::CodeTable;
 use crate::base::heap::Heap;
 use crate::base::process::Process;
 use crate::transport::{Alerts, Daemon, Links, Receivers};
@@ -62,8 +66,8 @@ pub(crate) trait Driver: DerefMut<Target = RuntimeOf<Self::Work>> + Send + Sized
     /// The program has waited or polled in vain. It is called only while [ticks are wanted](ticks_are_wanted).
     fn tick(&mut self);
 
-    /// What `outrigger status` is told.
-    fn snapshot(&self) -> Snapshot;
+    /// What `outrigger status` is told, as far as the engine knows it.
+    fn snapshot(&self, code: &mut CodeTable) -> Snapshot;
 }
 
 /// The state that all protocols work with. `W` is what they keep with an operation.
@@ -92,7 +96,7 @@ pub(crate) struct RuntimeOf<W> {
     sleepers: usize,
     /// Waiting threads that keep the progress thread from being woken.
     suppressors: usize,
-    waits: wait::Waits,
+    waits: waits::Waits,
     /// The program's values that no one wants any more. Its own threads drop them, outside the lock.
     garbage: Vec<Garbage>,
     /// What the last schedule has left for the next.
@@ -118,7 +122,7 @@ impl<W> RuntimeOf<W> {
             quick_calls: 0,
             sleepers: 0,
             suppressors: 0,
-            waits: wait::Waits::default(),
+            waits: waits::Waits::default(),
             garbage: Vec::new(),
             spare_arena: None,
         })

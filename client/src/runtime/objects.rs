@@ -7,6 +7,7 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use outrigger_proto::Id;
+use outrigger_proto::snapshot::Turn;
 use rustc_hash::FxHashMap;
 
 use crate::base::object::{Object, ObjectSpec, Slot, flag};
@@ -166,7 +167,22 @@ impl Objects {
     pub fn next_tag(&mut self, slot: Slot, is_persistent: bool) -> i32 {
         let count = &mut self.entry(slot).collectives;
         *count = count.wrapping_add(1);
-        -1 - ((*count % (1 << 29)) | (u32::from(is_persistent) << 29)) as i32
+        -1 - ((*count % Turn::MODULUS) | (u32::from(is_persistent) << 29)) as i32
+    }
+
+    /// How many of the object's collectives have taken a tag.
+    pub fn tags_taken(&self, slot: Slot) -> u32 {
+        self.table[slot.0 as usize].collectives % Turn::MODULUS
+    }
+
+    /// What [`Objects::tags_taken`] was once a collective had taken this tag. `None` for any other tag, or a persistent one.
+    pub fn count_of_tag(tag: i32) -> Option<u32> {
+        u32::try_from(!tag).ok().filter(|&count| count < Turn::MODULUS)
+    }
+
+    /// For the end of the process. No object is found by its id after this.
+    pub fn drop_index(&mut self) {
+        self.by_id = FxHashMap::default();
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Object>> {
@@ -206,6 +222,10 @@ impl<T: Default> PerObject<T> {
     #[inline(always)]
     pub fn existing(&mut self, slot: Slot) -> Option<&mut T> {
         self.0.get_mut(slot.0 as usize)
+    }
+
+    pub fn get(&self, slot: Slot) -> Option<&T> {
+        self.0.get(slot.0 as usize)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &T> {

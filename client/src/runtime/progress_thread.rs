@@ -15,9 +15,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use outrigger_proto::attach::Crowding;
-use outrigger_proto::shm::{Doorbell, NAP, Ticket, ask_for_short_slices};
+use outrigger_proto::shm::{Doorbell, NAP, Question, Ticket, ask_for_short_slices};
 
-use super::{Driver, GuardOf, lane_thread};
+use super::{Driver, GuardOf, inquiry, lane_thread};
 use crate::base::process::{self, Process};
 use crate::base::threads::{lock, spawn_without_signals};
 
@@ -79,13 +79,13 @@ pub(super) fn linger(process: &Process) -> Duration {
 
 fn serve<E: Driver>(process: &Process, mut ticket: Ticket) {
     let (doorbell, snapshot_page, mut answered) =
-        (&process.progress_doorbell().inner, process.block.snapshot_page(), 0);
+        (&process.progress_doorbell().inner, process.block.snapshot_page(), Question::default());
     let linger = linger(process);
     // The doorbell is armed here, so a later question, or the end of a session, rings it.
     while !should_end(process, &IS_RUNNING) {
         if snapshot_page.question() != answered {
             answered = snapshot_page.question();
-            intervene(|engine: &mut E| snapshot_page.answer(answered, engine.snapshot()));
+            snapshot_page.answer(answered, inquiry::take_snapshot::<E>(process, answered.wants_stacks()));
         }
         while !doorbell.has_rung(ticket) {
             watch::<E>(doorbell, ticket);
@@ -133,9 +133,11 @@ pub(super) fn drive<E: Driver>(linger: Duration) -> bool {
 }
 
 /// For any thread of the library: changes something in the engine, and lets that take effect.
-pub(super) fn intervene<E: Driver>(change: impl FnOnce(&mut E)) {
-    GuardOf::<E>::visit(true, |guard| {
-        change(guard);
+pub(super) fn intervene<E: Driver, T>(change: impl FnOnce(&mut E) -> T) -> T {
+    let value = GuardOf::<E>::visit(true, |guard| {
+        let value = change(guard);
         while guard.advance(false) && !guard.is_wanted() {}
+        value
     });
+    value.expect("a visit that may wait gets the lock")
 }

@@ -1,17 +1,14 @@
 //! Waiting in the engine: spin, then yield, then sleep on the rank's doorbell.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
-use std::thread::{self, ThreadId};
-use std::time::{Duration, Instant, SystemTime};
+use std::thread;
+use std::time::{Duration, Instant};
 
-use outrigger_proto::Proc;
 use outrigger_proto::attach::Crowding;
 use outrigger_proto::shm::{NAP, Ticket};
 
-use super::{Driver, GuardOf, Outcome, RuntimeOf, ShortStatus, Token, lane_thread};
-use crate::base::object::Slot;
-use crate::base::pattern::Pattern;
+use super::{Driver, GuardOf, Outcome, Reason, ShortStatus, Token, lane_thread};
 use crate::base::process::Process;
 use crate::base::settings::YIELD_MICROSECONDS;
 
@@ -25,58 +22,34 @@ const TEST_POLLS: u32 = 16;
 /// While ticks are wanted, no thread that waits sleeps for longer than this.
 pub(crate) const TICK: Duration = Duration::from_millis(1);
 
-/// Written under the engine's lock.
-static TICKS_ARE_WANTED: AtomicBool = AtomicBool::new(false);
+/// Who wants to hear of fruitless looks, as bits. Written under the engine's lock.
+static TICK_WANTERS: AtomicU8 = AtomicU8::new(0);
+const PROTOCOL: u8 = 1;
+const INQUIRY: u8 = 2;
 
-/// Whether a protocol has something that ends with time alone. A thread that waits or polls in vain must then call
-/// [`GuardOf::note_fruitless_look`] every [`TICK`], or as often as it can.
+/// Whether a protocol has something that ends with time alone, or the rank is being asked what it does. A thread that waits
+/// or polls in vain must then call [`GuardOf::note_fruitless_look`] every [`TICK`], or as often as it can.
 #[inline(always)]
 pub(crate) fn ticks_are_wanted() -> bool {
-    TICKS_ARE_WANTED.load(Relaxed)
+    TICK_WANTERS.load(Relaxed) != 0
 }
 
 pub(crate) fn set_ticks_wanted(are_wanted: bool) {
-    TICKS_ARE_WANTED.store(are_wanted, Relaxed);
+    set_tick_wanter(PROTOCOL, are_wanted);
 }
 
-/// What a thread waits for, as `outrigger status` shows it.
-pub(crate) enum Reason {
-    /// Operations that tell what they are.
-    Operations(Vec<Token>),
-    /// A blocking call of this name, which takes its steps on this object.
-    Steps(&'static str, Slot),
-    /// A message on this object, which no operation stands for.
-    Probe(Slot, Pattern),
-    /// The lock of this process's part of a window.
-    Lock(Slot, Proc),
-    /// Until sends have left, in a call of this name.
-    Sends(&'static str),
+/// While an [inquiry](super::inquiry) lasts, the threads that wait or poll note where they are.
+pub(super) fn set_inquiring(is_inquiring: bool) {
+    set_tick_wanter(INQUIRY, is_inquiring);
 }
 
-/// The waits that have gone to sleep at least once.
-#[derive(Default)]
-pub(super) struct Waits(Vec<(ThreadId, SystemTime, Reason)>);
-
-impl Waits {
-    /// Replaces this thread's entry, which a panic or an outer wait may have left.
-    #[cold]
-    fn add(&mut self, reason: Reason) {
-        self.remove();
-        self.0.push((thread::current().id(), SystemTime::now(), reason));
-    }
-
-    #[cold]
-    fn remove(&mut self) {
-        let this_thread = thread::current().id();
-        self.0.retain(|(thread, ..)| *thread != this_thread);
-    }
+fn set_tick_wanter(bit: u8, is_set: bool) {
+    TICK_WANTERS.store(TICK_WANTERS.load(Relaxed) & !bit | if is_set { bit } else { 0 }, Relaxed);
 }
 
-impl<W> RuntimeOf<W> {
-    /// Since when each sleeping thread has waited, and for what.
-    pub fn waits(&self) -> impl Iterator<Item = (SystemTime, &Reason)> {
-        self.waits.0.iter().map(|(_, since, reason)| (*since, reason))
-    }
+#[inline(always)]
+fn is_inquiring() -> bool {
+    TICK_WANTERS.load(Relaxed) & INQUIRY != 0
 }
 
 /// How long a wait has found nothing to do.
@@ -112,13 +85,13 @@ impl<E: Driver> GuardOf<E> {
         loop {
             if let Some(value) = done(self) {
                 if is_listed {
-                    self.waits.remove();
+                    self.end_wait();
                 }
                 return value;
             }
             self.pause(&mut backoff, true);
             if backoff.armed.is_some() && !is_listed {
-                self.waits.add(reason());
+                self.begin_wait(reason());
                 is_listed = true;
             }
         }
@@ -211,7 +184,25 @@ impl<E: Driver> GuardOf<E> {
     #[inline(always)]
     pub fn note_fruitless_look(&mut self) {
         if ticks_are_wanted() {
-            self.tick();
+            self.act_on_fruitless_look();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn act_on_fruitless_look(&mut self) {
+        self.tick();
+        if is_inquiring() {
+            self.waits.locate();
+        }
+    }
+
+    /// For a test or a probe of the program's that has found nothing. Only during an inquiry is it asked for its `reason`.
+    #[inline(always)]
+    pub fn note_vain_poll(&mut self, reason: impl FnOnce(&E) -> Reason) {
+        if is_inquiring() {
+            let reason = reason(self);
+            self.waits.add_poll(reason);
         }
     }
 
@@ -263,6 +254,9 @@ impl<E: Driver> GuardOf<E> {
             self.sleepers -= 1;
             backoff.armed = Some((ticket, true));
         } else {
+            if backoff.armed.is_none() || self.quiet_since().is_none() {
+                self.note_work_before_sleep();
+            }
             backoff.armed = Some((process.doorbell().arm(), false));
         }
     }

@@ -47,6 +47,7 @@ fn run_job(options: RunOptions) -> io::Result<(u8, SpawnEnd)> {
     for setting in options.mca.chunks(2) {
         complain(format_args!("ignoring --mca {}", setting.join(" ")));
     }
+    os::mpir::load_types();
     let mut starters = Vec::new();
     let launch = match Launch::prepare(&options, &mut starters) {
         Ok(launch) => launch,

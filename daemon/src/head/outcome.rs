@@ -72,6 +72,11 @@ impl Outcome {
         self.over || self.running == 0
     }
 
+    /// Whether any rank has initialized MPI.
+    pub fn has_attached(&self) -> bool {
+        self.attached
+    }
+
     /// Whether it is over other than by the end of its last rank.
     pub fn is_cut_short(&self) -> bool {
         self.over

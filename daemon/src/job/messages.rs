@@ -3,12 +3,14 @@
 //! Output and input move on credit, so both ends can always read the link, and a report never waits for
 //! whoever reads the job's output.
 
+use std::ffi::CString;
 use std::io;
 use std::net::SocketAddr;
 use std::ops::Range;
 
 use outrigger_proto::detector::{Grant, Renewal};
 use outrigger_proto::spawn::Spawn;
+use outrigger_proto::stack::Crash;
 use outrigger_proto::{Node, Proc};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -72,6 +74,14 @@ impl Bulletin {
     }
 }
 
+/// What a debugger needs in order to attach to a node's ranks.
+#[derive(Serialize, Deserialize)]
+pub struct Processes {
+    pub host: CString,
+    /// Each program's path, and the processes of consecutive ranks that run it.
+    pub programs: Vec<(CString, Vec<u32>)>,
+}
+
 /// From the head to a daemon.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
@@ -103,6 +113,10 @@ pub enum Order {
     Suspend(bool),
     /// Asks for a [`Report::Snapshot`].
     Snapshot,
+    /// The same for the head's own report, for which the ranks get more time.
+    Inquire { wants_stacks: bool },
+    /// The debugger has attached to the ranks that it wants, so all may return from `MPI_Init`.
+    Proceed,
     /// All ranks have ended. Wait for what they have left behind, and then stop.
     Finish,
     /// End what is left of the job, hand over its last output, and exit.
@@ -131,6 +145,15 @@ pub enum Report {
     },
     /// The first of the node's ranks has attached: this is an MPI job.
     Attached,
+    /// All of them have attached or ended.
+    Processes(Processes),
+    /// Whether the node's ranks have all been blocked for long. It is sent when that changes.
+    Blocked(bool),
+    /// Comes just before the rank's end.
+    Crashed {
+        proc: Proc,
+        crash: Box<Crash>,
+    },
     Aborted {
         proc: Proc,
         code: i32,

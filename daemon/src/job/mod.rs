@@ -8,8 +8,8 @@ mod timeouts;
 mod tree;
 
 pub use self::end::{End, Stage, abort_status};
-pub use self::messages::{Bulletin, CHUNK, Credit, Order, Report, Stream};
+pub use self::messages::{Bulletin, CHUNK, Credit, Order, Processes, Report, Stream};
 pub use self::snapshot::{Condition, NodeSnapshot, RankSnapshot};
-pub use self::spec::{Abi, Job, NodeSpec, Part, Plan, Program};
-pub use self::timeouts::{Ticker, Timeouts};
+pub use self::spec::{Abi, Job, NodeSpec, Oversight, Part, Plan, Program};
+pub use self::timeouts::{Ticker, Timeouts, seconds_or_none};
 pub use self::tree::{LaunchTree, subtrees};

@@ -84,7 +84,7 @@ pub struct RankSnapshot {
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Condition {
     Unattached,
-    Answered(Snapshot),
+    Answered(Box<Snapshot>),
     /// It is stopped by a signal or a debugger.
     Stopped,
     /// It has not answered in time.

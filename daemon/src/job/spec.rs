@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use clap::ValueEnum;
 use outrigger_fabric::{FabricKind, Key};
@@ -48,7 +49,17 @@ pub struct Plan {
     pub lanes: LanePolicy,
     /// How many ranks the job's hosts have room for.
     pub slots: u32,
+    pub oversight: Oversight,
     pub program: Program,
+}
+
+/// What the daemons do so that the job can be diagnosed and debugged.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Oversight {
+    /// The head is to be told when all ranks of a node have been blocked for so long.
+    pub stall: Option<Duration>,
+    /// A debugger has started the job, so no rank returns from `MPI_Init` before [`Order::Proceed`](super::Order::Proceed).
+    pub holds_ranks: bool,
 }
 
 /// What the ranks run, and in which surroundings.

@@ -30,7 +30,7 @@ pub struct Timeouts {
     pub linger: Duration,
 }
 
-fn seconds_or_none(text: &str) -> Result<Duration, &'static str> {
+pub fn seconds_or_none(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.trim().parse().ok().filter(|seconds| (0.0..=1e6).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds from 0 to 1000000")
 }

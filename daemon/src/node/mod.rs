@@ -13,6 +13,7 @@ mod rank;
 mod relay_handle;
 mod snapshots;
 mod source;
+mod stall;
 mod tasks;
 mod uplink;
 mod world;
@@ -34,6 +35,7 @@ use self::lease::Lease;
 use self::rank::Rank;
 use self::snapshots::SnapshotCollector;
 use self::source::Source;
+use self::stall::StallWatch;
 pub use self::tasks::Tasks;
 use self::uplink::Uplink;
 use self::world::{PendingWorld, World, WorldSpec};
@@ -192,6 +194,8 @@ fn serve_job(
     (daemon.attach_socket, daemon.signals) = (attach_socket, Some(signals));
     daemon.lease =
         (job.plan.placement.nodes() > 1).then(|| Lease::new(job.own.timeouts, job.own.tree, keep_alive));
+    daemon.held = job.plan.oversight.holds_ranks.then(Vec::new);
+    daemon.stall_watch = job.plan.oversight.stall.map(StallWatch::new);
     let outcome = daemon.run(poll);
     Ok(outcome.and(daemon.end_ranks())?)
 }

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use mio::{Interest, Registry};
 use outrigger_proto::Proc;
 use outrigger_proto::attach::{self, ExitMessage, SHORT_LIMIT};
+use outrigger_proto::stack::Crash;
 use rustix::process::{
     Pid, Signal, kill_process, kill_process_group, test_kill_process, test_kill_process_group,
 };
@@ -44,6 +45,8 @@ pub struct Rank {
     pub attachment: Attachment,
     /// A process that waits to attach to the next MPI program.
     pub next: Option<Caller>,
+    /// What a member has left as it crashed, until that is reported.
+    pub crash: Option<Box<Crash>>,
     /// Until it is reaped.
     child: Option<Pid>,
     /// The process group that the child has founded, until it is known to be empty.
@@ -77,6 +80,7 @@ impl Rank {
             proc,
             attachment: Attachment::Expected,
             next: None,
+            crash: None,
             child,
             group: child,
             member: None,
@@ -134,13 +138,18 @@ impl Rank {
         let _ = self.socket.as_ref().map(|socket| attach::send_short(socket, &true));
     }
 
-    /// Takes the caller as the member. Returns its socket, and its end of the lifeline.
-    pub fn attach(&mut self, caller: Caller, registry: &Registry) -> io::Result<(&OwnedFd, io::PipeReader)> {
+    /// Takes the caller as the member. Returns its end of the lifeline.
+    pub fn attach(&mut self, caller: Caller, registry: &Registry) -> io::Result<io::PipeReader> {
         let (theirs, ours) = io::pipe().inspect_err(|error| caller.refuse_for(error))?;
         os::watch(registry, &caller.socket, Source::Member(self.proc).into(), Interest::READABLE)?;
         (self.attachment, self.lifeline) = (Attachment::Attached, Some(ours));
-        (self.member, self.pid) = (Some(caller.pid), Some(caller.pid));
-        Ok((self.socket.insert(caller.socket), theirs))
+        (self.member, self.pid, self.socket) = (Some(caller.pid), Some(caller.pid), Some(caller.socket));
+        Ok(theirs)
+    }
+
+    /// The member's, until it hangs up.
+    pub fn socket(&self) -> Option<&OwnedFd> {
+        self.socket.as_ref()
     }
 
     /// Reads what the member has sent, and notes if it has ended. A member that is our child ends only when

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use mio::Registry;
 use outrigger_proto::Proc;
-use outrigger_proto::shm::LocalRank;
+use outrigger_proto::shm::{LocalRank, Question};
 use rustix::process::Pid;
 
 use super::rank::{Attachment, Rank};
@@ -22,17 +22,21 @@ use crate::status::socket::{StatusAnswer, StatusSocket};
 /// How long the ranks have to answer.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// The same, if the head wants the answers for a report of its own.
+const INQUIRY_TIMEOUT: Duration = Duration::from_secs(3);
+
 /// How often we look for their answers.
 const PAUSE: Duration = Duration::from_millis(2);
 
 /// The questions that have been put to the ranks, and their answers so far.
 struct Collection {
     /// By rank.
-    questions: Vec<u64>,
+    questions: Vec<Question>,
     conditions: Vec<Condition>,
     next_look: Instant,
     deadline: Instant,
     is_for_head: bool,
+    wants_stacks: bool,
 }
 
 pub struct SnapshotCollector {
@@ -80,21 +84,30 @@ impl SnapshotCollector {
         }
     }
 
-    /// Asks the ranks anew, so that no answer is older than the last question.
     pub fn start(&mut self, is_for_head: bool) {
+        let deadline = self.round.as_ref().map_or(Instant::now() + ANSWER_TIMEOUT, |round| round.deadline);
+        self.ask(is_for_head, false, deadline);
+    }
+
+    pub fn inquire(&mut self, wants_stacks: bool) {
+        self.ask(true, wants_stacks, Instant::now() + INQUIRY_TIMEOUT);
+    }
+
+    /// Asks the ranks anew, so that no answer is older than the last question.
+    fn ask(&mut self, is_for_head: bool, wants_stacks: bool, deadline: Instant) {
+        let wants_stacks = wants_stacks || self.round.as_ref().is_some_and(|round| round.wants_stacks);
         let ask = |local| {
             let block = self.memory.segment.block(LocalRank(local));
-            let question = block.snapshot_page().ask();
+            let question = block.snapshot_page().ask(wants_stacks);
             block.progress_doorbell().inner.ring();
             question
         };
         let questions: Vec<_> = (0..self.memory.segment.ranks()).map(ask).collect();
-        let now = Instant::now();
-        let deadline = self.round.as_ref().map_or(now + ANSWER_TIMEOUT, |round| round.deadline);
+        let next_look = Instant::now() + PAUSE;
         let is_for_head = is_for_head || self.round.as_ref().is_some_and(|round| round.is_for_head);
         let conditions = vec![Condition::Silent; questions.len()];
         self.round =
-            Some(Collection { questions, conditions, next_look: now + PAUSE, deadline, is_for_head });
+            Some(Collection { questions, conditions, next_look, deadline, is_for_head, wants_stacks });
     }
 
     pub fn time_left(&self) -> Option<Duration> {
@@ -114,7 +127,7 @@ impl SnapshotCollector {
                 *condition = (rank.end().map(Condition::Ended))
                     .or_else(|| (rank.attachment == Attachment::Expected).then_some(Condition::Unattached))
                     .or_else(|| (block.open().load(Relaxed) == 0).then_some(Condition::Finalized))
-                    .or_else(|| answer().map(Condition::Answered))
+                    .or_else(|| answer().map(Box::new).map(Condition::Answered))
                     .or_else(|| rank.pid().filter(|&pid| is_stopped(pid)).map(|_| Condition::Stopped))
                     .unwrap_or(Condition::Silent);
                 is_complete &= !matches!(condition, Condition::Silent);

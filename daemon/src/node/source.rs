@@ -22,6 +22,8 @@ pub enum Source {
     StatusSocket,
     /// The link to the standing daemon.
     Standing,
+    /// It is time to look whether the ranks are blocked.
+    StallTimer,
 }
 
 impl From<Source> for Token {
@@ -38,6 +40,7 @@ impl From<Source> for Token {
             Source::Output(proc, Stream::Stderr) => (8, proc.0),
             Source::StatusSocket => (9, 0),
             Source::Standing => (10, 0),
+            Source::StallTimer => (11, 0),
         };
         Token(kind << u32::BITS | number as usize)
     }
@@ -59,6 +62,7 @@ impl Source {
             8 => Source::Output(Proc(number), Stream::Stderr),
             9 => Source::StatusSocket,
             10 => Source::Standing,
+            11 => Source::StallTimer,
             _ => return None,
         })
     }

@@ -58,6 +58,9 @@ pub struct RunOptions {
     #[arg(long, env = "MPIEXEC_TIMEOUT", value_name = "SECONDS")]
     pub timeout: Option<u32>,
 
+    #[command(flatten)]
+    pub diagnosis: super::diagnosis::DiagnosisOptions,
+
     /// MPI_UNIVERSE_SIZE [default: the number of slots]
     #[arg(long, env = "MPIEXEC_UNIVERSE_SIZE", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
     pub usize: Option<u32>,

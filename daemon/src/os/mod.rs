@@ -7,6 +7,7 @@ mod exit;
 mod inherited;
 mod keep_alive;
 mod machine;
+pub mod mpir;
 pub mod network;
 mod signals;
 pub mod socket_names;

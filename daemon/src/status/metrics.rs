@@ -93,7 +93,7 @@ pub fn serve(address: SocketAddr, socket_names: SocketNames) -> io::Result<()> {
     let kind = Header::from_bytes("Content-Type", prometheus::TEXT_FORMAT).expect("the header is ASCII");
     let answer = move |path: Option<&str>| match path {
         Some("/metrics") => {
-            match gather(&socket_names).and_then(|gathered| render(&Overview::of(gathered))) {
+            match gather(&socket_names).and_then(|gathered| render(&Overview::of(gathered, None))) {
                 Ok(text) => Response::from_string(text).with_header(kind.clone()),
                 Err(error) => Response::from_string(format!("{error}\n")).with_status_code(500),
             }

@@ -4,41 +4,26 @@ use std::fmt::{self, Display, Formatter};
 
 use bytesize::ByteSize;
 
-use super::overview::{
-    JobStatus, NodeStatus, Operation, Operations, Overview, RankDetails, RankState, RankStatus, ranges,
-};
+use super::lines;
+use super::overview::{JobStatus, NodeStatus, Overview, RankDetails, RankStatus};
+use super::rank_set::RankSet;
+use super::words::{Plain, Seconds, count};
 
-/// A user's text, which must not steer the terminal or start a line.
-struct Plain<'a>(&'a str);
+/// More nodes than this are summed up.
+const NODE_LINES: usize = 4;
+/// The ranks of any further states share a line.
+const STATE_LINES: usize = 16;
 
-impl Display for Plain<'_> {
-    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        self.0
-            .chars()
-            .try_for_each(|char| if char.is_control() { char.escape_debug().fmt(out) } else { char.fmt(out) })
-    }
+pub struct Listing<'a> {
+    pub overview: &'a Overview,
+    /// Whether each node and each rank has a line of its own.
+    pub has_each_rank: bool,
 }
 
-struct Seconds(f64);
-
-impl Display for Seconds {
+impl Display for Listing<'_> {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        match self.0 as u64 {
-            ..60 => write!(out, "{:.1} s", self.0),
-            whole @ ..3600 => write!(out, "{} min {} s", whole / 60, whole % 60),
-            whole => write!(out, "{} h {} min", whole / 3600, whole / 60 % 60),
-        }
-    }
-}
-
-fn count(number: impl Into<u64>, noun: &str) -> String {
-    let number = number.into();
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-impl Display for Overview {
-    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        for daemon in &self.standing {
+        let Overview { standing, jobs, warnings } = self.overview;
+        for daemon in standing {
             let (pid, socket) = (daemon.pid, Plain(&daemon.socket));
             let (jobs, peers) = (count(daemon.jobs as u64, "job"), count(daemon.peers as u64, "peer"));
             let draining = if daemon.is_draining { ", draining" } else { "" };
@@ -48,38 +33,43 @@ impl Display for Overview {
                 daemon.jobs_served
             )?;
         }
-        if self.jobs.is_empty() {
+        if jobs.is_empty() {
             writeln!(out, "no jobs")?;
         }
-        for (place, job) in self.jobs.iter().enumerate() {
-            write!(out, "{}{job}", if place + self.standing.len() > 0 { "\n" } else { "" })?;
+        for (place, job) in jobs.iter().enumerate() {
+            out.write_str(if place + standing.len() > 0 { "\n" } else { "" })?;
+            self.write_job(job, out)?;
         }
-        self.warnings.iter().try_for_each(|warning| writeln!(out, "warning: {}", Plain(warning)))
+        warnings.iter().try_for_each(|warning| writeln!(out, "warning: {}", Plain(warning)))
     }
 }
 
-impl Display for JobStatus {
-    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(out, "job {}: {}", self.id, Plain(&self.program))?;
+impl Listing<'_> {
+    fn write_job(&self, job: &JobStatus, out: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(out, "job {}: {}", job.id, Plain(&job.program))?;
+        write!(out, "{}", Findings(job))?;
         let (ranks, nodes, age) =
-            (count(self.size, "rank"), count(self.node_count, "node"), Seconds(self.seconds));
-        let tolerant = if self.fault_tolerant { ", fault tolerant" } else { "" };
-        let (deaths, revokes) = (count(self.deaths, "death"), count(self.revokes, "revoke"));
+            (count(job.size, "rank"), count(job.node_count, "node"), Seconds(job.seconds));
+        let tolerant = if job.fault_tolerant { ", fault tolerant" } else { "" };
+        let (deaths, revokes) = (count(job.deaths, "death"), count(job.revokes, "revoke"));
         writeln!(out, "  {ranks} on {nodes}{tolerant}, running for {age}, {deaths}, {revokes}")?;
-        self.nodes.iter().try_for_each(|node| writeln!(out, "  {node}"))?;
-        let is_unseen = |number: &u32| self.nodes.binary_search_by_key(number, |node| node.node).is_err();
-        let unseen: Vec<_> = (0..self.node_count).filter(is_unseen).collect();
-        if !unseen.is_empty() {
-            let nodes = if unseen.len() == 1 { "node" } else { "nodes" };
-            writeln!(
-                out,
-                "  no word from {nodes} {}: dead, stuck, or seen only where mpiexec runs",
-                ranges(&unseen)
-            )?;
+        if self.has_each_rank || job.nodes.len() <= NODE_LINES {
+            job.nodes.iter().try_for_each(|node| writeln!(out, "  {node}"))?;
+        } else {
+            let sums = job.nodes.iter().map(bytes_of).fold([0; 4], |sums: [u64; 4], bytes| {
+                std::array::from_fn(|index| sums[index].saturating_add(bytes[index]))
+            });
+            writeln!(out, "  {} together: {}", count(job.nodes.len() as u64, "node"), traffic(sums))?;
         }
+        if !self.has_each_rank {
+            return States(job).fmt(out);
+        }
+        write_unseen(job, out)?;
         writeln!(out, "  RANK NODE      PID COMMS  WINS FILES PENDING  STATE")?;
-        self.ranks.iter().try_for_each(|rank| writeln!(out, "{rank}"))?;
-        let mut with_lanes = self.ranks.iter().filter(|rank| !rank.lanes.is_empty()).peekable();
+        job.ranks
+            .iter()
+            .try_for_each(|rank| writeln!(out, "{}  {}", row(rank), lines::state_of(job, rank)))?;
+        let mut with_lanes = job.ranks.iter().filter(|rank| !rank.lanes.is_empty()).peekable();
         if with_lanes.peek().is_some() {
             writeln!(out, "  RANK HAS DIRECT LANES TO")?;
         }
@@ -87,62 +77,63 @@ impl Display for JobStatus {
     }
 }
 
+/// A job's diagnosis.
+pub struct Findings<'a>(pub &'a JobStatus);
+
+impl Display for Findings<'_> {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        self.0.diagnosis.iter().try_for_each(|finding| {
+            writeln!(out, "  * {}", finding.summary)?;
+            finding.details.iter().try_for_each(|line| writeln!(out, "      {line}"))
+        })
+    }
+}
+
+/// What all of a job's ranks are doing.
+pub struct States<'a>(pub &'a JobStatus);
+
+impl Display for States<'_> {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        write_unseen(self.0, out)?;
+        lines::of(self.0, &self.0.ranks, STATE_LINES).iter().try_for_each(|line| writeln!(out, "  {line}"))
+    }
+}
+
+fn write_unseen(job: &JobStatus, out: &mut Formatter<'_>) -> fmt::Result {
+    let is_unseen = |number: &u32| job.nodes.binary_search_by_key(number, |node| node.node).is_err();
+    let unseen: RankSet = (0..job.node_count).filter(is_unseen).collect();
+    if unseen.is_empty() {
+        return Ok(());
+    }
+    let (nodes, numbers) = (unseen.either("node", "nodes"), unseen.brief());
+    writeln!(
+        out,
+        "  no word from {nodes} {numbers}: dead, stuck, or seen only by `outrigger status` where mpiexec runs"
+    )
+}
+
+fn bytes_of(node: &NodeStatus) -> [u64; 4] {
+    [node.shared_bytes, node.local_bytes, node.sent.bytes, node.received.bytes]
+}
+
+fn traffic(bytes: [u64; 4]) -> String {
+    let [shared, local, sent, received] = bytes.map(ByteSize);
+    format!("{shared} shared, {local} moved within, {sent} sent, {received} received")
+}
+
 impl Display for NodeStatus {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         write!(out, "node {} on {}, daemon {}", self.node, Plain(&self.host), self.daemon)?;
         self.standing_daemon.iter().try_for_each(|pid| write!(out, " with standing daemon {pid}"))?;
-        let [shared, local, sent, received] =
-            [self.shared_bytes, self.local_bytes, self.sent.bytes, self.received.bytes].map(ByteSize);
-        write!(out, ": {shared} shared, {local} moved within, {sent} sent, {received} received")
+        write!(out, ": {}", traffic(bytes_of(self)))
     }
 }
 
-impl Display for RankStatus {
-    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let cell = |value: Option<u64>| value.map_or("-".into(), |value| value.to_string());
-        let of = |count: fn(&RankDetails) -> u64| cell(self.details.as_ref().map(count));
-        let (comms, windows) = (of(|details| details.communicators), of(|details| details.windows));
-        let (files, pending) = (of(|details| details.files), of(|details| details.pending.count));
-        let (rank, node, pid) = (self.rank, self.node, cell(self.pid.map(u64::from)));
-        let counts = format!("{rank:6} {node:4} {pid:>8} {comms:>5} {windows:>5} {files:>5} {pending:>7}  ");
-        let next_line = format!("\n{:1$}", "", counts.len());
-        out.write_str(&counts)?;
-        match (&self.details, &self.end, self.state) {
-            (Some(details), _, RankState::Waiting) => {
-                let waits = details.waits.iter().map(|wait| {
-                    format!("has waited {} in {}", Seconds(wait.seconds), list(&wait.on, &next_line))
-                });
-                out.write_str(&waits.collect::<Vec<_>>().join(&next_line))
-            }
-            (Some(RankDetails { pending, .. }), ..) if pending.count > 0 => {
-                write!(out, "running, with {}", list(pending, &next_line))
-            }
-            (_, Some(end), state) => write!(out, "{}: it {}", <&str>::from(state), Plain(end)),
-            (.., RankState::Starting) => out.write_str("has not initialized MPI"),
-            (.., RankState::Stopped) => out.write_str("stopped by a signal or a debugger"),
-            (.., RankState::Silent) => out.write_str("did not answer in time"),
-            (.., state) => out.write_str(state.into()),
-        }
-    }
-}
-
-fn list(all: &Operations, next_line: &str) -> String {
-    let more = all.count.saturating_sub(all.operations.len() as u64);
-    let rest = (more > 0 || all.count == 0).then(|| count(more, "more operation"));
-    let parts: Vec<_> = all.operations.iter().map(Operation::to_string).chain(rest).collect();
-    parts.join(&format!("{next_line}  and "))
-}
-
-impl Display for Operation {
-    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        Plain(&self.what).fmt(out)?;
-        self.tag.iter().try_for_each(|tag| write!(out, " (tag {tag})"))?;
-        self.on.iter().try_for_each(|object| write!(out, " on {}", Plain(object)))?;
-        match (self.peers.as_str(), self.peers.contains([',', '-']), self.any_peer) {
-            ("", ..) => Ok(()),
-            (peer, false, _) => write!(out, " for rank {peer}"),
-            (peers, true, false) => write!(out, " for ranks {peers}"),
-            (peers, true, true) => write!(out, " for any of ranks {peers}"),
-        }
-    }
+fn row(status: &RankStatus) -> String {
+    let cell = |value: Option<u64>| value.map_or("-".into(), |value| value.to_string());
+    let of = |count: fn(&RankDetails) -> u64| cell(status.details.as_ref().map(count));
+    let (comms, windows) = (of(|details| details.communicators), of(|details| details.windows));
+    let (files, pending) = (of(|details| details.files), of(|details| details.pending.count));
+    let (rank, node, pid) = (status.rank, status.node, cell(status.pid.map(u64::from)));
+    format!("{rank:6} {node:4} {pid:>8} {comms:>5} {windows:>5} {files:>5} {pending:>7}")
 }

@@ -10,6 +10,7 @@
 
 mod board;
 mod copy;
+mod crash_page;
 mod doorbell;
 mod lock;
 mod mailbox;
@@ -23,6 +24,7 @@ mod words;
 
 pub use board::{BoardReader, BoardWriter, PostHandle, PostKey};
 pub use copy::{copy_long, copy_past_caches, has_split_caches};
+pub use crash_page::CrashPage;
 pub use doorbell::{Doorbell, NAP, Ticket, ask_for_short_slices};
 pub use lock::{Attempt, Holder, Lock, LockMode, LockRequest, Time};
 pub use mailbox::{Inbox, Outbox, SharedMessage};
@@ -30,7 +32,7 @@ pub use pool::{Extent, LocalRank, Pools, View};
 pub use progress_doorbell::ProgressDoorbell;
 pub use ring::{Corrupt, Reader, Record, Ring, Writer};
 pub use segment::{BULK_BYTES, BULK_SLOTS, Block, Bulk, Segment};
-pub use snapshot_page::SnapshotPage;
+pub use snapshot_page::{Question, SnapshotPage};
 pub use update_lock::{Update, UpdateLocks};
 pub use words::Words;
 

@@ -2,7 +2,7 @@
 //!
 //! The daemon's doorbell and counters come first. Then each rank has a [`Block`]: its doorbells, flags and
 //! board, its four rings to and from the daemon, its bulk slots, a ring *from* each rank of the node, and its
-//! snapshot page. The [`UpdateLocks`] come last. Pages that no one touches cost nothing, so the rings of pairs that never talk are free.
+//! snapshot and crash pages. The [`UpdateLocks`] come last. Pages that no one touches cost nothing, so the rings of pairs that never talk are free.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -10,9 +10,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use super::atomic::AtomicU64;
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::board::BOARD_WORDS;
+use super::crash_page::CRASH_BYTES;
 use super::ring::{Ring, ring_words};
 use super::{
-    BoardReader, BoardWriter, Doorbell, LocalRank, ProgressDoorbell, SnapshotPage, UpdateLocks, Words,
+    BoardReader, BoardWriter, CrashPage, Doorbell, LocalRank, ProgressDoorbell, SnapshotPage, UpdateLocks,
+    Words,
 };
 use crate::map::{self, Map};
 
@@ -24,6 +26,7 @@ pub const BULK_BYTES: usize = 64 << 10;
 /// Words that different processes write lie this far apart: processors fetch lines in pairs.
 const APART: usize = 16;
 const PAGE: usize = 512;
+const SNAPSHOT_WORDS: usize = 3 * PAGE;
 const CONTROL_RING_WORDS: usize = ring_words(64 << 10);
 
 const DOORBELL: usize = 0;
@@ -38,6 +41,8 @@ const LENT: usize = OPEN + 3;
 const LANE_COUNTERS: usize = OPEN + 4;
 /// The rank's process id, and the address and value of a word by which others can tell that they read its memory.
 const IDENTITY: usize = LANE_COUNTERS + 4;
+const SLEEPS: usize = IDENTITY + 3;
+const CRASH_LENGTH: usize = SLEEPS + 1;
 const BULK_FLAGS: usize = 3 * APART;
 const BOARD: usize = BULK_FLAGS + BULK_SLOTS * APART;
 const SENDER_BITS: usize = BOARD + BOARD_WORDS;
@@ -86,7 +91,7 @@ impl Layout {
             pair_rings,
             pair_ring_words,
             snapshot_page,
-            block_words: snapshot_page + PAGE,
+            block_words: snapshot_page + SNAPSHOT_WORDS + CRASH_BYTES / 8,
         }
     }
 
@@ -264,8 +269,27 @@ impl Block {
     pub fn snapshot_page(&self) -> SnapshotPage {
         SnapshotPage {
             questions: self.words.part(QUESTIONS, 1),
-            answer: self.words.part(self.layout.snapshot_page, PAGE),
+            answer: self.words.part(self.layout.snapshot_page, SNAPSHOT_WORDS),
         }
+    }
+
+    /// Where the rank leaves its stack if it crashes.
+    pub fn crash_page(&self) -> CrashPage {
+        CrashPage {
+            length: self.words.part(CRASH_LENGTH, 1),
+            text: self.words.part(self.layout.snapshot_page + SNAPSHOT_WORDS, CRASH_BYTES / 8),
+        }
+    }
+
+    /// 0 while none of the rank's waits has gone to sleep. Else it changes whenever one starts, ends or has found work.
+    pub fn sleeps(&self) -> &AtomicU64 {
+        &self.words[SLEEPS]
+    }
+
+    /// A number that changes when the rank reads records, whichever way they have come.
+    pub fn reads(&self) -> u64 {
+        let on_lanes = self.lane_counters()[2].load(Relaxed);
+        self.bytes_moved().wrapping_add(self.inbound_ring().bytes_read()).wrapping_add(on_lanes)
     }
 
     /// A reader of the rank's board.
@@ -357,6 +381,7 @@ mod tests {
                     flags,
                     slots,
                     block.snapshot_page().answer,
+                    block.crash_page().text,
                     block.words.part(BOARD, BOARD_WORDS),
                 ]);
                 parts.extend([block.submit_ring().0, block.completion_ring().0]);

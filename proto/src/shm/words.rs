@@ -5,6 +5,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::atomic::AtomicU64;
+use super::atomic::Ordering::Relaxed;
 use crate::map::Map;
 
 /// Part of a mapping. Clones and parts share it.
@@ -35,6 +36,20 @@ impl Words {
     /// The `len` words from `start` on. Panics if they are not all among these.
     pub fn part(&self, start: usize, len: usize) -> Words {
         Words { start: NonNull::from(&self[start..start + len]).cast(), len, _owner: self._owner.clone() }
+    }
+
+    /// Copies as many of `bytes` as fit to the first words.
+    pub(super) fn store_bytes(&self, bytes: &[u8]) {
+        for (word, bytes) in self.iter().zip(bytes.chunks(8)) {
+            let mut value = [0; 8];
+            value[..bytes.len()].copy_from_slice(bytes);
+            word.store(u64::from_ne_bytes(value), Relaxed);
+        }
+    }
+
+    /// The first `len` bytes, or all that there are.
+    pub(super) fn load_bytes(&self, len: usize) -> Vec<u8> {
+        self.iter().flat_map(|word| word.load(Relaxed).to_ne_bytes()).take(len).collect()
     }
 
     /// Where the word at `index` starts, for plain copies of the bytes from there on.

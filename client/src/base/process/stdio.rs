@@ -26,7 +26,10 @@ unsafe extern "C" {
     fn fileno_unlocked(stream: *mut FILE) -> c_int;
 }
 
-const LINE_BUFFER: usize = 64 << 10;
+const LINE_BYTES: usize = 64 << 10;
+
+/// Only the C library touches it.
+static mut LINE_BUFFER: [u8; LINE_BYTES] = [0; _];
 
 /// For how many milliseconds another thread may keep a stream that has output waiting.
 const LOCK_PATIENCE: usize = 100;
@@ -44,8 +47,7 @@ pub(super) fn prepare() {
         // none, glibc would go on filling a buffer that has been used, past the ends of lines.
         unsafe {
             if __flbf(stdout) == 0 && __fbufsize(stdout) != 1 {
-                let buffer = Vec::leak(vec![0; LINE_BUFFER]);
-                libc::setvbuf(stdout, buffer.as_mut_ptr(), libc::_IOLBF, buffer.len());
+                libc::setvbuf(stdout, (&raw mut LINE_BUFFER).cast(), libc::_IOLBF, LINE_BYTES);
             }
         }
         // Its first use allocates.

@@ -126,8 +126,8 @@ pub static SETTINGS: [&Setting; GENERAL.len() + collectives::ALL.len()] = {
     all
 };
 
-static GENERAL: [&Setting; 5] =
-    [&UNEXPECTED_LIMIT, &YIELD_MICROSECONDS, &FILE_THREADS, &EAGER_LIMIT, &SINGLE_COPY];
+static GENERAL: [&Setting; 6] =
+    [&UNEXPECTED_LIMIT, &YIELD_MICROSECONDS, &FILE_THREADS, &EAGER_LIMIT, &SINGLE_COPY, &BACKTRACE];
 
 /// The bytes of unexpected messages beyond which their senders are slowed. It starts as 64 MiB.
 pub static UNEXPECTED_LIMIT: Setting = Setting {
@@ -178,6 +178,17 @@ pub static SINGLE_COPY: Setting = Setting {
     name: "single_copy",
     meaning: "1 to read the memory of the node's other ranks by process_vm_readv where the system allows it, or 0",
     topic: Topic::Messages,
+    range: 0..=1,
+    names: &[],
+    is_job_wide: false,
+    value: AtomicUsize::new(1),
+};
+
+/// Whether a crash leaves a backtrace, where the program has no handler. It starts as 1, and is read as the first session starts.
+pub static BACKTRACE: Setting = Setting {
+    name: "backtrace",
+    meaning: "1 to leave a backtrace at a crash that the program has no handler for, or 0",
+    topic: Topic::Faults,
     range: 0..=1,
     names: &[],
     is_job_wide: false,

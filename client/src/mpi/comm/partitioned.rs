@@ -24,7 +24,7 @@ use crate::base::threads::lock;
 use crate::mpi::request::{AnyRequest, Form, Persistent, Plan, Task};
 use crate::progress::{Engine, enter};
 use crate::protocol::message::{Outgoing, Wanted};
-use crate::runtime::{Needs, Token};
+use crate::runtime::{Needs, Reason, Token};
 use crate::{Class, Data, Error, Peer, Result, Room, Status, ensure, progress};
 
 /// Sources from here on are channels; those below are the program's tags.
@@ -303,11 +303,15 @@ impl Partitions {
     /// `MPI_Parrived`. It reports a fault, so that a loop around it ends.
     pub fn has_arrived(&self, partition: usize) -> Result<bool> {
         self.check(partition, false).map_err(|error| self.with_owner(error))?;
-        let mut found = Ok(false);
-        enter().test(|engine| {
+        let (mut guard, mut found) = (enter(), Ok(false));
+        let has_found = guard.test(|engine| {
             found = self.test_arrival(engine, partition);
             !matches!(found, Ok(false))
         });
+        if !has_found {
+            guard.note_vain_poll(|_| Reason::Steps(NAME, self.object.slot));
+        }
+        drop(guard);
         found.map_err(|error| self.with_owner(error))
     }
 

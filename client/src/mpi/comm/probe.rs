@@ -117,11 +117,14 @@ impl Comm {
     }
 
     fn test_for_match<T>(&self, wanted: Wanted, find: Probe<T>) -> Result<Option<T>> {
-        let mut found = None;
-        enter().test(|engine| {
+        let (mut guard, mut found) = (enter(), None);
+        let has_found = guard.test(|engine| {
             found = self.find_match(engine, wanted, find);
             found.is_some()
         });
+        if !has_found {
+            guard.note_vain_poll(|_| Reason::Probe(self.slot, wanted.pattern));
+        }
         found.transpose()
     }
 

@@ -209,7 +209,9 @@ impl AnyRequest {
             return Some(Found::Ended(Outcome::EMPTY));
         }
         let mut guard = enter();
-        guard.test(|engine| !engine.ops.is_pending(self.token));
+        if !guard.test(|engine| !engine.ops.is_pending(self.token)) {
+            guard.note_vain_poll(|_| Reason::Operations(vec![self.token]));
+        }
         test_operation(&mut guard, self.token, takes)
     }
 

@@ -25,6 +25,12 @@ pub enum Quorum {
     Some,
 }
 
+impl Quorum {
+    pub(super) fn reason(self, tokens: Vec<Token>) -> Reason {
+        if self == Quorum::All { Reason::Operations(tokens) } else { Reason::AnyOperation(tokens) }
+    }
+}
+
 /// Whether a call on many requests blocks, and whether it completes them.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Manner {
@@ -183,12 +189,13 @@ fn complete_from(first: usize, requests: &mut impl Requests, quorum: Quorum, man
             ended: 0,
             last_counts: None,
         };
+        let reason = || quorum.reason(entries.iter().map(|entry| entry.token).collect());
         // Poll first: a receive whose message has arrived must succeed, even if a death would stall it.
         if manner == Manner::Wait {
             guard.poll();
-            let reason = || Reason::Operations(entries.iter().map(|entry| entry.token).collect());
             guard.wait(reason, |engine| check.should_return(engine).then_some(()));
         } else if !guard.test(|engine| check.should_return(engine)) {
+            guard.note_vain_poll(|_| reason());
             return Tally { is_met: false, ..tally };
         }
         let engine = &mut *guard;

@@ -95,8 +95,11 @@ pub unsafe fn complete_quorum(
     if must_wait {
         guard.poll();
         guard.wait_briefly(&mut is_settled);
-    } else {
-        guard.test(&mut is_settled);
+    } else if !guard.test(&mut is_settled) {
+        guard.note_vain_poll(|engine| {
+            let numbers = (0..requests.count()).filter_map(|index| requests.number(index));
+            quorum.reason(numbers.filter_map(|number| engine.ops.token_of(number % MUST_COMPLETE)).collect())
+        });
     }
     let Scan::Met(first) = found else { return (found == Scan::Unmet && !must_wait).then_some(false) };
     for index in first..if quorum == Quorum::Any { first + 1 } else { requests.count() } {

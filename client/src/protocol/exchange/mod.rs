@@ -113,6 +113,19 @@ impl Exchanges {
             .map_or_else(SequenceCounts::default, |sequences| sequences.get(sequence).counts)
     }
 
+    /// How many exchanges this rank has entered in each of an object's sequences, if it has entered any.
+    pub fn posted(&self, slot: Slot) -> impl Iterator<Item = u64> {
+        self.sequences.get(slot).into_iter().flat_map(Sequences::states).map(|state| state.counts.posted)
+    }
+
+    /// The sequence of a pending exchange, as an index into [`Exchanges::posted`], and that count once it had been entered.
+    pub fn place_of(&self, slot: Slot, exchange: Token) -> Option<(usize, u64)> {
+        self.sequences.get(slot)?.states().iter().enumerate().find_map(|(sequence, state)| {
+            let later = state.pending.iter().rev().position(|&token| token == exchange)?;
+            Some((sequence, state.counts.posted - later as u64))
+        })
+    }
+
     /// Posts a value. An `urgent` one is read even by members outside the library.
     #[inline(always)]
     pub fn post(

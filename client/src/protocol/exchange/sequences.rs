@@ -60,6 +60,11 @@ impl Sequences {
         &mut self.0[sequence as usize]
     }
 
+    /// In the order of [`Sequence::ALL`].
+    pub fn states(&self) -> &[SequenceState] {
+        &self.0
+    }
+
     pub fn has_posts_on_board(&self) -> bool {
         self.0.iter().any(|state| !state.on_board.is_empty())
     }
@@ -86,6 +91,10 @@ impl SequenceTable {
     #[inline]
     pub fn existing(&mut self, slot: Slot) -> Option<&mut Sequences> {
         self.by_slot.existing(slot)?.as_deref_mut()
+    }
+
+    pub fn get(&self, slot: Slot) -> Option<&Sequences> {
+        self.by_slot.get(slot)?.as_deref()
     }
 
     #[inline]

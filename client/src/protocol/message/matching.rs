@@ -226,6 +226,11 @@ impl Queue {
         (posted + self.posted.len(), unexpected + self.unexpected.len())
     }
 
+    /// The unexpected messages, oldest first.
+    pub fn arrivals(&self) -> impl Iterator<Item = &Arrival> {
+        self.index.iter().flat_map(|index| index.unexpected.values()).chain(&self.unexpected)
+    }
+
     /// The sender of some unexpected message.
     pub fn a_sender(&self) -> Option<Proc> {
         self.unexpected.front().map(|arrival| arrival.from)

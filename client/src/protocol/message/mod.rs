@@ -19,6 +19,7 @@ pub(crate) use self::matching::Arrival;
 use self::matching::Queue;
 pub(crate) use self::receive::{FragmentSink, Received, Receiving, Wanted};
 pub(crate) use self::send::{LEAST_EAGER_BYTES, Outgoing, Sending};
+use crate::base::object::Slot;
 use crate::runtime::PerObject;
 
 #[derive(Default)]
@@ -43,6 +44,12 @@ pub(crate) struct MessageCounts {
 }
 
 impl Messages {
+    /// The sender, the tag and the length of each of the program's unexpected messages on an object, oldest first.
+    pub fn unexpected(&self, slot: Slot) -> impl Iterator<Item = (Proc, i32, usize)> {
+        let arrivals = self.queues.get(slot).into_iter().flat_map(|queues| queues[0].arrivals());
+        arrivals.map(|arrival| (arrival.from, arrival.label.tag, arrival.bytes()))
+    }
+
     pub fn counts(&self) -> MessageCounts {
         let lengths = || self.queues.iter().map(|queues| queues[0].lengths());
         MessageCounts {

@@ -70,6 +70,10 @@ impl Receiving {
     pub fn pattern(&self) -> Pattern {
         self.pattern
     }
+
+    pub fn is_matched(&self) -> bool {
+        self.matched.is_some()
+    }
 }
 
 #[inline(always)]

@@ -12,6 +12,7 @@ use std::collections::VecDeque;
 use outrigger_proto::Proc;
 use outrigger_proto::record::{ClearToSend, EAGER_RECEIVE, EagerHeader, Envelope, Kind, ReadyToSend};
 use outrigger_proto::route::URGENT;
+use outrigger_proto::snapshot::Awaits;
 use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::IntoBytes;
 
@@ -62,6 +63,10 @@ pub(crate) struct Sending {
 impl Sending {
     pub fn outgoing(&self) -> &Outgoing {
         &self.outgoing
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.buffer.bytes()
     }
 
     /// Whether it ends once the transport has given its buffer back.
@@ -236,6 +241,16 @@ impl Messages {
             self.sends.queued.entry(outgoing.to).or_default().push_front(token);
         }
         Ok(token)
+    }
+
+    /// What a send needs in order to go on.
+    pub fn awaited_by(&self, send: &Sending) -> Awaits {
+        match send.phase {
+            SendPhase::Queued if self.sends.paused.contains(&send.outgoing.to) => Awaits::FlowControl,
+            SendPhase::Queued | SendPhase::Eager { .. } | SendPhase::Announcing { .. } => Awaits::Room,
+            SendPhase::AwaitingClearance { .. } => Awaits::Receive,
+            SendPhase::Streaming { .. } | SendPhase::Lent => Awaits::Other,
+        }
     }
 
     /// Whether no send is queued or streaming.

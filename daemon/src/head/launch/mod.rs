@@ -115,6 +115,7 @@ impl Launch {
             is_spawned: options.parentage.is_some(),
             lanes: options.lane_policy(),
             slots: self.slots,
+            oversight: options.diagnosis.oversight(),
             program,
         }
     }

@@ -92,6 +92,8 @@ impl Head {
             self.order_all(&Order::NodeDead(node));
             self.stop_awaiting(node);
             self.finalized(node);
+            self.list_processes(node, None);
+            self.diagnosis.note_dead(node);
         }
         Ok(())
     }

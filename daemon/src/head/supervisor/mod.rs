@@ -1,9 +1,11 @@
 //! The head's loop: it takes the daemons' reports, signals and the user's input and output, and gives orders.
 //!
-//! [`deaths`] handles leases and dead nodes, [`programs`] introduces the daemons to each other, and
-//! [`signals`] winds the job down.
+//! [`deaths`] handles leases and dead nodes, [`programs`] introduces the daemons to each other, [`diagnosis`] tells why
+//! the job is stuck or has crashed, [`debugger`] lists its processes, and [`signals`] winds it down.
 
 mod deaths;
+mod debugger;
+mod diagnosis;
 mod programs;
 mod signals;
 
@@ -18,6 +20,8 @@ use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
 use outrigger_proto::{Node, Placement};
 
+use self::debugger::Debugger;
+use self::diagnosis::Diagnosis;
 use super::launch::{DaemonHandle, Launch};
 use super::liveness::Liveness;
 use super::outcome::Outcome;
@@ -113,6 +117,8 @@ pub struct Head {
     timeouts: Timeouts,
     liveness: Option<Liveness>,
     spawned: Spawned,
+    diagnosis: Diagnosis,
+    debugger: Debugger,
     /// Where `outrigger status` asks about the nodes on other hosts.
     status_socket: StatusSocket,
     /// The user's input or output is incomplete.
@@ -149,6 +155,8 @@ impl Head {
             outcome: Outcome::new(placement.clone(), launch.layout.places(), options.with_ft.is_some()),
             programs: Programs::new(placement.nodes()),
             spawned: Spawned::new(options, launch.slots, inherited),
+            diagnosis: Diagnosis::new(&options.diagnosis),
+            debugger: Debugger::new(placement.nodes(), plan.oversight.holds_ranks),
             status_socket: StatusSocket::open(&SocketNames::find(None)?, poll.registry(), STATUS)?,
             daemons: launch.start(options, poll.registry())?,
             poll,
@@ -218,6 +226,7 @@ impl Head {
         let mut events = Events::with_capacity(64);
         while busy(self) && self.deadline.is_none_or(|deadline| Instant::now() < deadline) {
             let due = self.deadline.or(self.grace.as_ref().and_then(|grace| grace.ends));
+            let due = due.into_iter().chain(self.diagnosis.due()).min();
             let timeout = due.map(|due| due.saturating_duration_since(Instant::now()));
             let timeout = timeout.into_iter().chain(self.liveness.as_ref().map(Liveness::time_left)).min();
             os::poll(&mut self.poll, &mut events, timeout)?;
@@ -233,6 +242,7 @@ impl Head {
                 }
             }
             self.check_liveness()?;
+            self.diagnose()?;
             self.wind_down();
             self.outcome.take_lines().iter().try_for_each(|line| self.say(line))?;
             self.flush_links()?;
@@ -328,6 +338,9 @@ impl Head {
             }
             Report::Output { proc, stream, bytes } => self.output.write(proc, stream, bytes)?,
             Report::Attached => self.outcome.attached(),
+            Report::Processes(processes) => self.list_processes(from, Some(processes)),
+            Report::Blocked(is_blocked) => self.diagnosis.note_blocked(from, is_blocked),
+            Report::Crashed { proc, crash } => self.tell_of_crash(proc, &crash)?,
             Report::Aborted { proc, code } => self.outcome.aborted(proc, code),
             Report::Ended { proc, end } => self.outcome.ended(proc, end),
             Report::Spawn(request) => {
@@ -348,6 +361,7 @@ impl Head {
                 }
             }
             Report::Snapshot(part) => {
+                self.diagnosis.take_answer(from, &part);
                 self.status_socket.answer(from, &StatusAnswer::Node(part), self.poll.registry())
             }
             Report::Failed { status, cause } => {

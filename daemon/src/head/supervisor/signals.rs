@@ -34,7 +34,7 @@ impl Head {
                 signal => {
                     let (status, line) = ending_for_signal(signal);
                     self.outcome.interrupt(status, line);
-                    self.ask_to_end(if signal == Signal::SIGALRM { Signal::SIGTERM } else { signal });
+                    if signal == Signal::SIGALRM { self.report_and_end() } else { self.ask_to_end(signal) }
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! The daemon's progress loop: one thread, one poll, and a duty cycle whose steps all have a budget.
 
+mod debugging;
 mod programs;
 mod ranks;
 mod signals;
@@ -20,6 +21,7 @@ use super::next_world::NextWorld;
 use super::rank::Rank;
 use super::snapshots::SnapshotCollector;
 use super::source::Source;
+use super::stall::StallWatch;
 use super::uplink::Uplink;
 use super::world::World;
 use crate::error::{Context, invalid};
@@ -37,6 +39,11 @@ pub struct Daemon<'a> {
     pub signals: Option<SignalFd>,
     /// A job of one node has none.
     pub lease: Option<Lease>,
+    pub stall_watch: Option<StallWatch>,
+    /// While a debugger holds the job: the ranks that wait in `MPI_Init`, each with its end of the lifeline.
+    pub held: Option<Vec<(usize, io::PipeReader)>>,
+    /// The number of the last MPI program whose processes the head has been told.
+    listed: Option<u32>,
     ranks: Vec<Rank>,
     world: World,
     next: NextWorld,
@@ -76,6 +83,9 @@ impl<'a> Daemon<'a> {
             attach_socket: AttachSocket::default(),
             signals: None,
             lease: None,
+            stall_watch: None,
+            held: None,
+            listed: None,
             ranks,
             leftover_wait: LeftoverWait::new(world.spec.relay_spec.timeouts.linger),
             world,
@@ -151,6 +161,7 @@ impl<'a> Daemon<'a> {
             (None, _) if self.next.notify(event) => {}
             (None, _) => self.world.relay.notify(event),
             (Some(Source::StatusSocket), _) => self.snapshots.accept(self.registry),
+            (Some(Source::StallTimer), _) => self.look_for_stall(),
             (Some(Source::Head), _) => self.take_orders()?,
             (Some(Source::Input), Some(uplink)) => uplink.feed_input(),
             (Some(Source::Output(proc, stream)), Some(uplink)) => {
@@ -199,6 +210,8 @@ impl<'a> Daemon<'a> {
                     self.world.relay.request(RelayRequest::NodeDead(node));
                 }
                 Order::Snapshot => self.snapshots.start(true),
+                Order::Inquire { wants_stacks } => self.snapshots.inquire(wants_stacks),
+                Order::Proceed => self.release_held(),
                 Order::Signal(number) => {
                     Signal::from_named_raw(number).into_iter().for_each(|signal| self.pass_on(signal))
                 }

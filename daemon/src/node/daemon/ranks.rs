@@ -8,6 +8,7 @@ use outrigger_loader::refusal;
 use outrigger_proto::Proc;
 use outrigger_proto::attach::Files;
 use outrigger_proto::protocol::Departure;
+use outrigger_proto::shm::LocalRank;
 use rustix::process::Pid;
 
 use super::Daemon;
@@ -60,19 +61,30 @@ impl Daemon<'_> {
 
     pub(super) fn admit(&mut self, local: usize, caller: Caller) {
         let pid = caller.pid;
-        let Ok((socket, lifeline)) = self.ranks[local].attach(caller, self.registry) else { return };
+        let Ok(lifeline) = self.ranks[local].attach(caller, self.registry) else { return };
         tracing::debug!(rank = self.world.rank_number(local), pid = pid.as_raw_pid(), "attached");
         if self.snapshots.template.program.is_empty() {
             self.snapshots.template.program = snapshots::program_of(pid);
         }
         self.world.relay.request(RelayRequest::Attach(self.world.proc(local)));
+        match &mut self.held {
+            Some(held) => held.push((local, lifeline)),
+            None => self.welcome(local, &lifeline),
+        }
+        if !std::mem::replace(&mut self.attached, true) {
+            self.report(&Report::Attached);
+            self.stall_watch.iter_mut().for_each(|watch| watch.start(self.registry));
+        }
+        self.list_processes();
+    }
+
+    /// Lets a rank that has attached go on with `MPI_Init`.
+    pub(super) fn welcome(&self, local: usize, lifeline: &io::PipeReader) {
+        let Some(socket) = self.ranks[local].socket() else { return };
         let [segment, pools, waker] = self.world.memory.files();
         let tables = self.world.tables.as_ref().map(AsFd::as_fd);
         let files = Files { segment, pools, waker, lifeline: lifeline.as_fd(), tables };
         attach::welcome(socket, self.world.welcome(), files);
-        if !std::mem::replace(&mut self.attached, true) {
-            self.report(&Report::Attached);
-        }
     }
 
     /// See [`Rank::read_socket`].
@@ -113,6 +125,7 @@ impl Daemon<'_> {
             self.finalized = true;
             self.report(&Report::Finalized);
         }
+        self.list_processes();
         let lingers = self.lingers(local);
         let (rank, number) = (&mut self.ranks[local], self.world.rank_number(local));
         let proc = rank.proc;
@@ -130,6 +143,7 @@ impl Daemon<'_> {
         self.next_review = due.into_iter().flatten().min();
         if let Some(end) = end {
             tracing::info!(job = %self.snapshots.template.job, rank = number, "the rank {end}");
+            self.report_crash(local);
             match &mut self.uplink {
                 Some(uplink) => uplink.report_after_output(proc, &Report::Ended { proc, end }),
                 None => self.leave(),
@@ -147,6 +161,9 @@ impl Daemon<'_> {
     /// The relay has read a rank's rings for the last time. Tells the job whether it has died or finished.
     pub(super) fn finish_detaching(&mut self, local: usize, stage: Stage) {
         let (proc, grace) = (self.world.proc(local), self.grace());
+        if let Some(crash) = self.world.memory.segment.block(LocalRank(local)).crash_page().read() {
+            self.ranks[local].crash = Some(Box::new(crash));
+        }
         if !self.ranks[local].leave(stage, grace) {
             self.world.relay.request(RelayRequest::Depart(proc, Departure::Finished));
         } else if self.world.spec.fault_tolerant && !self.aborted {
