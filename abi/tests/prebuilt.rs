@@ -362,6 +362,23 @@ fn the_ranks_of_another_launcher_are_refused_but_not_their_children() {
 }
 
 #[test]
+fn a_job_that_a_rank_starts_by_another_launcher_or_with_no_abi_keeps_its_own_mpi() {
+    let site = Site::new("nested", "libmpi.so.12");
+    site.cc("-DENTRY=main size.c -o size libmpi.so.12");
+    output(Command::new("cp").arg("/usr/bin/env").arg(site.folder.join("mpiexec.hydra")));
+    std::os::unix::fs::symlink("mpiexec.hydra", site.folder.join("launch")).unwrap();
+    let job = |words: &str| site.mpiexec(&format!("-n2 -x LD_LIBRARY_PATH=. {words}"));
+    for launcher in ["./launch", "env ./launch"] {
+        assert_eq!(output(&mut job(&format!("{launcher} ./size"))), "1\n1\n");
+        let variables = output(&mut job(launcher));
+        assert!(!["OUTRIGGER_DAEMON=", "PMI_SIZE=", "-loader.so"].iter().any(|it| variables.contains(it)));
+    }
+    let inner = PREFIX.join("bin/mpiexec");
+    assert_eq!(output(job("env").arg(&inner).args(["-n2", "./size"])), "2\n".repeat(4));
+    assert_eq!(output(job("env").arg(&inner).args(["-n2", "--abi", "none", "./size"])), "1\n".repeat(4));
+}
+
+#[test]
 fn a_prefix_without_the_libraries_refuses_what_needs_them() {
     let (mpiexec, site) = (prefix_with("bare", &[]), Site::new("bare", "libmpi.so.12").program(""));
     assert_eq!(output(Command::new(&mpiexec).args(["-n2", "echo"])), "\n\n");

@@ -30,6 +30,13 @@ pub fn is_fortran(name: &[u8]) -> bool {
     stems.iter().any(|stem| file_name(name).starts_with(stem))
 }
 
+/// Whether it is the file of a launcher other than ours, with all links resolved.
+pub fn is_launcher(path: &[u8]) -> bool {
+    let names =
+        "mpiexec mpirun mpiexec.hydra mpiexec.gforker mpirun_rsh orterun prte prterun srun salloc sbatch";
+    names.split(' ').any(|name| name.as_bytes() == file_name(path))
+}
+
 /// Whether it exports what only an MPI does. Stubs for serial builds have no `PMPI_` names, and a profiler that takes
 /// over some has no use for both of these.
 pub fn implements_mpi(object: &impl Object) -> bool {

@@ -10,7 +10,7 @@ use crate::bytes::folders;
 use crate::elf::{File, Object};
 use crate::search::{RunPaths, Search};
 use crate::variables::{PRELOAD, entries};
-use crate::{Prefix, names, needs, sys};
+use crate::{Prefix, names, needs};
 
 /// In `LD_PRELOAD`, what follows these separators is only for one program.
 pub(crate) const MARK: &[u8] = b" : : ";
@@ -31,12 +31,16 @@ pub(crate) fn is_listable(path: &[u8]) -> bool {
 }
 
 impl Preloads {
-    /// `None` if none are needed, or if that is left to the process.
-    pub(crate) fn plan(path: &[u8], file: File, prefix: &Prefix, library_path: &[u8]) -> Option<Preloads> {
+    /// `None` if none are needed, or if that is left to the process. The program's path has no links in it.
+    pub(crate) fn plan(
+        program: Vec<u8>,
+        file: File,
+        prefix: &Prefix,
+        library_path: &[u8],
+    ) -> Option<Preloads> {
         if file.rpath().is_none() && !file.needed().any(names::is_mpi) {
             return None;
         }
-        let program = sys::real_path(path)?;
         let run_paths = RunPaths::default().then(&file, &program);
         let (mut others, mut before, mut ours, mut has_unknown) = (Vec::new(), 0, Vec::new(), false);
         let visit = |name: &[u8], path: &[u8], _: &File| {

@@ -20,6 +20,8 @@ pub struct Verdict {
     pub rejects_loader: bool,
     /// Its default options for AddressSanitizer hide the loader's.
     pub has_sanitizer_options: bool,
+    /// It starts a job of its own, which is to get neither the loader nor the variables of this rank.
+    pub is_launcher: bool,
     /// What it needs besides the loader.
     pub preloads: Option<Preloads>,
 }
@@ -36,6 +38,10 @@ pub fn locate(name: &[u8], search_path: Option<&[u8]>) -> Option<Vec<u8>> {
 /// Examines a program, or the interpreter of a script. `prefix` is given if it has a loader to preload.
 pub fn examine(path: &[u8], prefix: Option<&Prefix>, library_path: &[u8]) -> Verdict {
     let Some((path, file)) = executable(path) else { return Verdict::default() };
+    let real_path = sys::real_path(&path);
+    if real_path.as_deref().is_some_and(names::is_launcher) && !file.needed().any(names::is_mpi) {
+        return Verdict { is_launcher: true, ..Verdict::default() };
+    }
     let is_dynamic = file.interpreter().is_some();
     let because = |reason: &str| format!("'{}' {reason}", text(&path));
     let hindrance = match () {
@@ -57,9 +63,9 @@ pub fn examine(path: &[u8], prefix: Option<&Prefix>, library_path: &[u8]) -> Ver
     let has_sanitizer_options = file.is_native() && file.definition(b"__asan_default_options").is_some();
     let rejects_loader = is_dynamic && !file.is_native();
     let preloads = prefix.filter(|_| is_dynamic && hindrance.is_none());
-    let preloads =
-        preloads.and_then(|prefix| Preloads::plan(&path, file, prefix, &with_folders(library_path, prefix)));
-    Verdict { obstacle, rejects_loader, has_sanitizer_options, preloads }
+    let preloads = preloads
+        .and_then(|prefix| Preloads::plan(real_path?, file, prefix, &with_folders(library_path, prefix)));
+    Verdict { obstacle, rejects_loader, has_sanitizer_options, is_launcher: false, preloads }
 }
 
 fn executable(path: &[u8]) -> Option<(Vec<u8>, File)> {

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::ffi::CStr;
 
 use crate::Prefix;
-use crate::bytes::{contains, file_name};
+use crate::bytes::{contains, file_name, find};
 use crate::prefix::LOADER;
 
 /// The value of `--abi`, where that is given.
@@ -17,6 +17,17 @@ pub const PRELOAD: &str = "LD_PRELOAD";
 pub const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 /// AddressSanitizer's options.
 pub const SANITIZER: &str = "ASAN_OPTIONS";
+
+/// What makes a process a part of a rank, to Outrigger or to another MPI.
+pub const OF_RANK: [&str; 7] = [
+    "OUTRIGGER_DAEMON",
+    "OUTRIGGER_PROC",
+    CLEARED,
+    "PMI_RANK",
+    "PMI_SIZE",
+    "MPI_LOCALRANKID",
+    "MPI_LOCALNRANKS",
+];
 
 /// AddressSanitizer wants to be the first library, lest another hide its `malloc`. None of ours has one.
 pub(crate) const ANY_ORDER: &CStr = c"verify_asan_link_order=0";
@@ -48,6 +59,14 @@ pub fn with_loader(preloads: &[u8], prefix: &Prefix) -> Vec<u8> {
 pub fn with_folders(library_path: &[u8], prefix: &Prefix) -> Vec<u8> {
     let ours = prefix.folders().join(&b':');
     if contains(library_path, &ours) { library_path.into() } else { list(&ours, library_path) }
+}
+
+/// [`LIBRARY_PATH`] without what [`with_folders`] has added.
+pub fn without_folders(library_path: &[u8], prefix: &Prefix) -> Vec<u8> {
+    let ours = prefix.folders().join(&b':');
+    let Some(at) = find(library_path, &ours) else { return library_path.into() };
+    let (before, after) = (&library_path[..at], &library_path[at + ours.len()..]);
+    list(before.strip_suffix(b":").unwrap_or(before), after.strip_prefix(b":").unwrap_or(after))
 }
 
 /// [`SANITIZER`] with the option that lets the loader come first.

@@ -11,7 +11,7 @@ use std::process::Command;
 
 use clap::ValueEnum;
 use outrigger_loader::program::{self, Verdict};
-use outrigger_loader::variables::{self, ABI, CLEARED, LIBRARY_PATH, PRELOAD, SANITIZER};
+use outrigger_loader::variables::{self, ABI, CLEARED, LIBRARY_PATH, OF_RANK, PRELOAD, SANITIZER};
 use outrigger_loader::{Family, Prefix, refusal};
 
 use crate::error::{Context, invalid};
@@ -78,6 +78,9 @@ impl Replacer {
             self.abi.and_then(|abi| abi.to_possible_value()).as_ref().map(|word| (ABI, word.get_name())),
         );
         command.env_remove(CLEARED);
+        if self.verdict().is_some_and(|verdict| verdict.is_launcher) {
+            return OF_RANK.into_iter().for_each(|name| _ = command.env_remove(name));
+        }
         let given = |name| given(name).unwrap_or_default();
         if self.verdict().is_some_and(|verdict| verdict.has_sanitizer_options) {
             command.env(SANITIZER, OsString::from_vec(variables::with_any_order(given(SANITIZER))));

@@ -48,7 +48,6 @@ pub fn for_rank(job: &Job, proc: Proc, attach_socket: &str, replacer: &mut Repla
     // Python holds back what it prints to a pipe, and would lose that in a crash.
     command.args(&part.args).env_clear().env("PYTHONUNBUFFERED", "1");
     command.envs(environment.clone()).env(DAEMON_VARIABLE, attach_socket);
-    replacer.prepare(&mut command, number, variable);
     let numbers = [
         (PROC_VARIABLE, proc.0 - job.plan.placement.first().0),
         (RANK_VARIABLE, rank),
@@ -60,6 +59,7 @@ pub fn for_rank(job: &Job, proc: Proc, attach_socket: &str, replacer: &mut Repla
     ];
     command.envs(numbers.map(|(name, number)| (name, number.to_string())));
     command.env("OUTRIGGER_FABRIC", job.plan.fabric.name());
+    replacer.prepare(&mut command, number, variable);
     Ok(command)
 }
 

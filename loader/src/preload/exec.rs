@@ -14,7 +14,7 @@ use super::next::Next;
 use super::strings::{Array, Environment, assignment, sets, string};
 use crate::program::{self, Verdict};
 use crate::sys::{self, Status};
-use crate::variables::{self, ABI, CLEARED, DAEMON, LIBRARY_PATH, PRELOAD, PROC, SANITIZER};
+use crate::variables::{self, ABI, CLEARED, DAEMON, LIBRARY_PATH, OF_RANK, PRELOAD, PROC, SANITIZER};
 
 /// How a call names its program.
 #[derive(Clone, Copy)]
@@ -59,19 +59,33 @@ unsafe fn launch(target: Target, given: Array, start: impl FnOnce(Array) -> i32)
 /// The variables to change. An empty value removes one.
 fn changes(job: &Job, path: &[u8], environment: Environment<'_>) -> Vec<(&'static str, Vec<u8>)> {
     let (daemon, value) = (environment.get(DAEMON), |name| environment.get(name).unwrap_or_default());
+    let mut changes = Vec::new();
+    let mut set = |name, new: Vec<u8>| changes.extend((new != value(name)).then_some((name, new)));
+    let undone = || {
+        [
+            (PRELOAD, variables::without_loader(value(PRELOAD))),
+            (LIBRARY_PATH, variables::without_folders(value(LIBRARY_PATH), &job.prefix)),
+        ]
+    };
+    if value(ABI).eq_ignore_ascii_case(b"none") {
+        undone().into_iter().for_each(|(name, new)| set(name, new));
+        return changes;
+    }
     // A daemon that runs within a rank has prepared the ranks of its own job.
-    let is_of_other_job = daemon.is_some() && daemon != job.rank.as_ref().map(|(own, _)| &**own);
-    if is_of_other_job || value(ABI).eq_ignore_ascii_case(b"none") {
-        return Vec::new();
+    if daemon.is_some() && daemon != job.rank.as_ref().map(|(own, _)| &**own) {
+        return changes;
     }
     // A container may not have it.
     let has_loader = Status::of(&job.prefix.loader()).is_some();
-    let Verdict { obstacle, rejects_loader, has_sanitizer_options, preloads } =
+    let Verdict { obstacle, rejects_loader, has_sanitizer_options, is_launcher, preloads } =
         program::examine(path, has_loader.then_some(&job.prefix), value(LIBRARY_PATH));
     obstacle.inspect(|obstacle| job.refuse(obstacle));
-
-    let mut changes = Vec::new();
-    let mut set = |name, new: Vec<u8>| changes.extend((new != value(name)).then_some((name, new)));
+    // Outside a rank, the user has preloaded the loader for the launcher's own tasks.
+    if is_launcher && job.rank.is_some() {
+        let removed = OF_RANK.map(|name| (name, Vec::new()));
+        undone().into_iter().chain(removed).for_each(|(name, new)| set(name, new));
+        return changes;
+    }
     if has_sanitizer_options {
         set(SANITIZER, variables::with_any_order(value(SANITIZER)));
     }
