@@ -171,10 +171,22 @@ fn a_wrapper_may_set_the_dynamic_linkers_variables_anew() {
     assert_eq!(site.run("-n2 env LD_PRELOAD=libm.so.6 LD_LIBRARY_PATH=/mine ./size"), "2\n2\n");
     assert_eq!(site.run("-n2 -x LD_PRELOAD=./libmpi.so.12 ./size"), "2\n2\n");
     site.cc("starter.c -o starter");
-    for call in "execl execlp execle execv execvp execve execvpe fexecve posix_spawn posix_spawnp".split(' ')
-    {
+    let calls =
+        "execl execlp execle execv execvp execve execvpe fexecve posix_spawn posix_spawnp system popen";
+    for call in calls.split(' ') {
         assert_eq!(site.run(&format!("-n2 ./starter {call} ./size")), "2\n2\n");
     }
+    for count in [300, 2000, 5000] {
+        let mut job = site.mpiexec("-n2 ./starter execv ./size");
+        assert_eq!(output(job.envs((0..count).map(|number| (format!("V{number}"), "")))), "2\n2\n");
+    }
+}
+
+#[test]
+fn a_parent_loses_no_memory_to_vfork_and_may_cancel_system() {
+    let site = Site::new("parent", "libmpi.so.12");
+    site.cc("parent.c -o parent -pthread");
+    site.run("-n2 ./parent");
 }
 
 #[test]

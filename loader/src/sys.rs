@@ -230,7 +230,7 @@ pub unsafe fn unmap(start: *const u8, size: usize) {
 }
 
 /// The array of pointers that `exec` takes. Each of the strings must end in a zero.
-pub fn pointers<'a>(strings: impl Iterator<Item = &'a [u8]>) -> Vec<*const u8> {
+fn pointers<'a>(strings: impl Iterator<Item = &'a [u8]>) -> Vec<*const u8> {
     strings
         .inspect(|string| assert!(string.ends_with(b"\0")))
         .map(<[u8]>::as_ptr)

@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <spawn.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -16,6 +17,10 @@ int main(int argc, char **argv)
     char *args[] = {ARGS};
     int pid, status;
     unsetenv("LD_PRELOAD");
+    if (!strcmp(argv[1], "system"))
+        return !system(NULL) || system(argv[2]);
+    if (!strcmp(argv[1], "popen"))
+        return pclose(popen(argv[2], "w"));
     /* A call that fails must return. */
     if (execl("/", ARGS) != -1 || TRY(execl, "/bin/sh", ARGS) || TRY(execlp, "sh", ARGS) ||
         TRY(execle, "/bin/sh", ARGS, environ) || TRY(execv, "/bin/sh", args) || TRY(execvp, "sh", args) ||

@@ -1,10 +1,10 @@
-//! The hooks at `exec` and `posix_spawn`. They refuse a program whose MPI can't be replaced, and keep the loader in
-//! the environment of one whose wrapper has set `LD_PRELOAD` anew or cleared all.
+//! The hooks at `exec`, `posix_spawn`, `system` and `popen`. They refuse a program whose MPI can't be replaced, and
+//! keep the loader in the environment of one whose wrapper has set `LD_PRELOAD` anew or cleared all.
 //!
 //! libc's own calls among these functions can't be hooked, so each needs its own.
 
-use alloc::format;
 use alloc::vec::Vec;
+use alloc::{format, vec};
 use core::arch::naked_asm;
 use core::ffi::c_void;
 
@@ -13,8 +13,13 @@ use super::loaded::environ;
 use super::next::Next;
 use super::strings::{Array, Environment, assignment, sets, string};
 use crate::program::{self, Verdict};
-use crate::sys::{self, Status};
+use crate::sys::Status;
 use crate::variables::{self, ABI, CLEARED, DAEMON, LIBRARY_PATH, OF_RANK, PRELOAD, PROC, SANITIZER};
+
+const WORD: usize = size_of::<usize>();
+
+/// The variables to change. An empty value removes one.
+type Changes = Vec<(&'static str, Vec<u8>)>;
 
 /// How a call names its program.
 #[derive(Clone, Copy)]
@@ -42,22 +47,45 @@ unsafe fn launch(target: Target, given: Array, start: impl FnOnce(Array) -> i32)
         };
         (Environment::new(given), path)
     };
-    // After `vfork`, memory that is held at the `exec` is lost to the parent. So as a rule none is.
     let changes = path.map(|path| changes(job, &path, environment)).unwrap_or_default();
     if changes.is_empty() {
         return start(given);
     }
-    let kept = environment.entries().filter(|entry| !changes.iter().any(|(name, _)| sets(entry, name)));
-    let added: Vec<_> = changes
-        .iter()
-        .filter(|(_, value)| !value.is_empty())
-        .map(|(name, value)| assignment(name, value))
-        .collect();
-    start(sys::pointers(kept.chain(added.iter().map(Vec::as_slice))).as_ptr())
+    let added = changes.iter().map(|(name, value)| 1 + (name.len() + value.len() + 2).div_ceil(WORD));
+    let words = environment.entries().count() + added.sum::<usize>() + 1;
+    // After `vfork`, memory that is held at the `exec` is lost to the parent, unless it is on the stack.
+    let start = |room: &mut [usize]| start(lay_out(environment, changes, room));
+    match words {
+        ..=256 => on_stack::<256>(start),
+        257..=1024 => on_stack::<1024>(start),
+        1025..=4096 => on_stack::<4096>(start),
+        _ => start(&mut vec![0; words]),
+    }
 }
 
-/// The variables to change. An empty value removes one.
-fn changes(job: &Job, path: &[u8], environment: Environment<'_>) -> Vec<(&'static str, Vec<u8>)> {
+#[inline(never)]
+fn on_stack<const WORDS: usize>(start: impl FnOnce(&mut [usize]) -> i32) -> i32 {
+    start(&mut [0; WORDS])
+}
+
+/// Puts the changed array of variables at the start of `room`, and the new entries at its end.
+fn lay_out(environment: Environment<'_>, changes: Changes, mut room: &mut [usize]) -> Array {
+    let kept = environment.entries().filter(|entry| !changes.iter().any(|(name, _)| sets(entry, name)));
+    let mut array: Vec<_> = kept.map(|entry| entry.as_ptr().expose_provenance()).collect();
+    for (name, value) in changes.iter().filter(|(_, value)| !value.is_empty()) {
+        let (entry, place) = (assignment(name, value), room.len());
+        let (rest, place) = room.split_at_mut(place - entry.len().div_ceil(WORD));
+        // SAFETY: the place has enough words for the entry.
+        unsafe { place.as_mut_ptr().cast::<u8>().copy_from(entry.as_ptr(), entry.len()) };
+        array.push(place.as_ptr().expose_provenance());
+        room = rest;
+    }
+    array.push(0);
+    room[..array.len()].copy_from_slice(&array);
+    room.as_ptr().cast()
+}
+
+fn changes(job: &Job, path: &[u8], environment: Environment<'_>) -> Changes {
     let (daemon, value) = (environment.get(DAEMON), |name| environment.get(name).unwrap_or_default());
     let mut changes = Vec::new();
     let mut set = |name, new: Vec<u8>| changes.extend((new != value(name)).then_some((name, new)));
@@ -144,6 +172,44 @@ unsafe extern "C" fn execvp(name: *const u8, args: Array) -> i32 {
     // SAFETY: the arguments are the program's own.
     unsafe { execvpe(name, args, environ()) }
 }
+
+/// The command with the changes to the variables before it, if there are any. The shell that runs it gets libc's
+/// `environ`, which other threads may be reading.
+///
+/// # Safety
+/// The command must be valid or null.
+#[inline(never)]
+unsafe fn amended(command: *const u8) -> Option<Vec<u8>> {
+    // SAFETY: the caller's. Like libc, we take the variables not to change meanwhile.
+    let (command, environment) = unsafe { (string(command)?, Environment::new(environ())) };
+    let changes = Some(changes(Job::current()?, b"/bin/sh", environment)).filter(|all| !all.is_empty())?;
+    let statements = changes.iter().flat_map(|(name, value)| {
+        let quoted = value.split(|&byte| byte == b'\'').collect::<Vec<_>>().join(&br"'\''"[..]);
+        match value.is_empty() {
+            true => [b"unset ", name.as_bytes(), b"; "].concat(),
+            false => [b"export ", name.as_bytes(), b"='", &quoted, b"'; "].concat(),
+        }
+    });
+    Some(statements.chain(command.iter().copied()).chain([0]).collect())
+}
+
+/// Defines a function of libc whose first argument is a command for the shell.
+macro_rules! shell_hook {
+    ($name:ident($($argument:ident: $kind:ty),*) -> $result:ty) => {
+        #[cfg_attr(preload, unsafe(no_mangle))]
+        unsafe extern "C" fn $name(command: *const u8, $($argument: $kind),*) -> $result {
+            static NEXT: Next = Next::new(stringify!($name));
+            // SAFETY: that is its type, and the arguments are the program's own.
+            unsafe {
+                let next = NEXT.get::<unsafe extern "C" fn(*const u8, $($kind),*) -> $result>();
+                next(amended(command).as_ref().map_or(command, Vec::as_ptr), $($argument),*)
+            }
+        }
+    };
+}
+
+shell_hook!(system() -> i32);
+shell_hook!(popen(mode: *const u8) -> Opaque);
 
 /// `execle`, whose environment follows the null after its arguments.
 unsafe extern "C" fn execve_in_one(path: *const u8, args: Array) -> i32 {
