@@ -282,6 +282,13 @@ fn a_linked_profiler_comes_before_the_library() {
 }
 
 #[test]
+fn a_preloaded_profiler_need_not_be_linked_with_an_mpi_that_is_loaded_late() {
+    let site = Site::new("preloaded", "libmpi.so.12").modules("");
+    site.library("profiler.c", "libprofiler.so", "-Wl,-z,lazy");
+    assert_eq!(site.run("-n2 -x LD_PRELOAD=./libprofiler.so ./host libouter.so"), "102\n102\n");
+}
+
+#[test]
 fn address_sanitizer_need_not_be_first() {
     for (abi, soname, flag) in [
         ("mpich", "libmpi.so.12", ""),

@@ -67,8 +67,18 @@ fn serve(job: &Job, wanted: &[u8], flags: i32, caller: usize) -> Option<*const u
         return open(&job.prefix.replacement(wanted)?, flags).map(|library| library.name);
     }
     let mut choice = Choice::new(job);
-    let instead = with_objects(|objects| choose(job, &mut choice, objects, wanted, caller))?;
+    // No file is read under the list's lock. That would stall the exceptions of other threads, and a child that one of
+    // them forks meanwhile would find the lock taken for good.
+    let (loaded, caller) = with_objects(|objects| {
+        let loaded: Vec<Vec<u8>> = objects.iter().map(|object| object.known_as().into()).collect();
+        (loaded, run_paths(objects, caller, wanted))
+    })?;
+    let instead =
+        choose(job, &mut choice, &loaded.iter().map(Vec::as_slice).collect::<Vec<_>>(), wanted, caller);
     choice.settle();
+    // A profiler that is preloaded need not be linked with an MPI, and then finds only a global one.
+    choice.is_global |= !choice.libraries.is_empty()
+        && with_objects(|objects| objects.before_loader().skip(1).any(names::wraps_mpi))?;
     let load = |path: &[u8], flags| open(path, flags).unwrap_or_else(|| fail_to_load(path)).name;
     choice.libraries.iter().for_each(|path| _ = load(path, RTLD_LAZY));
     if choice.is_global {
@@ -82,15 +92,13 @@ fn serve(job: &Job, wanted: &[u8], flags: i32, caller: usize) -> Option<*const u
 fn choose(
     job: &Job,
     choice: &mut Choice<'_>,
-    objects: Objects<'_>,
+    loaded: &[&[u8]],
     wanted: &[u8],
-    caller: usize,
+    (run_paths, caller): (RunPaths, Vec<u8>),
 ) -> Option<Vec<u8>> {
-    let loaded: Vec<&[u8]> = objects.iter().map(Loaded::known_as).collect();
     if loaded.contains(&wanted) {
         return None;
     }
-    let (run_paths, caller) = run_paths(objects, caller, wanted);
     let wanted = &*expand(wanted, &caller);
     // Our folders are left out, to learn what the program would have got.
     let search =
@@ -102,7 +110,7 @@ fn choose(
     let name = found.as_ref().and_then(|(_, file)| file.soname()).unwrap_or(file_name(wanted));
     let ours = match file_name(wanted) {
         // This name tells no ABI.
-        b"libmpi.so" => (job.family.or_else(|| family_in_use(job, &loaded)))
+        b"libmpi.so" => (job.family.or_else(|| family_in_use(job, loaded)))
             .or(found.is_none().then_some(Family::Mpich))
             .map(|family| job.prefix.library(family)),
         _ => None,
@@ -130,7 +138,7 @@ fn choose(
         });
     }
     choice.is_global |= has_fortran;
-    match family_in_use(job, &loaded).map(|family| job.prefix.library(family)) {
+    match family_in_use(job, loaded).map(|family| job.prefix.library(family)) {
         Some(ours) if has_fortran && Status::of(&ours).is_some() => choice.load(ours),
         Some(_) => choice.note_own(),
         None => {}

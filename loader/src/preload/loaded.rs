@@ -73,10 +73,12 @@ impl<'a> Objects<'a> {
 
     /// The loader, and all that follow it.
     pub fn onward_from_loader(self) -> impl Iterator<Item = &'a Loaded> {
-        unsafe extern "C" {
-            safe static _DYNAMIC: [usize; 2];
-        }
-        self.iter().skip_while(|object| !ptr::eq(object.dynamic, &_DYNAMIC))
+        self.iter().skip_while(|object| !object.is_loader())
+    }
+
+    /// The program, and what is preloaded before the loader.
+    pub fn before_loader(self) -> impl Iterator<Item = &'a Loaded> {
+        self.iter().take_while(|object| !object.is_loader())
     }
 
     /// The object that holds this code, if any does.
@@ -86,6 +88,13 @@ impl<'a> Objects<'a> {
 }
 
 impl Loaded {
+    fn is_loader(&self) -> bool {
+        unsafe extern "C" {
+            safe static _DYNAMIC: [usize; 2];
+        }
+        ptr::eq(self.dynamic, &_DYNAMIC)
+    }
+
     /// Empty for the program itself.
     pub fn path(&self) -> &[u8] {
         // SAFETY: the name lives as long as the object.
@@ -106,9 +115,24 @@ impl Object for Loaded {
     }
 
     fn read(&self, address: usize, length: usize) -> Option<&[u8]> {
-        // glibc adds the base to the addresses in a dynamic section that it can write.
-        let start = if address < self.base { self.base + address } else { address };
+        // glibc adds the base to the addresses in a dynamic section that it can write. The vDSO's it can't, and gVisor
+        // and kernels before 3.16 link that at the top of the address space.
+        let is_relative = address < self.base || address.cast_signed() < 0;
+        let start = if is_relative { self.base.wrapping_add(address) } else { address };
         // SAFETY: the address is from tables that the dynamic linker itself follows.
         Some(unsafe { slice::from_raw_parts(start as *const u8, length) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_object_may_be_linked_at_the_top_of_the_address_space() {
+        let (linked, contents) = (0xffff_ffff_ff70_0000, b"vdso");
+        let base = contents.as_ptr().expose_provenance().wrapping_sub(linked);
+        let object = Loaded { base, name: ptr::null(), dynamic: ptr::null(), next: ptr::null() };
+        assert_eq!(object.read(linked, 4), Some(&contents[..]));
     }
 }
