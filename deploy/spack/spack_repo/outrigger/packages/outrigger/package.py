@@ -33,6 +33,9 @@ class Outrigger(MakefilePackage):
         depends_on(library, when=f"fabrics={fabric}")
         depends_on("llvm+clang", type="build", when=f"fabrics={fabric}")
 
+    # `spack install --test` would run `make test`, which installs system packages.
+    build_time_test_callbacks = ()
+
     def fabrics(self):
         return [name for name in ("ofi", "verbs") if self.spec.satisfies(f"fabrics={name}")]
 
