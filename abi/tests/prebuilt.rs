@@ -378,6 +378,9 @@ fn the_ranks_of_another_launcher_are_refused_but_not_their_children() {
         let mut job = site.mpiexec(&format!("-n1 -x {variable}=2 ./size"));
         assert_eq!(output(job.arg(format!("env -u OUTRIGGER_DAEMON {variable}=2 ./size"))), "1\n1\n");
     }
+    std::os::unix::fs::symlink("/bin/sh", site.folder.join("hydra_pmi_proxy")).unwrap();
+    let nested = "env -u OUTRIGGER_DAEMON PMI_SIZE=2 ./hydra_pmi_proxy -c '! ./size 2>&1'";
+    assert!(output(site.mpiexec("-n1 ./size").arg(nested)).contains("another launcher has started"));
 }
 
 #[test]
@@ -405,4 +408,13 @@ fn a_prefix_without_the_libraries_refuses_what_needs_them() {
     assert!(said.contains("--abi needs") && said.contains("bare/lib/mpich"), "{said}");
     let (_, said) = failure(Command::new(&mpiexec).arg("-n2").arg(site.folder.join("size")));
     assert!(said.contains("needs libmpi.so.12, but can't reach Outrigger's"), "{said}");
+
+    // The user may lead a program to the library without the loader.
+    for soname in ["libmpi.so.12", "libmpich.so.12"] {
+        let site = Site::new("led", soname);
+        site.cc(&format!("-DENTRY=main size.c -o size {soname}"));
+        let mut job = Command::new(&mpiexec);
+        job.env("LD_LIBRARY_PATH", PREFIX.join("lib/mpich")).arg("-n2").arg(site.folder.join("size"));
+        assert_eq!(output(&mut job), "2\n2\n");
+    }
 }

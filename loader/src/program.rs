@@ -56,7 +56,8 @@ pub fn examine(path: &[u8], prefix: Option<&Prefix>, library_path: &[u8]) -> Ver
     let obstacle = match (holds_mpi(&file), hindrance) {
         (true, _) => Some(because("is statically linked with another MPI")),
         (false, Some(hindrance)) => {
-            other_mpi(&path).map(|name| because(&format!("needs {name}, but {hindrance}")))
+            let library_path = if sys::is_privileged(&path) { b"" } else { library_path };
+            other_mpi(&path, library_path).map(|name| because(&format!("needs {name}, but {hindrance}")))
         }
         (false, None) => None,
     };
@@ -93,26 +94,24 @@ fn holds_mpi(file: &File) -> bool {
     (file.has_symbol(b"PMPI_Init") || may_hold && file.constants().any(is_marked)) && !is_outriggers(file)
 }
 
-/// The name of an MPI library, not Outrigger's, that a program loads if it is given no library path.
-fn other_mpi(path: &[u8]) -> Option<String> {
-    let file = File::open(path)?;
-    // Only Outrigger's own `mpicc` links a program to Outrigger, and that by the standard ABI.
-    let is_other = |name: &&[u8]| names::is_mpi(name) && !contains(name, b"_abi.");
-    let mut found = file.needed().find(is_other).map(|name| text(name).into());
+/// The name of an MPI library, not Outrigger's, that a program loads if nothing is preloaded.
+fn other_mpi(path: &[u8], library_path: &[u8]) -> Option<String> {
+    let (file, search) = (File::open(path)?, Search::new(folders(library_path).collect()));
     let run_paths = RunPaths::default().then(&file, &sys::real_path(path).unwrap_or_else(|| path.into()));
+    // Of a library that is not found, only one of the standard ABI is likely to be ours.
+    let is_other = |name: &&[u8]| names::is_mpi(name) && !contains(name, b"_abi.");
+    let is_lost = |name: &&[u8]| !file.is_native() || search.find(name, &run_paths).is_none();
+    let mut found = file.needed().filter(is_other).find(is_lost).map(|name| text(name).into());
     if found.is_none() && file.is_native() {
-        needs::walk(
-            &Search::new(Vec::new()),
-            (file, run_paths),
-            |_| true,
-            |name, _, library| {
-                let is_mpi = names::is_mpi(name) || names::implements_mpi(library);
-                if is_mpi && !is_outriggers(library) {
-                    found.get_or_insert_with(|| text(name).into());
-                }
-                !is_mpi
-            },
-        );
+        let visit = |name: &[u8], _: &[u8], library: &File| {
+            let leads_on = library.needed().any(names::is_mpi);
+            let is_mpi = names::is_mpi(name) && !leads_on || names::implements_mpi(library);
+            if is_mpi && !is_outriggers(library) {
+                found.get_or_insert_with(|| text(name).into());
+            }
+            !is_mpi
+        };
+        needs::walk(&search, (file, run_paths), |_| true, visit);
     }
     found
 }

@@ -95,6 +95,12 @@ fn is_child_of_mpi_program(variable: &str) -> bool {
     let runs_mpi = |maps: String| {
         maps.contains("memfd:outrigger") || maps.contains("/libmpi") && maps.contains(" rw-s ")
     };
+    // Hydra's ranks have variables of their own, even if an MPI program has started it.
+    let is_no_launcher = |&pid: &u32| read(pid, "comm").is_none_or(|name| name != "hydra_pmi_proxy\n");
     let ancestors = iter::successors(Some(std::os::unix::process::parent_id()), parent);
-    ancestors.take_while(has_variable).filter_map(|pid| read(pid, "maps")).any(runs_mpi)
+    ancestors
+        .take_while(has_variable)
+        .take_while(is_no_launcher)
+        .filter_map(|pid| read(pid, "maps"))
+        .any(runs_mpi)
 }
