@@ -62,6 +62,8 @@ fn play_host(ticket: &Ticket, node: Node, name: String, cores: usize, fabric: So
     let machine = Machine {
         boot: name.clone(),
         cores: groups(1),
+        l2_caches: Default::default(),
+        l3_caches: groups(8),
         sockets: groups(cores / 2),
         memories: groups(cores / 8),
     };

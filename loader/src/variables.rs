@@ -19,7 +19,7 @@ pub const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 pub const SANITIZER: &str = "ASAN_OPTIONS";
 
 /// What makes a process a part of a rank, to Outrigger or to another MPI.
-pub const OF_RANK: [&str; 7] = [
+pub const OF_RANK: [&str; 12] = [
     "OUTRIGGER_DAEMON",
     "OUTRIGGER_PROC",
     CLEARED,
@@ -27,6 +27,11 @@ pub const OF_RANK: [&str; 7] = [
     "PMI_SIZE",
     "MPI_LOCALRANKID",
     "MPI_LOCALNRANKS",
+    "OMPI_COMM_WORLD_RANK",
+    "OMPI_COMM_WORLD_SIZE",
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "OMPI_COMM_WORLD_NODE_RANK",
 ];
 
 /// AddressSanitizer wants to be the first library, lest another hide its `malloc`. None of ours has one.

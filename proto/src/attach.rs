@@ -30,6 +30,12 @@ pub const RANK_VARIABLE: &str = "OUTRIGGER_RANK";
 /// Holds the number of its program among the job's.
 pub const APPNUM_VARIABLE: &str = "OUTRIGGER_APPNUM";
 
+/// Names the error handler that MPI starts with.
+pub const ERRHANDLER_VARIABLE: &str = "OUTRIGGER_INITIAL_ERRHANDLER";
+
+/// Holds the kinds of memory that the user has asked for.
+pub const MEMORY_KINDS_VARIABLE: &str = "OUTRIGGER_MEMORY_ALLOC_KINDS";
+
 /// The first message from a process to its daemon.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Hello {

@@ -3,6 +3,8 @@
 use std::env;
 use std::sync::LazyLock;
 
+use outrigger_proto::attach::{ERRHANDLER_VARIABLE, MEMORY_KINDS_VARIABLE};
+
 use crate::base::errhandler::Errhandler;
 use crate::{Info, job_size, processor_name};
 
@@ -24,6 +26,8 @@ fn describe_process() -> Info {
         ("host", Some(processor_name())),
         ("arch", Some(system.machine().to_string_lossy().into_owned())),
         ("wdir", env::current_dir().ok().map(|path| path.display().to_string())),
+        ("mpi_initial_errhandler", env::var(ERRHANDLER_VARIABLE).ok()),
+        ("mpi_memory_alloc_kinds", env::var(MEMORY_KINDS_VARIABLE).ok()),
     ];
     let mut info = Info::new();
     for (key, value) in facts {
@@ -35,7 +39,7 @@ fn describe_process() -> Info {
 
 /// MPI's initial error handler: [`Errhandler::Fatal`], unless `OUTRIGGER_INITIAL_ERRHANDLER` names another.
 pub fn initial_errhandler() -> Errhandler {
-    match env::var("OUTRIGGER_INITIAL_ERRHANDLER").as_deref() {
+    match env::var(ERRHANDLER_VARIABLE).as_deref() {
         Ok("mpi_errors_return") => Errhandler::Return,
         Ok("mpi_errors_abort") => Errhandler::Abort,
         _ => Errhandler::Fatal,

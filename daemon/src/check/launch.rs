@@ -20,7 +20,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::findings::{Findings, Problem};
 use crate::error::explain;
-use crate::head::{Layout, StartMethod, fabric_addresses, steps};
+use crate::head::{Layout, StartMethod, by_scheduler, fabric_addresses};
 use crate::options::RunOptions;
 use crate::os::{self, children};
 use crate::remote::environment::FabricEnvironment;
@@ -95,7 +95,7 @@ impl Launched {
         };
         let mut by_shell = members(StartMethod::Shell);
         let (key, mut arrived, mut captures) = match layout.spans_hosts() {
-            true => self.call_up(job, &by_shell, members(StartMethod::Slurm), findings)?,
+            true => self.call_up(job, &by_shell, members(StartMethod::Scheduler), findings)?,
             false => (os::random()?, Arrived::new(), BTreeMap::new()),
         };
         by_shell.retain(|(node, _)| arrived.contains_key(node));
@@ -124,7 +124,7 @@ impl Launched {
         &mut self,
         job: &RunOptions,
         by_shell: &NodeList,
-        by_slurm: NodeList,
+        scheduled: NodeList,
         findings: &mut Findings,
     ) -> Result<(Key, Arrived, BTreeMap<Node, Capture>), LaunchError> {
         let (listener, shell) = (listen(job)?, Shell::new(&job.reach)?);
@@ -132,8 +132,8 @@ impl Launched {
         for member in by_shell.chunks(1) {
             assignments.extend(shell.assignments(member)?);
         }
-        if !by_slurm.is_empty() {
-            assignments.extend(steps(by_slurm, &job.reach)?);
+        if !scheduled.is_empty() {
+            assignments.extend(by_scheduler(scheduled, &job.reach)?);
         }
         let mut captures = BTreeMap::new();
         for (mut command, assignment) in assignments {

@@ -31,7 +31,7 @@ use crate::remote::listener::LaunchError;
 /// Try each pair of hosts, and tell what is misconfigured
 #[derive(Debug, Args)]
 pub struct CheckOptions {
-    /// Hosts to try, between commas [default: those of the Slurm allocation, or this one]
+    /// Hosts to try, between commas [default: those of the allocation, or this one]
     #[arg(short = 'H', long = "host", visible_alias = "hosts", value_name = "HOSTS")]
     hosts: Vec<String>,
 

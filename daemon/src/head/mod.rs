@@ -4,6 +4,7 @@
 //! Its loop never blocks on the user's descriptors. It returns only when the job's processes have all
 //! gone; if it is killed, the daemons see their links close and end the job themselves.
 
+mod exit_codes;
 mod launch;
 mod liveness;
 mod outcome;
@@ -19,7 +20,7 @@ use outrigger_proto::Placement;
 use outrigger_proto::spawn::{LIFELINE, Spawn};
 
 use self::launch::Launch;
-pub use self::launch::{Layout, StartMethod, fabric_addresses, steps};
+pub use self::launch::{Layout, StartMethod, by_scheduler, fabric_addresses};
 use self::outcome::SpawnEnd;
 use self::supervisor::Head;
 use crate::error::{Context, invalid};
@@ -44,9 +45,7 @@ fn run_job(options: RunOptions) -> io::Result<(u8, SpawnEnd)> {
     if let Some(seconds) = options.timeout {
         nix::unistd::alarm::set(seconds);
     }
-    for setting in options.mca.chunks(2) {
-        complain(format_args!("ignoring --mca {}", setting.join(" ")));
-    }
+    options.notices().into_iter().for_each(complain);
     let mut starters = Vec::new();
     let launch = match Launch::prepare(&options, &mut starters) {
         Ok(launch) => launch,
@@ -90,10 +89,9 @@ pub fn run_spawned(flags: &[OsString]) -> io::Result<u8> {
     let mut parts = programs.into_iter().map(|program| PartOptions {
         ranks: Some(program.ranks),
         hosts: program.hosts.into_iter().collect(),
-        export: Vec::new(),
-        env: Vec::new(),
         wdir: Some(program.directory.into()),
         command: program.command,
+        ..PartOptions::default()
     });
     options.first = parts.next().ok_or_else(|| invalid("there is no program to spawn"))?;
     options.more = parts.collect();

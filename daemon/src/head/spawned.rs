@@ -35,6 +35,8 @@ impl Spawned {
             ("linger", Some(options.timeouts.linger.as_secs_f64().to_string())),
             ("usize", Some(slots.to_string())),
             ("interface", options.reach.interface.as_ref().map(ToString::to_string)),
+            ("launcher", options.reach.launcher.and_then(word)),
+            ("rmk", options.reach.rmk.and_then(word)),
             ("remote-shell", options.reach.remote_shell.clone()),
         ];
         let flags = settings.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?)));

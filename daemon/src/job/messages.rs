@@ -120,7 +120,7 @@ pub enum Report {
     Missed(u32),
     /// The daemon's fabric is open at this address.
     Listening(NodeAddress),
-    /// Rank 0 can take another chunk of standard input.
+    /// The rank that reads it can take another chunk of standard input.
     InputWanted,
     /// Empty at the end of the stream.
     Output {

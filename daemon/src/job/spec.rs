@@ -59,8 +59,10 @@ pub struct Program {
     pub environment: Vec<(OsString, OsString)>,
     pub abi: Option<Abi>,
     pub inherited: Inherited,
-    /// The user's standard output and error are one file, so a rank's are one pipe and keep their order.
+    /// A rank's standard output and error are one pipe, and so keep their order.
     pub merged_output: bool,
+    /// The rank that gets standard input.
+    pub reader: Option<u32>,
 }
 
 /// One of the programs between the colons of a command line.
@@ -69,6 +71,8 @@ pub struct Part {
     /// The first rank after its own.
     pub end: u32,
     pub path: OsString,
+    /// Where the program is sought before the `PATH`.
+    pub folders: Vec<OsString>,
     pub args: Vec<OsString>,
     /// `None` for the one that the daemon was started in.
     pub directory: Option<OsString>,

@@ -219,14 +219,16 @@ fn start_ranks(
     uplink: &mut Uplink,
     registry: &Registry,
 ) -> Result<Vec<Rank>, Failure> {
-    let Program { inherited, merged_output, .. } = &job.plan.program;
+    let Program { inherited, merged_output, reader, .. } = &job.plan.program;
     let mut replacer = abi::Replacer::new(&job.plan)?;
     let start = |(proc, cpus): (u32, &Vec<usize>)| {
         let mut command = command::for_rank(job, Proc(proc), socket, &mut replacer)?;
         replacer.check().map_err(|error| Failure(refusal::STATUS, error))?;
         let (path, rank) = (command.get_program().to_owned(), job.plan.placement.rank_of(Proc(proc)));
         let doing = format_args!("can't start rank {rank}");
-        uplink.connect(Proc(proc), &mut command, [*merged_output, rank == 0], registry).context(doing)?;
+        uplink
+            .connect(Proc(proc), &mut command, [*merged_output, *reader == Some(rank)], registry)
+            .context(doing)?;
         let pid = children::spawn_rank(command, *inherited, os::cpu_set(cpus))
             .context(format_args!("can't run '{}'", path.display()))
             .map_err(|error| Failure(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }, error))?;

@@ -1,4 +1,4 @@
-//! The options that say what runs where, and how it is reached.
+//! The options that say what runs, and how its hosts are reached.
 
 use std::ffi::{OsStr, OsString};
 use std::num::NonZeroU32;
@@ -6,9 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use clap::{Args, Parser, value_parser};
+use clap::{Args, Parser, ValueEnum, value_parser};
 
-use super::mapping::{BindTo, Core, MapBy};
 use crate::os::network::Interface;
 
 /// The most ranks in a job, and on one host.
@@ -16,8 +15,8 @@ pub const MAX_RANKS: u32 = 1 << 22;
 pub const MAX_RANKS_ON_HOST: u32 = 4096;
 
 /// One program of a job, with the options that may also follow a `:`.
-#[derive(Debug, Parser)]
-#[command(about = None, args_override_self = true)]
+#[derive(Debug, Default, Parser)]
+#[command(about = None, args_override_self = true, disable_help_flag = true)]
 pub struct PartOptions {
     /// Number of ranks, also spelled -np [default: one for each slot]
     #[arg(short = 'n', long = "np", alias = "n", short_alias = 'c', value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_RANKS.into()))]
@@ -39,47 +38,42 @@ pub struct PartOptions {
     #[arg(long, alias = "wd", value_name = "DIR")]
     pub wdir: Option<PathBuf>,
 
+    /// Folders to seek the program in before those of the PATH, between colons
+    #[arg(long, value_name = "DIRS")]
+    pub path: Option<OsString>,
+
+    /// The error handler that MPI starts with
+    #[arg(long, alias = "initial-errhandler", value_name = "NAME", ignore_case = true,
+        value_parser = ["mpi_errors_are_fatal", "mpi_errors_abort", "mpi_errors_return"])]
+    pub mpi_initial_errhandler: Option<String>,
+
+    /// The kinds of memory that the program asks for, between commas
+    #[arg(long, alias = "memory-alloc-kinds", value_name = "KINDS")]
+    pub mpi_memory_alloc_kinds: Option<String>,
+
     /// The program and its arguments; a lone : begins another program's options
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
 }
 
 #[derive(Debug, Args)]
-#[command(next_help_heading = "Placing ranks")]
-pub struct PlaceOptions {
-    /// A file that names a host on each line, as NAME, NAME:SLOTS or NAME slots=SLOTS
-    #[arg(short = 'f', long, visible_alias = "machinefile", value_name = "FILE")]
-    pub hostfile: Option<PathBuf>,
-
-    /// Split the ranks among K daemons on this machine, which share no memory
-    #[arg(long, value_name = "K", value_parser = value_parser!(u32).range(1..=MAX_RANKS_ON_HOST.into()))]
-    pub nodes: Option<u32>,
-
-    /// Ranks on each node, in place of its slots
-    #[arg(short = 'N', long, visible_alias = "npernode", alias = "perhost", value_name = "N")]
-    pub ppn: Option<NonZeroU32>,
-
-    /// What ranks take turns on: slot, hwthread, core, socket, numa, node or ppr:N:UNIT; add :PE=N for N cores each
-    #[arg(long, value_name = "UNIT", default_value = "slot")]
-    pub map_by: MapBy,
-
-    /// What to bind each rank to, when the ranks fit: core, hwthread, socket, numa or none
-    #[arg(long, value_name = "UNIT", default_value = "core", value_parser = BindTo::parse)]
-    pub bind_to: BindTo,
-
-    /// Keep this core of each host for the daemon: a number from 0 among the job's cores, or last
-    #[arg(long, env = "OUTRIGGER_DAEMON_CORE", value_name = "CORE")]
-    pub daemon_core: Option<Core>,
-
-    /// Print the CPUs of each rank and daemon
-    #[arg(long)]
-    pub report_bindings: bool,
-}
-
-#[derive(Debug, Args)]
 #[command(next_help_heading = "Reaching hosts")]
 pub struct ReachOptions {
-    /// What starts a command on a host; it is given the host and the command [default: ssh; in a Slurm allocation, srun]
+    /// What starts the daemons of other hosts [default: the scheduler's own means, or else ssh]
+    #[arg(
+        long,
+        env = "OUTRIGGER_LAUNCHER",
+        visible_alias = "bootstrap",
+        ignore_case = true,
+        value_name = "NAME"
+    )]
+    pub launcher: Option<Launcher>,
+
+    /// The scheduler whose allocation to use, or user for none [default: whichever has started this]
+    #[arg(long, ignore_case = true, value_name = "NAME")]
+    pub rmk: Option<Scheduler>,
+
+    /// What starts a command on a host; it is given the host and the command [default: that of --launcher]
     #[arg(long, env = "OUTRIGGER_REMOTE_SHELL", aliases = ["launcher-exec", "bootstrap-exec"], value_name = "COMMAND")]
     pub remote_shell: Option<String>,
 
@@ -98,6 +92,45 @@ pub struct ReachOptions {
     /// How long the hosts have to answer
     #[arg(long, env = "OUTRIGGER_LAUNCH_TIMEOUT", value_name = "SECONDS", default_value = "60")]
     pub launch_timeout: NonZeroU32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Scheduler {
+    User,
+    Slurm,
+    Pbs,
+    Lsf,
+    Sge,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Launcher {
+    /// None: every host is a node on this machine
+    Fork,
+    Ssh,
+    Rsh,
+    /// srun
+    Slurm,
+    /// pbsdsh
+    #[value(alias = "pbsdsh")]
+    Pbs,
+    /// blaunch
+    #[value(alias = "blaunch")]
+    Lsf,
+    /// qrsh -inherit
+    Sge,
+}
+
+impl Launcher {
+    pub fn scheduler(self) -> Option<Scheduler> {
+        match self {
+            Launcher::Fork | Launcher::Ssh | Launcher::Rsh => None,
+            Launcher::Slurm => Some(Scheduler::Slurm),
+            Launcher::Pbs => Some(Scheduler::Pbs),
+            Launcher::Lsf => Some(Scheduler::Lsf),
+            Launcher::Sge => Some(Scheduler::Sge),
+        }
+    }
 }
 
 /// An environment variable. One without a value needs no action, as ranks get the whole environment.

@@ -1,14 +1,19 @@
 //! The options of a whole job, and how a command line becomes them.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use clap::builder::{OsStringValueParser, PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum};
 use outrigger_fabric::FabricKind;
 use outrigger_proto::attach::{DirectMode, LanePolicy};
 
-use super::launch::{PartOptions, PlaceOptions, ReachOptions, Setting};
-use super::spelling;
+use super::launch::{PartOptions, ReachOptions, Setting};
+use super::output::OutputOptions;
+use super::place::PlaceOptions;
+use super::spelling::{self, Spelled};
+use super::text_file::quoted;
 use crate::job::{Abi, Timeouts};
 
 const ABOUT_RUN: &str = "Run a job; mpiexec and mpirun are other names for this";
@@ -27,6 +32,13 @@ pub struct RunOptions {
     #[arg(skip)]
     pub parentage: Option<(outrigger_proto::Proc, std::net::IpAddr)>,
 
+    #[arg(skip)]
+    notice: Option<String>,
+
+    /// A file with the flags and the command of one program on each line
+    #[arg(long, visible_alias = "configfile", value_name = "FILE")]
+    app: Option<PathBuf>,
+
     /// Set a variable for all ranks; also as -genv NAME VALUE
     #[arg(long, value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(Setting::parse))]
     pub genv: Vec<Setting>,
@@ -36,8 +48,12 @@ pub struct RunOptions {
     pub abi: Option<Abi>,
 
     /// Let the job outlive its dead ranks
-    #[arg(long, env = "OUTRIGGER_WITH_FT", value_name = "MODEL")]
+    #[arg(long, env = "OUTRIGGER_WITH_FT", ignore_case = true, value_name = "MODEL")]
     pub with_ft: Option<FaultTolerance>,
+
+    /// As --with-ft ulfm
+    #[arg(long, alias = "enable-recovery")]
+    disable_auto_cleanup: bool,
 
     #[command(flatten)]
     pub timeouts: Timeouts,
@@ -62,29 +78,21 @@ pub struct RunOptions {
     #[arg(long, env = "MPIEXEC_UNIVERSE_SIZE", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]
     pub usize: Option<u32>,
 
-    /// Begin each line of output with [1,RANK]<stdout>: or [1,RANK]<stderr>:
-    #[arg(long)]
-    pub tag_output: bool,
-
-    /// Begin each line of output with [RANK]
-    #[arg(short = 'l', long, conflicts_with = "tag_output")]
-    pub prepend_rank: bool,
-
     /// Ignored, with a notice: these are Open MPI's own settings
     #[arg(long, aliases = ["gmca", "prtemca", "pmixmca"], num_args = 2, value_names = ["NAME", "VALUE"], allow_hyphen_values = true)]
-    pub mca: Vec<String>,
+    mca: Vec<String>,
+
+    /// Ignored, with a notice: ranks always get the whole environment
+    #[arg(long, alias = "envlist", value_name = "NAMES", action = clap::ArgAction::Append)]
+    genvlist: Option<Vec<String>>,
+
+    /// Ignored likewise
+    #[arg(long, alias = "envnone")]
+    genvnone: bool,
 
     /// No effect: ranks always get the whole environment
     #[arg(long, alias = "envall")]
     genvall: bool,
-
-    /// No effect: more ranks than cores are always allowed
-    #[arg(long)]
-    oversubscribe: bool,
-
-    /// No effect: hardware threads are used once every core has a rank
-    #[arg(long)]
-    use_hwthread_cpus: bool,
 
     /// No effect: root is always allowed
     #[arg(long)]
@@ -92,6 +100,9 @@ pub struct RunOptions {
 
     #[command(flatten)]
     pub place: PlaceOptions,
+
+    #[command(flatten)]
+    pub output: OutputOptions,
 
     #[command(flatten)]
     pub reach: ReachOptions,
@@ -127,21 +138,43 @@ impl RunOptions {
     /// Parses the words after the command, whose `name` appears in error messages.
     pub fn read(name: &str, words: &[OsString]) -> Result<RunOptions, clap::Error> {
         let mut syntax = RunOptions::command().bin_name(name);
-        let mut parts =
-            spelling::respell(words, &syntax).into_iter().map(|part| [name.into()].into_iter().chain(part));
+        syntax.build();
+        let refusal = |cause: &str| clap::Error::raw(ErrorKind::InvalidValue, format!("{cause}\n"));
+        let Spelled { parts, notice } =
+            spelling::respell(words, &syntax, &PartOptions::command()).map_err(|cause| refusal(&cause))?;
+        let mut parts = parts.into_iter().map(|part| [name.into()].into_iter().chain(part));
         let mut matches = syntax.try_get_matches_from_mut(parts.next().into_iter().flatten())?;
         let options = RunOptions::from_arg_matches_mut(&mut matches)?;
         let later = |part| {
             let syntax = PartOptions::command().bin_name(format!("{name} ... :"));
             PartOptions::from_arg_matches_mut(&mut syntax.try_get_matches_from(part)?)
         };
-        Ok(RunOptions { more: parts.map(later).collect::<Result<_, _>>()?, ..options })
+        let mut options = RunOptions { more: parts.map(later).collect::<Result<_, _>>()?, notice, ..options };
+        options.place.settle().map_err(refusal)?;
+        options.output.settle();
+        options.with_ft = options.with_ft.or(options.disable_auto_cleanup.then_some(FaultTolerance::Ulfm));
+        Ok(options)
+    }
+
+    /// What the user is to be told of flags that have no meaning here.
+    pub fn notices(&self) -> Vec<String> {
+        let mut notices = Vec::from_iter(self.notice.clone());
+        notices.extend(self.mca.chunks(2).map(|setting| format!("ignoring --mca {}", setting.join(" "))));
+        if self.genvlist.is_some() || self.genvnone {
+            notices.push("ignoring -genvlist and -genvnone: ranks get the whole environment".into());
+        }
+        let kinds = self.parts().filter_map(|part| part.mpi_memory_alloc_kinds.as_ref());
+        let is_served = |kind: &str| matches!(kind.split(':').next(), Some("mpi" | "system" | ""));
+        let unserved = kinds.flat_map(|kinds| kinds.split(',')).filter(|kind| !is_served(kind));
+        notices.extend(unserved.map(|kind| format!("memory of the kind {} is not supported", quoted(kind))));
+        notices
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum FaultTolerance {
     /// User-level failure mitigation: survivors revoke, shrink and go on
+    #[value(alias = "mpi")]
     Ulfm,
 }
 

@@ -1,4 +1,4 @@
-//! The CPUs that this process may use, and how they share cores, sockets and memory.
+//! The CPUs that this process may use, and how they share cores, caches, sockets and memory.
 
 use std::sync::Arc;
 use std::{fs, io};
@@ -14,7 +14,11 @@ pub type Cpus = Vec<usize>;
 pub struct Machine {
     /// Tells the running kernel from all others.
     pub boot: String,
+    /// Neighbours are next to each other: they are in the order of their sockets, NUMA nodes and caches.
     pub cores: Arc<[Cpus]>,
+    /// Empty where each core has its own.
+    pub l2_caches: Arc<[Cpus]>,
+    pub l3_caches: Arc<[Cpus]>,
     pub sockets: Arc<[Cpus]>,
     /// NUMA nodes.
     pub memories: Arc<[Cpus]>,
@@ -32,12 +36,25 @@ impl Machine {
             let node = links.find(|link| link.file_name().as_encoded_bytes().starts_with(b"node"))?;
             fs::read_to_string(node.path().join("cpulist")).ok()
         };
+        let caches = |level: &str| {
+            let file =
+                |cpu, index, name| fs::read_to_string(format!("{}/cache/index{index}/{name}", folder(cpu)));
+            let mut levels = (0..).map_while(|index| file(cpus[0], index, "level").ok());
+            let index = levels.position(|found| found.trim() == level)?;
+            Some(group(&cpus, |cpu| file(cpu, index, "shared_cpu_list").ok()))
+        };
+        // Where the topology is hidden, each CPU is a core, and all are on one socket.
+        let cores = group(&cpus, |cpu| Some(siblings(cpu, "thread").unwrap_or_default()));
+        let (sockets, memories) = (group(&cpus, |cpu| siblings(cpu, "core").ok()), group(&cpus, memory));
+        let l2_caches = caches("2").filter(|caches| *caches != cores).unwrap_or_default();
+        let l3_caches = caches("3").unwrap_or_else(|| sockets.clone());
         Ok(Machine {
             boot: fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host_name()),
-            // Where the topology is hidden, each CPU is a core, and all are on one socket.
-            cores: group(&cpus, |cpu| Some(siblings(cpu, "thread").unwrap_or_default())),
-            sockets: group(&cpus, |cpu| siblings(cpu, "core").ok()),
-            memories: group(&cpus, memory),
+            cores: in_order(&cores, [&sockets, &memories, &l3_caches, &l2_caches]),
+            l2_caches,
+            l3_caches,
+            sockets,
+            memories,
         })
     }
 
@@ -58,6 +75,15 @@ fn group(cpus: &[usize], mates: impl Fn(usize) -> Option<String>) -> Arc<[Cpus]>
         rest = others;
     }
     groups.into()
+}
+
+/// The kernel may number CPUs across the sockets. `domains` go from the largest to the smallest.
+fn in_order(cores: &[Cpus], domains: [&[Cpus]; 4]) -> Arc<[Cpus]> {
+    let mut cores = cores.to_vec();
+    cores.sort_by_cached_key(|core| {
+        domains.map(|domains| domains.iter().position(|cpus| cpus.contains(&core[0])))
+    });
+    cores.into()
 }
 
 fn is_listed(cpu: usize, list: &str) -> bool {
@@ -87,5 +113,11 @@ mod tests {
         let mates = |cpu| Some(if cpu < 2 { "0-1,4-5\n" } else { "2-3,6-7\n" }.into());
         assert_eq!(*group(&[1, 2, 3, 4, 7], mates), [vec![1, 4], vec![2, 3, 7]]);
         assert_eq!(*group(&[1, 2], |_| None), [[1, 2]]);
+    }
+
+    #[test]
+    fn the_cores_of_a_socket_are_neighbours_however_the_kernel_numbers_them() {
+        let (cores, sockets) = ([0, 1, 2, 3].map(|cpu| vec![cpu]), [vec![0, 2], vec![1, 3]]);
+        assert_eq!(*in_order(&cores, [&sockets, &[], &[], &[]]), [[0], [2], [1], [3]]);
     }
 }

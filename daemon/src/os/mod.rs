@@ -1,6 +1,7 @@
 //! What the head and the daemons need from Linux. All of their `unsafe` code is in this folder.
 
 pub mod children;
+mod date;
 pub mod descendants;
 mod events;
 mod exit;
@@ -14,6 +15,7 @@ pub mod socket_names;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
 
+pub use self::date::date;
 pub use self::events::{poll, unwatch, wait_for, watch};
 pub use self::exit::Exit;
 pub use self::inherited::Inherited;

@@ -46,6 +46,7 @@ fn join() -> io::Result<u8> {
             let found = members.iter().find(|(_, host)| host.eq_ignore_ascii_case(&name));
             (found.ok_or_else(|| invalid(format_args!("'{name}' is not a node of the job")))?.0, Vec::new())
         }
+        Assignment::One(node) | Assignment::ByFile(node) => (node, Vec::new()),
     };
     Inherited::take_over()?;
     os::pass_over_signals()?;

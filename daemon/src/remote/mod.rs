@@ -10,5 +10,6 @@ pub mod environment;
 pub mod handshake;
 pub mod join;
 pub mod listener;
+pub mod schedulers;
 pub mod starter;
 pub mod ticket;

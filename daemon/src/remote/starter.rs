@@ -1,11 +1,11 @@
-//! The remote shells and the srun that start `outrigger join` on other hosts.
+//! The remote shells and the schedulers' commands that start `outrigger join` on other hosts.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io;
 use std::num::NonZeroU32;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -13,38 +13,16 @@ use std::time::{Duration, Instant};
 use outrigger_proto::Node;
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize};
+use tempfile::TempPath;
 
 use super::ticket::Ticket;
 use crate::error::{Context, invalid};
 use crate::job::subtrees;
-use crate::options::ReachOptions;
+use crate::options::{Launcher, ReachOptions};
 use crate::os::{Exit, children};
 
 /// How long a starter gets to end by itself, and then after SIGTERM.
 const GRACE: Duration = Duration::from_secs(1);
-
-/// What srun would read as options, from a user who meant them for the ranks. A component of a heterogeneous job
-/// has its own, which end in `_HET_GROUP_` and its number.
-const SRUN_VARIABLES: [&str; 18] = [
-    "SLURM_CPUS_PER_GPU",
-    "SLURM_CPUS_PER_TASK",
-    "SLURM_DISTRIBUTION",
-    "SLURM_EXACT",
-    "SLURM_GPUS",
-    "SLURM_GPUS_PER_SOCKET",
-    "SLURM_GPUS_PER_TASK",
-    "SLURM_GPU_BIND",
-    "SLURM_HOSTFILE",
-    "SLURM_MEM_BIND",
-    "SLURM_MEM_PER_GPU",
-    "SLURM_NTASKS_PER_CORE",
-    "SLURM_NTASKS_PER_GPU",
-    "SLURM_NTASKS_PER_SOCKET",
-    "SLURM_NTASKS_PER_TRES",
-    "SLURM_TRES_BIND",
-    "SLURM_TRES_PER_TASK",
-    "SRUN_CPUS_PER_TASK",
-];
 
 /// Nodes, each with its host.
 pub type NodeList = Vec<(Node, String)>;
@@ -56,6 +34,9 @@ pub enum Assignment {
     Tree(NodeList, Shell),
     /// Each reader is the member that Slurm says it is.
     Step(NodeList),
+    One(Node),
+    /// The ticket is in a file in the user's home, which the command's last argument names.
+    ByFile(Node),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -66,14 +47,22 @@ pub struct Shell {
     fan_out: NonZeroU32,
 }
 
-fn remote_program(options: &ReachOptions) -> io::Result<OsString> {
+pub(super) fn remote_program(options: &ReachOptions) -> io::Result<OsString> {
     let named = options.prefix.as_ref().map(|prefix| std::path::absolute(prefix.join("bin/outrigger")));
     Ok(named.unwrap_or_else(std::env::current_exe)?.into())
 }
 
+/// The words that a remote shell is to run.
+pub(super) fn join_words(program: &OsStr) -> io::Result<[OsString; 2]> {
+    let quoted = shlex::bytes::try_quote(program.as_bytes()).map_err(invalid)?;
+    Ok([OsStr::from_bytes(&quoted).into(), "join".into()])
+}
+
 impl Shell {
     pub fn new(options: &ReachOptions) -> io::Result<Shell> {
-        let line = options.remote_shell.as_deref().unwrap_or("ssh");
+        let default = if options.launcher == Some(Launcher::Rsh) { "rsh" } else { "ssh" };
+        let is_shell = options.launcher.is_none_or(|launcher| launcher.scheduler().is_none());
+        let line = options.remote_shell.as_deref().filter(|_| is_shell).unwrap_or(default);
         let words = shlex::split(line).filter(|words| !words.is_empty());
         let words =
             words.ok_or_else(|| invalid(format_args!("the remote shell '{line}' is not a command")))?;
@@ -82,50 +71,25 @@ impl Shell {
 
     /// Splits `members` into at most `fan_out` subtrees, each with the command that starts its first node.
     pub fn assignments(&self, members: &[(Node, String)]) -> io::Result<Vec<(Command, Assignment)>> {
-        let program = shlex::bytes::try_quote(self.program.as_bytes()).map_err(invalid)?;
+        let join = join_words(&self.program)?;
         let assignment = |subtree: Range<u32>| {
             let members = &members[subtree.start as usize..subtree.end as usize];
             let mut command = Command::new(&self.words[0]);
-            command.args(&self.words[1..]).arg(&members[0].1).arg(OsStr::from_bytes(&program)).arg("join");
+            command.args(&self.words[1..]).arg(&members[0].1).args(&join);
             (command, Assignment::Tree(members.to_vec(), self.clone()))
         };
         Ok(subtrees(0..members.len() as u32, self.fan_out).map(assignment).collect())
     }
 }
 
-/// One task on each member, with all that the job has there. The step goes on when a task or a node dies.
-/// In a heterogeneous job, the members are all of the component `group`.
-pub fn step(
-    members: NodeList,
-    group: Option<u32>,
-    options: &ReachOptions,
-) -> io::Result<(Command, Assignment)> {
-    let hosts: Vec<_> = members.iter().map(|(_, host)| host.as_str()).collect();
-    let mut srun = Command::new("srun");
-    srun.args(group.map(|group| format!("--het-group={group}")));
-    srun.args(["nodes", "ntasks"].map(|option| format!("--{option}={}", hosts.len())));
-    srun.arg(format!("--nodelist={}", hosts.join(",")));
-    srun.args(["--ntasks-per-node=1", "--overlap", "--cpu-bind=none", "--mpi=none", "--export=ALL"]);
-    srun.args(["--no-kill", "--kill-on-bad-exit=0", "--wait=0", "--input=all", "--quiet", "--chdir=/"]);
-    srun.arg("--job-name=outrigger").arg(remote_program(options)?).arg("join");
-    for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
-        if name.split("_HET_GROUP_").next().is_some_and(|option| SRUN_VARIABLES.contains(&option)) {
-            srun.env_remove(name);
-        }
-    }
-    // From Slurm 23.11 on, this gives the step all the job's GPUs and CPUs. An older srun would refuse the flag.
-    srun.env("SLURM_EXTERNAL_LAUNCHER", "1");
-    // Ctrl-C is for the head alone.
-    srun.process_group(0);
-    Ok((srun, Assignment::Step(members)))
-}
-
-/// A running remote shell or srun.
+/// A running remote shell, or such a command of a scheduler.
 pub struct Starter {
     name: String,
     /// The nodes that it starts itself.
     pub nodes: Vec<Node>,
     pub pid: Pid,
+    /// Removes the file of the ticket, unless its reader has.
+    _ticket: Option<TempPath>,
 }
 
 impl Starter {
@@ -134,12 +98,17 @@ impl Starter {
         let nodes = match &assignment {
             Assignment::Tree(members, _) => vec![members[0].0],
             Assignment::Step(members) => members.iter().map(|(node, _)| *node).collect(),
+            Assignment::One(node) | Assignment::ByFile(node) => vec![*node],
         };
+        let mut input = ticket.issue(&assignment)?;
+        let file =
+            matches!(assignment, Assignment::ByFile(_)).then(|| copy_to_home(&mut input)).transpose()?;
+        command.args(&file);
         let name = Path::new(command.get_program()).display().to_string();
         children::unblock_signals(&mut command);
-        let child = command.stdin(ticket.issue(&assignment)?).stdout(Stdio::null()).spawn();
+        let child = command.stdin(input).stdout(Stdio::null()).spawn();
         let pid = Pid::from_child(&child.context(format_args!("can't run '{name}'"))?);
-        Ok(Starter { name, nodes, pid })
+        Ok(Starter { name, nodes, pid, _ticket: file })
     }
 
     /// Waits for its end. Returns how that came, and what to say of it.
@@ -161,6 +130,14 @@ impl Starter {
         }
         self.has_ended()
     }
+}
+
+/// Only the user can read the copy. It is closed, so that other hosts see all of it.
+fn copy_to_home(ticket: &mut File) -> io::Result<TempPath> {
+    let home = std::env::home_dir().ok_or_else(|| invalid("HOME is not set"))?;
+    let copy = tempfile::Builder::new().prefix(".outrigger-").tempfile_in(&home);
+    let copy = copy.and_then(|mut copy| io::copy(ticket, &mut copy).map(|_| copy.into_temp_path()));
+    copy.context(format_args!("can't leave the hosts a file in '{}'", home.display()))
 }
 
 /// Ends starters. If they have done their work, they first get time to end by themselves.

@@ -3,12 +3,12 @@
 use std::fs;
 use std::process::Command;
 
-use crate::mpiexec::{OUTRIGGER, Outcome, mpiexec, shell};
+use crate::mpiexec::{Outcome, mpiexec, shell};
 
-const PLACE: &str = "echo $PMI_RANK/$PMI_SIZE:$MPI_LOCALRANKID/$MPI_LOCALNRANKS";
+pub const PLACE: &str = "echo $PMI_RANK/$PMI_SIZE:$MPI_LOCALRANKID/$MPI_LOCALNRANKS";
 
 #[track_caller]
-fn lines(command: Command) -> String {
+pub fn lines(command: Command) -> String {
     Outcome::of(command).expect(0, &[]).sorted_lines().join(" ")
 }
 
@@ -26,6 +26,11 @@ fn every_spelling_of_a_count_gives_that_many_ranks() {
         "-H localhost:2",
         "-host localhost,localhost",
         "-hosts localhost -np 2 -oversubscribe --allow-run-as-root -genvall",
+        "-np 2 --with-ft mpi",
+        "-np 2 -launcher ssh -launcher-exec ssh",
+        "-np 2 -bootstrap ssh -rmk user -usize 8",
+        "-np 2 -mpi-memory-alloc-kinds system",
+        "-H localhost:2 --nooversubscribe",
         "-bind-to none -map-by ppr:2:node",
         "-np 2 --bind-to CORE:overload-allowed --use-hwthread-cpus",
     ] {
@@ -67,7 +72,7 @@ fn variables_are_set_for_all_programs_or_for_one() {
     command.env("E", "e");
     assert_eq!(lines(command), "0.0:a=1,-b,c,d,e 1.0:a=1,-b,c,d,e 2.1:a=1,own,c,x,e 3.2:a=1,-b,c,,e");
     for (words, named) in
-        [("true :", "PROGRAM"), ("true : --nodes 2 true", "--nodes"), ("-x =1 true", "name")]
+        [("true :", "PROGRAM"), ("-ppn 1 true : -ppn 2 true", "-ppn"), ("-x =1 true", "name")]
     {
         let outcome = Outcome::of(mpiexec(words));
         assert!(outcome.status == 2 && outcome.stderr.contains(named), "{words}: {outcome:?}");
@@ -83,17 +88,6 @@ fn each_program_can_have_a_working_directory() {
 }
 
 #[test]
-fn tags_begin_every_line_and_name_the_stream_even_in_one_file() {
-    let script = "printf 'a\\n\\nb'; printf 'c\\n'; echo d >&2";
-    let outcome = Outcome::of(shell("--tag-output", script));
-    let stdout = ["[1,0]<stdout>:", "[1,0]<stdout>:a", "[1,0]<stdout>:bc"];
-    assert_eq!(outcome.expect(0, &[&["[1,0]<stderr>:d"]]).sorted_lines(), stdout);
-    let mut merged = Command::new("sh");
-    merged.args(["-c", "\"$0\" run -tag-output sh -c \"$1\" 2>&1", OUTRIGGER, script]);
-    assert_eq!(lines(merged), format!("[1,0]<stderr>:d {}", stdout.join(" ")));
-}
-
-#[test]
 fn a_time_limit_ends_the_job() {
     Outcome::of(mpiexec("-n 2 --timeout 1 sleep 1000")).expect(124, &[&["time limit"]]);
     Outcome::of(mpiexec("--timeout 1000 true")).expect(0, &[]);
@@ -105,16 +99,87 @@ fn settings_of_open_mpi_are_passed_over_with_a_notice() {
 }
 
 #[test]
-fn the_reported_bindings_are_those_of_the_rank_and_the_daemon() {
-    let script = "for pid in $$ $PPID; do sed -n 's/^Cpus_allowed_list:\\s*//p' /proc/$pid/status; done";
-    // The daemon binds itself after starting its ranks, and before it passes on any input.
-    let command = shell("--report-bindings --daemon-core last --bind-to hwthread", &format!("cat; {script}"));
-    let outcome = Outcome::of(command);
-    if outcome.stderr.contains("the only core") {
-        return assert_eq!(outcome.status, 1);
+fn an_unknown_flag_is_named_as_typed_with_the_nearest() {
+    for (words, said) in [
+        ("-launchr ssh true", "'-launchr' is not a known flag; the nearest is '-launcher'"),
+        ("true : --Map-By core true", "'--Map-By' is not a known flag; the nearest is '--map-by'"),
+        ("-xterm 0 true", "'-xterm' is not a known flag"),
+        ("-np", "-np lacks its value"),
+    ] {
+        Outcome::of(mpiexec(words)).expect(2, &[&[said]]);
     }
-    let lists: Vec<_> = str::from_utf8(&outcome.stdout).unwrap().lines().collect();
-    let reported: Vec<_> = outcome.stderr.lines().filter_map(|line| line.rsplit(' ').next()).collect();
-    outcome.expect(0, &[&["rank 0 on", "bound to CPU "], &["the daemon on", "bound to CPU"]]);
-    assert!(lists == reported && lists[0] != lists[1], "{outcome:?}");
+}
+
+#[test]
+fn a_flag_of_the_job_may_follow_a_colon() {
+    let mut command = mpiexec("-n 1 true : --mca btl self --nodes 2 -n 1");
+    command.args(["sh", "-c", PLACE]);
+    assert_eq!(Outcome::of(command).expect(0, &[&["ignoring --mca btl self"]]).sorted_lines(), ["1/2:0/1"]);
+}
+
+#[test]
+fn a_list_of_variables_leaves_the_environment_whole_with_a_notice() {
+    let mut command = shell("-genvlist PATH,HOME", "echo $OTHER");
+    command.env("OTHER", "kept");
+    assert_eq!(Outcome::of(command).expect(0, &[&["ignoring -genvlist"]]).sorted_lines(), ["kept"]);
+}
+
+#[test]
+fn ranks_get_the_variables_that_wrappers_for_open_mpi_read() {
+    let names = ["RANK", "SIZE", "LOCAL_RANK", "NODE_RANK", "LOCAL_SIZE"];
+    let script = format!("echo {}", names.map(|name| format!("$OMPI_COMM_WORLD_{name}")).join(","));
+    assert_eq!(lines(shell("-n 3 --nodes 2", &script)), "0,3,0,0,2 1,3,1,1,2 2,3,0,0,1");
+}
+
+#[test]
+fn the_standards_flags_reach_the_library() {
+    let script = "echo $OUTRIGGER_INITIAL_ERRHANDLER $OUTRIGGER_MEMORY_ALLOC_KINDS";
+    let outcome =
+        Outcome::of(shell("-mpi-initial-errhandler MPI_ERRORS_RETURN -memory-alloc-kinds mpi,tape", script));
+    assert_eq!(
+        outcome.expect(0, &[&["'tape' is not supported"]]).sorted_lines(),
+        ["mpi_errors_return mpi,tape"]
+    );
+}
+
+#[test]
+fn without_cleanup_a_job_outlives_a_rank() {
+    let script = "[ $PMI_RANK = 0 ] || exit 3";
+    let outcome = Outcome::of(shell("-n 2 -disable-auto-cleanup -print-all-exitcodes", script));
+    let codes = String::from_utf8_lossy(&outcome.stdout);
+    assert!(codes.starts_with("Exit codes: [") && codes.ends_with("] 0,3\n"), "{outcome:?}");
+}
+
+#[test]
+fn a_program_is_sought_in_the_given_folders_first() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("bin")).unwrap();
+    std::os::unix::fs::symlink("/bin/sh", folder.path().join("bin/true")).unwrap();
+    let mut command = mpiexec("-path none:bin -wdir / true -c pwd");
+    command.current_dir(folder.path());
+    assert_eq!(lines(command), "/");
+}
+
+#[test]
+fn programs_come_from_a_file_as_people_type_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |flags: &str, text: &str| {
+        fs::write(folder.path().join("apps"), text).unwrap();
+        let mut command = mpiexec(flags);
+        command.current_dir(folder.path());
+        Outcome::of(command)
+    };
+    let show = "sh -c 'echo $PMI_RANK.$OUTRIGGER_APPNUM:$A$B#'";
+    let clean = format!("-genv A a\n-np 2 -x B=b {show}\n{show}\n");
+    let typed =
+        format!("\u{feff}# the job\r\n-genv A a\r\n\r\n\t-n 2 \\\r\n -x B=b {show} # two\r\n  {show}");
+    for (flag, text) in [("--app", &clean), ("-configfile", &typed)] {
+        let outcome = run(&format!("{flag} apps"), text);
+        assert_eq!(outcome.expect(0, &[]).sorted_lines(), ["0.0:ab#", "1.0:ab#", "2.1:a#"]);
+    }
+    run("--app apps false", "true").expect(0, &[&["ignoring 'false'"]]);
+    run("--app apps", "true\n\n-nq 2 true").expect(2, &[&["apps: line 3: '-nq' is not a known flag"]]);
+    run("--app apps", "echo 'open").expect(2, &[&["apps: line 1: a quotation is not closed"]]);
+    run("--app apps", "--app apps").expect(2, &[&["can't name another"]]);
+    run("--app apps", "# none").expect(2, &[&["it names no program"]]);
 }

@@ -1,13 +1,15 @@
 //! Which CPUs each rank and daemon runs on.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use outrigger_proto::attach::Crowding;
-use outrigger_proto::{Node, Placement};
+use outrigger_proto::{Node, Placement, Proc};
 
-use crate::options::{BindTo, Core, PlaceOptions, Unit};
+use super::rankfile::Pin;
+use super::shares::{listed, narrowed, pinned, shares};
+use crate::options::{BindTo, Core, PlaceOptions};
 use crate::os::{Cpus, Machine};
 
 /// Of one node.
@@ -18,10 +20,11 @@ pub struct Binding {
     pub daemon: Cpus,
 }
 
-/// Takes each node's machine. An error names a node on which the options can't be met.
+/// Takes each node's machine, and each rank's pin if there is a rank file. An error names a node on which the options can't be met.
 pub fn bind(
     placement: &Placement,
     machines: &[&Machine],
+    pins: &[Pin],
     options: &PlaceOptions,
 ) -> Result<Vec<Binding>, (Node, String)> {
     let mut sharing: HashMap<&Machine, Vec<Node>> = HashMap::new();
@@ -31,10 +34,13 @@ pub fn bind(
     let mut known = HashMap::new();
     for (machine, nodes) in sharing {
         let counts: Vec<_> = nodes.iter().map(|&node| placement.procs_on(node).len()).collect();
-        let divided = match known.entry((machine.kind(), counts.clone())) {
+        let procs = nodes.iter().filter(|_| !pins.is_empty()).flat_map(|&node| placement.procs_on(node));
+        let pins: Vec<_> = procs.map(|proc| &pins[placement.rank_of(Proc(proc)) as usize]).collect();
+        let divided = match known.entry((machine.kind(), counts.clone(), pins.clone())) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => entry.insert(
-                divide(machine, &counts, machines.len() > 1, options).map_err(|cause| (nodes[0], cause))?,
+                divide(machine, &counts, &pins, machines.len() > 1, options)
+                    .map_err(|cause| (nodes[0], cause))?,
             ),
         };
         nodes.iter().zip(divided).for_each(|(node, binding)| bindings[node.0 as usize] = binding.clone());
@@ -60,21 +66,33 @@ pub fn describe(cpus: &[usize]) -> String {
 fn divide(
     machine: &Machine,
     counts: &[usize],
+    pins: &[&Pin],
     busy: bool,
     options: &PlaceOptions,
 ) -> Result<Vec<Binding>, String> {
-    let mut cores = machine.cores.to_vec();
+    let (map_by, mut cores) = (&options.map_by, machine.cores.to_vec());
+    if let Some(list) = &map_by.core_list {
+        let cpus = listed(&cores, list, map_by).map_err(|cause| format!("--cpu-set: {cause}"))?;
+        cores = narrowed(&cores, &cpus);
+    }
     let kept = options.daemon_core.map(|core| keep(&mut cores, core)).transpose()?;
     let (procs, cpus) = (counts.iter().sum::<usize>(), cores.concat());
     let daemons = if busy { counts.len() } else { 0 };
+    let mut ranks = shares(machine, &cores, procs, options)?;
+    let pins = pins.iter().filter(|_| options.bind_to != Some(BindTo::None));
+    for (share, pin) in ranks.iter_mut().zip(pins).filter(|(_, pin)| !pin.is_empty()) {
+        *share = pinned(machine, pin, map_by)?;
+    }
+    // The user's own lists may put several ranks on a CPU while others are idle.
+    let taken =
+        BTreeSet::from_iter(ranks.iter().flat_map(|share| if share.is_empty() { &cpus } else { share }));
     let crowding = match kept.as_ref().map_or(cpus.len().saturating_sub(procs), Vec::len) {
-        _ if procs > cpus.len() => Crowding::Ranks,
+        _ if procs > taken.len() => Crowding::Ranks,
         spare if daemons > spare => Crowding::Daemons,
         _ => Crowding::None,
     };
     let crowded = crowding != Crowding::None;
-    let mut ranks = shares(machine, &cores, procs, options)?;
-    if kept.is_some() {
+    if kept.is_some() || map_by.core_list.is_some() {
         ranks.iter_mut().filter(|share| share.is_empty()).for_each(|share| share.clone_from(&cpus));
     }
     let is_spare = |cpu: &usize| !ranks.iter().any(|taken| taken.contains(cpu));
@@ -104,68 +122,6 @@ fn keep(cores: &mut Vec<Cpus>, core: Core) -> Result<Cpus, String> {
     }
 }
 
-/// The CPUs of each of a machine's ranks, out of `cores`.
-fn shares(
-    machine: &Machine,
-    cores: &[Cpus],
-    ranks: usize,
-    options: &PlaceOptions,
-) -> Result<Vec<Cpus>, String> {
-    let (map_by, cpus) = (options.map_by, cores.concat());
-    if options.bind_to == BindTo::None || ranks > cpus.len() && map_by.cores.is_none() {
-        return Ok(vec![Cpus::new(); ranks]);
-    }
-    let domains = match map_by.unit {
-        Unit::Socket => &machine.sockets[..],
-        Unit::Numa => &machine.memories[..],
-        Unit::Core if map_by.per_unit.is_some() => cores,
-        _ => std::slice::from_ref(&cpus),
-    };
-    let within = |domain: &Cpus| match map_by.unit {
-        Unit::Hwthread => domain.iter().map(|&cpu| vec![cpu]).collect(),
-        _ => cores.iter().filter(|core| domain.contains(&core[0])).cloned().collect::<Vec<_>>(),
-    };
-    let domains: Vec<_> = domains.iter().map(within).filter(|cores| !cores.is_empty()).collect();
-    let run = map_by.per_unit.map_or(1, |each| each.get() as usize);
-    let mut shares = vec![Cpus::new(); ranks];
-    for (number, cores) in domains.iter().enumerate() {
-        let own: Vec<_> = (0..ranks).filter(|rank| rank / run % domains.len() == number).collect();
-        let width = match map_by.cores.map(|width| width.get() as usize) {
-            Some(width) if width * own.len() > cores.len() => {
-                return Err(format!(
-                    "PE={width} needs {} cores where there are {}",
-                    width * own.len(),
-                    cores.len()
-                ));
-            }
-            None if matches!(map_by.unit, Unit::Core | Unit::Hwthread) => 1,
-            width => width.unwrap_or(cores.len() / own.len().max(1)).max(1),
-        };
-        own.iter().zip(deal(cores, own.len(), width)).for_each(|(&rank, share)| shares[rank] = share);
-    }
-    let widen = |share: &mut Cpus, domains: &[Cpus]| {
-        let touched = domains.iter().filter(|domain| share.first().is_some_and(|cpu| domain.contains(cpu)));
-        *share = touched.flatten().copied().filter(|cpu| cpus.contains(cpu)).collect();
-    };
-    shares.iter_mut().for_each(|share| match options.bind_to {
-        BindTo::Hwthread if map_by.cores.is_none() => share.truncate(1),
-        BindTo::Socket => widen(share, &machine.sockets),
-        BindTo::Numa => widen(share, &machine.memories),
-        _ => {}
-    });
-    Ok(shares)
-}
-
-/// Gives each rank `width` cores or, if they are too few, one hardware thread.
-fn deal(cores: &[Cpus], ranks: usize, width: usize) -> Vec<Cpus> {
-    if ranks <= cores.len() {
-        return cores.chunks(width).take(ranks).map(<[Cpus]>::concat).collect();
-    }
-    let siblings = cores.iter().map(Vec::len).max().unwrap_or(0);
-    let mut cpus = (0..siblings).flat_map(|nth| cores.iter().filter_map(move |core| core.get(nth).copied()));
-    (0..ranks).map(|_| cpus.next().into_iter().collect()).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -179,11 +135,13 @@ mod tests {
         let machine = |boot: &&str| Machine {
             boot: boot.to_string(),
             cores: [vec![0, 1], vec![2, 3], vec![4, 5], vec![6, 7]].into(),
+            l2_caches: [].into(),
+            l3_caches: [vec![0, 1], vec![2, 3], vec![4, 5, 6, 7]].into(),
             sockets: sockets.clone().into(),
             memories: [sockets.concat()].into(),
         };
         let machines: Vec<_> = boots.iter().map(machine).collect();
-        bind(&Placement::even(ranks, boots.len() as u32), &Vec::from_iter(&machines), &options.place)
+        bind(&Placement::even(ranks, boots.len() as u32), &Vec::from_iter(&machines), &[], &options.place)
     }
 
     fn ranks(count: u32, flags: &str) -> Vec<Cpus> {
@@ -216,6 +174,50 @@ mod tests {
         assert_eq!(ranks(2, "--bind-to hwthread"), [[0], [4]]);
         assert_eq!(ranks(3, "--bind-to socket"), [[0, 1, 2, 3], [0, 1, 2, 3], [4, 5, 6, 7]]);
         assert_eq!(ranks(2, "--bind-to numa")[1].len(), 8);
+    }
+
+    #[test]
+    fn caches_are_units_too() {
+        assert_eq!(ranks(3, "--map-by l3cache"), [vec![0, 1], vec![2, 3], vec![4, 5, 6, 7]]);
+        assert_eq!(ranks(4, "--bind-to l3cache")[1..], [vec![2, 3], vec![4, 5, 6, 7], vec![4, 5, 6, 7]]);
+        assert_eq!(ranks(2, "--bind-to l2cache"), [[0, 1], [4, 5]]);
+    }
+
+    #[test]
+    fn shorthands_stand_for_a_mapping() {
+        assert_eq!(ranks(3, "--npersocket 2"), [[0, 1, 2, 3], [0, 1, 2, 3], [4, 5, 6, 7]]);
+        assert_eq!(ranks(2, "--cpus-per-proc 1"), [[0, 1], [2, 3]]);
+    }
+
+    #[test]
+    fn hardware_threads_can_be_counted_in_place_of_cores() {
+        assert_eq!(ranks(2, "--map-by core:HWTCPUS"), [[0], [2]]);
+        assert_eq!(ranks(2, "--map-by socket:PE=3 --use-hwthread-cpus"), [[0, 1, 2], [4, 5, 6]]);
+        assert_eq!(ranks(2, "--map-by pe-list=1,6:hwtcpus"), [[1], [6]]);
+    }
+
+    #[test]
+    fn ranks_are_numbered_after_they_are_mapped() {
+        assert_eq!(ranks(4, "--map-by socket:PE=1 --rank-by core"), [[0, 1], [2, 3], [4, 5], [6, 7]]);
+        assert_eq!(ranks(4, "--map-by core --rank-by socket"), [[0, 1], [4, 5], [2, 3], [6, 7]]);
+    }
+
+    #[test]
+    fn a_set_of_cores_confines_even_ranks_that_are_not_bound() {
+        assert_eq!(ranks(2, "--cpu-set 1,3"), [[2, 3], [6, 7]]);
+        assert_eq!(ranks(2, "--cpu-set 1-2 --bind-to none"), [[2, 3, 4, 5]; 2]);
+        assert!(bind_on(&["a"], 1, "--cpu-set 4").is_err_and(|(_, cause)| cause.contains("no core 4")));
+    }
+
+    #[test]
+    fn hydras_counts_and_lists_go_round() {
+        assert_eq!(ranks(2, "-bind-to core:1"), [[0, 1], [2, 3]]);
+        assert_eq!(ranks(3, "-bind-to core:2"), [[0, 1, 2, 3], [4, 5, 6, 7], [0, 1, 2, 3]]);
+        assert_eq!(ranks(2, "-bind-to hwthread:2 -map-by socket"), [[0, 1], [4, 5]]);
+        assert_eq!(ranks(3, "-bind-to user:5+7,2"), [vec![5, 7], vec![2], vec![5, 7]]);
+        assert_eq!(ranks(3, "-bind-to rr"), [[0], [1], [2]]);
+        assert!(bind_on(&["a"], 2, "-bind-to user:3").unwrap()[0].crowding == Crowding::Ranks);
+        assert!(bind_on(&["a"], 1, "-bind-to user:8").is_err_and(|(_, cause)| cause.contains("CPU 8")));
     }
 
     #[test]

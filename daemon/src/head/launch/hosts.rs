@@ -1,14 +1,13 @@
-//! Lists of hosts as users and Slurm write them.
+//! Lists of hosts as users and schedulers write them.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use crate::options::MAX_RANKS;
+use crate::options::text_file::{self, quoted};
+use crate::os::Machine;
 
 const MAX_HOSTS: usize = 1 << 16;
-const MAX_FILE: u64 = 16 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Host {
@@ -20,7 +19,7 @@ pub struct Host {
 }
 
 /// Hosts in the order of their first mention. A further mention adds its slots.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Hosts {
     pub list: Vec<Host>,
     /// By name in lower case.
@@ -36,12 +35,7 @@ impl Hosts {
     }
 
     pub fn from_file(path: &Path) -> Result<Hosts, String> {
-        let mut bytes = Vec::new();
-        let read = File::open(path).and_then(|file| file.take(MAX_FILE + 1).read_to_end(&mut bytes));
-        if read.map_err(|error| error.to_string())? as u64 > MAX_FILE {
-            return Err(format!("it is larger than {} MiB", MAX_FILE >> 20));
-        }
-        Hosts::from_text(&String::from_utf8_lossy(&bytes))
+        Hosts::from_text(&text_file::read(path)?)
     }
 
     /// From Slurm's list of nodes, and its counts of tasks for them, such as `4(x2),1`.
@@ -57,19 +51,26 @@ impl Hosts {
         Ok(hosts)
     }
 
-    pub fn merge(mut self, more: Hosts) -> Result<Hosts, String> {
-        more.list.into_iter().try_for_each(|host| self.add(host)).map(|()| self)
+    /// From names, each followed by its slots.
+    pub fn from_pairs<'a>(mut words: impl Iterator<Item = &'a str>) -> Result<Hosts, String> {
+        let mut hosts = Hosts::default();
+        while let Some(name) = words.next() {
+            hosts.add(Host {
+                name: name.into(),
+                slots: count(words.next().unwrap_or_default())?,
+                max_slots: None,
+            })?;
+        }
+        hosts.or_none()
     }
 
-    fn from_text(text: &str) -> Result<Hosts, String> {
+    pub fn merge(mut self, more: Hosts) -> Result<Hosts, String> {
+        more.list.into_iter().try_for_each(|host| self.add(host).map(drop)).map(|()| self)
+    }
+
+    pub fn from_text(text: &str) -> Result<Hosts, String> {
         let mut hosts = Hosts::default();
-        let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
-        for (number, line) in (1..).zip(lines) {
-            let entry = line.split('#').next().unwrap_or_default().trim();
-            if !entry.is_empty() {
-                hosts.add_entry(entry).map_err(|cause| format!("line {number}: {cause}"))?;
-            }
-        }
+        text_file::for_each_entry(text, |entry| hosts.add_entry(entry))?;
         hosts.or_none()
     }
 
@@ -79,9 +80,7 @@ impl Hosts {
 
     /// `NAME`, `NAME:SLOTS`, or `NAME slots=SLOTS max_slots=MOST`.
     fn add_entry(&mut self, entry: &str) -> Result<(), String> {
-        let entry = ["=", ":"].iter().fold(entry.to_owned(), |entry, sign| {
-            entry.split(sign).map(str::trim).collect::<Vec<_>>().join(sign)
-        });
+        let entry = text_file::close_up(entry, &["=", ":"]);
         let mut words = entry.split_whitespace();
         let (pattern, mut slots) = split_slots(words.next().unwrap_or_default())?;
         let mut max_slots = None;
@@ -92,7 +91,7 @@ impl Hosts {
                 "max_slots" | "max-slots" => &mut max_slots,
                 _ => return Err(format!("{} is neither slots=N nor max_slots=N", quoted(word))),
             };
-            if setting.replace(count(value)?).is_some() {
+            if setting.replace(slot_count(value)?).is_some() {
                 return Err(format!("{} repeats a count", quoted(word)));
             }
         }
@@ -100,10 +99,11 @@ impl Hosts {
         if max_slots.is_some_and(|most| most < slots) {
             return Err("max_slots is less than slots".into());
         }
-        expand(pattern)?.into_iter().try_for_each(|name| self.add(Host { name, slots, max_slots }))
+        expand(pattern)?.into_iter().try_for_each(|name| self.add(Host { name, slots, max_slots }).map(drop))
     }
 
-    fn add(&mut self, host: Host) -> Result<(), String> {
+    /// Returns the host's place in the list.
+    pub fn add(&mut self, host: Host) -> Result<usize, String> {
         // A name is an argument of the remote shell, which must not take it for an option.
         let is_plain = |sign: char| sign.is_ascii_alphanumeric() || "-_.@:%".contains(sign);
         if !host.name.starts_with(|first| is_plain(first) && first != '-') || !host.name.chars().all(is_plain)
@@ -119,7 +119,7 @@ impl Hosts {
             None if place == MAX_HOSTS => return Err(too_many()),
             None => self.list.push(host),
         }
-        Ok(())
+        Ok(place)
     }
 }
 
@@ -127,13 +127,17 @@ fn too_many() -> String {
     format!("there are more than {MAX_HOSTS} hosts")
 }
 
-fn quoted(text: &str) -> String {
-    format!("'{}'", text.chars().take(80).flat_map(char::escape_debug).collect::<String>())
-}
-
 fn count(text: &str) -> Result<u32, String> {
     let count = text.parse().ok().filter(|count| (1..=MAX_RANKS).contains(count));
     count.ok_or_else(|| format!("{} is not a count from 1 to {MAX_RANKS}", quoted(text)))
+}
+
+/// `*` and `auto` stand for a host's cores, which are taken to be as many as those here.
+fn slot_count(text: &str) -> Result<u32, String> {
+    match text == "*" || text.eq_ignore_ascii_case("auto") {
+        true => Machine::here().map(|machine| machine.cores.len() as u32).map_err(|error| error.to_string()),
+        false => count(text),
+    }
 }
 
 /// Splits at the commas outside brackets.
@@ -149,7 +153,7 @@ fn split_list(list: &str) -> impl Iterator<Item = &str> {
 /// An IPv6 address has slots only if it stands in brackets.
 fn split_slots(word: &str) -> Result<(&str, Option<u32>), String> {
     let (name, slots) = match word.rsplit_once(':') {
-        Some((name, slots)) if name.ends_with(']') || !name.contains(':') => (name, Some(count(slots)?)),
+        Some((name, slots)) if name.ends_with(']') || !name.contains(':') => (name, Some(slot_count(slots)?)),
         _ => (word, None),
     };
     let address = name.strip_prefix('[').and_then(|name| name.strip_suffix(']'));

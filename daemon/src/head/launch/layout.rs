@@ -1,16 +1,22 @@
 //! Which node runs each rank, and of which program.
 //!
-//! Ranks fill the hosts' slots in order, and go round again when all are full. Unless they are mapped by
-//! node, the ranks that one program gets on one host are then numbered consecutively.
+//! Ranks fill the hosts' slots in order, and go round again when all are full. Unless they are to take turns on the
+//! hosts, the ranks that one program gets on one host are then numbered consecutively. A rank file replaces all this.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::num::NonZeroU32;
+use std::path::Path;
 
 use outrigger_proto::{Node, Placement};
 
-use super::allocation;
+use super::allocation::{Allocation, label};
 use super::hosts::{Host, Hosts};
-use crate::options::{MAX_RANKS, MAX_RANKS_ON_HOST, RunOptions, Unit};
+use super::rankfile::{Pin, RankFile};
+use super::shares::domains;
+use crate::options::{
+    Launcher, MAX_RANKS, MAX_RANKS_ON_HOST, PlaceOptions, RankBy, ReachOptions, RunOptions, Scheduler, Unit,
+    text_file,
+};
 use crate::os::{self, Machine};
 
 /// How a node's daemon is started.
@@ -18,7 +24,7 @@ use crate::os::{self, Machine};
 pub enum StartMethod {
     Here,
     Shell,
-    Slurm,
+    Scheduler,
 }
 
 pub struct Layout {
@@ -27,8 +33,10 @@ pub struct Layout {
     pub hosts: Vec<(String, StartMethod)>,
     /// For each program, the first rank after its own.
     pub ends: Vec<u32>,
-    /// Of all hosts that the job may use. `None` if it names none, and so has this machine's cores.
-    pub slots: Option<u32>,
+    /// The hosts that the job names or has been allocated, with their slots, whether they get a rank or not.
+    pub pool: Vec<(String, u32)>,
+    /// For each rank, if there is a rank file.
+    pub pins: Vec<Pin>,
 }
 
 /// The hosts that one program may use, each with its number in the job's [`Mapper`].
@@ -37,37 +45,34 @@ type HostPool = Vec<(usize, Host)>;
 impl Layout {
     /// An error says what is wrong with the options.
     pub fn of(options: &RunOptions) -> Result<Layout, String> {
-        let allocation = if options.place.nodes.is_none() { allocation::hosts()? } else { None };
-        let by_slurm = allocation.is_some() && options.reach.remote_shell.is_none();
-        let per_node = per_node(options)?;
-        let mut mapper = Mapper::default();
-        let common = match (listed(&options.first.hosts)?, &options.place.hostfile) {
+        let (place, reach) = (&options.place, &options.reach);
+        let allocation = if place.nodes.is_none() { Allocation::find(reach)? } else { None };
+        let common = match (listed(&options.first.hosts)?, &place.hostfile) {
             (Some(hosts), _) => Some(hosts),
             (None, Some(path)) => Some(
                 Hosts::from_file(path).map_err(|cause| format!("hostfile {}: {cause}", path.display()))?,
             ),
-            (None, None) => allocation,
+            (None, None) => {
+                let wanted = allocation.as_ref().filter(|_| reach.rmk != Some(Scheduler::User));
+                wanted.map(Allocation::hosts).transpose()?
+            }
         };
-        let names_hosts = common.is_some() || options.parts().any(|part| !part.hosts.is_empty());
-        let common = match common {
-            Some(hosts) if options.place.nodes.is_none() => mapper.pool(hosts, per_node),
-            hosts => mapper.local_pool(options, hosts, per_node)?,
-        };
-        let map_by = options.place.map_by;
-        let cyclic = map_by.unit == Unit::Node && map_by.per_unit.is_none();
-        let mut ends = Vec::new();
-        for part in options.parts() {
-            let own = listed(&part.hosts)?.filter(|_| options.place.nodes.is_none() || !ends.is_empty());
-            let own = own.map(|hosts| mapper.pool(hosts, per_node));
-            let pool = own.as_ref().unwrap_or(&common);
-            let slots = pool.iter().fold(0u32, |sum, (_, host)| sum.saturating_add(host.slots));
-            let ranks =
-                part.ranks.unwrap_or(if own.is_some() || options.more.is_empty() { slots } else { 1 });
-            mapper.deal(pool, ranks, cyclic)?;
-            ends.push(mapper.dealt.len() as u32);
+        let mut mapper = Mapper::default();
+        match &place.map_by.rankfile {
+            Some(path) => mapper
+                .follow(path, common, options)
+                .map_err(|cause| format!("rank file {}: {cause}", path.display()))?,
+            None => mapper.map(common, options)?,
         }
-        let slots = mapper.slots.values().fold(0, |sum: u32, &slots| sum.saturating_add(slots));
-        mapper.finish(ends, names_hosts.then_some(slots), by_slurm)
+        if let Some(rank) = options.output.stdin.filter(|&rank| rank as usize >= mapper.dealt.len()) {
+            return Err(format!("--stdin is {rank}, but the last rank is {}", mapper.dealt.len() - 1));
+        }
+        mapper.finish(allocation.as_ref(), reach)
+    }
+
+    /// Of all hosts that the job may use. `None` if it names none, and so has this machine's cores.
+    pub fn slots(&self) -> Option<u32> {
+        self.pool.iter().map(|(_, slots)| *slots).reduce(u32::saturating_add)
     }
 
     pub fn spans_hosts(&self) -> bool {
@@ -90,19 +95,34 @@ fn listed(lists: &[String]) -> Result<Option<Hosts>, String> {
     hosts.transpose().map_err(|cause| format!("--host: {cause}"))
 }
 
-/// `ppr` counts the sockets or cores of this machine, and takes the others to be like it.
-fn per_node(options: &RunOptions) -> Result<Option<u32>, String> {
-    let map_by = options.place.map_by;
-    let Some(each) = map_by.per_unit else { return Ok(options.place.ppn.map(NonZeroU32::get)) };
-    let machine = Machine::here().map_err(|error| error.to_string())?;
-    let units = match map_by.unit {
-        Unit::Slot | Unit::Node => 1,
-        Unit::Hwthread => machine.cores.concat().len(),
-        Unit::Core => machine.cores.len(),
-        Unit::Socket => machine.sockets.len(),
-        Unit::Numa => machine.memories.len(),
-    };
-    Ok(Some(each.get().saturating_mul(units as u32)))
+/// Counts the sockets or cores of this machine, and takes the others to be like it.
+fn units_of_host(unit: Unit) -> Result<u32, String> {
+    if matches!(unit, Unit::Slot | Unit::Node) {
+        return Ok(1);
+    }
+    Ok(domains(&Machine::here().map_err(|error| error.to_string())?, unit).len() as u32)
+}
+
+/// How many ranks a host gets before it is the next one's turn: as they are mapped, and as they are numbered. `None`
+/// is for as many as it has room for.
+#[derive(Clone, Copy)]
+struct Turns {
+    mapped: Option<u32>,
+    numbered: Option<u32>,
+}
+
+impl Turns {
+    fn of(place: &PlaceOptions) -> Result<Turns, String> {
+        let map_by = &place.map_by;
+        let takes_turns = map_by.per_unit.is_none() && (map_by.spans_hosts || map_by.unit == Unit::Node);
+        let mapped = takes_turns.then(|| units_of_host(map_by.unit)).transpose()?;
+        let numbered = match place.rank_by {
+            None => mapped,
+            Some(RankBy::Span) => Some(units_of_host(map_by.unit)?),
+            Some(RankBy::Unit(unit)) => (unit == Unit::Node).then_some(1),
+        };
+        Ok(Turns { mapped, numbered })
+    }
 }
 
 /// Deals ranks out to hosts, one program after another.
@@ -112,12 +132,83 @@ struct Mapper {
     hosts: Vec<(String, u32)>,
     numbers: HashMap<String, usize>,
     /// By the number of each host that has been named.
-    slots: HashMap<usize, u32>,
+    slots: BTreeMap<usize, u32>,
     /// The host of each rank.
     dealt: Vec<usize>,
+    ends: Vec<u32>,
+    pins: Vec<Pin>,
 }
 
 impl Mapper {
+    /// `common` are the hosts of the programs that name none.
+    fn map(&mut self, common: Option<Hosts>, options: &RunOptions) -> Result<(), String> {
+        let (place, turns) = (&options.place, Turns::of(&options.place)?);
+        let per_node = match place.map_by.per_unit {
+            Some(each) => Some(each.get().saturating_mul(units_of_host(place.map_by.unit)?)),
+            None => place.ppn.map(NonZeroU32::get),
+        };
+        let common = match common {
+            Some(hosts) if place.nodes.is_none() => self.pool(hosts, per_node),
+            hosts => self.local_pool(options, hosts, per_node)?,
+        };
+        for part in options.parts() {
+            let own = listed(&part.hosts)?.filter(|_| place.nodes.is_none() || !self.ends.is_empty());
+            let own = own.map(|hosts| self.pool(hosts, per_node));
+            let pool = own.as_ref().unwrap_or(&common);
+            let slots = pool.iter().fold(0u32, |sum, (_, host)| sum.saturating_add(host.slots));
+            let ranks =
+                part.ranks.unwrap_or(if own.is_some() || options.more.is_empty() { slots } else { 1 });
+            self.deal(pool, ranks, turns)?;
+            self.ends.push(self.dealt.len() as u32);
+        }
+        if place.map_by.keeps_to_slots {
+            let cores = units_of_host(if place.map_by.counts_threads { Unit::Hwthread } else { Unit::Core })?;
+            self.check_slots(cores, place.nodes.is_some())?;
+        }
+        Ok(())
+    }
+
+    /// This machine has a slot for each of its `cores`, unless it is named with others.
+    fn check_slots(&self, cores: u32, is_split: bool) -> Result<(), String> {
+        let load = |(number, (name, ranks)): (usize, &(String, u32))| {
+            let ranks = if is_split { self.dealt.len() as u32 } else { *ranks };
+            (name.clone(), ranks, self.slots.get(&number).copied().unwrap_or(cores))
+        };
+        let mut loads = self.hosts.iter().enumerate().map(load).take(if is_split { 1 } else { usize::MAX });
+        match loads.find(|(_, ranks, slots)| ranks > slots) {
+            Some((name, ranks, slots)) => Err(format!(
+                "{name} would get {ranks} ranks for {slots} slots, which NOOVERSUBSCRIBE forbids"
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// The job has the file's first ranks, or all of them.
+    fn follow(&mut self, path: &Path, given: Option<Hosts>, options: &RunOptions) -> Result<(), String> {
+        if options.place.nodes.is_some() {
+            return Err("it does not go with --nodes".into());
+        }
+        let given = given.map_or_else(|| Hosts::from_list("localhost"), Ok)?;
+        let RankFile { hosts, mut ranks } = RankFile::parse(&text_file::read(path)?, &given.list)?;
+        let mut end = 0u32;
+        for part in options.parts() {
+            end = end.saturating_add(part.ranks.unwrap_or(if options.more.is_empty() {
+                ranks.len() as u32
+            } else {
+                1
+            }));
+            self.ends.push(end);
+        }
+        if end as usize > ranks.len() {
+            return Err(format!("it places {} ranks, and the job has {end}", ranks.len()));
+        }
+        ranks.truncate(end as usize);
+        let pool = self.pool(hosts, None);
+        (self.dealt, self.pins) = ranks.into_iter().map(|(host, pin)| (pool[host].0, pin)).unzip();
+        self.dealt.iter().for_each(|&host| self.hosts[host].1 += 1);
+        Ok(())
+    }
+
     fn pool(&mut self, hosts: Hosts, per_node: Option<u32>) -> HostPool {
         let enrol = |host: Host| {
             let number = *self.numbers.entry(host.name.to_ascii_lowercase()).or_insert_with(|| {
@@ -163,7 +254,7 @@ impl Mapper {
         Ok((0..nodes).map(host).collect())
     }
 
-    fn deal(&mut self, pool: &HostPool, ranks: u32, cyclic: bool) -> Result<(), String> {
+    fn deal(&mut self, pool: &HostPool, ranks: u32, Turns { mapped, numbered }: Turns) -> Result<(), String> {
         if ranks > MAX_RANKS - self.dealt.len() as u32 {
             return Err(format!("a job can have at most {MAX_RANKS} ranks"));
         }
@@ -175,7 +266,7 @@ impl Mapper {
                 let (most, used) = (host.max_slots.unwrap_or(u32::MAX), &mut self.hosts[*number].1);
                 has_room |= *used < most;
                 let free = host.slots.saturating_mul(round).min(most).saturating_sub(*used);
-                let taken = free.min(if cyclic { 1 } else { free }).min(ranks - turns.len() as u32);
+                let taken = free.min(mapped.unwrap_or(free)).min(ranks - turns.len() as u32);
                 *used += taken;
                 turns.extend(std::iter::repeat_n(turn, taken as usize));
             }
@@ -184,15 +275,23 @@ impl Mapper {
             }
             round += u32::from(turns.len() == before);
         }
-        if !cyclic {
-            turns.sort_unstable();
+        match numbered {
+            None => turns.sort_unstable(),
+            Some(_) if numbered == mapped => {}
+            Some(run) => {
+                let mut seen = vec![0; pool.len()];
+                turns.sort_by_cached_key(|&turn| {
+                    seen[turn] += 1;
+                    ((seen[turn] - 1) / run, turn)
+                });
+            }
         }
         self.dealt.extend(turns.into_iter().map(|turn| pool[turn].0));
         Ok(())
     }
 
     /// Hosts that have a rank become nodes, in the order of their first ranks.
-    fn finish(self, ends: Vec<u32>, slots: Option<u32>, by_slurm: bool) -> Result<Layout, String> {
+    fn finish(self, allocation: Option<&Allocation>, reach: &ReachOptions) -> Result<Layout, String> {
         let (mut nodes, mut used) = (vec![None; self.hosts.len()], Vec::new());
         let mut node_of = |&host: &usize| {
             *nodes[host].get_or_insert_with(|| {
@@ -201,11 +300,20 @@ impl Mapper {
             })
         };
         let placement = Placement::of_ranks(&self.dealt.iter().map(&mut node_of).collect::<Vec<_>>());
-        // Slurm gives a step the job's CPUs and counts its use, on this host too.
         let (own_name, several) = (os::host_name(), used.len() > 1);
-        let method = |name: &str| match is_here(name, &own_name) {
+        let launching = allocation.filter(|allocation| allocation.launcher(reach).is_some());
+        let by_slurm = launching.is_some_and(|allocation| allocation.scheduler == Scheduler::Slurm);
+        let is_ours = |name: &str| {
+            is_here(name, &own_name)
+                || allocation.is_some_and(|all| all.has(name)) && label(name) == label(&own_name)
+        };
+        let method = |name: &str| match is_ours(name) {
+            _ if reach.launcher == Some(Launcher::Fork) => StartMethod::Here,
+            // Slurm gives a step the job's CPUs and counts its use, on this host too.
             true if !(by_slurm && several) => StartMethod::Here,
-            _ if by_slurm => StartMethod::Slurm,
+            _ if by_slurm || launching.is_some_and(|allocation| allocation.has(name)) => {
+                StartMethod::Scheduler
+            }
             _ => StartMethod::Shell,
         };
         let hosts: Vec<_> = used.iter().map(|(name, _)| (name.clone(), method(name))).collect();
@@ -216,7 +324,11 @@ impl Mapper {
             Some((name, ranks)) => Err(format!(
                 "{name} would get {ranks} ranks, and a host can have at most {MAX_RANKS_ON_HOST}"
             )),
-            None => Ok(Layout { placement, hosts, ends, slots }),
+            None => {
+                let pool =
+                    self.slots.iter().map(|(&host, &slots)| (self.hosts[host].0.clone(), slots)).collect();
+                Ok(Layout { placement, hosts, ends: self.ends, pool, pins: self.pins })
+            }
         }
     }
 }
@@ -252,7 +364,7 @@ mod tests {
         let layout = |words: &str| {
             let words = Vec::from_iter(words.split(' ').map(Into::into));
             let layout = Layout::of(&RunOptions::read("mpiexec", &words).unwrap())?;
-            Ok::<_, String>((layout.placement.procs(), layout.placement.nodes(), layout.slots))
+            Ok::<_, String>((layout.placement.procs(), layout.placement.nodes(), layout.slots()))
         };
         assert_eq!(layout("--nodes 2 -H localhost:4 p"), Ok((4, 2, Some(4))));
         assert_eq!(layout("--nodes 2 -H localhost:4 -n 1 p"), Ok((1, 1, Some(4))));
@@ -272,6 +384,23 @@ mod tests {
     fn mapping_by_node_takes_turns_among_the_hosts_with_a_free_slot() {
         assert_eq!(hosts("-H a:3,b,c:2 --map-by node p"), "abcaca");
         assert_eq!(hosts("-H a,b --map-by node -n 5 p"), "ababa");
+    }
+
+    #[test]
+    fn the_numbering_can_differ_from_the_mapping() {
+        assert_eq!(hosts("-H a:3,b:3 -n 4 --bynode --rank-by slot p"), "aabb");
+        assert_eq!(hosts("-H a:3,b:3 -n 4 --rank-by node p"), "abaa");
+        assert_eq!(hosts("-H a:3,b:3 -n 4 --map-by ppr:2:node --rank-by span p"), "abab");
+    }
+
+    #[test]
+    fn spanning_gives_each_unit_of_each_host_a_rank_in_turn() {
+        let sockets = units_of_host(Unit::Socket).unwrap() as usize;
+        let round = "a".repeat(sockets) + &"b".repeat(sockets);
+        assert_eq!(
+            hosts(&format!("-H a:99,b:99 -n {} --map-by socket:SPAN p", 4 * sockets)),
+            round.repeat(2)
+        );
     }
 
     #[test]

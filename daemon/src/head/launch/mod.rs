@@ -2,10 +2,13 @@
 
 mod allocation;
 mod binding;
+mod display;
 mod hosts;
 mod layout;
+mod rankfile;
+mod shares;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, TcpStream};
 use std::os::fd::OwnedFd;
@@ -16,10 +19,11 @@ use std::time::Duration;
 use mio::{Registry, Token};
 use nix::sys::signal::Signal;
 use outrigger_fabric::Key;
+use outrigger_proto::attach::{ERRHANDLER_VARIABLE, MEMORY_KINDS_VARIABLE};
 use outrigger_proto::{Node, Placement};
 use rustix::process::Pid;
 
-pub use self::allocation::steps;
+pub use self::allocation::by_scheduler;
 use self::binding::Binding;
 pub use self::layout::{Layout, StartMethod};
 use crate::error::{Context, explain, invalid};
@@ -83,13 +87,17 @@ impl Launch {
         listener: LaunchListener,
     ) -> Result<Launch, Refusal> {
         let (key, nodes) = (listener.ticket.key, (0..placement.nodes()).map(Node));
-        let hosts =
-            nodes.clone().map(|node| (format!("the step's node {}", node.0), StartMethod::Slurm)).collect();
-        let mut layout = Layout { placement, hosts, ends: Vec::new(), slots: Some(0) };
+        let hosts = nodes
+            .clone()
+            .map(|node| (format!("the step's node {}", node.0), StartMethod::Scheduler))
+            .collect();
+        let mut layout = Layout { placement, hosts, ends: Vec::new(), pool: Vec::new(), pins: Vec::new() };
         let arrived = listener.wait(nodes, &mut Vec::new(), launch_timeout(options));
         let arrived = arrived.map_err(|failure| describe_failure(failure, &layout, options))?;
-        layout.hosts =
-            arrived.values().map(|RemoteNode { site, .. }| (site.name.clone(), StartMethod::Slurm)).collect();
+        layout.hosts = arrived
+            .values()
+            .map(|RemoteNode { site, .. }| (site.name.clone(), StartMethod::Scheduler))
+            .collect();
         Launch::new(options, layout, key, arrived)
     }
 
@@ -98,8 +106,9 @@ impl Launch {
         layout.placement =
             layout.placement.starting_at(options.parentage.map_or_else(drawn, |(first, _)| first));
         let here = Machine::here().map_err(|error| (1, format!("can't find the allowed cores: {error}")))?;
-        let slots =
-            layout.slots.unwrap_or(here.cores.len() as u32).clamp(layout.placement.procs(), i32::MAX as u32);
+        // A step has no slots but those of its tasks.
+        let cores = if layout.ends.is_empty() { 0 } else { here.cores.len() as u32 };
+        let slots = layout.slots().unwrap_or(cores).clamp(layout.placement.procs(), i32::MAX as u32);
         Ok(Launch { layout, key, arrived, here, slots: options.usize.unwrap_or(slots) })
     }
 
@@ -134,13 +143,10 @@ impl Launch {
         let site = |node| arrived.get(&node).map(|host| &host.site);
         let machines: Vec<_> =
             nodes.clone().map(|node| site(node).map_or(&here, |site| &site.machine)).collect();
-        let bindings =
-            binding::bind(&layout.placement, &machines, &options.place).map_err(|(node, cause)| {
-                invalid(format_args!("on {}: {cause}", layout.places()[node.0 as usize]))
-            })?;
-        if options.place.report_bindings {
-            report(&layout, &bindings);
-        }
+        let bindings = binding::bind(&layout.placement, &machines, &layout.pins, &options.place).map_err(
+            |(node, cause)| invalid(format_args!("on {}: {cause}", layout.places()[node.0 as usize])),
+        )?;
+        display::show(&layout, &bindings, &here, options).context("can't print the layout")?;
         let instruct = |((node, binding), started): ((Node, Binding), Option<(Pid, Link)>)| {
             let (pid, mut link, keep_alive) = match started {
                 Some((pid, link)) => (Some(pid), link, None),
@@ -176,28 +182,50 @@ impl Launch {
         inherited: Inherited,
         merged_output: bool,
     ) -> io::Result<Program> {
-        let here = self.layout.spans_hosts().then(working_directory).transpose()?;
+        let here = self.layout.spans_hosts().then(working_directory).transpose()?.map(OsString::from);
         let part = |(part, &end): (&PartOptions, &u32)| {
-            let directory = match &part.wdir {
-                Some(wanted) if wanted.is_absolute() => Some(wanted.clone()),
-                Some(wanted) => Some(working_directory()?.join(wanted)),
-                None => here.clone(),
-            };
-            let moved = part.wdir.as_ref().and(directory.clone()).map(|path| ("PWD".into(), path.into()));
+            let directory = part.wdir.clone().map(absolute).transpose()?.or(here.clone());
+            let moved = part.wdir.as_ref().and(directory.clone()).map(|path| ("PWD".into(), path));
             let settings =
                 [&options.first.export, &options.genv, &part.export, &part.env].into_iter().flatten();
             let assignment = |setting: &Setting| Some((setting.name.clone(), setting.value.clone()?));
+            let for_library = [
+                (
+                    ERRHANDLER_VARIABLE,
+                    part.mpi_initial_errhandler.as_ref().map(|name| name.to_ascii_lowercase()),
+                ),
+                (MEMORY_KINDS_VARIABLE, part.mpi_memory_alloc_kinds.clone()),
+            ];
+            let for_library =
+                for_library.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into())));
             Ok(Part {
                 end,
                 path: part.command[0].clone(),
+                folders: part
+                    .path
+                    .iter()
+                    .flat_map(std::env::split_paths)
+                    .map(absolute)
+                    .collect::<io::Result<_>>()?,
                 args: part.command[1..].to_vec(),
-                directory: directory.map(OsString::from),
-                settings: moved.into_iter().chain(settings.filter_map(assignment)).collect(),
+                directory,
+                settings: moved
+                    .into_iter()
+                    .chain(settings.filter_map(assignment))
+                    .chain(for_library)
+                    .collect(),
             })
         };
         let parts: Vec<_> = options.parts().zip(&self.layout.ends).map(part).collect::<io::Result<_>>()?;
         let environment = std::env::vars_os().filter(|_| !parts.is_empty()).collect();
-        Ok(Program { parts, environment, abi: options.abi, inherited, merged_output })
+        Ok(Program {
+            parts,
+            environment,
+            abi: options.abi,
+            inherited,
+            merged_output,
+            reader: options.output.stdin,
+        })
     }
 }
 
@@ -213,18 +241,22 @@ fn gather(
         let hosts = (0..).map(Node).zip(&layout.hosts).filter(|(_, (_, method))| *method == wanted);
         hosts.map(|(node, (host, _))| (node, host.clone())).collect()
     };
-    let (by_shell, by_slurm, reach) =
-        (members(StartMethod::Shell), members(StartMethod::Slurm), &options.reach);
+    let (by_shell, scheduled, reach) =
+        (members(StartMethod::Shell), members(StartMethod::Scheduler), &options.reach);
     let mut listener = LaunchListener::open(reach.interface.clone())?;
     listener.ticket.environment = FabricEnvironment::of(options);
     let mut assignments = Shell::new(reach)?.assignments(&by_shell)?;
-    if !by_slurm.is_empty() {
-        assignments.extend(steps(by_slurm.clone(), reach)?);
+    if !scheduled.is_empty() {
+        assignments.extend(by_scheduler(scheduled.clone(), reach)?);
     }
     for assignment in assignments {
+        if options.output.verbose {
+            let words = [assignment.0.get_program()].into_iter().chain(assignment.0.get_args());
+            complain(format_args!("running {}", Vec::from_iter(words.map(OsStr::to_string_lossy)).join(" ")));
+        }
         starters.push(Starter::spawn(assignment, &listener.ticket)?);
     }
-    let (key, nodes) = (listener.ticket.key, by_shell.iter().chain(&by_slurm).map(|(node, _)| *node));
+    let (key, nodes) = (listener.ticket.key, by_shell.iter().chain(&scheduled).map(|(node, _)| *node));
     Ok((key, listener.wait(nodes, starters, launch_timeout(options))?))
 }
 
@@ -293,16 +325,8 @@ fn working_directory() -> io::Result<PathBuf> {
     Ok(std::env::var_os("PWD").map(PathBuf::from).filter(leads_here).unwrap_or(real))
 }
 
-fn report(layout: &Layout, bindings: &[Binding]) {
-    let (placement, places) = (&layout.placement, layout.places());
-    for (rank, proc) in placement.by_rank().enumerate() {
-        let node = placement.node_of(proc);
-        let cpus = &bindings[node.0 as usize].ranks[(proc.0 - placement.procs_on(node).start) as usize];
-        complain(format_args!("rank {rank} on {} is {}", places[node.0 as usize], binding::describe(cpus)));
-    }
-    for (place, binding) in places.iter().zip(bindings) {
-        complain(format_args!("the daemon on {place} is {}", binding::describe(&binding.daemon)));
-    }
+fn absolute(path: PathBuf) -> io::Result<OsString> {
+    Ok(if path.is_absolute() { path } else { working_directory()?.join(path) }.into())
 }
 
 fn token(node: Node) -> Token {

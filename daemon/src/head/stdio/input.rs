@@ -1,4 +1,4 @@
-//! Reads the user's standard input for rank 0, a chunk each time its daemon asks.
+//! Reads the user's standard input for the rank that gets it, a chunk each time its daemon asks.
 //!
 //! The descriptor is shared with other programs and so stays blocking; a thread waits on it.
 

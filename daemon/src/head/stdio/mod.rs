@@ -3,8 +3,9 @@
 //! Those descriptors are shared with other programs, so they stay blocking. Threads wait on them, and tell the
 //! head's loop what has happened through the [`notifier`].
 
+mod files;
 pub mod input;
 mod lines;
 pub mod notifier;
 pub mod output;
-pub mod tags;
+mod tags;

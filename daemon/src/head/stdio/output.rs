@@ -10,16 +10,19 @@ use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
-use outrigger_proto::{Node, Placement, Proc};
+use outrigger_proto::{Node, Proc};
 use rustix::event::PollFlags;
 use rustix::io::Errno;
 use rustix::stdio::{stderr, stdout};
 
+use super::files::RankFiles;
 use super::lines::{Lines, Origin};
 use super::notifier::{Notifier, StdioEvent};
 use super::tags::Tags;
+use crate::head::launch::Layout;
 use crate::job::{Credit, Stream};
 use crate::log::{complain, own_line};
+use crate::options::OutputOptions;
 use crate::os;
 
 /// For how long in all, and how many bytes of, others' output one open line may hold back.
@@ -31,27 +34,32 @@ pub struct Output {
     /// Standard output and error are one file. All then goes by standard output.
     merged: bool,
     is_finished: bool,
-    tags: Option<Tags>,
+    /// The ranks' standard error is to go to their standard output.
+    joins_streams: bool,
+    tags: Tags,
+    files: RankFiles,
     notifier: Notifier,
-    placement: Placement,
 }
 
 impl Output {
-    pub fn new(notifier: Notifier, tags: Option<Tags>, placement: Placement) -> Output {
+    pub fn new(notifier: Notifier, options: &OutputOptions, layout: &Layout) -> io::Result<Output> {
         let identity = |file| rustix::fs::fstat(file).map(|stat| (stat.st_dev, stat.st_ino));
-        Output {
+        let hosts = layout.hosts.iter().map(|(host, _)| host.clone()).collect();
+        let tags = Tags { placement: layout.placement.clone(), hosts, prefix: options.prefix() };
+        Ok(Output {
             sinks: HashMap::new(),
             merged: identity(stdout()) == identity(stderr()),
             is_finished: false,
+            joins_streams: options.merge_stderr_to_stdout,
+            files: RankFiles::create(options.files(), tags.clone())?,
             tags,
             notifier,
-            placement,
-        }
+        })
     }
 
-    /// Whether a rank can have one pipe for both streams, which keeps their order.
+    /// Whether a rank is to have one pipe for both streams, which keeps their order.
     pub fn shares_pipes(&self) -> bool {
-        self.merged && !self.tags.as_ref().is_some_and(Tags::name_streams)
+        self.joins_streams || self.merged && !self.tags.name_streams() && self.files.is_empty()
     }
 
     /// The ranks' streams that go to one of ours.
@@ -73,7 +81,7 @@ impl Output {
                 stream,
                 tags: self.tags.clone(),
                 notifier: self.notifier.clone(),
-                placement: self.placement.clone(),
+                files: self.files.share(),
                 owed: HashMap::new(),
                 has_failed: false,
             };
@@ -96,6 +104,11 @@ impl Output {
         self.pass(None, Stream::Stderr, own_line(line).into_bytes())
     }
 
+    /// Writes text of the head's own to standard output.
+    pub fn print(&mut self, text: String) -> io::Result<()> {
+        self.pass(None, Stream::Stdout, text.into_bytes())
+    }
+
     /// Ends the output. Returns how many times [`StdioEvent::Flushed`] will come.
     pub fn finish(&mut self) -> usize {
         self.is_finished = true;
@@ -112,9 +125,9 @@ struct Owed {
 
 struct Sink {
     stream: Stream,
-    tags: Option<Tags>,
+    tags: Tags,
+    files: RankFiles,
     notifier: Notifier,
-    placement: Placement,
     owed: HashMap<Node, Owed>,
     has_failed: bool,
 }
@@ -125,6 +138,8 @@ impl Sink {
             self.notifier.notify(StdioEvent::Unread(self.stream));
             arrivals.iter().for_each(drop);
         }
+        let written = self.files.finish();
+        self.report(written);
         self.notifier.notify(StdioEvent::Flushed);
     }
 
@@ -137,7 +152,8 @@ impl Sink {
                     patience = MAX_HOLD;
                 }
                 self.write(if piece.newline_first { b"\n" } else { b"" })?;
-                let tagged = self.tags.as_ref().and_then(|tags| tags.apply(&piece));
+                let tagged =
+                    piece.writer.and_then(|writer| self.tags.apply(writer, &piece.bytes, piece.begins_line));
                 self.write(tagged.as_ref().unwrap_or(&piece.bytes))?;
             }
             if lines.backlog() > MAX_BACKLOG {
@@ -154,8 +170,12 @@ impl Sink {
             };
             match arrival {
                 Ok((writer, bytes)) => {
+                    let written = writer.map_or(Ok(()), |writer| self.files.write(writer, &bytes));
+                    self.report(written);
                     self.repay(writer, bytes.len());
-                    lines.push(writer, bytes);
+                    if !writer.is_some_and(|(_, stream)| self.files.takes(stream)) {
+                        lines.push(writer, bytes);
+                    }
                 }
                 Err(_) if lines.backlog() > 0 => lines.evict(),
                 Err(_) => return Ok(()),
@@ -168,24 +188,30 @@ impl Sink {
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         match write_all(if self.stream == Stream::Stdout { stdout() } else { stderr() }, bytes) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => return Err(error),
-            Err(error) if !std::mem::replace(&mut self.has_failed, true) => {
-                self.notifier.notify(StdioEvent::Unwritten(error))
-            }
-            _ => {}
+            written => self.report(written),
         }
         Ok(())
     }
 
+    /// Tells of the first failure to write.
+    fn report(&mut self, written: io::Result<()>) {
+        if let Err(error) = written
+            && !std::mem::replace(&mut self.has_failed, true)
+        {
+            self.notifier.notify(StdioEvent::Unwritten(error));
+        }
+    }
+
     fn repay(&mut self, writer: Origin, bytes: usize) {
         let Some((proc, stream)) = writer.filter(|_| bytes > 0) else { return };
-        let node = self.placement.node_of(proc);
+        let node = self.tags.placement.node_of(proc);
         let owed = self.owed.entry(node).or_default();
         owed.total += bytes;
         match owed.pieces.last_mut() {
             Some(last) if (last.0, last.1) == (proc, stream) => last.2 += bytes,
             _ => owed.pieces.push((proc, stream, bytes)),
         }
-        if owed.total >= Credit::among(self.placement.nodes()).instalment() {
+        if owed.total >= Credit::among(self.tags.placement.nodes()).instalment() {
             self.notifier.notify(StdioEvent::Written(node, std::mem::take(owed).pieces));
         }
     }

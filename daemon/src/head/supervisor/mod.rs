@@ -18,6 +18,7 @@ use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
 use outrigger_proto::{Node, Placement};
 
+use super::exit_codes::ExitCodes;
 use super::launch::{DaemonHandle, Launch};
 use super::liveness::Liveness;
 use super::outcome::Outcome;
@@ -25,9 +26,8 @@ use super::spawned::Spawned;
 use super::stdio::input;
 use super::stdio::notifier::{Notifier, StdioEvent};
 use super::stdio::output::Output;
-use super::stdio::tags::Tags;
 use crate::error::explain;
-use crate::job::{Bulletin, LaunchTree, Order, Report, Timeouts};
+use crate::job::{Bulletin, LaunchTree, Order, Report, Timeouts, abort_status};
 use crate::lanes::NodeAddress;
 use crate::log::complain;
 use crate::options::RunOptions;
@@ -108,6 +108,9 @@ pub struct Head {
     bulletin: Bulletin,
     programs: Programs,
     input: Option<Sender<()>>,
+    /// The node of the rank that gets standard input.
+    reader: Node,
+    exit_codes: Option<ExitCodes>,
     output: Output,
     pub outcome: Outcome,
     timeouts: Timeouts,
@@ -139,11 +142,12 @@ impl Head {
         let (sender, stdio_events) = crossbeam_channel::unbounded();
         let notifier = Notifier(sender, Arc::new(Waker::new(poll.registry(), STDIO)?));
         let placement = launch.layout.placement.clone();
-        let output = Output::new(notifier.clone(), Tags::of(options, &placement), placement.clone());
+        let output = Output::new(notifier.clone(), &options.output, &launch.layout)?;
         let program = launch.program(options, inherited, output.shares_pipes())?;
         let plan = launch.plan(options, program);
         let mut head = Head {
             unsent: BTreeSet::new(),
+            exit_codes: options.output.print_all_exitcodes.then(|| ExitCodes::new(&launch.layout)),
             tree: launch.tree(options),
             bulletin: Bulletin::new(Bulletin::PLAN, &plan),
             outcome: Outcome::new(placement.clone(), launch.layout.places(), options.with_ft.is_some()),
@@ -157,6 +161,7 @@ impl Head {
             stdio_events,
             placement,
             input: None,
+            reader: Node(0),
             output,
             timeouts: options.timeouts,
             liveness: None,
@@ -207,6 +212,9 @@ impl Head {
 
     /// Waits for the last output to be written.
     pub fn finish(mut self) -> io::Result<u8> {
+        if let Some(codes) = &self.exit_codes {
+            self.output.print(codes.line())?;
+        }
         self.unflushed = self.output.finish();
         self.deadline = self.deadline.map(|_| Instant::now() + KILL_TIMEOUT);
         self.run_while(|head| head.unflushed > 0)?;
@@ -265,7 +273,7 @@ impl Head {
                         self.has_lost_data = true;
                         self.say(&format!("can't read standard input: {error}"))?;
                     }
-                    self.order_node(Node(0), &Order::Input(chunk.unwrap_or_default()));
+                    self.order_node(self.reader, &Order::Input(chunk.unwrap_or_default()));
                 }
                 StdioEvent::Written(node, pieces) => self.order_node(node, &Order::Written(pieces)),
                 StdioEvent::Unread(stream) => {
@@ -323,13 +331,20 @@ impl Head {
             ))?,
             Report::Finalized => self.finalized(from),
             Report::InputWanted => {
+                self.reader = from;
                 let input = self.input.take().map_or_else(|| input::start(self.notifier.clone()), Ok)?;
                 self.input.insert(input).send(()).map_err(io::Error::other)?;
             }
             Report::Output { proc, stream, bytes } => self.output.write(proc, stream, bytes)?,
             Report::Attached => self.outcome.attached(),
-            Report::Aborted { proc, code } => self.outcome.aborted(proc, code),
-            Report::Ended { proc, end } => self.outcome.ended(proc, end),
+            Report::Aborted { proc, code } => {
+                self.exit_codes.iter_mut().for_each(|codes| codes.ended(proc, abort_status(code)));
+                self.outcome.aborted(proc, code)
+            }
+            Report::Ended { proc, end } => {
+                self.exit_codes.iter_mut().for_each(|codes| codes.ended(proc, end.exit.status()));
+                self.outcome.ended(proc, end)
+            }
             Report::Spawn(request) => {
                 if let Err(error) = self.spawned.start(&request) {
                     self.say(&format!("can't spawn a job: {}", explain(&error)))?;
