@@ -20,6 +20,8 @@ thread_local! {
 pub fn code(class: Class) -> c_int {
     match class {
         Class::User(code) => code,
+        // Open MPI lacks this class.
+        Class::Errhandler if cfg!(openmpi) => MPI_ERR_ARG,
         _ => CLASSES.iter().find(|row| row.0 == class).map_or(MPI_ERR_UNKNOWN, |row| row.1),
     }
 }

@@ -52,10 +52,13 @@ unsafe fn dimensions<'a>(descriptor: Pointer) -> (usize, &'a [Dimension]) {
 pub unsafe fn is_contiguous(descriptor: Pointer) -> bool {
     // SAFETY: the program's promise.
     let (element_bytes, dimensions) = unsafe { dimensions(descriptor) };
+    // SAFETY: likewise.
+    let has_memory = || unsafe { !(*descriptor.cast::<Descriptor>()).start.is_null() };
     match dimensions {
         [] => true,
         [only] if only.stride == element_bytes as isize => true,
-        _ => lie_together(element_bytes, dimensions),
+        // Ranks pass an array that is not allocated where the call ignores it. Its dimensions are then anything.
+        _ => !has_memory() || lie_together(element_bytes, dimensions),
     }
 }
 

@@ -123,7 +123,7 @@ pub fn linker_script(aliases: &[(String, String)]) -> String {
 
 /// The modules that have declared `TYPE(MPI_Comm)` and its kin.
 fn modules_of_types(abi: Abi) -> &'static [&'static str] {
-    if abi == Abi::OpenMpi { &["mpi_f08_types", "mpi_types"] } else { &["mpi_types"] }
+    if abi == Abi::OpenMpi { &["mpi_f08_types", "mpi_types"] } else { &["outrigger_types"] }
 }
 
 /// What gfortran takes from a module's object file: the constants of derived types, and the types' descriptions.

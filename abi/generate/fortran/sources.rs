@@ -189,6 +189,8 @@ fn declare(procedure: Procedure<'_>, Param { name, ty }: &Param, dummy: Dummy, m
         _ if dummy == Dummy::Status && ty.direction == Direction::Out => "",
         Direction::Out if name.ends_with("weights") || name.ends_with("errcodes") => "",
         Direction::Value | Direction::In => ", intent(in)",
+        // C passes this request by its address, but only reads it.
+        _ if procedure.call.name == "MPI_Cancel" => ", intent(in)",
         _ if matches!(dummy, Dummy::Triples | Dummy::Words) => ", intent(in)",
         // These stay as they are if the flag is false, or where there is no more to store.
         Direction::Out if ty.is_array || procedure.has(Dummy::Logical) && dummy != Dummy::Logical => "",

@@ -11,8 +11,10 @@ use crate::handle::Handle;
 use crate::object::Info;
 
 pub fn get_version(version: Out<c_int>, subversion: Out<c_int>) -> Result<()> {
-    version.set(MPI_VERSION)?;
-    subversion.set(MPI_SUBVERSION)
+    // A program picks its calls by this, and Open MPI's header has the constants of MPI 3.1 alone.
+    let (major, minor) = if cfg!(openmpi) { (3, 1) } else { (MPI_VERSION, MPI_SUBVERSION) };
+    version.set(major)?;
+    subversion.set(minor)
 }
 
 pub fn get_library_version(text: Text<MPI_MAX_LIBRARY_VERSION_STRING>, length: Out<c_int>) -> Result<()> {

@@ -18,6 +18,8 @@ program sections
   call windows
   call files
   call large_counts
+  call soil_stack
+  call unallocated
   call constructors
   call MPI_Finalize()
   if (me == 0) print '(a)', 'passed'
@@ -140,6 +142,31 @@ contains
     want(4:6, 7:8) = a(1:3, 1:2)
     call check(all(b == want), 'files take sections')
     call MPI_File_close(fh)
+  end subroutine
+
+  subroutine soil_stack
+    integer(kind=8), volatile :: words(400)
+    words = [(1000 + i, i = 1, 400)]
+  end subroutine
+
+  subroutine unallocated
+    use mpi_f08_types, only: MPI_Request
+    integer, allocatable :: gathered(:, :)
+    integer, pointer :: total(:)
+    type(MPI_Request) :: request
+    nullify(total)
+    if (me == 0) allocate(gathered(1, ranks), total(1))
+    call MPI_Gather(me, 1, MPI_INTEGER, gathered, 1, MPI_INTEGER, 0, MPI_COMM_WORLD)
+    call MPI_Reduce(me, total, 1, MPI_INTEGER, MPI_SUM, 0, MPI_COMM_WORLD)
+    if (me == 0) call check(total(1) == sum(gathered), 'only the root needs memory for the result')
+    call MPI_Irecv(a, 1, MPI_INTEGER, left, 99, MPI_COMM_WORLD, request)
+    call cancel(request)
+    call MPI_Wait(request, MPI_STATUS_IGNORE)
+  end subroutine
+
+  subroutine cancel(request)
+    type(MPI_Request), intent(in) :: request
+    call MPI_Cancel(request)
   end subroutine
 
   subroutine large_counts

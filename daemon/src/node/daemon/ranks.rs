@@ -47,6 +47,10 @@ impl Daemon<'_> {
                 rank.abort(code);
                 self.read_socket(local, false);
             }
+            (None, Some(member)) if member == caller.pid => caller.refuse(format!(
+                "rank {number} has attached before, through the library of another ABI; build all parts of the \
+                 program with one MPI, or name the ABI that they share with --abi"
+            )),
             (None, Some(member)) => caller.refuse(format!(
                 "rank {number} has attached before, as process {member}; it can run only one MPI program at a time"
             )),
