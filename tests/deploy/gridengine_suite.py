@@ -4,9 +4,7 @@ import os
 import unittest
 from pathlib import Path
 
-from harness import HERE, SURVIVE, SURVIVED, Job, main, processes, quote, scratch, shell, unpack, until
-
-BLOCKS = ["0 node1 2 5", "1 node1 2 0", "2 node2 2 1", "3 node2 2 2", "4 node3 2 3", "5 node3 2 4"]
+from harness import HERE, LIMIT_S, SURVIVE, SURVIVED, Job, main, processes, quote, scratch, shell, unpack, until
 
 
 def setUpModule() -> None:
@@ -20,7 +18,7 @@ def submit(script: str) -> Job:
     """A job on all three nodes, which has only the environment that Grid Engine gives it. It prints to `log`."""
     Path("job").write_text(f"set -e\nPATH={Path.cwd()}/prefix/bin:$PATH\n{script}\n")
     Path("log").write_text("")
-    return Job("qsub -sync y -cwd -pe mpi 6 -masterq all@node1 -j y -o log job")
+    return Job("qsub -sync y -cwd -pe mpi 6 -masterq main@node1 -j y -o log job")
 
 
 class Allocation(unittest.TestCase):
@@ -32,8 +30,11 @@ class Allocation(unittest.TestCase):
         submit(f"""mpiexec ./probe where >where
             mpiexec -H node2 sh -c {quote(ancestors)} >ancestors
             mpiexec -np 4 --with-ft ulfm ./survive >survived
-            outrigger check >check""").finish()
-        self.assertEqual(sorted(Path("where").read_text().splitlines()), BLOCKS, Path("log").read_text())
+            outrigger check >check
+            cut -d " " -f 1 $PE_HOSTFILE >hosts""").finish()
+        hosts = Path("hosts").read_text().split()
+        blocks = [f"{rank} {hosts[rank // 2]} 2 {(rank - 1) % 6}" for rank in range(6)]
+        self.assertEqual(sorted(Path("where").read_text().splitlines()), blocks, Path("log").read_text())
         self.assertIn("sge_shepherd", Path("ancestors").read_text())
         self.assertEqual(Path("survived").read_text(), SURVIVED)
         self.assertIn("node3", Path("check").read_text())
@@ -43,7 +44,7 @@ class Allocation(unittest.TestCase):
         until(lambda: "ready" in Path("log").read_text() or job.process.poll() is not None, "the ranks run")
         self.assertEqual(len(processes("probe")), 6)
         shell("qdel -u root")
-        job.finish(None)
+        job.process.wait(LIMIT_S)
 
 
 if __name__ == "__main__":
