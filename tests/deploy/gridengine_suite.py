@@ -4,7 +4,20 @@ import os
 import unittest
 from pathlib import Path
 
-from harness import HERE, LIMIT_S, SURVIVE, SURVIVED, Job, main, processes, quote, scratch, shell, unpack, until
+from harness import (
+    HERE,
+    LIMIT_S,
+    SURVIVE,
+    SURVIVED,
+    Job,
+    main,
+    processes,
+    quote,
+    scratch,
+    shell,
+    unpack,
+    until,
+)
 
 
 def setUpModule() -> None:
