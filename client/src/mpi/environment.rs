@@ -3,6 +3,8 @@
 use std::env;
 use std::sync::LazyLock;
 
+use outrigger_proto::attach::{ERRHANDLER_VARIABLE, MEMORY_KINDS_VARIABLE};
+
 use crate::base::errhandler::Errhandler;
 use crate::{Info, job_size, processor_name};
 
@@ -10,7 +12,7 @@ use crate::{Info, job_size, processor_name};
 /// and the working directory. They are read at the first call, so every call gives the same.
 pub fn info() -> Info {
     // An `Info` has a hash table, which leak checkers would take for possibly lost.
-    static AT_START: LazyLock<[(&str, Option<String>); 7]> = LazyLock::new(describe_process);
+    static AT_START: LazyLock<[(&str, Option<String>); 9]> = LazyLock::new(describe_process);
 
     let mut info = Info::new();
     for (key, value) in &*AT_START {
@@ -20,7 +22,7 @@ pub fn info() -> Info {
     info
 }
 
-fn describe_process() -> [(&'static str, Option<String>); 7] {
+fn describe_process() -> [(&'static str, Option<String>); 9] {
     let system = rustix::system::uname();
     let mut words = env::args_os().map(|word| word.to_string_lossy().into_owned());
     [
@@ -31,12 +33,14 @@ fn describe_process() -> [(&'static str, Option<String>); 7] {
         ("host", Some(processor_name())),
         ("arch", Some(system.machine().to_string_lossy().into_owned())),
         ("wdir", env::current_dir().ok().map(|path| path.display().to_string())),
+        ("mpi_initial_errhandler", env::var(ERRHANDLER_VARIABLE).ok()),
+        ("mpi_memory_alloc_kinds", env::var(MEMORY_KINDS_VARIABLE).ok()),
     ]
 }
 
 /// MPI's initial error handler: [`Errhandler::Fatal`], unless `OUTRIGGER_INITIAL_ERRHANDLER` names another.
 pub fn initial_errhandler() -> Errhandler {
-    match env::var("OUTRIGGER_INITIAL_ERRHANDLER").as_deref() {
+    match env::var(ERRHANDLER_VARIABLE).as_deref() {
         Ok("mpi_errors_return") => Errhandler::Return,
         Ok("mpi_errors_abort") => Errhandler::Abort,
         _ => Errhandler::Fatal,

@@ -22,6 +22,7 @@ use outrigger_proto::{Node, Placement};
 
 use self::debugger::Debugger;
 use self::diagnosis::Diagnosis;
+use super::exit_codes::ExitCodes;
 use super::launch::{DaemonHandle, Launch};
 use super::liveness::Liveness;
 use super::outcome::Outcome;
@@ -29,9 +30,8 @@ use super::spawned::Spawned;
 use super::stdio::input;
 use super::stdio::notifier::{Notifier, StdioEvent};
 use super::stdio::output::Output;
-use super::stdio::tags::Tags;
 use crate::error::explain;
-use crate::job::{Bulletin, LaunchTree, Order, Report, Timeouts};
+use crate::job::{Bulletin, LaunchTree, Order, Report, Timeouts, abort_status};
 use crate::lanes::NodeAddress;
 use crate::log::complain;
 use crate::options::RunOptions;
@@ -112,6 +112,9 @@ pub struct Head {
     bulletin: Bulletin,
     programs: Programs,
     input: Option<Sender<()>>,
+    /// The node of the rank that gets standard input.
+    reader: Node,
+    exit_codes: Option<ExitCodes>,
     output: Output,
     pub outcome: Outcome,
     timeouts: Timeouts,
@@ -145,11 +148,12 @@ impl Head {
         let (sender, stdio_events) = crossbeam_channel::unbounded();
         let notifier = Notifier(sender, Arc::new(Waker::new(poll.registry(), STDIO)?));
         let placement = launch.layout.placement.clone();
-        let output = Output::new(notifier.clone(), Tags::of(options, &placement), placement.clone());
+        let output = Output::new(notifier.clone(), &options.output, &launch.layout)?;
         let program = launch.program(options, inherited, output.shares_pipes())?;
         let plan = launch.plan(options, program);
         let mut head = Head {
             unsent: BTreeSet::new(),
+            exit_codes: options.output.print_all_exitcodes.then(|| ExitCodes::new(&launch.layout)),
             tree: launch.tree(options),
             bulletin: Bulletin::new(Bulletin::PLAN, &plan),
             outcome: Outcome::new(placement.clone(), launch.layout.places(), options.with_ft.is_some()),
@@ -165,6 +169,7 @@ impl Head {
             stdio_events,
             placement,
             input: None,
+            reader: Node(0),
             output,
             timeouts: options.timeouts,
             liveness: None,
@@ -215,6 +220,9 @@ impl Head {
 
     /// Waits for the last output to be written.
     pub fn finish(mut self) -> io::Result<u8> {
+        if let Some(codes) = &self.exit_codes {
+            self.output.print(codes.line())?;
+        }
         self.unflushed = self.output.finish();
         self.deadline = self.deadline.map(|_| Instant::now() + KILL_TIMEOUT);
         self.run_while(|head| head.unflushed > 0)?;
@@ -275,7 +283,7 @@ impl Head {
                         self.has_lost_data = true;
                         self.say(&format!("can't read standard input: {error}"))?;
                     }
-                    self.order_node(Node(0), &Order::Input(chunk.unwrap_or_default()));
+                    self.order_node(self.reader, &Order::Input(chunk.unwrap_or_default()));
                 }
                 StdioEvent::Written(node, pieces) => self.order_node(node, &Order::Written(pieces)),
                 StdioEvent::Unread(stream) => {
@@ -333,6 +341,7 @@ impl Head {
             ))?,
             Report::Finalized => self.finalized(from),
             Report::InputWanted => {
+                self.reader = from;
                 let input = self.input.take().map_or_else(|| input::start(self.notifier.clone()), Ok)?;
                 self.input.insert(input).send(()).map_err(io::Error::other)?;
             }
@@ -341,8 +350,14 @@ impl Head {
             Report::Processes(processes) => self.list_processes(from, Some(processes)),
             Report::Blocked(is_blocked) => self.diagnosis.note_blocked(from, is_blocked),
             Report::Crashed { proc, crash } => self.tell_of_crash(proc, &crash)?,
-            Report::Aborted { proc, code } => self.outcome.aborted(proc, code),
-            Report::Ended { proc, end } => self.outcome.ended(proc, end),
+            Report::Aborted { proc, code } => {
+                self.exit_codes.iter_mut().for_each(|codes| codes.ended(proc, abort_status(code)));
+                self.outcome.aborted(proc, code)
+            }
+            Report::Ended { proc, end } => {
+                self.exit_codes.iter_mut().for_each(|codes| codes.ended(proc, end.exit.status()));
+                self.outcome.ended(proc, end)
+            }
             Report::Spawn(request) => {
                 if let Err(error) = self.spawned.start(&request) {
                     self.say(&format!("can't spawn a job: {}", explain(&error)))?;
