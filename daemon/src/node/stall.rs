@@ -25,8 +25,8 @@ const IDLE_PARTS: f64 = 20.0;
 
 /// What stays the same while the ranks are blocked.
 struct Stillness {
-    /// Each rank's count of sleeps, and then the node's counts of traffic.
-    counts: Vec<u64>,
+    /// Each rank's counts of its sleeps and of what it has read.
+    counts: Vec<[u64; 2]>,
     /// The processor time of each rank, in clock ticks. It may creep.
     times: Vec<u64>,
 }
@@ -81,11 +81,13 @@ impl Stillness {
     /// `None` unless each rank has a wait that sleeps, or has ended.
     fn of(ranks: &[Rank], memory: &Memory) -> Option<Stillness> {
         let alive = || ranks.iter().enumerate().filter(|(_, rank)| rank.end().is_none());
-        let sleeps =
-            |local| Some(memory.segment.block(LocalRank(local)).sleeps().load(Relaxed)).filter(|&it| it != 0);
-        let mut counts: Vec<_> = alive().map(|(local, _)| sleeps(local)).collect::<Option<_>>()?;
-        counts
-            .extend(memory.published().map(|counts| counts.bytes).into_iter().chain([memory.bytes_moved()]));
+        let counts = |(local, _)| {
+            let block = memory.segment.block(LocalRank(local));
+            Some(block.sleeps().load(Relaxed))
+                .filter(|&sleeps| sleeps != 0)
+                .map(|sleeps| [sleeps, block.reads()])
+        };
+        let counts = alive().map(counts).collect::<Option<_>>()?;
         let times = alive().map(|(_, rank)| rank.pid().and_then(processor_time).unwrap_or(0)).collect();
         Some(Stillness { counts, times })
     }

@@ -140,7 +140,7 @@ pub struct Wait {
     #[serde(flatten)]
     pub on: Operations,
     /// Where the program has called MPI.
-    pub site: Option<CallSite>,
+    pub site: Option<CallPlace>,
     #[serde(skip)]
     pub is_any: bool,
     #[serde(skip)]
@@ -148,7 +148,7 @@ pub struct Wait {
 }
 
 #[derive(Serialize)]
-pub struct CallSite {
+pub struct CallPlace {
     pub function: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
@@ -156,10 +156,10 @@ pub struct CallSite {
     pub address: u64,
 }
 
-impl CallSite {
-    fn of(SourceLocation { function, line, object, address }: &SourceLocation) -> CallSite {
+impl CallPlace {
+    fn of(SourceLocation { function, line, object, address }: &SourceLocation) -> CallPlace {
         let ((file, line), object) = (line.clone().unzip(), object.to_string_lossy().into_owned());
-        CallSite { function: function.clone(), file, line, object, address: *address }
+        CallPlace { function: function.clone(), file, line, object, address: *address }
     }
 }
 
@@ -343,7 +343,7 @@ impl<'a> SnapshotReader<'a> {
                     since: seconds(UNIX_EPOCH, wait.since),
                     seconds: seconds(wait.since, now),
                     on: self.operations(rank, &wait.on),
-                    site: stack.call_site().map(CallSite::of),
+                    site: stack.call_site().map(CallPlace::of),
                     is_any: wait.is_any,
                     stack,
                 }

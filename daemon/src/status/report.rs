@@ -13,10 +13,10 @@ pub struct JobReport(JobStatus);
 
 impl JobReport {
     /// `None` if no node has answered.
-    pub fn of(parts: impl Iterator<Item = NodeSnapshot>) -> Option<JobReport> {
+    pub fn of(parts: impl Iterator<Item = NodeSnapshot>, has_stacks: bool) -> Option<JobReport> {
         let answers = parts.map(|part| StatusAnswer::Node(Box::new(part))).collect();
         let gathered = Gathered { answers, warnings: Vec::new() };
-        let mut job = Overview::of(gathered, Some(&mut Sources::default())).jobs.pop()?;
+        let mut job = Overview::of(gathered, Some(&mut Sources::new(has_stacks))).jobs.pop()?;
         job.diagnosis = diagnosis::of(&job);
         Some(JobReport(job))
     }

@@ -54,6 +54,8 @@ type CodePlace = (usize, u64);
 
 #[derive(Default)]
 pub struct Sources {
+    /// Whether a call stack is whole. Its call site alone takes fewer files to read.
+    is_whole: bool,
     symbols: Symbols,
     /// Each with whether it is the same file here.
     files: Vec<(CodeFile, bool)>,
@@ -61,6 +63,10 @@ pub struct Sources {
 }
 
 impl Sources {
+    pub fn new(is_whole: bool) -> Sources {
+        Sources { is_whole, ..Sources::default() }
+    }
+
     /// All frames, with the inlined ones.
     pub fn locations(&mut self, code: &[CodeFile], frames: &[Frame]) -> Vec<SourceLocation> {
         self.places(code, frames).into_iter().flat_map(|place| self.read(place)).collect()
@@ -74,19 +80,25 @@ impl Sources {
         }
         // A Rust program has the library linked in, so only names and paths tell the two apart.
         let library = self.places(code, &[library])[0];
-        let anchor = (!self.is_mpi(library)).then(|| self.read(library).pop()?.line).flatten();
+        let anchor = (!self.is_mpi(library))
+            .then(|| self.symbols.locate(path_of(&self.files[library.0].0), library.1).line)
+            .flatten();
         let folder = anchor.as_ref().and_then(|(file, _)| Path::new(file).ancestors().nth(3));
         let mut stack = CallStack::default();
         let mut is_in_call = false;
         for (index, &place) in places.iter().enumerate() {
+            if stack.call_site.is_some() && !self.is_whole {
+                break;
+            }
             let is_mpi = self.is_mpi(place);
-            if is_mpi && places.get(index + 1).is_some_and(|&next| self.is_mpi(next)) {
+            if is_mpi && (!self.is_whole || places.get(index + 1).is_some_and(|&next| self.is_mpi(next))) {
+                is_in_call |= !self.is_whole;
                 continue;
             }
             for location in self.read(place) {
                 match if is_mpi { Author::Mpi } else { author_of(&location, folder) } {
                     Author::Mpi => {
-                        stack.frames.truncate(stack.frames.len() - usize::from(is_in_call));
+                        stack.frames.truncate(stack.frames.len().saturating_sub(is_in_call.into()));
                         is_in_call = true;
                     }
                     Author::Language

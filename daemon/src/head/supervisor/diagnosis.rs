@@ -136,10 +136,10 @@ impl Head {
             return Ok(());
         };
         let is_complete = inquiry.awaited.is_empty() && !inquiry.has_lost_answer;
-        let report = || JobReport::of(inquiry.answers.into_values());
+        let wants_stacks = diagnosis.wants_stacks;
+        let report = || JobReport::of(inquiry.answers.into_values(), wants_stacks);
         match (inquiry.occasion, stall) {
             (Occasion::TimeLimit, _) => {
-                let wants_stacks = diagnosis.wants_stacks;
                 self.outcome.take_lines().iter().try_for_each(|line| self.say(line))?;
                 if let Some(report) = report() {
                     self.say(&format!("what the job was doing:\n{}", report.states()))?;
