@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::stack::{CodeFile, Frame};
+use crate::stack::{CodeAddress, CodeFile};
 use crate::{Members, Proc};
 
 /// What a rank holds and waits for, at one moment.
@@ -42,33 +42,35 @@ pub struct Snapshot {
     pub may_be_woken: bool,
     /// The stacks of the threads that neither wait nor poll, if the question wants those. Each has the number of threads
     /// that share it, and is empty if it could not be taken.
-    pub stacks: Vec<(u32, Vec<Frame>)>,
+    pub stacks: Vec<(u32, Vec<CodeAddress>)>,
     /// The files that all frames refer to.
     pub code: Vec<CodeFile>,
     /// A place in the library's code, by which its frames are told from the program's.
-    pub library: Frame,
+    pub library: CodeAddress,
 }
 
-/// For each of an object's sequences of collectives, how many a member has entered, modulo [`Turn::MODULUS`].
+/// For each of an object's sequences of collectives, how many a member has entered, modulo [`Ordinal::MODULUS`].
 pub type Counters = [u32; 5];
 
 /// The place of a collective in its object's order. It is the same in all members.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Turn {
+pub struct Ordinal {
     /// An index into [`Counters`].
     pub sequence: u8,
     /// What that counter is once a member has entered.
     pub number: u32,
 }
 
-impl Turn {
+impl Ordinal {
     /// Counters start again here.
     pub const MODULUS: u32 = 1 << 29;
 
     /// Whether a member with these counters has entered the collective. It may have left it since.
     pub fn is_reached(self, counters: &Counters) -> bool {
         let counter = counters.get(usize::from(self.sequence));
-        counter.is_some_and(|counter| counter.wrapping_sub(self.number) % Turn::MODULUS < Turn::MODULUS / 2)
+        counter.is_some_and(|counter| {
+            counter.wrapping_sub(self.number) % Ordinal::MODULUS < Ordinal::MODULUS / 2
+        })
     }
 }
 
@@ -97,7 +99,7 @@ pub struct Wait {
     /// Whether the end of any one of them will do.
     pub is_any: bool,
     /// Innermost first. It is empty if the thread did not get to take it.
-    pub stack: Vec<Frame>,
+    pub stack: Vec<CodeAddress>,
 }
 
 /// An operation that is under way.
@@ -176,7 +178,7 @@ pub struct Collective {
     /// The members that are not known to be dead.
     pub members: Members,
     /// Its place among the object's collectives.
-    pub turn: Turn,
+    pub ordinal: Ordinal,
 }
 
 impl Snapshot {
@@ -223,9 +225,9 @@ mod tests {
     }
 
     #[test]
-    fn a_turn_is_reached_across_the_counters_new_start() {
-        let last = Turn { sequence: 0, number: Turn::MODULUS - 1 };
-        assert!(last.is_reached(&[Turn::MODULUS - 1; 5]) && last.is_reached(&[3; 5]));
-        assert!(!Turn { sequence: 0, number: 1 }.is_reached(&[Turn::MODULUS - 1; 5]));
+    fn an_ordinal_is_reached_across_the_counters_new_start() {
+        let last = Ordinal { sequence: 0, number: Ordinal::MODULUS - 1 };
+        assert!(last.is_reached(&[Ordinal::MODULUS - 1; 5]) && last.is_reached(&[3; 5]));
+        assert!(!Ordinal { sequence: 0, number: 1 }.is_reached(&[Ordinal::MODULUS - 1; 5]));
     }
 }

@@ -17,7 +17,7 @@ pub struct CodeFile<P = Vec<u8>> {
 
 /// An instruction that was interrupted, or the last byte of a call.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Frame {
+pub struct CodeAddress {
     /// An index into the list of [`CodeFile`]s that comes with it. Code that was made at run time has none.
     pub file: Option<u16>,
     /// Within that file, or else in the process.
@@ -38,5 +38,5 @@ pub struct Crash<P = Vec<u8>> {
     /// Those that the frames lie in.
     pub files: SmallVec<[CodeFile<P>; 32]>,
     /// Innermost first.
-    pub frames: SmallVec<[Frame; DEPTH]>,
+    pub frames: SmallVec<[CodeAddress; DEPTH]>,
 }

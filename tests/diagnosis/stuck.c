@@ -9,7 +9,7 @@
 #define LONG (4 << 20)
 
 static int rank, size, value, next;
-static char data[LONG];
+static char data[LONG], *path;
 static MPI_Comm halo;
 
 static void idle(void) {
@@ -140,13 +140,24 @@ static void slow(void) {
     ring();
 }
 
+/* All ranks wait for a job that they have spawned, which takes its time. */
+static void spawn(void) {
+    MPI_Comm other;
+    MPI_Comm_get_parent(&other);
+    if (other != MPI_COMM_NULL) sleep(3), MPI_Barrier(other), idle();
+    MPI_Comm_spawn(path, (char *[]){"spawn", NULL}, 1, MPI_INFO_NULL, 0, halo, &other, MPI_ERRCODES_IGNORE);
+    MPI_Barrier(other);
+    ring();
+}
+
 int main(int count, char **words) {
 #define WAY(name) {#name, name}
     const struct { const char *name; void (*run)(void); } ways[] = {
         WAY(ring), WAY(sends), WAY(either), WAY(missing), WAY(gather), WAY(nonblocking), WAY(mismatch), WAY(roots),
         WAY(past), WAY(tag), WAY(communicator), WAY(source), WAY(unreceived), WAY(flood), WAY(stopped), WAY(spin),
-        WAY(stacks), WAY(computing_thread), WAY(sleeping_thread), WAY(slow),
+        WAY(stacks), WAY(computing_thread), WAY(sleeping_thread), WAY(slow), WAY(spawn),
     };
+    path = words[0];
     MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &value);
     MPI_Comm_dup(MPI_COMM_WORLD, &halo);
     MPI_Comm_set_name(halo, count > 2 ? words[2] : "halo");

@@ -3,7 +3,7 @@
 //! A wait is noted only when it first goes to sleep. All else is worked out when someone asks.
 
 use outrigger_proto::snapshot::{
-    Activity, Awaits, Collective, Counters, Difference, NearMiss, Sample, Snapshot, Turn, Wait,
+    Activity, Awaits, Collective, Counters, Difference, NearMiss, Ordinal, Sample, Snapshot, Wait,
 };
 use outrigger_proto::{Members, Proc};
 
@@ -56,12 +56,12 @@ fn only(activity: Activity) -> Sample<Activity> {
 }
 
 /// The first of [`Counters`] is that of the collectives which take a tag. The sequences of exchanges follow.
-fn turn_of_tag(tag: i32) -> Option<Turn> {
-    Objects::count_of_tag(tag).map(|number| Turn { sequence: 0, number })
+fn ordinal_of_tag(tag: i32) -> Option<Ordinal> {
+    Objects::count_of_tag(tag).map(|number| Ordinal { sequence: 0, number })
 }
 
-fn turn_of_exchange((sequence, count): (usize, u64)) -> Turn {
-    Turn { sequence: sequence as u8 + 1, number: count as u32 % Turn::MODULUS }
+fn ordinal_of_exchange((sequence, count): (usize, u64)) -> Ordinal {
+    Ordinal { sequence: sequence as u8 + 1, number: count as u32 % Ordinal::MODULUS }
 }
 
 impl Engine {
@@ -104,7 +104,7 @@ impl Engine {
     fn counters(&self, slot: Slot) -> Counters {
         let mut counters = [self.objects.tags_taken(slot), 0, 0, 0, 0];
         for (counter, posted) in counters[1..].iter_mut().zip(self.exchanges.posted(slot)) {
-            *counter = posted as u32 % Turn::MODULUS;
+            *counter = posted as u32 % Ordinal::MODULUS;
         }
         counters
     }
@@ -163,7 +163,7 @@ impl Engine {
                 peers: self.alive(self.objects.object(op.slot).shape.everyone().members()),
                 exchange: Some(exchange.key().digest()),
                 collective: (self.exchanges.place_of(op.slot, token))
-                    .and_then(|place| self.collective(op.slot, turn_of_exchange(place))),
+                    .and_then(|place| self.collective(op.slot, ordinal_of_exchange(place))),
                 ..self.activity("exchange", op.slot)
             },
             OpState::Working(Work::Access(_)) => Activity {
@@ -260,13 +260,17 @@ impl Engine {
 
     /// For one of the library's own messages.
     fn step(&self, slot: Slot, tag: i32) -> Activity {
-        let collective = turn_of_tag(tag).and_then(|turn| self.collective(slot, turn));
+        let collective = ordinal_of_tag(tag).and_then(|ordinal| self.collective(slot, ordinal));
         Activity { collective, ..self.activity("synchronization", slot) }
     }
 
-    fn collective(&self, slot: Slot, turn: Turn) -> Option<Collective> {
+    fn collective(&self, slot: Slot, ordinal: Ordinal) -> Option<Collective> {
         let object = self.objects.get(slot)?;
-        Some(Collective { object: key(object), members: self.alive(object.shape.everyone().members()), turn })
+        Some(Collective {
+            object: key(object),
+            members: self.alive(object.shape.everyone().members()),
+            ordinal,
+        })
     }
 
     fn activity(&self, what: &str, slot: Slot) -> Activity {

@@ -7,7 +7,7 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use outrigger_proto::Id;
-use outrigger_proto::snapshot::Turn;
+use outrigger_proto::snapshot::Ordinal;
 use rustc_hash::FxHashMap;
 
 use crate::base::object::{Object, ObjectSpec, Slot, flag};
@@ -167,17 +167,17 @@ impl Objects {
     pub fn next_tag(&mut self, slot: Slot, is_persistent: bool) -> i32 {
         let count = &mut self.entry(slot).collectives;
         *count = count.wrapping_add(1);
-        -1 - ((*count % Turn::MODULUS) | (u32::from(is_persistent) << 29)) as i32
+        -1 - ((*count % Ordinal::MODULUS) | (u32::from(is_persistent) << 29)) as i32
     }
 
     /// How many of the object's collectives have taken a tag.
     pub fn tags_taken(&self, slot: Slot) -> u32 {
-        self.table[slot.0 as usize].collectives % Turn::MODULUS
+        self.table[slot.0 as usize].collectives % Ordinal::MODULUS
     }
 
     /// What [`Objects::tags_taken`] was once a collective had taken this tag. `None` for any other tag, or a persistent one.
     pub fn count_of_tag(tag: i32) -> Option<u32> {
-        u32::try_from(!tag).ok().filter(|&count| count < Turn::MODULUS)
+        u32::try_from(!tag).ok().filter(|&count| count < Ordinal::MODULUS)
     }
 
     /// For the end of the process. No object is found by its id after this.

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use outrigger_proto::snapshot::{self, Activity, Awaits, Counters, Difference, Sample, Snapshot, Turn};
-use outrigger_proto::stack::Frame;
+use outrigger_proto::snapshot::{self, Activity, Awaits, Counters, Difference, Ordinal, Sample, Snapshot};
+use outrigger_proto::stack::CodeAddress;
 use outrigger_proto::{Members, Node, Placement, Proc};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
@@ -201,7 +201,7 @@ pub struct Unmatched {
 pub struct Participation {
     pub object: u64,
     pub members: Rc<RankSet>,
-    pub turn: Turn,
+    pub ordinal: Ordinal,
 }
 
 fn seconds(from: SystemTime, to: SystemTime) -> f64 {
@@ -372,7 +372,7 @@ impl<'a> SnapshotReader<'a> {
         }
     }
 
-    fn stack(&mut self, snapshot: &Snapshot, frames: &[Frame]) -> Rc<CallStack> {
+    fn stack(&mut self, snapshot: &Snapshot, frames: &[CodeAddress]) -> Rc<CallStack> {
         let read = |sources: &mut &mut Sources| sources.call_stack(&snapshot.code, snapshot.library, frames);
         self.sources.as_mut().map(read).unwrap_or_default()
     }
@@ -407,7 +407,7 @@ impl<'a> SnapshotReader<'a> {
             collective: activity.collective.as_ref().map(|collective| Participation {
                 object: collective.object,
                 members: self.set(&collective.members, None),
-                turn: collective.turn,
+                ordinal: collective.ordinal,
             }),
         }
     }

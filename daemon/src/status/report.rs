@@ -37,7 +37,7 @@ impl JobReport {
 
     /// The diagnosis, and the states of all ranks.
     pub fn states(&self) -> String {
-        format!("{}{}", text::Findings(&self.0), text::States(&self.0)).trim_end().into()
+        format!("{}{}", text::DiagnosisText(&self.0), text::States(&self.0)).trim_end().into()
     }
 
     pub fn stacks(&self) -> String {

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use outrigger_proto::stack::{CodeFile, Frame};
+use outrigger_proto::stack::{CodeAddress, CodeFile};
 use rustc_hash::FxHashMap;
 
 use super::words::Plain;
@@ -68,12 +68,17 @@ impl Sources {
     }
 
     /// All frames, with the inlined ones.
-    pub fn locations(&mut self, code: &[CodeFile], frames: &[Frame]) -> Vec<SourceLocation> {
+    pub fn locations(&mut self, code: &[CodeFile], frames: &[CodeAddress]) -> Vec<SourceLocation> {
         self.places(code, frames).into_iter().flat_map(|place| self.read(place)).collect()
     }
 
     /// `library` is as in a [`Snapshot`](outrigger_proto::snapshot::Snapshot).
-    pub fn call_stack(&mut self, code: &[CodeFile], library: Frame, frames: &[Frame]) -> Rc<CallStack> {
+    pub fn call_stack(
+        &mut self,
+        code: &[CodeFile],
+        library: CodeAddress,
+        frames: &[CodeAddress],
+    ) -> Rc<CallStack> {
         let places = self.places(code, frames);
         if let Some(known) = self.stacks.get(&places) {
             return known.clone();
@@ -117,7 +122,7 @@ impl Sources {
         self.stacks.entry(places).or_insert(Rc::new(stack)).clone()
     }
 
-    fn places(&mut self, code: &[CodeFile], frames: &[Frame]) -> Vec<CodePlace> {
+    fn places(&mut self, code: &[CodeFile], frames: &[CodeAddress]) -> Vec<CodePlace> {
         let nowhere = CodeFile { path: b"?".into(), bytes: None };
         let mut index_of = |file: &CodeFile| {
             self.files.iter().position(|(known, _)| known == file).unwrap_or_else(|| {
@@ -126,8 +131,9 @@ impl Sources {
                 self.files.len() - 1
             })
         };
-        let file =
-            |frame: &Frame| frame.file.and_then(|index| code.get(usize::from(index))).unwrap_or(&nowhere);
+        let file = |frame: &CodeAddress| {
+            frame.file.and_then(|index| code.get(usize::from(index))).unwrap_or(&nowhere)
+        };
         frames.iter().map(|frame| (index_of(file(frame)), frame.address)).collect()
     }
 

@@ -47,7 +47,7 @@ impl Display for Listing<'_> {
 impl Listing<'_> {
     fn write_job(&self, job: &JobStatus, out: &mut Formatter<'_>) -> fmt::Result {
         writeln!(out, "job {}: {}", job.id, Plain(&job.program))?;
-        write!(out, "{}", Findings(job))?;
+        write!(out, "{}", DiagnosisText(job))?;
         let (ranks, nodes, age) =
             (count(job.size, "rank"), count(job.node_count, "node"), Seconds(job.seconds));
         let tolerant = if job.fault_tolerant { ", fault tolerant" } else { "" };
@@ -78,9 +78,9 @@ impl Listing<'_> {
 }
 
 /// A job's diagnosis.
-pub struct Findings<'a>(pub &'a JobStatus);
+pub struct DiagnosisText<'a>(pub &'a JobStatus);
 
-impl Display for Findings<'_> {
+impl Display for DiagnosisText<'_> {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         self.0.diagnosis.iter().try_for_each(|finding| {
             writeln!(out, "  * {}", finding.summary)?;

@@ -2,7 +2,7 @@
 
 use std::os::unix::ffi::OsStrExt;
 
-use outrigger_proto::stack::{CodeFile, Frame};
+use outrigger_proto::stack::{CodeAddress, CodeFile};
 
 use super::unwind::own_stack;
 use crate::base::loaded::LoadedObjects;
@@ -17,18 +17,18 @@ impl CodeTable {
         CodeTable { loaded: LoadedObjects::list(), files: Vec::new() }
     }
 
-    pub fn frames(&mut self, stack: &[usize]) -> Vec<Frame> {
+    pub fn frames(&mut self, stack: &[usize]) -> Vec<CodeAddress> {
         stack.iter().map(|&address| self.frame(address)).collect()
     }
 
     /// A place in this library's code. Its source file lies two folders below the library's others.
-    pub fn library(&mut self) -> Frame {
+    pub fn library(&mut self) -> CodeAddress {
         self.frame(own_stack as *const () as usize)
     }
 
-    fn frame(&mut self, address: usize) -> Frame {
+    fn frame(&mut self, address: usize) -> CodeAddress {
         let Some((path, address)) = self.loaded.find(address) else {
-            return Frame { file: None, address: address as u64 };
+            return CodeAddress { file: None, address: address as u64 };
         };
         let name = path.as_os_str().as_bytes();
         let index = self.files.iter().position(|file| file.path == name).unwrap_or_else(|| {
@@ -36,6 +36,6 @@ impl CodeTable {
                 .push(CodeFile { path: name.into(), bytes: path.metadata().ok().map(|facts| facts.len()) });
             self.files.len() - 1
         });
-        Frame { file: index.try_into().ok(), address }
+        CodeAddress { file: index.try_into().ok(), address }
     }
 }

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
 use std::{env, mem, ptr};
 
 use outrigger_proto::shm::CrashPage;
-use outrigger_proto::stack::{CodeFile, Crash, DEPTH, Frame};
+use outrigger_proto::stack::{CodeAddress, CodeFile, Crash, DEPTH};
 use smallvec::SmallVec;
 
 use super::unwind::walk_interrupted;
@@ -33,7 +33,7 @@ const SECOND_WAITS: u32 = 2;
 static mut SIGNAL_STACK: [u8; 4 * HANDLER_BYTES] = [0; _];
 
 /// What the handler could not find out without allocating.
-struct Prepared {
+struct CrashContext {
     /// A forked child has another, and no shared memory.
     pid: u32,
     page: CrashPage,
@@ -41,7 +41,7 @@ struct Prepared {
     directory: Vec<u8>,
 }
 
-static PREPARED: OnceLock<Prepared> = OnceLock::new();
+static PREPARED: OnceLock<CrashContext> = OnceLock::new();
 
 /// The thread that has crashed first, and its signal.
 static THREAD: AtomicI32 = AtomicI32::new(0);
@@ -60,7 +60,7 @@ pub(crate) fn catch_crashes(process: &Process) {
     let [program, directory] = [env::current_exe(), env::current_dir()]
         .map(|path| path.unwrap_or_default().into_os_string().into_vec());
     let (page, program) = (process.block.crash_page(), CString::new(program).unwrap_or_default());
-    PREPARED.get_or_init(|| Prepared { pid: std::process::id(), page, program, directory });
+    PREPARED.get_or_init(|| CrashContext { pid: std::process::id(), page, program, directory });
     for signal in SIGNALS.into_iter().filter(|&signal| action_of(signal).sa_sigaction == libc::SIG_DFL) {
         let on_stack = if signal == libc::SIGSEGV { libc::SA_ONSTACK } else { 0 };
         set_action(signal, on_crash as *const () as usize, libc::SA_SIGINFO | libc::SA_NODEFER | on_stack);
@@ -136,7 +136,7 @@ fn take_stack() {
 }
 
 #[inline(never)]
-fn write(prepared: &Prepared) {
+fn write(prepared: &CrashContext) {
     if IS_WRITING.swap(true, SeqCst) {
         return;
     }
@@ -154,9 +154,9 @@ fn write(prepared: &Prepared) {
         // SAFETY: the object has a frame on this thread's stack, so it stays loaded.
         let frame = unsafe { find_in_place(address) }.and_then(|(name, address)| {
             let file = index_of(&mut crash, if name.is_empty() { &prepared.program } else { name })?;
-            Some(Frame { file: Some(file), address })
+            Some(CodeAddress { file: Some(file), address })
         });
-        crash.frames.push(frame.unwrap_or(Frame { file: None, address: address as u64 }));
+        crash.frames.push(frame.unwrap_or(CodeAddress { file: None, address: address as u64 }));
     }
     prepared.page.write(&mut crash);
 }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use outrigger_proto::snapshot::{Awaits, Turn};
+use outrigger_proto::snapshot::{Awaits, Ordinal};
 use rustc_hash::FxHashSet;
 
 use super::{LONG, details, first_few, stalled};
@@ -33,12 +33,12 @@ impl Gathering<'_> {
     fn is_reached_by(&self, rank: &RankStatus) -> Option<bool> {
         let counters = &rank.details.as_ref()?.counters;
         let (_, counters) = counters.iter().find(|(object, _)| *object == self.collective.object)?;
-        Some(self.collective.turn.is_reached(counters))
+        Some(self.collective.ordinal.is_reached(counters))
     }
 
-    /// Whether the two can't both be right: they have the same turn, or each has left the other out.
+    /// Whether the two can't both be right: they have the same ordinal, or each has left the other out.
     fn contradicts(&self, other: &Gathering<'_>) -> bool {
-        self.collective.turn == other.collective.turn
+        self.collective.ordinal == other.collective.ordinal
             || (self.is_reached_by(other.first.0), other.is_reached_by(self.first.0))
                 == (Some(false), Some(false))
     }
@@ -55,8 +55,8 @@ impl Gathering<'_> {
     /// The members that are waited for, but have left the collective.
     fn gone(&self, job: &JobStatus) -> RankSet {
         let is_ours = |operation: &Operation| {
-            let ours = (self.collective.object, self.collective.turn);
-            operation.collective.as_ref().is_some_and(|theirs| (theirs.object, theirs.turn) == ours)
+            let ours = (self.collective.object, self.collective.ordinal);
+            operation.collective.as_ref().is_some_and(|theirs| (theirs.object, theirs.ordinal) == ours)
         };
         let has_left = |rank: &&RankStatus| {
             self.is_reached_by(rank) == Some(true)
@@ -117,11 +117,11 @@ impl<'a> Troubles<'a> {
 
 /// Those of each object.
 fn gatherings(job: &JobStatus) -> impl Iterator<Item = Vec<Gathering<'_>>> {
-    let mut objects = BTreeMap::<u64, BTreeMap<(Turn, &str), Gathering<'_>>>::new();
+    let mut objects = BTreeMap::<u64, BTreeMap<(Ordinal, &str), Gathering<'_>>>::new();
     for (rank, operation) in stalled(job) {
         let Some(collective) = &operation.collective else { continue };
         let gathering =
-            objects.entry(collective.object).or_default().entry((collective.turn, &operation.what));
+            objects.entry(collective.object).or_default().entry((collective.ordinal, &operation.what));
         let gathering = gathering.or_insert_with(|| {
             let (ranks, awaited, seen) = Default::default();
             Gathering { first: (rank, operation), collective, ranks, awaited, seen }
