@@ -8,7 +8,7 @@
 //! | modules | job |
 //! | --- | --- |
 //! | `cli`, `stand_in` | Reads the command line, and runs the command; plays the hosts of a simulated launch. |
-//! | `srun`, `check` | Makes a job of tasks that Slurm has started; tries a cluster's hosts and network. |
+//! | `srun`, `check` | Makes a job of tasks that Slurm or another launcher has started; tries a cluster's hosts and network. |
 //! | `head`, `node` | A job's head, and its daemon on one node, which keeps the ranks' processes. |
 //! | `standing`, `upstream` | The daemon that relays for all of a user's jobs on a node; a daemon's ways to its head. |
 //! | `relay`, `remote`, `status` | Moves records between rings and lanes; starts daemons on other hosts; reports. |

@@ -22,6 +22,7 @@ pub mod program;
 pub mod refusal;
 mod search;
 mod sys;
+pub mod task;
 pub mod variables;
 
 pub use self::prefix::{Family, Prefix};

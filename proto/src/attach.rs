@@ -52,11 +52,26 @@ pub enum ExitMessage {
     Finalized,
 }
 
+/// The daemon queues this signal for a task of srun whose job is cut short, with the status that it is to exit with.
+/// It is `SIGSTKFLT`, which Linux never sends.
+pub const QUIT_SIGNAL: i32 = 16;
+
 /// The most bytes in a [`Hello`] or a [`ExitMessage`].
 pub const SHORT_LIMIT: usize = 64;
 
-/// What `outrigger enlist` tells a task of srun: its number and the name of its daemon's socket.
-pub type TaskAssignment = Result<(Proc, String), String>;
+/// What `outrigger enlist` tells a task of srun or of another launcher: its place, or why it has none.
+pub type TaskAssignment = Result<TaskPlace, String>;
+
+/// What the variables of `mpiexec` would have told a task.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TaskPlace {
+    /// Its number, counted from 0 in its job.
+    pub proc: Proc,
+    /// The number of its program among the job's.
+    pub program: u32,
+    /// The abstract name of its daemon's socket.
+    pub daemon: String,
+}
 
 /// A welcome, which comes with the [`Files`], or the reason for a refusal.
 pub type Answer = Result<Welcome, String>;

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static int rank, size;
+static int rank, size, is_giving_up;
 
 static void ready(void)
 {
@@ -113,11 +113,18 @@ static void spawn(char *program)
         printf("%d in all\n", count);
 }
 
+static void program(void)
+{
+    int *number, is_set;
+    MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_APPNUM, &number, &is_set);
+    printf("%d runs %d\n", rank, *number);
+}
+
 static void finalize(void)
 {
     int is_done;
     MPI_Finalized(&is_done);
-    if (!is_done)
+    if (!is_done && !is_giving_up)
         MPI_Finalize();
 }
 
@@ -149,7 +156,17 @@ int main(int count, char **words)
         be_warned(&warning);
     if (!strcmp(task, "abort") && rank == chosen)
         MPI_Abort(MPI_COMM_WORLD, 7);
-    if (!strcmp(task, "abort"))
+    if (!strcmp(task, "crash") && rank == chosen)
+        abort();
+    if (!strcmp(task, "give-up") && rank == chosen) {
+        is_giving_up = 1;
+        exit(5);
+    }
+    if (!strcmp(task, "abort") || !strcmp(task, "crash") || !strcmp(task, "give-up"))
         pause();
+    if (!strcmp(task, "program"))
+        program();
+    if (!strcmp(task, "run") && system(words[2]))
+        return 1;
     return !strcmp(task, "fail") && rank == chosen ? 3 : 0;
 }

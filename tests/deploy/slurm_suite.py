@@ -1,4 +1,4 @@
-"""Launching under the real Slurm, from the tarball. It runs inside `with-slurm`."""
+"""Launching under the real Slurm, and by other launchers beside it, from the tarball. It runs inside `with-slurm`."""
 
 import os
 import sys
@@ -7,9 +7,11 @@ from pathlib import Path
 
 from harness import (
     AWKWARD,
+    CHECKOUT,
     HERE,
     SURVIVE,
     SURVIVED,
+    TARGET,
     Job,
     lines,
     main,
@@ -22,8 +24,12 @@ from harness import (
 )
 
 BLOCKS = ["0 node1 2 3", "1 node1 2 0", "2 node2 2 1", "3 node2 2 2"]
+CYCLIC = ["0 node1 2 3", "1 node2 2 0", "2 node1 2 1", "3 node2 2 2"]
+PAIR = ["0 node1 1 1", "1 node2 1 0"]
 SALLOC = "salloc --quiet --nodes 2 --ntasks-per-node 2"
 SRUN = "srun --mpi=pmi2 --nodes 2"
+PMIX = "srun --mpi=pmix --nodes 2"
+MPIRUN = quote(TARGET / "debian-open-mpi/mpirun")
 EXAMPLES = "prefix/share/outrigger/examples"
 
 # With one task on a node, a PID namespace does what proctrack/cgroup does: the task's end kills all it began.
@@ -52,7 +58,7 @@ class Case(unittest.TestCase):
 class Allocation(Case):
     def test_mpiexec_finds_the_nodes_and_their_tasks(self) -> None:
         self.assertEqual(lines(f"{SALLOC} mpiexec ./probe where"), BLOCKS)
-        self.assertEqual(lines(f"{SALLOC} mpiexec -ppn 1 ./probe where"), ["0 node1 1 1", "1 node2 1 0"])
+        self.assertEqual(lines(f"{SALLOC} mpiexec -ppn 1 ./probe where"), PAIR)
         self.assertEqual(lines(f"{SALLOC} --cpus-per-task 2 mpiexec -n 3 hostname"), ["node1", "node1", "node2"])
 
     def test_words_arrive_exactly_and_variables_of_a_node_are_its_own(self) -> None:
@@ -90,8 +96,7 @@ class Allocation(Case):
 class Direct(Case):
     def test_tasks_become_one_job_in_any_distribution(self) -> None:
         self.assertEqual(lines(f"{SRUN} --ntasks-per-node 2 ./probe where"), BLOCKS)
-        cyclic = ["0 node1 2 3", "1 node2 2 0", "2 node1 2 1", "3 node2 2 2"]
-        self.assertEqual(lines(f"{SRUN} --ntasks-per-node 2 --distribution cyclic ./probe where"), cyclic)
+        self.assertEqual(lines(f"{SRUN} --ntasks-per-node 2 --distribution cyclic ./probe where"), CYCLIC)
         self.assertEqual(lines("srun --mpi=pmi2 -w node2 -n 2 ./probe where"), ["0 node2 2 1", "1 node2 2 0"])
         self.assertEqual(lines("srun --mpi=pmi2 -w node2 -n 1 ./probe where"), ["0 node2 1 0"])
 
@@ -122,10 +127,10 @@ class Direct(Case):
 
     def test_an_abort_by_the_last_task_of_a_node_ends_a_fault_tolerant_job(self) -> None:
         for rank in (0, 1):
-            shell(f"OUTRIGGER_WITH_FT=ulfm {SRUN} {CONTAINED} ./probe abort {rank}", None, "aborted the job with code 7")
+            shell(f"OUTRIGGER_WITH_FT=ulfm {SRUN} {CONTAINED} ./probe abort {rank}", 7, "aborted the job with code 7")
 
     def test_a_death_ends_the_job(self) -> None:
-        output = shell(f"{SRUN} --ntasks-per-node 2 ./survive", None, "rank 1 on node1 has died; ending the job")
+        output = shell(f"{SRUN} --ntasks-per-node 2 ./survive", 137, "rank 1 on node1 has died; ending the job")
         self.assertEqual(output, "")
 
     def test_the_example_outlives_a_rank(self) -> None:
@@ -148,6 +153,114 @@ class Direct(Case):
         shell(f"{SRUN} sh -c './probe where; ./probe where'", None, "a task can run only one MPI program")
         late = "sh -c '[ $PMI_RANK = 1 ] || ./probe where'"
         shell(f"OUTRIGGER_LAUNCH_TIMEOUT=1 {SRUN} {late}", None, "not all tasks have started MPI after 1s")
+
+
+class Pmix(Case):
+    def test_tasks_become_one_job_in_any_distribution(self) -> None:
+        self.assertEqual(lines(f"{PMIX} --ntasks-per-node 2 ./probe where"), BLOCKS)
+        self.assertEqual(lines(f"{PMIX} --ntasks-per-node 2 --distribution cyclic ./probe where"), CYCLIC)
+
+    def test_a_user_who_cannot_see_the_launchers_library_gets_the_systems(self) -> None:
+        self.assertEqual(lines(f"{PMIX} {CONTAINED} ./probe where"), PAIR)
+
+    def test_a_task_may_run_programs_in_turn_and_their_children_run_alone(self) -> None:
+        script = quote("./probe where; ./probe run './probe where'")
+        self.assertEqual(lines(f"{PMIX} sh -c {script}"), sorted([*PAIR, "0 node1 1 0", "0 node2 1 0"]))
+
+    def test_a_job_outlives_a_rank(self) -> None:
+        command = f"OUTRIGGER_WITH_FT=ulfm {PMIX} --ntasks-per-node 2 ./survive"
+        self.assertEqual(shell(command, 137, "the job goes on"), SURVIVED)
+
+    def test_the_step_has_the_status_of_the_rank_that_ends_the_job(self) -> None:
+        srun = f"ulimit -c 0; {PMIX} --ntasks-per-node 2 ./probe"
+        shell(f"{srun} abort 3", 7, "rank 3 on node2 aborted the job with code 7")
+        shell(f"{srun} crash 1", 134, "rank 1 on node1 has died; ending the job")
+        shell(f"{srun} give-up 2", 5, "rank 2 on node2 exited with status 5")
+
+    def test_only_the_last_launcher_counts(self) -> None:
+        def nested(outer: str, inner: str) -> str:
+            return f"{SALLOC} srun --mpi={outer} -N1 -n1 srun --overlap --mpi={inner} -N2 -n4 -m block ./probe where"
+
+        self.assertEqual(lines(nested("pmi2", "pmix")), BLOCKS)
+        self.assertEqual(lines(nested("pmix", "pmi2")), BLOCKS)
+        self.assertEqual(shell(nested("pmix", "none"), None, "`--mpi=pmix`"), "")
+
+    def test_no_task_runs_alone_for_want_of_a_library_or_of_another_task(self) -> None:
+        output = shell(f"OUTRIGGER_PMIX_LIBRARY=libnone.so {PMIX} ./probe where", None, "library does not load (libnone.so")
+        late = "sh -c '[ $PMIX_RANK = 1 ] && exec sleep 2; ./probe where'"
+        output += shell(f"OUTRIGGER_LAUNCH_TIMEOUT=1 {PMIX} {late}", None, "not all tasks have started MPI after 1s")
+        self.assertEqual(output, "")
+
+
+class Prebuilt(Case):
+    """The programs print the size of their world. That is 1 in their own MPI, to which their run path leads."""
+
+    MODULE = ". /usr/share/modules/init/bash; module use $PWD/prefix/share/modulefiles; module load outrigger"
+
+    @classmethod
+    def setUpClass(cls) -> None:
+        sources = quote(CHECKOUT / "abi/tests/prebuilt")
+        mpich, open_mpi = "-DWORLD=0x44000000", "'-DWORLD=(long)ompi_mpi_comm_world'"
+        for name, soname, world in (("mpich", "libmpi.so.12", mpich), ("openmpi", "libmpi.so.40", open_mpi),
+                                    ("cray", "libmpi_cray.so.12", mpich)):
+            shell(f"""cc -shared -fPIC {sources}/other_mpi.c -o {soname} -Wl,-soname,{soname}
+                cc -DENTRY=main {world} {sources}/size.c {soname} -Wl,--disable-new-dtags,-rpath,$PWD -o {name}""")
+        shell(f"cc -DENTRY=main {mpich} {sources}/size.c {sources}/other_mpi.c -o static")
+
+    def test_with_the_module_plain_srun_serves_each_abi(self) -> None:
+        script = quote("[ $SLURM_PROCID = 0 ] && exec ./mpich ./cray; LD_PRELOAD= LD_LIBRARY_PATH= ./openmpi")
+        self.assertEqual(lines(f"{self.MODULE}; {PMIX} ./mpich; {SRUN} sh -c {script}"), ["1", *["2"] * 4])
+
+    def test_the_variable_names_an_abi_that_is_not_known_or_turns_the_loader_off(self) -> None:
+        self.assertEqual(shell(f"{self.MODULE}; {PMIX} ./cray", 126, "an MPI whose ABI Outrigger does not know"), "")
+        self.assertEqual(shell(f"{self.MODULE}; OUTRIGGER_ABI=mpich {PMIX} ./cray"), "2\n2\n")
+        self.assertEqual(shell(f"{self.MODULE}; OUTRIGGER_ABI=none {PMIX} ./mpich"), "1\n1\n")
+
+    def test_the_module_leaves_a_users_prolog_alone(self) -> None:
+        for before, loaded in (("unset SLURM_TASK_PROLOG", "slurm-task-prolog"), ("export SLURM_TASK_PROLOG=own", "own")):
+            show = 'basename "${SLURM_TASK_PROLOG:-none}"'
+            output = shell(f"{before}; {show}; {self.MODULE}; {show}; module unload outrigger; {show}").split()
+            self.assertEqual(output[1:], [loaded, output[0]])
+
+    def test_exec_needs_no_module_and_refuses_what_would_run_alone(self) -> None:
+        self.assertEqual(shell(f"{PMIX} outrigger exec ./openmpi"), "2\n2\n")
+        self.assertEqual(shell(f"{SRUN} outrigger exec --abi mpich ./cray"), "2\n2\n")
+        self.assertEqual(shell(f"{PMIX} outrigger exec ./static", 126, "is statically linked with another MPI"), "")
+        self.assertEqual(shell("outrigger exec ./static"), "1\n")
+        shell("outrigger exec ./missing", 127, "can't run './missing'")
+
+
+class OtherLaunchers(Case):
+    @classmethod
+    def setUpClass(cls) -> None:
+        # Open MPI does not take loopback for a network. This one leads nowhere.
+        shell("ip link add inner up type veth peer outer; ip link set outer up; ip address add 10.0.0.1/24 dev inner")
+        cls.addClassCleanup(shell, "ip link delete inner")
+
+    def test_the_ranks_of_open_mpis_mpirun_make_one_job_and_know_their_programs(self) -> None:
+        self.assertEqual(lines(f"{MPIRUN} -n 3 ./probe where"), ["0 head 3 2", "1 head 3 0", "2 head 3 1"])
+        self.assertEqual(lines(f"{MPIRUN} -n 1 ./probe program : -n 2 ./probe program"), ["0 runs 0", "1 runs 1", "2 runs 1"])
+        shell(f"{MPIRUN} -n 2 ./probe abort 1", 7, "aborted the job with code 7")
+
+    def test_open_mpis_mpirun_spans_the_nodes_of_an_allocation(self) -> None:
+        self.assertEqual(lines(f"SLURM_MPI_TYPE=pmix {SALLOC} {MPIRUN} --map-by node ./probe where"), CYCLIC)
+
+    def test_pmix_needs_no_variable_for_the_size_as_under_pals(self) -> None:
+        script = quote('unset "${!OMPI_@}"; PALS_RANKID=$PMIX_RANK exec "$@"')
+        pals = f"{MPIRUN} -n 2 bash -c {script} -"
+        self.assertEqual(lines(f"{pals} ./probe where"), ["0 head 2 1", "1 head 2 0"])
+        self.assertEqual(shell(f"{pals} env OUTRIGGER_PMIX_LIBRARY=libc.so.6 ./probe where", None, "PMIx_Init"), "")
+        shell("PALS_RANKID=0 PALS_LOCAL_SIZE=2 ./probe where", None, "start the tasks with `--pmi=pmix`")
+
+    def test_a_pmix_server_that_is_gone_leaves_no_lone_copy(self) -> None:
+        command = f"{MPIRUN} -n 2 sh -c '[ $PMIX_RANK = 1 ] || export -p' >saved; . ./saved; ./probe where"
+        self.assertEqual(shell(command, None, "can't reach the launcher's PMIx server"), "")
+
+    def test_the_protocol_of_flux_serves_with_or_without_a_mapping(self) -> None:
+        for mapping in ("'(vector,(0,2,1))'", "-", "''"):
+            command = f"{quote(HERE / 'simple-pmi')} node1,node2,node1,node2 {mapping} ./probe where"
+            self.assertEqual(lines(command), CYCLIC)
+        shell("FLUX_JOB_SIZE=2 ./probe where", None, "start the tasks with `flux run -o pmi=simple`")
 
 
 if __name__ == "__main__":

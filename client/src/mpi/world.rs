@@ -2,18 +2,16 @@
 //!
 //! It is session 0, and can be started once in a process. Finalizing is an exchange that no fault ends.
 
-use std::env;
 use std::ops::Deref;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use outrigger_proto::attach::DAEMON_VARIABLE;
 use outrigger_proto::{Id, Proc};
 
 use crate::base::errhandler::Errhandler;
 use crate::base::object::{ObjectKind, ObjectSpec, SessionState, Shape};
-use crate::base::process::{Process, finish_srun_task, is_forked};
+use crate::base::process::{Process, announced_size, finish_srun_task, is_forked};
 use crate::mpi::comm::{self, Comm, SendBuffer};
 use crate::mpi::request::{Plan, Task};
 use crate::progress::{Engine, enter};
@@ -138,12 +136,9 @@ pub fn program_number() -> Option<usize> {
 
 /// The number of processes in the job. Before a session has started, it is what the launcher has announced.
 pub fn job_size() -> Option<usize> {
-    let has_launcher = [DAEMON_VARIABLE, "PMI_FD"].iter().any(|name| env::var_os(name).is_some());
-    match Process::running() {
-        Ok(process) => Some(process.placement.procs() as usize),
-        Err(_) if has_launcher => env::var("PMI_SIZE").ok()?.parse().ok(),
-        Err(_) => Some(1),
-    }
+    let size =
+        Process::running().map_or_else(|_| announced_size(), |process| Some(process.placement.procs()));
+    size.map(|size| size as usize)
 }
 
 /// `MPI_UNIVERSE_SIZE`: the number of slots on the job's hosts, once a session has started.

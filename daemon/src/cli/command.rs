@@ -8,6 +8,7 @@ use outrigger_fabric::FabricKind;
 
 use crate::check::CheckOptions;
 use crate::options::{RunOptions, fabric_parser};
+use crate::srun::exec::ExecOptions;
 use crate::standing::StandingOptions;
 use crate::status::StatusOptions;
 
@@ -19,6 +20,7 @@ pub enum Command {
     Run(RunOptions),
     Status(StatusOptions),
     Check(CheckOptions),
+    Exec(ExecOptions),
     /// List the fabrics and devices of this host, and tell which one a job would use
     Info {
         /// As for a job
@@ -42,9 +44,13 @@ pub enum Command {
     /// Try this host for the `outrigger check` that is connected to standard input
     #[command(hide = true)]
     Probe,
-    /// Make the calling task of srun a rank
+    /// Make the calling task of srun or of another launcher a rank
     #[command(hide = true)]
-    Enlist,
+    Enlist {
+        /// By PMIx, and not by the PMI socket that is standard input
+        #[arg(long)]
+        pmix: bool,
+    },
     /// Run the job that a rank spawns, which standard input describes
     #[command(hide = true)]
     Spawned {

@@ -97,6 +97,8 @@ pub enum Order {
     PrepareNext,
     /// All nodes have reported [`Report::Finalized`], so their tasks may return from `MPI_Finalize`.
     Release,
+    /// Comes before `Stop`: have the tasks of srun that are still in MPI exit with this status, the job's.
+    Quit(u8),
     /// Pass this signal on to the ranks.
     Signal(i32),
     /// Stop the ranks, or let them go on.

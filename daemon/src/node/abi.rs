@@ -33,10 +33,13 @@ fn path(bytes: &[u8]) -> &Path {
 
 impl Replacer {
     pub fn new(plan: &Plan) -> io::Result<Replacer> {
+        Replacer::with_abi(plan.program.abi, plan.placement.procs() > 1)
+    }
+
+    pub fn with_abi(abi: Option<Abi>, has_several_ranks: bool) -> io::Result<Replacer> {
         let program = std::env::current_exe().context("can't find Outrigger's prefix")?;
         let prefix =
             Prefix(program.ancestors().nth(2).unwrap_or(Path::new("/")).as_os_str().as_bytes().into());
-        let abi = plan.program.abi;
         let family = match abi {
             Some(Abi::Mpich) => Some(Family::Mpich),
             Some(Abi::Openmpi) => Some(Family::OpenMpi),
@@ -53,13 +56,7 @@ impl Replacer {
                 "the dynamic linker takes no : or ; as in '{prefix}'; move Outrigger, or use --abi none"
             )));
         }
-        Ok(Replacer {
-            abi,
-            prefix,
-            has_loader,
-            has_several_ranks: plan.placement.procs() > 1,
-            examined: None,
-        })
+        Ok(Replacer { abi, prefix, has_loader, has_several_ranks, examined: None })
     }
 
     /// Sets the variables for a rank of the job's program `number`, given those that it would have had.

@@ -28,6 +28,7 @@ use outrigger_proto::attach::LanePolicy;
 use outrigger_proto::{Node, Placement, Proc};
 use rustix::stdio::{dup2_stdin, dup2_stdout, stdin, stdout};
 
+pub use self::abi::Replacer;
 use self::attach::AttachSocket;
 use self::daemon::Daemon;
 use self::lease::Lease;

@@ -128,6 +128,13 @@ impl Rank {
         self.is_task && (self.is_finalized || self.member.is_none())
     }
 
+    /// The process and the socket of a task that has attached, and is neither finalizing nor aborting.
+    pub fn working_task(&self) -> Option<(Pid, &OwnedFd)> {
+        self.member
+            .zip(self.socket.as_ref())
+            .filter(|_| self.is_task && !self.is_finalized && !self.is_aborting())
+    }
+
     /// Lets a task return from `MPI_Finalize`.
     pub fn release(&self) {
         // It may have died meanwhile.

@@ -1,17 +1,25 @@
-//! The ranks of a node when Slurm has started them, and not the daemon.
+//! The ranks of a node when Slurm or another launcher has started them, and not the daemon.
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
 
 use mio::Registry;
 use outrigger_fabric::Key;
 use outrigger_proto::Proc;
+use outrigger_proto::attach::QUIT_SIGNAL;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
 use rustix::process::Pid;
 
 use super::attach::{self, AttachSocket};
 use super::rank::Rank;
 use crate::error::Context;
 use crate::job::Job;
+use crate::os;
+
+/// How long tasks get to exit with the job's status. One that is stopped, or blocks the signal, is killed then.
+const QUIT_GRACE: Duration = Duration::from_secs(1);
 
 pub struct Tasks {
     pub key: Key,
@@ -36,5 +44,19 @@ impl Tasks {
         attach_socket.listen_on(self.listener, registry)?;
         let procs = job.plan.placement.procs_on(job.own.node).map(Proc);
         Ok(procs.zip(self.pids).map(|(proc, pid)| Rank::of_task(proc, pid)).collect())
+    }
+}
+
+/// Has the tasks exit with the job's status, and waits for that. A launcher reports the highest status of all, so the
+/// 137 of a task that we killed would hide that of the rank which has ended the job.
+pub(super) fn quit(ranks: &[Rank], status: u8) {
+    let is_told = |&(pid, _): &(Pid, _)| os::queue_signal(pid, QUIT_SIGNAL, status.into()).is_ok();
+    let told: Vec<_> = ranks.iter().filter_map(Rank::working_task).filter(is_told).collect();
+    let deadline = Instant::now() + QUIT_GRACE;
+    for (_, socket) in told {
+        let left =
+            || Timespec::try_from(deadline.saturating_duration_since(Instant::now())).unwrap_or_default();
+        // With no event asked for, only its hanging up counts.
+        let _ = retry_on_intr(|| poll(&mut [PollFd::new(socket, PollFlags::empty())], Some(&left())));
     }
 }

@@ -8,6 +8,7 @@ mod inherited;
 mod keep_alive;
 mod machine;
 pub mod network;
+pub mod pmix;
 mod signals;
 pub mod socket_names;
 
@@ -20,7 +21,8 @@ pub use self::inherited::Inherited;
 pub use self::keep_alive::KeepAlive;
 pub use self::machine::{Cpus, Machine, cpu_set, host_name};
 pub use self::signals::{
-    ENDING_SIGNALS, USER_SIGNALS, catch, ending_signals, is_ending, pass_over_signals, signal_name,
+    ENDING_SIGNALS, USER_SIGNALS, catch, ending_signals, is_ending, pass_over_signals, queue_signal,
+    signal_name,
 };
 use nix::sys::socket::{getsockopt, sockopt};
 

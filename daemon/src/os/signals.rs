@@ -5,6 +5,7 @@ use std::io;
 use mio::{Interest, Registry, Token};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use rustix::process::Pid;
 
 use super::events::watch;
 use super::inherited::Inherited;
@@ -45,4 +46,11 @@ pub fn ending_signals() -> impl Iterator<Item = Signal> {
 /// Blocks the signals that a batch system sends to every process of a job, but means for the ranks.
 pub fn pass_over_signals() -> io::Result<()> {
     Ok(SigSet::from_iter(ENDING_SIGNALS.into_iter().chain(USER_SIGNALS)).thread_block()?)
+}
+
+/// Sends a signal that carries a number.
+pub fn queue_signal(pid: Pid, signal: i32, number: usize) -> io::Result<()> {
+    let value = libc::sigval { sival_ptr: std::ptr::without_provenance_mut(number) };
+    // SAFETY: the kernel only passes the value on.
+    Ok(nix::Error::result(unsafe { libc::sigqueue(pid.as_raw_pid(), signal, value) }).map(drop)?)
 }

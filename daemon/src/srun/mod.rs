@@ -1,26 +1,31 @@
-//! `outrigger enlist`: makes a job of the tasks that `srun --mpi=pmi2` has started.
+//! `outrigger enlist`: makes a job of the tasks that `srun` or another launcher has started.
 //!
-//! The library runs this command in each task, with the task's PMI socket as standard input, and reads from
-//! its standard output where to attach. The command of each node's first task stays on as the node's daemon,
-//! and that of rank 0 also forks the head. The daemons get the ticket by PMI, and call the head as those of
-//! any launch do. From then on the job is like any other, except that Slurm carries the ranks' output and
-//! collects their statuses.
+//! The library runs this command in each task, and reads from its standard output where to attach. The commands
+//! meet in the launcher's [`table`], by [`pmi`] or by [`pmix`], and are done with that before they answer. The
+//! command of each node's first task stays on as the node's daemon, and that of rank 0 also forks the head. The
+//! daemons get the ticket from the table, and call the head as those of any launch do. From then on the job is like
+//! any other, except that the launcher carries the ranks' output and collects their statuses.
 
+pub mod exec;
+mod nodes;
 mod pmi;
+mod pmix;
+mod table;
 
 use std::env;
 use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, TcpStream};
-use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use outrigger_proto::attach::{self, TaskAssignment};
+use outrigger_proto::attach::{self, TaskAssignment, TaskPlace};
 use outrigger_proto::{Node, Placement, Proc};
 use rustix::process::{Pid, getppid};
 use rustix::stdio::{dup2_stdin, dup2_stdout, stdin, stdout};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use self::pmi::Pmi;
+use self::pmix::Pmix;
+use self::table::{Identity, Table};
 use crate::error::{Context, explain, invalid};
 use crate::head;
 use crate::node::{self, Tasks};
@@ -42,12 +47,13 @@ enum Role {
     Head(Box<(RunOptions, Placement, LaunchListener)>),
 }
 
-pub fn run() -> io::Result<u8> {
+/// Without `by_pmix`, standard input is the task's PMI socket.
+pub fn run(by_pmix: bool) -> io::Result<u8> {
     rustix::net::sockopt::socket_type(stdout()).context("this command is for the library alone")?;
     let task = getppid().ok_or_else(|| invalid("the task is out of sight"))?;
     children::detach()?;
     os::pass_over_signals()?;
-    let (answer, role): (TaskAssignment, _) = match enlist(task) {
+    let (answer, role): (TaskAssignment, _) = match enlist(task, by_pmix) {
         Ok((_, Role::Head(job))) => {
             let null = std::fs::File::open("/dev/null")?;
             dup2_stdin(&null).and_then(|()| dup2_stdout(&null))?;
@@ -65,55 +71,87 @@ pub fn run() -> io::Result<u8> {
     Ok(0)
 }
 
-/// Returns the task's number and the name of its daemon's socket. For rank 0 it returns twice, in two
-/// processes.
-fn enlist(task: Pid) -> io::Result<((Proc, String), Role)> {
+/// For rank 0 it returns twice, in two processes.
+fn enlist(task: Pid, by_pmix: bool) -> io::Result<(TaskPlace, Role)> {
     let options = RunOptions::of_step().map_err(invalid)?;
-    let (rank, size) = (number("PMI_RANK", MAX_RANKS - 1)?, number("PMI_SIZE", MAX_RANKS)?);
     let patience = env::var_os("OUTRIGGER_LAUNCH_TIMEOUT")
         .map_or(START_TIMEOUT, |_| Duration::from_secs(options.reach.launch_timeout.get().into()));
-    let mut pmi = Pmi::open(stdin().try_clone_to_owned()?.into(), patience)
-        .context("srun does not answer at PMI_FD; a task can run only one MPI program")?;
-    let placement = Placement::of_ranks(&pmi.nodes(size)?);
-    let proc = placement.by_rank().nth(rank as usize).ok_or_else(|| invalid("PMI_RANK exceeds PMI_SIZE"))?;
-    let node = placement.node_of(proc);
-    let neighbours = placement.procs_on(node);
-
-    let attach_socket = (proc.0 == neighbours.start).then(Tasks::open_socket).transpose()?;
-    if let Some((_, name)) = &attach_socket {
-        pmi.put(&format!("socket-{}", node.0), name)?;
-    }
-    let launch_listener = (rank == 0).then(|| listen(&options, &placement));
-    if let Some(launch_listener) = &launch_listener {
-        pmi.put("ticket", &launch_listener.as_ref().map(|open| &open.ticket).map_err(explain))?;
-    }
-    pmi.put(&format!("pid-{}", proc.0), &task.as_raw_nonzero().get())?;
-    pmi.barrier().map_err(|error| match error.kind() {
+    let mut table: Box<dyn Table> = match by_pmix {
+        true => Box::new(Pmix::open(task, patience)?),
+        false => Box::new(Pmi::open(stdin().try_clone_to_owned()?.into(), patience)?),
+    };
+    let (place, duty) = meet(&mut *table, task, &options).map_err(|error| match error.kind() {
         ErrorKind::WouldBlock => invalid(format_args!(
             "not all tasks have started MPI after {patience:?}; OUTRIGGER_LAUNCH_TIMEOUT sets that time"
         )),
+        ErrorKind::TimedOut => invalid(
+            "not all tasks have started MPI within the launcher's time limit; SLURM_PMIX_TIMEOUT sets Slurm's",
+        ),
         _ => error,
     })?;
-
-    let place = (proc, pmi.get(&format!("socket-{}", node.0))?);
-    let ticket = pmi.get::<Result<Ticket, String>>("ticket")?.map_err(invalid)?;
-    let Some((listener, _)) = attach_socket else { return pmi.close().map(|()| (place, Role::Task)) };
-    let pid =
-        |proc| Pid::from_raw(pmi.get(&format!("pid-{proc}"))?).ok_or_else(|| invalid("a task has no id"));
-    let pids: Vec<_> = neighbours.map(pid).collect::<io::Result<_>>()?;
-    pmi.close()?;
-    spread_over(&pids)?;
-    if let Some(launch_listener) = launch_listener.transpose()?
+    table.close()?;
+    let Some(Duty { placement, tasks, ticket, launch_listener }) = duty else {
+        return Ok((place, Role::Task));
+    };
+    spread_over(&tasks.pids)?;
+    if let Some(launch_listener) = launch_listener
         && children::fork()?
     {
         return Ok((place, Role::Head(Box::new((options, placement, launch_listener)))));
     }
-    Ok((place, call_head(ticket, node, listener, pids)?))
+    let node = placement.node_of(place.proc);
+    Ok((place, call_head(ticket, node, tasks)?))
 }
 
-fn number(variable: &str, most: u32) -> io::Result<u32> {
-    let number = env::var(variable).ok().and_then(|text| text.parse().ok()).filter(|&number| number <= most);
-    number.ok_or_else(|| invalid(format_args!("{variable} does not hold a number up to {most}")))
+/// What a node's first task needs to become its daemon.
+struct Duty {
+    placement: Placement,
+    tasks: Tasks,
+    ticket: Ticket,
+    /// Only rank 0 has it, for the head.
+    launch_listener: Option<LaunchListener>,
+}
+
+/// Tells the other tasks what they need of this one, and learns the same of them.
+fn meet(
+    table: &mut (dyn Table + 'static),
+    task: Pid,
+    options: &RunOptions,
+) -> io::Result<(TaskPlace, Option<Duty>)> {
+    let Identity { rank, tasks, program } = table.identity();
+    let no_place = || {
+        invalid(format_args!(
+            "the launcher tells of rank {rank} among {tasks}; a job has up to {MAX_RANKS} ranks"
+        ))
+    };
+    if rank >= tasks || tasks > MAX_RANKS {
+        return Err(no_place());
+    }
+    let placement = Placement::of_ranks(&nodes::of_tasks(table)?);
+    let proc = placement.by_rank().nth(rank as usize).ok_or_else(no_place)?;
+    let neighbours = placement.procs_on(placement.node_of(proc));
+
+    let attach_socket = (proc.0 == neighbours.start).then(Tasks::open_socket).transpose()?;
+    if let Some((_, name)) = &attach_socket {
+        table.put("socket", name)?;
+    }
+    let launch_listener = (rank == 0).then(|| listen(options, &placement));
+    if let Some(launch_listener) = &launch_listener {
+        table.put("ticket", &launch_listener.as_ref().map(|open| &open.ticket).map_err(explain))?;
+    }
+    table.put("pid", &task.as_raw_pid())?;
+    table.barrier()?;
+
+    let daemon = table.get(placement.rank_of(Proc(neighbours.start)), "socket")?;
+    let place = TaskPlace { proc, program, daemon };
+    let ticket = table.get::<Result<Ticket, String>>(0, "ticket")?.map_err(invalid)?;
+    let Some((listener, _)) = attach_socket else { return Ok((place, None)) };
+    let pid = |proc| {
+        let number = table.get(placement.rank_of(Proc(proc)), "pid")?;
+        Pid::from_raw(number).ok_or_else(|| invalid("a task has no id"))
+    };
+    let tasks = Tasks { key: ticket.key, listener, pids: neighbours.map(pid).collect::<io::Result<_>>()? };
+    Ok((place, Some(Duty { placement, tasks, ticket, launch_listener: launch_listener.transpose()? })))
 }
 
 fn listen(options: &RunOptions, placement: &Placement) -> io::Result<LaunchListener> {
@@ -130,8 +168,8 @@ fn spread_over(tasks: &[Pid]) -> io::Result<()> {
     os::cpu_set(&cpus.collect::<Vec<_>>()).map_or(Ok(()), |cpus| Ok(sched_setaffinity(None, &cpus)?))
 }
 
-fn call_head(mut ticket: Ticket, node: Node, listener: OwnedFd, pids: Vec<Pid>) -> io::Result<Role> {
+fn call_head(mut ticket: Ticket, node: Node, tasks: Tasks) -> io::Result<Role> {
     let (link, keep_alive) =
         join::enter(&mut ticket, node)?.ok_or_else(|| invalid("this node can't start its daemon"))?;
-    Ok(Role::Daemon(link, keep_alive, Tasks { key: ticket.key, listener, pids }))
+    Ok(Role::Daemon(link, keep_alive, tasks))
 }

@@ -1,70 +1,46 @@
-//! The little of the PMI-1 wire protocol that a launch needs: put, one barrier, get. Slurm's `pmi2` plugin
-//! speaks it.
+//! The little of the PMI-1 wire protocol that a launch needs. Slurm's `pmi2` plugin, Hydra and Flux speak it.
 //!
 //! A request is one line of `name=value` words, and so is its answer.
 
+use std::env;
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use outrigger_proto::Node;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
-use crate::error::invalid;
+use super::table::{Identity, Table};
+use crate::error::{Context, invalid};
 
 /// The bytes in one value. Spelled in hex, they leave room in Slurm's lines of 1,024.
 const PIECE: usize = 256;
+
+/// Ends each piece of a value but the last.
+const MORE: char = '+';
 
 pub struct Pmi {
     socket: BufReader<UnixStream>,
     /// The name of the step's table.
     table: String,
+    identity: Identity,
 }
 
 impl Pmi {
     /// An answer that takes longer than `patience` fails with `WouldBlock`.
     pub fn open(socket: UnixStream, patience: Duration) -> io::Result<Pmi> {
-        socket.set_read_timeout(Some(patience))?;
-        let mut pmi = Pmi { socket: BufReader::new(socket), table: String::new() };
-        pmi.ask("init pmi_version=1 pmi_subversion=1")?;
-        pmi.table = field(&pmi.ask("get_my_kvsname")?, "kvsname")?;
+        let identity = Identity { rank: number("PMI_RANK")?, tasks: number("PMI_SIZE")?, program: 0 };
+        let mut pmi = Pmi { socket: BufReader::new(socket), table: String::new(), identity };
+        pmi.greet(patience)
+            .context("the launcher does not answer at PMI_FD; a task can run only one MPI program")?;
         Ok(pmi)
     }
 
-    /// All tasks can get it after the barrier.
-    pub fn put(&mut self, key: &str, value: &impl Serialize) -> io::Result<()> {
-        let bytes = postcard::to_stdvec(value).map_err(invalid)?;
-        for (number, piece) in bytes.chunks(PIECE).enumerate() {
-            self.ask(&format!("put kvsname={} key={key}.{number} value={}", self.table, hex::encode(piece)))?;
-        }
+    fn greet(&mut self, patience: Duration) -> io::Result<()> {
+        self.socket.get_ref().set_nonblocking(false)?;
+        self.socket.get_ref().set_read_timeout(Some(patience))?;
+        self.ask("init pmi_version=1 pmi_subversion=1")?;
+        self.table = field(&self.ask("get_my_kvsname")?, "kvsname")?;
+        // Slurm answers -1.
+        self.identity.program = field(&self.ask("get_appnum")?, "appnum")?.parse().unwrap_or(0);
         Ok(())
-    }
-
-    pub fn barrier(&mut self) -> io::Result<()> {
-        self.ask("barrier_in").map(drop)
-    }
-
-    pub fn get<T: DeserializeOwned>(&mut self, key: &str) -> io::Result<T> {
-        let mut bytes = Vec::new();
-        loop {
-            let piece = self.get_text(&format!("{key}.{}", bytes.len() / PIECE))?;
-            bytes.extend(hex::decode(piece).map_err(invalid)?);
-            match postcard::from_bytes(&bytes) {
-                Err(postcard::Error::DeserializeUnexpectedEnd) if bytes.len() % PIECE == 0 => {}
-                value => return value.map_err(invalid),
-            }
-        }
-    }
-
-    /// The node of each task, numbered in the order of their first tasks.
-    pub fn nodes(&mut self, tasks: u32) -> io::Result<Vec<Node>> {
-        let mapping = self.get_text("PMI_process_mapping")?;
-        read_mapping(&mapping, tasks).ok_or_else(|| invalid(format_args!("can't read the mapping {mapping}")))
-    }
-
-    pub fn close(mut self) -> io::Result<()> {
-        self.ask("finalize").map(drop)
     }
 
     fn get_text(&mut self, key: &str) -> io::Result<String> {
@@ -85,43 +61,52 @@ impl Pmi {
     }
 }
 
+impl Table for Pmi {
+    fn identity(&self) -> Identity {
+        self.identity
+    }
+
+    fn mapping(&mut self) -> Option<String> {
+        self.get_text("PMI_process_mapping").ok()
+    }
+
+    fn put_bytes(&mut self, key: &str, bytes: &[u8]) -> io::Result<()> {
+        for (number, piece) in bytes.chunks(PIECE).enumerate() {
+            let mut value = hex::encode(piece);
+            value.extend(((number + 1) * PIECE < bytes.len()).then_some(MORE));
+            let (table, rank) = (&self.table, self.identity.rank);
+            self.ask(&format!("put kvsname={table} key={key}-{rank}.{number} value={value}"))?;
+        }
+        Ok(())
+    }
+
+    fn barrier(&mut self) -> io::Result<()> {
+        self.ask("barrier_in").map(drop)
+    }
+
+    fn get_bytes(&mut self, rank: u32, key: &str) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        for number in 0_usize.. {
+            let value = self.get_text(&format!("{key}-{rank}.{number}"))?;
+            bytes.extend(hex::decode(value.trim_end_matches(MORE)).map_err(invalid)?);
+            if !value.ends_with(MORE) {
+                break;
+            }
+        }
+        Ok(bytes)
+    }
+
+    fn close(mut self: Box<Self>) -> io::Result<()> {
+        self.ask("finalize").map(drop)
+    }
+}
+
+fn number(variable: &str) -> io::Result<u32> {
+    let number = env::var(variable).ok().and_then(|text| text.parse().ok());
+    number.ok_or_else(|| invalid(format_args!("{variable} does not hold a number")))
+}
+
 fn field(answer: &str, name: &str) -> io::Result<String> {
     let value = answer.split_whitespace().find_map(|word| word.strip_prefix(name)?.strip_prefix('='));
     value.map(String::from).ok_or_else(|| invalid(format_args!("an answer of PMI has no {name}")))
-}
-
-/// In `(vector,(0,2,4),(2,1,3))`, two nodes from node 0 on take four tasks each, and then node 2 takes
-/// three. The pattern repeats while tasks are left.
-fn read_mapping(text: &str, tasks: u32) -> Option<Vec<Node>> {
-    let blocks = text.strip_prefix("(vector,(")?.strip_suffix("))")?.split("),(").map(|block| {
-        let numbers: Option<Vec<u32>> = block.split(',').map(|number| number.parse().ok()).collect();
-        let [first, nodes, each] = numbers?.try_into().ok()?;
-        Some((first..first.checked_add(nodes)?).flat_map(move |node| (0..each).map(move |_| node)))
-    });
-    let hosts = blocks.collect::<Option<Vec<_>>>()?.into_iter().flatten().cycle().take(tasks as usize);
-    let mut numbers = std::collections::HashMap::new();
-    let number = |host| {
-        let next = Node(numbers.len() as u32);
-        *numbers.entry(host).or_insert(next)
-    };
-    Some(hosts.map(number).collect::<Vec<_>>()).filter(|nodes| nodes.len() == tasks as usize)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn nodes(text: &str, tasks: u32) -> Option<String> {
-        Some(read_mapping(text, tasks)?.iter().map(|node| node.0.to_string()).collect())
-    }
-
-    #[test]
-    fn a_mapping_has_blocks_and_repeats() {
-        assert_eq!(nodes("(vector,(0,2,2),(2,1,1))", 5).unwrap(), "00112");
-        assert_eq!(nodes("(vector,(0,2,1))", 5).unwrap(), "01010");
-        assert_eq!(nodes("(vector,(1,1,2),(0,2,1))", 4).unwrap(), "0010");
-        for bad in ["", "(vector)", "(vector,(0,2))", "(vector,(0,0,1))", "(vector,(0,x,1))"] {
-            assert_eq!(nodes(bad, 2), None);
-        }
-    }
 }

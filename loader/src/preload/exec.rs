@@ -119,9 +119,9 @@ fn changes(job: &Job, path: &[u8], environment: Environment<'_>) -> Changes {
     }
     if rejects_loader || !has_loader {
         set(PRELOAD, variables::without_loader(value(PRELOAD)));
-    } else if let Some((own, proc)) = &job.rank {
+    } else {
         let is_cleared = daemon.is_none() || environment.get(PROC).is_none();
-        if is_cleared && job.has_other_ranks {
+        if let Some((own, proc)) = job.rank.as_ref().filter(|_| is_cleared && job.has_other_ranks) {
             set(CLEARED, [&**own, b" ", proc].concat());
         }
         if !is_cleared || job.has_other_ranks {

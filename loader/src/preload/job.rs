@@ -11,7 +11,7 @@ use super::strings::Environment;
 use crate::bytes::folder_of;
 use crate::sys::{self, Descriptor};
 use crate::variables::{ABI, CLEARED, DAEMON, LIBRARY_PATH, PROC, SIZE};
-use crate::{Family, Prefix, refusal};
+use crate::{Family, Prefix, refusal, task};
 
 pub struct Job {
     pub prefix: Prefix,
@@ -22,7 +22,7 @@ pub struct Job {
     /// The name of the daemon's socket, and the rank's number. A task of `srun` has none.
     pub rank: Option<(Vec<u8>, Vec<u8>)>,
     pub has_other_ranks: bool,
-    /// The daemon has let this process run alone.
+    /// This process has been found free to run alone.
     is_excused: AtomicBool,
 }
 
@@ -40,12 +40,16 @@ impl Job {
             let mut words = both.split(|&byte| byte == b' ');
             words.next().zip(words.next())
         });
+        let has_other_ranks = match given {
+            Some(_) => environment.get(SIZE).is_some_and(|size| size != b"1"),
+            None => cleared.is_some() || task::is_one_of_several(|name| environment.get(name)),
+        };
         Some(Job {
             prefix: Prefix(folder_of(folder_of(folder_of(loader))).into()),
             family: Family::ALL.into_iter().find(|family| abi.eq_ignore_ascii_case(family.word())),
             library_path: environment.get(LIBRARY_PATH).unwrap_or_default().into(),
             rank: given.or(cleared).map(|(daemon, proc)| (daemon.into(), proc.into())),
-            has_other_ranks: cleared.is_some() || environment.get(SIZE).is_some_and(|size| size != b"1"),
+            has_other_ranks,
             is_excused: AtomicBool::new(false),
         })
     }
@@ -66,6 +70,9 @@ impl Job {
     pub fn refuse(&self, obstacle: &str) {
         if !self.has_other_ranks || self.is_excused.load(Relaxed) {
             return;
+        }
+        if self.rank.is_none() && task::is_within_mpi_program() {
+            return self.is_excused.store(true, Relaxed);
         }
         let answer = self.rank.as_ref().and_then(|(daemon, proc)| {
             let socket = Descriptor::connect(daemon)?;

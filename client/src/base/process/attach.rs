@@ -1,7 +1,7 @@
 //! Attaching: finds this process's daemon, and receives the job's layout and the node's shared memory from it.
 //!
-//! `mpiexec` names the daemon in the environment. A task of `srun` finds it by PMI, in [`srun`]. [`launcher`] refuses
-//! the ranks of other launchers. Any other process starts a daemon of its own, and is a job of one rank.
+//! `mpiexec` names the daemon in the environment. A task of `srun` or of another [`launcher`] finds it by PMI or
+//! PMIx, in [`srun`]. Any other process starts a daemon of its own, and is a job of one rank.
 
 use std::ffi::{CStr, OsStr};
 use std::os::fd::OwnedFd;
@@ -31,9 +31,12 @@ pub(super) fn attach() -> io::Result<Process> {
     stdio::prepare();
     let daemon = env::var_os(DAEMON_VARIABLE);
     let task = if daemon.is_none() { launcher::find_daemon()? } else { None };
+    if task.is_some() {
+        srun::exit_on_request();
+    }
     let (socket, proc) = match (&daemon, &task) {
         (Some(name), _) => (connect_to_daemon(name)?, own_number()?),
-        (None, Some((proc, name))) => (connect_to_daemon(name.as_ref())?, *proc),
+        (None, Some(task)) => (connect_to_daemon(task.daemon.as_ref())?, task.proc),
         (None, None) => (start_daemon()?, Proc(0)),
     };
     attach::send_short(&socket, &Hello { version: VERSION, proc, abort: None })?;
@@ -51,10 +54,12 @@ pub(super) fn attach() -> io::Result<Process> {
     let segment = Segment::open(files.segment, neighbours.len())?;
     let own = LocalRank((proc.0 - neighbours.start) as usize);
     let blocks = (0..neighbours.len()).map(|rank| segment.block(LocalRank(rank)));
+    let program =
+        daemon.as_ref().map_or(task.as_ref().map(|task| task.program), |_| env_number(APPNUM_VARIABLE));
     Ok(Process {
         proc,
         world: Group::of_job(&placement, by_rank),
-        program: daemon.as_ref().and(env_number(APPNUM_VARIABLE)).unwrap_or(0),
+        program: program.unwrap_or(0),
         placement,
         other_jobs: Default::default(),
         fault_tolerant: welcome.fault_tolerant,

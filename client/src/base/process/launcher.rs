@@ -1,13 +1,14 @@
 //! A process that lacks the variables of `mpiexec`: whether it is one of several ranks all the same.
 //!
-//! Such ranks must never each run alone. They make a job if their launcher speaks PMI-1 at `PMI_FD`, as
-//! `srun --mpi=pmi2` and Hydra do, and are refused if not.
+//! Such ranks must never each run alone. They make a job if their launcher serves PMIx, as `srun --mpi=pmix` and Open
+//! MPI's `mpirun` do, or speaks PMI-1 at `PMI_FD`, as `srun --mpi=pmi2`, Flux and Hydra do. Else they are refused.
+//!
+//! Launchers start each other, and each passes on the variables of those before it. Only the last one counts.
 
 use std::fs::{self, File};
 use std::{env, io, iter};
 
-use outrigger_proto::Proc;
-use outrigger_proto::attach::{DAEMON_VARIABLE, PROC_VARIABLE};
+use outrigger_proto::attach::{DAEMON_VARIABLE, PROC_VARIABLE, RANK_VARIABLE, TaskPlace};
 use rustix::io::{read, retry_on_intr};
 use rustix::net::{SendFlags, send};
 
@@ -16,45 +17,127 @@ use super::srun;
 
 /// Where a wrapper has removed `mpiexec`'s variables, the loader leaves the daemon's name and the rank's number here.
 const CLEARED: &str = "OUTRIGGER_CLEARED";
+const FLUX_SIZE: &str = "FLUX_JOB_SIZE";
 const OPEN_MPI_SIZE: &str = "OMPI_COMM_WORLD_SIZE";
+const PALS_RANK: &str = "PALS_RANKID";
+const PMI_FD: &str = "PMI_FD";
+/// Hydra gives it in place of [`PMI_FD`] under `-pmi-port`.
+const PMI_ID: &str = "PMI_ID";
 const PMI_SIZE: &str = "PMI_SIZE";
+const PMIX_JOB: &str = "PMIX_NAMESPACE";
+const PMIX_RANK: &str = "PMIX_RANK";
 const SLURM_SIZE: &str = "SLURM_STEP_NUM_TASKS";
 
 /// Variables that tell of several ranks, each with the least value that does. Some launchers give only the rank.
-const SIGNS: [(&str, u32); 8] = [
+const SIGNS: [(&str, u32); 10] = [
     (OPEN_MPI_SIZE, 2),
     (PMI_SIZE, 2),
     (SLURM_SIZE, 2),
+    (FLUX_SIZE, 2),
     ("MV2_COMM_WORLD_SIZE", 2),
     ("MPI_LOCALNRANKS", 2),
-    ("PMI_ID", 1),
-    ("PMIX_RANK", 1),
-    ("PALS_RANKID", 1),
+    ("PALS_LOCAL_SIZE", 2),
+    (PMI_ID, 1),
+    (PMIX_RANK, 1),
+    (PALS_RANK, 1),
 ];
 
-/// The rank's number and the name of its daemon's socket, or `None` if it is to run alone.
-pub(super) fn find_daemon() -> io::Result<Option<(Proc, String)>> {
+/// How a launcher lets its tasks find each other.
+#[derive(Clone, Copy, PartialEq)]
+enum Interface {
+    /// At this descriptor.
+    Pmi(u32),
+    SlurmPmix,
+    OtherPmix,
+}
+
+impl Interface {
+    /// That of the last launcher, if it has one.
+    fn find() -> Option<Interface> {
+        let pmix = Interface::pmix().filter(|_| !is_set(PMI_ID));
+        let Some(descriptor) = env_number(PMI_FD) else { return pmix };
+        // Servers of PMIx pass on no descriptor. But a wrapper may have closed that of Hydra, whose proxies are tasks
+        // of srun. If the descriptor was Slurm's own, it has come with the name of a step.
+        let is_lost = pmix == Some(Interface::SlurmPmix) && !is_set("PMI_JOBID");
+        pmix.filter(|_| !srun::has_socket(descriptor) && !is_lost).or(Some(Interface::Pmi(descriptor)))
+    }
+
+    fn pmix() -> Option<Interface> {
+        let job = env::var(PMIX_JOB).ok().filter(|_| is_set(PMIX_RANK))?;
+        let Some(step) = job.strip_prefix("slurm.pmix.") else { return Some(Interface::OtherPmix) };
+        // The variables may be those of the step from which this one was started.
+        let differs = |(number, variable): (&str, &str)| {
+            number.parse::<u32>().ok().zip(env_number(variable)).is_some_and(|(its, ours)| its != ours)
+        };
+        (!step.split('.').zip(["SLURM_JOB_ID", "SLURM_STEP_ID"]).any(differs)).then_some(Interface::SlurmPmix)
+    }
+
+    /// The number of tasks, if a variable tells it.
+    fn size(self) -> Option<u32> {
+        match self {
+            Interface::Pmi(_) => env_number(PMI_SIZE),
+            Interface::SlurmPmix => env_number(SLURM_SIZE),
+            // Our own `mpiexec` gives its ranks the first of these too.
+            Interface::OtherPmix => env_number(OPEN_MPI_SIZE).filter(|_| is_set("OMPI_NUM_APP_CTX")),
+        }
+    }
+}
+
+fn is_set(variable: &str) -> bool {
+    env::var_os(variable).is_some()
+}
+
+/// The number of ranks that the job will have, if that is known before this process has joined it.
+pub(crate) fn announced_size() -> Option<u32> {
+    match is_set(DAEMON_VARIABLE) {
+        true => env_number(PMI_SIZE),
+        false => Interface::find().map_or(Some(1), Interface::size),
+    }
+}
+
+/// The task's place in its job, or `None` if it is to run alone.
+pub(super) fn find_daemon() -> io::Result<Option<TaskPlace>> {
     if let Ok(rank) = env::var(CLEARED) {
         return ask_to_run_alone(&rank).map(|()| None);
     }
-    let has = |&(variable, least): &(&str, u32)| env_number(variable) >= Some(least);
-    let Some((sign, _)) = SIGNS.into_iter().find(has) else { return Ok(None) };
-    if sign != OPEN_MPI_SIZE && is_in_slurm_shell() || is_child_of_mpi_program(sign) {
-        return Ok(None);
+    match Interface::find() {
+        Some(pmi @ Interface::Pmi(descriptor)) if pmi.size() > Some(1) => {
+            let is_task = !is_in_slurm_shell() && !is_child_of_mpi_program(PMI_SIZE);
+            is_task.then(|| srun::enlist_by_pmi(descriptor)).transpose()
+        }
+        Some(pmix @ (Interface::SlurmPmix | Interface::OtherPmix)) => {
+            let is_in_shell = pmix == Interface::SlurmPmix && is_in_slurm_shell();
+            let is_task = pmix.size() != Some(1) && !is_in_shell && !is_child_of_mpi_program(PMIX_JOB);
+            is_task.then(srun::enlist_by_pmix).transpose()
+        }
+        Some(Interface::Pmi(_)) | None => refuse_several().map(|()| None),
     }
-    let advice = match (sign, env_number("PMI_FD")) {
-        (PMI_SIZE, Some(pmi)) => return srun::enlist(pmi).map(Some),
-        (PMI_SIZE | SLURM_SIZE, _) if has(&(SLURM_SIZE, 2)) => {
-            "start the tasks with `srun --mpi=pmi2`, or the job with `mpiexec`".into()
-        }
-        _ => {
-            let launcher = if sign == OPEN_MPI_SIZE { "Open MPI's mpirun" } else { "another launcher" };
-            format!(
-                "{launcher} has started several ranks of a program that uses Outrigger; use Outrigger's `mpiexec`"
-            )
-        }
-    };
+}
+
+/// Fails if this process is one of several that have no way to find each other.
+fn refuse_several() -> io::Result<()> {
+    let has = |&(variable, least): &(&str, u32)| env_number(variable) >= Some(least);
     let signs: Vec<_> = SIGNS.into_iter().filter(has).map(|(variable, _)| variable).collect();
+    // Our own `mpiexec` sets Open MPI's variables too, for the sake of wrappers.
+    let is_telling = |&&sign: &&&str| sign != OPEN_MPI_SIZE || !is_set(RANK_VARIABLE);
+    let Some(&sign) = signs.iter().find(is_telling) else { return Ok(()) };
+    if sign != OPEN_MPI_SIZE && is_in_slurm_shell() || is_child_of_mpi_program(sign) {
+        return Ok(());
+    }
+    let use_ours = |launcher: &str| {
+        format!(
+            "{launcher} has started several ranks of a program that uses Outrigger; use Outrigger's `mpiexec`"
+        )
+    };
+    let advice = match sign {
+        OPEN_MPI_SIZE => use_ours("Open MPI's mpirun"),
+        _ if signs.contains(&FLUX_SIZE) => "start the tasks with `flux run -o pmi=simple`".into(),
+        _ if is_set(PALS_RANK) => "start the tasks with `--pmi=pmix`, if the launcher is that of PALS".into(),
+        PMI_SIZE | SLURM_SIZE if signs.contains(&SLURM_SIZE) => {
+            "start the tasks with `srun --mpi=pmi2` or `--mpi=pmix`, or the job with `mpiexec`".into()
+        }
+        _ => use_ours("another launcher"),
+    };
     Err(io::Error::other(format!("{advice}; for tasks that are to run apart, unset {}", signs.join(" "))))
 }
 
@@ -76,7 +159,7 @@ fn ask_to_run_alone(rank: &str) -> io::Result<()> {
 /// A program that is run from the shell of `srun --pty` has a task's variables, but runs alone. The tasks of an
 /// srun that is run from there inherit this variable too, but not the terminal.
 fn is_in_slurm_shell() -> bool {
-    env::var_os("SLURM_PTY_PORT").is_some() && File::open("/dev/tty").is_ok()
+    is_set("SLURM_PTY_PORT") && File::open("/dev/tty").is_ok()
 }
 
 /// Whether this process has inherited `variable` from one that runs MPI, and so is the launcher's rank itself.
@@ -87,9 +170,9 @@ fn is_child_of_mpi_program(variable: &str) -> bool {
     let parent = |&pid: &u32| {
         read(pid, "status")?.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
     };
+    let ours = format!("{variable}={}", env::var(variable).unwrap_or_default());
     let has_variable = |&pid: &u32| {
-        let is_it = |entry: &str| entry.split_once('=').is_some_and(|(name, _)| name == variable);
-        read(pid, "environ").is_some_and(|entries| entries.split('\0').any(is_it))
+        read(pid, "environ").is_some_and(|entries| entries.split('\0').any(|entry| entry == ours))
     };
     // A wrapper may have a library of MPI loaded too, but shares no memory, as all do once they have started.
     let runs_mpi = |maps: String| {

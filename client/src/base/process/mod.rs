@@ -28,6 +28,7 @@ use outrigger_proto::{Members, Placement, Proc};
 pub use self::abort::abort;
 pub(crate) use self::abort::{exit, fail};
 pub(crate) use self::attach::daemon_program;
+pub(crate) use self::launcher::announced_size;
 pub use self::lifeline::is_forked;
 use self::neighbour_memory::NeighbourMemory;
 use self::other_jobs::OtherJobs;

@@ -1,4 +1,4 @@
-//! A rank that `srun` has started without `mpiexec`: how it finds its daemon, and how it keeps that alive.
+//! A rank that `srun` or another launcher has started: how it finds its daemon, and how it keeps that alive.
 //!
 //! Slurm kills whatever is left on a node when the node's last task ends. The daemon may still hold messages
 //! then, and the first node's also serves the job's head until the end. So a rank that has finished does not
@@ -10,12 +10,14 @@
 
 use std::ffi::{c_int, c_void};
 use std::os::fd::{BorrowedFd, RawFd};
+use std::process::Stdio;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32};
-use std::{io, ptr};
+use std::{io, mem, ptr};
 
-use outrigger_proto::Proc;
-use outrigger_proto::attach::{self, TaskAssignment};
+use outrigger_proto::attach::{self, QUIT_SIGNAL, TaskAssignment, TaskPlace};
+use rustix::io::{FdFlags, fcntl_getfd};
+use rustix::net::sockopt::socket_type;
 
 use super::attach::{ANSWER_LIMIT, socket_pair, start_program};
 use super::{Process, lifeline, stdio};
@@ -23,15 +25,37 @@ use super::{Process, lifeline, stdio};
 static IS_TASK: AtomicBool = AtomicBool::new(false);
 static STATUS: AtomicI32 = AtomicI32::new(0);
 
-/// The rank's number and the name of its daemon's socket. `outrigger enlist` gets them by PMI, at this descriptor.
-pub(super) fn enlist(pmi: u32) -> io::Result<(Proc, String)> {
-    let pmi = RawFd::try_from(pmi).map_err(io::Error::other)?;
-    // SAFETY: the launcher has left it open for the MPI library. If it is not, copying it fails.
-    let pmi = unsafe { BorrowedFd::borrow_raw(pmi) }.try_clone_to_owned();
+/// Has `outrigger enlist` find this task's place by PMI, at this descriptor.
+pub(super) fn enlist_by_pmi(descriptor: u32) -> io::Result<TaskPlace> {
+    let pmi = inherited(descriptor).and_then(|pmi| pmi.try_clone_to_owned());
     let pmi = pmi.map_err(|cause| io::Error::other(format!("a wrapper has closed PMI_FD: {cause}")))?;
+    enlist(&["enlist"], pmi.into())
+}
+
+/// Has `outrigger enlist` find this task's place by PMIx.
+pub(super) fn enlist_by_pmix() -> io::Result<TaskPlace> {
+    enlist(&["enlist", "--pmix"], Stdio::null())
+}
+
+fn enlist(words: &[&str], input: Stdio) -> io::Result<TaskPlace> {
     let (ours, theirs) = socket_pair()?;
-    start_program(|command| command.arg("enlist").stdin(pmi).stdout(theirs))?;
-    attach::receive::<TaskAssignment>(&ours, ANSWER_LIMIT)?.0.map_err(io::Error::other)
+    start_program(|command| command.args(words).stdin(input).stdout(theirs))?;
+    let answer = attach::receive::<TaskAssignment>(&ours, ANSWER_LIMIT)
+        .map_err(|cause| io::Error::other(format!("`outrigger enlist` has not answered: {cause}")))?;
+    answer.0.map_err(io::Error::other)
+}
+
+/// Whether this process has inherited a socket of this number.
+pub(super) fn has_socket(descriptor: u32) -> bool {
+    inherited(descriptor).is_ok_and(|file| {
+        socket_type(file).is_ok() && fcntl_getfd(file).is_ok_and(|flags| !flags.contains(FdFlags::CLOEXEC))
+    })
+}
+
+fn inherited(descriptor: u32) -> io::Result<BorrowedFd<'static>> {
+    let descriptor = RawFd::try_from(descriptor).map_err(io::Error::other)?;
+    // SAFETY: the launcher has left it open for the MPI library. If it is not, each use fails.
+    Ok(unsafe { BorrowedFd::borrow_raw(descriptor) })
 }
 
 /// Arranges for [`wait_for_daemon`] at the process's exit.
@@ -48,9 +72,14 @@ pub(super) fn wait_for_daemon_at_exit() {
     static LAST: extern "C" fn() = {
         extern "C" fn last() {
             let is_task = IS_TASK.load(SeqCst) && !lifeline::is_forked();
-            if is_task && Process::running().is_ok_and(|process| process.block.open().load(SeqCst) == 0) {
+            let status = STATUS.load(SeqCst);
+            // A failure that is to end the job is told too, as the daemon has no other way to learn its status.
+            let has_ended = |process: &Process| {
+                process.block.open().load(SeqCst) == 0 || status as u8 != 0 && !process.fault_tolerant
+            };
+            if is_task && Process::running().is_ok_and(has_ended) {
                 stdio::flush();
-                wait_for_daemon(STATUS.load(SeqCst));
+                wait_for_daemon(status);
             }
         }
         last
@@ -59,6 +88,32 @@ pub(super) fn wait_for_daemon_at_exit() {
     IS_TASK.store(true, SeqCst);
     // SAFETY: the handler does not look at its argument.
     unsafe { on_exit(record_status, ptr::null_mut()) };
+}
+
+/// Lets the daemon end this process with the job's status, unless the program has its own use for the signal.
+pub(super) fn exit_on_request() {
+    extern "C" fn quit(signal: c_int, details: *mut libc::siginfo_t, _: *mut c_void) {
+        // SAFETY: the kernel has filled in the details, and those of a queued signal have a value.
+        unsafe {
+            let is_queued = (*details).si_code == libc::SI_QUEUE;
+            libc::_exit(if is_queued {
+                (*details).si_value().sival_ptr.addr() as c_int
+            } else {
+                128 + signal
+            })
+        }
+    }
+
+    // SAFETY: the action is plain data, and the handler only makes a system call.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(QUIT_SIGNAL, ptr::null(), &mut action);
+        if action.sa_sigaction == libc::SIG_DFL {
+            (action.sa_sigaction, action.sa_flags) =
+                (quit as *const () as usize, libc::SA_SIGINFO | libc::SA_ONSTACK);
+            libc::sigaction(QUIT_SIGNAL, &action, ptr::null_mut());
+        }
+    }
 }
 
 /// The end of `MPI_Finalize` under `srun`: lets a rank with no session open outlive its daemon. It returns when

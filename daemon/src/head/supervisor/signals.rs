@@ -86,6 +86,9 @@ impl Head {
         };
         if phase > self.phase {
             self.phase = phase;
+            if self.in_step && phase == Phase::Stopping {
+                self.order_all(&Order::Quit(self.outcome.status()));
+            }
             self.order_all(&order);
         }
     }

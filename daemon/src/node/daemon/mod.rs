@@ -20,6 +20,7 @@ use super::next_world::NextWorld;
 use super::rank::Rank;
 use super::snapshots::SnapshotCollector;
 use super::source::Source;
+use super::tasks;
 use super::uplink::Uplink;
 use super::world::World;
 use crate::error::{Context, invalid};
@@ -207,6 +208,7 @@ impl<'a> Daemon<'a> {
                     self.ranks.iter().for_each(|rank| rank.signal(signal));
                 }
                 Order::Release => self.ranks.iter().for_each(Rank::release),
+                Order::Quit(status) => tasks::quit(&self.ranks, status),
                 Order::PrepareNext => self.next.prepare(),
                 Order::Bulletin(addresses) => self.next.introduce(addresses.read()?),
                 _ => return Err(invalid("the head has given an order out of turn")),
