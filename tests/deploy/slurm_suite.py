@@ -163,9 +163,8 @@ class Pmix(Case):
     def test_a_user_who_cannot_see_the_launchers_library_gets_the_systems(self) -> None:
         self.assertEqual(lines(f"{PMIX} {CONTAINED} ./probe where"), PAIR)
 
-    def test_a_task_may_run_programs_in_turn_and_their_children_run_alone(self) -> None:
-        script = quote("./probe where; ./probe run './probe where'")
-        self.assertEqual(lines(f"{PMIX} sh -c {script}"), sorted([*PAIR, "0 node1 1 0", "0 node2 1 0"]))
+    def test_the_child_of_a_rank_runs_alone(self) -> None:
+        self.assertEqual(lines(f"{PMIX} ./probe run './probe where'"), ["0 node1 1 0", "0 node2 1 0"])
 
     def test_a_job_outlives_a_rank(self) -> None:
         command = f"OUTRIGGER_WITH_FT=ulfm {PMIX} --ntasks-per-node 2 ./survive"
@@ -241,6 +240,11 @@ class OtherLaunchers(Case):
         self.assertEqual(lines(f"{MPIRUN} -n 3 ./probe where"), ["0 head 3 2", "1 head 3 0", "2 head 3 1"])
         self.assertEqual(lines(f"{MPIRUN} -n 1 ./probe program : -n 2 ./probe program"), ["0 runs 0", "1 runs 1", "2 runs 1"])
         shell(f"{MPIRUN} -n 2 ./probe abort 1", 7, "aborted the job with code 7")
+
+    def test_a_second_program_is_refused_where_the_server_has_kept_the_values_of_the_first(self) -> None:
+        command = f"PMIX_MCA_gds=hash {MPIRUN} -n 2 sh -c './probe where; ./probe where'"
+        output = shell(command, None, "a task can run only one MPI program")
+        self.assertEqual(sorted(output.splitlines()), ["0 head 2 1", "1 head 2 0"])
 
     def test_open_mpis_mpirun_spans_the_nodes_of_an_allocation(self) -> None:
         self.assertEqual(lines(f"SLURM_MPI_TYPE=pmix {SALLOC} {MPIRUN} --map-by node ./probe where"), CYCLIC)

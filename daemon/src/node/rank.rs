@@ -128,11 +128,9 @@ impl Rank {
         self.is_task && (self.is_finalized || self.member.is_none())
     }
 
-    /// The process and the socket of a task that has attached, and is neither finalizing nor aborting.
-    pub fn working_task(&self) -> Option<(Pid, &OwnedFd)> {
-        self.member
-            .zip(self.socket.as_ref())
-            .filter(|_| self.is_task && !self.is_finalized && !self.is_aborting())
+    /// The process of a task that is neither finalizing nor aborting, whether or not it has attached yet.
+    pub fn working_task(&self) -> Option<Pid> {
+        self.member.filter(|_| self.is_task && !self.is_finalized && !self.is_aborting())
     }
 
     /// Lets a task return from `MPI_Finalize`.

@@ -1,16 +1,14 @@
 //! The ranks of a node when Slurm or another launcher has started them, and not the daemon.
 
-use std::io;
 use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use mio::Registry;
 use outrigger_fabric::Key;
 use outrigger_proto::Proc;
 use outrigger_proto::attach::QUIT_SIGNAL;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::retry_on_intr;
-use rustix::process::Pid;
+use rustix::process::{Pid, test_kill_process};
 
 use super::attach::{self, AttachSocket};
 use super::rank::Rank;
@@ -50,13 +48,12 @@ impl Tasks {
 /// Has the tasks exit with the job's status, and waits for that. A launcher reports the highest status of all, so the
 /// 137 of a task that we killed would hide that of the rank which has ended the job.
 pub(super) fn quit(ranks: &[Rank], status: u8) {
-    let is_told = |&(pid, _): &(Pid, _)| os::queue_signal(pid, QUIT_SIGNAL, status.into()).is_ok();
-    let told: Vec<_> = ranks.iter().filter_map(Rank::working_task).filter(is_told).collect();
+    let mut tasks: Vec<_> = ranks.iter().filter_map(Rank::working_task).collect();
+    tasks.retain(|&task| os::queue_signal(task, QUIT_SIGNAL, status.into()).is_ok());
     let deadline = Instant::now() + QUIT_GRACE;
-    for (_, socket) in told {
-        let left =
-            || Timespec::try_from(deadline.saturating_duration_since(Instant::now())).unwrap_or_default();
-        // With no event asked for, only its hanging up counts.
-        let _ = retry_on_intr(|| poll(&mut [PollFd::new(socket, PollFlags::empty())], Some(&left())));
+    while !tasks.is_empty() && Instant::now() < deadline {
+        // They are no children, and some may have no socket yet, so nothing announces their end.
+        thread::sleep(Duration::from_millis(1));
+        tasks.retain(|&task| test_kill_process(task).is_ok());
     }
 }

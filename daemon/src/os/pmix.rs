@@ -84,6 +84,17 @@ pub enum Datum {
     Bytes(Vec<u8>),
 }
 
+/// How far to look for a key.
+#[derive(Clone, Copy)]
+pub enum Reach {
+    /// Among what the server has sent by itself.
+    Client,
+    /// Among what the server has now.
+    Node,
+    /// It may wait for the key.
+    Job,
+}
+
 type Done = unsafe extern "C" fn(Status, *mut c_void);
 
 /// The loaded library.
@@ -189,12 +200,16 @@ impl Client {
         self.library.check("PMIx_Fence", status)
     }
 
-    /// What a rank has put, or what the launcher tells of it. If it `is_optional`, the server is not asked for a key
-    /// that it has not sent by itself.
-    pub fn get(&self, rank: u32, key: &str, is_optional: bool) -> io::Result<Datum> {
-        let (owner, name) = (ProcessName { rank, ..self.name }, CString::new(key)?);
-        let (optional, mut found) = (Attribute::set(c"pmix.optional"), ptr::null_mut());
-        let (attributes, count) = if is_optional { (&raw const optional, 1) } else { (ptr::null(), 0) };
+    /// What a rank has put, or what the launcher tells of it.
+    pub fn get(&self, rank: u32, key: &str, reach: Reach) -> io::Result<Datum> {
+        let (owner, name, mut found) =
+            (ProcessName { rank, ..self.name }, CString::new(key)?, ptr::null_mut());
+        let limit = match reach {
+            Reach::Client => Some(Attribute::set(c"pmix.optional")),
+            Reach::Node => Some(Attribute::set(c"pmix.immediate")),
+            Reach::Job => None,
+        };
+        let (attributes, count) = limit.as_ref().map_or((ptr::null(), 0), |limit| (ptr::from_ref(limit), 1));
         // SAFETY: the arguments outlive the call, which blocks.
         let status = unsafe { (self.library.get)(&owner, name.as_ptr(), attributes, count, &mut found) };
         self.library.check(&format!("PMIx_Get of {key}"), status)?;

@@ -11,10 +11,11 @@ use rustix::process::Pid;
 
 use super::table::{Identity, Table};
 use crate::error::{Context, invalid};
-use crate::os::pmix::{Client, Datum, Libpmix, WHOLE_JOB};
+use crate::os::pmix::{Client, Datum, Libpmix, Reach, WHOLE_JOB};
 
 const LIBRARY_VARIABLE: &str = "OUTRIGGER_PMIX_LIBRARY";
 const SONAME: &str = "libpmix.so.2";
+const MARK: &str = "outrigger.came";
 
 pub struct Pmix {
     client: Client,
@@ -27,13 +28,18 @@ impl Pmix {
     pub fn open(task: Pid, patience: Duration) -> io::Result<Pmix> {
         let (file, library) = load(task)?;
         let client = library.connect().context(format_args!(
-            "{} can't reach the launcher's PMIx server; {LIBRARY_VARIABLE} names another library",
+            "can't reach the launcher's PMIx server by {} ({LIBRARY_VARIABLE} picks another library)",
             file.display()
         ))?;
-        let Datum::Number(tasks) = client.get(WHOLE_JOB, "pmix.job.size", false)? else {
+        // A server that still knows an earlier client of this rank may serve its values, or never end a fence.
+        if client.get(client.rank(), MARK, Reach::Node).is_ok() {
+            return Err(invalid("this task has used PMIx before; a task can run only one MPI program"));
+        }
+        client.put(MARK, b"+")?;
+        let Datum::Number(tasks) = client.get(WHOLE_JOB, "pmix.job.size", Reach::Job)? else {
             return Err(invalid("the job's size in PMIx is no number"));
         };
-        let program = match client.get(client.rank(), "pmix.appnum", true) {
+        let program = match client.get(client.rank(), "pmix.appnum", Reach::Client) {
             Ok(Datum::Number(program)) => program,
             _ => 0,
         };
@@ -47,7 +53,9 @@ impl Table for Pmix {
     }
 
     fn mapping(&mut self) -> Option<String> {
-        let Datum::Bytes(text) = self.client.get(WHOLE_JOB, "pmix.anlmap", true).ok()? else { return None };
+        let Datum::Bytes(text) = self.client.get(WHOLE_JOB, "pmix.anlmap", Reach::Client).ok()? else {
+            return None;
+        };
         String::from_utf8(text).ok()
     }
 
@@ -60,7 +68,7 @@ impl Table for Pmix {
     }
 
     fn get_bytes(&mut self, rank: u32, key: &str) -> io::Result<Vec<u8>> {
-        match self.client.get(rank, &format!("outrigger.{key}"), false)? {
+        match self.client.get(rank, &format!("outrigger.{key}"), Reach::Job)? {
             Datum::Bytes(bytes) => Ok(bytes),
             Datum::Number(_) => Err(invalid(format_args!("PMIx has a number for the {key} of rank {rank}"))),
         }

@@ -31,9 +31,6 @@ pub(super) fn attach() -> io::Result<Process> {
     stdio::prepare();
     let daemon = env::var_os(DAEMON_VARIABLE);
     let task = if daemon.is_none() { launcher::find_daemon()? } else { None };
-    if task.is_some() {
-        srun::exit_on_request();
-    }
     let (socket, proc) = match (&daemon, &task) {
         (Some(name), _) => (connect_to_daemon(name)?, own_number()?),
         (None, Some(task)) => (connect_to_daemon(task.daemon.as_ref())?, task.proc),

@@ -38,6 +38,7 @@ pub(super) fn enlist_by_pmix() -> io::Result<TaskPlace> {
 }
 
 fn enlist(words: &[&str], input: Stdio) -> io::Result<TaskPlace> {
+    exit_on_request();
     let (ours, theirs) = socket_pair()?;
     start_program(|command| command.args(words).stdin(input).stdout(theirs))?;
     let answer = attach::receive::<TaskAssignment>(&ours, ANSWER_LIMIT)
@@ -91,7 +92,7 @@ pub(super) fn wait_for_daemon_at_exit() {
 }
 
 /// Lets the daemon end this process with the job's status, unless the program has its own use for the signal.
-pub(super) fn exit_on_request() {
+fn exit_on_request() {
     extern "C" fn quit(signal: c_int, details: *mut libc::siginfo_t, _: *mut c_void) {
         // SAFETY: the kernel has filled in the details, and those of a queued signal have a value.
         unsafe {
