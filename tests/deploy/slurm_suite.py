@@ -238,7 +238,8 @@ class OtherLaunchers(Case):
 
     def test_the_ranks_of_open_mpis_mpirun_make_one_job_and_know_their_programs(self) -> None:
         self.assertEqual(lines(f"{MPIRUN} -n 3 ./probe where"), ["0 head 3 2", "1 head 3 0", "2 head 3 1"])
-        self.assertEqual(lines(f"{MPIRUN} -n 1 ./probe program : -n 2 ./probe program"), ["0 runs 0", "1 runs 1", "2 runs 1"])
+        programs = lines(f"{MPIRUN} -n 1 ./probe program : -n 2 ./probe program")
+        self.assertEqual(programs, ["0 runs 0", "1 runs 1", "2 runs 1"])
         shell(f"{MPIRUN} -n 2 ./probe abort 1", 7, "aborted the job with code 7")
 
     def test_a_second_program_is_refused_where_the_server_has_kept_the_values_of_the_first(self) -> None:

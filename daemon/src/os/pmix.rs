@@ -1,7 +1,7 @@
 //! The few calls of libpmix that a launch needs, loaded at run time.
 //!
 //! The layouts and constants are those of `libpmix.so.2` from PMIx 2.1 on, so the build needs no header. The library
-//! has a thread and state of its own: a process makes one [`Client`], and does not fork while that lives.
+//! has a thread and state of its own: a process makes one [`PmixClient`], and does not fork while that lives.
 
 use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
 use std::io::{self, ErrorKind};
@@ -88,7 +88,7 @@ pub enum Datum {
 #[derive(Clone, Copy)]
 pub enum Reach {
     /// Among what the server has sent by itself.
-    Client,
+    Own,
     /// Among what the server has now.
     Node,
     /// It may wait for the key.
@@ -138,11 +138,11 @@ impl Libpmix {
     }
 
     /// Calls the server that the environment names.
-    pub fn connect(self) -> io::Result<Client> {
+    pub fn connect(self) -> io::Result<PmixClient> {
         let mut name = ProcessName { namespace: [0; 256], rank: 0 };
         // SAFETY: it fills in the name, and takes no attributes.
         self.check("PMIx_Init", unsafe { (self.init)(&mut name, ptr::null_mut(), 0) })?;
-        Ok(Client { library: self, name })
+        Ok(PmixClient { library: self, name })
     }
 
     fn check(&self, call: &str, status: Status) -> io::Result<()> {
@@ -157,12 +157,12 @@ impl Libpmix {
 }
 
 /// A connection to the launcher's server, which takes it for the task. Dropping it finalizes.
-pub struct Client {
+pub struct PmixClient {
     library: Libpmix,
     name: ProcessName,
 }
 
-impl Client {
+impl PmixClient {
     pub fn rank(&self) -> u32 {
         self.name.rank
     }
@@ -205,7 +205,7 @@ impl Client {
         let (owner, name, mut found) =
             (ProcessName { rank, ..self.name }, CString::new(key)?, ptr::null_mut());
         let limit = match reach {
-            Reach::Client => Some(Attribute::set(c"pmix.optional")),
+            Reach::Own => Some(Attribute::set(c"pmix.optional")),
             Reach::Node => Some(Attribute::set(c"pmix.immediate")),
             Reach::Job => None,
         };
@@ -219,7 +219,7 @@ impl Client {
     }
 }
 
-impl Drop for Client {
+impl Drop for PmixClient {
     fn drop(&mut self) {
         // SAFETY: it undoes the one `PMIx_Init`. A failure leaves nothing to do.
         unsafe { (self.library.finalize)(ptr::null(), 0) };

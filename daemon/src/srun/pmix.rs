@@ -11,14 +11,14 @@ use rustix::process::Pid;
 
 use super::table::{Identity, Table};
 use crate::error::{Context, invalid};
-use crate::os::pmix::{Client, Datum, Libpmix, Reach, WHOLE_JOB};
+use crate::os::pmix::{Datum, Libpmix, PmixClient, Reach, WHOLE_JOB};
 
 const LIBRARY_VARIABLE: &str = "OUTRIGGER_PMIX_LIBRARY";
 const SONAME: &str = "libpmix.so.2";
 const MARK: &str = "outrigger.came";
 
 pub struct Pmix {
-    client: Client,
+    client: PmixClient,
     identity: Identity,
     patience: Duration,
 }
@@ -39,7 +39,7 @@ impl Pmix {
         let Datum::Number(tasks) = client.get(WHOLE_JOB, "pmix.job.size", Reach::Job)? else {
             return Err(invalid("the job's size in PMIx is no number"));
         };
-        let program = match client.get(client.rank(), "pmix.appnum", Reach::Client) {
+        let program = match client.get(client.rank(), "pmix.appnum", Reach::Own) {
             Ok(Datum::Number(program)) => program,
             _ => 0,
         };
@@ -53,7 +53,7 @@ impl Table for Pmix {
     }
 
     fn mapping(&mut self) -> Option<String> {
-        let Datum::Bytes(text) = self.client.get(WHOLE_JOB, "pmix.anlmap", Reach::Client).ok()? else {
+        let Datum::Bytes(text) = self.client.get(WHOLE_JOB, "pmix.anlmap", Reach::Own).ok()? else {
             return None;
         };
         String::from_utf8(text).ok()

@@ -241,7 +241,8 @@ impl Head {
     }
 
     fn flush_links(&mut self) -> io::Result<()> {
-        while let Some(node) = self.unsent.pop_first() {
+        // Slurm kills the head of a step with the last task of node 0, so that node is the last to be told to stop.
+        while let Some(node) = if self.in_step { self.unsent.pop_last() } else { self.unsent.pop_first() } {
             if let Some(link) = &mut self.daemons[node.0 as usize].link {
                 link.flush(self.poll.registry())?;
             }
