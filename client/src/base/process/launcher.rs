@@ -170,9 +170,13 @@ fn is_child_of_mpi_program(variable: &str) -> bool {
     let parent = |&pid: &u32| {
         read(pid, "status")?.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
     };
-    let ours = format!("{variable}={}", env::var(variable).unwrap_or_default());
+    // Another name of a job in PMIx is that of another launcher.
+    let is_ours = |(name, value): (&str, &str)| {
+        name == variable && (name != PMIX_JOB || env::var(name).is_ok_and(|ours| ours == value))
+    };
     let has_variable = |&pid: &u32| {
-        read(pid, "environ").is_some_and(|entries| entries.split('\0').any(|entry| entry == ours))
+        let entries = read(pid, "environ").unwrap_or_default();
+        entries.split('\0').filter_map(|entry| entry.split_once('=')).any(is_ours)
     };
     // A wrapper may have a library of MPI loaded too, but shares no memory, as all do once they have started.
     let runs_mpi = |maps: String| {
