@@ -261,6 +261,12 @@ class OtherLaunchers(Case):
         command = f"{MPIRUN} -n 2 sh -c '[ $PMIX_RANK = 1 ] || export -p' >saved; . ./saved; ./probe where"
         self.assertEqual(shell(command, None, "can't reach the launcher's PMIx server"), "")
 
+    def test_the_variables_that_our_mpiexec_sets_for_wrappers_do_not_pass_for_open_mpis(self) -> None:
+        ranks = "mpiexec --abi none -n 2 env -u OUTRIGGER_DAEMON"
+        nested = lines(f"{ranks} {quote(HERE / 'simple-pmi')} node1,node2 - ./probe where")
+        self.assertEqual(nested, sorted(PAIR * 2))
+        self.assertEqual(lines(f"{ranks} -u PMI_SIZE -u MPI_LOCALNRANKS ./probe where"), ["0 head 1 0"] * 2)
+
     def test_the_protocol_of_flux_serves_with_or_without_a_mapping(self) -> None:
         for mapping in ("'(vector,(0,2,1))'", "-", "''"):
             command = f"{quote(HERE / 'simple-pmi')} node1,node2,node1,node2 {mapping} ./probe where"
