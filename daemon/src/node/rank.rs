@@ -132,6 +132,11 @@ impl Rank {
         self.is_task && (self.is_finalized || self.member.is_none())
     }
 
+    /// The process of a task that is neither finalizing nor aborting, whether or not it has attached yet.
+    pub fn working_task(&self) -> Option<Pid> {
+        self.member.filter(|_| self.is_task && !self.is_finalized && !self.is_aborting())
+    }
+
     /// Lets a task return from `MPI_Finalize`.
     pub fn release(&self) {
         // It may have died meanwhile.
