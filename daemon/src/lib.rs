@@ -37,6 +37,7 @@ mod srun;
 pub mod stand_in;
 mod standing;
 mod status;
+mod symbols;
 mod upstream;
 
 pub use cli::run;
