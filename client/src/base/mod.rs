@@ -11,6 +11,7 @@ pub mod group;
 pub mod heap;
 pub mod hints;
 pub mod info;
+pub mod loaded;
 pub mod object;
 pub mod op;
 pub mod pattern;
