@@ -6,5 +6,6 @@ pub mod compare;
 pub mod plot;
 pub mod report;
 pub mod results;
+pub mod summary;
 pub mod text;
 pub mod units;

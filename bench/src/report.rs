@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use crate::plot::{Chart, Scale, Series, Stroke};
 use crate::results::{Case, Row, Run, quantile_ns};
-use crate::text;
+use crate::{summary, text};
 
 fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
@@ -59,7 +59,7 @@ fn sweeps(run: &Run, case: &Case) -> Vec<Chart> {
             y: Scale::Nanoseconds,
             series,
         });
-        if text::has_rates(run, case) && rows[0].key.bytes.is_some() {
+        if run.has_rates(case) && rows[0].key.bytes.is_some() {
             let (title, y, figure): (_, _, fn(&Row) -> _) = match case.name.as_str() {
                 "message-rate" => ("Messages a second by size", Scale::PerSecond, Row::per_second),
                 _ => ("Throughput by size", Scale::BytesPerSecond, Row::bytes_per_second),
@@ -120,15 +120,23 @@ fn section(run: &Run, case: &Case) -> String {
     out + "</table></details></section>\n"
 }
 
-/// The whole page: the run's conditions, and each case's charts and table.
+/// The whole page: a summary, the run's conditions, and each case's charts and table.
 pub fn html(run: &Run) -> String {
     let title = format!("outrigger-bench: {}", escape(run.label.as_ref().unwrap_or(&run.started)));
     let mut out = format!(
         "<!DOCTYPE html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\
          <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
-         <title>{title}</title>\n<style>\n{}</style></head>\n<body><h1>{title}</h1>\n<dl>\n",
+         <title>{title}</title>\n<style>\n{}</style></head>\n<body><h1>{title}</h1>\n",
         include_str!("report.css")
     );
+    out.extend(
+        summary::warnings(run).iter().map(|line| format!("<p class=\"warning\">Warning: {line}.</p>\n")),
+    );
+    let _ = writeln!(out, "<h2>summary</h2>\n<p>{}.</p>\n<dl>", summary::extent(run));
+    for (case, figure) in summary::figures(run) {
+        let _ = writeln!(out, "<dt><a href=\"#{case}\">{case}</a></dt><dd>{figure}</dd>");
+    }
+    out += "</dl>\n<h2>conditions</h2>\n<dl>\n";
     for (name, value) in text::facts(run).into_iter().chain([("arguments", run.settings.arguments.join(" "))])
     {
         let _ = writeln!(out, "<dt>{name}</dt><dd>{}</dd>", escape(&value));

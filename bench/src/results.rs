@@ -78,6 +78,10 @@ pub struct Machine {
     pub optimised: bool,
     /// The mean number of runnable processes in the minute before the run.
     pub load: f32,
+    /// How many CPUs other processes kept busy while the run measured, in its worst job. `None` if that was too short to
+    /// tell.
+    #[serde(default)]
+    pub busy_cpus: Option<f32>,
     /// What reading the clock adds to each sample.
     pub clock_ns: f64,
 }
@@ -242,6 +246,12 @@ impl Run {
     /// The measured rows of one case, in order.
     pub fn rows_of<'a>(&'a self, case: &'a Case) -> impl Iterator<Item = &'a Row> + Clone {
         self.rows.iter().filter(|row| row.key.case == case.name)
+    }
+
+    /// Whether the case's times can be shown as rates. One that includes queueing, or leaves out what was
+    /// overlapped, is no measure of throughput.
+    pub fn has_rates(&self, case: &Case) -> bool {
+        self.settings.rate.is_none() && case.group != "overlap"
     }
 
     /// The share of an operation's time `alone` that the program no longer pays in this row.

@@ -7,6 +7,7 @@ use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
 
 use crate::results::{Case, Key, PICOSECONDS_PER_NS, Row, Run};
+use crate::summary;
 use crate::units::{self, figure};
 
 /// A heading and then rows.
@@ -96,7 +97,7 @@ pub fn cells(run: &Run, case: &Case) -> Cells {
         line.extend([row.p50_ns, row.p99_ns, row.p999_ns, row.max_ns].map(|time| figure(time / 1e3)));
         let rate = |rate: f64| if rate < 1e3 { figure(rate) } else { units::count(rate.round() as u64) };
         let rates = [row.per_second(), row.bytes_per_second().map(|rate| rate / 1e6)];
-        line.extend(rates.map(|value| value.filter(|_| has_rates(run, case)).map(rate).unwrap_or_default()));
+        line.extend(rates.map(|value| value.filter(|_| run.has_rates(case)).map(rate).unwrap_or_default()));
         line.push(run.overlap(row).map(|share| format!("{:.0}%", share * 100.0)).unwrap_or_default());
         line
     };
@@ -108,12 +109,6 @@ pub fn cells(run: &Run, case: &Case) -> Cells {
         }
     }
     cells
-}
-
-/// Whether the case's times can be shown as rates. One that includes queueing, or leaves out what was
-/// overlapped, is no measure of throughput.
-pub fn has_rates(run: &Run, case: &Case) -> bool {
-    run.settings.rate.is_none() && case.group != "overlap"
 }
 
 /// Each reason for skipping, with the rows that it holds for.
@@ -131,10 +126,14 @@ pub fn skips(run: &Run) -> Vec<String> {
         .collect()
 }
 
-/// The run as it is shown in a terminal: its conditions, a table for each case, and what was skipped.
+/// The run as it is shown in a terminal: a summary, its conditions, a table for each case, and what was skipped.
 pub fn table(run: &Run) -> String {
-    let mut out =
-        align(&Vec::from_iter(facts(run).into_iter().map(|(name, value)| vec![name.into(), value])), 2);
+    let pairs = |lines: Vec<(&str, String)>| {
+        align(&Vec::from_iter(lines.into_iter().map(|(name, value)| vec![name.into(), value])), 2)
+    };
+    let mut out = String::from_iter(summary::warnings(run).iter().map(|line| format!("warning: {line}\n")));
+    let _ = write!(out, "summary: {}\n{}\n", summary::extent(run), pairs(summary::figures(run)));
+    out += &pairs(facts(run));
     for case in run.cases.iter().filter(|case| run.rows_of(case).next().is_some()) {
         let cells = cells(run, case);
         let has_variants = run.rows_of(case).any(|row| !row.key.variant.is_empty());
@@ -164,7 +163,7 @@ pub fn csv(run: &Run) -> String {
             let whole = [row.key.bytes, row.key.count, Some(ranks), Some(nodes), Some(row.samples)];
             let times = [row.mean_ns, row.p50_ns, row.p99_ns, row.p999_ns, row.max_ns].map(Some);
             let rates =
-                [row.per_second(), row.bytes_per_second()].map(|rate| rate.filter(|_| has_rates(run, case)));
+                [row.per_second(), row.bytes_per_second()].map(|rate| rate.filter(|_| run.has_rates(case)));
             let mut line = vec![case.group.clone(), case.name.clone(), row.key.variant.clone()];
             line.extend(whole.map(|value| value.map(|value| value.to_string()).unwrap_or_default()));
             let fractions = times.into_iter().chain(rates).chain([run.overlap(row)]);

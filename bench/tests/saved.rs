@@ -57,6 +57,30 @@ fn version_1_opens_with_its_figures() {
 }
 
 #[test]
+fn both_reports_open_with_a_summary_and_warn_of_a_busy_machine() {
+    let reports = |busy_cpus: Value, load: f32| {
+        let text = edited(|run| {
+            let machine = &mut run["machine"];
+            (machine["busy_cpus"], machine["load"], machine["cpus"]) = (busy_cpus, json!(load), json!(2));
+        });
+        [&["show", "0"][..], &["show", "0", "--html", "-"]].map(|words| program(&[&text], words).unwrap())
+    };
+    for report in reports(json!(0.1), 9.0).into_iter().chain(reports(Value::Null, 0.5)) {
+        let place = |words| report.find(words).unwrap_or_else(|| panic!("{words}: {report}"));
+        assert!(
+            place("up to 4,469 MB/s, for 4 KiB") < place("2 ranks on one node")
+                && !report.contains("was busy")
+        );
+    }
+    assert!(
+        reports(json!(1.5), 0.0)
+            .iter()
+            .all(|it| it.contains("was busy: other processes used 1.5 of its 2 CPUs"))
+    );
+    assert!(reports(Value::Null, 9.0).iter().all(|it| it.contains("was busy: its load was 9.0 on 2 CPUs")));
+}
+
+#[test]
 fn a_file_reads_the_same_after_an_editor_or_a_later_release_has_touched_it() {
     let later = edited(|run| (run["new"], run["rows"][0]["new"]) = (json!([1]), json!("field")));
     let from_windows = format!("\u{feff}\r\n{}", VERSION_1.replace('\n', "\r\n"));

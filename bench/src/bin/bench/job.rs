@@ -9,6 +9,7 @@ use std::time::SystemTime;
 use outrigger::World;
 use outrigger_bench::results::{self, FORMAT, Key, Machine, Run, Settings, Skipped, VERSION};
 
+use crate::bystanders::Bystanders;
 use crate::cases::{self, Body, fault};
 use crate::cli::{Launcher, Options, Part};
 use crate::machine;
@@ -76,6 +77,7 @@ fn measure(world: &World, options: &Options) -> Outcome<Run> {
         Some(Part::Round) => options.part_round..options.part_round + 1,
         Some(_) => 0..0,
     };
+    let bystanders = Bystanders::watch(world)?;
     for round in rounds {
         for (place, row) in rows.iter().enumerate() {
             if let Body::Steps(steps) = row.body {
@@ -86,6 +88,7 @@ fn measure(world: &World, options: &Options) -> Outcome<Run> {
             }
         }
     }
+    let busy_cpus = bystanders.and_then(Bystanders::busy_cpus);
     for row in &rows {
         match (row.body, options.part) {
             (Body::Launch, None) => {
@@ -103,6 +106,7 @@ fn measure(world: &World, options: &Options) -> Outcome<Run> {
             _ => {}
         }
     }
+    run.machine.busy_cpus = busy_cpus;
     Ok(run)
 }
 

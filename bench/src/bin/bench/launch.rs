@@ -39,6 +39,7 @@ fn add_round(run: &mut Run, options: &Options, round: u32, progress: &mut Progre
     if round > 0 {
         progress.reach(round, "starting");
         let more = results(options, "round", round)?;
+        run.machine.busy_cpus = [&*run, &more].iter().filter_map(|it| it.machine.busy_cpus).reduce(f32::max);
         more.rows.iter().for_each(|row| run.add_round(&row.key, &row.histogram()));
         more.skipped.into_iter().for_each(|skipped| run.skip(skipped));
     }

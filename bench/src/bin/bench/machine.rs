@@ -41,6 +41,7 @@ pub fn survey(world: &Comm) -> Result<(Machine, u64)> {
         kernel: format!("{} {}", system.sysname().to_string_lossy(), system.release().to_string_lossy()),
         optimised: !cfg!(debug_assertions),
         load: LoadAverage::current().map_or(0.0, |load| load.one),
+        busy_cpus: None,
         clock_ns: Clock::default().cost() as f64,
     };
     Ok((machine, least))

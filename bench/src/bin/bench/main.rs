@@ -3,6 +3,7 @@
 //! Under a launcher it is one rank of a [`job`]. Started alone, it has [`launch`] start a job for each
 //! round and adds up what they print.
 
+mod bystanders;
 mod cases;
 mod cli;
 mod clock;
