@@ -13,7 +13,9 @@ pub fn rust(chapters: &[Chapter], abi: Abi) -> String {
             let params = call.params().filter(|param| !param.ty.is_ellipsis());
             let params = list(params.map(|param| format!("{}: {}", param.name, param.ty.rust())));
             let returns = call.value.as_ref().map_or("c_int".to_owned(), |ty| ty.rust());
-            let (name, body) = (&call.name, body(call, &chapter.module, &call.binding));
+            let timed = |function: &str| timing(chapter, call, function);
+            let name = &call.name;
+            let body = timed(&format!("P{name}")) + &body(call, &chapter.module, &call.binding);
             // A callback's exception passes through `enter`. The other calls run no callback.
             let convention = if call.value.is_some() { "C" } else { "C-unwind" };
             out += &format!(
@@ -21,7 +23,8 @@ pub fn rust(chapters: &[Chapter], abi: Abi) -> String {
                  #[unsafe(no_mangle)]\nunsafe extern \"{convention}\" fn P{name}({params}) -> {returns} {{\n    {body}\n}}\n\n"
             );
             if let Some(binding) = call.fortran_binding.as_ref().filter(|_| abi != Abi::Mpich) {
-                let (name, body) = (super::fortran::twin(call), self::body(call, "fortran", binding));
+                let name = super::fortran::twin(call);
+                let body = timed(&name) + &self::body(call, "fortran", binding);
                 out += &format!(
                     "#[unsafe(no_mangle)]\nunsafe extern \"C-unwind\" fn {name}({params}) -> c_int {{\n    {body}\n}}\n\n"
                 );
@@ -38,6 +41,33 @@ pub fn aliases(chapters: &[Chapter]) -> String {
         .flat_map(|chapter| &chapter.calls)
         .map(|call| format!("{0} = P{0};\n", call.name))
         .collect()
+}
+
+/// Whether a profile counts the call. It leaves out the chapters and the queries in which no call waits or moves data.
+fn is_timed(chapter: &Chapter, call: &Call) -> bool {
+    const WHOLE: [&str; 6] =
+        ["collectives", "one_sided", "partitioned", "point_to_point", "processes", "requests"];
+    const VERBS: [&str; 7] = ["_read", "_write", "_sync", "_shared", "_detach", "_finalize", "_Finalize"];
+
+    let has_verb = || VERBS.iter().any(|verb| call.name.contains(verb));
+    call.form.is_some()
+        || WHOLE.contains(&&*chapter.module)
+        || ["buffers", "files", "sessions", "world"].contains(&&*chapter.module)
+            && has_verb()
+            && call.name != "MPI_Finalized"
+}
+
+/// The statement with which an entry point starts. In a profile, `function` has itself called again, and timed.
+fn timing(chapter: &Chapter, call: &Call, function: &str) -> String {
+    if !is_timed(chapter, call) {
+        return String::new();
+    }
+    format!(
+        "if profile::is_due() {{\n        // SAFETY: they are the same arguments.\n        \
+         return profile::time_entry(\"{}\", &mut move || unsafe {{ {function}({}) }});\n    }}\n    ",
+        call.name,
+        list(call.params().map(|param| param.name.clone()))
+    )
 }
 
 fn body(call: &Call, module: &str, binding: &str) -> String {

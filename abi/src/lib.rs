@@ -20,6 +20,8 @@ mod raise;
 mod entries {
     use std::ffi::{c_char, c_int, c_void};
 
+    use outrigger::profile;
+
     use crate::arg::{Form, FromC};
     use crate::handle::Handle;
     use crate::raise::{Given, NoObject, enter};

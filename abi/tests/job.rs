@@ -2,6 +2,7 @@
 //! and outputs.
 
 mod common;
+mod profile;
 
 use common::{compile, output, tool};
 

@@ -33,6 +33,8 @@ pub use base::info::{self, Info};
 pub use base::object::Object;
 pub use base::op::{self, Op, Reducer};
 pub use base::process::{abort, is_forked, processor_name};
+#[doc(hidden)]
+pub use base::profile;
 pub use base::status::{ANY_TAG, MAX_TAG, Peer, Status};
 pub use base::{codes, errhandler, hints};
 pub use collective::Role;

@@ -20,7 +20,7 @@ use crate::Proc;
 use crate::placement::SharedPlacement;
 
 /// The version of all layouts and messages in this crate. Processes of different versions refuse each other.
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;
 /// Holds the abstract name of the daemon's socket.
 pub const DAEMON_VARIABLE: &str = "OUTRIGGER_DAEMON";
 /// Holds the process's number, counted from 0 in its job.
@@ -76,6 +76,8 @@ pub struct Welcome {
     pub device: Option<(String, IpAddr)>,
     /// The value of `MPI_UNIVERSE_SIZE`.
     pub slots: u32,
+    /// One more message follows, with the file of the rank's [counts](crate::shm::profile).
+    pub is_profiled: bool,
 }
 
 /// Whether a machine has a core for each of a job's processes.

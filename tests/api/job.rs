@@ -33,11 +33,18 @@ pub struct Job {
     layouts: &'static [usize],
     deaths: usize,
     last_words: Option<&'static str>,
+    check_profile: Option<fn(&serde_json::Value)>,
 }
 
 /// A job that runs on one node, and then on two.
 pub fn ranks(ranks: usize) -> Job {
-    Job { ranks, layouts: if ranks == 1 { &[1] } else { &[1, 2] }, deaths: 0, last_words: None }
+    Job {
+        ranks,
+        layouts: if ranks == 1 { &[1] } else { &[1, 2] },
+        deaths: 0,
+        last_words: None,
+        check_profile: None,
+    }
 }
 
 /// A folder that the job's ranks share.
@@ -66,6 +73,11 @@ impl Job {
         Job { last_words: Some(words), ..self }
     }
 
+    /// Runs it with `--profile`, and has the JSON checked.
+    pub fn profiled(self, check: fn(&serde_json::Value)) -> Job {
+        Job { check_profile: Some(check), ..self }
+    }
+
     /// Each rank runs `body` between `init` and `finalize`.
     pub fn run(self, body: impl FnOnce(&World) -> Verdict) {
         self.run_bare(|| {
@@ -86,6 +98,7 @@ impl Job {
     fn launch(&self, nodes: usize) {
         let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let log_path = folder.path().join("log");
+        let profile = folder.path().join("profile.json");
         let log = File::options().create(true).append(true).open(&log_path).unwrap();
         let venue = folder.path().file_name().unwrap();
         let standing = if env::var_os(STANDING_VARIABLE).is_some() { 0..nodes } else { 0..0 };
@@ -93,6 +106,7 @@ impl Job {
         let mut launcher = Command::new(env!("CARGO_BIN_EXE_test-launcher"))
             .args(["run", "--bind-to", "none", "-n", &self.ranks.to_string(), "--nodes", &nodes.to_string()])
             .args(if self.deaths > 0 { &["--with-ft", "ulfm"][..] } else { &[] })
+            .args(self.check_profile.map(|_| format!("--profile={}", profile.display())))
             .arg(env::current_exe().unwrap())
             .args(["--exact", "--nocapture", "--quiet", thread::current().name().unwrap()])
             .env(FOLDER_VARIABLE, folder.path())
@@ -119,6 +133,9 @@ impl Job {
         }
         assert!(status.success(), "on {nodes} node(s) the job ends with {status}:\n{log}");
         assert_eq!(log.matches(PASSED).count(), self.ranks - self.deaths, "on {nodes} node(s):\n{log}");
+        if let Some(check) = self.check_profile {
+            check(&serde_json::from_slice(&fs::read(profile).unwrap()).unwrap());
+        }
     }
 }
 

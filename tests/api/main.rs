@@ -22,6 +22,7 @@ mod messages;
 mod orphans;
 mod padding;
 mod partitioned;
+mod profile;
 mod progress;
 mod requests;
 mod scale;

@@ -16,6 +16,7 @@ pub mod object;
 pub mod op;
 pub mod pattern;
 pub mod process;
+pub mod profile;
 pub mod send_buffer;
 pub mod settings;
 pub mod status;

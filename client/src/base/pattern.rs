@@ -16,6 +16,7 @@ pub(crate) struct Pattern {
 impl Pattern {
     pub const ANY_SOURCE: u32 = u32::MAX;
     pub const ANY_TAG: i32 = i32::MIN;
+    pub const LEAST_COLLECTIVE_TAG: i32 = -(1 << 30);
 
     /// Whether a receive with this pattern matches a message with `label`.
     #[inline(always)]

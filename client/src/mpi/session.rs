@@ -10,6 +10,7 @@ use crate::base::errhandler::{Errhandler, Owner};
 use crate::base::hints::Builtin;
 use crate::base::object::SessionState;
 use crate::base::process::is_forked;
+use crate::base::profile;
 use crate::base::send_buffer::SendBuffer;
 use crate::{Group, Info, Result, progress};
 
@@ -97,7 +98,9 @@ impl Session {
 
     /// `MPI_Session_finalize`: waits until all that this process has sent in the session has left it. It is not
     /// collective. It calls [`Session::flush_files`] first, and an error from that ends the job.
+    #[track_caller]
     pub fn finalize(self) {
+        let _call = profile::call("Session::finalize");
         if let Err(error) = self.flush_files() {
             crate::base::process::fail(format_args!("{error}"), 1)
         }

@@ -14,6 +14,7 @@ use outrigger_proto::{Id, Proc};
 use crate::base::errhandler::Errhandler;
 use crate::base::object::{ObjectKind, ObjectSpec, SessionState, Shape};
 use crate::base::process::{Process, finish_srun_task, is_forked};
+use crate::base::profile;
 use crate::mpi::comm::{self, Comm, SendBuffer};
 use crate::mpi::request::{Plan, Task};
 use crate::progress::{Engine, enter};
@@ -92,7 +93,9 @@ impl World {
     ///
     /// No death makes it fail. Its error is that of a delete callback, or of a write to a file that no call has
     /// reported. In a forked child it does nothing.
+    #[track_caller]
     pub fn finalize(self) -> Result<()> {
+        let _call = profile::call("World::finalize");
         if is_forked() {
             std::mem::forget(self);
             return Ok(());

@@ -9,6 +9,7 @@ mod failures;
 mod frame;
 mod guard;
 pub mod lane_thread;
+mod lateness;
 pub mod lock;
 mod objects;
 mod offload;
@@ -93,6 +94,8 @@ pub(crate) struct RuntimeOf<W> {
     /// Waiting threads that keep the progress thread from being woken.
     suppressors: usize,
     waits: wait::Waits,
+    /// For a profile: the operations whose data is on its way. Some may have ended.
+    transfers: Vec<Token>,
     /// The program's values that no one wants any more. Its own threads drop them, outside the lock.
     garbage: Vec<Garbage>,
     /// What the last schedule has left for the next.
@@ -119,6 +122,7 @@ impl<W> RuntimeOf<W> {
             sleepers: 0,
             suppressors: 0,
             waits: wait::Waits::default(),
+            transfers: Vec::new(),
             garbage: Vec::new(),
             spare_arena: None,
         })

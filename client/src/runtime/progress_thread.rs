@@ -19,6 +19,7 @@ use outrigger_proto::shm::{Doorbell, NAP, Ticket, ask_for_short_slices};
 
 use super::{Driver, GuardOf, lane_thread};
 use crate::base::process::{self, Process};
+use crate::base::profile;
 use crate::base::threads::{lock, spawn_without_signals};
 
 /// How long to stay after the last work, in case the peer follows up at once. Where cores are short,
@@ -45,6 +46,7 @@ pub(crate) fn is_current() -> bool {
 /// Starts the thread, unless it is there. The session has been counted as open.
 pub(crate) fn session_opened<E: Driver>(process: &'static Process) {
     let mut is_running = lock(&IS_RUNNING);
+    profile::note_sessions(process.block.open().load(SeqCst));
     if !*is_running {
         let ticket = process.progress_doorbell().inner.arm();
         spawn_without_signals("outrigger-prog", move || {
@@ -62,6 +64,7 @@ pub(crate) fn session_opened<E: Driver>(process: &'static Process) {
 
 /// Lets the thread end, if that was the last session. The session is no longer counted as open.
 pub(crate) fn session_closed(process: &Process) {
+    profile::note_sessions(process.block.open().load(SeqCst));
     process.progress_doorbell().inner.ring();
     lane_thread::session_closed();
 }

@@ -13,6 +13,7 @@ use super::{Driver, GuardOf, Outcome, RuntimeOf, ShortStatus, Token, lane_thread
 use crate::base::object::Slot;
 use crate::base::pattern::Pattern;
 use crate::base::process::Process;
+use crate::base::profile::{self, WaitingTime};
 use crate::base::settings::YIELD_MICROSECONDS;
 
 /// Idle polls before the first yield, where each rank has a core.
@@ -88,6 +89,7 @@ struct Backoff {
     yielding_since: Option<Instant>,
     /// The doorbell's ticket, and whether the nap after arming it is over.
     armed: Option<(Ticket, bool)>,
+    waiting: WaitingTime,
 }
 
 impl<E: Driver> GuardOf<E> {
@@ -177,7 +179,8 @@ impl<E: Driver> GuardOf<E> {
             }
             polls += self.poll_cost();
             if !self.poll() {
-                if self.process.must_yield() {
+                // A profile times only the general wait.
+                if self.process.must_yield() || profile::is_on() {
                     return None;
                 }
                 std::hint::spin_loop();
@@ -189,8 +192,10 @@ impl<E: Driver> GuardOf<E> {
     /// so where cores are short a call that finds nothing yields.
     #[inline]
     pub fn test(&mut self, mut is_done: impl FnMut(&mut E) -> bool) -> bool {
+        let mut is_in_vain = true;
         for count in 0..TEST_POLLS {
             let has_worked = self.poll();
+            is_in_vain &= !has_worked;
             if is_done(self) {
                 return true;
             }
@@ -202,6 +207,9 @@ impl<E: Driver> GuardOf<E> {
                 self.suppress_progress_thread();
                 self.unlocked(rustix::thread::sched_yield);
             }
+        }
+        if is_in_vain {
+            self.note_vain_test();
         }
         self.note_fruitless_look();
         false
@@ -219,6 +227,7 @@ impl<E: Driver> GuardOf<E> {
     #[inline(never)]
     fn pause(&mut self, backoff: &mut Backoff, may_call_back: bool) {
         let process = self.process;
+        self.time_waiting(&mut backoff.waiting);
         self.note_fruitless_look();
         if self.has_garbage() {
             // It may hold the very handle whose release is awaited.
@@ -246,6 +255,7 @@ impl<E: Driver> GuardOf<E> {
             } else {
                 rustix::thread::sched_yield();
             }
+            backoff.waiting.lap();
             // What came meanwhile is read before the caller looks, so that it need look only once.
             if self.poll_for_program(may_call_back) {
                 *backoff = Backoff::default();
@@ -257,6 +267,7 @@ impl<E: Driver> GuardOf<E> {
             if !self.links.arm() {
                 return self.unlocked(rustix::thread::sched_yield);
             }
+            backoff.waiting.fall_asleep();
             self.sleepers += 1;
             lane_thread::watch_for_sleeper();
             self.unlocked(|| process.doorbell().sleep(ticket, limit));
@@ -265,6 +276,7 @@ impl<E: Driver> GuardOf<E> {
         } else {
             backoff.armed = Some((process.doorbell().arm(), false));
         }
+        backoff.waiting.lap();
     }
 
     /// What a poll counts for among the [`SPINS`].

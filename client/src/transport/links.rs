@@ -19,6 +19,7 @@ use super::{Daemon, LaneCounts, LateCopy, Limits, Remainder, RemoteMemory, Sent,
 use crate::base::buffer::Buffer;
 use crate::base::heap::Heap;
 use crate::base::process::Process;
+use crate::base::profile::{self, DataRoute};
 
 /// The transport to one peer, with what that keeps for it.
 enum Way {
@@ -264,6 +265,15 @@ impl Links {
         self.remote.direct.carries(peer)
     }
 
+    /// The way that a message to `peer` would take now.
+    pub fn route(&self, peer: Proc) -> DataRoute {
+        match self.table.process.local(peer) {
+            Some(_) => DataRoute::SharedMemory,
+            None if self.has_lane(peer) => DataRoute::DirectLane,
+            None => DataRoute::Daemons,
+        }
+    }
+
     /// Whether a poll asks the kernel or a device for records.
     #[inline(always)]
     pub fn reads_lanes(&self) -> bool {
@@ -422,6 +432,7 @@ impl Links {
     /// Counts bytes that a collective has read from a neighbour's pool among the node's traffic.
     pub fn count_shared_read(&self, bytes: usize) {
         self.shared_memory.count(bytes);
+        profile::count_collective(None, DataRoute::SharedMemory, bytes);
     }
 
     /// `None` if the peer is dead.

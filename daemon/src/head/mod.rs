@@ -7,6 +7,7 @@
 mod launch;
 mod liveness;
 mod outcome;
+mod profile;
 mod spawned;
 mod stdio;
 mod supervisor;

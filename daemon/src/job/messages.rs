@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::end::End;
+use super::profile::ProfileSums;
 use super::snapshot::NodeSnapshot;
 use crate::error::invalid;
 use crate::lanes::NodeAddress;
@@ -169,6 +170,8 @@ pub enum Report {
     },
     /// What the ranks are doing, for `outrigger status`.
     Snapshot(Box<NodeSnapshot>),
+    /// The counts of the node's ranks, as its part in a profiled job ends.
+    Profile(Box<ProfileSums>),
     /// The daemon can't go on.
     Failed {
         status: u8,

@@ -2,6 +2,7 @@
 
 mod end;
 mod messages;
+pub mod profile;
 mod snapshot;
 mod spec;
 mod timeouts;

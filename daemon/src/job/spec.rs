@@ -46,6 +46,7 @@ pub struct Plan {
     /// A spawned job never uses a standing daemon, since that may be serving its parents.
     pub is_spawned: bool,
     pub lanes: LanePolicy,
+    pub is_profiled: bool,
     /// How many ranks the job's hosts have room for.
     pub slots: u32,
     pub program: Program,

@@ -1,7 +1,7 @@
 //! The socket at which ranks attach. It accepts callers of our own user and version, and refuses the rest.
 
 use std::io;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use mio::{Interest, Registry};
 use nix::sys::socket::{getsockopt, sockopt};
@@ -45,9 +45,15 @@ impl Caller {
     }
 }
 
-/// Accepts a caller. If the answer can't be sent the caller has died, which its socket reports.
-pub fn welcome(socket: &OwnedFd, welcome: Welcome, files: Files<BorrowedFd<'_>>) {
-    let _ = attach::send(socket, &Answer::Ok(welcome), Some(files));
+/// Accepts a caller, which gets the file for its `counts` if the job is profiled. If the answer can't be sent the caller has
+/// died, which its socket reports.
+pub fn welcome(socket: &OwnedFd, welcome: Welcome, files: Files<BorrowedFd<'_>>, counts: Option<OwnedFd>) {
+    let _ =
+        attach::send(socket, &Answer::Ok(Welcome { is_profiled: counts.is_some(), ..welcome }), Some(files));
+    if let Some(counts) = counts {
+        // A message must not be empty.
+        let _ = attach::send_with(socket, &0_u8, &[counts.as_fd()]);
+    }
 }
 
 fn refuse(socket: &OwnedFd, reason: String) {

@@ -9,6 +9,7 @@ mod daemon;
 mod lease;
 mod leftovers;
 mod next_world;
+mod profile;
 mod rank;
 mod relay_handle;
 mod snapshots;
@@ -31,6 +32,7 @@ use rustix::stdio::{dup2_stdin, dup2_stdout, stdin, stdout};
 use self::attach::AttachSocket;
 use self::daemon::Daemon;
 use self::lease::Lease;
+use self::profile::NodeProfile;
 use self::rank::Rank;
 use self::snapshots::SnapshotCollector;
 use self::source::Source;
@@ -188,7 +190,9 @@ fn serve_job(
     let paths: Vec<_> = job.plan.program.parts.iter().map(|part| part.path.to_string_lossy()).collect();
     let snapshots = open_snapshots(&world, paths.join(" : "), &socket_names, registry)?;
     tracing::info!(job = %snapshots.template.job, node = job.own.node.0, ranks = ranks.len(), "started the ranks");
+    let profile = job.plan.is_profiled.then(|| NodeProfile::new(&job.plan.placement, &ranks));
     let mut daemon = Daemon::new(registry, Some(uplink), ranks, world, snapshots);
+    daemon.profile = profile;
     (daemon.attach_socket, daemon.signals) = (attach_socket, Some(signals));
     daemon.lease =
         (job.plan.placement.nodes() > 1).then(|| Lease::new(job.own.timeouts, job.own.tree, keep_alive));

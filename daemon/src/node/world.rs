@@ -109,7 +109,7 @@ impl World {
         let (placement, lanes) = (self.placement.clone(), relay_spec.lanes);
         let has_lanes = lanes.mode != DirectMode::Off && relay_spec.placement.nodes() > 1;
         let device = self.network.clone().filter(|_| has_lanes).map(|network| (network, relay_spec.fabric.1));
-        Welcome { placement, fault_tolerant, crowding, lanes, device, slots }
+        Welcome { placement, fault_tolerant, crowding, lanes, device, slots, is_profiled: false }
     }
 
     /// The process number, in this program, of the node's rank at that place.

@@ -4,6 +4,7 @@
 
 mod launch;
 mod mapping;
+mod profile;
 mod run;
 mod spelling;
 

@@ -8,6 +8,7 @@ use outrigger_fabric::FabricKind;
 use outrigger_proto::attach::{DirectMode, LanePolicy};
 
 use super::launch::{PartOptions, PlaceOptions, ReachOptions, Setting};
+use super::profile::ProfileOptions;
 use super::spelling;
 use crate::job::{Abi, Timeouts};
 
@@ -57,6 +58,9 @@ pub struct RunOptions {
     /// End the job after so many seconds, with status 124
     #[arg(long, env = "MPIEXEC_TIMEOUT", value_name = "SECONDS")]
     pub timeout: Option<u32>,
+
+    #[command(flatten)]
+    pub profile: ProfileOptions,
 
     /// MPI_UNIVERSE_SIZE [default: the number of slots]
     #[arg(long, env = "MPIEXEC_UNIVERSE_SIZE", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]

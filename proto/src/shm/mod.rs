@@ -14,6 +14,7 @@ mod doorbell;
 mod lock;
 mod mailbox;
 mod pool;
+pub mod profile;
 mod progress_doorbell;
 mod ring;
 mod segment;

@@ -15,6 +15,7 @@ use outrigger_proto::Proc;
 use outrigger_proto::attach::{
     self, APPNUM_VARIABLE, Answer, DAEMON_VARIABLE, Hello, PROC_VARIABLE, VERSION,
 };
+use outrigger_proto::shm::profile::ProfileMemory;
 use outrigger_proto::shm::{LocalRank, Pools, Segment, UpdateLocks};
 use rustix::io::retry_on_intr;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
@@ -22,9 +23,11 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connec
 
 use super::{NeighbourMemory, Process, launcher, lifeline, srun, stdio};
 use crate::Group;
+use crate::base::profile;
 
 /// Names the `outrigger` program, for a process that is started alone.
 const PROGRAM_VARIABLE: &str = "OUTRIGGER_PROGRAM";
+const NO_DESCRIPTORS: &str = "out of file descriptors; raise `ulimit -n`";
 pub(super) const ANSWER_LIMIT: usize = 128 << 10;
 
 pub(super) fn attach() -> io::Result<Process> {
@@ -39,13 +42,15 @@ pub(super) fn attach() -> io::Result<Process> {
     attach::send_short(&socket, &Hello { version: VERSION, proc, abort: None })?;
     let (answer, files) = attach::receive::<Answer>(&socket, ANSWER_LIMIT)?;
     let welcome = answer.map_err(io::Error::other)?;
-    let files = files.ok_or_else(|| io::Error::other("out of file descriptors; raise `ulimit -n`"))?;
+    let files = files.ok_or_else(|| io::Error::other(NO_DESCRIPTORS))?;
+    let counts = welcome.is_profiled.then(|| receive_counts(&socket)).transpose()?;
     lifeline::install(socket, files.lifeline)?;
     if task.is_some() {
         srun::wait_for_daemon_at_exit();
     }
 
     let (placement, by_rank) = welcome.placement.open(files.tables)?;
+    counts.into_iter().for_each(|counts| profile::start(counts, placement.clone()));
     let proc = Proc(placement.first().0 + proc.0);
     let neighbours = placement.procs_on(placement.node_of(proc));
     let segment = Segment::open(files.segment, neighbours.len())?;
@@ -74,6 +79,11 @@ pub(super) fn attach() -> io::Result<Process> {
         neighbours,
         segment,
     })
+}
+
+fn receive_counts(socket: &OwnedFd) -> io::Result<ProfileMemory> {
+    let (_, mut files) = attach::receive_with::<u8>(socket, attach::SHORT_LIMIT)?;
+    ProfileMemory::open(files.pop().ok_or_else(|| io::Error::other(NO_DESCRIPTORS))?)
 }
 
 fn own_number() -> io::Result<Proc> {

@@ -1,6 +1,7 @@
 //! The barrier, and the collectives that move data from every rank to every rank.
 
 use crate::base::op::Callback;
+use crate::base::profile;
 use crate::collective::{self, Blocks};
 use crate::mpi::request::{Blocking, Form, Ready};
 use crate::{Comm, Data, Result, Room};
@@ -8,13 +9,16 @@ use crate::{Comm, Data, Result, Room};
 impl Comm {
     /// `MPI_Barrier`: returns once every member has called it.
     #[inline]
+    #[track_caller]
     pub fn barrier(&self) -> Result<()> {
         self.ibarrier(Blocking)
     }
 
     /// [`Comm::barrier`] in any form.
     #[inline(always)]
+    #[track_caller]
     pub fn ibarrier<F: Form<'static>>(&self, form: F) -> Result<F::Output<()>> {
+        let _call = form.timed("Comm::barrier", "Comm::ibarrier");
         if form.is_blocking() {
             return form.once(None, Ready(collective::blocking_barrier("barrier", self)));
         }
@@ -24,21 +28,25 @@ impl Comm {
     }
 
     /// `MPI_Allgather`. `room` gets each rank's `data`, in equal blocks.
+    #[track_caller]
     pub fn allgather<'a>(&self, data: impl Into<Data<'a>>, room: impl Into<Room<'a>>) -> Result<()> {
         self.iallgather(Blocking, Some(data.into()), room)
     }
 
     /// [`Comm::allgather`] in any form. With no `data`, this rank's block is in `room` already.
+    #[track_caller]
     pub fn iallgather<'a, F: Form<'a>>(
         &self,
         form: F,
         data: Option<Data<'a>>,
         room: impl Into<Room<'a>>,
     ) -> Result<F::Output<()>> {
+        let _call = form.timed("Comm::allgather", "Comm::iallgather");
         self.allgather_into(form, data, Blocks::even(room.into().0, self.peer_count())?)
     }
 
     /// `MPI_Allgatherv`. There is one of `rooms` for each rank's `data`.
+    #[track_caller]
     pub fn allgatherv<'a>(
         &self,
         data: impl Into<Data<'a>>,
@@ -48,12 +56,14 @@ impl Comm {
     }
 
     /// [`Comm::allgatherv`] in any form. With no `data`, this rank's block is in its room already.
+    #[track_caller]
     pub fn iallgatherv<'a, F: Form<'a>>(
         &self,
         form: F,
         data: Option<Data<'a>>,
         rooms: impl IntoIterator<Item: Into<Room<'a>>>,
     ) -> Result<F::Output<()>> {
+        let _call = form.timed("Comm::allgatherv", "Comm::iallgatherv");
         self.allgather_into(form, data, Blocks::of_rooms(rooms, self.peer_count())?)
     }
 
@@ -65,6 +75,9 @@ impl Comm {
     ) -> Result<F::Output<()>> {
         self.check_in_place(data.is_none())?;
         let data = data.map(|data| data.0);
+        profile::add_bytes(|| {
+            data.as_ref().map_or_else(|| rooms.get(self.rank()).bytes(), |data| data.bytes())
+        });
         if form.is_blocking()
             && let Some(result) = collective::try_blocking_allgather(self, data.as_ref(), &rooms)
         {
@@ -76,20 +89,24 @@ impl Comm {
     }
 
     /// `MPI_Alltoall`. `data` has an equal block for each rank, and `room` gets one from each.
+    #[track_caller]
     pub fn alltoall<'a>(&self, data: impl Into<Data<'a>>, room: impl Into<Room<'a>>) -> Result<()> {
         self.ialltoall(Blocking, Some(data.into()), room)
     }
 
     /// [`Comm::alltoall`] in any form. With no `data`, the blocks to send are in `room`.
+    #[track_caller]
     pub fn ialltoall<'a, F: Form<'a>>(
         &self,
         form: F,
         data: Option<Data<'a>>,
         room: impl Into<Room<'a>>,
     ) -> Result<F::Output<()>> {
+        let _call = form.timed("Comm::alltoall", "Comm::ialltoall");
         self.check_in_place(data.is_none())?;
         let data = data.map(|data| Blocks::even(data.0, self.peer_count())).transpose()?;
         let rooms = Blocks::even(room.into().0, self.peer_count())?;
+        profile::add_bytes(|| data.as_ref().unwrap_or(&rooms).total_bytes());
         if form.is_blocking()
             && let Some(data) = &data
             && let Some(result) = collective::try_blocking_alltoall(self, data, &rooms)
@@ -102,6 +119,7 @@ impl Comm {
     }
 
     /// `MPI_Alltoallv` and `MPI_Alltoallw`: one of `data` goes to each rank, and one of `rooms` is for each.
+    #[track_caller]
     pub fn alltoallv<'a>(
         &self,
         data: impl IntoIterator<Item: Into<Data<'a>>>,
@@ -111,15 +129,18 @@ impl Comm {
     }
 
     /// [`Comm::alltoallv`] in any form. With no `data`, the blocks to send are in `rooms`.
+    #[track_caller]
     pub fn ialltoallv<'a, F: Form<'a>>(
         &self,
         form: F,
         data: Option<Vec<Data<'a>>>,
         rooms: impl IntoIterator<Item: Into<Room<'a>>>,
     ) -> Result<F::Output<()>> {
+        let _call = form.timed("Comm::alltoallv", "Comm::ialltoallv");
         self.check_in_place(data.is_none())?;
         let data = data.map(|data| Blocks::of_data(data, self.peer_count())).transpose()?;
         let rooms = Blocks::of_rooms(rooms, self.peer_count())?;
+        profile::add_bytes(|| data.as_ref().unwrap_or(&rooms).total_bytes());
         self.collective("alltoallv", form, Callback::None, async move |schedule| {
             collective::alltoallv(*schedule, data.as_ref(), &rooms).await
         })

@@ -3,6 +3,7 @@
 use super::Root;
 use crate::base::buffer::Buffer;
 use crate::base::op::Callback;
+use crate::base::profile;
 use crate::collective::{self, Reduction};
 use crate::mpi::request::{Blocking, Form, Ready};
 use crate::{Comm, Data, Op, Result, Room, ensure};
@@ -22,6 +23,7 @@ fn as_numbers<'a>(op: &Op, buffer: Buffer<'a>) -> Buffer<'a> {
 
 impl Comm {
     /// `MPI_Reduce`. The root's `result` gets the combination of all ranks' `data`.
+    #[track_caller]
     pub fn reduce<'a>(
         &self,
         data: impl Into<Data<'a>>,
@@ -33,6 +35,7 @@ impl Comm {
     }
 
     /// [`Comm::reduce`] in any form. With no `data`, the root's operand is in `result`.
+    #[track_caller]
     pub fn ireduce<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -41,6 +44,7 @@ impl Comm {
         op: &Op,
         root: impl Into<Root>,
     ) -> Result<F::Output<()>> {
+        let _call = form.timed("Comm::reduce", "Comm::ireduce");
         let (role, result) = (self.role(root.into())?, result.into().0);
         let data = role.block(data.map(|data| data.0), |_| result.clone())?;
         if role.is_root() && role.has_block() {
@@ -49,6 +53,7 @@ impl Comm {
         let (data, result) = (as_numbers(op, data), as_numbers(op, result));
         let reduction = role.has_block().then(|| Reduction::new(op, &data)).transpose()?;
         let callback = reduction.as_ref().map_or(Callback::None, Reduction::callback);
+        profile::add_bytes(|| data.bytes());
         self.collective("reduce", form, callback, async move |schedule| {
             collective::reduce(*schedule, role, &data, &result, reduction.as_ref()).await
         })
@@ -67,6 +72,7 @@ impl Comm {
     /// # world.finalize() }
     /// ```
     #[inline]
+    #[track_caller]
     pub fn allreduce<'a>(
         &self,
         data: impl Into<Data<'a>>,
@@ -78,6 +84,7 @@ impl Comm {
 
     /// [`Comm::allreduce`] in any form. With no `data`, the operand is in `result`.
     #[inline(always)]
+    #[track_caller]
     pub fn iallreduce<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -85,7 +92,9 @@ impl Comm {
         result: impl Into<Room<'a>>,
         op: &Op,
     ) -> Result<F::Output<()>> {
+        let _call = form.timed("Comm::allreduce", "Comm::iallreduce");
         let (data, result) = self.operands(data, result.into())?;
+        profile::add_bytes(|| data.bytes());
         if form.is_blocking()
             && let Some(reduced) = collective::try_blocking_allreduce(self, &data, &result, op)
         {
@@ -110,6 +119,7 @@ impl Comm {
     }
 
     /// `MPI_Reduce_scatter_block`. Combines all ranks' `data`, and gives each rank of the group one of its equal blocks.
+    #[track_caller]
     pub fn reduce_scatter_block<'a>(
         &self,
         data: impl Into<Data<'a>>,
@@ -120,6 +130,7 @@ impl Comm {
     }
 
     /// [`Comm::reduce_scatter_block`] in any form. With no `data`, the operand is all of `result`, at whose start the block is left.
+    #[track_caller]
     pub fn ireduce_scatter_block<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -127,12 +138,14 @@ impl Comm {
         result: impl Into<Room<'a>>,
         op: &Op,
     ) -> Result<F::Output<()>> {
+        let _call = form.timed("Comm::reduce_scatter_block", "Comm::ireduce_scatter_block");
         let result = result.into();
         let each = data.as_ref().map_or(&result.0, |data| &data.0).count() / self.size();
         self.ireduce_scatter(form, data, result, &vec![each; self.size()], op)
     }
 
     /// `MPI_Reduce_scatter`. Combines all ranks' `data`, and gives each rank of the group as many items as `counts` says.
+    #[track_caller]
     pub fn reduce_scatter<'a>(
         &self,
         data: impl Into<Data<'a>>,
@@ -144,6 +157,7 @@ impl Comm {
     }
 
     /// [`Comm::reduce_scatter`] in any form. With no `data`, the operand is all of `result`, at whose start the block is left.
+    #[track_caller]
     pub fn ireduce_scatter<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -152,6 +166,7 @@ impl Comm {
         counts: &[usize],
         op: &Op,
     ) -> Result<F::Output<()>> {
+        let _call = form.timed("Comm::reduce_scatter", "Comm::ireduce_scatter");
         self.check_in_place(data.is_none())?;
         let (result, size) = (result.into().0, self.size());
         let count = data.as_ref().map_or(&result, |data| &data.0).count();
@@ -164,17 +179,20 @@ impl Comm {
         };
         check_result(&data, &result, counts[self.rank()])?;
         let (reduction, counts) = (Reduction::new(op, &data)?, counts.to_vec());
+        profile::add_bytes(|| data.bytes());
         self.collective("reduce_scatter", form, reduction.callback(), async move |schedule| {
             collective::reduce_scatter(*schedule, &data, &result, &counts, &reduction).await
         })
     }
 
     /// `MPI_Scan`. `result` gets the combination of the `data` of the ranks up to and including this one.
+    #[track_caller]
     pub fn scan<'a>(&self, data: impl Into<Data<'a>>, result: impl Into<Room<'a>>, op: &Op) -> Result<()> {
         self.iscan(Blocking, Some(data.into()), result, op)
     }
 
     /// [`Comm::scan`] in any form. With no `data`, the operand is in `result`.
+    #[track_caller]
     pub fn iscan<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -182,20 +200,24 @@ impl Comm {
         result: impl Into<Room<'a>>,
         op: &Op,
     ) -> Result<F::Output<()>> {
+        let _call = form.timed("Comm::scan", "Comm::iscan");
         self.check_intra()?;
         let (data, result) = self.operands(data, result.into())?;
         let reduction = Reduction::new(op, &data)?;
+        profile::add_bytes(|| data.bytes());
         self.collective("scan", form, reduction.callback(), async move |schedule| {
             collective::scan(*schedule, &data, &result, &reduction).await
         })
     }
 
     /// `MPI_Exscan`. `result` gets the combination of the `data` of the ranks before this one. Rank 0's is left alone.
+    #[track_caller]
     pub fn exscan<'a>(&self, data: impl Into<Data<'a>>, result: impl Into<Room<'a>>, op: &Op) -> Result<()> {
         self.iexscan(Blocking, Some(data.into()), result, op)
     }
 
     /// [`Comm::exscan`] in any form. With no `data`, the operand is in `result`.
+    #[track_caller]
     pub fn iexscan<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -203,12 +225,14 @@ impl Comm {
         result: impl Into<Room<'a>>,
         op: &Op,
     ) -> Result<F::Output<()>> {
+        let _call = form.timed("Comm::exscan", "Comm::iexscan");
         self.check_intra()?;
         let (data, result) = match data {
             Some(data) if self.rank() == 0 => (data.0, None),
             data => self.operands(data, result.into()).map(|(data, result)| (data, Some(result)))?,
         };
         let reduction = Reduction::new(op, &data)?;
+        profile::add_bytes(|| data.bytes());
         self.collective("exscan", form, reduction.callback(), async move |schedule| {
             collective::exscan(*schedule, &data, result.as_ref(), &reduction).await
         })

@@ -108,6 +108,7 @@ impl Comm {
     /// `MPI_Comm_dup`: the same group with a context of its own, so its messages never match this one's. See
     /// [`Comm::idup`] for what it inherits.
     #[inline]
+    #[track_caller]
     pub fn dup(&self) -> Result<Comm> {
         self.idup(Blocking, &Info::new())
     }
@@ -115,7 +116,9 @@ impl Comm {
     /// `MPI_Comm_idup_with_info`. The duplicate gets the topology, the error handler, the attributes that their
     /// keys copy, and only the hints in `info`. A nonblocking form needs no communication.
     #[inline]
+    #[track_caller]
     pub fn idup<F: Form<'static>>(&self, form: F, info: &Info) -> Result<F::Output<Comm>> {
+        let _call = form.timed("Comm::dup", "Comm::idup");
         let made = self.make_local_child(Origin::Collective, 0, Some(self.shape.clone()), info);
         let made = self.barrier_if_blocking("comm_dup", &form, made);
         let mut made = made.map(|child| child.expect("every member is in a duplicate"));
@@ -140,13 +143,16 @@ impl Comm {
     }
 
     /// `MPI_Comm_create`: the blocking form of [`Comm::icreate`].
+    #[track_caller]
     pub fn create(&self, group: &Group) -> Result<Option<Comm>> {
         self.icreate(Blocking, group)
     }
 
     /// `MPIX_Comm_icreate`: a communicator of `group`, which must be part of this one's, or `None` in a rank
     /// outside it. All members call it. They may give different groups if those are disjoint.
+    #[track_caller]
     pub fn icreate<F: Form<'static>>(&self, form: F, group: &Group) -> Result<F::Output<Option<Comm>>> {
+        let _call = form.timed("Comm::create", "Comm::icreate");
         let shape = self.subgroup_shape(group)?;
         if self.is_inter() {
             let rank = group.rank_of(self.session.process.proc);
@@ -161,18 +167,21 @@ impl Comm {
     }
 
     /// `MPI_Comm_create_group`: the blocking form of [`Comm::icreate_group`].
+    #[track_caller]
     pub fn create_group(&self, group: &Group, tag: i32) -> Result<Option<Comm>> {
         self.icreate_group(Blocking, group, tag)
     }
 
     /// `MPIX_Comm_icreate_group`: as [`Comm::icreate`], but only the members of `group` call it, and deaths
     /// outside the group do not matter. `tag` keeps apart the calls that threads make at the same time.
+    #[track_caller]
     pub fn icreate_group<F: Form<'static>>(
         &self,
         form: F,
         group: &Group,
         tag: i32,
     ) -> Result<F::Output<Option<Comm>>> {
+        let _call = form.timed("Comm::create_group", "Comm::icreate_group");
         self.check_intra()?;
         ensure!(tag >= 0, Tag, "the tag {tag} is negative");
         let made = match self.subgroup_shape(group)? {
@@ -200,6 +209,7 @@ impl Comm {
     /// assert_eq!(duplicate.group(), half.group());
     /// # Ok::<(), outrigger::Error>(())
     /// ```
+    #[track_caller]
     pub fn split(&self, colour: Option<u32>, key: i32) -> Result<Option<Comm>> {
         self.isplit(Blocking, colour, key)
     }
@@ -207,12 +217,14 @@ impl Comm {
     /// `MPIX_Comm_isplit`: [`Comm::split`] in any form. On an intercommunicator, a colour that only one of the
     /// groups has gives no communicator.
     #[inline]
+    #[track_caller]
     pub fn isplit<F: Form<'static>>(
         &self,
         form: F,
         colour: Option<u32>,
         key: i32,
     ) -> Result<F::Output<Option<Comm>>> {
+        let _call = form.timed("Comm::split", "Comm::isplit");
         self.split_among(form, colour, key, 0..u32::MAX)
     }
 
@@ -243,11 +255,13 @@ impl Comm {
 
     /// `MPI_Comm_split_type`: [`Comm::split`] with a colour that the runtime picks. `None` is `MPI_UNDEFINED`.
     /// `info` has the hints that guide the split.
+    #[track_caller]
     pub fn split_type(&self, by: Option<SplitType>, key: i32, info: &Info) -> Result<Option<Comm>> {
         self.isplit_type(Blocking, by, key, info)
     }
 
     /// `MPIX_Comm_isplit_type`: [`Comm::split_type`] in any form.
+    #[track_caller]
     pub fn isplit_type<F: Form<'static>>(
         &self,
         form: F,
@@ -255,6 +269,7 @@ impl Comm {
         key: i32,
         info: &Info,
     ) -> Result<F::Output<Option<Comm>>> {
+        let _call = form.timed("Comm::split_type", "Comm::isplit_type");
         let process = self.session.process;
         let node = Some(NODE_COLOUR);
         let resource = info
@@ -277,13 +292,16 @@ impl Comm {
     }
 
     /// `MPI_Intercomm_merge`: the blocking form of [`Comm::imerge`].
+    #[track_caller]
     pub fn merge(&self, high: bool) -> Result<Comm> {
         self.imerge(Blocking, high)
     }
 
     /// `MPIX_Intercomm_imerge`: an intracommunicator of both groups of an intercommunicator. A group that
     /// passes `high` as true is ranked after one that does not.
+    #[track_caller]
     pub fn imerge<F: Form<'static>>(&self, form: F, high: bool) -> Result<F::Output<Comm>> {
+        let _call = form.timed("Comm::merge", "Comm::imerge");
         let (remote, spec) = (self.remote_group()?.clone(), self.child_spec(self.shape.clone(), HINTS));
         let merge = Task::new("intercomm_merge", async move |schedule| {
             let shape = |posts: &Posts| {

@@ -246,6 +246,7 @@ impl Comm {
 
     /// `MPI_Comm_create_from_group`: the blocking form of [`Comm::ifrom_group`], with [`Errhandler::Return`].
     /// [`Session`](crate::Session) has an example.
+    #[track_caller]
     pub fn from_group(group: &Group, tag: &str, info: &Info) -> Result<Option<Comm>> {
         Comm::ifrom_group(Blocking, group, tag, info, Errhandler::Return)
     }
@@ -255,6 +256,7 @@ impl Comm {
     ///
     /// The empty group gives `None`. Any other that lacks the caller, or whose session has ended, gives
     /// [`Class::Group`].
+    #[track_caller]
     pub fn ifrom_group<F: Form<'static>>(
         form: F,
         group: &Group,
@@ -262,6 +264,7 @@ impl Comm {
         info: &Info,
         errhandler: Errhandler,
     ) -> Result<F::Output<Option<Comm>>> {
+        let _call = form.timed("Comm::from_group", "Comm::ifrom_group");
         if group.is_empty() {
             crate::base::process::Process::running()?;
             return form.once(None, Ready(Ok(None)));
@@ -278,6 +281,7 @@ impl Comm {
     }
 
     /// `MPI_Intercomm_create`: the blocking form of [`Comm::iintercomm`].
+    #[track_caller]
     pub fn intercomm(&self, leader: usize, bridge: Option<(&Comm, usize)>, tag: i32) -> Result<Comm> {
         self.iintercomm(Blocking, leader, bridge, tag)
     }
@@ -287,6 +291,7 @@ impl Comm {
     ///
     /// `leader` is a rank of this communicator. Only that rank needs `bridge`, which is a communicator that
     /// holds both leaders and the other leader's rank in it, and `tag`, which both leaders give alike.
+    #[track_caller]
     pub fn iintercomm<F: Form<'static>>(
         &self,
         form: F,
@@ -294,6 +299,7 @@ impl Comm {
         bridge: Option<(&Comm, usize)>,
         tag: i32,
     ) -> Result<F::Output<Comm>> {
+        let _call = form.timed("Comm::intercomm", "Comm::iintercomm");
         self.check_intra()?;
         check_leader(leader, self.group())?;
         let mut leaders_bridge = None;
@@ -321,6 +327,7 @@ impl Comm {
 
     /// `MPIX_Intercomm_icreate_from_groups`: joins two disjoint groups, each given with the rank of its leader.
     /// All members of both call it with the same `tag`. Only the local leader needs `remote`.
+    #[track_caller]
     pub fn iintercomm_from_groups<F: Form<'static>>(
         form: F,
         (group, leader): (&Group, usize),
@@ -329,6 +336,7 @@ impl Comm {
         info: &Info,
         errhandler: Errhandler,
     ) -> Result<F::Output<Comm>> {
+        let _call = form.timed("Comm::intercomm_from_groups", "Comm::iintercomm_from_groups");
         check_leader(leader, group)?;
         let (tag, info, spec) =
             (Id::ROOT.mix_bytes(tag.as_bytes()), info.clone(), spec_of(group, errhandler)?);

@@ -39,6 +39,7 @@ use crate::base::group::Comparison;
 use crate::base::hints::Builtin;
 use crate::base::object::{Object, flag};
 use crate::base::process;
+use crate::base::profile;
 pub use crate::base::send_buffer::{Attachment, SendBuffer};
 use crate::mpi::request::{Begun, Blocking, Form, Ready};
 use crate::mpi::topology::Topology;
@@ -135,7 +136,9 @@ impl Comm {
     }
 
     /// `MPI_Comm_disconnect`: [`Comm::ifree`], and a wait.
+    #[track_caller]
     pub fn disconnect(self) -> Result<()> {
+        let _call = profile::call("Comm::disconnect");
         self.ifree(Blocking)
     }
 

@@ -20,6 +20,7 @@ use super::point::{comm_of, null_peer_status};
 use crate::base::buffer::Buffer;
 use crate::base::object::Object;
 use crate::base::pattern::Pattern;
+use crate::base::profile;
 use crate::base::threads::lock;
 use crate::mpi::request::{AnyRequest, Form, Persistent, Plan, Task};
 use crate::progress::{Engine, enter};
@@ -123,6 +124,9 @@ impl Partitions {
         if self.is_send {
             let envelope = Envelope { id: self.object.id, source, tag };
             let outgoing = Outgoing { to, envelope, synchronous: false, urgent: false };
+            if channel.is_some() {
+                profile::count_message(to, || engine.links.route(to), || buffer.bytes());
+            }
             engine.send(&self.object, &outgoing, buffer, Needs::Peer(to))
         } else {
             let started =
@@ -268,7 +272,9 @@ impl Partitions {
 
     /// `MPI_Pready`: sends these partitions, up to the first that is refused. A fault is reported when
     /// the request is completed.
+    #[track_caller]
     pub fn ready(&self, partitions: impl IntoIterator<Item = usize>) -> Result<()> {
+        let _call = profile::call("Partitions::ready");
         progress::change(|engine| {
             let run = &mut *lock(&self.run);
             engine.wake_task(run.task);

@@ -9,7 +9,8 @@ use super::Comm;
 use crate::base::buffer::Buffer;
 use crate::base::object::{Object, flag};
 use crate::base::pattern::Pattern;
-use crate::mpi::request::{AnyRequest, Blocking, Form, Plan, Ready, Task};
+use crate::base::profile;
+use crate::mpi::request::{AnyRequest, Blocking, Form, Plan, Ready, Task, Untimed};
 use crate::progress::{Guard, Schedule, enter};
 use crate::protocol::message::{Outgoing, Received, Wanted};
 use crate::runtime::{Needs, Outcome, ShortStatus, Token};
@@ -254,12 +255,23 @@ impl Comm {
     /// # world.finalize() }
     /// ```
     #[inline]
+    #[track_caller]
     pub fn send<'a>(&self, data: impl Into<Data<'a>>, to: impl Into<Peer>, tag: i32) -> Result<()> {
-        self.isend(Blocking, data, to, tag).map(drop)
+        #[cold]
+        #[track_caller]
+        fn timed(comm: &Comm, data: Data<'_>, to: Peer, tag: i32) -> Result<()> {
+            comm.isend(Blocking, data, to, tag).map(drop)
+        }
+
+        if profile::is_on() {
+            return timed(self, data.into(), to.into(), tag);
+        }
+        self.isend(Untimed, data, to, tag).map(drop)
     }
 
     /// [`Comm::send`] in any form: `MPI_Isend` and `MPI_Send_init`.
     #[inline(always)]
+    #[track_caller]
     pub fn isend<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -272,6 +284,7 @@ impl Comm {
 
     /// As [`Comm::isend`] in any mode: `MPI_Ssend`, `MPI_Bsend` and their other forms.
     #[inline(always)]
+    #[track_caller]
     pub fn isend_in<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -280,6 +293,7 @@ impl Comm {
         to: impl Into<Peer>,
         tag: i32,
     ) -> Result<F::Output<Status>> {
+        let _call = form.timed("Comm::send", "Comm::isend");
         let outgoing = self.outgoing(to.into(), tag, mode == SendMode::Synchronous)?;
         let buffer = data.into().0;
         match mode {
@@ -293,17 +307,28 @@ impl Comm {
     /// `MPI_Recv`. A `tag` of `None` matches any. A message that is longer than `room` fills it, and is an error of
     /// [`Class::Truncate`].
     #[inline]
+    #[track_caller]
     pub fn recv<'a>(
         &self,
         room: impl Into<Room<'a>>,
         from: impl Into<Peer>,
         tag: impl Into<Option<i32>>,
     ) -> Result<Status> {
-        self.irecv(Blocking, room, from, tag)
+        #[cold]
+        #[track_caller]
+        fn timed(comm: &Comm, room: Room<'_>, from: Peer, tag: Option<i32>) -> Result<Status> {
+            comm.irecv(Blocking, room, from, tag)
+        }
+
+        if profile::is_on() {
+            return timed(self, room.into(), from.into(), tag.into());
+        }
+        self.irecv(Untimed, room, from, tag)
     }
 
     /// [`Comm::recv`] in any form: `MPI_Irecv` and `MPI_Recv_init`.
     #[inline(always)]
+    #[track_caller]
     pub fn irecv<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -311,6 +336,7 @@ impl Comm {
         from: impl Into<Peer>,
         tag: impl Into<Option<i32>>,
     ) -> Result<F::Output<Status>> {
+        let _call = form.timed("Comm::recv", "Comm::irecv");
         form.start(
             &self.handle,
             ReceivePlan { wanted: self.wanted(from.into(), tag.into())?, buffer: room.into().0 },
@@ -318,6 +344,7 @@ impl Comm {
     }
 
     /// `MPI_Sendrecv`. Sends `data` to a rank with a tag, and receives into `room` from a rank with a tag.
+    #[track_caller]
     pub fn sendrecv<'a>(
         &self,
         data: impl Into<Data<'a>>,
@@ -330,6 +357,7 @@ impl Comm {
 
     /// [`Comm::sendrecv`] in any form but a persistent one.
     #[inline]
+    #[track_caller]
     pub fn isendrecv<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -338,6 +366,7 @@ impl Comm {
         room: impl Into<Room<'a>>,
         from: (impl Into<Peer>, impl Into<Option<i32>>),
     ) -> Result<F::Output<Status>> {
+        let _call = form.timed("Comm::sendrecv", "Comm::isendrecv");
         let (outgoing, data) = (self.outgoing(to.0.into(), to.1, false)?, data.into().0);
         let (wanted, room) = (self.wanted(from.0.into(), from.1.into())?, room.into().0);
         if form.is_blocking() {
@@ -364,6 +393,7 @@ impl Comm {
     }
 
     /// As [`Comm::isendrecv`], with one buffer for both.
+    #[track_caller]
     pub fn isendrecv_replace<'a, F: Form<'a>>(
         &self,
         form: F,
@@ -371,6 +401,7 @@ impl Comm {
         to: (impl Into<Peer>, i32),
         from: (impl Into<Peer>, impl Into<Option<i32>>),
     ) -> Result<F::Output<Status>> {
+        let _call = form.timed("Comm::sendrecv_replace", "Comm::isendrecv_replace");
         let outgoing = self.outgoing(to.0.into(), to.1, false)?;
         let (wanted, room) = (self.wanted(from.0.into(), from.1.into())?, room.into().0);
         let task = Task::new("sendrecv_replace", async move |schedule| {

@@ -9,6 +9,7 @@ use crate::base::buffer::Buffer;
 use crate::base::errhandler::Owner;
 use crate::base::object::Object;
 use crate::base::pattern::Pattern;
+use crate::base::profile;
 use crate::mpi::request::{AnyRequest, Blocking, Form, Plan, Ready};
 use crate::progress::{Engine, Handle, enter};
 use crate::protocol::message::{Arrival, Wanted};
@@ -49,12 +50,15 @@ impl Message {
     }
 
     /// `MPI_Mrecv`: receives it into `room`. A message longer than that gives [`Class::Truncate`].
+    #[track_caller]
     pub fn recv<'a>(self, room: impl Into<Room<'a>>) -> Result<Status> {
         self.irecv(Blocking, room)
     }
 
     /// `MPI_Imrecv`: [`Message::recv`] in any form.
+    #[track_caller]
     pub fn irecv<'a, F: Form<'a>>(self, form: F, room: impl Into<Room<'a>>) -> Result<F::Output<Status>> {
+        let _call = form.timed("Message::recv", "Message::irecv");
         match self.0.map(|message| *message) {
             Some((handle, arrival)) => form.once(Some(&handle), MatchedReceive(arrival, room.into().0)),
             None => form.once(None, Ready(Ok(Status::NULL))),
@@ -76,13 +80,17 @@ impl Comm {
     /// message.recv(&mut values[..])?;
     /// # Ok::<(), outrigger::Error>(())
     /// ```
+    #[track_caller]
     pub fn probe(&self, from: impl Into<Peer>, tag: impl Into<Option<i32>>) -> Result<Status> {
+        let _call = profile::call("Comm::probe");
         let Some(wanted) = self.wanted(from.into(), tag.into())? else { return null_peer_status(self) };
         self.wait_for_match(wanted, Engine::probe)
     }
 
     /// `MPI_Iprobe`: as [`Comm::probe`], but `None` at once if no such message has arrived.
+    #[track_caller]
     pub fn try_probe(&self, from: impl Into<Peer>, tag: impl Into<Option<i32>>) -> Result<Option<Status>> {
+        let _call = profile::call("Comm::try_probe");
         let Some(wanted) = self.wanted(from.into(), tag.into())? else {
             return null_peer_status(self).map(Some);
         };
@@ -90,7 +98,9 @@ impl Comm {
     }
 
     /// `MPI_Mprobe`: as [`Comm::probe`], and it reserves the message for [`Message::recv`].
+    #[track_caller]
     pub fn claim(&self, from: impl Into<Peer>, tag: impl Into<Option<i32>>) -> Result<(Message, Status)> {
+        let _call = profile::call("Comm::claim");
         let Some(wanted) = self.wanted(from.into(), tag.into())? else {
             return Ok((Message::NULL, null_peer_status(self)?));
         };
@@ -98,11 +108,13 @@ impl Comm {
     }
 
     /// `MPI_Improbe`: as [`Comm::claim`], but `None` at once if no such message has arrived.
+    #[track_caller]
     pub fn try_claim(
         &self,
         from: impl Into<Peer>,
         tag: impl Into<Option<i32>>,
     ) -> Result<Option<(Message, Status)>> {
+        let _call = profile::call("Comm::try_claim");
         let Some(wanted) = self.wanted(from.into(), tag.into())? else {
             return Ok(Some((Message::NULL, null_peer_status(self)?)));
         };

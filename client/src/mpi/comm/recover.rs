@@ -105,13 +105,16 @@ async fn shrink(schedule: Schedule<'_>, spec: ObjectSpec) -> Result<Comm> {
 impl Comm {
     /// `MPIX_Comm_agree`: gives every survivor the same bitwise and of the members' flags. It works on a
     /// revoked communicator, and reports deaths in [`Agreement::error`].
+    #[track_caller]
     pub fn agree(&self, flag: i32) -> Result<Agreement> {
         self.iagree(Blocking, flag)
     }
 
     /// `MPIX_Comm_iagree`: [`Comm::agree`] in any form.
     #[inline]
+    #[track_caller]
     pub fn iagree<F: Form<'static>>(&self, form: F, flag: i32) -> Result<F::Output<Agreement>> {
+        let _call = form.timed("Comm::agree", "Comm::iagree");
         form.once(
             Some(&self.handle),
             Task::new("comm_agree", async move |schedule| agree(*schedule, flag).await),
@@ -140,12 +143,15 @@ impl Comm {
     /// }
     /// # Ok::<(), outrigger::Error>(())
     /// ```
+    #[track_caller]
     pub fn shrink(&self) -> Result<Comm> {
         self.ishrink(Blocking)
     }
 
     /// `MPIX_Comm_ishrink`: [`Comm::shrink`] in any form.
+    #[track_caller]
     pub fn ishrink<F: Form<'static>>(&self, form: F) -> Result<F::Output<Comm>> {
+        let _call = form.timed("Comm::shrink", "Comm::ishrink");
         let spec = self.child_spec(self.shape.clone(), HINTS);
         form.once(
             Some(&self.handle),

@@ -139,17 +139,20 @@ impl Comm {
     /// assert_eq!(Some(from_left), left);
     /// # Ok::<(), outrigger::Error>(())
     /// ```
+    #[track_caller]
     pub fn cart_create(&self, dims: &[usize], periods: &[bool]) -> Result<Option<Comm>> {
         self.icart_create(Blocking, dims, periods)
     }
 
     /// `MPIX_Cart_icreate`: [`Comm::cart_create`] in any form.
+    #[track_caller]
     pub fn icart_create<F: Form<'static>>(
         &self,
         form: F,
         dims: &[usize],
         periods: &[bool],
     ) -> Result<F::Output<Option<Comm>>> {
+        let _call = form.timed("Comm::cart_create", "Comm::icart_create");
         self.check_intra()?;
         let grid = Cartesian::new(dims, periods, self.size())?;
         let made = self.make_with_topology(grid.size(), Some(Topology::Cartesian(grid)), &Info::new());
@@ -158,12 +161,15 @@ impl Comm {
     }
 
     /// `MPI_Cart_sub`: cuts the grid into subgrids of the dimensions that `remain`, and returns this rank's.
+    #[track_caller]
     pub fn cart_sub(&self, remain: &[bool]) -> Result<Comm> {
         self.icart_sub(Blocking, remain)
     }
 
     /// `MPIX_Cart_isub`: [`Comm::cart_sub`] in any form.
+    #[track_caller]
     pub fn icart_sub<F: Form<'static>>(&self, form: F, remain: &[bool]) -> Result<F::Output<Comm>> {
+        let _call = form.timed("Comm::cart_sub", "Comm::icart_sub");
         let grid = self.cartesian()?;
         let (group, subgrid) = match grid.evenly_spaced_sub(self.rank, remain) {
             Some((ranks, subgrid)) => (self.group().slice(ranks), subgrid),
@@ -183,12 +189,14 @@ impl Comm {
 
     /// `MPIX_Graph_icreate`. All members give the whole graph, as for [`Graph::new`]. Ranks beyond it get
     /// `None`.
+    #[track_caller]
     pub fn igraph_create<F: Form<'static>>(
         &self,
         form: F,
         index: &[usize],
         edges: &[usize],
     ) -> Result<F::Output<Option<Comm>>> {
+        let _call = form.timed("Comm::graph_create", "Comm::igraph_create");
         self.check_intra()?;
         let graph = Graph::new(index, edges, self.size())?;
         let made = self.make_with_topology(graph.size(), Some(Topology::Graph(graph)), &Info::new());
@@ -198,6 +206,7 @@ impl Comm {
 
     /// `MPIX_Dist_graph_icreate_adjacent`. Each rank gives the edges that enter it and those that leave it, so
     /// a nonblocking form needs no communication.
+    #[track_caller]
     pub fn idist_graph_create_adjacent<F: Form<'static>>(
         &self,
         form: F,
@@ -205,6 +214,7 @@ impl Comm {
         destinations: Edges,
         info: &Info,
     ) -> Result<F::Output<Comm>> {
+        let _call = form.timed("Comm::dist_graph_create_adjacent", "Comm::idist_graph_create_adjacent");
         self.check_intra()?;
         let graph = Topology::DistGraph(DistGraph::new(sources, destinations, self.size())?);
         let made = self.barrier_if_blocking(
@@ -217,6 +227,7 @@ impl Comm {
 
     /// `MPIX_Dist_graph_icreate`. Each rank gives any edges, and learns those that it is an end of. The weights
     /// are kept only if the graph `is_weighted`.
+    #[track_caller]
     pub fn idist_graph_create<F: Form<'static>>(
         &self,
         form: F,
@@ -224,6 +235,7 @@ impl Comm {
         is_weighted: bool,
         info: &Info,
     ) -> Result<F::Output<Comm>> {
+        let _call = form.timed("Comm::dist_graph_create", "Comm::idist_graph_create");
         self.check_intra()?;
         let (rank, size) = (self.rank as u32, self.size());
         for end in edges.iter().flat_map(|edge| [edge.source, edge.destination]) {

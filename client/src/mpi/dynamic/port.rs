@@ -11,6 +11,7 @@ use rustix::event::{PollFd, PollFlags};
 
 use super::handshake::{RemoteSide, describe_node, handshake, random};
 use super::socket::{WaitError, WaitLimits};
+use crate::base::profile;
 use crate::base::threads::lock;
 use crate::{Class, Comm, Error, Result};
 
@@ -106,7 +107,9 @@ impl Comm {
 
     /// `MPI_Comm_accept`: waits until a group connects to the port, and gives an intercommunicator to it. It is
     /// collective, and only the root needs the port.
+    #[track_caller]
     pub fn accept(&self, port: Option<&Port>, root: usize) -> Result<Comm> {
+        let _call = profile::call("Comm::accept");
         self.connect_at_root("comm_accept", root, |limits| {
             let port = port.ok_or_else(|| Error::new(Class::Port, "the root has no such port open"))?;
             port.accept(self, limits).map_err(|cause| cause.into_error(Class::Port, "can't accept"))
@@ -114,7 +117,9 @@ impl Comm {
     }
 
     /// `MPI_Comm_connect`. It waits for as long as the port is open. Only the root needs its name.
+    #[track_caller]
     pub fn connect(&self, port: &str, root: usize) -> Result<Comm> {
+        let _call = profile::call("Comm::connect");
         self.connect_at_root("comm_connect", root, |limits| {
             let unknown = |()| Error::new(Class::Port, format!("{port:?} is not the name of a port"));
             let name: PortName = port.parse().map_err(unknown)?;

@@ -17,6 +17,7 @@ use super::Port;
 use super::handshake::{RemoteSide, describe_node, handshake, random};
 use super::socket::{WaitError, WaitLimits};
 use crate::base::process::{Process, daemon_program};
+use crate::base::profile;
 use crate::{Class, Comm, Error, Info, Result, ensure, progress};
 
 const MAX_RANKS: usize = 1 << 22;
@@ -111,7 +112,9 @@ fn await_children(
 impl Comm {
     /// `MPI_Comm_spawn_multiple`: starts a job, and gives an intercommunicator to its world. Only the root
     /// needs the `programs`. Either all their ranks start, or none.
+    #[track_caller]
     pub fn spawn(&self, programs: &[Program], root: usize) -> Result<Comm> {
+        let _call = profile::call("Comm::spawn");
         let mut lifeline = None;
         let children = self.connect_at_root("comm_spawn", root, |limits| {
             let port = Port::open()?;

@@ -13,6 +13,7 @@ use super::queue::OperationKind;
 use super::transfer::{Direction, FileTransfer};
 use super::view::{LIMIT, advanced};
 use crate::base::buffer::Buffer;
+use crate::base::profile;
 use crate::base::threads::lock;
 use crate::mpi::request::{Blocking, Form};
 use crate::runtime::Needs;
@@ -52,65 +53,77 @@ fn seek_target(to: SeekFrom, base: u64, unit: u64) -> Result<u64> {
 impl File {
     /// `MPI_File_read_at`, `_read` or `_read_shared`, as `at` says. The status tells how much was read, which is
     /// less than asked for at the end of the file.
+    #[track_caller]
     pub fn read<'a>(&self, at: impl Into<At>, room: impl Into<Room<'a>>) -> Result<Status> {
         self.iread(Blocking, at, room)
     }
 
     /// `MPI_File_iread_at`, `_iread` or `_iread_shared`: [`File::read`] in any form.
+    #[track_caller]
     pub fn iread<'a, F: Form<'a>>(
         &self,
         form: F,
         at: impl Into<At>,
         room: impl Into<Room<'a>>,
     ) -> Result<F::Output<Status>> {
+        let _call = form.timed("File::read", "File::iread");
         self.access(form, at.into(), Direction::Read, room.into().0)
     }
 
     /// `MPI_File_write_at`, `_write` or `_write_shared`, as `at` says. The file grows as needed.
+    #[track_caller]
     pub fn write<'a>(&self, at: impl Into<At>, data: impl Into<Data<'a>>) -> Result<Status> {
         self.iwrite(Blocking, at, data)
     }
 
     /// `MPI_File_iwrite_at`, `_iwrite` or `_iwrite_shared`: [`File::write`] in any form. If it fails and its
     /// request is dropped, the next sync or close fails.
+    #[track_caller]
     pub fn iwrite<'a, F: Form<'a>>(
         &self,
         form: F,
         at: impl Into<At>,
         data: impl Into<Data<'a>>,
     ) -> Result<F::Output<Status>> {
+        let _call = form.timed("File::write", "File::iwrite");
         self.access(form, at.into(), Direction::Write, data.into().0)
     }
 
     /// `MPI_File_read_at_all`, `_read_all` or `_read_ordered`, as `at` says. It is collective: if one member fails,
     /// all do.
+    #[track_caller]
     pub fn read_all<'a>(&self, at: impl Into<At>, room: impl Into<Room<'a>>) -> Result<Status> {
         self.iread_all(Blocking, at, room)
     }
 
     /// `MPI_File_iread_at_all` or `_iread_all`: [`File::read_all`] in any form.
+    #[track_caller]
     pub fn iread_all<'a, F: Form<'a>>(
         &self,
         form: F,
         at: impl Into<At>,
         room: impl Into<Room<'a>>,
     ) -> Result<F::Output<Status>> {
+        let _call = form.timed("File::read_all", "File::iread_all");
         self.access_all(form, at.into(), Direction::Read, room.into().0)
     }
 
     /// `MPI_File_write_at_all`, `_write_all` or `_write_ordered`, as `at` says. It is collective: if one member
     /// fails, all do. Short runs of different members are joined before they are written.
+    #[track_caller]
     pub fn write_all<'a>(&self, at: impl Into<At>, data: impl Into<Data<'a>>) -> Result<Status> {
         self.iwrite_all(Blocking, at, data)
     }
 
     /// `MPI_File_iwrite_at_all` or `_iwrite_all`: [`File::write_all`] in any form.
+    #[track_caller]
     pub fn iwrite_all<'a, F: Form<'a>>(
         &self,
         form: F,
         at: impl Into<At>,
         data: impl Into<Data<'a>>,
     ) -> Result<F::Output<Status>> {
+        let _call = form.timed("File::write_all", "File::iwrite_all");
         self.access_all(form, at.into(), Direction::Write, data.into().0)
     }
 
@@ -124,6 +137,7 @@ impl File {
         }
         // This may run the program's code, so the cursor is not locked meanwhile.
         let mut transfer = FileTransfer::new(self.view(), direction, buffer)?;
+        profile::add_bytes(|| transfer.bytes);
         transfer.is_atomic = self.is_atomic();
         if direction == Direction::Read && transfer.view.has_holes() {
             transfer.sieve_bytes = hints::number(self, &SIEVE_BYTES) as usize;
@@ -203,7 +217,9 @@ impl File {
     }
 
     /// `MPI_File_seek_shared`: moves the shared pointer. It is collective, with the same argument in all members.
+    #[track_caller]
     pub fn seek_shared(&self, to: SeekFrom) -> Result<()> {
+        let _call = profile::call("File::seek_shared");
         self.mode().check_seekable()?;
         let view = self.view();
         let [whence, by] = match to {

@@ -11,6 +11,7 @@ use super::unreported::{self, FileKey};
 use super::{FILE_ACCESS, File, Mode, OpenFile};
 use crate::Result;
 use crate::base::object::Slot;
+use crate::base::profile;
 use crate::base::threads::lock;
 use crate::mpi::request::{Blocking, Plan, Task};
 use crate::progress::enter;
@@ -42,7 +43,9 @@ impl FileGuard<'_> {
 impl File {
     /// `MPI_File_sync`. It is collective, and returns once what all members have written is on the storage device.
     /// It fails if a nonblocking write has, and no request has reported that.
+    #[track_caller]
     pub fn sync(&self) -> Result<()> {
+        let _call = profile::call("File::sync");
         self.enqueue(Blocking, async |guard, _| {
             guard.check(Needs::Everyone)?;
             let flushed = guard.flush(true).await;

@@ -133,11 +133,13 @@ impl<P: Plan> Plan for OnNoFile<P> {
 
 impl File {
     /// `MPI_File_open`. It is collective, with the same mode and file in all members. If one of them fails, all do.
+    #[track_caller]
     pub fn open(comm: &Comm, name: impl AsRef<Path>, mode: Mode, info: &Info) -> Result<File> {
         File::iopen(Blocking, comm, name, mode, info)
     }
 
     /// `MPIX_File_iopen`: [`File::open`] in any form.
+    #[track_caller]
     pub fn iopen<F: Form<'static>>(
         form: F,
         comm: &Comm,
@@ -145,6 +147,7 @@ impl File {
         mode: Mode,
         info: &Info,
     ) -> Result<F::Output<File>> {
+        let _call = form.timed("File::open", "File::iopen");
         comm.check_intra()?;
         let name = name.as_ref().to_owned();
         let parsed = mode.check().and_then(|()| Name::parse(&name));
@@ -177,12 +180,15 @@ impl File {
     /// `MPI_File_close`. It is collective. It syncs the file, and ends once the pending operations have and all
     /// members have closed it. If the file is revoked or has a dead member it waits for no other, and fails only if
     /// data is lost that no request can tell of.
+    #[track_caller]
     pub fn close(self) -> Result<()> {
         self.iclose(Blocking)
     }
 
     /// `MPIX_File_iclose`: [`File::close`] in any form.
+    #[track_caller]
     pub fn iclose<F: Form<'static>>(self, form: F) -> Result<F::Output<()>> {
+        let _call = form.timed("File::close", "File::iclose");
         self.start_closing(form)
     }
 
@@ -218,23 +224,29 @@ impl File {
 
     /// `MPI_File_set_size`: cuts or extends the file. It is collective, with the same size in all members, and
     /// moves no pointer.
+    #[track_caller]
     pub fn set_size(&self, bytes: u64) -> Result<()> {
         self.iset_size(Blocking, bytes)
     }
 
     /// `MPIX_File_iset_size`: [`File::set_size`] in any form.
+    #[track_caller]
     pub fn iset_size<F: Form<'static>>(&self, form: F, bytes: u64) -> Result<F::Output<()>> {
+        let _call = form.timed("File::set_size", "File::iset_size");
         self.resize(form, self.mode().check_seekable().map(|()| bytes), Descriptor::set_len)
     }
 
     /// `MPI_File_preallocate`: reserves space for the file's first `bytes` bytes, and never shortens it. It is
     /// collective, with the same size in all members.
+    #[track_caller]
     pub fn preallocate(&self, bytes: u64) -> Result<()> {
         self.ipreallocate(Blocking, bytes)
     }
 
     /// `MPIX_File_ipreallocate`: [`File::preallocate`] in any form.
+    #[track_caller]
     pub fn ipreallocate<F: Form<'static>>(&self, form: F, bytes: u64) -> Result<F::Output<()>> {
+        let _call = form.timed("File::preallocate", "File::ipreallocate");
         self.resize(form, Ok(bytes), Descriptor::allocate)
     }
 

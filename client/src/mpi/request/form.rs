@@ -5,6 +5,7 @@
 
 use super::any::Restart;
 use super::{AnyRequest, Plan, Request};
+use crate::base::profile::{self, TimedCall};
 use crate::progress::{Handle, PersistentHold};
 use crate::{Class, Error, Result};
 
@@ -34,6 +35,14 @@ pub trait Form<'a>: Sized {
         false
     }
 
+    /// Times the call for a profile, under the name of its blocking form or under that of the others.
+    #[doc(hidden)]
+    #[inline(always)]
+    #[track_caller]
+    fn timed(&self, blocking: &'static str, other: &'static str) -> Option<TimedCall> {
+        profile::call(if self.is_blocking() { blocking } else { other })
+    }
+
     /// As `once`, for an operation that has a persistent form.
     #[doc(hidden)]
     #[inline(always)]
@@ -57,6 +66,28 @@ impl<'a> Form<'a> for Blocking {
     #[inline(always)]
     fn once<P: Plan + 'a>(self, on: Option<&Handle>, plan: P) -> Result<P::Output> {
         plan.run(on.map(|handle| &**handle))
+    }
+}
+
+/// [`Blocking`], for a call that has found that there is no profile, and so spares a second branch as it ends.
+pub(crate) struct Untimed;
+
+impl<'a> Form<'a> for Untimed {
+    type Output<T: Send + 'static> = T;
+
+    #[inline(always)]
+    fn is_blocking(&self) -> bool {
+        true
+    }
+
+    #[inline(always)]
+    fn timed(&self, _: &'static str, _: &'static str) -> Option<TimedCall> {
+        None
+    }
+
+    #[inline(always)]
+    fn once<P: Plan + 'a>(self, on: Option<&Handle>, plan: P) -> Result<P::Output> {
+        Blocking.once(on, plan)
     }
 }
 
@@ -102,9 +133,12 @@ pub(super) unsafe fn persistent_request<'a>(
 ) -> AnyRequest {
     plan.make_persistent(on);
     let on = PersistentHold::new(on);
-    // SAFETY: the caller's.
-    let start: Restart<'a> =
-        Box::new(move || Ok(unsafe { plan.clone().begin_borrowed(Some(&*on.handle()?)) }));
+    let bytes = profile::take_bytes();
+    let start: Restart<'a> = Box::new(move || {
+        profile::add_bytes(|| bytes);
+        // SAFETY: the caller's.
+        Ok(unsafe { plan.clone().begin_borrowed(Some(&*on.handle()?)) })
+    });
     // SAFETY: only the lifetime changes. Dropping a plan touches none of its buffers.
     AnyRequest::persistent(unsafe { std::mem::transmute::<Restart<'a>, Restart<'static>>(start) })
 }
@@ -136,6 +170,12 @@ impl Form<'static> for Chosen {
     #[inline(always)]
     fn is_blocking(&self) -> bool {
         *self == Chosen::Blocking
+    }
+
+    /// A language binding times its own calls.
+    #[inline(always)]
+    fn timed(&self, _: &'static str, _: &'static str) -> Option<TimedCall> {
+        None
     }
 
     #[inline(always)]

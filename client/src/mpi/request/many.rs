@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::any::{Found, test_operation};
 use super::{AnyRequest, Outcome, Request};
 use crate::base::errhandler::Owner;
+use crate::base::profile;
 use crate::progress::{Engine, enter};
 use crate::runtime::{Reason, ShortStatus, Token};
 use crate::{Class, Error, Result};
@@ -263,7 +264,9 @@ impl<T: Send + 'static> Requests for TypedRequests<'_, '_, T> {
 /// })?;
 /// # Ok::<(), outrigger::Error>(())
 /// ```
+#[track_caller]
 pub fn wait_all<T: Send + 'static>(requests: &mut [Request<'_, T>]) -> Vec<Result<T>> {
+    let _call = profile::call("wait_all");
     let mut typed = TypedRequests { requests, results: Vec::new() };
     let pending = complete(&mut typed, Quorum::All, Manner::Wait).pending;
     typed.results.extend(pending.into_iter().map(|index| (index, Err(Class::Pending.into()))));
@@ -273,7 +276,9 @@ pub fn wait_all<T: Send + 'static>(requests: &mut [Request<'_, T>]) -> Vec<Resul
 
 /// `MPI_Waitany`: waits for one of the active requests, and returns its index and result. `None` if none is
 /// active.
+#[track_caller]
 pub fn wait_any<T: Send + 'static>(requests: &mut [Request<'_, T>]) -> Option<(usize, Result<T>)> {
+    let _call = profile::call("wait_any");
     let mut typed = TypedRequests { requests, results: Vec::new() };
     complete(&mut typed, Quorum::Any, Manner::Wait);
     typed.results.pop()

@@ -47,6 +47,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 pub use self::any::{AnyRequest, Staging};
+pub(crate) use self::form::Untimed;
 pub use self::form::{Blocking, Chosen, Form, Immediate, Persistent, Started};
 pub use self::generalized::{Completer, Generalized};
 pub use self::many::{Manner, Quorum, Requests, Tally, complete, wait_all, wait_any};
@@ -54,6 +55,7 @@ pub use self::number::{NumberedRequests, complete_numbered, complete_quorum};
 pub use self::owned::{Lease, Leased, Owned, Standing};
 pub(crate) use self::plan::{Begun, Plan, Ready, Task};
 pub use self::scope::{Scope, scope};
+use crate::base::profile;
 pub use crate::runtime::Outcome;
 use crate::{Result, Status};
 
@@ -78,6 +80,7 @@ impl<'a, T: Send + 'static> Request<'a, T> {
     ///
     /// # Panics
     /// If the request has been completed.
+    #[track_caller]
     pub fn wait(mut self) -> Result<T> {
         self.wait_in_place()
     }
@@ -87,7 +90,9 @@ impl<'a, T: Send + 'static> Request<'a, T> {
     ///
     /// # Panics
     /// If the request has been completed.
+    #[track_caller]
     pub fn wait_in_place(&mut self) -> Result<T> {
+        let _call = profile::call("Request::wait");
         self.active().wait().into_result()
     }
 
@@ -96,7 +101,9 @@ impl<'a, T: Send + 'static> Request<'a, T> {
     ///
     /// # Panics
     /// If the request has been completed.
+    #[track_caller]
     pub fn test(&mut self) -> Option<Result<T>> {
+        let _call = profile::call("Request::test");
         self.active().test().map(Outcome::into_result)
     }
 

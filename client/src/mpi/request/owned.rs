@@ -15,6 +15,7 @@ use std::task::{Context, Poll};
 
 use super::form::persistent_request;
 use super::{AnyRequest, Form, Outcome, Plan};
+use crate::base::profile;
 use crate::progress::Handle;
 use crate::{Class, Error, Plain, Result, Status, ensure, progress};
 
@@ -131,13 +132,17 @@ impl<B: Send, T: Send + 'static> Owned<B, T> {
 
     /// `MPI_Wait`: hands the buffers back, whatever the result. A receive from any source that a death has stalled
     /// is cancelled.
+    #[track_caller]
     pub fn wait(mut self) -> (B, Result<T>) {
+        let _call = profile::call("Owned::wait");
         let outcome = self.0.request().wait();
         self.finish(outcome)
     }
 
     /// Whether [`Owned::wait`] would return at once.
+    #[track_caller]
     pub fn is_ready(&mut self) -> bool {
+        let _call = profile::call("Owned::is_ready");
         self.0.request().peek().is_some()
     }
 
@@ -206,17 +211,23 @@ impl<E: Plain, T: Send + 'static> Standing<E, T> {
     }
 
     /// `MPI_Start`: runs the operation on the values as they are now. It fails while the last run is not completed.
+    #[track_caller]
     pub fn start(&mut self) -> Result<()> {
+        let _call = profile::call("Standing::start");
         self.0.request().start()
     }
 
     /// `MPI_Wait`: completes the run, after which the values can be reached.
+    #[track_caller]
     pub fn wait(&mut self) -> Result<T> {
+        let _call = profile::call("Standing::wait");
         self.0.request().wait().into_result()
     }
 
     /// `MPI_Test`: completes the run if it has ended.
+    #[track_caller]
     pub fn test(&mut self) -> Option<Result<T>> {
+        let _call = profile::call("Standing::test");
         self.0.request().test().map(Outcome::into_result)
     }
 

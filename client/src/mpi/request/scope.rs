@@ -9,6 +9,7 @@ use std::sync::Mutex;
 
 use super::{Form, Plan, Request};
 use crate::Result;
+use crate::base::profile;
 use crate::base::threads::lock;
 use crate::progress::{Handle, enter};
 use crate::runtime::{Reason, Token};
@@ -45,10 +46,15 @@ pub struct Scope<'scope, 'env: 'scope> {
 ///     drop(values);
 /// });
 /// ```
+#[track_caller]
 pub fn scope<'env, R>(body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> R) -> R {
     let scope = Scope { started: Mutex::default(), marker: PhantomData };
     let result = catch_unwind(AssertUnwindSafe(|| body(&scope)));
+    let mut call = None;
     for &token in lock(&scope.started).iter() {
+        if profile::is_on() && call.is_none() && enter().ops.is_pending(token) {
+            call = profile::call("scope");
+        }
         enter()
             .wait(|| Reason::Operations(vec![token]), |engine| (!engine.ops.is_pending(token)).then_some(()));
     }

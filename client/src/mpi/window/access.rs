@@ -11,6 +11,7 @@ use super::records::UNFLUSHED_LIMIT;
 use super::{Part, Server, Target, Window, epoch};
 use crate::base::buffer::Buffer;
 use crate::base::object::{Object, flag};
+use crate::base::profile::{self, DataRoute};
 use crate::mpi::request::{AnyRequest, Blocking, Form, Plan};
 use crate::progress::{Guard, enter};
 use crate::protocol::one_sided::{Elements, PendingAccess};
@@ -97,6 +98,14 @@ impl Place<'_> {
     }
 }
 
+impl Target {
+    /// Counts an access that this rank does itself, for the profile.
+    #[inline(always)]
+    pub(super) fn count_direct(&self, bytes: usize) {
+        profile::count_message(self.proc, || DataRoute::SharedMemory, || bytes);
+    }
+}
+
 /// An access that has been started. If its form refuses it, it must not touch its buffer later.
 struct StartedAccess(Result<Token>);
 
@@ -178,7 +187,9 @@ impl Window {
     /// `MPI_Put`: writes `data` to a rank's part. The data has been read when the call returns, and is there once the
     /// epoch is flushed or closed.
     #[inline(always)]
+    #[track_caller]
     pub fn put<'a, 'b>(&self, data: impl Into<Data<'a>>, at: impl Into<At<'b>>) -> Result<()> {
+        let _call = profile::call("Window::put");
         let data = data.into().0;
         // SAFETY: the access is waited for.
         match self.start_put(unsafe { data.unbounded() }, at.into(), true)? {
@@ -188,12 +199,14 @@ impl Window {
     }
 
     /// `MPI_Rput`: [`Window::put`] in any form.
+    #[track_caller]
     pub fn iput<'a, 'b, F: Form<'a>>(
         &self,
         form: F,
         data: impl Into<Data<'a>>,
         at: impl Into<At<'b>>,
     ) -> Result<F::Output<Status>> {
+        let _call = form.timed("Window::put", "Window::iput");
         let data = data.into().0;
         // SAFETY: the form ends the access within `'a`, or `StartedAccess` does at once.
         self.request(form, Peer::Null, self.start_put(unsafe { data.unbounded() }, at.into(), true))
@@ -230,7 +243,10 @@ impl Window {
             return Ok(0);
         };
         match place.direct() {
-            Some(items) => data.copy_racily_to(&items).map(|()| 0),
+            Some(items) => {
+                place.target.count_direct(data.bytes());
+                data.copy_racily_to(&items).map(|()| 0)
+            }
             None => {
                 let transfer =
                     Transfer { action: Action::Put, how: PLAIN_BYTES, operand: data.clone(), result: None };
@@ -253,6 +269,9 @@ impl Window {
             && start + buffer.bytes() <= bytes
             && !base.is_null()
             && self.is_open_to(target);
+        if is_common {
+            target.count_direct(buffer.bytes());
+        }
         is_common.then(|| (buffer.base().wrapping_offset(first), base.wrapping_add(start)))
     }
 
@@ -263,17 +282,20 @@ impl Window {
     }
 
     /// `MPI_Get`, and a wait for its data: reads from a rank's part.
+    #[track_caller]
     pub fn get<'a, 'b>(&self, room: impl Into<Room<'a>>, at: impl Into<At<'b>>) -> Result<()> {
         self.iget(Blocking, room, at).map(drop)
     }
 
     /// `MPI_Rget`: [`Window::get`] in any form.
+    #[track_caller]
     pub fn iget<'a, 'b, F: Form<'a>>(
         &self,
         form: F,
         room: impl Into<Room<'a>>,
         at: impl Into<At<'b>>,
     ) -> Result<F::Output<Status>> {
+        let _call = form.timed("Window::get", "Window::iget");
         let (room, at) = (room.into().0, at.into());
         // SAFETY: the form ends the access within `'a`, or `StartedAccess` does at once.
         self.request(form, at.rank, self.start_get(unsafe { room.unbounded() }, at, true))
@@ -301,10 +323,14 @@ impl Window {
         let Some(place) = self.place(at, room, bytes)? else { return Ok(0) };
         ensure!(bytes <= room.bytes(), Truncate, "{bytes} bytes do not fit a buffer of {}", room.bytes());
         match place.direct() {
-            Some(items) => items.copy_racily_to(room).map(|()| 0),
+            Some(items) => {
+                place.target.count_direct(bytes);
+                items.copy_racily_to(room).map(|()| 0)
+            }
             None if self.is_neighbour(place.target)
                 && self.try_read_directly(place.target, &place.runs(bytes), room, bytes) =>
             {
+                place.target.count_direct(bytes);
                 Ok(0)
             }
             None => {
@@ -349,6 +375,7 @@ impl Window {
             }
             guard.links.note_demand(target.proc, bytes);
             if self.copy_by_daemons(&mut guard, (target, offset), transfer.action, buffer, bytes) {
+                profile::count_message(target.proc, || DataRoute::Daemons, || bytes);
                 return Ok(0);
             }
         }
@@ -391,6 +418,7 @@ impl Window {
             guard.scrap(token);
             return false;
         }
+        guard.note_transfer(token);
         matches!(guard.wait_for(token), Outcome { error: None, status: Status { cancelled: false, .. }, .. })
     }
 

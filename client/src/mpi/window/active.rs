@@ -10,6 +10,7 @@ use super::{Window, epoch};
 use crate::base::buffer::Buffer;
 use crate::base::object::flag;
 use crate::base::pattern::Pattern;
+use crate::base::profile;
 use crate::base::threads::lock;
 use crate::mpi::request::AnyRequest;
 use crate::progress::{Engine, enter};
@@ -40,7 +41,9 @@ impl Window {
 
     /// `MPI_Win_fence`. It is collective. It completes all members' accesses since the last fence, and opens an
     /// epoch on every rank unless it `is_last` (`MPI_MODE_NOSUCCEED`). [`Window`] has an example.
+    #[track_caller]
     pub fn fence(&self, is_last: bool) -> Result<()> {
+        let _call = profile::call("Window::fence");
         let is_busy = self.has(flag::LOCKED) || self.is_in_active_epoch();
         let mut guard = enter();
         guard.poll_if_due();
@@ -83,7 +86,9 @@ impl Window {
     }
 
     /// `MPI_Win_post`: lets `origins` access this rank, until [`Window::wait`].
+    #[track_caller]
     pub fn post(&self, origins: &Group) -> Result<()> {
+        let _call = profile::call("Window::post");
         self.ranks_of(origins)?;
         ensure!(lock(&self.active).exposure.is_none(), RmaSync, "post has been called already");
         let mut guard = enter();
@@ -104,7 +109,9 @@ impl Window {
 
     /// `MPI_Win_start`: opens an epoch on `targets`, once each has posted. After a death the epoch is open on the
     /// rest.
+    #[track_caller]
     pub fn start(&self, targets: &Group) -> Result<()> {
+        let _call = profile::call("Window::start");
         let ranks = self.ranks_of(targets)?;
         ensure!(!self.has(flag::LOCKED) && !self.is_started(), RmaSync, "another epoch is open");
         self.epoch.store(epoch::NONE, Relaxed);
@@ -121,7 +128,9 @@ impl Window {
     }
 
     /// `MPI_Win_complete`: completes the accesses of the epoch that [`Window::start`] opened, and closes it.
+    #[track_caller]
     pub fn complete(&self) -> Result<()> {
+        let _call = profile::call("Window::complete");
         let ranks = lock(&self.active)
             .access
             .take()
@@ -144,7 +153,9 @@ impl Window {
     }
 
     /// `MPI_Win_wait`: waits until all the origins that [`Window::post`] named have completed.
+    #[track_caller]
     pub fn wait(&self) -> Result<()> {
+        let _call = profile::call("Window::wait");
         self.take_exposure()?
             .into_iter()
             .map(|mut receive| receive.wait().into_result())
@@ -152,7 +163,9 @@ impl Window {
     }
 
     /// `MPI_Win_test`: does what [`Window::wait`] does, and gives true, if that would not have to wait.
+    #[track_caller]
     pub fn test(&self) -> Result<bool> {
+        let _call = profile::call("Window::test");
         let receives = self.take_exposure()?;
         let have_ended = receives.iter().all(|receive| receive.peek().is_some());
         lock(&self.active).exposure = Some(receives);

@@ -15,6 +15,7 @@ use outrigger_proto::shm::{NAP, Update};
 use super::access::{At, Place, Transfer};
 use super::{Server, Target, Window, epoch};
 use crate::base::buffer::Buffer;
+use crate::base::profile;
 use crate::mpi::request::{Blocking, Form};
 use crate::progress::enter;
 use crate::protocol::one_sided::Elements;
@@ -24,12 +25,14 @@ use crate::{Class, Data, Error, Op, Result, Room, Status, ensure};
 impl Window {
     /// `MPI_Accumulate`: combines `data` into a rank's part, atomically for each element. `op` is a predefined
     /// operation. The data is copied as for [`Window::put`].
+    #[track_caller]
     pub fn accumulate<'a, 'b>(
         &self,
         data: impl Into<Data<'a>>,
         at: impl Into<At<'b>>,
         op: &Op,
     ) -> Result<()> {
+        let _call = profile::call("Window::accumulate");
         self.combine(Action::Accumulate, &data.into().0, None, at.into(), op, false).map(drop)
     }
 
@@ -45,6 +48,7 @@ impl Window {
     /// window.unlock_all()
     /// # }
     /// ```
+    #[track_caller]
     pub fn fetch<'a, 'b>(
         &self,
         data: impl Into<Data<'a>>,
@@ -56,6 +60,7 @@ impl Window {
     }
 
     /// `MPI_Rget_accumulate`: [`Window::fetch`] in any form.
+    #[track_caller]
     pub fn ifetch<'a, 'b, 'c, F: Form<'a>>(
         &self,
         form: F,
@@ -64,6 +69,7 @@ impl Window {
         at: impl Into<At<'b>>,
         op: &Op,
     ) -> Result<F::Output<Status>> {
+        let _call = form.timed("Window::fetch", "Window::ifetch");
         let (former, at) = (former.into().0, at.into());
         // SAFETY: the form ends the access within `'a`, or it is aborted at once.
         let former = unsafe { former.unbounded() };
@@ -78,12 +84,14 @@ impl Window {
 
     /// `MPI_Compare_and_swap`, and a wait: stores `new` if the element is `expected`, and returns its former value.
     /// `T` is an integer.
+    #[track_caller]
     pub fn compare_and_swap<'b, T: crate::Plain>(
         &self,
         expected: T,
         new: T,
         at: impl Into<At<'b>>,
     ) -> Result<T> {
+        let _call = profile::call("Window::compare_and_swap");
         let (mut former, at) = (expected, at.into());
         let room = Room::from(&mut former).0;
         // SAFETY: the access is waited for.
@@ -220,6 +228,7 @@ impl Window {
             }
             return Ok(token);
         }
+        target.count_direct(count * element.size());
         match count * element.size() {
             ..LONG_UPDATE => self.update_directly::<LONG_UPDATE>(target, transfer, &runs, false),
             _ => self.update_directly::<{ 4 << 10 }>(target, transfer, &runs, true),

@@ -328,11 +328,13 @@ impl Window {
 
     /// `MPI_Win_allocate`: a window on new memory, which starts as zeros. It is collective. Each rank gives the
     /// size of its own part, and the bytes in one `unit` of displacement there.
+    #[track_caller]
     pub fn allocate(comm: &Comm, bytes: usize, unit: usize, info: &Info) -> Result<Window> {
         Window::iallocate(Blocking, comm, bytes, unit, info)
     }
 
     /// `MPIX_Win_iallocate`: [`Window::allocate`] in any form.
+    #[track_caller]
     pub fn iallocate<F: Form<'static>>(
         form: F,
         comm: &Comm,
@@ -340,11 +342,13 @@ impl Window {
         unit: usize,
         info: &Info,
     ) -> Result<F::Output<Window>> {
+        let _call = form.timed("Window::allocate", "Window::iallocate");
         Window::construct(form, comm, PartSpec { flavor: Flavor::Allocate, address: 0, bytes, unit }, info)
     }
 
     /// `MPI_Win_allocate_shared`: as [`Window::iallocate`], for ranks of one node. The parts lie side by side, but
     /// for those of ranks that set `alloc_shared_noncontig`.
+    #[track_caller]
     pub fn iallocate_shared<F: Form<'static>>(
         form: F,
         comm: &Comm,
@@ -352,6 +356,7 @@ impl Window {
         unit: usize,
         info: &Info,
     ) -> Result<F::Output<Window>> {
+        let _call = form.timed("Window::allocate_shared", "Window::iallocate_shared");
         Window::construct(form, comm, PartSpec { flavor: Flavor::Shared, address: 0, bytes, unit }, info)
     }
 
@@ -360,12 +365,14 @@ impl Window {
     /// # Safety
     /// The memory must be initialized, and stay valid until the window has been freed or dropped, or its
     /// constructor has failed. Other threads may read and write it at any time meanwhile.
+    #[track_caller]
     pub unsafe fn icreate<F: Form<'static>>(
         form: F,
         comm: &Comm,
         part: Part,
         info: &Info,
     ) -> Result<F::Output<Window>> {
+        let _call = form.timed("Window::create", "Window::icreate");
         let Part { base, bytes, unit } = part;
         ensure!(!base.is_null() || bytes == 0, Base, "the memory of a window of {bytes} bytes is null");
         Window::construct(
@@ -378,7 +385,9 @@ impl Window {
 
     /// `MPI_Win_create_dynamic`: a window to which memory is [attached](Window::attach) later. Displacements are
     /// addresses.
+    #[track_caller]
     pub fn icreate_dynamic<F: Form<'static>>(form: F, comm: &Comm, info: &Info) -> Result<F::Output<Window>> {
+        let _call = form.timed("Window::create_dynamic", "Window::icreate_dynamic");
         Window::construct(
             form,
             comm,

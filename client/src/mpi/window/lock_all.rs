@@ -12,6 +12,7 @@ use rangemap::RangeSet;
 
 use super::{Target, Window, epoch};
 use crate::base::object::flag;
+use crate::base::profile;
 use crate::base::threads::lock;
 use crate::progress::{Guard, enter};
 use crate::runtime::Needs;
@@ -36,7 +37,9 @@ fn batches(ranks: Range<usize>) -> impl Iterator<Item = Range<usize>> {
 impl Window {
     /// `MPI_Win_lock_all`: opens an epoch on every rank, with shared locks unless it is `unchecked`
     /// (`MPI_MODE_NOCHECK`).
+    #[track_caller]
     pub fn lock_all(&self, unchecked: bool) -> Result<()> {
+        let _call = profile::call("Window::lock_all");
         self.begin_lock(true)?;
         let (mut guard, epoch) = (enter(), if unchecked { epoch::UNCHECKED } else { epoch::SHARED });
         guard.poll_if_due();
@@ -137,7 +140,9 @@ impl Window {
     }
 
     /// `MPI_Win_unlock_all`: completes all accesses, and closes the epoch of [`Window::lock_all`].
+    #[track_caller]
     pub fn unlock_all(&self) -> Result<()> {
+        let _call = profile::call("Window::unlock_all");
         ensure!(self.epoch.load(Relaxed) >= epoch::UNCHECKED, RmaSync, "lock_all has not been called");
         let (mut guard, mut opened) = (enter(), Vec::new());
         let mut outcome = self.flush_all_targets(&mut guard, false);

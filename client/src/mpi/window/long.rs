@@ -10,6 +10,7 @@ use outrigger_proto::rma::Run;
 use super::{Target, Window};
 use crate::Result;
 use crate::base::buffer::Buffer;
+use crate::base::profile;
 use crate::base::threads::lock;
 use crate::progress::{Engine, Guard, enter};
 use crate::protocol::one_sided::PendingAccess;
@@ -41,6 +42,7 @@ impl Window {
             |message| PendingAccess::beside(message, (!has_request || !is_get).then(|| self.exposed.clone()));
         let tokens @ [message, reply] =
             engine.start_long_access(self, (target.proc, run), (tag, buffer), reply)?;
+        profile::count_message(target.proc, || engine.links.route(target.proc), || run.bytes as usize);
         engine.abandon(reply, None);
         if !has_request {
             engine.abandon(message, None);

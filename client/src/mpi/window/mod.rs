@@ -203,12 +203,15 @@ impl Window {
     /// `MPI_Win_free`: deletes the attributes and frees the window. It returns once every member has called it, or
     /// at once if the window is revoked or has a dead member. Then no other rank can touch this one's private
     /// memory.
+    #[track_caller]
     pub fn free(self) -> Result<()> {
         self.ifree(Blocking)
     }
 
     /// `MPIX_Win_ifree`: [`Window::free`] in any form.
+    #[track_caller]
     pub fn ifree<F: Form<'static>>(mut self, form: F) -> Result<F::Output<()>> {
+        let _call = form.timed("Window::free", "Window::ifree");
         self.prepare_to_free()?;
         self.start_freeing(form)
     }

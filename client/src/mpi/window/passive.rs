@@ -12,6 +12,7 @@ use outrigger_proto::shm::{Attempt, Holder, LocalRank, Lock, LockMode, LockReque
 use super::{Server, Target, Window, epoch};
 use crate::base::object::flag;
 use crate::base::process::corrupt;
+use crate::base::profile;
 use crate::base::threads::lock;
 use crate::progress::{Guard, enter};
 use crate::protocol::one_sided::poisoned;
@@ -156,7 +157,9 @@ impl Window {
     /// window.unlock(1)
     /// # }
     /// ```
+    #[track_caller]
     pub fn lock(&self, rank: impl Into<Peer>, mode: impl Into<Option<LockMode>>) -> Result<()> {
+        let _call = profile::call("Window::lock");
         let Some(target) = self.target(rank.into())? else { return Ok(()) };
         ensure!(target.epoch.load(Relaxed) == epoch::NONE, RmaSync, "an epoch is open on the target already");
         let epoch = match mode.into() {
@@ -170,7 +173,9 @@ impl Window {
 
     /// `MPI_Win_unlock`: completes the accesses to a rank, and releases its lock. It releases the lock after a
     /// fault too.
+    #[track_caller]
     pub fn unlock(&self, rank: impl Into<Peer>) -> Result<()> {
+        let _call = profile::call("Window::unlock");
         let Some(target) = self.target(rank.into())? else { return Ok(()) };
         let is_locked =
             target.epoch.load(Relaxed) >= epoch::UNCHECKED && self.epoch.load(Relaxed) == epoch::NONE;
@@ -204,7 +209,9 @@ impl Window {
 
     /// `MPI_Win_flush`: waits until all accesses to a rank are done there. It needs a lock, which stays held.
     #[inline(always)]
+    #[track_caller]
     pub fn flush(&self, rank: impl Into<Peer>) -> Result<()> {
+        let _call = profile::call("Window::flush");
         let Some(target) = self.target(rank.into())? else { return Ok(()) };
         if target.is_flushed() && target.epoch.load(Relaxed) >= epoch::UNCHECKED && !self.has(flag::FAULT) {
             fence(SeqCst);
@@ -215,7 +222,9 @@ impl Window {
     }
 
     /// `MPI_Win_flush_local`: waits only until the buffers of the accesses to a rank may be used again.
+    #[track_caller]
     pub fn flush_local(&self, rank: impl Into<Peer>) -> Result<()> {
+        let _call = profile::call("Window::flush_local");
         self.target(rank.into())?.map_or(Ok(()), |target| self.flush_one(target, true))
     }
 
@@ -225,12 +234,16 @@ impl Window {
     }
 
     /// `MPI_Win_flush_all`: [`Window::flush`] for every rank.
+    #[track_caller]
     pub fn flush_all(&self) -> Result<()> {
+        let _call = profile::call("Window::flush_all");
         self.flush_some(None, false)
     }
 
     /// `MPI_Win_flush_local_all`: [`Window::flush_local`] for every rank.
+    #[track_caller]
     pub fn flush_local_all(&self) -> Result<()> {
+        let _call = profile::call("Window::flush_local_all");
         self.flush_some(None, true)
     }
 

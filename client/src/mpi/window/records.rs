@@ -15,6 +15,7 @@ use zerocopy::IntoBytes;
 use super::access::Transfer;
 use super::{Flavor, Server, Target, Window, epoch};
 use crate::Result;
+use crate::base::profile::{self, DataRoute};
 use crate::progress::{Engine, Guard};
 use crate::protocol::one_sided::{Elements, PendingAccess};
 use crate::runtime::{Needs, Reason, Token};
@@ -97,10 +98,16 @@ impl Window {
         let (action, (operator, element)) = (transfer.action, transfer.how);
         guard.poll_if_due();
         guard.check(self, Needs::Peer(target.proc))?;
+        let route = || match guard.links.route(target.proc) {
+            DataRoute::DirectLane if server == Server::Daemon => DataRoute::Daemons,
+            route => route,
+        };
+        profile::count_message(target.proc, route, || runs.iter().map(|run| run.bytes as usize).sum());
         let result = transfer
             .result
             .clone()
             .map(|result| self.await_replies(guard, target.proc, Some(result), has_request));
+        result.filter(|_| server == Server::Daemon).into_iter().for_each(|token| guard.note_transfer(token));
         target.has_reads.store(target.has_reads.load(Relaxed) || result.is_some(), Relaxed);
         let (operands, room) =
             (action.operands(operator), guard.links.limits(target.proc).record - size_of::<Access>());
@@ -192,6 +199,9 @@ impl Window {
             let last = &target.last[server as usize];
             if last.load(Relaxed) == UNANSWERED && engine.check(self, Needs::Peer(target.proc)).is_ok() {
                 let token = self.await_replies(engine, target.proc, None, false);
+                if server == Server::Daemon {
+                    engine.note_transfer(token);
+                }
                 engine.links.send(
                     target.proc,
                     self.kind(server, may_wait),

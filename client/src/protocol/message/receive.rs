@@ -16,6 +16,7 @@ use super::{Arrival, LEAST_EAGER_BYTES, Messages};
 use crate::base::buffer::Buffer;
 use crate::base::object::{Object, Slot, flag};
 use crate::base::pattern::Pattern;
+use crate::base::profile;
 use crate::protocol::{Runtime, Work};
 use crate::runtime::{Needs, OpState, Outcome, ShortStatus, Token};
 use crate::transport::{Loan, RemoteMemory};
@@ -187,7 +188,9 @@ impl Messages {
         }
         let may_spin = |rt: &mut Runtime| {
             let could_be_eager = room <= LEAST_EAGER_BYTES || room <= rt.links.limits(from).message;
-            !rt.process.must_yield() && could_be_eager && self.sends.is_idle() && rt.is_idle()
+            // A profile times only the general wait.
+            let may_spin = !(rt.process.must_yield() | profile::is_on());
+            may_spin && could_be_eager && self.sends.is_idle() && rt.is_idle()
         };
         rt.take_next_if(
             from,
@@ -487,6 +490,7 @@ fn stall(rt: &mut Runtime, token: Token) -> Option<Error> {
 
 /// Gets the data of a rendezvous that a receive has matched: by reading the sender's buffer, or else by asking for it.
 fn fetch(rt: &mut Runtime, token: Token, label: Pattern, rendezvous: Rendezvous, is_registered: bool) {
+    rt.note_transfer(token);
     let Some(op) = rt.ops.get(token) else { return };
     let OpState::Working(Work::Receive(receiving)) = &mut op.state else { return };
     if op.needs == Needs::Object {

@@ -17,7 +17,9 @@ use zerocopy::IntoBytes;
 
 use super::Messages;
 use crate::base::buffer::Buffer;
-use crate::base::object::{Object, flag};
+use crate::base::object::{Object, ObjectKind, flag};
+use crate::base::pattern::Pattern;
+use crate::base::profile;
 use crate::base::settings::EAGER_LIMIT;
 use crate::protocol::{Runtime, Work};
 use crate::runtime::{Needs, OpState, Outcome, ShortStatus, Token};
@@ -116,13 +118,7 @@ impl Sends {
     }
 
     /// Whether a new message may go ahead now.
-    #[inline(always)]
     fn is_clear(&self, object: &Object, to: Proc, tag: i32) -> bool {
-        self.queued.len() | self.paused.len() == 0 || self.is_clear_beside_others(object, to, tag)
-    }
-
-    #[inline(never)]
-    fn is_clear_beside_others(&self, object: &Object, to: Proc, tag: i32) -> bool {
         let may_overtake = object.has(flag::OVERTAKING) && tag >= 0;
         !self.paused.contains(&to) && (may_overtake || !self.queued.contains_key(&to))
     }
@@ -134,6 +130,16 @@ fn try_eager(links: &mut Links, outgoing: &Outgoing, buffer: &Buffer<'_>) -> boo
     let &Outgoing { to, envelope, urgent, .. } = outgoing;
     !outgoing.awaits_receive(buffer.bytes())
         && links.try_send_message(to, Kind::Eager as u8 | if urgent { URGENT } else { 0 }, envelope, buffer)
+}
+
+/// Counts a message for the profile. Partitions, whose tags lie below those of collectives, are counted where they start.
+#[cold]
+fn count(links: &Links, object: &Object, &Outgoing { to, envelope, .. }: &Outgoing, bytes: usize) {
+    if envelope.tag >= 0 && object.kind == ObjectKind::Communicator {
+        profile::count_message(to, || links.route(to), || bytes);
+    } else if envelope.tag >= Pattern::LEAST_COLLECTIVE_TAG {
+        profile::count_collective(Some(to), links.route(to), bytes);
+    }
 }
 
 impl Sending {
@@ -189,8 +195,30 @@ impl Messages {
         outgoing: &Outgoing,
         buffer: &Buffer<'_>,
     ) -> bool {
-        self.sends.is_clear(object, outgoing.to, outgoing.envelope.tag)
-            && try_eager(&mut rt.links, outgoing, buffer)
+        // One branch serves for all that is rare.
+        if self.sends.queued.len() | self.sends.paused.len() | usize::from(profile::is_on()) == 0 {
+            try_eager(&mut rt.links, outgoing, buffer)
+        } else {
+            self.try_send_with_care(rt, object, *outgoing, buffer.clone())
+        }
+    }
+
+    /// It takes copies, so that the caller's own values can stay in registers.
+    #[cold]
+    #[inline(never)]
+    fn try_send_with_care(
+        &mut self,
+        rt: &mut Runtime,
+        object: &Object,
+        outgoing: Outgoing,
+        buffer: Buffer<'_>,
+    ) -> bool {
+        let is_sent = self.sends.is_clear(object, outgoing.to, outgoing.envelope.tag)
+            && try_eager(&mut rt.links, &outgoing, &buffer);
+        if is_sent && profile::is_on() {
+            count(&rt.links, object, &outgoing, buffer.bytes());
+        }
+        is_sent
     }
 
     #[inline(never)]
@@ -202,6 +230,9 @@ impl Messages {
         buffer: Buffer<'static>,
         needs: Needs,
     ) -> Token {
+        if profile::is_on() {
+            count(&rt.links, object, &outgoing, buffer.bytes());
+        }
         let sending = || {
             OpState::Working(Work::Send(Sending {
                 outgoing,
@@ -290,6 +321,7 @@ impl Messages {
         *phase = SendPhase::Streaming { receive, sent, wanted };
         // The receiver would not have answered if it were reading the buffer.
         rt.deregister(send);
+        rt.note_transfer(send);
         match self.sends.streams.iter_mut().rfind(|(to, _)| *to == receiver) {
             _ if wanted <= sent => rt.complete(send, Outcome::EMPTY),
             Some((_, tokens)) => tokens.push_back(send),
@@ -392,6 +424,9 @@ fn send_head(rt: &mut Runtime, send: Token, head: usize) -> bool {
     *phase = if is_eager { SendPhase::Lent } else { SendPhase::AwaitingClearance { sent: head } };
     // The receiver may ask for no more heads.
     rt.poll_at_next_call();
+    if is_lent && is_eager {
+        rt.note_transfer(send);
+    }
     if is_lent {
         rt.lend(send);
     } else if is_eager {

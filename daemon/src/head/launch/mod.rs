@@ -114,6 +114,7 @@ impl Launch {
             fault_tolerant: options.with_ft.is_some(),
             is_spawned: options.parentage.is_some(),
             lanes: options.lane_policy(),
+            is_profiled: options.profile.profile.is_some(),
             slots: self.slots,
             program,
         }

@@ -21,6 +21,7 @@ use outrigger_proto::{Node, Placement};
 use super::launch::{DaemonHandle, Launch};
 use super::liveness::Liveness;
 use super::outcome::Outcome;
+use super::profile::JobProfile;
 use super::spawned::Spawned;
 use super::stdio::input;
 use super::stdio::notifier::{Notifier, StdioEvent};
@@ -113,6 +114,7 @@ pub struct Head {
     timeouts: Timeouts,
     liveness: Option<Liveness>,
     spawned: Spawned,
+    profile: Option<JobProfile>,
     /// Where `outrigger status` asks about the nodes on other hosts.
     status_socket: StatusSocket,
     /// The user's input or output is incomplete.
@@ -148,6 +150,7 @@ impl Head {
             bulletin: Bulletin::new(Bulletin::PLAN, &plan),
             outcome: Outcome::new(placement.clone(), launch.layout.places(), options.with_ft.is_some()),
             programs: Programs::new(placement.nodes()),
+            profile: JobProfile::new(options)?,
             spawned: Spawned::new(options, launch.slots, inherited),
             status_socket: StatusSocket::open(&SocketNames::find(None)?, poll.registry(), STATUS)?,
             daemons: launch.start(options, poll.registry())?,
@@ -207,6 +210,10 @@ impl Head {
 
     /// Waits for the last output to be written.
     pub fn finish(mut self) -> io::Result<u8> {
+        if let Some((table, is_lost)) = self.profile.take().map(|profile| profile.finish(&self.placement)) {
+            self.has_lost_data |= is_lost;
+            self.say(&table)?;
+        }
         self.unflushed = self.output.finish();
         self.deadline = self.deadline.map(|_| Instant::now() + KILL_TIMEOUT);
         self.run_while(|head| head.unflushed > 0)?;
@@ -350,6 +357,7 @@ impl Head {
             Report::Snapshot(part) => {
                 self.status_socket.answer(from, &StatusAnswer::Node(part), self.poll.registry())
             }
+            Report::Profile(sums) => self.profile.as_mut().map_or((), |profile| profile.sums.add(*sums)),
             Report::Failed { status, cause } => {
                 self.outcome.end(status, Some(format!("on {}: {cause}", self.outcome.place(from))));
             }

@@ -17,6 +17,7 @@ use super::attach::AttachSocket;
 use super::lease::Lease;
 use super::leftovers::{self, LeftoverWait};
 use super::next_world::NextWorld;
+use super::profile::NodeProfile;
 use super::rank::Rank;
 use super::snapshots::SnapshotCollector;
 use super::source::Source;
@@ -37,6 +38,7 @@ pub struct Daemon<'a> {
     pub signals: Option<SignalFd>,
     /// A job of one node has none.
     pub lease: Option<Lease>,
+    pub profile: Option<NodeProfile>,
     ranks: Vec<Rank>,
     world: World,
     next: NextWorld,
@@ -76,6 +78,7 @@ impl<'a> Daemon<'a> {
             attach_socket: AttachSocket::default(),
             signals: None,
             lease: None,
+            profile: None,
             ranks,
             leftover_wait: LeftoverWait::new(world.spec.relay_spec.timeouts.linger),
             world,
@@ -122,6 +125,9 @@ impl<'a> Daemon<'a> {
 
     /// Kills and reaps the ranks that are left, and all that they have started. They are not reported.
     pub fn end_ranks(&mut self) -> io::Result<()> {
+        if let Some(profile) = self.profile.take() {
+            self.report(&Report::Profile(Box::new(profile.finish(&self.ranks))));
+        }
         let Some(uplink) = &mut self.uplink else { return Ok(()) };
         if self.finishing && os::children::any() {
             return leftovers::kill(uplink);

@@ -60,6 +60,10 @@ impl Daemon<'_> {
 
     pub(super) fn admit(&mut self, local: usize, caller: Caller) {
         let pid = caller.pid;
+        let counts = match self.profile.as_mut().map(|profile| profile.attach(local)).transpose() {
+            Ok(counts) => counts,
+            Err(error) => return caller.refuse_for(&error),
+        };
         let Ok((socket, lifeline)) = self.ranks[local].attach(caller, self.registry) else { return };
         tracing::debug!(rank = self.world.rank_number(local), pid = pid.as_raw_pid(), "attached");
         if self.snapshots.template.program.is_empty() {
@@ -69,7 +73,7 @@ impl Daemon<'_> {
         let [segment, pools, waker] = self.world.memory.files();
         let tables = self.world.tables.as_ref().map(AsFd::as_fd);
         let files = Files { segment, pools, waker, lifeline: lifeline.as_fd(), tables };
-        attach::welcome(socket, self.world.welcome(), files);
+        attach::welcome(socket, self.world.welcome(), files, counts);
         if !std::mem::replace(&mut self.attached, true) {
             self.report(&Report::Attached);
         }
@@ -118,6 +122,7 @@ impl Daemon<'_> {
         let proc = rank.proc;
         self.aborted |= rank.is_aborting();
         if let (Some(code), Some(uplink)) = (rank.take_abort(), &mut self.uplink) {
+            self.profile.iter_mut().for_each(|profile| profile.note_abort(local, code));
             uplink.report_after_output(proc, &Report::Aborted { proc, code });
         }
         if rank.starts_leaving(lingers) {
@@ -147,6 +152,7 @@ impl Daemon<'_> {
     /// The relay has read a rank's rings for the last time. Tells the job whether it has died or finished.
     pub(super) fn finish_detaching(&mut self, local: usize, stage: Stage) {
         let (proc, grace) = (self.world.proc(local), self.grace());
+        self.profile.iter_mut().for_each(|profile| profile.detach(local));
         if !self.ranks[local].leave(stage, grace) {
             self.world.relay.request(RelayRequest::Depart(proc, Departure::Finished));
         } else if self.world.spec.fault_tolerant && !self.aborted {
