@@ -3,7 +3,7 @@ const [canvas, choice, scale, reading] = ["matrix", "choice", "scale", "reading"
 const blocks = Math.ceil(ranks / perBlock), margin = 56;
 const cell = Math.min(80, Math.max(2, Math.floor(520 / blocks))), side = margin + blocks * cell + 2;
 const byPlace = new Map(pairs.map(pair => [pair[0] * blocks + pair[1], pair]));
-const colour = share => `hsl(${195 + 30 * share} 75% ${80 - 58 * share}%)`;
+const colour = share => `hsl(${195 + 30 * share} 75% ${70 - 48 * share}%)`;
 
 function amount(value, isCount) {
   if (isCount) return value.toLocaleString("en");
@@ -32,7 +32,7 @@ function draw() {
     const [y, x] = [margin + pair[0] * cell, margin + pair[1] * cell];
     pen.fillStyle = colour(share(pair[field]));
     pen.fillRect(x + gap, y + gap, cell - gap, cell - gap);
-    pen.fillStyle = share(pair[field]) > 0.45 ? "#fff" : "#1c2128";
+    pen.fillStyle = share(pair[field]) > 0.35 ? "#fff" : "#1c2128";
     if (cell >= 64) pen.fillText(amount(pair[field], isCount), x + cell / 2, y + cell / 2, cell - 4);
   }
   pen.fillStyle = "#57606a";
