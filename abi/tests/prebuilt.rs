@@ -171,10 +171,22 @@ fn a_wrapper_may_set_the_dynamic_linkers_variables_anew() {
     assert_eq!(site.run("-n2 env LD_PRELOAD=libm.so.6 LD_LIBRARY_PATH=/mine ./size"), "2\n2\n");
     assert_eq!(site.run("-n2 -x LD_PRELOAD=./libmpi.so.12 ./size"), "2\n2\n");
     site.cc("starter.c -o starter");
-    for call in "execl execlp execle execv execvp execve execvpe fexecve posix_spawn posix_spawnp".split(' ')
-    {
+    let calls =
+        "execl execlp execle execv execvp execve execvpe fexecve posix_spawn posix_spawnp system popen";
+    for call in calls.split(' ') {
         assert_eq!(site.run(&format!("-n2 ./starter {call} ./size")), "2\n2\n");
     }
+    for count in [300, 2000, 5000] {
+        let mut job = site.mpiexec("-n2 ./starter execv ./size");
+        assert_eq!(output(job.envs((0..count).map(|number| (format!("V{number}"), "")))), "2\n2\n");
+    }
+}
+
+#[test]
+fn a_parent_loses_no_memory_to_vfork_and_may_cancel_system() {
+    let site = Site::new("parent", "libmpi.so.12");
+    site.cc("parent.c -o parent -pthread");
+    site.run("-n2 ./parent");
 }
 
 #[test]
@@ -270,6 +282,13 @@ fn a_linked_profiler_comes_before_the_library() {
 }
 
 #[test]
+fn a_preloaded_profiler_need_not_be_linked_with_an_mpi_that_is_loaded_late() {
+    let site = Site::new("preloaded", "libmpi.so.12").modules("");
+    site.library("profiler.c", "libprofiler.so", "-Wl,-z,lazy");
+    assert_eq!(site.run("-n2 -x LD_PRELOAD=./libprofiler.so ./host libouter.so"), "102\n102\n");
+}
+
+#[test]
 fn address_sanitizer_need_not_be_first() {
     for (abi, soname, flag) in [
         ("mpich", "libmpi.so.12", ""),
@@ -359,6 +378,26 @@ fn the_ranks_of_another_launcher_are_refused_but_not_their_children() {
         let mut job = site.mpiexec(&format!("-n1 -x {variable}=2 ./size"));
         assert_eq!(output(job.arg(format!("env -u OUTRIGGER_DAEMON {variable}=2 ./size"))), "1\n1\n");
     }
+    std::os::unix::fs::symlink("/bin/sh", site.folder.join("hydra_pmi_proxy")).unwrap();
+    let nested = "env -u OUTRIGGER_DAEMON PMI_SIZE=2 ./hydra_pmi_proxy -c '! ./size 2>&1'";
+    assert!(output(site.mpiexec("-n1 ./size").arg(nested)).contains("another launcher has started"));
+}
+
+#[test]
+fn a_job_that_a_rank_starts_by_another_launcher_or_with_no_abi_keeps_its_own_mpi() {
+    let site = Site::new("nested", "libmpi.so.12");
+    site.cc("-DENTRY=main size.c -o size libmpi.so.12");
+    output(Command::new("cp").arg("/usr/bin/env").arg(site.folder.join("mpiexec.hydra")));
+    std::os::unix::fs::symlink("mpiexec.hydra", site.folder.join("launch")).unwrap();
+    let job = |words: &str| site.mpiexec(&format!("-n2 -x LD_LIBRARY_PATH=. {words}"));
+    for launcher in ["./launch", "env ./launch"] {
+        assert_eq!(output(&mut job(&format!("{launcher} ./size"))), "1\n1\n");
+        let variables = output(&mut job(launcher));
+        assert!(!["OUTRIGGER_DAEMON=", "PMI_SIZE=", "-loader.so"].iter().any(|it| variables.contains(it)));
+    }
+    let inner = PREFIX.join("bin/mpiexec");
+    assert_eq!(output(job("env").arg(&inner).args(["-n2", "./size"])), "2\n".repeat(4));
+    assert_eq!(output(job("env").arg(&inner).args(["-n2", "--abi", "none", "./size"])), "1\n".repeat(4));
 }
 
 #[test]
@@ -369,4 +408,13 @@ fn a_prefix_without_the_libraries_refuses_what_needs_them() {
     assert!(said.contains("--abi needs") && said.contains("bare/lib/mpich"), "{said}");
     let (_, said) = failure(Command::new(&mpiexec).arg("-n2").arg(site.folder.join("size")));
     assert!(said.contains("needs libmpi.so.12, but can't reach Outrigger's"), "{said}");
+
+    // The user may lead a program to the library without the loader.
+    for soname in ["libmpi.so.12", "libmpich.so.12"] {
+        let site = Site::new("led", soname);
+        site.cc(&format!("-DENTRY=main size.c -o size {soname}"));
+        let mut job = Command::new(&mpiexec);
+        job.env("LD_LIBRARY_PATH", PREFIX.join("lib/mpich")).arg("-n2").arg(site.folder.join("size"));
+        assert_eq!(output(&mut job), "2\n2\n");
+    }
 }
