@@ -10,6 +10,7 @@ mod frame;
 mod guard;
 mod inquiry;
 pub mod lane_thread;
+mod lateness;
 pub mod lock;
 mod objects;
 mod offload;
@@ -97,6 +98,8 @@ pub(crate) struct RuntimeOf<W> {
     /// Waiting threads that keep the progress thread from being woken.
     suppressors: usize,
     waits: waits::Waits,
+    /// For a profile: the operations whose data is on its way. Some may have ended.
+    transfers: Vec<Token>,
     /// The program's values that no one wants any more. Its own threads drop them, outside the lock.
     garbage: Vec<Garbage>,
     /// What the last schedule has left for the next.
@@ -123,6 +126,7 @@ impl<W> RuntimeOf<W> {
             sleepers: 0,
             suppressors: 0,
             waits: waits::Waits::default(),
+            transfers: Vec::new(),
             garbage: Vec::new(),
             spare_arena: None,
         })

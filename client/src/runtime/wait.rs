@@ -10,6 +10,7 @@ use outrigger_proto::shm::{NAP, Ticket};
 
 use super::{Driver, GuardOf, Outcome, Reason, ShortStatus, Token, lane_thread};
 use crate::base::process::Process;
+use crate::base::profile::{self, WaitingTime};
 use crate::base::settings::YIELD_MICROSECONDS;
 
 /// Idle polls before the first yield, where each rank has a core.
@@ -61,6 +62,7 @@ struct Backoff {
     yielding_since: Option<Instant>,
     /// The doorbell's ticket, and whether the nap after arming it is over.
     armed: Option<(Ticket, bool)>,
+    waiting: WaitingTime,
 }
 
 impl<E: Driver> GuardOf<E> {
@@ -150,7 +152,8 @@ impl<E: Driver> GuardOf<E> {
             }
             polls += self.poll_cost();
             if !self.poll() {
-                if self.process.must_yield() {
+                // A profile times only the general wait.
+                if self.process.must_yield() || profile::is_on() {
                     return None;
                 }
                 std::hint::spin_loop();
@@ -162,8 +165,10 @@ impl<E: Driver> GuardOf<E> {
     /// so where cores are short a call that finds nothing yields.
     #[inline]
     pub fn test(&mut self, mut is_done: impl FnMut(&mut E) -> bool) -> bool {
+        let mut is_in_vain = true;
         for count in 0..TEST_POLLS {
             let has_worked = self.poll();
+            is_in_vain &= !has_worked;
             if is_done(self) {
                 return true;
             }
@@ -175,6 +180,9 @@ impl<E: Driver> GuardOf<E> {
                 self.suppress_progress_thread();
                 self.unlocked(rustix::thread::sched_yield);
             }
+        }
+        if is_in_vain {
+            self.note_vain_test();
         }
         self.note_fruitless_look();
         false
@@ -210,6 +218,7 @@ impl<E: Driver> GuardOf<E> {
     #[inline(never)]
     fn pause(&mut self, backoff: &mut Backoff, may_call_back: bool) {
         let process = self.process;
+        self.time_waiting(&mut backoff.waiting);
         self.note_fruitless_look();
         if self.has_garbage() {
             // It may hold the very handle whose release is awaited.
@@ -237,6 +246,7 @@ impl<E: Driver> GuardOf<E> {
             } else {
                 rustix::thread::sched_yield();
             }
+            backoff.waiting.lap();
             // What came meanwhile is read before the caller looks, so that it need look only once.
             if self.poll_for_program(may_call_back) {
                 *backoff = Backoff::default();
@@ -248,6 +258,7 @@ impl<E: Driver> GuardOf<E> {
             if !self.links.arm() {
                 return self.unlocked(rustix::thread::sched_yield);
             }
+            backoff.waiting.fall_asleep();
             self.sleepers += 1;
             lane_thread::watch_for_sleeper();
             self.unlocked(|| process.doorbell().sleep(ticket, limit));
@@ -259,6 +270,7 @@ impl<E: Driver> GuardOf<E> {
             }
             backoff.armed = Some((process.doorbell().arm(), false));
         }
+        backoff.waiting.lap();
     }
 
     /// What a poll counts for among the [`SPINS`].

@@ -8,6 +8,7 @@ mod exit_codes;
 mod launch;
 mod liveness;
 mod outcome;
+mod profile;
 mod spawned;
 mod stdio;
 mod supervisor;

@@ -7,6 +7,7 @@ mod launch;
 mod mapping;
 mod output;
 mod place;
+mod profile;
 mod run;
 mod spelling;
 pub mod text_file;

@@ -12,6 +12,7 @@ use outrigger_proto::attach::{DirectMode, LanePolicy};
 use super::launch::{PartOptions, ReachOptions, Setting};
 use super::output::OutputOptions;
 use super::place::PlaceOptions;
+use super::profile::ProfileOptions;
 use super::spelling::{self, Spelled};
 use super::text_file::quoted;
 use crate::job::{Abi, Timeouts};
@@ -76,6 +77,9 @@ pub struct RunOptions {
 
     #[command(flatten)]
     pub diagnosis: super::diagnosis::DiagnosisOptions,
+
+    #[command(flatten)]
+    pub profile: ProfileOptions,
 
     /// MPI_UNIVERSE_SIZE [default: the number of slots]
     #[arg(long, env = "MPIEXEC_UNIVERSE_SIZE", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i32::MAX.into()))]

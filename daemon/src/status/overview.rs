@@ -140,7 +140,7 @@ pub struct Wait {
     #[serde(flatten)]
     pub on: Operations,
     /// Where the program has called MPI.
-    pub site: Option<CallPlace>,
+    pub site: Option<WaitSite>,
     #[serde(skip)]
     pub is_any: bool,
     #[serde(skip)]
@@ -148,7 +148,7 @@ pub struct Wait {
 }
 
 #[derive(Serialize)]
-pub struct CallPlace {
+pub struct WaitSite {
     pub function: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
@@ -156,10 +156,10 @@ pub struct CallPlace {
     pub address: u64,
 }
 
-impl CallPlace {
-    fn of(SourceLocation { function, line, object, address }: &SourceLocation) -> CallPlace {
+impl WaitSite {
+    fn of(SourceLocation { function, line, object, address }: &SourceLocation) -> WaitSite {
         let ((file, line), object) = (line.clone().unzip(), object.to_string_lossy().into_owned());
-        CallPlace { function: function.clone(), file, line, object, address: *address }
+        WaitSite { function: function.clone(), file, line, object, address: *address }
     }
 }
 
@@ -343,7 +343,7 @@ impl<'a> SnapshotReader<'a> {
                     since: seconds(UNIX_EPOCH, wait.since),
                     seconds: seconds(wait.since, now),
                     on: self.operations(rank, &wait.on),
-                    site: stack.call_site().map(CallPlace::of),
+                    site: stack.call_site().map(WaitSite::of),
                     is_any: wait.is_any,
                     stack,
                 }

@@ -15,6 +15,7 @@ mod doorbell;
 mod lock;
 mod mailbox;
 mod pool;
+pub mod profile;
 mod progress_doorbell;
 mod ring;
 mod segment;

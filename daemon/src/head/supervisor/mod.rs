@@ -26,6 +26,7 @@ use super::exit_codes::ExitCodes;
 use super::launch::{DaemonHandle, Launch};
 use super::liveness::Liveness;
 use super::outcome::Outcome;
+use super::profile::JobProfile;
 use super::spawned::Spawned;
 use super::stdio::input;
 use super::stdio::notifier::{Notifier, StdioEvent};
@@ -122,6 +123,7 @@ pub struct Head {
     spawned: Spawned,
     diagnosis: Diagnosis,
     debugger: Debugger,
+    profile: Option<JobProfile>,
     /// Where `outrigger status` asks about the nodes on other hosts.
     status_socket: StatusSocket,
     /// The user's input or output is incomplete.
@@ -158,6 +160,7 @@ impl Head {
             bulletin: Bulletin::new(Bulletin::PLAN, &plan),
             outcome: Outcome::new(placement.clone(), launch.layout.places(), options.with_ft.is_some()),
             programs: Programs::new(placement.nodes()),
+            profile: JobProfile::new(options)?,
             spawned: Spawned::new(options, launch.slots, inherited),
             diagnosis: Diagnosis::new(&options.diagnosis),
             debugger: Debugger::new(placement.nodes(), plan.oversight.holds_ranks),
@@ -222,6 +225,10 @@ impl Head {
     pub fn finish(mut self) -> io::Result<u8> {
         if let Some(codes) = &self.exit_codes {
             self.output.print(codes.line())?;
+        }
+        if let Some((table, is_lost)) = self.profile.take().map(|profile| profile.finish(&self.placement)) {
+            self.has_lost_data |= is_lost;
+            self.say(&table)?;
         }
         self.unflushed = self.output.finish();
         self.deadline = self.deadline.map(|_| Instant::now() + KILL_TIMEOUT);
@@ -380,6 +387,7 @@ impl Head {
                 self.diagnosis.take_answer(from, &part);
                 self.status_socket.answer(from, &StatusAnswer::Node(part), self.poll.registry())
             }
+            Report::Profile(sums) => self.profile.as_mut().map_or((), |profile| profile.sums.add(*sums)),
             Report::Failed { status, cause } => {
                 self.outcome.end(status, Some(format!("on {}: {cause}", self.outcome.place(from))));
             }

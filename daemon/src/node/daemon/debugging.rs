@@ -37,7 +37,7 @@ impl Daemon<'_> {
     }
 
     pub(super) fn release_held(&mut self) {
-        self.held.take().into_iter().flatten().for_each(|(local, lifeline)| self.welcome(local, &lifeline));
+        self.held.take().into_iter().flatten().for_each(|admitted| self.welcome(admitted));
     }
 
     pub(super) fn report_crash(&mut self, local: usize) {

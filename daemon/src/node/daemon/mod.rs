@@ -18,6 +18,7 @@ use super::attach::AttachSocket;
 use super::lease::Lease;
 use super::leftovers::{self, LeftoverWait};
 use super::next_world::NextWorld;
+use super::profile::NodeProfile;
 use super::rank::Rank;
 use super::snapshots::SnapshotCollector;
 use super::source::Source;
@@ -41,10 +42,11 @@ pub struct Daemon<'a> {
     /// A job of one node has none.
     pub lease: Option<Lease>,
     pub stall_watch: Option<StallWatch>,
-    /// While a debugger holds the job: the ranks that wait in `MPI_Init`, each with its end of the lifeline.
-    pub held: Option<Vec<(usize, io::PipeReader)>>,
+    /// While a debugger holds the job: the ranks that wait in `MPI_Init`.
+    pub held: Option<Vec<ranks::Admitted>>,
     /// The number of the last MPI program whose processes the head has been told.
     listed: Option<u32>,
+    pub profile: Option<NodeProfile>,
     ranks: Vec<Rank>,
     world: World,
     next: NextWorld,
@@ -87,6 +89,7 @@ impl<'a> Daemon<'a> {
             stall_watch: None,
             held: None,
             listed: None,
+            profile: None,
             ranks,
             leftover_wait: LeftoverWait::new(world.spec.relay_spec.timeouts.linger),
             world,
@@ -133,6 +136,9 @@ impl<'a> Daemon<'a> {
 
     /// Kills and reaps the ranks that are left, and all that they have started. They are not reported.
     pub fn end_ranks(&mut self) -> io::Result<()> {
+        if let Some(profile) = self.profile.take() {
+            self.report(&Report::Profile(Box::new(profile.finish(&self.ranks))));
+        }
         let Some(uplink) = &mut self.uplink else { return Ok(()) };
         if self.finishing && os::children::any() {
             return leftovers::kill(uplink);

@@ -1,7 +1,7 @@
 //! The daemon as the keeper of its ranks: it lets them attach, and reports how they end.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use outrigger_loader::refusal;
@@ -21,6 +21,14 @@ use crate::relay::RelayRequest;
 
 /// How often to look for a task of srun that has not attached yet.
 const TASK_PAUSE: Duration = Duration::from_millis(250);
+
+/// A rank that has attached, and its own files, which it has yet to be sent.
+pub struct Admitted {
+    local: usize,
+    lifeline: io::PipeReader,
+    /// For a profile.
+    counts: Option<OwnedFd>,
+}
 
 impl Daemon<'_> {
     /// Attaches a caller, keeps it for the next MPI program, notes its abort or its obstacle, or refuses it.
@@ -65,15 +73,20 @@ impl Daemon<'_> {
 
     pub(super) fn admit(&mut self, local: usize, caller: Caller) {
         let pid = caller.pid;
+        let counts = match self.profile.as_mut().map(|profile| profile.attach(local)).transpose() {
+            Ok(counts) => counts,
+            Err(error) => return caller.refuse_for(&error),
+        };
         let Ok(lifeline) = self.ranks[local].attach(caller, self.registry) else { return };
         tracing::debug!(rank = self.world.rank_number(local), pid = pid.as_raw_pid(), "attached");
         if self.snapshots.template.program.is_empty() {
             self.snapshots.template.program = snapshots::program_of(pid);
         }
         self.world.relay.request(RelayRequest::Attach(self.world.proc(local)));
+        let admitted = Admitted { local, lifeline, counts };
         match &mut self.held {
-            Some(held) => held.push((local, lifeline)),
-            None => self.welcome(local, &lifeline),
+            Some(held) => held.push(admitted),
+            None => self.welcome(admitted),
         }
         if !std::mem::replace(&mut self.attached, true) {
             self.report(&Report::Attached);
@@ -83,12 +96,12 @@ impl Daemon<'_> {
     }
 
     /// Lets a rank that has attached go on with `MPI_Init`.
-    pub(super) fn welcome(&self, local: usize, lifeline: &io::PipeReader) {
+    pub(super) fn welcome(&self, Admitted { local, lifeline, counts }: Admitted) {
         let Some(socket) = self.ranks[local].socket() else { return };
         let [segment, pools, waker] = self.world.memory.files();
         let tables = self.world.tables.as_ref().map(AsFd::as_fd);
         let files = Files { segment, pools, waker, lifeline: lifeline.as_fd(), tables };
-        attach::welcome(socket, self.world.welcome(), files);
+        attach::welcome(socket, self.world.welcome(), files, counts);
     }
 
     /// See [`Rank::read_socket`].
@@ -135,6 +148,7 @@ impl Daemon<'_> {
         let proc = rank.proc;
         self.aborted |= rank.is_aborting();
         if let (Some(code), Some(uplink)) = (rank.take_abort(), &mut self.uplink) {
+            self.profile.iter_mut().for_each(|profile| profile.note_abort(local, code));
             uplink.report_after_output(proc, &Report::Aborted { proc, code });
         }
         if rank.starts_leaving(lingers) {
@@ -168,6 +182,7 @@ impl Daemon<'_> {
         if let Some(crash) = self.world.memory.segment.block(LocalRank(local)).crash_page().read() {
             self.ranks[local].crash = Some(Box::new(crash));
         }
+        self.profile.iter_mut().for_each(|profile| profile.detach(local));
         if !self.ranks[local].leave(stage, grace) {
             self.world.relay.request(RelayRequest::Depart(proc, Departure::Finished));
         } else if self.world.spec.fault_tolerant && !self.aborted {
