@@ -46,7 +46,12 @@ impl Layout {
     /// An error says what is wrong with the options.
     pub fn of(options: &RunOptions) -> Result<Layout, String> {
         let (place, reach) = (&options.place, &options.reach);
-        let allocation = if place.nodes.is_none() { Allocation::find(reach)? } else { None };
+        // `--nodes` can split the slots of this machine alone. Slurm's count of tasks is 1 unless the user gives it.
+        let is_all_here = |hosts: Hosts| hosts.list.iter().all(|host| is_here(&host.name, &os::host_name()));
+        let allocation = Allocation::find(reach)?.filter(|allocation| {
+            place.nodes.is_none()
+                || allocation.scheduler != Scheduler::Slurm && allocation.hosts().is_ok_and(is_all_here)
+        });
         let common = match (listed(&options.first.hosts)?, &place.hostfile) {
             (Some(hosts), _) => Some(hosts),
             (None, Some(path)) => Some(
@@ -222,8 +227,8 @@ impl Mapper {
         hosts.list.into_iter().map(enrol).collect()
     }
 
-    /// The nodes of `--nodes`, which come first and share the ranks evenly. If this machine is named as a host,
-    /// they share its slots, and like any host, one that gets no rank is not used.
+    /// The nodes of `--nodes`, which come first and share the ranks evenly. Like any host, one that gets no rank is
+    /// not used. If this machine is named as a host, they share its slots.
     fn local_pool(
         &mut self,
         options: &RunOptions,
@@ -240,13 +245,8 @@ impl Mapper {
             [] => options.first.ranks.or(slots).unwrap_or(nodes),
             _ => options.parts().fold(0u32, |sum, part| sum.saturating_add(part.ranks.unwrap_or(1))),
         };
-        if let Some(slots) = slots {
-            nodes = nodes.min(ranks).max(1);
-            self.slots.insert(0, slots);
-        }
-        if ranks < nodes {
-            return Err(format!("--nodes {nodes} needs at least {nodes} ranks, but -n is {ranks}"));
-        }
+        self.slots.extend(slots.map(|slots| (0, slots)));
+        nodes = nodes.min(ranks).max(1);
         let even = Placement::even(ranks, nodes);
         self.hosts = vec![(name.clone(), 0); nodes as usize];
         let slots = |node| per_node.unwrap_or(even.procs_on(Node(node)).len() as u32);
