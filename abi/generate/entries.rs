@@ -45,8 +45,8 @@ pub fn aliases(chapters: &[Chapter]) -> String {
 
 /// Whether a profile counts the call. It leaves out the chapters and the queries in which no call waits or moves data.
 fn is_timed(chapter: &Chapter, call: &Call) -> bool {
-    const WHOLE: [&str; 6] =
-        ["collectives", "one_sided", "partitioned", "point_to_point", "processes", "requests"];
+    const WHOLE: [&str; 7] =
+        ["checkpoints", "collectives", "one_sided", "partitioned", "point_to_point", "processes", "requests"];
     const VERBS: [&str; 7] = ["_read", "_write", "_sync", "_shared", "_detach", "_finalize", "_Finalize"];
 
     let has_verb = || VERBS.iter().any(|verb| call.name.contains(verb));

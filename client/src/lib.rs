@@ -47,5 +47,5 @@ pub use mpi::request::{
 pub use mpi::session::Session;
 pub use mpi::window::{self, Window};
 pub use mpi::world::{World, init, job_size, program_number, rank_in, universe_size};
-pub use mpi::{dynamic, environment, global, tools, topology};
+pub use mpi::{checkpoint, dynamic, environment, global, tools, topology};
 pub use runtime::lock as sync;

@@ -20,7 +20,7 @@ use crate::Proc;
 use crate::placement::SharedPlacement;
 
 /// The version of all layouts and messages in this crate. Processes of different versions refuse each other.
-pub const VERSION: u32 = 6;
+pub const VERSION: u32 = 7;
 /// Holds the abstract name of the daemon's socket.
 pub const DAEMON_VARIABLE: &str = "OUTRIGGER_DAEMON";
 /// Holds the process's number, counted from 0 in its job.

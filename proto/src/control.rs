@@ -39,6 +39,8 @@ pub enum Submission {
     Rdma(crate::rdma::RdmaRequest),
     /// Open or close a direct lane.
     Lane(crate::lane::LaneRequest),
+    /// Save, read or delete a checkpoint.
+    Checkpoint(crate::checkpoint::RequestId, Box<crate::checkpoint::CheckpointRequest>),
     /// Get ready to meet other jobs, and answer with [`Completion::Introduced`].
     Introduce,
     /// Connect with the jobs that another daemon knows. A rank of one of them asks the same of its own.
@@ -65,6 +67,8 @@ pub enum Completion {
     Died(Proc),
     /// About the direct lane to this process with this tag.
     Lane(Proc, crate::lane::Tag, crate::lane::LaneNews),
+    /// The reply to a [`Submission::Checkpoint`].
+    Checkpoint(crate::checkpoint::RequestId, crate::checkpoint::CheckpointReply),
     /// This node's address and what to tell another job of this one, or why it can't be reached.
     Introduced(Result<(IpAddr, Box<Universe>), String>),
     /// All daemons know of this job, so objects may have its processes as members.

@@ -3,6 +3,7 @@
 #![warn(missing_docs)]
 
 pub mod attach;
+pub mod checkpoint;
 pub mod control;
 pub mod detector;
 pub mod dissemination;
@@ -11,6 +12,7 @@ pub mod id;
 pub mod lane;
 mod map;
 pub mod members;
+pub mod node_memory;
 pub mod numbers;
 pub mod placement;
 pub mod protocol;

@@ -5,6 +5,7 @@
 
 pub mod attributes;
 pub mod buffers;
+pub mod checkpoints;
 pub mod collectives;
 pub mod communicators;
 pub mod conversions;

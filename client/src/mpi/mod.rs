@@ -1,5 +1,6 @@
 //! The top floor: the public API, with the semantics of each call.
 
+pub mod checkpoint;
 pub mod collectives;
 pub mod comm;
 pub mod dynamic;

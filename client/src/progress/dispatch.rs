@@ -184,6 +184,7 @@ impl Engine {
                     }
                     NoticeKind::Hurry => self.lifecycle.take_hurry(rt, notice.ids),
                 },
+                Completion::Checkpoint(id, reply) => self.checkpoints.take_reply(rt, id, reply),
                 Completion::Retired(ids) => self.retire(ids),
                 Completion::Exchanged { key, posts } => self.exchanges.take_posts(rt, key, posts),
                 Completion::Died(proc) => self.take_death(proc),

@@ -6,6 +6,7 @@
 //! the floors above.
 
 mod calls;
+mod checkpoint;
 mod device;
 mod dispatch;
 mod exit;
@@ -33,6 +34,7 @@ pub(crate) use self::schedule::PendingPosts;
 use crate::Result;
 use crate::base::debug::{self, CodeTable};
 use crate::base::process::Process;
+use crate::protocol::checkpoint::CheckpointRequests;
 use crate::protocol::exchange::Exchanges;
 use crate::protocol::fault::Faults;
 use crate::protocol::lifecycle::Lifecycle;
@@ -58,6 +60,7 @@ pub(crate) struct Engine {
     faults: Faults,
     lifecycle: Lifecycle,
     recalls: Recalls,
+    checkpoints: CheckpointRequests,
     /// The daemon's answers to requests for its address.
     introductions: VecDeque<Introduction>,
 }
@@ -79,6 +82,7 @@ pub(crate) fn start() -> Result<&'static Process> {
             faults: Faults::default(),
             lifecycle: Lifecycle::default(),
             recalls: Recalls::default(),
+            checkpoints: CheckpointRequests::default(),
             introductions: VecDeque::new(),
         };
         settings::announce(&mut engine);

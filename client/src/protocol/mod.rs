@@ -2,6 +2,7 @@
 //!
 //! Messages, one-sided accesses and exchanges know nothing of each other. Faults and the lifecycle also drop messages.
 
+pub mod checkpoint;
 pub mod exchange;
 pub mod fault;
 pub mod lifecycle;

@@ -10,7 +10,7 @@ mod tree;
 
 pub use self::end::{End, Stage, abort_status};
 pub use self::messages::{Bulletin, CHUNK, Credit, Order, Processes, Report, Stream};
-pub use self::snapshot::{Condition, NodeSnapshot, RankSnapshot};
+pub use self::snapshot::{CheckpointUsage, Condition, NodeSnapshot, RankSnapshot};
 pub use self::spec::{Abi, Job, NodeSpec, Oversight, Part, Plan, Program};
 pub use self::timeouts::{Ticker, Timeouts, seconds_or_none};
 pub use self::tree::{LaunchTree, subtrees};

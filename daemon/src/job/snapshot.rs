@@ -31,7 +31,23 @@ pub struct NodeSnapshot {
     pub local_bytes: u64,
     pub sent: Counts,
     pub received: Counts,
+    pub checkpoints: CheckpointUsage,
     pub ranks: Vec<RankSnapshot>,
+}
+
+/// What a node holds of a job's checkpoints.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct CheckpointUsage {
+    pub bytes: u64,
+    pub limit: u64,
+    /// Its ranks' own, and copies of others.
+    pub parts: u64,
+}
+
+impl From<[u64; 3]> for CheckpointUsage {
+    fn from([bytes, limit, parts]: [u64; 3]) -> CheckpointUsage {
+        CheckpointUsage { bytes, limit, parts }
+    }
 }
 
 impl NodeSnapshot {
@@ -60,6 +76,7 @@ impl NodeSnapshot {
             local_bytes: 0,
             sent: Counts::default(),
             received: Counts::default(),
+            checkpoints: CheckpointUsage::default(),
             ranks: Vec::new(),
         }
     }

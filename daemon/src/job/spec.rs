@@ -48,6 +48,8 @@ pub struct Plan {
     pub is_spawned: bool,
     pub lanes: LanePolicy,
     pub is_profiled: bool,
+    /// The most bytes of checkpoints on a node, if the user has set that.
+    pub checkpoint_memory: Option<u64>,
     /// How many ranks the job's hosts have room for.
     pub slots: u32,
     pub oversight: Oversight,

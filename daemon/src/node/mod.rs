@@ -112,6 +112,7 @@ pub fn serve_singleton() -> io::Result<()> {
         timeouts,
         strategy: Strategy::Sleep,
         lanes: LanePolicy::OFF,
+        checkpoint_memory: RelaySpec::checkpoint_limit(options.checkpoints.checkpoint_memory),
     };
     let slots = Machine::here()?.cores.len() as u32;
     let spec = WorldSpec {
@@ -150,6 +151,7 @@ fn serve_job(
         timeouts: job.own.timeouts,
         strategy: Strategy::of(job),
         lanes: job.plan.lanes,
+        checkpoint_memory: RelaySpec::checkpoint_limit(job.plan.checkpoint_memory),
     };
     let spec = WorldSpec {
         relay_spec,

@@ -147,6 +147,7 @@ impl SnapshotCollector {
             local_bytes: self.memory.bytes_moved(),
             sent,
             received,
+            checkpoints: self.memory.checkpoints().into(),
             ranks: ranks.iter().zip(round.conditions).zip(procs).map(facts).collect(),
             ..self.template.clone()
         };

@@ -2,6 +2,7 @@
 //!
 //! The doc comment of an option or of a value is its text in `--help` and in the man pages.
 
+mod checkpoint;
 mod diagnosis;
 mod launch;
 mod mapping;

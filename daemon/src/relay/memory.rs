@@ -9,6 +9,9 @@ use rustix::event::{EventfdFlags, eventfd};
 
 use crate::lanes::Counts;
 
+/// The first of the counters that tell of checkpoints.
+const CHECKPOINTS: usize = 8;
+
 pub struct Memory {
     pub segment: Segment,
     segment_file: OwnedFd,
@@ -64,6 +67,15 @@ impl Memory {
     pub fn publish(&self, counts: [Counts; 2]) {
         let values = counts.into_iter().flat_map(|Counts { records, bytes }| [records, bytes]);
         self.counters.iter().zip(values).for_each(|(word, value)| word.store(value, Relaxed));
+    }
+
+    /// Stores the bytes that checkpoints take, their limit, and the number of parts.
+    pub fn publish_checkpoints(&self, usage: [u64; 3]) {
+        self.counters[CHECKPOINTS..].iter().zip(usage).for_each(|(word, value)| word.store(value, Relaxed));
+    }
+
+    pub fn checkpoints(&self) -> [u64; 3] {
+        std::array::from_fn(|word| self.counters[CHECKPOINTS + word].load(Relaxed))
     }
 
     /// With what the ranks have counted on their direct lanes.

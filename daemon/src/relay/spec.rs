@@ -23,9 +23,19 @@ pub struct RelaySpec {
     pub timeouts: Timeouts,
     pub strategy: Strategy,
     pub lanes: LanePolicy,
+    /// The most bytes of checkpoints on this node.
+    pub checkpoint_memory: u64,
 }
 
 impl RelaySpec {
+    /// The limit that the user has `set`, or else half of the node's memory. Call it in the job's own daemon, which is in
+    /// the job's cgroup.
+    pub fn checkpoint_limit(set: Option<u64>) -> u64 {
+        set.unwrap_or_else(|| {
+            outrigger_proto::node_memory::limit().map_or(u64::MAX, |bytes| bytes as u64 / 2)
+        })
+    }
+
     pub fn job(&self) -> JobId {
         JobId::of(&self.key)
     }

@@ -48,6 +48,7 @@ fn collect(overview: &Overview) -> prometheus::Result<Registry> {
     let deaths = counter("deaths_total", "Ranks that have died.", &["id"])?;
     let revokes = counter("revokes_total", "The most objects that a live rank has had revoked.", &["id"])?;
     let shared = gauge("shared_memory_bytes", "Shared memory that has been touched.", &["id", "node"])?;
+    let checkpoints = gauge("checkpoint_bytes", "Memory that checkpoints take.", &["id", "node"])?;
     let bytes = counter(
         "traffic_bytes_total",
         "Bytes moved within a node, sent and received.",
@@ -75,6 +76,7 @@ fn collect(overview: &Overview) -> prometheus::Result<Registry> {
         for node in &job.nodes {
             let number = &node.node.to_string();
             shared.with_label_values(&[id, number]).set(node.shared_bytes as f64);
+            checkpoints.with_label_values(&[id, number]).set(node.checkpoints.bytes as f64);
             bytes.with_label_values(&[id, number, "local"]).inc_by(node.local_bytes as f64);
             for (way, counts) in [("sent", node.sent), ("received", node.received)] {
                 bytes.with_label_values(&[id, number, way]).inc_by(counts.bytes as f64);

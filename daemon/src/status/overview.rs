@@ -15,7 +15,7 @@ use super::query::Gathered;
 use super::rank_set::{Peers, RankSet};
 use super::socket::{StandingSnapshot, StatusAnswer};
 use super::sources::{CallStack, Sources};
-use crate::job::{Condition, NodeSnapshot, RankSnapshot};
+use crate::job::{CheckpointUsage, Condition, NodeSnapshot, RankSnapshot};
 use crate::lanes::{Counts, JobId};
 use crate::symbols::SourceLocation;
 
@@ -64,6 +64,7 @@ pub struct NodeStatus {
     pub local_bytes: u64,
     pub sent: Counts,
     pub received: Counts,
+    pub checkpoints: CheckpointUsage,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
@@ -277,6 +278,7 @@ impl JobStatus {
             local_bytes: part.local_bytes,
             sent: part.sent,
             received: part.received,
+            checkpoints: part.checkpoints,
         };
         let first = &parts[0];
         JobStatus {

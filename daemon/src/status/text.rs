@@ -61,6 +61,7 @@ impl Listing<'_> {
             });
             writeln!(out, "  {} together: {}", count(job.nodes.len() as u64, "node"), traffic(sums))?;
         }
+        write_checkpoints(job, out)?;
         if !self.has_each_rank {
             return States(job).fmt(out);
         }
@@ -97,6 +98,23 @@ impl Display for States<'_> {
         write_unseen(self.0, out)?;
         lines::of(self.0, &self.0.ranks, STATE_LINES).iter().try_for_each(|line| writeln!(out, "  {line}"))
     }
+}
+
+fn write_checkpoints(job: &JobStatus, out: &mut Formatter<'_>) -> fmt::Result {
+    let fullest = job.nodes.iter().max_by_key(|node| node.checkpoints.bytes);
+    let Some(NodeStatus { node, checkpoints: most, .. }) = fullest.filter(|node| node.checkpoints.bytes > 0)
+    else {
+        return Ok(());
+    };
+    let (bytes, parts) = job.nodes.iter().fold((0_u64, 0_u64), |(bytes, parts), node| {
+        (bytes.saturating_add(node.checkpoints.bytes), parts.saturating_add(node.checkpoints.parts))
+    });
+    let [bytes, used, limit] = [bytes, most.bytes, most.limit].map(ByteSize);
+    writeln!(
+        out,
+        "  checkpoints: {bytes} for {}; node {node} holds most, {used} of {limit}",
+        count(parts, "part")
+    )
 }
 
 fn write_unseen(job: &JobStatus, out: &mut Formatter<'_>) -> fmt::Result {

@@ -29,7 +29,7 @@ pub use crash_page::CrashPage;
 pub use doorbell::{Doorbell, NAP, Ticket, ask_for_short_slices};
 pub use lock::{Attempt, Holder, Lock, LockMode, LockRequest, Time};
 pub use mailbox::{Inbox, Outbox, SharedMessage};
-pub use pool::{Extent, LocalRank, Pools, View};
+pub use pool::{Extent, LocalRank, MappedRegion, Pools, Regions, View};
 pub use progress_doorbell::ProgressDoorbell;
 pub use ring::{Corrupt, Reader, Record, Ring, Writer};
 pub use segment::{BULK_BYTES, BULK_SLOTS, Block, Bulk, Segment};

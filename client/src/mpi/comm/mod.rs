@@ -25,6 +25,7 @@ mod topology;
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use once_cell::race::OnceBox;
 
@@ -67,12 +68,24 @@ pub struct Comm {
     attributes: Attributes<Comm>,
     topology: Option<Arc<Topology>>,
     send_buffer: OnceBox<Arc<SendBuffer>>,
+    /// How many checkpoints have been saved or deleted on it.
+    saves: AtomicU64,
 }
 
 impl Comm {
     #[inline]
     pub(crate) fn new(handle: Handle) -> Comm {
-        Comm { handle, attributes: Attributes::new(), topology: None, send_buffer: OnceBox::new() }
+        Comm {
+            handle,
+            attributes: Attributes::new(),
+            topology: None,
+            send_buffer: OnceBox::new(),
+            saves: AtomicU64::new(0),
+        }
+    }
+
+    pub(crate) fn next_save(&self) -> u64 {
+        self.saves.fetch_add(1, Ordering::Relaxed)
     }
 
     /// `MPI_Comm_test_inter`: whether it joins two groups.

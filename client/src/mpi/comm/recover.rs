@@ -45,6 +45,7 @@ fn post_with_deaths(schedule: Schedule<'_>, flag: i32, deaths: usize) -> Pending
         .dead_among(everyone)
         .take(deaths)
         .for_each(|dead| value.extend_from_slice(dead.as_bytes()));
+    schedule.engine().settle_checkpoints();
     schedule.exchange(Sequence::Recovery, &value, Needs::Nothing)
 }
 

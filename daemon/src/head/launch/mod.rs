@@ -124,6 +124,7 @@ impl Launch {
             is_spawned: options.parentage.is_some(),
             lanes: options.lane_policy(),
             is_profiled: options.profile.profile.is_some(),
+            checkpoint_memory: options.checkpoints.checkpoint_memory,
             slots: self.slots,
             oversight: options.diagnosis.oversight(),
             program,

@@ -14,6 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Traffic;
+use super::checkpoints::CHECKPOINT;
 use crate::error::explain;
 use crate::lanes::Lanes;
 use crate::relay::direct::LaneOutput;
@@ -99,6 +100,9 @@ impl Traffic {
                 Some(Submission::Lane(request)) => {
                     self.direct.take_request(self.fabric.as_mut(), proc, request)
                 }
+                Some(Submission::Checkpoint(id, request)) => {
+                    self.checkpoints.state.submit(proc, id, *request).map_err(|how| how.to_string())?
+                }
                 Some(Submission::Introduce) => self.introduce(local),
                 Some(Submission::Spawn(request)) => self.events.push_back(RelayEvent::Spawn(request)),
                 Some(submission) => {
@@ -129,6 +133,7 @@ impl Traffic {
                 Some((&HEARTBEAT, heartbeat)) => {
                     decode(heartbeat).map(|heartbeat| heartbeats.push((node, heartbeat)))
                 }
+                Some((&CHECKPOINT, record)) => self.checkpoints.take_record(node, record),
                 Some((&HANG_UP, hang_up)) => {
                     decode(hang_up).map(|hang_up| self.direct.take_hang_up(node, hang_up))
                 }
@@ -188,6 +193,7 @@ impl Traffic {
     /// The head has declared `node` dead.
     pub fn mark_dead(&mut self, node: Node) {
         self.protocol.mark_dead(node);
+        self.checkpoints.mark_dead(node);
         self.direct.cut(node);
         self.rdma().end_transfers_with(node);
     }

@@ -83,6 +83,9 @@ impl Traffic {
         let Some(mut fabric) = self.fabric.take() else { return 0 };
         let mut postponed = Vec::new();
         let work = fabric.receive(Lane::Data, &mut |node, mut bundle| {
+            if self.take_checkpoint_bytes(node, bundle) {
+                return;
+            }
             if postponed.is_empty() {
                 self.take_bundle(node, &mut bundle, true);
             }

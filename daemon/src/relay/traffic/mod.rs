@@ -4,6 +4,7 @@
 //! rank, so that one busy rank does not hold up the rest. What the daemon must act on comes out as a
 //! [`RelayEvent`].
 
+mod checkpoints;
 mod control;
 mod data;
 
@@ -19,6 +20,7 @@ use outrigger_proto::shm::{LocalRank, NAP};
 use outrigger_proto::{Members, Node, Placement, Proc};
 use rustc_hash::FxHashMap;
 
+use self::checkpoints::CheckpointStore;
 use super::direct::DirectLanes;
 use super::memory::Memory;
 use super::messages::RelayEvent;
@@ -60,6 +62,7 @@ pub struct Traffic {
     /// Scratch for bundling.
     bundles: Vec<u8>,
     transfers: Transfers,
+    checkpoints: CheckpointStore,
     /// Scratch for the checked copy of an access's header and runs, as the rank could change the original.
     head: Vec<u8>,
     dead: Members,
@@ -85,6 +88,7 @@ impl Traffic {
         Ok(Traffic {
             ports: ports.ok_or_else(|| io::Error::other("the node's shared memory is in use already"))?,
             protocol,
+            checkpoints: CheckpointStore::new(spec, &memory),
             server: Server::new(procs.clone(), memory.segment.update_locks(None)),
             direct: DirectLanes::new(spec.lanes, placement.clone(), spec.timeouts),
             placement,
@@ -175,6 +179,7 @@ impl Traffic {
         if matches!(how, Departure::Died) {
             self.transfers.cancel_dead_rank(self.local(proc));
         }
+        self.checkpoints.depart(proc, how);
         self.protocol.depart(proc, how);
     }
 
@@ -234,6 +239,7 @@ impl Traffic {
     /// Acts on all that has been read, and ends the batch. Returns the work done.
     fn pass_on(&mut self) -> usize {
         self.advance_protocol();
+        self.advance_checkpoints();
         self.pass_on_lane_news();
         let moved = self.rdma().advance();
         self.send_replies();

@@ -9,6 +9,7 @@
 //! The *head* is mapped whole. It has each rank's first chunk, and its directory of the other parts.
 
 mod extent;
+mod region;
 #[cfg(all(test, not(loom)))]
 mod tests;
 mod view;
@@ -22,6 +23,7 @@ use rustix::fs::{FallocateFlags, fallocate};
 use rustix::process::{Resource, getrlimit};
 
 pub use self::extent::Extent;
+pub use self::region::{MappedRegion, Regions};
 pub use self::view::View;
 use super::Words;
 use super::atomic::AtomicU64;

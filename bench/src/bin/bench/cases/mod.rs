@@ -3,6 +3,7 @@
 //! A case sets up one row and hands a step to the [`Sampler`]. Every step verifies what it receives. Saved
 //! results are compared by name, so a case that comes to time something else takes a new name.
 
+mod checkpoint;
 mod collective;
 pub mod fault;
 mod file;
@@ -20,13 +21,14 @@ use crate::cli::Options;
 use crate::payload::Layout;
 use crate::sampler::{Outcome, Sampler};
 
-const GROUPS: [(&str, &[Case]); 7] = [
+const GROUPS: [(&str, &[Case]); 8] = [
     ("messages", message::CASES),
     ("matching", matching::CASES),
     ("collectives", collective::CASES),
     ("one-sided", window::CASES),
     ("lifecycle", lifecycle::CASES),
     ("overlap", overlap::CASES),
+    ("checkpoints", checkpoint::CASES),
     ("faults", fault::CASES),
 ];
 
