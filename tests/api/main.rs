@@ -4,6 +4,7 @@ mod job;
 mod support;
 
 mod chaos;
+mod checkpoints;
 mod collective_algorithms;
 mod collectives;
 mod constructors;
