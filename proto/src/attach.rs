@@ -97,6 +97,8 @@ pub struct Welcome {
     pub device: Option<(String, IpAddr)>,
     /// The value of `MPI_UNIVERSE_SIZE`.
     pub slots: u32,
+    /// For a replacement: the repair that it has been started for.
+    pub restart: Option<crate::restart::Restart>,
     /// One more message follows, with the file of the rank's [counts](crate::shm::profile).
     pub is_profiled: bool,
 }

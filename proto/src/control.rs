@@ -9,6 +9,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use crate::restart::{RepairRequest, Repaired};
 use crate::spawn::Spawn;
 use crate::{Id, Members, Placement, Proc, Span, Universe};
 
@@ -45,6 +46,10 @@ pub enum Submission {
     Meet(Box<Universe>),
     /// Have the head start a job.
     Spawn(Box<Spawn>),
+    /// Have the head replace a communicator's dead members. Every survivor asks alike.
+    Repair(Box<RepairRequest>),
+    /// This rank will never again touch the seat of this dead replacement.
+    Release(Proc),
 }
 
 /// From a daemon to one of its ranks.
@@ -69,6 +74,8 @@ pub enum Completion {
     Introduced(Result<(IpAddr, Box<Universe>), String>),
     /// All daemons know of this job, so objects may have its processes as members.
     Met(Placement),
+    /// How a repair has ended, for a survivor or a replacement.
+    Repaired(Id, Result<Repaired, String>),
 }
 
 /// News that spreads to all members of some objects, however many of them start it.

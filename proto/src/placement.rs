@@ -7,17 +7,25 @@ use std::os::fd::OwnedFd;
 use serde::{Deserialize, Serialize};
 
 use crate::numbers::{Numbers, NumbersFile};
-use crate::{Node, Proc};
+use crate::spares::{Roster, Spares};
+use crate::{Node, NodeProcs, Proc};
+
+/// The most numbers that a job has.
+const MAX_NUMBERS: u32 = 1 << 24;
 
 /// The job's processes, dealt to its nodes in consecutive blocks. A regular job's takes constant memory.
 ///
 /// A process's *place* is its distance from the first. That is also its rank in the world, unless the placement is
 /// *shuffled*. Either way, ranks rise with the numbers on each node, and rank 0 is the first process.
+///
+/// All that is of the originals. A fault-tolerant job also has [spares](crate::spares).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Placement {
     first: u32,
     sizes: Sizes,
     order: Order,
+    spares: Spares,
+    roster: Roster,
 }
 
 /// How many processes each node has.
@@ -100,9 +108,18 @@ impl Sizes {
         }
     }
 
+    #[inline]
+    fn nodes(&self) -> u32 {
+        match self {
+            Sizes::Two([first, second]) => first.0.saturating_add(second.0),
+            Sizes::Ends(ends) => ends.len() as u32,
+        }
+    }
+
     /// How many processes the nodes before this one have.
     #[inline]
     fn before(&self, node: u32) -> u32 {
+        let node = node.min(self.nodes());
         match *self {
             Sizes::Two([(count, size), (_, later)]) => size
                 .saturating_mul(node.min(count))
@@ -116,7 +133,7 @@ impl Placement {
     /// Blocks whose sizes differ by at most one, the larger ones first.
     pub fn even(procs: u32, nodes: u32) -> Placement {
         let sizes = (0..nodes).map(|node| procs / nodes + u32::from(node < procs % nodes));
-        Placement { first: 0, sizes: Sizes::of(sizes.collect()), order: Order::Blocks }
+        Placement::new(Sizes::of(sizes.collect()), Order::Blocks)
     }
 
     /// From the node of each rank. Nodes must be numbered in the order of their first ranks.
@@ -132,12 +149,32 @@ impl Placement {
             let cyclic = Cyclic::fitting(ranks.len() as u32, |rank| places[rank as usize]);
             cyclic.map_or_else(|| Order::Table(ranks.into_iter().collect()), Order::Cyclic)
         };
-        Placement { first: 0, sizes, order }
+        Placement::new(sizes, order)
+    }
+
+    fn new(sizes: Sizes, order: Order) -> Placement {
+        Placement { first: 0, sizes, order, spares: Spares::default(), roster: Roster::default() }
+    }
+
+    /// The same placement with so many idle `nodes` more, and with room for so many `restarts` of each rank.
+    pub fn with_spares(self, nodes: u32, restarts: u32) -> Placement {
+        let room = (MAX_NUMBERS - self.procs()) / (self.sizes.nodes() + nodes);
+        Placement { spares: Spares::fitting(nodes, self.widest(), restarts, room), ..self }
+    }
+
+    /// The most originals on one node.
+    pub fn widest(&self) -> u32 {
+        match self.sizes {
+            Sizes::Two([(_, size), (more, later)]) => size.max(if more > 0 { later } else { 0 }),
+            Sizes::Ends(_) => {
+                (0..self.sizes.nodes()).map(|node| self.procs_on(Node(node)).len() as u32).max().unwrap_or(0)
+            }
+        }
     }
 
     /// The same placement, with the processes numbered from `first` on.
     pub fn starting_at(self, first: Proc) -> Placement {
-        Placement { first: first.0, ..self }
+        Placement { first: first.0, roster: Roster::default(), ..self }
     }
 
     /// Whether one that has come from elsewhere can be used: every node has a process, and the numbers fit.
@@ -147,7 +184,9 @@ impl Placement {
             Sizes::Ends(ends) => ends.first().is_some_and(|&end| end > 0) && ends.is_sorted_by(|a, b| a < b),
         };
         let has_order = self.cyclic().is_none_or(|cyclic| cyclic.is_sound() && cyclic.ranks == self.procs());
-        has_ranks && has_order && self.procs() <= 1 << 24 && self.first < 1 << 31
+        let spares = u64::from(self.spares.per_node()) * u64::from(self.nodes());
+        let has_numbers = u64::from(self.procs()) + spares <= MAX_NUMBERS.into() && self.first < 1 << 31;
+        has_ranks && has_order && has_numbers && self.spares.nodes.max(self.spares.seats) <= spares as u32
     }
 
     /// The process with the lowest number, which is rank 0.
@@ -156,10 +195,28 @@ impl Placement {
         Proc(self.first)
     }
 
-    /// The numbers of all processes.
+    /// All numbers that its processes can have.
     #[inline]
     pub fn range(&self) -> Range<u32> {
+        self.first..self.spares_on_all(0..self.nodes()).end
+    }
+
+    /// The numbers of the processes that it starts with.
+    #[inline]
+    pub fn originals(&self) -> Range<u32> {
         self.first..self.first + self.procs()
+    }
+
+    /// Notes whose rank a replacement has, here and in all clones.
+    pub fn note_replacement(&self, replacement: Proc, original: Proc) {
+        self.roster.insert(replacement.0.wrapping_sub(self.first), original.0.wrapping_sub(self.first));
+    }
+
+    /// The original whose rank a replacement is known to have. Any other process stands for itself.
+    pub fn original_of(&self, proc: Proc) -> Proc {
+        let place = proc.0.wrapping_sub(self.first);
+        let original = (place >= self.procs()).then(|| self.roster.original_of(place)).flatten();
+        original.map_or(proc, |place| Proc(self.first.wrapping_add(place)))
     }
 
     /// Whether `proc` is a process of this job.
@@ -186,7 +243,7 @@ impl Placement {
 
     /// The process's rank in `MPI_COMM_WORLD`.
     pub fn rank_of(&self, proc: Proc) -> u32 {
-        let place = proc.0.wrapping_sub(self.first);
+        let place = self.original_of(proc).0.wrapping_sub(self.first);
         match &self.order {
             Order::Cyclic(cyclic) if place < cyclic.ranks => cyclic.rank_at(place),
             Order::Table(ranks) => ranks.get(place as usize).copied().unwrap_or(place),
@@ -194,7 +251,7 @@ impl Placement {
         }
     }
 
-    /// All processes, in the order of their ranks.
+    /// All originals, in the order of their ranks.
     pub fn by_rank(&self) -> impl Iterator<Item = Proc> + use<> {
         let (first, cyclic) = (self.first, self.cyclic());
         let places = if let Order::Table(ranks) = &self.order { inverse(ranks) } else { Vec::new() };
@@ -204,24 +261,26 @@ impl Placement {
         })
     }
 
-    /// How many processes there are.
+    /// How many ranks there are.
     #[inline]
     pub fn procs(&self) -> u32 {
-        self.sizes.before(self.nodes())
+        self.sizes.before(u32::MAX)
     }
 
     /// How many nodes there are.
     #[inline]
     pub fn nodes(&self) -> u32 {
-        match &self.sizes {
-            Sizes::Two([first, second]) => first.0.saturating_add(second.0),
-            Sizes::Ends(ends) => ends.len() as u32,
-        }
+        self.sizes.nodes().saturating_add(self.spares.nodes)
     }
 
     /// The node that holds a process of this job.
     pub fn node_of(&self, proc: Proc) -> Node {
         let place = proc.0.wrapping_sub(self.first);
+        if let Some(node) =
+            place.checked_sub(self.procs()).and_then(|spare| spare.checked_div(self.spares.per_node()))
+        {
+            return Node(node);
+        }
         Node(match self.sizes {
             Sizes::Two([(count, size), (more, later)]) => place
                 .checked_sub(count * size)
@@ -230,14 +289,32 @@ impl Placement {
         })
     }
 
-    /// The numbers of a node's processes.
+    /// The numbers of a node's originals.
     pub fn procs_on(&self, node: Node) -> Range<u32> {
         self.procs_on_all(node.0..node.0 + 1)
     }
 
-    /// The processes of consecutive nodes.
+    /// The originals of consecutive nodes.
     pub fn procs_on_all(&self, nodes: Range<u32>) -> Range<u32> {
         self.first + self.sizes.before(nodes.start)..self.first + self.sizes.before(nodes.end)
+    }
+
+    /// The spare numbers of consecutive nodes.
+    #[inline]
+    pub fn spares_on_all(&self, nodes: Range<u32>) -> Range<u32> {
+        let start = |node: u32| self.first + self.procs() + node * self.spares.per_node();
+        start(nodes.start)..start(nodes.end)
+    }
+
+    /// All numbers of a node.
+    pub fn numbers_on(&self, node: Node) -> NodeProcs {
+        let spares = self.spares_on_all(node.0..node.0 + 1);
+        NodeProcs { originals: self.procs_on(node), spares, spare_seats: self.spares.seats }
+    }
+
+    /// All numbers of consecutive nodes.
+    pub fn numbers_on_all(&self, nodes: Range<u32>) -> [Range<u32>; 2] {
+        [self.procs_on_all(nodes.clone()), self.spares_on_all(nodes)]
     }
 
     fn tables(&mut self) -> [Option<&mut Numbers>; 2] {
@@ -258,7 +335,7 @@ pub struct SharedPlacement {
 impl SharedPlacement {
     /// The file must go with it.
     pub fn create(placement: &Placement) -> io::Result<(SharedPlacement, Option<NumbersFile>)> {
-        let mut outline = placement.clone();
+        let mut outline = placement.clone().starting_at(placement.first());
         let take = |table: Option<&mut Numbers>| {
             table.map_or_else(
                 || Numbers::from_iter([]),

@@ -13,7 +13,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 
-use crate::{Members, Node, Placement, Proc};
+use crate::{Members, Node, NodeProcs, Placement, Proc};
 
 /// Where the first process of a job is drawn from. It leaves room for the job, and for the nodes of another.
 pub const FIRSTS: Range<u32> = 1 << 24..(1 << 31) - (1 << 24);
@@ -131,8 +131,8 @@ impl Universe {
     }
 
     /// The processes of a node of any job. There are none for an unknown or severed one.
-    pub fn procs_on(&self, node: Node) -> Range<u32> {
-        self.locate(node).map_or(0..0, |(job, place)| job.placement.procs_on(place))
+    pub fn procs_on(&self, node: Node) -> NodeProcs {
+        self.locate(node).map(|(job, place)| job.placement.numbers_on(place)).unwrap_or_default()
     }
 
     /// Whether the node has been declared dead, or its job severed.
@@ -152,10 +152,10 @@ impl Universe {
         self.dead.runs_within(first..end).map(move |run| run.start - first..run.end - first)
     }
 
-    /// The processes of dead nodes and severed jobs.
+    /// The numbers of dead nodes and severed jobs.
     pub fn lost(&self) -> Members {
         let jobs = self.jobs().map(|job| &job.placement);
-        let dead = jobs.flat_map(|job| self.dead_in(job).map(|nodes| job.procs_on_all(nodes)));
+        let dead = jobs.flat_map(|job| self.dead_in(job).flat_map(|nodes| job.numbers_on_all(nodes)));
         Members::from_runs(dead).union(&self.severed)
     }
 

@@ -119,7 +119,7 @@ fn take(handle: New<Comm>) -> Result<Comm> {
     let comm = handle.get().get()?;
     ensure!(!handle.get().is_predefined(), Comm, "a predefined communicator cannot be freed");
     comm.attributes().clear(comm)?;
-    super::processes::forget_if_parent(handle.get());
+    super::processes::forget_if_kept(handle.get());
     handle.take()
 }
 

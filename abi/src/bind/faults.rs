@@ -1,11 +1,14 @@
-//! Revoking, agreeing, shrinking, and learning who has died.
+//! Revoking, agreeing, shrinking, repairing, and learning who has died.
 
 use std::ffi::c_int;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use outrigger::window::Window;
-use outrigger::{Comm, Group, Result, Session};
+use outrigger::{Comm, Group, Result, Session, global};
 
 use crate::arg::{Form, New, Out};
+use crate::c::MPI_COMM_NULL;
 use crate::handle::Handle;
 
 pub fn comm_revoke(comm: &Comm) -> Result<()> {
@@ -19,6 +22,20 @@ pub fn comm_is_revoked(comm: &Comm, flag: Out<c_int>) -> Result<()> {
 
 pub fn comm_shrink(comm: &Comm, new: New<Comm>, form: Form) -> Result<()> {
     form.construct(new, comm.ishrink(form.chosen()))
+}
+
+pub fn comm_repair(comm: &Comm, new: New<Comm>, form: Form) -> Result<()> {
+    form.construct(new, comm.irepair(form.chosen()))
+}
+
+/// The handle of a replacement's part in the repaired communicator, from the first call for it until it is freed.
+pub(super) static REPAIRED: AtomicUsize = AtomicUsize::new(MPI_COMM_NULL);
+
+pub fn comm_get_repaired(comm: New<Comm>) -> Result<()> {
+    if let Some(repaired) = global::take_repaired()? {
+        REPAIRED.store(Handle::insert(repaired)?.value(), SeqCst);
+    }
+    comm.set(Handle::new(REPAIRED.load(SeqCst)))
 }
 
 #[inline(always)]

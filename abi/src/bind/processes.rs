@@ -25,9 +25,11 @@ pub fn keep_parent(parent: Comm) -> Result<()> {
 
 /// The program is freeing a communicator, whose handle may then name another.
 #[inline]
-pub fn forget_if_parent(comm: Handle<Comm>) {
-    if PARENT.load(SeqCst) == comm.value() {
-        PARENT.store(MPI_COMM_NULL, SeqCst);
+pub fn forget_if_kept(comm: Handle<Comm>) {
+    for kept in
+        [&PARENT, &super::faults::REPAIRED].into_iter().filter(|kept| kept.load(SeqCst) == comm.value())
+    {
+        kept.store(MPI_COMM_NULL, SeqCst);
     }
 }
 

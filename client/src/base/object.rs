@@ -64,6 +64,10 @@ pub(crate) mod flag {
     pub const HAS_HAD_EPOCHS: u32 = 1 << 14;
     /// A member of the file has [recalled](crate::protocol::recall) its data.
     pub const RECALLED: u32 = 1 << 15;
+    /// A repair has replaced members of the communicator, so no collective on it reads their memory.
+    pub const REPAIRED: u32 = 1 << 16;
+    /// It is a replacement's `MPI_COMM_WORLD`, which no other member has.
+    pub const UNSHARED: u32 = 1 << 17;
 }
 
 /// The members of an object: one group, or the two of an intercommunicator.

@@ -307,6 +307,11 @@ impl<'a> Call<'a> {
     #[cold]
     fn find_nodes(self) -> Option<Box<ByNode>> {
         let process = self.object.session.process;
-        ByNode::find(self.group, process.neighbours.clone(), |proc| process.first_on_node_of(proc))
+        match process.has_replacement_among(self.group.members()) {
+            true => ByNode::sort(self.group, process.proc, |proc| process.node_key(proc)),
+            false => {
+                ByNode::find(self.group, process.neighbours.originals.clone(), |proc| process.node_key(proc))
+            }
+        }
     }
 }

@@ -61,6 +61,14 @@ pub fn init(level: ThreadLevel, install: impl FnOnce(PredefinedComms) -> Result<
     Ok(())
 }
 
+/// `MPIX_Comm_get_repaired`. The communicator has the initial error handler, and later calls give `None`.
+pub fn take_repaired() -> Result<Option<Comm>> {
+    let mut model = lock(&WORLD);
+    let model =
+        model.as_mut().ok_or_else(|| Error::new(Class::Other, "MPI is not initialized, or is finalized"))?;
+    Ok(model.take_repaired().inspect(|comm| comm.owner().set_errhandler(initial_errhandler())))
+}
+
 /// `MPI_Finalize`. If the world model is running, `comms` must give the binding's `MPI_COMM_WORLD` and
 /// `MPI_COMM_SELF`. Their send buffers are detached and their attributes deleted, those of the second first, and then
 /// [`World::finalize`] runs. In a child of `fork` it only sets [`is_finalized`].

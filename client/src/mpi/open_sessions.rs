@@ -75,8 +75,11 @@ impl SessionState {
 
 /// The group of one of [`PROCESS_SETS`], named in any letter case.
 pub(crate) fn process_set_group(process: &Process, name: &str) -> Result<Group> {
-    let sets =
-        [process.world.clone(), Group::from_procs([process.proc]), Group::range(process.neighbours.clone())];
+    let node = match process.restart {
+        None => Group::range(process.neighbours.originals.clone()),
+        Some(_) => Group::from_procs(process.world.procs().filter(|&proc| process.neighbours.contains(proc))),
+    };
+    let sets = [process.world.clone(), Group::from_procs([process.proc]), node];
     let mut named = PROCESS_SETS.iter().zip(sets);
     let found = named.find(|(other, _)| other.eq_ignore_ascii_case(name.trim()));
     found

@@ -27,7 +27,11 @@ static COMMS: OnceLock<[Comm; 2]> = OnceLock::new();
 ///
 /// Only [`World::finalize`] ends it. A rank that exits without that, as after a `?` in `main`, counts as dead,
 /// so no other waits for it.
-pub struct World(&'static [Comm; 2], Option<Comm>);
+pub struct World {
+    comms: &'static [Comm; 2],
+    parent: Option<Comm>,
+    repaired: Option<Comm>,
+}
 
 /// `MPI_Init_thread` with `MPI_THREAD_MULTIPLE`. A second call fails. A process that no launcher has started
 /// becomes a job of one rank, and a spawned job connects to its parents here.
@@ -55,30 +59,39 @@ pub fn init() -> Result<World> {
     let comms = COMMS.get_or_init(|| {
         [make("MPI_COMM_WORLD", process.world.clone()), make("MPI_COMM_SELF", Group::range(me..me + 1))]
     });
-    Ok(World(comms, comms[0].connect_to_parents()?))
+    Ok(match process.restart {
+        None => World { comms, parent: comms[0].connect_to_parents()?, repaired: None },
+        Some(restart) => World { comms, parent: None, repaired: Some(comms[0].join_repair(restart.repair)?) },
+    })
 }
 
 impl World {
     /// `MPI_COMM_WORLD`: all ranks of the job.
     pub fn comm(&self) -> &'static Comm {
-        &self.0[0]
+        &self.comms[0]
     }
 
     /// `MPI_COMM_SELF`: this rank alone.
     pub fn self_comm(&self) -> &'static Comm {
-        &self.0[1]
+        &self.comms[1]
     }
 
     /// `MPI_COMM_WORLD` and `MPI_COMM_SELF`, for a language binding that owns its communicators. These
     /// have attributes and send buffers of their own.
     pub fn owned_comms(&self) -> [Comm; 2] {
-        self.0.each_ref().map(|comm| Comm::new(comm.handle.share()))
+        self.comms.each_ref().map(|comm| Comm::new(comm.handle.share()))
     }
 
     /// `MPI_Comm_get_parent`: the intercommunicator to the ranks that have spawned this job, if any have. Later
     /// calls give `None`.
     pub fn take_parent(&mut self) -> Option<Comm> {
-        self.1.take()
+        self.parent.take()
+    }
+
+    /// `MPIX_Comm_get_repaired`: in a replacement, its part in the communicator that [`Comm::repair`] has made. Its
+    /// `MPI_COMM_WORLD` has the dead rank's number, and is revoked. Later calls give `None`.
+    pub fn take_repaired(&mut self) -> Option<Comm> {
+        self.repaired.take()
     }
 
     /// Whether the job outlives its dead ranks, as under `mpiexec --with-ft ulfm`.
@@ -87,7 +100,7 @@ impl World {
     }
 
     /// `MPI_Finalize`: deletes the attributes of the predefined communicators, and waits until every live rank
-    /// has called it and no connected job needs this rank.
+    /// has called it and no connected job or replacement needs this rank.
     ///
     /// No death makes it fail. Its error is that of a delete callback, or of a write to a file that no call has
     /// reported. In a forked child it does nothing.
@@ -102,11 +115,16 @@ impl World {
             [self.self_comm(), self.comm()].into_iter().try_for_each(|comm| comm.attributes().clear(comm));
         SendBuffer::of_process().drain();
         let flushed = crate::mpi::file::flush_session(self.session.number);
-        Task::new("finalize", async move |schedule| {
-            schedule.exchange(Sequence::Last, &[], Needs::Nothing).await
-        })
-        .run(Some(&self))?;
-        if self.session.process.other_jobs.any() {
+        // The survivors must not wait for a replacement that has never taken its place.
+        self.repaired.iter().for_each(|comm| comm.revoke());
+        let process = self.session.process;
+        if process.restart.is_none() {
+            Task::new("finalize", async move |schedule| {
+                schedule.exchange(Sequence::Last, &[], Needs::Nothing).await
+            })
+            .run(Some(&self))?;
+        }
+        if process.other_jobs.any() || process.fault_tolerant {
             progress::change(Engine::disconnect_other_jobs);
         }
         // Every live rank has finalized, so a send that is still pending will never be received, and is not

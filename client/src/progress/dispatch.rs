@@ -186,7 +186,11 @@ impl Engine {
                 },
                 Completion::Retired(ids) => self.retire(ids),
                 Completion::Exchanged { key, posts } => self.exchanges.take_posts(rt, key, posts),
-                Completion::Died(proc) => self.take_death(proc),
+                Completion::Died(proc) => {
+                    self.take_death(proc);
+                    self.release_seats_with(receivers);
+                }
+                Completion::Repaired(repair, outcome) => self.keep_verdict(repair, outcome),
                 Completion::Lane(peer, tag, news) => {
                     let process = rt.process;
                     rt.links.take_lane_news(peer, tag, news, || lane_thread::start::<Engine>(process));

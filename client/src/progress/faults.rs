@@ -36,11 +36,10 @@ impl Engine {
     }
 
     pub(super) fn take_death(&mut self, dead: Proc) {
+        self.leave_seat(dead);
+        self.messages.forget_sender(dead);
         let rt = &mut self.rt;
         rt.record_death(dead);
-        if let Some(local) = rt.process.local(dead) {
-            rt.process.pools.stop_using(rt.process.me(), local);
-        }
         self.lifecycle.take_death(rt, dead);
         self.recalls.take_death(rt, dead);
         self.faults.take_death(rt, &mut self.messages, dead);

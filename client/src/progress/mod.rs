@@ -13,6 +13,7 @@ mod faults;
 mod handle;
 mod long_access;
 mod objects;
+mod repair;
 mod schedule;
 mod snapshot;
 mod transfer;
@@ -58,6 +59,7 @@ pub(crate) struct Engine {
     faults: Faults,
     lifecycle: Lifecycle,
     recalls: Recalls,
+    repairs: repair::Repairs,
     /// The daemon's answers to requests for its address.
     introductions: VecDeque<Introduction>,
 }
@@ -79,6 +81,7 @@ pub(crate) fn start() -> Result<&'static Process> {
             faults: Faults::default(),
             lifecycle: Lifecycle::default(),
             recalls: Recalls::default(),
+            repairs: repair::Repairs::default(),
             introductions: VecDeque::new(),
         };
         settings::announce(&mut engine);
@@ -132,6 +135,7 @@ impl Driver for Engine {
         let mut has_reported = false;
         while let Some(slot) = self.rt.objects.next_unused() {
             has_reported |= self.free(slot);
+            self.release_seats();
         }
         has_reported
     }

@@ -148,7 +148,7 @@ impl Faults {
 /// Sends a revoke to the object's members on this node. False if a ring was full.
 fn tell_neighbours(rt: &mut Runtime, slot: Slot) -> bool {
     let (process, object) = (rt.process, rt.objects.object(slot));
-    let neighbours = object.shape.everyone().members().within(process.neighbours.clone());
+    let neighbours = process.neighbours.among(object.shape.everyone().members());
     neighbours.filter(|&proc| proc != process.proc).all(|proc| {
         let is_sent = rt.links.try_send(proc, Kind::Revoke as u8, object.id.as_bytes());
         process.alert(proc);

@@ -23,7 +23,7 @@ pub(crate) fn announce(rt: &mut Runtime) {
     if collectives::is_any_overridden() {
         let (own, values) = (rt.process.proc.0, job_wide().map(Setting::get).collect::<Vec<_>>());
         for to in [own.wrapping_sub(1), own + 1].map(Proc) {
-            if rt.process.placement.contains(to) {
+            if rt.process.restart.is_none() && rt.process.placement.originals().contains(&to.0) {
                 rt.links.send(to, Kind::Settings as u8 | URGENT, &[values.as_bytes()]);
             }
         }

@@ -319,6 +319,6 @@ fn yield_time(process: &Process) -> Duration {
     const RANKS_A_TURN: usize = 8;
 
     let turns =
-        if process.crowding == Crowding::Ranks { process.neighbours.len().div_ceil(RANKS_A_TURN) } else { 1 };
+        if process.crowding == Crowding::Ranks { process.segment.ranks().div_ceil(RANKS_A_TURN) } else { 1 };
     Duration::from_micros(YIELD_MICROSECONDS.get().saturating_mul(turns) as u64)
 }

@@ -8,7 +8,7 @@ use outrigger_proto::rdma::RdmaStatus;
 use outrigger_proto::record::{Envelope, Kind, Token};
 use outrigger_proto::route::URGENT;
 use outrigger_proto::{Id, Proc};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::IntoBytes;
 
 use super::direct::Direct;
@@ -49,8 +49,10 @@ struct Link {
 
 impl Link {
     #[cold]
-    fn new(process: &Process, to: Proc) -> Box<Link> {
+    fn new(process: &Process, to: Proc, is_dead: bool) -> Box<Link> {
         let (limits, way) = match process.local(to) {
+            // Its seat may be another's by now. All that is sent to it vanishes, so any limits will do.
+            _ if is_dead => (Remote::limits(&RemotePeer::new(process, to)), Way::Cut),
             Some(local) => {
                 let peer = Neighbour::connect(process, local);
                 (SharedMemory::limits(&peer), Way::SharedMemory(peer))
@@ -75,6 +77,7 @@ struct LinkTable {
     /// To the processes of this job from `first` on, which include those of this node.
     near: Box<[Option<Box<Link>>]>,
     far: FxHashMap<Proc, Box<Link>>,
+    dead: FxHashSet<Proc>,
 }
 
 impl LinkTable {
@@ -82,10 +85,16 @@ impl LinkTable {
     const NEAR: u32 = 2048;
 
     fn new(process: &'static Process) -> LinkTable {
-        let (job, node) = (process.placement.range(), &process.neighbours);
+        let (job, node) = (process.placement.range(), &process.neighbours.originals);
         let len = LinkTable::NEAR.clamp(node.len() as u32, job.len() as u32);
         let first = node.start.saturating_sub((len - node.len() as u32) / 2).clamp(job.start, job.end - len);
-        LinkTable { process, first, near: (0..len).map(|_| None).collect(), far: FxHashMap::default() }
+        LinkTable {
+            process,
+            first,
+            near: (0..len).map(|_| None).collect(),
+            far: FxHashMap::default(),
+            dead: FxHashSet::default(),
+        }
     }
 
     #[inline(always)]
@@ -104,10 +113,10 @@ impl LinkTable {
 
     #[cold]
     fn get_otherwise(&mut self, to: Proc) -> &mut Link {
-        let (process, place) = (self.process, self.place(to));
+        let (place, new) = (self.place(to), || Link::new(self.process, to, self.dead.contains(&to)));
         match self.near.get_mut(place) {
-            Some(link) => link.get_or_insert_with(|| Link::new(process, to)),
-            None => self.far.entry(to).or_insert_with(|| Link::new(process, to)),
+            Some(link) => link.get_or_insert_with(new),
+            None => self.far.entry(to).or_insert_with(new),
         }
     }
 
@@ -454,13 +463,21 @@ impl Links {
 
     /// From now on, all that is sent to `peer` vanishes.
     pub fn cut(&mut self, peer: Proc) {
-        let link = self.table.get(peer);
-        on_way!(self, link, cut(), ());
-        link.way = Way::Cut;
+        let place = self.table.place(peer);
+        let link = self.table.near.get_mut(place).map_or_else(|| self.table.far.remove(&peer), Option::take);
+        // A lane may be opening to a peer that has been sent nothing.
+        let link = link.or_else(|| {
+            self.table.process.local(peer).is_none().then(|| Link::new(self.table.process, peer, false))
+        });
+        if let Some(mut link) = link {
+            on_way!(self, link, cut(), ());
+        }
+        self.backlogged.retain(|&other| other != peer);
+        self.table.dead.insert(peer);
     }
 
     #[inline]
     pub fn is_dead(&self, peer: Proc) -> bool {
-        self.table.find(peer).is_some_and(|link| matches!(link.way, Way::Cut))
+        !self.table.dead.is_empty() && self.table.dead.contains(&peer)
     }
 }

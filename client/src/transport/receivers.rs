@@ -55,6 +55,15 @@ impl Receivers {
         self.neighbours.take_next_if(neighbour, must_spin, take)
     }
 
+    /// Lets go of the ring from a dead neighbour. False while one of its messages lies in its slots.
+    pub fn forget(&mut self, neighbour: LocalRank) -> bool {
+        let is_free = !self.neighbours.has_loans(neighbour);
+        if is_free {
+            self.neighbours.forget(neighbour);
+        }
+        is_free
+    }
+
     /// Whether the daemon has a control message for this rank.
     #[inline(always)]
     pub fn has_completion(&self) -> bool {

@@ -2,6 +2,7 @@
 //!
 //! No device copies here, so it takes on no [late copies](super::LateCopy).
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
@@ -197,7 +198,7 @@ impl Transport for SharedMemory {
 /// The rings from the ranks of this node.
 pub(super) struct NeighbourRings {
     process: &'static Process,
-    /// By rank on the node.
+    /// By seat.
     sources: Box<[Option<Source>]>,
     /// The ranks that have sent anything.
     senders: Vec<LocalRank>,
@@ -206,7 +207,10 @@ pub(super) struct NeighbourRings {
 struct Source {
     ring: Reader,
     local: LocalRank,
+    proc: Proc,
     bulk: Bulk,
+    /// Each [`Loan`] from it has a clone.
+    loans: Arc<()>,
     /// The last poll found a record.
     is_busy: bool,
 }
@@ -215,7 +219,7 @@ impl NeighbourRings {
     pub fn new(process: &'static Process) -> NeighbourRings {
         NeighbourRings {
             process,
-            sources: process.neighbours.clone().map(|_| None).collect(),
+            sources: (0..process.neighbours.seats()).map(|_| None).collect(),
             senders: Vec::new(),
         }
     }
@@ -228,9 +232,22 @@ impl NeighbourRings {
                 self.senders.push(local);
                 let ring =
                     block.ring_from(local).reader().unwrap_or_else(|| corrupt("a ring has two readers"));
-                Source { ring, local, bulk: segment.block(local).bulk(), is_busy: false }
+                let (proc, bulk) = (self.process.proc_of(local), segment.block(local).bulk());
+                Source { ring, local, proc, bulk, loans: Arc::default(), is_busy: false }
             });
         }
+    }
+
+    /// Whether a message that has not been received lies in the neighbour's slots.
+    pub fn has_loans(&self, local: LocalRank) -> bool {
+        self.sources[local.0].as_ref().is_some_and(|source| Arc::strong_count(&source.loans) > 1)
+    }
+
+    /// Makes way for the next process in a dead neighbour's seat.
+    pub fn forget(&mut self, local: LocalRank) {
+        self.sources[local.0] = None;
+        self.senders.retain(|&sender| sender != local);
+        self.process.block.forget_sender(local);
     }
 
     #[inline(always)]
@@ -263,7 +280,7 @@ impl NeighbourRings {
 
 impl Source {
     fn read(&mut self, process: &Process, budget: usize, sink: &mut impl Sink) {
-        let from = process.proc_of(self.local);
+        let from = self.proc;
         for count in 0..budget.min(RING_RECORDS) {
             if count % 2 == 1 {
                 self.ring.read_ahead();
@@ -276,7 +293,9 @@ impl Source {
                 #[inline(always)]
                 |Record { kind, body }| match kind {
                     _ if kind == Kind::Bulk as u8 => read_bulk(process, (&self.bulk, self.local), body, sink),
-                    _ if kind == Kind::Lent as u8 => read_lent(process, (&self.bulk, self.local), body, sink),
+                    _ if kind == Kind::Lent as u8 => {
+                        read_lent(process, (&self.bulk, self.local, &self.loans), body, sink)
+                    }
                     _ => sink.take_record(from, kind, body),
                 },
             );
@@ -304,12 +323,17 @@ fn read_bulk(process: &Process, (bulk, lender): (&Bulk, LocalRank), body: &[u8],
 
 /// No sender waits for these slots, so none is woken.
 #[inline(never)]
-fn read_lent(process: &Process, (bulk, lender): (&Bulk, LocalRank), body: &[u8], sink: &mut impl Sink) {
+fn read_lent(
+    process: &Process,
+    (bulk, lender, loans): (&Bulk, LocalRank, &Arc<()>),
+    body: &[u8],
+    sink: &mut impl Sink,
+) {
     let lent @ LentPiece { piece, .. } = header(body).0;
     let (is_last, mut is_kept) = (piece.end == piece.filled, false);
     let keep = || {
         is_kept = true;
-        Loan::new(process, lender, piece)
+        Loan::new(process, lender, piece, loans.clone())
     };
     sink.take_lent(process.proc_of(lender), &lent, bytes_of(bulk, &piece), is_last.then_some(keep));
     if is_last && !is_kept {

@@ -3,6 +3,8 @@
 //! It announces each piece of a slot as that is filled, so both ranks copy at once. A fragment of a rendezvous is copied out
 //! at once. An eager message stays in its slots until it is received, so those never take the last quarter.
 
+use std::sync::Arc;
+
 use outrigger_proto::Proc;
 use outrigger_proto::record::BulkPiece;
 use outrigger_proto::shm::{BULK_BYTES, BULK_SLOTS, Bulk, LocalRank};
@@ -93,11 +95,16 @@ pub(super) fn bytes_of<'a>(bulk: &'a Bulk, piece: &BulkPiece) -> &'a [u8] {
 pub(crate) struct Loan {
     bulk: Bulk,
     whole: BulkPiece,
+    _count: Arc<()>,
 }
 
 impl Loan {
-    pub(super) fn new(process: &Process, lender: LocalRank, last: BulkPiece) -> Loan {
-        Loan { bulk: process.segment.block(lender).bulk(), whole: BulkPiece { start: 0, ..last } }
+    pub(super) fn new(process: &Process, lender: LocalRank, last: BulkPiece, count: Arc<()>) -> Loan {
+        Loan {
+            bulk: process.segment.block(lender).bulk(),
+            whole: BulkPiece { start: 0, ..last },
+            _count: count,
+        }
     }
 
     pub fn bytes(&self) -> &[u8] {

@@ -29,12 +29,13 @@ impl ExitCodes {
     /// As in `Exit codes: [a] 0,0 [b] 1,137`.
     pub fn line(&self) -> String {
         let mut statuses = self.statuses.iter().map(u8::to_string);
+        let has_ranks = |&(node, _): &(u32, _)| !self.placement.procs_on(Node(node)).is_empty();
         let of_node = |(node, host)| {
             format!(
                 " [{host}] {}",
                 Vec::from_iter(statuses.by_ref().take(self.placement.procs_on(Node(node)).len())).join(",")
             )
         };
-        format!("Exit codes:{}\n", String::from_iter((0..).zip(&self.hosts).map(of_node)))
+        format!("Exit codes:{}\n", String::from_iter((0..).zip(&self.hosts).filter(has_ranks).map(of_node)))
     }
 }

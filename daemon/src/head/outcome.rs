@@ -28,8 +28,8 @@ pub struct Outcome {
     places: Vec<String>,
     fault_tolerant: bool,
     running: u32,
-    /// How many ranks have ended on each node.
-    ended: Vec<u32>,
+    /// How many of them each node has.
+    running_on: Vec<u32>,
     attached: bool,
     /// Ranks that exited 0 unattached. They turn out to have died if another rank attaches.
     absent: Vec<(Proc, End)>,
@@ -51,7 +51,9 @@ impl Outcome {
     pub fn new(placement: Placement, places: Vec<String>, fault_tolerant: bool) -> Outcome {
         Outcome {
             running: placement.procs(),
-            ended: vec![0; placement.nodes() as usize],
+            running_on: (0..placement.nodes())
+                .map(|node| placement.procs_on(Node(node)).len() as u32)
+                .collect(),
             placement,
             places,
             fault_tolerant,
@@ -82,6 +84,11 @@ impl Outcome {
         self.over
     }
 
+    /// Whether it is over, or has been asked to end.
+    pub fn is_ending(&self) -> bool {
+        self.is_over() || self.is_interrupted
+    }
+
     pub fn status(&self) -> u8 {
         self.status.or(self.first_death.filter(|_| self.absent.is_empty())).unwrap_or(0)
     }
@@ -109,14 +116,29 @@ impl Outcome {
         } else {
             self.count(end.exit.status());
         }
-        self.running -= 1;
-        self.ended[self.placement.node_of(proc).0 as usize] += 1;
+        self.forget(proc);
+    }
+
+    /// A replacement has started. It keeps no job going that is over.
+    pub fn started(&mut self, proc: Proc) {
+        if !self.is_over() {
+            self.running += 1;
+            self.running_on[self.placement.node_of(proc).0 as usize] += 1;
+        }
+    }
+
+    /// A process has ended that has no say.
+    pub fn forget(&mut self, proc: Proc) {
+        if !self.is_over() {
+            self.running -= 1;
+            self.running_on[self.placement.node_of(proc).0 as usize] -= 1;
+        }
     }
 
     /// The node's daemon has gone, and its ranks with it. `cause` continues "the daemon on …".
     pub fn node_died(&mut self, node: Node, cause: &str, can_be_outlived: bool) {
         let daemon = format!("the daemon on {} {cause}", self.place(node));
-        let lost = self.placement.procs_on(node).len() as u32 - self.ended[node.0 as usize];
+        let lost = self.running_on[node.0 as usize];
         if (self.is_interrupted || self.is_released) && can_be_outlived {
             self.running -= lost.min(self.running);
         } else if !(self.fault_tolerant && can_be_outlived) {

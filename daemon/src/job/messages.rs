@@ -9,6 +9,7 @@ use std::net::SocketAddr;
 use std::ops::Range;
 
 use outrigger_proto::detector::{Grant, Renewal};
+use outrigger_proto::restart::{RepairRequest, Restart, Verdict};
 use outrigger_proto::spawn::Spawn;
 use outrigger_proto::stack::Crash;
 use outrigger_proto::{Node, Proc};
@@ -20,6 +21,7 @@ use super::profile::ProfileSums;
 use super::snapshot::NodeSnapshot;
 use crate::error::invalid;
 use crate::lanes::NodeAddress;
+use crate::os::Cpus;
 
 /// How many bytes of standard output, and as many of standard error, may be on their way to the user.
 #[derive(Clone, Copy, Debug)]
@@ -110,6 +112,10 @@ pub enum Order {
     Release,
     /// Comes before `Stop`: have the tasks of srun that are still in MPI exit with this status, the job's.
     Quit(u8),
+    /// Start a replacement on these CPUs. Answered by [`Report::Replaced`] or [`Report::NotReplaced`].
+    Replace(Restart, Cpus),
+    /// A repair has ended. All daemons are told.
+    Verdict(Verdict),
     /// Pass this signal on to the ranks.
     Signal(i32),
     /// Stop the ranks, or let them go on.
@@ -179,6 +185,10 @@ pub enum Report {
     /// All tasks of srun on this node have finalized or ended.
     Finalized,
     Spawn(Box<Spawn>),
+    Repair(Box<RepairRequest>),
+    /// It comes before anything else about this process.
+    Replaced(Restart, Proc),
+    NotReplaced(Restart, String),
     Renewal(Renewal),
     /// These descendants of the daemon have renewed since it last said so, and suspect no one.
     Alive(Vec<Range<u32>>),

@@ -75,6 +75,7 @@ impl NodeSnapshot {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct RankSnapshot {
+    pub proc: Proc,
     pub pid: Option<u32>,
     pub condition: Condition,
     /// The peers to which it has direct lanes.

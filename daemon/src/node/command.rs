@@ -30,9 +30,10 @@ const NODE_VARIABLES: [&str; 11] = [
     "ZE_AFFINITY_MASK",
 ];
 
-/// `attach_socket` names the socket at which the rank is to attach.
+/// `attach_socket` names the socket at which the rank is to attach. A replacement gets the variables of its original.
 pub fn for_rank(job: &Job, proc: Proc, attach_socket: &str, replacer: &mut Replacer) -> io::Result<Command> {
-    let (program, neighbours) = (&job.plan.program, job.plan.placement.procs_on(job.own.node));
+    let (program, original) = (&job.plan.program, job.plan.placement.original_of(proc));
+    let neighbours = job.plan.placement.procs_on(job.plan.placement.node_of(original));
     let rank = job.plan.placement.rank_of(proc);
     let number = program.parts.partition_point(|part| part.end <= rank);
     let part = &program.parts[number];
@@ -53,7 +54,7 @@ pub fn for_rank(job: &Job, proc: Proc, attach_socket: &str, replacer: &mut Repla
     // Python holds back what it prints to a pipe, and would lose that in a crash.
     command.args(&part.args).env_clear().env("PYTHONUNBUFFERED", "1");
     command.envs(environment.clone()).env(DAEMON_VARIABLE, attach_socket);
-    let (local_rank, local_size) = (proc.0 - neighbours.start, neighbours.len() as u32);
+    let (local_rank, local_size) = (original.0 - neighbours.start, neighbours.len() as u32);
     let numbers = [
         (PROC_VARIABLE, proc.0 - job.plan.placement.first().0),
         (RANK_VARIABLE, rank),

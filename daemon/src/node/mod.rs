@@ -15,6 +15,7 @@ mod relay_handle;
 mod snapshots;
 mod source;
 mod stall;
+mod starter;
 mod tasks;
 mod uplink;
 mod world;
@@ -25,9 +26,8 @@ use std::net::Ipv4Addr;
 
 use mio::{Poll, Registry};
 use nix::sys::signal::Signal;
-use outrigger_loader::refusal;
 use outrigger_proto::attach::LanePolicy;
-use outrigger_proto::{Node, Placement, Proc};
+use outrigger_proto::{Node, Placement};
 use rustix::stdio::{dup2_stdin, dup2_stdout, stdin, stdout};
 
 pub use self::abi::Replacer;
@@ -39,11 +39,12 @@ use self::rank::Rank;
 use self::snapshots::SnapshotCollector;
 use self::source::Source;
 use self::stall::StallWatch;
+use self::starter::RankStarter;
 pub use self::tasks::Tasks;
 use self::uplink::Uplink;
 use self::world::{PendingWorld, World, WorldSpec};
 use crate::error::{Context, explain, invalid};
-use crate::job::{Credit, Job, NodeSnapshot, NodeSpec, Program, Report};
+use crate::job::{Credit, Job, NodeSnapshot, NodeSpec, Report};
 use crate::lanes::JobId;
 use crate::options::RunOptions;
 use crate::os::socket_names::{self, SocketNames};
@@ -124,7 +125,8 @@ pub fn serve_singleton() -> io::Result<()> {
     };
     let world = PendingWorld::new(spec, &registry)?.start(&[], &registry)?;
     let snapshots = open_snapshots(&world, String::new(), &SocketNames::find(None)?, &registry)?;
-    let mut daemon = Daemon::new(&registry, None, vec![Rank::new(placement.first(), None)], world, snapshots);
+    let mut daemon =
+        Daemon::new(&registry, None, vec![Rank::new(&placement, placement.first(), None)], world, snapshots);
     daemon.attach_socket.add_connection(socket, &registry)?;
     if daemon.attach_socket.has_waiting() { daemon.run(&mut poll) } else { Ok(()) }
 }
@@ -178,14 +180,13 @@ fn serve_job(
     };
     let caught = os::ENDING_SIGNALS.into_iter().filter(is_caught).chain([Signal::SIGCHLD]);
     let signals = os::catch(caught, registry, Source::Signals.into())?;
+    let mut starter = None;
     let ranks = match tasks {
         Some(tasks) => tasks.adopt(job, &mut attach_socket, registry)?,
-        None => start_ranks(
-            job,
-            &attach_socket.listen(registry).context("can't listen for ranks")?,
-            uplink,
-            registry,
-        )?,
+        None => {
+            let socket = attach_socket.listen(registry).context("can't listen for ranks")?;
+            starter.insert(RankStarter::new(job, socket)?).start_originals(uplink, registry)?
+        }
     };
     if let Some(cpus) = os::cpu_set(&job.own.daemon_cpus) {
         rustix::thread::sched_setaffinity(None, &cpus).context("can't bind the daemon")?;
@@ -195,7 +196,7 @@ fn serve_job(
     tracing::info!(job = %snapshots.template.job, node = job.own.node.0, ranks = ranks.len(), "started the ranks");
     let profile = job.plan.is_profiled.then(|| NodeProfile::new(&job.plan.placement, &ranks));
     let mut daemon = Daemon::new(registry, Some(uplink), ranks, world, snapshots);
-    daemon.profile = profile;
+    (daemon.profile, daemon.starter) = (profile, starter);
     (daemon.attach_socket, daemon.signals) = (attach_socket, Some(signals));
     daemon.lease =
         (job.plan.placement.nodes() > 1).then(|| Lease::new(job.own.timeouts, job.own.tree, keep_alive));
@@ -220,28 +221,4 @@ fn open_snapshots(
         socket_names,
         registry,
     )
-}
-
-fn start_ranks(
-    job: &Job,
-    socket: &str,
-    uplink: &mut Uplink,
-    registry: &Registry,
-) -> Result<Vec<Rank>, Failure> {
-    let Program { inherited, merged_output, reader, .. } = &job.plan.program;
-    let mut replacer = abi::Replacer::new(&job.plan)?;
-    let start = |(proc, cpus): (u32, &Vec<usize>)| {
-        let mut command = command::for_rank(job, Proc(proc), socket, &mut replacer)?;
-        replacer.check().map_err(|error| Failure(refusal::STATUS, error))?;
-        let (path, rank) = (command.get_program().to_owned(), job.plan.placement.rank_of(Proc(proc)));
-        let doing = format_args!("can't start rank {rank}");
-        uplink
-            .connect(Proc(proc), &mut command, [*merged_output, *reader == Some(rank)], registry)
-            .context(doing)?;
-        let pid = children::spawn_rank(command, *inherited, os::cpu_set(cpus))
-            .context(format_args!("can't run '{}'", path.display()))
-            .map_err(|error| Failure(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }, error))?;
-        Ok(Rank::new(Proc(proc), Some(pid)))
-    };
-    job.plan.placement.procs_on(job.own.node).zip(job.own.rank_cpus.iter()).map(start).collect()
 }

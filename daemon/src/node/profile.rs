@@ -40,7 +40,7 @@ fn seconds(nanoseconds: u64) -> f64 {
 
 impl NodeProfile {
     pub fn new(placement: &Placement, ranks: &[Rank]) -> NodeProfile {
-        let new = |rank: &Rank| ProfiledRank { number: placement.rank_of(rank.proc), ..Default::default() };
+        let new = |rank: &Rank| ProfiledRank { number: rank.number, ..Default::default() };
         let ranks = ranks.iter().map(new).collect();
         NodeProfile { ranks, job_size: placement.procs(), sums: ProfileSums::default() }
     }
@@ -93,18 +93,35 @@ impl NodeProfile {
     /// The node's sums, as its part in the job ends.
     pub fn finish(mut self, ranks: &[Rank]) -> ProfileSums {
         (0..ranks.len()).for_each(|local| self.detach(local));
-        for (profiled, rank) in self.ranks.into_iter().zip(ranks).filter(|(it, _)| it.has_attached) {
-            let number = profiled.number;
-            if let Some(how) = profiled.ending(rank.end()) {
-                let ended = EndedRanks { count: 1, ranks: vec![number] };
-                self.sums.add_ending((how, profiled.last_call.clone()), ended);
-            }
-            self.sums.add_times(number / ranks_per_block(self.job_size), profiled.times());
-            for (call, usage) in profiled.calls {
-                self.sums.add_call(call, usage, Extreme { rank: number, seconds: usage.seconds });
-            }
-        }
+        std::mem::take(&mut self.ranks)
+            .into_iter()
+            .zip(ranks)
+            .for_each(|(profiled, rank)| self.add(profiled, rank));
         self.sums
+    }
+
+    /// A replacement with this `number` takes a seat, in which there may have been a `former` one.
+    pub fn seat(&mut self, local: usize, number: u32, former: Option<&Rank>) {
+        let new = ProfiledRank { number, ..Default::default() };
+        let Some(former) = former else { return self.ranks.push(new) };
+        self.detach(local);
+        let profiled = std::mem::replace(&mut self.ranks[local], new);
+        self.add(profiled, former);
+    }
+
+    fn add(&mut self, profiled: ProfiledRank, rank: &Rank) {
+        if !profiled.has_attached {
+            return;
+        }
+        let number = profiled.number;
+        if let Some(how) = profiled.ending(rank.end()) {
+            let ended = EndedRanks { count: 1, ranks: vec![number] };
+            self.sums.add_ending((how, profiled.last_call.clone()), ended);
+        }
+        self.sums.add_times(number / ranks_per_block(self.job_size), profiled.times());
+        for (call, usage) in profiled.calls {
+            self.sums.add_call(call, usage, Extreme { rank: number, seconds: usage.seconds });
+        }
     }
 }
 

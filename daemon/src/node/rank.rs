@@ -12,9 +12,10 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use mio::{Interest, Registry};
-use outrigger_proto::Proc;
 use outrigger_proto::attach::{self, ExitMessage, SHORT_LIMIT};
+use outrigger_proto::restart::Restart;
 use outrigger_proto::stack::Crash;
+use outrigger_proto::{Placement, Proc};
 use rustix::process::{
     Pid, Signal, kill_process, kill_process_group, test_kill_process, test_kill_process_group,
 };
@@ -41,7 +42,12 @@ pub enum Attachment {
 }
 
 pub struct Rank {
+    /// As in the job's first MPI program.
     pub proc: Proc,
+    /// Its rank in `MPI_COMM_WORLD`.
+    pub number: u32,
+    /// Of a replacement.
+    pub restart: Option<Restart>,
     pub attachment: Attachment,
     /// A process that waits to attach to the next MPI program.
     pub next: Option<Caller>,
@@ -75,9 +81,11 @@ pub struct Rank {
 
 impl Rank {
     /// `child` is `None` for a rank that we did not start.
-    pub fn new(proc: Proc, child: Option<Pid>) -> Rank {
+    pub fn new(job: &Placement, proc: Proc, child: Option<Pid>) -> Rank {
         Rank {
             proc,
+            number: job.rank_of(proc),
+            restart: None,
             attachment: Attachment::Expected,
             next: None,
             crash: None,
@@ -97,8 +105,8 @@ impl Rank {
         }
     }
 
-    pub fn of_task(proc: Proc, pid: Pid) -> Rank {
-        Rank { member: Some(pid), pid: Some(pid), is_task: true, ..Rank::new(proc, None) }
+    pub fn of_task(job: &Placement, proc: Proc, pid: Pid) -> Rank {
+        Rank { member: Some(pid), pid: Some(pid), is_task: true, ..Rank::new(job, proc, None) }
     }
 
     pub fn child(&self) -> Option<Pid> {

@@ -134,11 +134,12 @@ impl SnapshotCollector {
             }
         }
         let round = self.round.take_if(|round| is_complete || round.deadline <= Instant::now())?;
-        let procs = self.template.placement.procs_on(self.template.node).map(Proc);
-        let facts = |((rank, condition), proc): ((&Rank, _), Proc)| {
+        let procs = self.template.placement.numbers_on(self.template.node);
+        let facts = |(local, (rank, condition)): (usize, (&Rank, _))| {
+            let proc = procs.original_in(LocalRank(local)).unwrap_or(rank.proc);
             let lanes =
                 self.lanes.range((proc, Proc(0))..=(proc, Proc(u32::MAX))).map(|&(_, peer)| peer).collect();
-            RankSnapshot { pid: rank.pid(), condition, lanes }
+            RankSnapshot { proc, pid: rank.pid(), condition, lanes }
         };
         let [sent, received] = self.memory.published();
         let part = NodeSnapshot {
@@ -147,7 +148,7 @@ impl SnapshotCollector {
             local_bytes: self.memory.bytes_moved(),
             sent,
             received,
-            ranks: ranks.iter().zip(round.conditions).zip(procs).map(facts).collect(),
+            ranks: ranks.iter().zip(round.conditions).enumerate().map(facts).collect(),
             ..self.template.clone()
         };
         self.status_socket.answer(part.node, &StatusAnswer::Node(Box::new(part.clone())), registry);

@@ -41,7 +41,7 @@ impl Tasks {
     ) -> io::Result<Vec<Rank>> {
         attach_socket.listen_on(self.listener, registry)?;
         let procs = job.plan.placement.procs_on(job.own.node).map(Proc);
-        Ok(procs.zip(self.pids).map(|(proc, pid)| Rank::of_task(proc, pid)).collect())
+        Ok(procs.zip(self.pids).map(|(proc, pid)| Rank::of_task(&job.plan.placement, proc, pid)).collect())
     }
 }
 

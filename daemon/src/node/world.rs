@@ -13,7 +13,9 @@ use outrigger_fabric::{FIRST_TOKEN, TOKENS};
 use outrigger_proto::attach::{Crowding, DirectMode, Welcome};
 use outrigger_proto::numbers::NumbersFile;
 use outrigger_proto::placement::SharedPlacement;
-use outrigger_proto::{Placement, Proc};
+use outrigger_proto::restart::Restart;
+use outrigger_proto::shm::LocalRank;
+use outrigger_proto::{NodeProcs, Placement, Proc};
 
 use super::relay_handle::{PendingRelay, RelayHandle};
 use crate::error::Context;
@@ -49,6 +51,9 @@ pub struct World {
     network: Option<String>,
     placement: SharedPlacement,
     pub tables: Option<NumbersFile>,
+    pub procs: NodeProcs,
+    /// The last process in each spare seat that has had one.
+    pub replacements: Vec<Proc>,
 }
 
 impl WorldSpec {
@@ -72,7 +77,7 @@ impl WorldSpec {
 
 impl PendingWorld {
     pub fn new(spec: WorldSpec, registry: &Registry) -> io::Result<PendingWorld> {
-        let memory = Rc::new(Memory::create(spec.relay_spec.ranks()).context("can't make shared memory")?);
+        let memory = Rc::new(Memory::create(spec.relay_spec.seating()).context("can't make shared memory")?);
         let (relay, address) = PendingRelay::make(
             &spec.relay_spec,
             &memory,
@@ -99,33 +104,27 @@ impl PendingWorld {
         let (placement, tables) =
             SharedPlacement::create(spec.placement()).context("can't make shared memory")?;
         let network = address.and_then(|address| address.endpoint.network);
-        Ok(World { spec, memory, relay, network, placement, tables })
+        let procs = spec.placement().numbers_on(spec.relay_spec.node);
+        Ok(World { spec, memory, relay, network, placement, tables, procs, replacements: Vec::new() })
     }
 }
 
 impl World {
-    pub fn welcome(&self) -> Welcome {
+    pub fn welcome(&self, restart: Option<Restart>) -> Welcome {
         let WorldSpec { fault_tolerant, crowding, slots, ref relay_spec, .. } = self.spec;
         let (placement, lanes) = (self.placement.clone(), relay_spec.lanes);
         let has_lanes = lanes.mode != DirectMode::Off && relay_spec.placement.nodes() > 1;
         let device = self.network.clone().filter(|_| has_lanes).map(|network| (network, relay_spec.fabric.1));
-        Welcome { placement, fault_tolerant, crowding, lanes, device, slots, is_profiled: false }
+        Welcome { placement, fault_tolerant, crowding, lanes, device, slots, is_profiled: false, restart }
     }
 
-    /// The process number, in this program, of the node's rank at that place.
+    /// The process number, in this program, of the rank in a seat. Only the first program has replacements.
     pub fn proc(&self, local: usize) -> Proc {
-        Proc(self.first() + local as u32)
+        let replacement = || self.replacements[local - self.procs.originals.len()];
+        self.procs.original_in(LocalRank(local)).unwrap_or_else(replacement)
     }
 
     pub fn local(&self, proc: Proc) -> usize {
-        (proc.0 - self.first()) as usize
-    }
-
-    pub fn rank_number(&self, local: usize) -> u32 {
-        self.spec.placement().rank_of(self.proc(local))
-    }
-
-    fn first(&self) -> u32 {
-        self.spec.placement().procs_on(self.spec.relay_spec.node).start
+        self.procs.seat(proc).expect("it is of this node").0
     }
 }

@@ -8,6 +8,7 @@ mod mapping;
 mod output;
 mod place;
 mod profile;
+mod repair;
 mod run;
 mod spelling;
 pub mod text_file;

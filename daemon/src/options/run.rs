@@ -13,6 +13,7 @@ use super::launch::{PartOptions, ReachOptions, Setting};
 use super::output::OutputOptions;
 use super::place::PlaceOptions;
 use super::profile::ProfileOptions;
+use super::repair::RepairOptions;
 use super::spelling::{self, Spelled};
 use super::text_file::quoted;
 use crate::job::{Abi, Timeouts};
@@ -112,6 +113,9 @@ pub struct RunOptions {
     pub output: OutputOptions,
 
     #[command(flatten)]
+    pub repair: RepairOptions,
+
+    #[command(flatten)]
     pub reach: ReachOptions,
 }
 
@@ -160,6 +164,9 @@ impl RunOptions {
         options.place.settle().map_err(refusal)?;
         options.output.settle();
         options.with_ft = options.with_ft.or(options.disable_auto_cleanup.then_some(FaultTolerance::Ulfm));
+        if options.with_ft.is_none() && options.repair.spare_nodes > Some(0) {
+            return Err(refusal("--spare-nodes needs --with-ft ulfm"));
+        }
         Ok(options)
     }
 

@@ -196,6 +196,7 @@ impl DirectLanes {
     /// The rank has ended.
     pub fn close_all_of(&mut self, rank: Proc) {
         self.close_where(Shutdown::Write, |owner, _| owner == rank);
+        self.lanes.remove(&rank);
     }
 
     /// Nothing more passes to or from a node that has been declared dead, whatever the ranks here do.

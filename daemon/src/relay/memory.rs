@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
 
-use outrigger_proto::shm::{LocalRank, Pools, Segment, Words};
+use outrigger_proto::shm::{LocalRank, Pools, Seating, Segment, Words};
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::lanes::Counts;
@@ -19,26 +19,26 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn create(ranks: usize) -> io::Result<Memory> {
-        let (segment, segment_file) = Segment::create(ranks)?;
+    pub fn create(seating: Seating) -> io::Result<Memory> {
+        let (segment, segment_file) = Segment::create(seating)?;
         let waker = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         Ok(Memory {
             counters: segment.counters(),
             segment,
             segment_file,
-            pools: Pools::create(ranks)?,
+            pools: Pools::create(seating.seats)?,
             waker,
         })
     }
 
     /// Takes another process's [`Memory::files`].
-    pub fn open([segment_file, pools, waker]: [OwnedFd; 3], ranks: usize) -> io::Result<Memory> {
-        let segment = Segment::open(&segment_file, ranks)?;
+    pub fn open([segment_file, pools, waker]: [OwnedFd; 3], seating: Seating) -> io::Result<Memory> {
+        let segment = Segment::open(&segment_file, seating)?;
         Ok(Memory {
             counters: segment.counters(),
             segment,
             segment_file,
-            pools: Pools::open(pools, ranks),
+            pools: Pools::open(pools, seating.seats),
             waker,
         })
     }

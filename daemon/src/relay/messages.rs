@@ -3,6 +3,7 @@
 
 use outrigger_proto::detector::{Grant, Renewal};
 use outrigger_proto::protocol::Departure;
+use outrigger_proto::restart::{RepairRequest, Verdict};
 use outrigger_proto::{Node, Proc};
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +24,10 @@ pub enum RelayRequest {
     Grant(Grant),
     /// The head has declared the node dead.
     NodeDead(Node),
+    /// A replacement takes a vacant seat. Answered by [`RelayEvent::Seated`].
+    Seat(Proc),
+    /// The head has decided a repair.
+    Verdict(Verdict),
     /// The whole job is over.
     Leave,
 }
@@ -35,6 +40,12 @@ pub enum RelayEvent {
     Ticked(Option<Renewal>),
     /// A rank asks the head to start a job.
     Spawn(Box<outrigger_proto::spawn::Spawn>),
+    /// A rank asks the head to repair a communicator.
+    Repair(Box<RepairRequest>),
+    /// Records for this replacement are kept from now on.
+    Seated(Proc),
+    /// The seat of this dead replacement can be used again.
+    Vacated(Proc),
     /// The rank has broken the rules of its rings, which are no longer read.
     Corrupt { proc: Proc, how: String },
     /// A rank has got a direct lane to a peer, or no longer has it.

@@ -94,6 +94,8 @@ impl Relay {
             }
             RelayRequest::Grant(grant) => self.traffic.granted(grant),
             RelayRequest::NodeDead(node) => self.traffic.mark_dead(node),
+            RelayRequest::Seat(proc) => self.traffic.seat(proc),
+            RelayRequest::Verdict(verdict) => self.traffic.take_verdict(&verdict),
             RelayRequest::Leave => self.traffic.announce_end(),
         }
     }

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Acquire;
 use outrigger_proto::control::{Completion, Notice, NoticeKind};
 use outrigger_proto::route::{Route, URGENT};
 use outrigger_proto::shm::{Block, Doorbell, Inbox, Outbox, ProgressDoorbell, Reader, SharedMessage, Writer};
-use outrigger_proto::{Id, Proc, Span};
+use outrigger_proto::{Id, NodeProcs, Proc, Span};
 use zerocopy::IntoBytes;
 
 use super::quota::{self, QUOTA, Quotas};
@@ -206,6 +206,12 @@ impl Port {
         }
         whom as usize
     }
+}
+
+/// The index of a process's port, unless it is of another node, has yet to get its seat, or has lost that.
+#[inline]
+pub fn find(procs: &NodeProcs, ports: &[Port], proc: Proc) -> Option<usize> {
+    procs.seat(proc).map(|seat| seat.0).filter(|&seat| ports.get(seat).is_some_and(|port| port.proc == proc))
 }
 
 fn push(ring: &mut Writer, kind: u8, from: Proc, body: &[u8]) -> bool {

@@ -39,6 +39,12 @@ impl Quotas {
         self.spent.entry(from).and_modify(|spent| *spent = spent.saturating_sub(amount));
     }
 
+    /// Closes the accounts with a dead rank.
+    pub fn forget(&mut self, dead: Proc) {
+        self.spent.remove(&dead);
+        self.owed.remove(&dead);
+    }
+
     /// Notes that a record for this rank is no longer held, so its cost can be refunded.
     pub fn settle(&mut self, from: Proc, cost: u32) {
         let owed = self.owed.entry(from).or_default();

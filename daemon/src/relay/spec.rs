@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use outrigger_fabric::{FabricKind, Key};
 use outrigger_proto::attach::LanePolicy;
+use outrigger_proto::shm::Seating;
 use outrigger_proto::{Node, Placement};
 use serde::{Deserialize, Serialize};
 
@@ -30,8 +31,8 @@ impl RelaySpec {
         JobId::of(&self.key)
     }
 
-    pub fn ranks(&self) -> usize {
-        self.placement.procs_on(self.node).len()
+    pub fn seating(&self) -> Seating {
+        Seating::of(&self.placement, self.node)
     }
 
     pub fn reserve(&self, endpoint: &SharedEndpoint) -> io::Result<Lanes> {

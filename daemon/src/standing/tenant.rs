@@ -129,11 +129,11 @@ impl Tenant {
         endpoints: &mut Endpoints,
         registry: &Registry,
     ) -> io::Result<Option<NodeAddress>> {
-        let memory = Memory::open(files, spec.ranks())?;
+        let memory = Memory::open(files, spec.seating())?;
         os::watch(registry, &memory.waker, self.waker_token, Interest::READABLE)?;
         let found = Some(endpoints.find(spec.fabric, registry)?);
         let lanes = found.map(|(_, endpoint)| spec.reserve(endpoint)).transpose()?;
-        tracing::info!(job = %spec.job(), node = spec.node.0, ranks = spec.ranks(), "took a job");
+        tracing::info!(job = %spec.job(), node = spec.node.0, ranks = spec.seating().originals, "took a job");
         (self.job, self.endpoint) = (Some(spec.job()), found.map(|(number, _)| number));
         spec.strategy = spec.strategy.unbound();
         self.stage = TenantStage::Booked(spec, Rc::new(memory), lanes);

@@ -241,7 +241,7 @@ impl Overview {
 }
 
 fn ranks_of(part: &NodeSnapshot) -> impl Iterator<Item = (Proc, &RankSnapshot)> {
-    part.placement.procs_on(part.node).map(Proc).zip(&part.ranks)
+    part.ranks.iter().map(|facts| (facts.proc, facts))
 }
 
 impl JobStatus {
@@ -266,8 +266,10 @@ impl JobStatus {
         for part in parts {
             ranks.extend(ranks_of(part).map(|(proc, facts)| reader.rank(proc, facts, part)));
         }
-        ranks.sort_by_key(|rank| rank.rank);
         let dead = ranks.iter().filter(|rank| rank.state == RankState::Dead).count() as u64;
+        // A replacement stands for the dead processes that had its rank.
+        ranks.sort_by_key(|rank| (rank.rank, rank.state == RankState::Dead));
+        ranks.dedup_by_key(|rank| rank.rank);
         let node = |part: &NodeSnapshot| NodeStatus {
             node: part.node.0,
             host: part.host.clone(),

@@ -38,7 +38,7 @@ pub(super) struct Epoch {
     unsent: Vec<(Node, Digest)>,
     /// Departures during the repair. All nodes must start again from the same ones.
     deferred: Vec<(Proc, Departure)>,
-    /// Outcomes and retirements that the repair has brought, and that the ranks have yet to be told.
+    /// What the ranks are to be told after the next news of deaths, such as the outcomes that a repair has brought.
     owed: Vec<(Proc, Completion)>,
 }
 
@@ -99,6 +99,17 @@ impl Epoch {
 
     pub fn has_left(&self, proc: Proc) -> bool {
         self.deferred.iter().any(|&(other, _)| other == proc)
+    }
+
+    pub fn owe(&mut self, proc: Proc, completion: Completion) {
+        self.owed.push((proc, completion));
+    }
+
+    /// Tells a replacement of the jobs that the others have been told of.
+    pub fn introduce(&mut self, newborn: Proc) {
+        let met =
+            self.universe.others().map(|job| &job.placement).filter(|job| self.met.contains(&job.first()));
+        self.owed.extend(met.map(|job| (newborn, Completion::Met(job.clone()))));
     }
 
     pub fn deliver_owed(&mut self, departures: &Departures, out: &mut FlushOutput) {
@@ -196,14 +207,20 @@ impl Protocol {
         epoch.number = epoch.latest;
         epoch.uninformed.extend(former.edges().iter().chain(tree.edges()).map(|edge| edge.node));
         epoch.unsent.clear();
+        epoch.universe.jobs().for_each(|job| departures.add_spares(&job.placement));
         epoch.met.retain(|&first| !epoch.universe.is_severed(first));
         let others = epoch.universe.others().map(|job| &job.placement);
         epoch.newcomers = others.filter(|job| !epoch.met.contains(&job.first())).cloned().collect();
         // What this node has only relayed, its members' nodes have too. It may now be off their tree.
         notices.retain(|members| tree.has_any_of(members));
         let history = history.entries().cloned().collect();
-        let own =
-            Digest { notices: notices.all(), history, died: departures.died(), gone: departures.gone() };
+        let own = Digest {
+            notices: notices.all(),
+            history,
+            born: departures.born(),
+            died: departures.died(),
+            gone: departures.gone(),
+        };
         let repair = epoch.repair.insert(Repair::new(tree, own));
         for (from, digest) in std::mem::take(&mut epoch.early) {
             // One that is no neighbour had no right to send it, and loses nothing.
@@ -230,11 +247,14 @@ impl Protocol {
         let Some(repair) = epoch.repair.take_if(|repair| repair.has_heard_all()) else { return };
         let known = repair.into_knowledge();
 
+        departures.record_births(Peer::Job, &known.born);
         departures.record_all(Peer::Job, &known.died.union(tree.lost()), Departure::Died);
         departures.record_all(Peer::Job, &known.gone, Departure::Finished);
         for job in epoch.newcomers.drain(..) {
             epoch.met.insert(job.first());
-            epoch.owed.extend(tree.local().map(|proc| (Proc(proc), Completion::Met(job.clone()))));
+            epoch.owed.extend(
+                departures.live_ranks(tree).into_iter().map(|proc| (proc, Completion::Met(job.clone()))),
+            );
         }
         exchanges.restart(&known, tree, departures, &mut epoch.owed);
         let forgotten = ledger.restart(&known, tree, departures, &mut epoch.owed);

@@ -22,6 +22,8 @@ pub struct Frame {
     pub(super) reports: Vec<Report>,
     /// Objects that every live member on this side has freed.
     pub(super) freed: Vec<(Span, Members)>,
+    /// Spare numbers that have been given out.
+    pub(super) born: Members,
     pub(super) died: Members,
     pub(super) finished: Members,
     pub(super) rounds: Option<Rounds>,
@@ -55,6 +57,10 @@ impl<'a> FlushOutput<'a> {
 
     pub fn complete(&mut self, to: Proc, completion: &Completion) {
         self.output.complete(to, completion);
+    }
+
+    pub fn died(&mut self, proc: Proc) {
+        self.output.died(proc);
     }
 
     pub fn share_result(&mut self, mut to: impl Iterator<Item = Proc>, result: &Completion) {

@@ -29,8 +29,9 @@ use self::frame::FlushOutput;
 use self::history::{History, HistoryEntry};
 use self::ledger::Ledger;
 use self::notices::Notices;
-use self::tree::{Peer, Tree};
+use self::tree::{Peer, Tree, admit_procs};
 use crate::control::{Completion, Submission};
+use crate::restart::Verdict;
 use crate::{Members, Node, Placement, Proc, Universe};
 
 /// The most children that a node has, unless [`Protocol::with_degree`] says otherwise.
@@ -48,6 +49,9 @@ pub trait Output {
     fn share_result(&mut self, to: &mut dyn Iterator<Item = Proc>, result: &Completion) {
         to.for_each(|proc| self.complete(proc, result));
     }
+
+    /// A process has died. This comes once for each, before any rank is told.
+    fn died(&mut self, _proc: Proc) {}
 
     /// Nodes have joined the universe or died. No frame has been sent to a new one yet.
     fn universe_changed(&mut self, _universe: &Universe) {}
@@ -75,6 +79,8 @@ impl Protocol {
     /// As [`Protocol::new`], with a tree in which a node has up to `degree` children. All nodes of all jobs
     /// must use the same degree, of at least 1.
     pub fn with_degree(node: Node, placement: Placement, degree: u32) -> Protocol {
+        let mut departures = Departures::default();
+        departures.add_spares(&placement);
         let epoch = Epoch::new(node, placement, degree);
         let tree = epoch.tree();
         Protocol {
@@ -82,7 +88,7 @@ impl Protocol {
             epoch,
             tree,
             notices: Notices::default(),
-            departures: Departures::default(),
+            departures,
             exchanges: Exchanges::default(),
             ledger: Ledger::default(),
             has_input: false,
@@ -97,7 +103,7 @@ impl Protocol {
     /// Takes what a rank of this node submitted. A submission that is refused has no effect.
     pub fn submit(&mut self, from: Proc, submission: Submission) -> Result<(), Violation> {
         let Protocol { tree, notices, departures, exchanges, ledger, has_input, epoch, .. } = self;
-        if !tree.local().contains(&from.0) || departures.is_gone(from) || epoch.has_left(from) {
+        if !tree.local().contains(from) || departures.is_gone(from) || epoch.has_left(from) {
             return Err(Violation::NotLive(from));
         }
         *has_input = true;
@@ -153,6 +159,8 @@ impl Protocol {
             ledger.record(peer, ids, members, tree, departures)?;
         }
         frame.rounds.into_iter().for_each(|rounds| history.hear(from, rounds));
+        admit_procs(tree.procs(), &frame.born)?;
+        departures.record_births(peer, &frame.born);
         // Last, since nothing more is expected from a side whose members are gone.
         for (procs, how) in [(frame.died, Departure::Died), (frame.finished, Departure::Finished)] {
             edge.admit(&procs)?;
@@ -164,13 +172,28 @@ impl Protocol {
     /// A rank of this node is gone, and all that it submitted has been passed in. Only the first
     /// call for a rank counts.
     pub fn depart(&mut self, proc: Proc, how: Departure) {
-        if self.tree.local().contains(&proc.0)
-            && !self.departures.is_gone(proc)
-            && !self.epoch.defer(proc, how)
+        if self.tree.local().contains(proc) && !self.departures.is_gone(proc) && !self.epoch.defer(proc, how)
         {
             self.departures.record(Peer::Rank(proc), &(proc.0..proc.0 + 1), how);
             self.has_input = true;
         }
+    }
+
+    /// A replacement starts on this node. It is told of all deaths so far.
+    pub fn admit(&mut self, replacement: Proc) {
+        self.departures.add_newborn(replacement);
+        self.epoch.introduce(replacement);
+        self.has_input = true;
+    }
+
+    /// Tells this node's part of a communicator how its repair has ended, no sooner than of the deaths that are known.
+    pub fn take_verdict(&mut self, verdict: &Verdict) {
+        let born: Members = verdict.replacements().iter().map(|replacement| replacement.proc).collect();
+        self.departures.record_births(Peer::Job, &born);
+        for proc in self.tree.local().among(&verdict.members) {
+            self.epoch.owe(proc, Completion::Repaired(verdict.repair, verdict.outcome.clone()));
+        }
+        self.has_input = true;
     }
 
     /// Some time has passed. What was kept in case a node died is then cleared away.

@@ -20,6 +20,7 @@ use crate::{Members, Node, Span};
 pub(super) struct Digest {
     pub notices: Vec<Notice>,
     pub history: Vec<HistoryEntry>,
+    pub born: Members,
     pub died: Members,
     /// Whether dead or finished.
     pub gone: Members,
@@ -31,6 +32,7 @@ pub(super) struct Knowledge {
     notices: BTreeMap<NoticeKind, RangeMap<u128, Members>>,
     pub decisions: BTreeMap<ExchangeKey, (Members, Posts)>,
     pub retired: RangeMap<u128, Members>,
+    pub born: Members,
     pub died: Members,
     pub gone: Members,
 }
@@ -45,14 +47,15 @@ pub(super) struct Repair {
 impl Digest {
     pub fn check(&self, known: &Members) -> Result<(), Violation> {
         let members = self.notices.iter().map(|notice| &notice.members);
-        let mut sets =
-            members.chain(self.history.iter().map(HistoryEntry::members)).chain([&self.died, &self.gone]);
+        let mut sets = members
+            .chain(self.history.iter().map(HistoryEntry::members))
+            .chain([&self.born, &self.died, &self.gone]);
         sets.try_for_each(|procs| admit_procs(known, procs))
     }
 }
 
 impl Knowledge {
-    fn add(&mut self, Digest { notices, history, died, gone }: Digest) {
+    fn add(&mut self, Digest { notices, history, born, died, gone }: Digest) {
         for Notice { kind, ids, members } in notices {
             self.notices.entry(kind).or_default().insert(ids.bits(), members);
         }
@@ -64,6 +67,7 @@ impl Knowledge {
                 HistoryEntry::Retired { ids, members } => self.retired.insert(ids.bits(), members),
             }
         }
+        self.born = self.born.union(&born);
         (self.died, self.gone) = (self.died.union(&died), self.gone.union(&gone));
     }
 
@@ -90,6 +94,7 @@ impl Knowledge {
         Digest {
             notices: notices.collect(),
             history: decided.chain(retired).collect(),
+            born: self.born.clone(),
             died: self.died.clone(),
             gone: self.gone.clone(),
         }

@@ -1,6 +1,6 @@
 //! One node's view of the tree that spans all connected jobs: its own ranks, and who lies beyond each edge.
 //!
-//! The nodes take the tree's places in preorder, so a subtree's processes are consecutive. A dead node's
+//! The nodes take the tree's places in preorder, so a subtree's originals are consecutive, and so are its spare numbers. A dead node's
 //! place goes to the first live node below it, so a death moves no edge but those of that place. The
 //! protocols rely only on this: a node's ranks and the sides of its edges divide the live nodes' processes
 //! between them, and the two ends of an edge see opposite sides.
@@ -10,7 +10,7 @@ use std::ops::Range;
 use rangemap::RangeSet;
 
 use super::Violation;
-use crate::{Members, Node, Placement, Proc, Universe};
+use crate::{Members, Node, NodeProcs, Placement, Proc, Universe};
 
 /// Someone that a node talks to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,7 +24,7 @@ pub(super) enum Peer {
 #[derive(Debug)]
 pub(super) struct Tree {
     procs: Members,
-    local: Range<u32>,
+    local: NodeProcs,
     /// The processes of dead nodes.
     lost: Members,
     edges: Vec<Edge>,
@@ -69,8 +69,13 @@ impl Tree {
     }
 
     /// The numbers of this node's ranks.
-    pub fn local(&self) -> Range<u32> {
-        self.local.clone()
+    pub fn local(&self) -> &NodeProcs {
+        &self.local
+    }
+
+    /// The numbers of all jobs.
+    pub fn procs(&self) -> &Members {
+        &self.procs
     }
 
     pub fn lost(&self) -> &Members {
@@ -87,14 +92,12 @@ impl Tree {
 
     /// This node's edges in the tree pruned to `members`.
     pub fn edges_toward<'a>(&'a self, members: &'a Members) -> impl Iterator<Item = &'a Edge> {
-        let hull = members.hull();
-        let all_local = self.local.start <= hull.start && hull.end <= self.local.end;
-        let edges = if all_local { &[][..] } else { &self.edges };
+        let edges = if self.local.includes(members) { &[][..] } else { &self.edges };
         edges.iter().filter(|edge| edge.beyond(members).next().is_some())
     }
 
     pub fn has_any_of(&self, members: &Members) -> bool {
-        members.within(self.local()).next().is_some()
+        self.local.among(members).next().is_some()
     }
 
     /// Whether these members are both here and on another live node.
@@ -164,9 +167,9 @@ impl Places<'_> {
     }
 
     fn procs(&self, places: Range<u32>) -> impl Iterator<Item = Range<u32>> + '_ {
-        self.jobs.iter().map(move |&(start, job)| {
+        self.jobs.iter().flat_map(move |&(start, job)| {
             let node = |place: u32| place.saturating_sub(start).min(job.nodes());
-            job.procs_on_all(node(places.start)..node(places.end))
+            job.numbers_on_all(node(places.start)..node(places.end))
         })
     }
 }
@@ -219,7 +222,7 @@ mod tests {
                     assert!(!dead.is_empty() || edges.len() as u32 <= degree + 1);
                     assert_eq!(
                         edges.iter().map(|edge| edge.side.len()).sum::<usize>(),
-                        everyone - local.len()
+                        everyone - local.originals.len()
                     );
                     for edge in &edges {
                         let back = tree(edge.node).edge_to(node).unwrap().side.clone();

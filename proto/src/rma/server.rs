@@ -11,7 +11,7 @@ use zerocopy::TryFromBytes;
 use super::{Access, Action, Deferred, LONG_UPDATE, ReplyStatus, Run};
 use crate::control::Exposure;
 use crate::shm::{Attempt, Corrupt, Holder, LocalRank, Lock, LockRequest, Pools, Time, UpdateLocks, View};
-use crate::{Id, Members, Proc, Span};
+use crate::{Id, Members, NodeProcs, Proc, Span};
 
 /// The most locks that one process may wait for on a node. Each takes a thread of it.
 const WAITS_LIMIT: usize = 1024;
@@ -44,7 +44,9 @@ struct Waiter {
 /// The windows that a node's ranks have exposed, and the other nodes' requests for their locks.
 pub struct Server {
     /// The processes of this node.
-    procs: Range<u32>,
+    procs: NodeProcs,
+    /// The last process in each spare seat that has had one.
+    replacements: FxHashMap<usize, Proc>,
     windows: BTreeMap<(Proc, Id), Served>,
     /// By target, window and whether they are readers. Only the first of a queue tries for the lock.
     queues: BTreeMap<(Proc, Id, bool), VecDeque<Waiter>>,
@@ -59,9 +61,10 @@ pub struct Server {
 
 impl Server {
     /// A server for the node that has these processes.
-    pub fn new(procs: Range<u32>, updates: UpdateLocks) -> Server {
+    pub fn new(procs: NodeProcs, updates: UpdateLocks) -> Server {
         Server {
             procs,
+            replacements: FxHashMap::default(),
             windows: BTreeMap::new(),
             queues: BTreeMap::new(),
             waits: FxHashMap::default(),
@@ -95,7 +98,7 @@ impl Server {
     /// Drops the lock requests of a dead process of any node, and releases the shared locks that it held.
     pub fn process_died(&mut self, pools: &Pools, dead: Proc, out: &mut impl ServerOutput) {
         self.dead.insert(dead);
-        if self.procs.contains(&dead.0) {
+        if self.procs.contains(dead) {
             self.updates.release_dead(self.local(dead));
         }
         if self.waits.remove(&dead).is_some() {
@@ -114,6 +117,16 @@ impl Server {
     pub fn unmap(&mut self, dead: Proc) {
         let windows = self.windows.range_mut((dead, Id::from_bits(0))..=(dead, Id::from_bits(u128::MAX)));
         windows.for_each(|(_, window)| window.view = None);
+    }
+
+    /// A replacement takes its seat.
+    pub fn admit(&mut self, replacement: Proc) {
+        self.replacements.insert(self.local(replacement).0, replacement);
+    }
+
+    /// Forgets the windows of a dead replacement, whose seat is to be used again.
+    pub fn forget(&mut self, dead: Proc) {
+        self.windows.retain(|&(target, _), _| target != dead);
     }
 
     /// Answers the body of a record from `origin` to `target`, a process of this node.
@@ -230,12 +243,12 @@ impl Server {
     }
 
     fn local(&self, proc: Proc) -> LocalRank {
-        LocalRank(proc.0.wrapping_sub(self.procs.start) as usize)
+        self.procs.seat(proc).expect("it is of this node")
     }
 
     fn lock<'a>(&self, pools: &'a Pools, target: Proc, id: Id) -> Option<Lock<'a>> {
         let offset = self.windows.get(&(target, id))?.exposure.lock;
-        pools.words(self.local(target), offset, Lock::words(self.procs.len())).ok().map(Lock)
+        pools.words(self.local(target), offset, Lock::words(self.procs.seats())).ok().map(Lock)
     }
 
     /// Answers a request for a lock, unless the lock is busy.
@@ -246,7 +259,9 @@ impl Server {
             && let Some(window) = self.windows.get_mut(&(target, access.window))
         {
             let is_dead = |holder: Holder| {
-                holder.proc(Proc(self.procs.start)).is_some_and(|proc| self.dead.contains(proc))
+                let occupant =
+                    |seat| self.procs.original_in(seat).or(self.replacements.get(&seat.0).copied());
+                holder.proc(occupant).is_some_and(|proc| self.dead.contains(proc))
             };
             status = match lock.acquire(request, Time::now, is_dead, || out.wake()) {
                 attempt @ (Attempt::Busy | Attempt::Deferred) => {

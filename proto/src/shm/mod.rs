@@ -32,7 +32,7 @@ pub use mailbox::{Inbox, Outbox, SharedMessage};
 pub use pool::{Extent, LocalRank, Pools, View};
 pub use progress_doorbell::ProgressDoorbell;
 pub use ring::{Corrupt, Reader, Record, Ring, Writer};
-pub use segment::{BULK_BYTES, BULK_SLOTS, Block, Bulk, Segment};
+pub use segment::{BULK_BYTES, BULK_SLOTS, Block, Bulk, Seating, Segment};
 pub use snapshot_page::{Question, SnapshotPage};
 pub use update_lock::{Update, UpdateLocks};
 pub use words::Words;

@@ -1,4 +1,4 @@
-//! Where everything lies in a node's segment. The layout follows from the number of ranks alone.
+//! Where everything lies in a node's segment. The layout follows from its [`Seating`] alone.
 //!
 //! The daemon's doorbell and counters come first. Then each rank has a [`Block`]: its doorbells, flags and
 //! board, its four rings to and from the daemon, its bulk slots, a ring *from* each rank of the node, and its
@@ -17,6 +17,7 @@ use super::{
     Words,
 };
 use crate::map::{self, Map};
+use crate::{Node, Placement, Proc};
 
 /// The most bulk slots that a rank has. With more than 64 ranks on the node, it has fewer.
 pub const BULK_SLOTS: usize = 16;
@@ -43,14 +44,48 @@ const LANE_COUNTERS: usize = OPEN + 4;
 const IDENTITY: usize = LANE_COUNTERS + 4;
 const SLEEPS: usize = IDENTITY + 3;
 const CRASH_LENGTH: usize = SLEEPS + 1;
+/// In a spare seat, its process's number plus one, or 0.
+const OCCUPANT: usize = CRASH_LENGTH + 1;
 const BULK_FLAGS: usize = 3 * APART;
 const BOARD: usize = BULK_FLAGS + BULK_SLOTS * APART;
 const SENDER_BITS: usize = BOARD + BOARD_WORDS;
 
+/// In the segment's first page: how many spare seats have ever had a process.
+const SPARES_USED: usize = 2 * APART;
+
+/// How many blocks a segment has, and how large they are.
+#[derive(Clone, Copy, Debug)]
+pub struct Seating {
+    /// The seats of the originals, which come first.
+    pub originals: usize,
+    /// With the spare ones.
+    pub seats: usize,
+    /// How many ranks are likely to run at once.
+    pub ranks: usize,
+}
+
+impl Seating {
+    /// That of a job's node.
+    pub fn of(placement: &Placement, node: Node) -> Seating {
+        let procs = placement.numbers_on(node);
+        let originals = procs.originals.len();
+        let ranks = if originals == 0 { placement.widest() as usize } else { originals };
+        Seating { originals, seats: procs.seats(), ranks }
+    }
+}
+
+impl From<usize> for Seating {
+    /// So many ranks, and no spare seat.
+    fn from(ranks: usize) -> Seating {
+        Seating { originals: ranks, seats: ranks, ranks }
+    }
+}
+
 /// Offsets within a block, in words.
 #[derive(Clone, Copy)]
 struct Layout {
-    ranks: usize,
+    originals: usize,
+    seats: usize,
     control_rings: usize,
     data_rings: usize,
     data_ring_words: usize,
@@ -64,11 +99,11 @@ struct Layout {
 }
 
 impl Layout {
-    fn new(ranks: usize) -> Layout {
+    fn new(Seating { originals, seats, ranks }: Seating) -> Layout {
         // The rings into one rank share about 1 MiB.
         let pair_ring_words = ring_words(((1 << 20) / ranks.next_power_of_two()).clamp(4 << 10, 64 << 10));
         let data_ring_words = ring_words(if ranks <= 64 { 512 << 10 } else { 128 << 10 });
-        let control_rings = SENDER_BITS + ranks.div_ceil(64).next_multiple_of(APART);
+        let control_rings = SENDER_BITS + seats.div_ceil(64).next_multiple_of(APART);
         let data_rings = control_rings + 2 * CONTROL_RING_WORDS;
         // Large buffers start near the start of a page. Copying is slow between like places in two pages.
         let bulk = (data_rings + 2 * data_ring_words).next_multiple_of(PAGE) + PAGE / 2;
@@ -80,9 +115,10 @@ impl Layout {
             _ => BULK_SLOTS / 4,
         };
         let pair_rings = bulk + bulk_slots * BULK_BYTES / 8;
-        let snapshot_page = (pair_rings + ranks * pair_ring_words).next_multiple_of(PAGE);
+        let snapshot_page = (pair_rings + seats * pair_ring_words).next_multiple_of(PAGE);
         Layout {
-            ranks,
+            originals,
+            seats,
             control_rings,
             data_rings,
             data_ring_words,
@@ -96,7 +132,7 @@ impl Layout {
     }
 
     fn bytes(&self) -> usize {
-        (PAGE + self.ranks * self.block_words + UpdateLocks::words(self.ranks)) * 8
+        (PAGE + self.seats * self.block_words + UpdateLocks::words(self.seats)) * 8
     }
 }
 
@@ -109,15 +145,15 @@ pub struct Segment {
 
 impl Segment {
     /// A new segment, and the file by which ranks [`Segment::open`] it.
-    pub fn create(ranks: usize) -> io::Result<(Segment, OwnedFd)> {
-        let layout = Layout::new(ranks);
+    pub fn create(seating: impl Into<Seating>) -> io::Result<(Segment, OwnedFd)> {
+        let layout = Layout::new(seating.into());
         let (file, map) = map::create("outrigger-rings", layout.bytes() as u64, layout.bytes())?;
         Ok((Segment::new(map, layout)?, file))
     }
 
-    /// Maps the segment that the daemon has made for so many ranks.
-    pub fn open(file: impl AsFd, ranks: usize) -> io::Result<Segment> {
-        let layout = Layout::new(ranks);
+    /// Maps the segment that the daemon has made for these seats.
+    pub fn open(file: impl AsFd, seating: impl Into<Seating>) -> io::Result<Segment> {
+        let layout = Layout::new(seating.into());
         Segment::new(map::open(file, layout.bytes())?, layout)
     }
 
@@ -131,9 +167,33 @@ impl Segment {
         map::resident_bytes(file, &[])
     }
 
-    /// How many ranks the node has.
+    /// How many seats have ever had a process. They are the first ones.
+    #[inline]
     pub fn ranks(&self) -> usize {
-        self.layout.ranks
+        let Layout { originals, seats, .. } = self.layout;
+        if seats == originals {
+            seats
+        } else {
+            originals.saturating_add(self.words[SPARES_USED].load(Acquire) as usize).min(seats)
+        }
+    }
+
+    /// The process in a spare seat, from before it starts until the seat is [vacated](Segment::vacate).
+    pub fn occupant(&self, seat: LocalRank) -> Option<Proc> {
+        let word = self.words[PAGE + seat.0 * self.layout.block_words + OCCUPANT].load(Acquire);
+        (word as u32).checked_sub(1).map(Proc)
+    }
+
+    /// For the daemon: gives a vacant spare seat to a process.
+    pub fn occupy(&self, seat: LocalRank, proc: Proc) {
+        self.block(seat).words[OCCUPANT].store(u64::from(proc.0) + 1, Release);
+        self.words[SPARES_USED].fetch_max((seat.0 + 1 - self.layout.originals) as u64, Release);
+    }
+
+    /// For the daemon: makes a spare seat as new, once no one uses it. The rings from it are their readers' to
+    /// [reset](Block::forget_sender).
+    pub fn vacate(&self, seat: LocalRank) {
+        self.block(seat).words.discard();
     }
 
     /// The daemon arms this before it sleeps. Whoever disarms it writes to the daemon's eventfd.
@@ -153,7 +213,7 @@ impl Segment {
 
     /// The locks for accumulates, as a rank uses them, or else the daemon.
     pub fn update_locks(&self, own: Option<LocalRank>) -> UpdateLocks {
-        let (Layout { ranks, block_words, .. }, segment) = (self.layout, self.clone());
+        let (Layout { seats: ranks, block_words, .. }, segment) = (self.layout, self.clone());
         let words = self.words.part(PAGE + ranks * block_words, UpdateLocks::words(ranks));
         UpdateLocks::new(words, ranks, own, move |rank| {
             segment.block(rank).doorbell().ring();
@@ -246,6 +306,12 @@ impl Block {
         self.words[ALERTS].fetch_add(1, Release);
     }
 
+    /// For the owner: makes the ring from a dead sender as new, for the next process in its seat.
+    pub fn forget_sender(&self, sender: LocalRank) {
+        self.words[SENDER_BITS + sender.0 / 64].fetch_and(!(1 << (sender.0 % 64)), Relaxed);
+        self.ring_from(sender).0.discard();
+    }
+
     /// Changes with each [`Segment::alert`], and so when [`Block::senders`] has. Load it with acquire.
     pub fn alerts(&self) -> &AtomicU64 {
         &self.words[ALERTS]
@@ -255,7 +321,7 @@ impl Block {
     pub fn senders(&self) -> impl Iterator<Item = LocalRank> + '_ {
         let has_sent =
             |&rank: &usize| self.words[SENDER_BITS + rank / 64].load(Relaxed) >> (rank % 64) & 1 != 0;
-        (0..self.layout.ranks).filter(has_sent).map(LocalRank)
+        (0..self.layout.seats).filter(has_sent).map(LocalRank)
     }
 
     /// How many bytes the rank has read from its neighbours' rings, in whole cells, plus those of
@@ -365,7 +431,7 @@ mod tests {
     fn each_of_256_ranks_can_touch_no_more_than_2_mib_less_an_allreduce_buffer() {
         const ALLREDUCE_BUFFER: usize = 264 << 10;
         for ranks in 129..=256 {
-            let layout = Layout::new(ranks);
+            let layout = Layout::new(ranks.into());
             assert!(layout.bytes().div_ceil(ranks) + ALLREDUCE_BUFFER <= 2 << 20, "with {ranks} ranks");
         }
     }

@@ -4,6 +4,8 @@ use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use rustix::mm::{Advice, madvise};
+
 use super::atomic::AtomicU64;
 use super::atomic::Ordering::Relaxed;
 use crate::map::Map;
@@ -36,6 +38,18 @@ impl Words {
     /// The `len` words from `start` on. Panics if they are not all among these.
     pub fn part(&self, start: usize, len: usize) -> Words {
         Words { start: NonNull::from(&self[start..start + len]).cast(), len, _owner: self._owner.clone() }
+    }
+
+    /// Zeroes words of a shared mapping, and gives their whole pages back to the system.
+    pub(super) fn discard(&self) {
+        let page = rustix::param::page_size() / 8;
+        let head = self.address(0).cast::<u64>().align_offset(page * 8).min(self.len);
+        let whole = head..head + (self.len - head) / page * page;
+        // SAFETY: the pages are among these words, which are reached only as atomics or by raw pointers.
+        let is_removed =
+            unsafe { madvise(self.address(head).cast(), whole.len() * 8, Advice::LinuxRemove) }.is_ok();
+        let rest = if is_removed { [&self[..whole.start], &self[whole.end..]] } else { [&self[..], &[]] };
+        rest.into_iter().flatten().for_each(|word| word.store(0, Relaxed));
     }
 
     /// Copies as many of `bytes` as fit to the first words.

@@ -59,8 +59,10 @@ fn no_access_reaches_beyond_its_window_or_gets_more_than_it_was_charged_for() {
     let mut answered = 0;
     for seed in seeds(100) {
         let rng = &mut Rng::with_seed(seed);
-        let (pools, mut server) =
-            (Pools::create(1).unwrap(), Server::new(0..1, outrigger_proto::shm::UpdateLocks::private()));
+        let (pools, mut server) = (
+            Pools::create(1).unwrap(),
+            Server::new(outrigger_proto::NodeProcs::of(0..1), outrigger_proto::shm::UpdateLocks::private()),
+        );
         let lock = Pools::chunks().next().unwrap().start;
         let start = lock + 4096 + 8 * GUARD as u64;
         server.expose(Proc(0), Exposure { id: Id::ROOT.nth(0), lock, memory: Some(start..start + BYTES) });

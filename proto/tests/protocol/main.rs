@@ -7,6 +7,7 @@ mod faults;
 mod lineage;
 mod network;
 mod oracle;
+mod restarts;
 mod simulator;
 mod wires;
 

@@ -30,7 +30,7 @@ fn random_jobs_keep_every_promise() {
     }
 }
 
-fn seeds() -> Range<u64> {
+pub fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("OUTRIGGER_SEEDS") else { return 0..500 };
     let number = |text: &str| text.parse::<u64>().expect("OUTRIGGER_SEEDS is a number or FROM..TO");
     text.split_once("..")

@@ -4,21 +4,23 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use outrigger_proto::{Members, Proc};
+use rustc_hash::FxHashMap;
 
 use super::Group;
 
-/// The groups of the node and leader communicators. Both are ordered by process, and a node's first member
-/// leads it. Nodes are numbered as their leaders are ranked.
+/// The groups of the node and leader communicators. Both are ordered by process, or by rank if the group has a
+/// replacement, and a node's first member leads it. Nodes are numbered as their leaders are ranked.
 pub(crate) struct ByNode {
     /// The members on this node.
     pub node: Group,
     /// One member of each node.
     pub leaders: Group,
-    /// Whether the order of the processes is also that of the ranks.
+    /// Whether that order is also that of the ranks.
     pub keeps_order: bool,
     /// For each node, how many members it and those before it have. Empty if all have as many as this one.
     ends: Box<[u32]>,
     sorted: OnceLock<Group>,
+    has_replacements: bool,
 }
 
 impl ByNode {
@@ -45,11 +47,42 @@ impl ByNode {
             keeps_order: !group.as_range().is_empty() || group.procs().is_sorted(),
             ends: if is_even { Box::default() } else { ends.into() },
             sorted: OnceLock::new(),
+            has_replacements: false,
+        }))
+    }
+
+    /// The same for a group with replacements, whose numbers say little of their places. It asks of every member.
+    pub fn sort(group: &Group, own: Proc, node_of: impl Fn(Proc) -> u32) -> Option<Box<ByNode>> {
+        let (mut numbers, mut nodes) = (FxHashMap::default(), Vec::<Vec<Proc>>::new());
+        for proc in group.procs() {
+            let number = *numbers.entry(node_of(proc)).or_insert(nodes.len());
+            nodes.resize(nodes.len().max(number + 1), Vec::new());
+            nodes[number].push(proc);
+        }
+        if !(2..group.size()).contains(&nodes.len()) {
+            return None;
+        }
+        let sorted = Group::from_procs(nodes.iter().flatten().copied());
+        Some(Box::new(ByNode {
+            node: Group::from_procs(nodes[*numbers.get(&node_of(own))?].iter().copied()),
+            leaders: Group::from_procs(nodes.iter().map(|node| node[0])),
+            keeps_order: sorted == *group,
+            ends: nodes
+                .iter()
+                .scan(0, |end, node| Some(*end + node.len() as u32).inspect(|&it| *end = it))
+                .collect(),
+            sorted: sorted.into(),
+            has_replacements: true,
         }))
     }
 
     /// The number of a member's node.
     pub fn node_of(&self, member: Proc) -> usize {
+        if let Some(place) =
+            self.sorted.get().filter(|_| self.has_replacements).and_then(|all| all.rank_of(member))
+        {
+            return self.ends.partition_point(|&end| end as usize <= place);
+        }
         partition_point(1..self.leaders.size() as u32, |node| self.leaders.proc(node as usize) <= member)
             as usize
             - 1
@@ -70,7 +103,7 @@ impl ByNode {
         self.start(node)..self.start(node + 1)
     }
 
-    /// The `group` that this was found for, in the order of its processes, and so node by node.
+    /// The `group` that this was found for, node by node.
     pub fn sorted<'a>(&'a self, group: &'a Group) -> &'a Group {
         if self.keeps_order {
             group

@@ -96,7 +96,7 @@ impl Group {
         match job.cyclic().filter(|order| order.ranks as usize > LONG) {
             Some(order) => Group::new(ProcList::Cyclic { first: job.first().0, order }, 0),
             None if job.is_shuffled() => Group::from_procs(job.by_rank()),
-            None => Group::range(job.range()),
+            None => Group::range(job.originals()),
         }
     }
 

@@ -13,12 +13,15 @@ use zerocopy::FromBytes;
 use super::Group;
 
 /// The members of `side` that lie in `range` and posted `colour`, ordered by key and then by rank.
-pub(crate) fn with_colour(posts: &Posts, side: &Group, colour: u32, range: &Range<u32>) -> Group {
+pub(crate) fn with_colour(posts: &Posts, side: &Group, colour: u32, range: &[Range<u32>; 2]) -> Group {
     let mut found = SmallVec::<[(i32, u32, Proc); 16]>::new();
     for (value, posters) in posts {
         match SplitPost::read_from_bytes(value) {
             Ok(post) if post.colour == colour => {
-                let posters = posters.within(range.clone()).filter(|&proc| side.contains(proc));
+                let spares =
+                    (!range[1].is_empty()).then(|| posters.within(range[1].clone())).into_iter().flatten();
+                let posters =
+                    posters.within(range[0].clone()).chain(spares).filter(|&proc| side.contains(proc));
                 found.extend(posters.map(|proc| (post.key, post.rank, proc)));
             }
             Err(_) if value.len() == size_of::<SplitRule>() => {
@@ -36,8 +39,8 @@ fn ordered(found: &mut [(i32, u32, Proc)], side: &Group) -> Group {
 }
 
 #[inline(never)]
-fn by_formulas(posts: &Posts, side: &Group, colour: u32, range: &Range<u32>) -> Group {
-    let eligible = side.members().intersection(&Members::from_runs([range.clone()]));
+fn by_formulas(posts: &Posts, side: &Group, colour: u32, range: &[Range<u32>; 2]) -> Group {
+    let eligible = side.members().intersection(&Members::from_runs(range.clone()));
     // The last ranks that were asked for, with their processes. Many entries ask for the same.
     let mut last = None;
     let parts = posts.iter().filter_map(|(value, posters)| {

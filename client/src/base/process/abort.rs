@@ -36,7 +36,7 @@ pub(crate) fn fail(why: fmt::Arguments<'_>, code: i32) -> ! {
     notify_daemon(code);
     let mut line = Line::default();
     // Writing to a line can't fail, and there is no one to tell if writing the line does.
-    let _ = match PROCESS.get().map(|process| process.placement.rank_of(process.proc)) {
+    let _ = match PROCESS.get().map(|process| process.rank) {
         Some(rank) => writeln!(line, "outrigger: rank {rank}: {why}"),
         None => writeln!(line, "outrigger: {why}"),
     };

@@ -15,8 +15,9 @@ use outrigger_proto::Proc;
 use outrigger_proto::attach::{
     self, APPNUM_VARIABLE, Answer, DAEMON_VARIABLE, Hello, PROC_VARIABLE, VERSION,
 };
+use outrigger_proto::restart::Restart;
 use outrigger_proto::shm::profile::ProfileMemory;
-use outrigger_proto::shm::{LocalRank, Pools, Segment, UpdateLocks};
+use outrigger_proto::shm::{LocalRank, Pools, Seating, Segment, UpdateLocks};
 use rustix::io::retry_on_intr;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with, socketpair};
@@ -52,15 +53,23 @@ pub(super) fn attach() -> io::Result<Process> {
     let (placement, by_rank) = welcome.placement.open(files.tables)?;
     counts.into_iter().for_each(|counts| profile::start(counts, placement.clone()));
     let proc = Proc(placement.first().0 + proc.0);
-    let neighbours = placement.procs_on(placement.node_of(proc));
-    let segment = Segment::open(files.segment, neighbours.len())?;
-    let own = LocalRank((proc.0 - neighbours.start) as usize);
-    let blocks = (0..neighbours.len()).map(|rank| segment.block(LocalRank(rank)));
+    let (node, mut world) = (placement.node_of(proc), Group::of_job(&placement, by_rank));
+    if let Some(Restart { original, .. }) = welcome.restart {
+        placement.note_replacement(proc, original);
+        world = Group::from_procs(world.procs().map(|other| if other == original { proc } else { other }));
+    }
+    let (neighbours, seating) = (placement.numbers_on(node), Seating::of(&placement, node));
+    let segment = Segment::open(files.segment, seating)?;
+    let own = neighbours.seat(proc).expect("it is of this node");
+    let blocks = (0..seating.seats).map(|seat| segment.block(LocalRank(seat)));
     let program =
         daemon.as_ref().map_or(task.as_ref().map(|task| task.program), |_| env_number(APPNUM_VARIABLE));
     Ok(Process {
         proc,
-        world: Group::of_job(&placement, by_rank),
+        seat: own,
+        rank: placement.rank_of(proc),
+        restart: welcome.restart,
+        world,
         program: program.unwrap_or(0),
         placement,
         other_jobs: Default::default(),
@@ -69,10 +78,10 @@ pub(super) fn attach() -> io::Result<Process> {
         lanes: welcome.lanes,
         device: welcome.device,
         slots: welcome.slots,
-        pools: Pools::open(files.pools, neighbours.len()),
+        pools: Pools::open(files.pools, seating.seats),
         updates: segment.update_locks(Some(own)),
         private_updates: UpdateLocks::private(),
-        neighbour_memory: NeighbourMemory::new(&segment, own),
+        neighbour_memory: NeighbourMemory::new(&segment, own, seating.seats),
         block: segment.block(own),
         doorbells: blocks.map(|block| (block.doorbell(), block.progress_doorbell())).collect(),
         daemon_doorbell: segment.daemon_doorbell(),

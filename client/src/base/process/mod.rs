@@ -15,15 +15,15 @@ mod stdio;
 
 use std::io;
 use std::net::IpAddr;
-use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::{Mutex, OnceLock};
 
 use outrigger_proto::attach::{Crowding, LanePolicy};
+use outrigger_proto::restart::Restart;
 use outrigger_proto::shm::{
     Block, Doorbell, LocalRank, Pools, ProgressDoorbell, Segment, Update, UpdateLocks,
 };
-use outrigger_proto::{Members, Placement, Proc};
+use outrigger_proto::{Members, NodeProcs, Placement, Proc};
 
 pub use self::abort::abort;
 pub(crate) use self::abort::{exit, fail};
@@ -46,7 +46,13 @@ pub(crate) struct Process {
     /// The number of its program among the job's.
     pub program: u32,
     /// The processes of this node.
-    pub neighbours: Range<u32>,
+    pub neighbours: NodeProcs,
+    /// This process's.
+    seat: LocalRank,
+    /// Its rank in `world`.
+    pub rank: u32,
+    /// For a replacement: the repair that it has been started for.
+    pub restart: Option<Restart>,
     pub fault_tolerant: bool,
     pub crowding: Crowding,
     pub lanes: LanePolicy,
@@ -62,7 +68,7 @@ pub(crate) struct Process {
     pub neighbour_memory: NeighbourMemory,
     /// This rank's own part of the segment.
     pub block: Block,
-    /// For each rank of the node, the doorbell of its waiting threads and that of its progress thread.
+    /// For each seat, the doorbell of its waiting threads and that of its progress thread.
     doorbells: Box<[(Doorbell, ProgressDoorbell)]>,
     daemon_doorbell: Doorbell,
     /// The eventfd that ends the daemon's sleep.
@@ -97,23 +103,30 @@ impl Process {
     /// The index of `proc` among this node's ranks, if it is one.
     #[inline(always)]
     pub fn local(&self, proc: Proc) -> Option<LocalRank> {
-        self.neighbours.contains(&proc.0).then(|| LocalRank((proc.0 - self.neighbours.start) as usize))
+        self.neighbours.seat(proc)
     }
 
     #[inline(always)]
     pub fn me(&self) -> LocalRank {
-        LocalRank((self.proc.0 - self.neighbours.start) as usize)
+        self.seat
     }
 
+    /// The process in a seat, unless that is vacant.
+    #[inline]
+    pub fn occupant(&self, local: LocalRank) -> Option<Proc> {
+        self.neighbours.original_in(local).or_else(|| self.segment.occupant(local))
+    }
+
+    /// For a seat that this rank has not released.
+    #[inline]
     pub fn proc_of(&self, local: LocalRank) -> Proc {
-        Proc(self.neighbours.start + local.0 as u32)
+        self.occupant(local).unwrap_or_else(|| corrupt("a vacant seat is in use"))
     }
 
     /// Whether all of `members` are on this node.
     #[inline]
     pub fn is_on_node(&self, members: &Members) -> bool {
-        let hull = members.hull();
-        self.neighbours.start <= hull.start && hull.end <= self.neighbours.end
+        self.neighbours.includes(members)
     }
 
     /// Whether all of `members` are in this job, and none in a connected one.
@@ -123,10 +136,22 @@ impl Process {
         job.start <= hull.start && hull.end <= job.end
     }
 
-    /// The first process on the node of `proc`, which may be of any job. It serves to identify that node.
-    pub fn first_on_node_of(&self, proc: Proc) -> u32 {
-        let first = |job: &Placement| job.contains(proc).then(|| job.procs_on(job.node_of(proc)).start);
-        first(&self.placement).or_else(|| self.other_jobs.find(proc, first)).unwrap_or(proc.0)
+    /// Whether all of `members` are originals of this job, and so finalize together.
+    pub fn is_in_world(&self, members: &Members) -> bool {
+        let (hull, world) = (members.hull(), self.placement.originals());
+        world.start <= hull.start && hull.end <= world.end
+    }
+
+    /// Whether one of `members` is a replacement, in any job.
+    pub fn has_replacement_among(&self, members: &Members) -> bool {
+        let has = |job: &Placement| members.within(job.originals().end..job.range().end).next().is_some();
+        has(&self.placement) || !self.is_in_job(members) && self.other_jobs.any_is(has)
+    }
+
+    /// A number for the node of `proc`, which may be of any job. Among originals, it rises with the process.
+    pub fn node_key(&self, proc: Proc) -> u32 {
+        let key = |job: &Placement| job.contains(proc).then(|| job.first().0 + job.node_of(proc).0);
+        key(&self.placement).or_else(|| self.other_jobs.find(proc, key)).unwrap_or(proc.0)
     }
 
     #[inline(always)]
@@ -183,7 +208,7 @@ impl Process {
     }
 
     pub fn wake_neighbours(&self) {
-        self.doorbells.iter().for_each(|(doorbell, _)| doorbell.ring());
+        self.doorbells[..self.segment.ranks()].iter().for_each(|(doorbell, _)| doorbell.ring());
     }
 
     #[inline]

@@ -4,7 +4,7 @@
 //! the address of a word in its memory, and a reader first probes for its value there.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::OnceLock;
+use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{iovec, pid_t};
@@ -21,13 +21,13 @@ const BYTES: usize = 1 << 30;
 
 pub(crate) struct NeighbourMemory {
     segment: Segment,
-    /// By rank on the node: its process id, if the probe has succeeded.
-    readable: Box<[OnceLock<Option<pid_t>>]>,
+    /// By seat: the process id if the probe has succeeded, -1 if it has failed, and 0 before it.
+    readable: Box<[AtomicI32]>,
     _witness: Box<u64>,
 }
 
 impl NeighbourMemory {
-    pub(super) fn new(segment: &Segment, own: LocalRank) -> NeighbourMemory {
+    pub(super) fn new(segment: &Segment, own: LocalRank, seats: usize) -> NeighbourMemory {
         let witness = Box::new(RandomState::new().hash_one(own.0));
         let identity =
             [std::process::id().into(), (&raw const *witness).expose_provenance() as u64, *witness];
@@ -37,7 +37,7 @@ impl NeighbourMemory {
             .iter()
             .zip(identity)
             .for_each(|(word, value)| word.store(value, Relaxed));
-        let readable = (0..segment.ranks()).map(|_| OnceLock::new()).collect();
+        let readable = (0..seats).map(|_| AtomicI32::new(0)).collect();
         NeighbourMemory { segment: segment.clone(), readable, _witness: witness }
     }
 
@@ -50,9 +50,20 @@ impl NeighbourMemory {
         (is_read && found == value.to_ne_bytes()).then_some(pid as pid_t)
     }
 
+    /// The seat is to have another process.
+    pub fn forget(&self, seat: LocalRank) {
+        self.readable[seat.0].store(0, Relaxed);
+    }
+
     /// Fills `room` from the `runs` that are counted from `base` in a neighbour. False if that can't be done.
     pub fn read(&self, neighbour: LocalRank, base: u64, runs: &[Run], mut room: &mut [u8]) -> bool {
-        let probed = || *self.readable[neighbour.0].get_or_init(|| self.probe(neighbour));
+        let known = &self.readable[neighbour.0];
+        let probed = || {
+            if known.load(Relaxed) == 0 {
+                known.store(self.probe(neighbour).unwrap_or(-1), Relaxed);
+            }
+            Some(known.load(Relaxed)).filter(|&pid| pid > 0)
+        };
         let Some(pid) = (SINGLE_COPY.get() != 0).then(probed).flatten() else { return false };
         let pieces = runs.iter().flat_map(|run| {
             let piece =

@@ -32,6 +32,10 @@ impl OtherJobs {
         lock(&self.jobs).contains_key(&first)
     }
 
+    pub fn any_is(&self, holds: impl Fn(&Placement) -> bool) -> bool {
+        lock(&self.jobs).values().any(holds)
+    }
+
     /// Looks at the one job that could hold `proc`.
     pub fn find<T>(&self, proc: Proc, look: impl FnOnce(&Placement) -> Option<T>) -> Option<T> {
         look(lock(&self.jobs).range(..=proc).next_back()?.1)

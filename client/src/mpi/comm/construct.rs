@@ -48,6 +48,7 @@ impl SplitType {
     }
 }
 
+const ANY_PROCESS: [Range<u32>; 2] = [0..u32::MAX, 0..0];
 /// The colour that all ranks post in a split by node. No process has this number.
 const NODE_COLOUR: u32 = u32::MAX;
 
@@ -225,7 +226,7 @@ impl Comm {
         key: i32,
     ) -> Result<F::Output<Option<Comm>>> {
         let _call = form.timed("Comm::split", "Comm::isplit");
-        self.split_among(form, colour, key, 0..u32::MAX)
+        self.split_among(form, colour, key, ANY_PROCESS)
     }
 
     /// A split in which only the processes in `range` can be in this rank's child.
@@ -235,7 +236,7 @@ impl Comm {
         form: F,
         colour: Option<u32>,
         key: i32,
-        range: Range<u32>,
+        range: [Range<u32>; 2],
     ) -> Result<F::Output<Option<Comm>>> {
         let choice = colour.map(|colour| SplitPost { rank: self.rank as u32, colour, key });
         let spec = self.child_spec(self.shape.clone(), HINTS);
@@ -287,7 +288,7 @@ impl Comm {
             form,
             colour,
             key,
-            if colour == node { process.neighbours.clone() } else { 0..u32::MAX },
+            if colour == node { process.neighbours.ranges() } else { ANY_PROCESS },
         )
     }
 

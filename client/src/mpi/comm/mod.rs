@@ -19,6 +19,7 @@ mod partitioned_values;
 mod point;
 mod probe;
 mod recover;
+mod repair;
 mod tagged;
 mod topology;
 

@@ -8,13 +8,13 @@ use outrigger_proto::{Members, Proc};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::{Comm, HINTS};
-use crate::base::object::ObjectSpec;
+use crate::base::object::{Object, ObjectSpec, flag};
 use crate::mpi::request::{Blocking, Form, Task};
 use crate::progress::{PendingPosts, Schedule};
 use crate::protocol::exchange::{Sequence, is_complete};
 use crate::protocol::lifecycle::Origin;
 use crate::runtime::Needs;
-use crate::{Class, Error, Group, Result, progress};
+use crate::{Class, Error, Group, Result, ensure, progress};
 
 /// The outcome of an agreement, the same in every survivor.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,6 +65,7 @@ fn missing_members(posts: &Posts, everyone: &Group) -> Members {
 
 async fn agree(schedule: Schedule<'_>, flag: i32) -> Result<Agreement> {
     let object = schedule.object();
+    check_shared(object)?;
     let acknowledged = schedule.engine().acknowledged(object);
     let posts = post_with_deaths(schedule, flag, acknowledged).await?;
     let contributes = |posters: &Members| {
@@ -87,14 +88,30 @@ async fn agree(schedule: Schedule<'_>, flag: i32) -> Result<Agreement> {
     Ok(Agreement { flag, error })
 }
 
-async fn shrink(schedule: Schedule<'_>, spec: ObjectSpec) -> Result<Comm> {
+/// A recovery on a replacement's world would wait for ever.
+fn check_shared(object: &Object) -> Result<()> {
+    ensure!(
+        !object.has(flag::UNSHARED),
+        Revoked,
+        "a replacement shares no MPI_COMM_WORLD; use MPIX_Comm_get_repaired"
+    );
+    Ok(())
+}
+
+/// Agrees on the members that are dead. Also gives the serial of that exchange.
+pub(super) async fn agree_on_deaths(schedule: Schedule<'_>) -> Result<(u64, Members)> {
     let parent = schedule.object();
+    check_shared(parent)?;
     let serial = schedule.engine().next_serial(parent, Sequence::Recovery);
     let posts = post_with_deaths(schedule, 0, usize::MAX).await?;
     let reported: Members = posts.iter().flat_map(|(value, _)| parse_post(value).1).collect();
     // Learn of these deaths before the child exists. Later, its `mpi_error_range` might have them revoke it.
     schedule.until(|engine| reported.iter().all(|dead| engine.links.is_dead(dead)).then_some(())).await;
-    let gone = reported.union(&missing_members(&posts, parent.shape.everyone()));
+    Ok((serial, reported.union(&missing_members(&posts, parent.shape.everyone()))))
+}
+
+async fn shrink(schedule: Schedule<'_>, spec: ObjectSpec) -> Result<Comm> {
+    let (parent, (serial, gone)) = (schedule.object(), agree_on_deaths(schedule).await?);
     let shape =
         if gone.is_empty() { Some(spec.shape) } else { parent.shape.retain(|proc| !gone.contains(proc)) };
     let shape = shape.ok_or_else(|| Error::new(Class::ProcFailed, "the whole remote group has died"))?;

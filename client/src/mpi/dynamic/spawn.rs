@@ -20,6 +20,8 @@ use crate::base::process::{Process, daemon_program};
 use crate::base::profile;
 use crate::{Class, Comm, Error, Info, Result, ensure, progress};
 
+/// The new job may be fault-tolerant, and then has more numbers than ranks.
+const ROOM_FOR_SPARES: u32 = 1 << 16;
 const MAX_RANKS: usize = 1 << 22;
 
 /// How long it may take to start `mpiexec`, whose parent may be stopped. The ranks may take any time.
@@ -69,7 +71,9 @@ fn request(programs: &[Program], port: &Port) -> Result<Spawn> {
     ensure!((1..=MAX_RANKS).contains(&ranks), Arg, "a job has from 1 to {MAX_RANKS} ranks, not {ranks}");
     let here =
         env::current_dir().map_err(|cause| spawn_error(format_args!("no working directory: {cause}")))?;
-    let first = describe_node()?.1.vacancy(ranks as u32, iter::repeat_with(|| random() as u32).take(1000));
+    let first = describe_node()?
+        .1
+        .vacancy(ranks as u32 + ROOM_FOR_SPARES, iter::repeat_with(|| random() as u32).take(1000));
     let hostfile = programs.iter().find_map(|program| program.info.get("hostfile"));
     Ok(Spawn {
         first: first.ok_or_else(|| spawn_error("the numbers for processes have run out"))?,

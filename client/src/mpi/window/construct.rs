@@ -92,7 +92,7 @@ async fn gather_across_nodes(
         Ok((RemotePart { bytes: bytes as usize, unit: unit as usize, memory }, owners))
     });
     let parts = RemoteParts::new(parts.collect::<Result<_>>()?);
-    let neighbours = object.group().members().within(process.neighbours.clone());
+    let neighbours = process.neighbours.among(object.group().members());
     let mut ranks: Vec<_> = neighbours.filter_map(|proc| object.group().rank_of(proc)).collect();
     ranks.sort_unstable();
     let engine = schedule.engine();
@@ -128,7 +128,7 @@ fn prepare(
 ) -> Result<(PartLayout, usize, Arc<Exposed>)> {
     let (object, process) = (schedule.object(), schedule.object().session.process);
     // The word after the lock is for the address of a private part.
-    let lock_bytes = (Lock::words(process.neighbours.len()) + 1) * size_of::<u64>();
+    let lock_bytes = (Lock::words(process.neighbours.seats()) + 1) * size_of::<u64>();
     let (lock, words) = schedule.engine().heap.allocate(lock_bytes)?;
     schedule.engine().hold_until_retired(object, lock);
     // SAFETY: the allocation is that long, and no one else knows of it yet.

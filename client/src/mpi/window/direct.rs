@@ -28,7 +28,7 @@ thread_local!(static SHORT_GETS: Cell<u8> = const { Cell::new(0) });
 
 /// The word after a part's lock. It has the address of a private part while that is open, and else 0.
 pub(super) fn address_word(process: &'static Process, owner: LocalRank, lock: u64) -> &'static AtomicU64 {
-    let words = Lock::words(process.neighbours.len());
+    let words = Lock::words(process.neighbours.seats());
     &process.pools.words(owner, lock, words + 1).unwrap_or_else(|how| corrupt(how))[words]
 }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
 
 use outrigger_proto::rma::Action;
-use outrigger_proto::shm::{Attempt, Holder, LocalRank, Lock, LockMode, LockRequest, NAP, Time};
+use outrigger_proto::shm::{Attempt, Holder, Lock, LockMode, LockRequest, NAP, Time};
 
 use super::{Server, Target, Window, epoch};
 use crate::base::object::flag;
@@ -26,7 +26,7 @@ impl Window {
         let words = process.pools.words(
             process.local(target.proc)?,
             target.lock,
-            Lock::words(process.neighbours.len()),
+            Lock::words(process.neighbours.seats()),
         );
         let holder = if epoch == epoch::EXCLUSIVE {
             Holder::Writer(process.proc)
@@ -80,7 +80,7 @@ impl Window {
                     }
                     let is_dead = |holder: Holder| {
                         holder
-                            .proc(process.proc_of(LocalRank(0)))
+                            .proc(|seat| process.occupant(seat))
                             .is_some_and(|proc| engine.links.is_dead(proc))
                     };
                     match lock.acquire(request, Time::now, is_dead, || process.wake_all()) {

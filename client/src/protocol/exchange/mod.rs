@@ -69,7 +69,7 @@ pub(crate) struct Exchanges {
     /// Those of freed objects whose posts a member may still read.
     retained: BTreeMap<Id, Box<Sequences>>,
     own_board: BoardWriter,
-    /// Of each rank of the node.
+    /// Of each seat of the node.
     boards: Box<[BoardReader]>,
     /// The sequences with an exchange pending on this node.
     awaited: Vec<(Slot, Sequence)>,
@@ -97,7 +97,7 @@ impl Exchanges {
             sequences: SequenceTable::default(),
             retained: BTreeMap::new(),
             own_board: process.block.board_writer(),
-            boards: (0..process.neighbours.len())
+            boards: (0..process.neighbours.seats())
                 .map(|rank| process.segment.block(LocalRank(rank)).board())
                 .collect(),
             awaited: Vec::new(),
@@ -173,6 +173,13 @@ impl Exchanges {
     pub fn read_note(&self, process: &Process, object: &Object, member: Proc) -> Option<Value> {
         let note = self.boards[process.local(member)?.0].read(&process.pools, note_key(object), |note| note);
         note.unwrap_or_else(|how| corrupt(how))
+    }
+
+    /// Whether a member has a post on its board for the object's next agreement, shrink or repair.
+    pub fn has_recovery_post(&mut self, process: &Process, object: &Object, member: LocalRank) -> bool {
+        let serial = self.counts(object.slot, Sequence::Recovery).ended;
+        let key = ExchangeKey { id: object.id, sequence: Sequence::Recovery as u8, serial };
+        self.boards[member.0].read(&process.pools, key.into(), drop).is_ok_and(|post| post.is_some())
     }
 
     /// Starts the operation that gives the [`Posts`], for the last exchange that this rank has posted in. On one node
@@ -254,7 +261,10 @@ impl Exchanges {
 
     fn search_boards(&mut self, rt: &mut Runtime) -> bool {
         // This rank's own posts end no exchange but their own, which is looked at as it starts.
-        let others = self.boards.iter().enumerate().filter(|&(rank, _)| rank != rt.process.me().0);
+        let others = self.boards[..rt.process.segment.ranks()]
+            .iter()
+            .enumerate()
+            .filter(|&(rank, _)| rank != rt.process.me().0);
         let posts = (self.awaited.len() > FEW).then(|| others.map(|(_, board)| board.posts()).sum());
         if posts.is_some() && posts == self.searched_at {
             return false;

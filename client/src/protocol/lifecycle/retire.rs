@@ -34,7 +34,7 @@ pub(super) struct Tombstones {
     /// The frees that have retained something since the daemon was last woken for that.
     retaining_frees: usize,
     reported: RangeSet<u128>,
-    /// Those of them that have members in other jobs.
+    /// Those of them that have members in other jobs, or replacements. Such members do not finalize with this one.
     foreign: RangeSet<u128>,
     /// With how many of the object's splits had ended.
     retained: BTreeMap<Id, (Box<LifecycleState>, u64)>,
@@ -52,7 +52,7 @@ impl Tombstones {
     /// Reports ids as freed.
     pub fn report(&mut self, rt: &mut Runtime, ids: Span, members: Members) {
         self.reported.insert(ids.bits());
-        if !rt.process.is_in_job(&members) {
+        if !rt.process.is_in_world(&members) {
             self.foreign.insert(ids.bits());
         }
         rt.daemon.submit(&Submission::Freed { ids, members }, false);
@@ -101,8 +101,7 @@ impl Lifecycle {
         let mut is_urgent = tombstones.hurried.contains(&id.bits());
         if is_urgent {
             // A member that is outside the library may have yet to see that its last operation has ended.
-            let others =
-                everyone.members().within(process.neighbours.clone()).filter(|&proc| proc != process.proc);
+            let others = process.neighbours.among(everyone.members()).filter(|&proc| proc != process.proc);
             others.filter_map(|proc| process.local(proc)).for_each(|local| process.wake(local, true));
         }
         tombstones.retaining_frees += usize::from(has_left_posts || state.is_some());
@@ -130,12 +129,12 @@ impl Lifecycle {
         is_due
     }
 
-    /// Gives up the world model's objects that have a member in another job, whether or not the program has freed them.
+    /// Gives up the world model's objects that have such a member, whether or not the program has freed them.
     pub fn disconnect_other_jobs(&mut self, rt: &mut Runtime) {
         let objects =
             rt.objects.iter().filter(|object| object.session.number == 0 && !object.has(flag::REVOKED));
         let objects = objects.map(|object| (object.id, object.shape.everyone().members()));
-        let foreign = objects.filter(|(_, members)| !rt.process.is_in_job(members));
+        let foreign = objects.filter(|(_, members)| !rt.process.is_in_world(members));
         for (id, members) in foreign.map(|(id, members)| (id, members.clone())).collect::<Vec<_>>() {
             self.tombstones.report(rt, Span::one(id), members);
         }

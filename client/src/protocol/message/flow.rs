@@ -66,6 +66,15 @@ struct Pause {
 }
 
 impl Messages {
+    /// Drops what is kept for a dead sender, apart from its whole messages.
+    pub fn forget_sender(&mut self, dead: Proc) {
+        self.partial.remove(&dead);
+        self.lent.remove(&dead);
+        if self.flow.senders.get(&dead).is_some_and(|sender| sender.bytes == 0 && sender.pause.is_none()) {
+            self.flow.senders.remove(&dead);
+        }
+    }
+
     /// Counts a message that has been matched or dropped.
     #[inline]
     pub(super) fn discharge(&mut self, rt: &mut Runtime, from: Proc, bytes: usize) {
@@ -205,7 +214,7 @@ impl Flow {
 
     /// A limit that the program has set above the share holds all the same.
     fn memory_share(&self, rt: &Runtime) -> usize {
-        memory_share::of_this_rank(rt.process.neighbours.len(), self.bytes).max(UNEXPECTED_LIMIT.get())
+        memory_share::of_this_rank(rt.process.segment.ranks(), self.bytes).max(UNEXPECTED_LIMIT.get())
     }
 
     /// Ends the job, and names the sender that has most here.

@@ -45,6 +45,12 @@ pub fn bind(
         };
         nodes.iter().zip(divided).for_each(|(node, binding)| bindings[node.0 as usize] = binding.clone());
     }
+    // A spare node may come to be as crowded as the first.
+    let crowding = bindings[0].crowding;
+    bindings
+        .iter_mut()
+        .filter(|binding| binding.ranks.is_empty())
+        .for_each(|binding| binding.crowding = crowding);
     Ok(bindings)
 }
 
@@ -103,7 +109,9 @@ fn divide(
         let daemon = match &kept {
             Some(kept) => kept.clone(),
             // A daemon that must take turns does so with its own ranks, which wait for it anyway.
-            None if crowded && !ranks[0].is_empty() => [ranks.concat(), spare.clone()].concat(),
+            None if crowded && ranks.first().is_some_and(|share| !share.is_empty()) => {
+                [ranks.concat(), spare.clone()].concat()
+            }
             None => Cpus::new(),
         };
         Binding { crowding, ranks, daemon }

@@ -38,7 +38,9 @@ pub fn show(layout: &Layout, bindings: &[Binding], here: &Machine, options: &Run
             }
         }
     }
-    for (node, (host, _)) in (0..).zip(&layout.hosts).filter(|_| wanted.print_rank_map) {
+    for (node, (host, _)) in
+        (0..).zip(&layout.hosts).filter(|&(node, _)| wanted.print_rank_map && ranks_on(node).len() > 0)
+    {
         writeln!(out, "({host}:{})", Vec::from_iter(ranks_on(node).map(|rank| rank.to_string())).join(","))?;
     }
     out.flush()?;

@@ -35,8 +35,18 @@ pub struct Layout {
     pub ends: Vec<u32>,
     /// The hosts that the job names or has been allocated, with their slots, whether they get a rank or not.
     pub pool: Vec<(String, u32)>,
+    /// Those that get no rank, and the idle nodes of this machine.
+    pub idle: Vec<IdleHost>,
     /// For each rank, if there is a rank file.
     pub pins: Vec<Pin>,
+}
+
+#[derive(Clone)]
+pub struct IdleHost {
+    pub name: String,
+    pub method: StartMethod,
+    /// None for a further node on this machine.
+    pub slots: u32,
 }
 
 /// The hosts that one program may use, each with its number in the job's [`Mapper`].
@@ -142,6 +152,7 @@ struct Mapper {
     dealt: Vec<usize>,
     ends: Vec<u32>,
     pins: Vec<Pin>,
+    local_spares: usize,
 }
 
 impl Mapper {
@@ -152,9 +163,23 @@ impl Mapper {
             Some(each) => Some(each.get().saturating_mul(units_of_host(place.map_by.unit)?)),
             None => place.ppn.map(NonZeroU32::get),
         };
+        let spares = options.repair.spare_nodes.unwrap_or(0) as usize;
         let common = match common {
-            Some(hosts) if place.nodes.is_none() => self.pool(hosts, per_node),
-            hosts => self.local_pool(options, hosts, per_node)?,
+            Some(hosts) if place.nodes.is_none() => {
+                let mut pool = self.pool(hosts, per_node);
+                if spares >= pool.len() {
+                    return Err(format!(
+                        "--spare-nodes {spares} leaves none of the {} hosts for the ranks",
+                        pool.len()
+                    ));
+                }
+                pool.truncate(pool.len() - spares);
+                pool
+            }
+            hosts => {
+                self.local_spares = spares;
+                self.local_pool(options, hosts, per_node)?
+            }
         };
         for part in options.parts() {
             let own = listed(&part.hosts)?.filter(|_| place.nodes.is_none() || !self.ends.is_empty());
@@ -327,7 +352,12 @@ impl Mapper {
             None => {
                 let pool =
                     self.slots.iter().map(|(&host, &slots)| (self.hosts[host].0.clone(), slots)).collect();
-                Ok(Layout { placement, hosts, ends: self.ends, pool, pins: self.pins })
+                let host = |name: &str, slots| IdleHost { name: name.into(), method: method(name), slots };
+                let unused = self.slots.iter().filter(|&(&number, _)| self.hosts[number].1 == 0);
+                let mut idle: Vec<_> =
+                    unused.map(|(&number, &slots)| host(&self.hosts[number].0, slots)).collect();
+                idle.extend(vec![host(&own_name, 0); self.local_spares]);
+                Ok(Layout { placement, hosts, idle, ends: self.ends, pool, pins: self.pins })
             }
         }
     }

@@ -7,6 +7,7 @@ mod hosts;
 mod layout;
 mod rankfile;
 mod shares;
+mod spares;
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -14,6 +15,7 @@ use std::net::{IpAddr, Ipv4Addr, TcpStream};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use mio::{Registry, Token};
@@ -25,14 +27,14 @@ use rustix::process::Pid;
 
 pub use self::allocation::by_scheduler;
 use self::binding::Binding;
-pub use self::layout::{Layout, StartMethod};
+pub use self::layout::{IdleHost, Layout, StartMethod};
 use crate::error::{Context, explain, invalid};
 use crate::job::{LaunchTree, NodeSpec, Part, Plan, Program};
 use crate::lanes::JobId;
 use crate::link::Link;
 use crate::log::complain;
 use crate::options::{PartOptions, RunOptions, Setting};
-use crate::os::{self, Exit, Inherited, KeepAlive, Machine, children};
+use crate::os::{self, Cpus, Exit, Inherited, KeepAlive, Machine, children};
 use crate::remote::environment::FabricEnvironment;
 use crate::remote::join::daemon_command;
 use crate::remote::listener::{Arrived, LaunchError, LaunchListener, RemoteNode};
@@ -45,6 +47,8 @@ pub struct DaemonHandle {
     pub link: Option<Link>,
     /// The keep-alive connection to another host, for as long as its daemon may hold a lease.
     pub keep_alive: Option<KeepAlive>,
+    /// For each of its originals.
+    pub rank_cpus: Arc<[Cpus]>,
 }
 
 impl DaemonHandle {
@@ -70,13 +74,17 @@ pub type Refusal = (u8, String);
 impl Launch {
     /// Lays the job out, and calls up its other hosts by `starters`.
     pub fn prepare(options: &RunOptions, starters: &mut Vec<Starter>) -> Result<Launch, Refusal> {
-        let layout =
+        let mut layout =
             options.timeouts.check().and_then(|()| Layout::of(options)).map_err(|mistake| (2, mistake))?;
         if layout.spans_hosts() && options.parentage.is_some_and(|(_, address)| address.is_loopback()) {
             return Err((2, "to spawn onto another host, start a job of one host with --interface".into()));
         }
-        let (key, arrived) = gather(options, &layout, starters)
+        let (key, mut arrived) = gather(options, &layout, starters)
             .map_err(|failure| describe_failure(failure, &layout, options))?;
+        if options.with_ft.is_some() {
+            spares::add(options, &mut layout, (key, &mut arrived), starters)
+                .map_err(|failure| describe_failure(failure, &layout, options))?;
+        }
         Launch::new(options, layout, key, arrived)
     }
 
@@ -91,7 +99,14 @@ impl Launch {
             .clone()
             .map(|node| (format!("the step's node {}", node.0), StartMethod::Scheduler))
             .collect();
-        let mut layout = Layout { placement, hosts, ends: Vec::new(), pool: Vec::new(), pins: Vec::new() };
+        let mut layout = Layout {
+            placement,
+            hosts,
+            ends: Vec::new(),
+            pool: Vec::new(),
+            idle: Vec::new(),
+            pins: Vec::new(),
+        };
         let arrived = listener.wait(nodes, &mut Vec::new(), launch_timeout(options));
         let arrived = arrived.map_err(|failure| describe_failure(failure, &layout, options))?;
         layout.hosts = arrived
@@ -169,10 +184,10 @@ impl Launch {
                 timeouts: options.timeouts,
                 crowding: binding.crowding,
                 daemon_cpus: binding.daemon,
-                rank_cpus: binding.ranks,
+                rank_cpus: binding.ranks.clone(),
             });
             link.flush(registry)?;
-            Ok(DaemonHandle { pid, link: Some(link), keep_alive })
+            Ok(DaemonHandle { pid, link: Some(link), keep_alive, rank_cpus: binding.ranks })
         };
         nodes.zip(bindings).zip(started).map(instruct).collect()
     }
@@ -245,8 +260,7 @@ fn gather(
     };
     let (by_shell, scheduled, reach) =
         (members(StartMethod::Shell), members(StartMethod::Scheduler), &options.reach);
-    let mut listener = LaunchListener::open(reach.interface.clone())?;
-    listener.ticket.environment = FabricEnvironment::of(options);
+    let listener = listen(options)?;
     let mut assignments = Shell::new(reach)?.assignments(&by_shell)?;
     if !scheduled.is_empty() {
         assignments.extend(by_scheduler(scheduled.clone(), reach)?);
@@ -260,6 +274,12 @@ fn gather(
     }
     let (key, nodes) = (listener.ticket.key, by_shell.iter().chain(&scheduled).map(|(node, _)| *node));
     Ok((key, listener.wait(nodes, starters, launch_timeout(options))?))
+}
+
+fn listen(options: &RunOptions) -> io::Result<LaunchListener> {
+    let mut listener = LaunchListener::open(options.reach.interface.clone())?;
+    listener.ticket.environment = FabricEnvironment::of(options);
+    Ok(listener)
 }
 
 fn launch_timeout(options: &RunOptions) -> Duration {

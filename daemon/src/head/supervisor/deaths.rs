@@ -90,6 +90,7 @@ impl Head {
         self.outcome.node_died(node, &cause, self.liveness.is_some());
         if !self.outcome.is_over() {
             self.order_all(&Order::NodeDead(node));
+            self.restarts.node_died(node);
             self.stop_awaiting(node);
             self.finalized(node);
             self.list_processes(node, None);

@@ -7,6 +7,7 @@ mod deaths;
 mod debugger;
 mod diagnosis;
 mod programs;
+mod repairs;
 mod signals;
 
 use std::collections::BTreeSet;
@@ -18,6 +19,7 @@ use crossbeam_channel::{Receiver, Sender};
 use mio::{Events, Poll, Token, Waker};
 use nix::sys::signal::Signal;
 use nix::sys::signalfd::SignalFd;
+use outrigger_proto::restart::Restarts;
 use outrigger_proto::{Node, Placement};
 
 use self::debugger::Debugger;
@@ -120,6 +122,7 @@ pub struct Head {
     pub outcome: Outcome,
     timeouts: Timeouts,
     liveness: Option<Liveness>,
+    restarts: Restarts,
     spawned: Spawned,
     diagnosis: Diagnosis,
     debugger: Debugger,
@@ -161,7 +164,8 @@ impl Head {
             outcome: Outcome::new(placement.clone(), launch.layout.places(), options.with_ft.is_some()),
             programs: Programs::new(placement.nodes()),
             profile: JobProfile::new(options)?,
-            spawned: Spawned::new(options, launch.slots, inherited),
+            restarts: Restarts::new(placement.clone(), options.repair.max_restarts),
+            spawned: Spawned::new(options, &launch, inherited),
             diagnosis: Diagnosis::new(&options.diagnosis),
             debugger: Debugger::new(placement.nodes(), plan.oversight.holds_ranks),
             status_socket: StatusSocket::open(&SocketNames::find(None)?, poll.registry(), STATUS)?,
@@ -258,6 +262,7 @@ impl Head {
             }
             self.check_liveness()?;
             self.diagnose()?;
+            self.advance_repairs()?;
             self.wind_down();
             self.outcome.take_lines().iter().try_for_each(|line| self.say(line))?;
             self.flush_links()?;
@@ -359,15 +364,16 @@ impl Head {
             Report::Blocked(is_blocked) => self.diagnosis.note_blocked(from, is_blocked),
             Report::Crashed { proc, crash } => self.tell_of_crash(proc, &crash)?,
             Report::Aborted { proc, code } => {
-                self.exit_codes.iter_mut().for_each(|codes| codes.ended(proc, abort_status(code)));
+                let original = self.placement.original_of(proc);
+                self.exit_codes.iter_mut().for_each(|codes| codes.ended(original, abort_status(code)));
                 self.outcome.aborted(proc, code)
             }
-            Report::Ended { proc, end } => {
-                self.exit_codes.iter_mut().for_each(|codes| codes.ended(proc, end.exit.status()));
-                self.outcome.ended(proc, end)
-            }
+            Report::Ended { proc, end } => self.rank_ended(proc, end),
+            Report::Repair(request) => self.request_repair(*request),
+            Report::Replaced(restart, proc) => self.replaced(restart, proc),
+            Report::NotReplaced(restart, cause) => self.not_replaced(from, restart, &cause),
             Report::Spawn(request) => {
-                if let Err(error) = self.spawned.start(&request) {
+                if let Err(error) = self.spawned.start(*request) {
                     self.say(&format!("can't spawn a job: {}", explain(&error)))?;
                 }
             }

@@ -3,6 +3,7 @@
 mod debugging;
 mod programs;
 mod ranks;
+mod replacements;
 mod signals;
 
 use std::io;
@@ -14,6 +15,7 @@ use nix::sys::signalfd::SignalFd;
 use outrigger_proto::Node;
 use rustix::process::Signal;
 
+use self::replacements::Replacements;
 use super::attach::AttachSocket;
 use super::lease::Lease;
 use super::leftovers::{self, LeftoverWait};
@@ -23,6 +25,7 @@ use super::rank::Rank;
 use super::snapshots::SnapshotCollector;
 use super::source::Source;
 use super::stall::StallWatch;
+use super::starter::RankStarter;
 use super::tasks;
 use super::uplink::Uplink;
 use super::world::World;
@@ -47,7 +50,11 @@ pub struct Daemon<'a> {
     /// The number of the last MPI program whose processes the head has been told.
     listed: Option<u32>,
     pub profile: Option<NodeProfile>,
+    /// By seat.
     ranks: Vec<Rank>,
+    /// `None` if another launcher has started the ranks.
+    pub starter: Option<RankStarter<'a>>,
+    replacements: Replacements,
     world: World,
     next: NextWorld,
     snapshots: SnapshotCollector,
@@ -86,6 +93,8 @@ impl<'a> Daemon<'a> {
             attach_socket: AttachSocket::default(),
             signals: None,
             lease: None,
+            starter: None,
+            replacements: Replacements::default(),
             stall_watch: None,
             held: None,
             listed: None,
@@ -122,6 +131,10 @@ impl<'a> Daemon<'a> {
                 self.review();
                 self.take_relay_events();
             }
+            if self.replacements.deadline().is_some() {
+                self.start_replacements();
+                self.take_relay_events();
+            }
             if let Some(part) = self.snapshots.poll(&self.ranks, self.registry) {
                 self.report(&Report::Snapshot(Box::new(part.abridged())));
             }
@@ -151,7 +164,8 @@ impl<'a> Daemon<'a> {
         if self.stopped || idle == Some(Duration::ZERO) || self.next.is_due(&self.ranks) {
             return Ok(Some(Duration::ZERO));
         }
-        let review = self.next_review.map(|due| due.saturating_duration_since(Instant::now()));
+        let due = self.next_review.into_iter().chain(self.replacements.deadline()).min();
+        let review = due.map(|due| due.saturating_duration_since(Instant::now()));
         let tick = self.lease.as_ref().map(|lease| lease.ticker.time_left());
         Ok([idle, review, tick, self.snapshots.time_left(), self.upstream_time_left()]
             .into_iter()
@@ -191,7 +205,9 @@ impl<'a> Daemon<'a> {
                 }
             }
             (Some(Source::Member(proc)), _) => {
-                self.read_socket((proc.0 - self.ranks[0].proc.0) as usize, false)
+                if let Some(local) = self.ranks.iter().position(|rank| rank.proc == proc) {
+                    self.read_socket(local, false)
+                }
             }
             (Some(Source::Signals), _) => self.take_signals()?,
         }
@@ -228,6 +244,8 @@ impl<'a> Daemon<'a> {
                 }
                 Order::Release => self.ranks.iter().for_each(Rank::release),
                 Order::Quit(status) => tasks::quit(&self.ranks, status),
+                Order::Replace(restart, cpus) => self.replace(restart, cpus),
+                Order::Verdict(verdict) => self.take_verdict(verdict),
                 Order::PrepareNext => self.next.prepare(),
                 Order::Bulletin(addresses) => self.next.introduce(addresses.read()?),
                 _ => return Err(invalid("the head has given an order out of turn")),
@@ -281,6 +299,9 @@ impl<'a> Daemon<'a> {
                 RelayEvent::Ticked(None) => self.lose_lease(),
                 RelayEvent::Lane { rank, peer, is_open } => self.snapshots.note_lane(rank, peer, is_open),
                 RelayEvent::Spawn(request) => self.report(&Report::Spawn(request)),
+                RelayEvent::Repair(request) => self.request_repair(request),
+                RelayEvent::Seated(proc) => self.report_seated(proc),
+                RelayEvent::Vacated(dead) => self.replacements.note_vacancy(dead),
                 RelayEvent::Corrupt { proc, how } => {
                     if self.uplink.is_none() {
                         complain(format_args!("the program {}", Exit::Corrupt(how.clone())));

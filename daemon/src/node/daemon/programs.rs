@@ -45,7 +45,7 @@ impl Daemon<'_> {
         self.world = pending.start(peers, self.registry)?;
         self.snapshots.follow(&self.world);
         self.dead_nodes.iter().for_each(|&node| self.world.relay.request(RelayRequest::NodeDead(node)));
-        for local in 0..self.ranks.len() {
+        for local in 0..self.world.procs.originals.len() {
             let rank = &mut self.ranks[local];
             rank.attachment = Attachment::Expected;
             if let Some(caller) = rank.next.take() {
@@ -57,7 +57,7 @@ impl Daemon<'_> {
                     .relay
                     .request(RelayRequest::Detach { proc: self.world.proc(local), has_failed: true });
                 if !self.world.spec.fault_tolerant {
-                    let rank = self.world.rank_number(local);
+                    let rank = self.ranks[local].number;
                     let cause = format!("rank {rank} has ended, and other ranks start another MPI program");
                     self.report(&Report::Failed { status: 1, cause });
                 }

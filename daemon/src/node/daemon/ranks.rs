@@ -34,12 +34,13 @@ impl Daemon<'_> {
     /// Attaches a caller, keeps it for the next MPI program, notes its abort or its obstacle, or refuses it.
     pub(super) fn answer(&mut self, caller: Caller) {
         let proc = Proc(caller.proc.0.wrapping_add(self.world.spec.placement().first().0));
-        let local = proc.0.wrapping_sub(self.world.proc(0).0) as usize;
-        if local >= self.ranks.len() {
+        let seated = self.world.procs.originals.len() + self.world.replacements.len();
+        let seat = self.world.procs.seat(proc).map(|seat| seat.0);
+        let Some(local) = seat.filter(|&local| local < seated && self.world.proc(local) == proc) else {
             return caller.refuse(format!("rank {} does not run on this node", caller.proc.0));
-        }
+        };
         self.read_socket(local, caller.abort.is_none() && caller.obstacle.is_none());
-        let (rank, number) = (&mut self.ranks[local], self.world.rank_number(local));
+        let (number, rank) = (self.ranks[local].number, &mut self.ranks[local]);
         let member = rank.member().filter(|_| rank.attachment == Attachment::Attached);
         if let Some(obstacle) = &caller.obstacle {
             return match member {
@@ -64,6 +65,9 @@ impl Daemon<'_> {
                 "rank {number} has attached before, as process {member}; it can run only one MPI program at a time"
             )),
             (None, None) if rank.attachment == Attachment::Expected => self.admit(local, caller),
+            (None, None) if rank.restart.is_some() => {
+                caller.refuse(format!("rank {number} is a replacement, and so runs only one MPI program"))
+            }
             (None, None) => {
                 rank.next = Some(caller);
                 self.next.want();
@@ -78,7 +82,7 @@ impl Daemon<'_> {
             Err(error) => return caller.refuse_for(&error),
         };
         let Ok(lifeline) = self.ranks[local].attach(caller, self.registry) else { return };
-        tracing::debug!(rank = self.world.rank_number(local), pid = pid.as_raw_pid(), "attached");
+        tracing::debug!(rank = self.ranks[local].number, pid = pid.as_raw_pid(), "attached");
         if self.snapshots.template.program.is_empty() {
             self.snapshots.template.program = snapshots::program_of(pid);
         }
@@ -101,7 +105,7 @@ impl Daemon<'_> {
         let [segment, pools, waker] = self.world.memory.files();
         let tables = self.world.tables.as_ref().map(AsFd::as_fd);
         let files = Files { segment, pools, waker, lifeline: lifeline.as_fd(), tables };
-        attach::welcome(socket, self.world.welcome(), files, counts);
+        attach::welcome(socket, self.world.welcome(self.ranks[local].restart), files, counts);
     }
 
     /// See [`Rank::read_socket`].
@@ -138,13 +142,13 @@ impl Daemon<'_> {
     /// Acts on all that is known of a rank's processes: detaches the rank once it has left, and reports its
     /// abort and its end.
     fn settle(&mut self, local: usize) {
-        if !self.finalized && self.ranks.iter().all(Rank::is_finished_task) {
+        if !self.finalized && self.starter.is_none() && self.ranks.iter().all(Rank::is_finished_task) {
             self.finalized = true;
             self.report(&Report::Finalized);
         }
         self.list_processes();
         let lingers = self.lingers(local);
-        let (rank, number) = (&mut self.ranks[local], self.world.rank_number(local));
+        let (number, rank) = (self.ranks[local].number, &mut self.ranks[local]);
         let proc = rank.proc;
         self.aborted |= rank.is_aborting();
         if let (Some(code), Some(uplink)) = (rank.take_abort(), &mut self.uplink) {

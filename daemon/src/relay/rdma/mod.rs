@@ -12,21 +12,19 @@ mod cache;
 mod request;
 mod serve;
 
-use std::ops::Range;
-
 use outrigger_fabric::{Lane, TransferStatus};
 use outrigger_proto::rdma::RdmaOp;
 use outrigger_proto::record::Token;
 use outrigger_proto::rma::Server;
 use outrigger_proto::shm::{Corrupt, LocalRank, Pools};
-use outrigger_proto::{Members, Node, Placement, Proc, Span, Universe};
+use outrigger_proto::{Members, Node, NodeProcs, Placement, Proc, Span, Universe};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use zerocopy::IntoBytes;
 
 use self::cache::{Owner, PoolRange, RegisteredPiece, RegistrationCache};
 use super::bundle::{Label, RDMA};
-use super::port::Port;
+use super::port::{self, Port};
 use crate::lanes::Lanes;
 
 /// From one daemon to another, on behalf of two ranks.
@@ -135,7 +133,7 @@ pub struct RdmaContext<'a> {
     pub transfers: &'a mut Transfers,
     pub placement: &'a Placement,
     /// The processes of this node.
-    pub procs: &'a Range<u32>,
+    pub procs: &'a NodeProcs,
     pub universe: &'a Universe,
     pub dead: &'a Members,
     pub pools: &'a Pools,
@@ -153,7 +151,13 @@ impl RdmaContext<'_> {
         }
         let work = inbox.len();
         for (from, to, message) in std::mem::take(inbox) {
+            // A dead replacement may have lost its seat.
+            let is_seated = port::find(self.procs, self.ports, to).is_some() && !self.is_released(to);
             match message {
+                RdmaMessage::Ask(PieceRequest { completion, .. }) if !is_seated => {
+                    self.send_message(to, from, &RdmaMessage::Answer { completion, is_done: false })
+                }
+                _ if !is_seated => {}
                 RdmaMessage::Ask(ask) => self.start_incoming(from, to, ask),
                 RdmaMessage::Answer { completion, is_done } => {
                     self.take_answer(from, to, completion, is_done)
@@ -167,6 +171,11 @@ impl RdmaContext<'_> {
         }
         self.release_dead_ranks();
         work
+    }
+
+    /// Whether it is dead, and has no transfer left.
+    fn is_released(&self, proc: Proc) -> bool {
+        self.dead.contains(proc) && !self.transfers.dying.contains(&self.local(proc))
     }
 
     fn release_dead_ranks(&mut self) {
@@ -195,6 +204,6 @@ impl RdmaContext<'_> {
     }
 
     fn local(&self, proc: Proc) -> usize {
-        (proc.0 - self.procs.start) as usize
+        self.procs.seat(proc).expect("it is of this node").0
     }
 }

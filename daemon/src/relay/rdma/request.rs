@@ -51,7 +51,7 @@ impl RdmaContext<'_> {
             return Err(Corrupt("it has too many RDMA requests at once"));
         }
         let universe = self.universe;
-        if universe.node_of(peer).is_none() && !universe.is_severed(peer) || self.procs.contains(&peer.0) {
+        if universe.node_of(peer).is_none() && !universe.is_severed(peer) || self.procs.contains(peer) {
             return Err(Corrupt("an RDMA request is for no rank of another node"));
         }
         let is_inside =

@@ -8,7 +8,7 @@ use outrigger_proto::control::{Completion, Notice, Submission};
 use outrigger_proto::detector::{Grant, Renewal};
 use outrigger_proto::protocol::{Frame, Output, Protocol};
 use outrigger_proto::shm::SharedMessage;
-use outrigger_proto::{Node, Proc, Universe};
+use outrigger_proto::{Node, NodeProcs, Proc, Universe};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -19,7 +19,7 @@ use crate::lanes::Lanes;
 use crate::relay::direct::LaneOutput;
 use crate::relay::messages::RelayEvent;
 use crate::relay::other_jobs::OtherJobs;
-use crate::relay::port::Port;
+use crate::relay::port::{self, Port};
 
 const MORE: u8 = 0;
 const LAST: u8 = 1;
@@ -30,7 +30,7 @@ const MAX_FRAME: usize = 1 << 30;
 /// Where the protocols' results go.
 struct ProtocolOutput<'a> {
     ports: &'a mut [Port],
-    first: u32,
+    procs: &'a NodeProcs,
     fabric: &'a mut Option<Lanes>,
     other_jobs: &'a mut OtherJobs,
     partial_frames: &'a mut FxHashMap<Node, Vec<u8>>,
@@ -48,15 +48,22 @@ impl Output for ProtocolOutput<'_> {
     }
 
     fn complete(&mut self, to: Proc, completion: &Completion) {
-        if let Completion::Died(proc) = completion {
-            self.deaths.push(*proc);
+        if let Some(local) = port::find(self.procs, self.ports, to) {
+            self.ports[local].complete(completion);
         }
-        self.ports[(to.0 - self.first) as usize].complete(completion);
+    }
+
+    fn died(&mut self, proc: Proc) {
+        self.deaths.push(proc);
     }
 
     fn share_result(&mut self, to: &mut dyn Iterator<Item = Proc>, result: &Completion) {
         let result = SharedMessage::of(result);
-        to.for_each(|proc| self.ports[(proc.0 - self.first) as usize].share_result(&result));
+        for proc in to {
+            port::find(self.procs, self.ports, proc)
+                .into_iter()
+                .for_each(|local| self.ports[local].share_result(&result));
+        }
     }
 
     fn universe_changed(&mut self, universe: &Universe) {
@@ -101,6 +108,8 @@ impl Traffic {
                 }
                 Some(Submission::Introduce) => self.introduce(local),
                 Some(Submission::Spawn(request)) => self.events.push_back(RelayEvent::Spawn(request)),
+                Some(Submission::Repair(request)) => self.take_repair_request(request)?,
+                Some(Submission::Release(dead)) => self.seats.release(proc, dead),
                 Some(submission) => {
                     self.ports[local].awaits_answer |= matches!(submission, Submission::Post { .. });
                     if let Submission::Freed { ids, .. } = submission {
@@ -148,8 +157,9 @@ impl Traffic {
         for output in std::mem::take(&mut self.direct.output) {
             match output {
                 LaneOutput::News { rank, peer, tag, news } => {
-                    let local = self.local(rank);
-                    self.ports[local].complete(&Completion::Lane(peer, tag, news));
+                    if let Some(local) = port::find(&self.procs, &self.ports, rank) {
+                        self.ports[local].complete(&Completion::Lane(peer, tag, news));
+                    }
                 }
                 LaneOutput::Event(event) => self.raise(event),
                 LaneOutput::Send(node, hang_up) => {
@@ -230,17 +240,7 @@ impl Traffic {
     #[inline]
     fn output(&mut self) -> (&mut Protocol, ProtocolOutput<'_>) {
         let Traffic { protocol, ports, procs, fabric, other_jobs, partial_frames, .. } = self;
-        (
-            protocol,
-            ProtocolOutput {
-                ports,
-                first: procs.start,
-                fabric,
-                other_jobs,
-                partial_frames,
-                deaths: Vec::new(),
-            },
-        )
+        (protocol, ProtocolOutput { ports, procs, fabric, other_jobs, partial_frames, deaths: Vec::new() })
     }
 
     pub(super) fn advance_protocol(&mut self) {
@@ -249,6 +249,7 @@ impl Traffic {
         for proc in output.deaths {
             if !self.dead.contains(proc) {
                 self.dead.insert(proc);
+                self.note_death(proc);
                 self.server.process_died(&self.memory.pools, proc, &mut self.replies);
                 // Requests for the locks that it held can now be answered.
                 self.unfinished = true;

@@ -11,7 +11,7 @@ use zerocopy::FromBytes;
 use super::{Budget, EVERYTHING, Traffic};
 use crate::relay::bundle::{Bundler, Label, RDMA, REFUND};
 use crate::relay::messages::RelayEvent;
-use crate::relay::port::{Port, Wake};
+use crate::relay::port::{self, Port, Wake};
 use crate::relay::quota;
 use crate::relay::replies::Replies;
 
@@ -40,7 +40,7 @@ impl Traffic {
                 Route::read_from_prefix(record).map_err(|_| Corrupt("a record has no route"))?;
             let universe = self.protocol.universe();
             let own = self.placement.contains(peer).then(|| self.placement.node_of(peer));
-            let Some(node) = own.or_else(|| universe.node_of(peer)).filter(|_| !self.procs.contains(&peer.0))
+            let Some(node) = own.or_else(|| universe.node_of(peer)).filter(|_| !self.procs.contains(peer))
             else {
                 let stray = Corrupt("a record is for no rank of another node");
                 return universe.is_severed(peer).then_some(true).ok_or(stray);
@@ -103,18 +103,21 @@ impl Traffic {
             let (whole, (label, body)) =
                 (*bundle, Label::split_off(bundle).ok_or(Corrupt("a record that is cut short"))?);
             let (from, to, kind) = (Proc(label.from.get()), Proc(label.to.get()), label.kind);
-            if !senders.contains(&from.0) || !self.procs.contains(&to.0) || body.len() > BODY_LIMIT {
+            if !senders.contains(from) || !self.procs.contains(to) || body.len() > BODY_LIMIT {
                 return Err(Corrupt("a malformed record"));
             }
-            let (port, cost) = (&mut self.ports[(to.0 - self.procs.start) as usize], label.cost.get());
+            if kind == RDMA {
+                self.placement.contains(from).then_some(()).ok_or(Corrupt("a transfer from another job"))?;
+                return self.transfers.receive(from, to, body).map(|()| true);
+            }
+            // Its sender has yet to learn that the replacement is dead.
+            let Some(local) = port::find(&self.procs, &self.ports, to) else { return Ok(true) };
+            let (port, cost) = (&mut self.ports[local], label.cost.get());
             if may_stop && kind & SERVED != 0 && !port.submissions.is_empty() {
                 *bundle = whole;
                 return Ok(false);
             } else if kind == REFUND {
                 port.quotas.take_refund(from, cost);
-            } else if kind == RDMA {
-                self.placement.contains(from).then_some(()).ok_or(Corrupt("a transfer from another job"))?;
-                self.transfers.receive(from, to, body)?;
             } else if kind & SERVED == 0 {
                 port.deliver(kind, from, cost, body);
             } else if !self.dead.contains(from) {

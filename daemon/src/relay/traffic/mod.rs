@@ -6,19 +6,20 @@
 
 mod control;
 mod data;
+mod seats;
 
 use std::collections::VecDeque;
 use std::io;
-use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
 use outrigger_proto::protocol::{Departure, Protocol};
 use outrigger_proto::rma::Server;
 use outrigger_proto::shm::{LocalRank, NAP};
-use outrigger_proto::{Members, Node, Placement, Proc};
+use outrigger_proto::{Members, Node, NodeProcs, Placement, Proc};
 use rustc_hash::FxHashMap;
 
+use self::seats::Seats;
 use super::direct::DirectLanes;
 use super::memory::Memory;
 use super::messages::RelayEvent;
@@ -45,9 +46,11 @@ const EVERYTHING: Budget = Budget { submissions: 1 << 16, bytes: 16 << 20 };
 pub struct Traffic {
     placement: Placement,
     /// The processes of this node.
-    procs: Range<u32>,
+    procs: NodeProcs,
     memory: Rc<Memory>,
+    /// By seat.
     ports: Vec<Port>,
+    seats: Seats,
     /// A job of one node has none, until it meets another.
     fabric: Option<Lanes>,
     direct: DirectLanes,
@@ -79,11 +82,12 @@ impl Traffic {
     ) -> io::Result<Traffic> {
         let (node, placement) = (spec.node, spec.placement.clone());
         let protocol = Protocol::new(node, placement.clone());
-        let procs = placement.procs_on(node);
+        let procs = placement.numbers_on(node);
         let port = |(local, proc)| Port::new(Proc(proc), memory.segment.block(LocalRank(local)));
-        let ports = procs.clone().enumerate().map(port).collect::<Option<_>>();
+        let ports = procs.originals.clone().enumerate().map(port).collect::<Option<_>>();
         Ok(Traffic {
             ports: ports.ok_or_else(|| io::Error::other("the node's shared memory is in use already"))?,
+            seats: Seats::default(),
             protocol,
             server: Server::new(procs.clone(), memory.segment.update_locks(None)),
             direct: DirectLanes::new(spec.lanes, placement.clone(), spec.timeouts),
@@ -174,6 +178,8 @@ impl Traffic {
     pub fn depart(&mut self, proc: Proc, how: Departure) {
         if matches!(how, Departure::Died) {
             self.transfers.cancel_dead_rank(self.local(proc));
+        } else {
+            self.seats.note_finished(proc);
         }
         self.protocol.depart(proc, how);
     }
@@ -236,6 +242,7 @@ impl Traffic {
         self.advance_protocol();
         self.pass_on_lane_news();
         let moved = self.rdma().advance();
+        self.vacate_seats();
         self.send_replies();
         let written = self.fabric().map_or(0, Lanes::flush);
         let rung: usize = self.ports.iter_mut().map(Port::ring).sum();
@@ -250,7 +257,7 @@ impl Traffic {
     }
 
     fn local(&self, proc: Proc) -> usize {
-        (proc.0 - self.procs.start) as usize
+        self.procs.seat(proc).expect("it is of this node").0
     }
 }
 

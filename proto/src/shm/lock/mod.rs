@@ -122,11 +122,11 @@ pub enum Holder {
 }
 
 impl Holder {
-    /// The process behind the holder, on a node whose processes start at `first`.
-    pub fn proc(self, first: Proc) -> Option<Proc> {
+    /// The process behind the holder, given that in each seat.
+    pub fn proc(self, occupant: impl FnOnce(LocalRank) -> Option<Proc>) -> Option<Proc> {
         match self {
             Holder::Writer(proc) => Some(proc),
-            Holder::Reader(local) => Some(Proc(first.0.wrapping_add(local.0 as u32))),
+            Holder::Reader(local) => occupant(local),
             Holder::RemoteReaders => None,
         }
     }

@@ -26,7 +26,9 @@ impl Scene {
 
     /// The clock wraps around during each test.
     fn attempt(&self, request: &mut LockRequest, time: u32) -> Attempt {
-        let is_dead = |holder: Holder| self.dead.is_some() && holder.proc(Proc(0)) == self.dead;
+        let is_dead = |holder: Holder| {
+            self.dead.is_some() && holder.proc(|seat| Some(Proc(seat.0 as u32))) == self.dead
+        };
         Lock(&self.words).acquire(request, || Time(time.wrapping_sub(3)), is_dead, || ())
     }
 

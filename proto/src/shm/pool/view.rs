@@ -15,7 +15,8 @@ use rustc_hash::FxHashMap;
 use super::super::atomic::AtomicU64;
 use super::super::atomic::Ordering::{Relaxed, SeqCst};
 use super::{
-    ADDRESS_LIMIT, ENTRIES, ExtentEntry, IS_DEAD, LocalRank, Pools, SLOTS, USES, outside, split, stride,
+    ADDRESS_LIMIT, ENTRIES, ExtentEntry, FIRST, IS_DEAD, LocalRank, Pools, SLOTS, USES, outside, split,
+    stride,
 };
 use crate::map::{Map, gone};
 
@@ -116,6 +117,26 @@ impl Pools {
         for owner in (0..self.ranks()).map(LocalRank).filter(|&owner| self.is_dead(owner)) {
             (1..SLOTS).for_each(|slot| self.release_if_unused(owner, slot));
         }
+    }
+
+    /// Unmaps the extents of a dead rank whose seat is to be used again. False while this process has a view of one.
+    pub fn forget(&self, owner: LocalRank) -> bool {
+        let mut viewed = self.viewed();
+        viewed.retain(|&(other, _), mapped| other != owner.0 || mapped.views > 0);
+        viewed.keys().all(|&(other, _)| other != owner.0)
+    }
+
+    /// For the daemon: empties the pool of a dead rank that all have [forgotten](Pools::forget). Chunks stay mapped.
+    pub fn vacate(&self, dead: LocalRank) {
+        let Ok(directory) = self.directory(dead) else { return };
+        (1..SLOTS).for_each(|slot| self.release_if_unused(dead, slot));
+        // No one relies on a chunk's zeros, so it does no harm if the kernel refuses.
+        let _ = self.release(dead, 1 << FIRST..2 << FIRST);
+        if self.head().is_ok_and(|head| head.is_file) {
+            let _ = self.punch(self.position(dead, 0), stride(self.ranks()) as usize);
+        }
+        let words = directory[ENTRIES..].iter().chain([&directory[IS_DEAD]]);
+        words.filter(|word| word.load(SeqCst) != 0).for_each(|word| word.store(0, SeqCst));
     }
 
     /// Whether the daemon has [marked](Pools::mark_dead) the rank dead.

@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, Mutex, OnceLock};
 
-use crate::Group;
+use outrigger_proto::Proc;
+
 use crate::base::object::Object;
 use crate::base::threads::lock;
 
@@ -21,8 +22,8 @@ impl Aggregators {
     fn nodes(&self, object: &Object) -> &[usize] {
         self.nodes.get_or_init(|| {
             let (mut nodes, mut last) = (Vec::new(), None);
-            for proc in object.group().members().iter() {
-                let node = object.session.process.first_on_node_of(proc);
+            for proc in by_node(object) {
+                let node = object.session.process.node_key(proc);
                 match nodes.last_mut().filter(|_| last == Some(node)) {
                     Some(members) => *members += 1,
                     None => nodes.push(1),
@@ -41,12 +42,21 @@ impl Aggregators {
     pub fn ranks(&self, object: &Object, count: usize) -> Arc<[usize]> {
         let (mut last, group) = (lock(&self.last), object.group());
         if last.len() != count {
-            let by_node = Group::from_procs(group.members().iter());
-            let rank = |place| group.rank_of(by_node.proc(place)).expect("it is a member");
+            let procs = by_node(object);
+            let rank = |place| group.rank_of(procs[place]).expect("it is a member");
             *last = spread(self.nodes(object), count).into_iter().map(rank).collect();
         }
         last.clone()
     }
+}
+
+fn by_node(object: &Object) -> Vec<Proc> {
+    let (members, process) = (object.group().members(), object.session.process);
+    let mut procs: Vec<_> = members.iter().collect();
+    if process.has_replacement_among(members) {
+        procs.sort_by_cached_key(|&proc| process.node_key(proc));
+    }
+    procs
 }
 
 /// Picks `count` members of nodes that have so many each, and gives their places in the order of the nodes. The nodes
