@@ -6,7 +6,7 @@ use std::thread;
 use outrigger::{Class, Comm, Immediate, Result, checkpoint};
 use rustix::process::{Signal, getppid, kill_process};
 
-use crate::job::ranks;
+use crate::job::{is_standing, ranks};
 use crate::support::{await_cue, die, failure, give_cue, noise};
 
 const BYTES: usize = 700_000;
@@ -93,6 +93,10 @@ fn a_nodes_death_loses_nothing_and_the_second_copies_are_restored() {
 
 #[test]
 fn a_part_whose_copies_are_all_lost_is_an_error_and_not_an_older_one() {
+    // Stopping a job's own daemon would not keep a standing one from restoring the copy.
+    if is_standing() {
+        return;
+    }
     ranks(3).on_nodes(&[3]).losing(2).run(|world| {
         checkpoint::save("state", &noise(9, 10), world)?;
         checkpoint::save("state", &noise(world.rank(), BYTES), world)?;

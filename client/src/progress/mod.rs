@@ -14,6 +14,7 @@ mod faults;
 mod handle;
 mod long_access;
 mod objects;
+mod repair;
 mod schedule;
 mod snapshot;
 mod transfer;
@@ -61,6 +62,7 @@ pub(crate) struct Engine {
     lifecycle: Lifecycle,
     recalls: Recalls,
     checkpoints: CheckpointRequests,
+    repairs: repair::Repairs,
     /// The daemon's answers to requests for its address.
     introductions: VecDeque<Introduction>,
 }
@@ -83,6 +85,7 @@ pub(crate) fn start() -> Result<&'static Process> {
             lifecycle: Lifecycle::default(),
             recalls: Recalls::default(),
             checkpoints: CheckpointRequests::default(),
+            repairs: repair::Repairs::default(),
             introductions: VecDeque::new(),
         };
         settings::announce(&mut engine);
@@ -136,6 +139,7 @@ impl Driver for Engine {
         let mut has_reported = false;
         while let Some(slot) = self.rt.objects.next_unused() {
             has_reported |= self.free(slot);
+            self.release_seats();
         }
         has_reported
     }

@@ -6,7 +6,7 @@
 
 use super::Breach;
 use super::membership::Membership;
-use super::messages::{LogMessage, Round, SaveId, Tally, Verdict, Votes};
+use super::messages::{LogMessage, Round, SaveId, SaveVerdict, Tally, Votes};
 use crate::Node;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,9 +42,9 @@ impl Votes {
             self.tallies.insert(save, new);
             return;
         };
-        let call = |tally: &Tally| (tally.size, tally.verdict == Verdict::Deleted);
+        let call = |tally: &Tally| (tally.size, tally.verdict == SaveVerdict::Deleted);
         let is_same_call = tally.name == new.name && call(tally) == call(&new);
-        tally.verdict = if is_same_call { tally.verdict.max(new.verdict) } else { Verdict::Mismatch };
+        tally.verdict = if is_same_call { tally.verdict.max(new.verdict) } else { SaveVerdict::Mismatch };
         for (node, ranks) in new.homes {
             let known = tally.homes.entry(node).or_default();
             *known = known.union(&ranks);

@@ -97,7 +97,7 @@ pub enum CheckpointReply {
     /// The rank may write this region until it joins the save, or releases it.
     Reserved(RegionAddress),
     /// How the save has ended, in all members.
-    Decided(Verdict),
+    Decided(SaveVerdict),
     /// The part exists.
     Found {
         /// Its length.
@@ -117,7 +117,7 @@ pub enum CheckpointReply {
 
 /// How a save or a deletion ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Verdict {
+pub enum SaveVerdict {
     /// It is the newest version.
     Saved,
     /// The name has no version.
@@ -136,7 +136,7 @@ pub(super) struct Tally {
     pub name: String,
     pub size: u32,
     /// The worst that any has voted.
-    pub verdict: Verdict,
+    pub verdict: SaveVerdict,
     /// The ranks of those who have voted, by the node on which they run.
     pub homes: BTreeMap<Node, Members>,
 }

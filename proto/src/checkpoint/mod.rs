@@ -30,7 +30,7 @@ use self::memory::Budget;
 pub use self::memory::{Allocation, Allocator, Region};
 pub use self::messages::{
     CheckpointFrame, CheckpointReply, CheckpointRequest, Contribution, NAME_LIMIT, PartId, RegionAddress,
-    RequestId, SaveId, Verdict,
+    RequestId, SaveId, SaveVerdict,
 };
 use self::messages::{FrameBody, Tally};
 use self::reads::PendingRead;

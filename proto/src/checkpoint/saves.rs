@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::copies::{Part, SecondCopy};
-use super::messages::{CheckpointReply, Contribution, FrameBody, PartId, SaveId, Tally, Verdict};
+use super::messages::{CheckpointReply, Contribution, FrameBody, PartId, SaveId, SaveVerdict, Tally};
 use super::{Breach, Checkpoints, Requester};
 use crate::protocol::Departure;
 use crate::{Members, Proc};
@@ -89,9 +89,9 @@ impl Checkpoints {
                 continue;
             }
             let verdict = match (voter.contribution, self.parts.get(id).map(|part| part.copy)) {
-                (Contribution::Deletion, _) => Verdict::Deleted,
-                (_, None | Some(SecondCopy::Refused)) => Verdict::NoRoom,
-                (_, Some(SecondCopy::Kept(_) | SecondCopy::Needless)) => Verdict::Saved,
+                (Contribution::Deletion, _) => SaveVerdict::Deleted,
+                (_, None | Some(SecondCopy::Refused)) => SaveVerdict::NoRoom,
+                (_, Some(SecondCopy::Kept(_) | SecondCopy::Needless)) => SaveVerdict::Saved,
                 (_, Some(SecondCopy::Wanted | SecondCopy::Asked(_))) => continue,
             };
             voter.has_voted = true;
@@ -104,9 +104,9 @@ impl Checkpoints {
         for (save, tally) in
             std::mem::take(&mut self.log.decided).into_iter().flat_map(|round| round.decisions)
         {
-            let verdict = tally.as_ref().map_or(Verdict::Aborted, |tally| tally.verdict);
+            let verdict = tally.as_ref().map_or(SaveVerdict::Aborted, |tally| tally.verdict);
             match tally {
-                Some(tally) if verdict <= Verdict::Deleted => self.replace_version(save, tally),
+                Some(tally) if verdict <= SaveVerdict::Deleted => self.replace_version(save, tally),
                 _ => self.discard_save(save),
             }
             let voters: Vec<_> = self.voters.extract_if(parts_of(save), |_, _| true).collect();
@@ -119,7 +119,7 @@ impl Checkpoints {
     }
 
     fn replace_version(&mut self, save: SaveId, tally: Tally) {
-        let (name, is_saved) = (tally.name.clone(), tally.verdict == Verdict::Saved);
+        let (name, is_saved) = (tally.name.clone(), tally.verdict == SaveVerdict::Saved);
         let old = if is_saved {
             self.versions.insert(name.clone(), (save, tally))
         } else {

@@ -1,6 +1,6 @@
 //! What the ranks may be told, judged only by what all of them have done and been told, and when.
 
-use outrigger_proto::checkpoint::{CheckpointReply, Verdict};
+use outrigger_proto::checkpoint::{CheckpointReply, SaveVerdict};
 
 pub type Time = u64;
 
@@ -11,7 +11,7 @@ pub struct Save {
     pub size: u32,
     pub is_deletion: bool,
     pub started: Time,
-    pub verdict: Option<Verdict>,
+    pub verdict: Option<SaveVerdict>,
     /// When a rank first saw that it had taken effect.
     pub seen: Option<Time>,
     /// When a member first cancelled it, or died.
@@ -41,11 +41,11 @@ pub fn part(save: usize, rank: u32) -> Vec<u8> {
 }
 
 impl Oracle {
-    pub fn decided(&mut self, save: usize, verdict: Verdict, now: Time) {
+    pub fn decided(&mut self, save: usize, verdict: SaveVerdict, now: Time) {
         let own = &mut self.saves[save];
         assert_eq!(*own.verdict.get_or_insert(verdict), verdict, "members are told different things");
-        if verdict <= Verdict::Deleted {
-            assert_eq!(verdict == Verdict::Deleted, own.is_deletion);
+        if verdict <= SaveVerdict::Deleted {
+            assert_eq!(verdict == SaveVerdict::Deleted, own.is_deletion);
             self.saw(save, now);
         } else {
             self.rule_out(save);

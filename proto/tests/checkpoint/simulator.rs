@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use fastrand::Rng;
 use outrigger_proto::checkpoint::{
-    CheckpointLimits, CheckpointReply, CheckpointRequest, Contribution, PartId, RequestId, SaveId, Verdict,
+    CheckpointLimits, CheckpointReply, CheckpointRequest, Contribution, PartId, RequestId, SaveId,
+    SaveVerdict,
 };
 use outrigger_proto::protocol::Departure;
 use outrigger_proto::{Id, Node, Proc};
@@ -295,7 +296,7 @@ impl Job {
     fn call(&mut self, rank: usize) {
         let (save, id) = (self.ranks[rank].calls.pop_front().unwrap(), self.rng.u64(..));
         if self.has_fault(save) && self.rng.bool() {
-            self.oracle.decided(save, Verdict::Aborted, self.now);
+            self.oracle.decided(save, SaveVerdict::Aborted, self.now);
         } else if self.oracle.saves[save].is_deletion {
             self.join(rank, id, save, Contribution::Deletion);
         } else {
@@ -323,10 +324,10 @@ impl Job {
             }
             (Awaited::Verdict(save, _), CheckpointReply::Decided(verdict)) => {
                 let has_cause = match verdict {
-                    Verdict::Saved | Verdict::Deleted => true,
-                    Verdict::NoRoom => self.is_memory_short,
-                    Verdict::Mismatch => false,
-                    Verdict::Aborted => self.has_fault(save),
+                    SaveVerdict::Saved | SaveVerdict::Deleted => true,
+                    SaveVerdict::NoRoom => self.is_memory_short,
+                    SaveVerdict::Mismatch => false,
+                    SaveVerdict::Aborted => self.has_fault(save),
                 };
                 assert!(has_cause, "a save ends as {verdict:?} for no reason");
                 self.oracle.decided(save, verdict, self.now);

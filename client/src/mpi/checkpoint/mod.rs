@@ -19,7 +19,7 @@
 mod regions;
 
 use outrigger_proto::checkpoint::{
-    CheckpointReply, CheckpointRequest, Contribution, NAME_LIMIT, PartId, RequestId, SaveId, Verdict,
+    CheckpointReply, CheckpointRequest, Contribution, NAME_LIMIT, PartId, RequestId, SaveId, SaveVerdict,
 };
 
 use crate::base::buffer::Buffer;
@@ -153,19 +153,19 @@ fn join<F: Form<'static>>(
     let task = Task::new(call, async move |schedule| {
         let request = CheckpointRequest::Join { name: name.clone(), part, size, contribution: contribution? };
         match await_verdict(*schedule, id, part, request).await? {
-            Verdict::Saved | Verdict::Deleted => Ok(()),
-            Verdict::NoRoom => Err(Error::new(
+            SaveVerdict::Saved | SaveVerdict::Deleted => Ok(()),
+            SaveVerdict::NoRoom => Err(Error::new(
                 Class::NoMem,
                 format!(
                     "a node has no room for the checkpoint {name:?}; delete another, or raise --checkpoint-memory"
                 ),
             )),
-            Verdict::Mismatch => Err(Error::new(
+            SaveVerdict::Mismatch => Err(Error::new(
                 Class::NotSame,
                 format!("not all members have made this call with the name {name:?}"),
             )),
             // The news of the fault comes by another way.
-            Verdict::Aborted => Err(schedule
+            SaveVerdict::Aborted => Err(schedule
                 .until_woken(|engine| engine.check(schedule.object(), Needs::Everyone).err())
                 .await),
         }
@@ -179,7 +179,7 @@ async fn await_verdict(
     id: RequestId,
     part: PartId,
     join: CheckpointRequest,
-) -> Result<Verdict> {
+) -> Result<SaveVerdict> {
     let step = schedule.ask_about_checkpoint(id, join)?;
     schedule
         .until_woken(|engine| {

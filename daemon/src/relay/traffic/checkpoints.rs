@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use outrigger_fabric::Lane;
 use outrigger_proto::checkpoint::{
-    Allocation, CheckpointAction, CheckpointLimits, CheckpointReply, Checkpoints, RequestId, Verdict,
+    Allocation, CheckpointAction, CheckpointLimits, CheckpointReply, Checkpoints, RequestId, SaveVerdict,
 };
 use outrigger_proto::control::Completion;
 use outrigger_proto::protocol::Departure;
@@ -19,6 +19,7 @@ use super::Traffic;
 use crate::lanes::Lanes;
 use crate::relay::memory::Memory;
 use crate::relay::messages::RelayEvent;
+use crate::relay::port;
 use crate::relay::spec::RelaySpec;
 
 /// The last byte of a record on the control lane. The one before it tells whether more of the frame follows.
@@ -100,7 +101,7 @@ impl Traffic {
 
     #[inline(never)]
     fn flush_checkpoints(&mut self) {
-        const DELETED: CheckpointReply = CheckpointReply::Decided(Verdict::Deleted);
+        const DELETED: CheckpointReply = CheckpointReply::Decided(SaveVerdict::Deleted);
 
         for action in self.checkpoints.state.flush() {
             match action {
@@ -137,8 +138,9 @@ impl Traffic {
     }
 
     fn answer(&mut self, proc: Proc, id: RequestId, reply: CheckpointReply) {
-        let local = self.local(proc);
-        self.ports[local].complete(&Completion::Checkpoint(id, reply));
+        if let Some(local) = port::find(&self.procs, &self.ports, proc) {
+            self.ports[local].complete(&Completion::Checkpoint(id, reply));
+        }
     }
 
     fn send_checkpoint_bytes(
