@@ -5,7 +5,7 @@
 //! any survivor has, proposes it again, and votes afresh.
 
 use super::Breach;
-use super::membership::Membership;
+use super::membership::LiveNodes;
 use super::messages::{LogMessage, Round, SaveId, SaveVerdict, Tally, Votes};
 use crate::Node;
 
@@ -59,7 +59,7 @@ impl Tally {
 }
 
 impl CommitLog {
-    pub fn new(nodes: &Membership) -> CommitLog {
+    pub fn new(nodes: &LiveNodes) -> CommitLog {
         CommitLog {
             parent: nodes.parent(),
             children: nodes.children(),
@@ -75,7 +75,7 @@ impl CommitLog {
     }
 
     /// Starts again on the tree of the survivors.
-    pub fn recover(&mut self, nodes: &Membership) {
+    pub fn recover(&mut self, nodes: &LiveNodes) {
         (self.parent, self.children) = (nodes.parent(), nodes.children());
         (self.phase, self.awaited) = (LogPhase::Recovering, self.children.clone());
         (self.is_open, self.votes) = (false, Votes::default());

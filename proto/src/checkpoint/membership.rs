@@ -3,7 +3,7 @@
 use crate::{Members, Node, Proc};
 
 #[derive(Debug)]
-pub(super) struct Membership {
+pub(super) struct LiveNodes {
     pub me: Node,
     pub nodes: u32,
     degree: u32,
@@ -11,9 +11,9 @@ pub(super) struct Membership {
     pub dead: Members,
 }
 
-impl Membership {
-    pub fn new(me: Node, nodes: u32, degree: u32) -> Membership {
-        Membership { me, nodes, degree, dead: Members::default() }
+impl LiveNodes {
+    pub fn new(me: Node, nodes: u32, degree: u32) -> LiveNodes {
+        LiveNodes { me, nodes, degree, dead: Members::default() }
     }
 
     pub fn is_dead(&self, node: Node) -> bool {

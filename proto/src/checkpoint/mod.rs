@@ -25,7 +25,7 @@ use std::rc::Rc;
 
 use self::copies::Part;
 use self::log::CommitLog;
-use self::membership::Membership;
+use self::membership::LiveNodes;
 use self::memory::Budget;
 pub use self::memory::{Allocation, Allocator, Region};
 pub use self::messages::{
@@ -36,7 +36,6 @@ use self::messages::{FrameBody, Tally};
 use self::reads::PendingRead;
 use self::saves::Voter;
 use self::transfers::PartTransfers;
-use crate::protocol::Departure;
 use crate::{Members, Node, Proc};
 
 /// With so many requests open on a node, new ones get no room. Twice as many are a breach.
@@ -71,7 +70,7 @@ pub struct CheckpointLimits {
 impl CheckpointLimits {
     /// What daemons use.
     pub fn with_memory(memory: u64) -> CheckpointLimits {
-        CheckpointLimits { memory, window: 512 << 10, degree: crate::protocol::DEFAULT_DEGREE }
+        CheckpointLimits { memory, window: 512 << 10, degree: 16 }
     }
 }
 
@@ -80,7 +79,7 @@ type Requester = (Proc, RequestId);
 
 /// One node's share of one job's checkpoints.
 pub struct Checkpoints {
-    nodes: Membership,
+    nodes: LiveNodes,
     log: CommitLog,
     budget: Budget,
     /// The newest version of each name. Every node has all of them.
@@ -105,7 +104,7 @@ pub struct Checkpoints {
 impl Checkpoints {
     /// The state of `node`, in a job of so many `nodes`, as that starts.
     pub fn new(node: Node, nodes: u32, limits: CheckpointLimits, allocate: Allocator) -> Checkpoints {
-        let nodes = Membership::new(node, nodes, limits.degree);
+        let nodes = LiveNodes::new(node, nodes, limits.degree);
         Checkpoints {
             log: CommitLog::new(&nodes),
             nodes,
@@ -191,11 +190,11 @@ impl Checkpoints {
     }
 
     /// A rank of this node is gone, and all that it submitted has been passed in.
-    pub fn depart(&mut self, proc: Proc, how: Departure) {
+    pub fn depart(&mut self, proc: Proc, has_died: bool) {
         self.has_input = true;
         self.loans.retain(|&(borrower, _), _| borrower != proc);
         self.drop_reads_of(proc);
-        self.voters.values_mut().for_each(|voter| voter.depart(proc, how));
+        self.voters.values_mut().for_each(|voter| voter.depart(proc, has_died));
     }
 
     /// The head has declared another node of the job dead.

@@ -8,7 +8,6 @@ use std::collections::BTreeMap;
 use super::copies::{Part, SecondCopy};
 use super::messages::{CheckpointReply, Contribution, FrameBody, PartId, SaveId, SaveVerdict, Tally};
 use super::{Breach, Checkpoints, Requester};
-use crate::protocol::Departure;
 use crate::{Members, Proc};
 
 /// A member of an undecided save.
@@ -24,9 +23,9 @@ pub(super) struct Voter {
 }
 
 impl Voter {
-    pub fn depart(&mut self, proc: Proc, how: Departure) {
+    pub fn depart(&mut self, proc: Proc, has_died: bool) {
         if self.requester.take_if(|(own, _)| *own == proc).is_some() {
-            self.is_cancelled |= matches!(how, Departure::Died);
+            self.is_cancelled |= has_died;
         }
     }
 

@@ -8,7 +8,6 @@ use outrigger_proto::checkpoint::{
     CheckpointLimits, CheckpointReply, CheckpointRequest, Contribution, PartId, RequestId, SaveId,
     SaveVerdict,
 };
-use outrigger_proto::protocol::Departure;
 use outrigger_proto::{Id, Node, Proc};
 
 use crate::cluster::{Cluster, Lane};
@@ -156,7 +155,7 @@ impl Job {
             }
             40..42 => self.comms.last_mut().into_iter().for_each(|comm| comm.has_fault = true),
             42..44 => {
-                self.cluster.daemon(self.ranks[rank].node).depart(Proc(rank as u32), Departure::Died);
+                self.cluster.daemon(self.ranks[rank].node).depart(Proc(rank as u32), true);
                 self.bury(rank);
             }
             44 if self.cluster.daemons.len() > 1 => {

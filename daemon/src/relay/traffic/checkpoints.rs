@@ -70,7 +70,7 @@ impl CheckpointStore {
 
     pub fn depart(&mut self, proc: Proc, how: Departure) {
         self.deletions.retain(|&(other, _)| other != proc);
-        self.state.depart(proc, how);
+        self.state.depart(proc, matches!(how, Departure::Died));
     }
 
     pub fn mark_dead(&mut self, node: Node) {
