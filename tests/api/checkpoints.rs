@@ -60,6 +60,18 @@ fn a_save_takes_effect_though_its_members_are_outside_the_library() {
 }
 
 #[test]
+fn a_long_part_is_loaded_at_any_alignment() {
+    ranks(1).run(|world| {
+        let part = noise(1, 4099).repeat(2100);
+        let mut room = vec![0; part.len() + 4];
+        checkpoint::save("state", &part[1..], world)?;
+        assert_eq!(checkpoint::load("state", 0, &mut room[3..])?.bytes, part.len() - 1);
+        assert!(room == [&[0; 3], &part[1..], &[0; 2]].concat());
+        Ok(())
+    });
+}
+
+#[test]
 fn memory_stays_flat_shows_in_status_and_is_given_back() {
     ranks(2).on_nodes(&[1]).run(|world| {
         for version in 0..200 {

@@ -6,13 +6,16 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use outrigger_proto::checkpoint::RegionAddress;
-use outrigger_proto::shm::{MappedRegion, Pools};
+use outrigger_proto::shm::{MappedRegion, Pools, copy_past_caches};
 
 use crate::base::buffer::Buffer;
 use crate::base::threads::lock;
 use crate::{Class, Error, Result};
 
 const KEPT: usize = 64;
+/// A copy this long would not stay in a cache anyway. On AMD's processors the C library's takes three times as long when
+/// its target lies a little further into a page than its source, as a buffer from `malloc` does beside a region.
+const LONG: usize = 8 << 20;
 
 /// The one that was used last is at the back.
 static MAPPED: Mutex<VecDeque<(RegionAddress, Arc<MappedRegion>)>> = Mutex::new(VecDeque::new());
@@ -42,7 +45,8 @@ fn map(pools: &Pools, address: RegionAddress, bytes: usize) -> Result<Arc<Mapped
 pub(super) fn write(pools: &Pools, address: RegionAddress, data: &Buffer<'_>) -> Result<()> {
     let region = map(pools, address, data.bytes())?;
     // SAFETY: the region has so many bytes, and no one else touches it until this rank joins the save.
-    data.pack(0, unsafe { std::slice::from_raw_parts_mut(region.address(), data.bytes()) });
+    let part = unsafe { std::slice::from_raw_parts_mut(region.address(), data.bytes()) };
+    data.pack_for(part.len() >= LONG, 0, part);
     Ok(())
 }
 
@@ -50,6 +54,10 @@ pub(super) fn write(pools: &Pools, address: RegionAddress, data: &Buffer<'_>) ->
 pub(super) fn read(pools: &Pools, address: RegionAddress, bytes: usize, room: &Buffer<'_>) -> Result<()> {
     let region = map(pools, address, bytes)?;
     // SAFETY: the region has so many bytes, and no one writes it until this rank releases it.
-    room.unpack(0, unsafe { std::slice::from_raw_parts(region.address(), bytes) });
+    let part = unsafe { std::slice::from_raw_parts(region.address(), bytes) };
+    match room.dense().filter(|_| bytes >= LONG) {
+        Some(dense) => dense.part(0, bytes).write_with(|out| copy_past_caches(part, out)),
+        None => room.unpack(0, part),
+    }
     Ok(())
 }
