@@ -34,13 +34,14 @@ impl Output for Wires<'_> {
             Completion::Met(_)
             | Completion::Introduced(_)
             | Completion::Lane(..)
+            | Completion::Checkpoint(..)
             | Completion::Repaired(..) => 0,
             Completion::Notice(notice) => notice.members.hull().end,
             Completion::Exchanged { posts, .. } => {
                 posts.iter().map(|(_, by)| by.hull().end).max().unwrap_or(0)
             }
             Completion::Died(proc) => proc.0 + 1,
-            Completion::Checkpoint(..) | Completion::Retired(_) => 0,
+            Completion::Retired(_) => 0,
         };
         assert!(named <= PROCS, "{completion:?} names a process that is not in the job");
     }
