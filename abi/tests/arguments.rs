@@ -120,6 +120,8 @@ fn mistakes(call: &Call, param: &Param) -> Vec<(String, String)> {
             "root" => all(&["1", "-9"], "ROOT"),
             // A status holds any numbers, and a nonblocking open reports in its request.
             _ if is("Status_set_source") || is("Status_set_tag") || is("File_iopen") => Vec::new(),
+            // The rank of a checkpoint's part is of no communicator that the call takes.
+            "rank" if is("Checkpoint") => all(&["-9"], "RANK"),
             _ if RANKS.contains(&name) => all(&["1", "-9"], "RANK"),
             "tag" | "sendtag" | "recvtag" => all(&["-9"], "TAG"),
             _ if name.contains("count") => all(&["-1"], "COUNT"),
