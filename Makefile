@@ -1,9 +1,9 @@
 # make                      builds the program and the library
 # make install PREFIX=DIR   lays out a prefix that can be moved afterwards; DESTDIR stages it
 # make dist                 packs such a prefix as a tarball, a .deb and a wheel, in target/dist
-# make demo                 runs a solver that loses a rank and recovers
+# make demo                 runs a solver that loses a rank and a node, and recovers
 # make test                 runs the Rust tests, the C cases, the examples and an mpi4py job
-# make chaos                runs 1,000 jobs under random faults, or those of SEEDS=FIRST..END
+# make chaos                runs 1,000 jobs that shrink and 1,000 that repair under random faults, or SEEDS=FIRST..END
 # make lint                 checks the form of all code
 #
 # PROFILE is a cargo profile: release, quick (optimised, but fast to rebuild) or dev.
@@ -120,10 +120,12 @@ test-chaos: chaos-tools fabric-headers
 	$(build) --bins
 	"$(CARGO_TARGET_DIR)/debug/chaos" cases 0..40
 	"$(CARGO_TARGET_DIR)/debug/chaos" --libfabric 40..56
+	"$(CARGO_TARGET_DIR)/debug/chaos" --repair 0..16
 
 chaos: chaos-tools
 	$(build) --bin chaos --bin test-launcher
 	"$(built)/chaos" $(SEEDS)
+	"$(built)/chaos" --repair $(SEEDS)
 
 # Only root runs the partitions.
 chaos-tools: compiler
@@ -141,6 +143,14 @@ test-lanes: prefix
 	OUTRIGGER_FABRIC=tcp tests/cases/run "$(CARGO_TARGET_DIR)/prefix" --folder tests/lanes/wide --nodes 8
 	OUTRIGGER_DIRECT=off tests/cases/run "$(CARGO_TARGET_DIR)/prefix" --nodes 2
 	OUTRIGGER_DIRECT=always tests/cases/run "$(CARGO_TARGET_DIR)/prefix" --nodes 4
+
+.PHONY: test-repair
+test: test-repair
+test-repair: prefix
+	@tests/need python3:python3 ip:iproute2 unshare:util-linux
+	tests/cases/run "$(CARGO_TARGET_DIR)/prefix" --folder tests/repair
+	tests/cases/run "$(CARGO_TARGET_DIR)/prefix" --folder tests/repair --nodes 4
+	tests/cases/run "$(CARGO_TARGET_DIR)/prefix" --folder tests/repair/nodes --nodes 3
 
 .PHONY: fabric-headers test-ofi test-psm3 test-verbs bench-fabric
 test: test-ofi test-psm3 test-verbs

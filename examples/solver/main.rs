@@ -1,36 +1,36 @@
-//! Finds the temperature of a heated plate, and goes on when ranks die.
+//! Finds the temperature of a heated plate, and goes on when ranks or nodes die.
 //!
 //! ```text
-//! mpiexec -n 8 --nodes 4 --with-ft ulfm solver --kill 5@1100
+//! mpiexec -n 8 --nodes 4 --with-ft ulfm solver --kill 5@700 --kill-node 2@1500
 //! ```
 //!
-//! The work goes in rounds, each of which ends with a checkpoint. A rank that meets a fault revokes the
-//! communicator, which releases whoever is waiting for it. All ranks then agree on whether the round
-//! has worked. If it has not, they shrink the communicator, share the plate out anew, and repeat the
-//! round. No other code knows of faults, so it does not matter where a death strikes.
+//! `run_resilient` saves each rank's strip after every round, replaces the dead, and takes all ranks back to the last
+//! round that was saved. No code here recovers from a fault, so it does not matter where a death strikes.
 
-mod checkpoint;
 mod plate;
 
-use std::time::Instant;
+use std::ops::ControlFlow::{Break, Continue};
 
 use clap::Parser;
-use outrigger::{Class, Comm, Result};
-use rustix::process::{Signal, getpid, kill_process};
+use outrigger::{Comm, Result};
+use rustix::process::{Signal, getpid, getppid, kill_process};
 
-use crate::checkpoint::Checkpoint;
-use crate::plate::{SIDE, Strip, Summary};
+use crate::plate::{SIDE, Strip};
 
 const STEPS_IN_A_ROUND: usize = 200;
 /// The plate has settled once no point changes by more in a step.
 const TOLERANCE: f64 = 0.01;
 
-/// Finds the temperature of a heated plate, and goes on when ranks die.
+/// Finds the temperature of a heated plate, and goes on when ranks or nodes die.
 #[derive(Parser)]
 struct Options {
     /// Send SIGKILL to a rank when it comes to a step
     #[arg(long, value_name = "RANK@STEP", value_parser = rank_and_step)]
     kill: Vec<(usize, usize)>,
+
+    /// The same for the rank's daemon, which takes its node with it
+    #[arg(long, value_name = "RANK@STEP", value_parser = rank_and_step)]
+    kill_node: Vec<(usize, usize)>,
 }
 
 fn rank_and_step(text: &str) -> Result<(usize, usize), &'static str> {
@@ -38,81 +38,19 @@ fn rank_and_step(text: &str) -> Result<(usize, usize), &'static str> {
     numbers.ok_or("it takes two numbers, as in 5@1100")
 }
 
-struct Solver {
-    comm: Comm,
-    strip: Strip,
-    /// The last one that all ranks know to be complete.
-    checkpoint: Option<Checkpoint>,
-    /// From a fault until the strip has been restored: when this rank noticed it.
-    fault: Option<Instant>,
-    fatal_steps: Vec<usize>,
+impl Options {
+    fn strike(&self, rank: usize, step: usize) {
+        for (blows, victim) in [(&self.kill_node, getppid()), (&self.kill, Some(getpid()))] {
+            if let Some(victim) = victim.filter(|_| blows.contains(&(rank, step))) {
+                kill_process(victim, Signal::KILL).expect("the process is this user's");
+            }
+        }
+    }
 }
 
-impl Solver {
-    fn solve(&mut self) -> Result<Summary> {
-        loop {
-            if let Some((checkpoint, summary)) = self.attempt(Solver::round)? {
-                self.checkpoint = Some(checkpoint);
-                if summary.change < TOLERANCE {
-                    return Ok(summary);
-                }
-            }
-        }
-    }
-
-    /// Gives the result of `work` if that has succeeded in every rank. Otherwise it gives `None` in every
-    /// survivor, and the communicator has been shrunk.
-    fn attempt<T>(&mut self, work: impl FnOnce(&mut Solver) -> Result<T>) -> Result<Option<T>> {
-        let result = match work(self) {
-            Ok(result) => Some(result),
-            Err(error) if matches!(error.class(), Class::ProcFailed | Class::Revoked) => {
-                self.fault.get_or_insert_with(Instant::now);
-                self.comm.revoke();
-                None
-            }
-            Err(error) => return Err(error),
-        };
-        let agreement = self.comm.agree(result.is_some().into())?;
-        if agreement.flag == 1 && agreement.error.is_none() {
-            return Ok(result);
-        }
-        self.fault.get_or_insert_with(Instant::now);
-        let (before, step) = (self.comm.size(), self.strip.step());
-        self.comm = self.comm.shrink()?;
-        self.say(format!("step {step}: a rank has died; shrank from {before} ranks to {}", self.comm.size()));
-        Ok(None)
-    }
-
-    fn round(&mut self) -> Result<(Checkpoint, Summary)> {
-        if let Some(fault) = self.fault {
-            self.restore()?;
-            self.fault = None;
-            self.say(format!("step {}: restored; recovery took {:.1?}", self.strip.step(), fault.elapsed()));
-        }
-        for _ in 0..STEPS_IN_A_ROUND {
-            self.strip.relax(&self.comm)?;
-            if self.fatal_steps.contains(&self.strip.step()) {
-                kill_process(getpid(), Signal::KILL).expect("a process may signal itself");
-            }
-        }
-        Ok((Checkpoint::save(&self.comm, &self.strip)?, self.strip.summarize(&self.comm)?))
-    }
-
-    /// If both copies of some rows have been lost, the work starts over.
-    fn restore(&mut self) -> Result<()> {
-        self.strip = Strip::cold(&self.comm);
-        match &self.checkpoint {
-            Some(checkpoint) if checkpoint.survives_in(&self.comm) => {
-                checkpoint.load(&self.comm, &mut self.strip)
-            }
-            _ => Ok(()),
-        }
-    }
-
-    fn say(&self, line: String) {
-        if self.comm.rank() == 0 {
-            println!("{line}");
-        }
+fn say(comm: &Comm, line: String) {
+    if comm.rank() == 0 {
+        println!("{line}");
     }
 }
 
@@ -120,19 +58,33 @@ fn main() -> Result<()> {
     let options = Options::parse();
     let world = outrigger::init()?;
     assert!(world.size() <= SIDE, "the plate has rows for at most {SIDE} ranks");
-    // Unlike a duplicate, this can be made even if a rank has died already.
-    let comm = world.shrink()?;
-    let own_kills = options.kill.into_iter().filter(|&(rank, _)| rank == world.rank());
-    let fatal_steps = own_kills.map(|(_, step)| step).collect();
-    let mut solver = Solver { strip: Strip::cold(&comm), comm, checkpoint: None, fault: None, fatal_steps };
+    assert!(
+        options.kill_node.is_empty() || world.is_fault_tolerant(),
+        "--kill-node needs mpiexec --with-ft ulfm"
+    );
+    // It has the dead rank's arguments, and must not die at the same step.
+    let is_replacement = world.is_revoked();
 
-    solver.say(format!("step 0: {} ranks share a plate of {SIDE} by {SIDE} points", solver.comm.size()));
-    let summary = solver.solve()?;
-    // The rank that is to print the answer may die too.
-    let report = |solver: &mut Solver| {
-        solver.say(format!("answer: {summary}"));
-        Ok(())
+    let start = |comm: &Comm| {
+        say(comm, format!("step 0: {} ranks share a plate of {SIDE} by {SIDE} points", comm.size()));
+        Ok(Strip::cold(comm))
     };
-    while solver.attempt(report)?.is_none() {}
-    world.finalize()
+    let mut is_new = is_replacement;
+    world.run_resilient(start, |comm, strip| {
+        if std::mem::take(&mut is_new) {
+            println!("step {}: a new rank {} has taken over", strip.step(), comm.rank());
+        }
+        for _ in 0..STEPS_IN_A_ROUND {
+            strip.relax(comm)?;
+            if !is_replacement {
+                options.strike(comm.rank(), strip.step());
+            }
+        }
+        let summary = strip.summarize(comm)?;
+        if summary.change >= TOLERANCE {
+            return Ok(Continue(()));
+        }
+        say(comm, format!("answer of {} ranks: {summary}", comm.size()));
+        Ok(Break(()))
+    })
 }

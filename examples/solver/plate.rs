@@ -8,15 +8,17 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
 use outrigger::{Comm, Op, Result};
+use serde::{Deserialize, Serialize};
 
 pub const SIDE: usize = 128;
 const HOT: f64 = 100.0;
 
 /// The rows of one of `size` ranks.
-pub fn rows_of(rank: usize, size: usize) -> Range<usize> {
+fn rows_of(rank: usize, size: usize) -> Range<usize> {
     SIDE * rank / size..SIDE * (rank + 1) / size
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Strip {
     rows: Range<usize>,
     step: usize,
@@ -47,22 +49,12 @@ impl Strip {
         Strip { rows, step: 0, former: points.clone(), points }
     }
 
-    pub fn rows(&self) -> Range<usize> {
-        self.rows.clone()
-    }
-
     pub fn step(&self) -> usize {
         self.step
     }
 
-    pub fn values(&self) -> &[f64] {
+    fn values(&self) -> &[f64] {
         &self.points[SIDE..][..self.rows.len() * SIDE]
-    }
-
-    /// Moves to `step`. The caller fills in the values that the strip had then.
-    pub fn rewind(&mut self, step: usize) -> &mut [f64] {
-        self.step = step;
-        &mut self.points[SIDE..][..self.rows.len() * SIDE]
     }
 
     /// One step: each point takes the mean of its neighbours. The side edges stay cold.

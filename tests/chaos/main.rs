@@ -1,7 +1,8 @@
 //! Jobs of real processes under random faults. `docs/testing.md` tells what is done and checked.
 //!
 //! A [`plan`] follows from a seed. The [`referee`] starts the job, whose ranks are this program too
-//! ([`rank`], [`steps`]), deals the blows, and judges by the ranks' [`journal`].
+//! ([`rank`], [`steps`]), deals the blows, and judges by the ranks' [`journal`]. Those jobs shrink; with
+//! `--repair` they [`repair`].
 
 mod cases;
 mod journal;
@@ -10,6 +11,7 @@ mod plan;
 mod process;
 mod rank;
 mod referee;
+mod repair;
 mod steps;
 
 use std::path::PathBuf;
@@ -46,6 +48,10 @@ struct Options {
     #[arg(long)]
     libfabric: bool,
 
+    /// Run jobs that replace their dead ranks and roll back to checkpoints. It takes seeds only
+    #[arg(long)]
+    repair: bool,
+
     /// The outrigger program to test [default: the one built beside this program]
     #[arg(long)]
     outrigger: Option<PathBuf>,
@@ -59,6 +65,8 @@ struct Options {
 enum Part {
     #[command(hide = true)]
     Rank { seed: u64, folder: PathBuf },
+    #[command(hide = true)]
+    RepairingRank { seed: u64, folder: PathBuf },
 }
 
 fn plans(word: &str) -> Vec<(String, Plan)> {
@@ -84,20 +92,25 @@ fn run_all(options: &Options) -> ExitCode {
     if options.libfabric {
         plans.iter_mut().for_each(|(_, plan)| plan.cut_devices());
     }
-    if !rustix::process::geteuid().is_root() {
+    if !options.repair && !rustix::process::geteuid().is_root() {
         let skipped = plans.extract_if(.., |(_, plan)| plan.needs_network()).count();
         println!("skipping {skipped} jobs with partitions, which need root");
     }
     let queue = Mutex::new(plans.iter().cycle().take(plans.len() * options.repeat));
     let run = |(name, plan): &(String, Plan)| {
         // A thread for each, which takes the job's network namespace with it.
-        let job = || referee::run(plan, options).map_err(|error| error.to_string());
+        let job = || {
+            let outcome =
+                if options.repair { repair::run(plan.seed, options) } else { referee::run(plan, options) };
+            outcome.map_err(|error| error.to_string())
+        };
         let outcome = thread::scope(|scope| scope.spawn(job).join()).unwrap_or(Err("a panic".into()));
         let program = env::args().next().unwrap_or_default();
         let fabric = if options.libfabric { " --libfabric" } else { "" };
+        let kind = if options.repair { " --repair" } else { "" };
         outcome
             .inspect_err(|why| {
-                println!("FAILED {name}: {why}  replay: {program} {name}{fabric} --repeat 100\n")
+                println!("FAILED {name}: {why}  replay: {program} {name}{kind}{fabric} --repeat 100\n")
             })
             .ok()
     };
@@ -110,6 +123,12 @@ fn run_all(options: &Options) -> ExitCode {
     let rounds: u64 = passed.iter().map(|tally| tally.rounds).sum();
     let deaths: usize = passed.iter().map(|tally| tally.deaths).sum();
     println!("the survivors worked {rounds} rounds and outlived {deaths} ranks");
+    if options.repair {
+        println!(
+            "{} jobs lost both copies of a part",
+            passed.iter().map(|tally| tally.losses).sum::<usize>()
+        );
+    }
     println!("{} passed, {} failed", passed.len(), outcomes.len() - passed.len());
     if passed.len() == outcomes.len() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
@@ -119,6 +138,7 @@ fn main() -> ExitCode {
     match &options.part {
         None => return run_all(&options),
         Some(Part::Rank { seed, folder }) => rank::run(*seed, folder),
+        Some(Part::RepairingRank { seed, folder }) => repair::rank::run(*seed, folder),
     }
     ExitCode::SUCCESS
 }

@@ -2,6 +2,7 @@
 
 use std::net::{Shutdown, TcpStream};
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::Path;
 use std::{fs, io};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -17,6 +18,12 @@ impl Process {
         let pidfd =
             pidfd_open(Pid::from_raw(pid as i32).ok_or(io::ErrorKind::NotFound)?, PidfdFlags::empty())?;
         Ok(Process { pid, pidfd })
+    }
+
+    /// Tells a job's process from a stranger that has come to have its id.
+    pub fn has_argument(&self, argument: &Path) -> bool {
+        let line = fs::read(format!("/proc/{}/cmdline", self.pid)).unwrap_or_default();
+        line.split(|&byte| byte == 0).any(|word| word == argument.as_os_str().as_encoded_bytes())
     }
 
     pub fn signal(&self, signal: Signal) {

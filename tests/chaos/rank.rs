@@ -5,7 +5,7 @@ use std::path::Path;
 use std::{env, panic, process};
 
 use fastrand::Rng;
-use outrigger::{Class, Comm, Result};
+use outrigger::{Class, Comm, Result, World};
 
 use crate::journal::{STOP, Writer, topic};
 use crate::steps::{self, Work, members};
@@ -14,7 +14,8 @@ use crate::steps::{self, Work, members};
 const ALL_WELL: i32 = 1;
 const ALL_ASKED_TO_STOP: i32 = 2;
 
-pub fn run(seed: u64, folder: &Path) {
+/// Tells the referee of this process, and starts MPI.
+pub fn begin(folder: &Path) -> (Writer, World) {
     let rank = env::var("OUTRIGGER_RANK").unwrap().parse().unwrap();
     let (journal, for_panics) = (Writer::open(folder, rank), Writer::open(folder, rank));
     panic::set_hook(Box::new(move |panic| {
@@ -22,11 +23,17 @@ pub fn run(seed: u64, folder: &Path) {
         process::exit(101);
     }));
     journal.note(topic::BORN, 0, format_args!("{} {}", process::id(), parent_id()));
+    journal.note(topic::STEP, 0, "starting");
     let world = outrigger::init().unwrap_or_else(|error| {
         // Its daemon may be dead already. If not, the referee sees a death too many.
         journal.note(topic::STEP, 0, error);
         process::exit(1)
     });
+    (journal, world)
+}
+
+pub fn run(seed: u64, folder: &Path) {
+    let (journal, world) = begin(folder);
     let rounds = survive(&world, seed, folder, &journal).unwrap();
     journal.note(topic::FINALIZING, rounds, "");
     world.finalize().unwrap();
@@ -35,7 +42,7 @@ pub fn run(seed: u64, folder: &Path) {
 
 /// Returns how many rounds it took.
 fn survive(world: &Comm, seed: u64, folder: &Path, journal: &Writer) -> Result<u64> {
-    steps::WORLD.get_or_init(|| world.group().clone());
+    steps::number_by(world.group());
     let (noise, mut buffers) = (steps::noise(seed), steps::buffers()?);
     let (mut comm, mut round) = (world.shrink()?, 0);
     journal.note(topic::MEMBERS, round, format_args!("{:?}", members(&comm)));

@@ -25,6 +25,8 @@ pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
 pub struct Tally {
     pub rounds: u64,
     pub deaths: usize,
+    /// Of checkpoints.
+    pub losses: usize,
 }
 
 struct Job<'a> {
@@ -282,7 +284,7 @@ impl<'a> Job<'a> {
             }
         }
         let rounds = self.journal.on(topic::FINISHED).next().map_or(0, |entry| entry.round);
-        Ok(Tally { rounds, deaths: self.ranks.len() - survivors.len() })
+        Ok(Tally { rounds, deaths: self.ranks.len() - survivors.len(), losses: 0 })
     }
 
     fn wait_until(&mut self, what: &str, mut is_met: impl FnMut(&mut Job) -> Result<bool>) -> Result<()> {

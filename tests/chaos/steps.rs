@@ -5,12 +5,13 @@
 mod revokes;
 
 use std::path::Path;
+use std::sync::Mutex;
 
 use fastrand::Rng;
 use outrigger::file::Mode;
 use outrigger::window::{LockMode, Part, alloc_mem};
 use outrigger::{
-    Blocking, Class, Comm, File, Immediate, Info, Object, Op, Peer, Result, Window, scope, wait_all,
+    Blocking, Class, Comm, File, Group, Immediate, Info, Object, Op, Peer, Result, Window, scope, wait_all,
 };
 
 use self::revokes::{recovery, revoke, revoke_a_child, rumours, session};
@@ -58,6 +59,11 @@ pub fn choose(rng: &mut Rng) -> (Vec<Step>, bool) {
     (steps, ends_in_a_revoke)
 }
 
+/// A step that fails only by a death.
+pub fn choose_one(rng: &mut Rng) -> Step {
+    ANYWHERE[rng.usize(..ANYWHERE.len())]
+}
+
 pub fn noise(seed: u64) -> Vec<u8> {
     let mut bytes = vec![0; LARGEST + SHIFTS];
     Rng::with_seed(seed).fill(&mut bytes);
@@ -80,11 +86,16 @@ impl<'a> Work<'a> {
     }
 }
 
-pub static WORLD: std::sync::OnceLock<outrigger::Group> = std::sync::OnceLock::new();
+static WORLD: Mutex<Option<Group>> = Mutex::new(None);
+
+/// From now on, a process's rank in the job is its rank in `world`.
+pub fn number_by(world: &Group) {
+    *WORLD.lock().unwrap() = Some(world.clone());
+}
 
 /// Their ranks in the job.
 pub fn members(object: &Object) -> Vec<u32> {
-    let world = WORLD.get().expect("the world is noted before any step");
+    let world = WORLD.lock().unwrap().clone().expect("the world is noted before any step");
     object.group().procs().map(|proc| world.rank_of(proc).expect("all are of one job") as u32).collect()
 }
 

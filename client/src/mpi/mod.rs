@@ -9,6 +9,7 @@ pub mod global;
 mod object;
 mod open_sessions;
 pub mod request;
+mod resilient;
 pub mod session;
 pub mod tools;
 pub mod topology;

@@ -31,7 +31,10 @@ impl Output for Wires<'_> {
     fn complete(&mut self, to: Proc, completion: &Completion) {
         assert_eq!(to.0 / 2, self.node.0);
         let named = match completion {
-            Completion::Met(_) | Completion::Introduced(_) | Completion::Lane(..) | Completion::Repaired(..) => 0,
+            Completion::Met(_)
+            | Completion::Introduced(_)
+            | Completion::Lane(..)
+            | Completion::Repaired(..) => 0,
             Completion::Notice(notice) => notice.members.hull().end,
             Completion::Exchanged { posts, .. } => {
                 posts.iter().map(|(_, by)| by.hull().end).max().unwrap_or(0)

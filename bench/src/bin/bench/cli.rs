@@ -141,6 +141,8 @@ pub enum Part {
     Round,
     /// One death.
     Recovery,
+    /// One death, and a replacement.
+    Repair,
     /// Nothing between start and end.
     Idle,
 }

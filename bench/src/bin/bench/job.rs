@@ -17,9 +17,10 @@ use crate::outputs::{print, say};
 use crate::sampler::{Outcome, Sampler, Stop};
 
 pub fn run(options: &Options) -> Result<(), String> {
-    let world = outrigger::init().map_err(|cause| cause.to_string())?;
-    let outcome = match options.part {
-        Some(Part::Idle) => Ok(()),
+    let mut world = outrigger::init().map_err(|cause| cause.to_string())?;
+    let outcome = match (options.part, world.take_repaired()) {
+        (Some(Part::Idle), _) => Ok(()),
+        (_, Some(comm)) => fault::replace(&comm).map_err(|(Stop::Fail(cause) | Stop::Skip(cause))| cause),
         _ => take_part(&world, options),
     };
     world.finalize().map_err(|cause| cause.to_string()).and(outcome)
@@ -91,7 +92,7 @@ fn measure(world: &World, options: &Options) -> Outcome<Run> {
     let busy_cpus = bystanders.and_then(Bystanders::busy_cpus);
     for row in &rows {
         match (row.body, options.part) {
-            (Body::Launch, None) => {
+            (Body::Launch | Body::Repair, None) => {
                 keep(&row.key, Err(Stop::Skip("it needs outrigger-bench to be started alone".into())))?
             }
             (Body::Recovery, None) if !world.is_fault_tolerant() => {
@@ -103,6 +104,7 @@ fn measure(world: &World, options: &Options) -> Outcome<Run> {
                 let mut survivors = world.dup()?;
                 (0..deaths).try_for_each(|_| keep(&row.key, fault::recover(&mut survivors)))?;
             }
+            (Body::Repair, Some(Part::Repair)) => keep(&row.key, fault::repair(&world.dup()?))?,
             _ => {}
         }
     }

@@ -1,5 +1,5 @@
 //! A run that launches itself. Each round is a job of its own, so that rounds differ in where their memory
-//! and processes lie, as runs do. Each sample of a recovery or a launch is a job too.
+//! and processes lie, as runs do. Each sample of a recovery, a repair or a launch is a job too.
 
 use std::env;
 use std::os::unix::process::CommandExt;
@@ -51,8 +51,9 @@ fn add_round(run: &mut Run, options: &Options, round: u32, progress: &mut Progre
         };
         while wants_more(&samples) {
             progress.reach(round, &row.key);
-            if let Body::Recovery = row.body {
-                let recovery = results(options, "recovery", round)?;
+            if let Body::Recovery | Body::Repair = row.body {
+                let part = if let Body::Repair = row.body { "repair" } else { "recovery" };
+                let recovery = results(options, part, round)?;
                 samples += recovery.rows.first().ok_or("a job did not measure its recovery")?.histogram();
             } else {
                 let began = Instant::now();
@@ -83,7 +84,7 @@ fn job(options: &Options, part: &str, round: u32) -> Result<String, String> {
     command.args(["run", "-n", &ranks.unwrap_or(nodes.unwrap_or(2).max(2)).to_string()]);
     command.args(nodes.map(|nodes| format!("--nodes={nodes}")));
     command.args(fabric.iter().map(|fabric| format!("--fabric={fabric}")));
-    if part == "recovery" {
+    if matches!(part, "recovery" | "repair") {
         // The launcher's line about the planned death would only alarm.
         command.args(["--with-ft", "ulfm"]).stderr(Stdio::piped());
     } else {

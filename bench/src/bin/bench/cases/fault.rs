@@ -44,6 +44,12 @@ pub const CASES: &[Case] = &[
         axes: &[],
         body: Body::Recovery,
     },
+    Case {
+        name: "repair",
+        about: "From SIGKILL of the last rank until all, its replacement too, have reduced",
+        axes: &[],
+        body: Body::Repair,
+    },
 ];
 
 fn spread(watch: &mut Watch, comms: &[Comm], revoke: impl FnOnce()) -> Outcome {
@@ -109,9 +115,26 @@ fn loaded(sampler: &mut Sampler, _: &Point) -> Samples {
     })
 }
 
-/// Kills the last rank of `comm`, and leaves the survivors in its place. The time of the death is agreed
-/// beforehand, as its victim can't tell it afterwards.
+/// Kills the last rank of `comm`, and leaves the survivors in its place.
 pub fn recover(comm: &mut Comm) -> Samples {
+    let (survivors, since_death) = (comm.size() - 1, kill_last(comm)?);
+    *comm = comm.shrink()?;
+    reduce(comm, survivors, since_death)
+}
+
+/// Kills the last rank of `comm`, and replaces it.
+pub fn repair(comm: &Comm) -> Samples {
+    let since_death = kill_last(comm)?;
+    reduce(&comm.repair()?, comm.size(), since_death)
+}
+
+/// The replacement's part in [`repair`].
+pub fn replace(comm: &Comm) -> Outcome {
+    reduce(comm, comm.size(), || 0).map(drop)
+}
+
+/// Returns a reading of the time since the death. That is agreed beforehand, as its victim can't tell it afterwards.
+fn kill_last(comm: &Comm) -> Outcome<impl Fn() -> i64 + use<>> {
     let (last, clock, mut death) = (comm.size() - 1, Clock::shared(comm)?, 0);
     comm.allreduce(&(clock.now() + 4 * NOTICE_NS), &mut death, &Op::MAX)?;
     // A barrier would fail in a rank that is still in it at the death.
@@ -128,10 +151,13 @@ pub fn recover(comm: &mut Comm) -> Samples {
         true,
     )?;
     comm.revoke();
-    *comm = comm.shrink()?;
-    count_members(comm, last)?;
+    Ok(move || clock.now() - death)
+}
+
+fn reduce(comm: &Comm, members: usize, since_death: impl Fn() -> i64) -> Samples {
+    count_members(comm, members)?;
     let (mut slowest, mut samples) = (0, new_histogram());
-    comm.allreduce(&(clock.now() - death), &mut slowest, &Op::MAX)?;
+    comm.allreduce(&since_death(), &mut slowest, &Op::MAX)?;
     record(&mut samples, slowest, 1);
     Ok(samples)
 }

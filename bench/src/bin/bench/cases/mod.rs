@@ -45,6 +45,8 @@ pub enum Body {
     Steps(Steps),
     /// It costs the job a rank, so it comes last.
     Recovery,
+    /// It starts this program anew, so it needs a job of its own.
+    Repair,
     /// It is timed from outside the job.
     Launch,
 }
