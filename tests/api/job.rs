@@ -52,6 +52,11 @@ pub fn folder() -> PathBuf {
     env::var_os(FOLDER_VARIABLE).expect("only a rank has a folder").into()
 }
 
+/// Whether standing daemons relay for the jobs.
+pub fn is_standing() -> bool {
+    env::var_os(STANDING_VARIABLE).is_some()
+}
+
 /// The caller's rank in the job, without the library's help.
 pub fn own_rank() -> usize {
     env::var("OUTRIGGER_RANK").unwrap().parse().unwrap()
@@ -101,7 +106,7 @@ impl Job {
         let profile = folder.path().join("profile.json");
         let log = File::options().create(true).append(true).open(&log_path).unwrap();
         let venue = folder.path().file_name().unwrap();
-        let standing = if env::var_os(STANDING_VARIABLE).is_some() { 0..nodes } else { 0..0 };
+        let standing = if is_standing() { 0..nodes } else { 0..0 };
         let standing: Vec<_> = standing.map(|node| stand(venue, node)).collect();
         let mut launcher = Command::new(env!("CARGO_BIN_EXE_test-launcher"))
             .args(["run", "--bind-to", "none", "-n", &self.ranks.to_string(), "--nodes", &nodes.to_string()])

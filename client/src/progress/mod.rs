@@ -6,6 +6,7 @@
 //! the floors above.
 
 mod calls;
+mod checkpoint;
 mod device;
 mod dispatch;
 mod exit;
@@ -34,6 +35,7 @@ pub(crate) use self::schedule::PendingPosts;
 use crate::Result;
 use crate::base::debug::{self, CodeTable};
 use crate::base::process::Process;
+use crate::protocol::checkpoint::CheckpointRequests;
 use crate::protocol::exchange::Exchanges;
 use crate::protocol::fault::Faults;
 use crate::protocol::lifecycle::Lifecycle;
@@ -59,6 +61,7 @@ pub(crate) struct Engine {
     faults: Faults,
     lifecycle: Lifecycle,
     recalls: Recalls,
+    checkpoints: CheckpointRequests,
     repairs: repair::Repairs,
     /// The daemon's answers to requests for its address.
     introductions: VecDeque<Introduction>,
@@ -81,6 +84,7 @@ pub(crate) fn start() -> Result<&'static Process> {
             faults: Faults::default(),
             lifecycle: Lifecycle::default(),
             recalls: Recalls::default(),
+            checkpoints: CheckpointRequests::default(),
             repairs: repair::Repairs::default(),
             introductions: VecDeque::new(),
         };

@@ -4,6 +4,7 @@
 //! rank, so that one busy rank does not hold up the rest. What the daemon must act on comes out as a
 //! [`RelayEvent`].
 
+mod checkpoints;
 mod control;
 mod data;
 mod seats;
@@ -19,6 +20,7 @@ use outrigger_proto::shm::{LocalRank, NAP};
 use outrigger_proto::{Members, Node, NodeProcs, Placement, Proc};
 use rustc_hash::FxHashMap;
 
+use self::checkpoints::CheckpointStore;
 use self::seats::Seats;
 use super::direct::DirectLanes;
 use super::memory::Memory;
@@ -63,6 +65,7 @@ pub struct Traffic {
     /// Scratch for bundling.
     bundles: Vec<u8>,
     transfers: Transfers,
+    checkpoints: CheckpointStore,
     /// Scratch for the checked copy of an access's header and runs, as the rank could change the original.
     head: Vec<u8>,
     dead: Members,
@@ -89,6 +92,7 @@ impl Traffic {
             ports: ports.ok_or_else(|| io::Error::other("the node's shared memory is in use already"))?,
             seats: Seats::default(),
             protocol,
+            checkpoints: CheckpointStore::new(spec, &memory),
             server: Server::new(procs.clone(), memory.segment.update_locks(None)),
             direct: DirectLanes::new(spec.lanes, placement.clone(), spec.timeouts),
             placement,
@@ -181,6 +185,7 @@ impl Traffic {
         } else {
             self.seats.note_finished(proc);
         }
+        self.checkpoints.depart(proc, how);
         self.protocol.depart(proc, how);
     }
 
@@ -240,6 +245,7 @@ impl Traffic {
     /// Acts on all that has been read, and ends the batch. Returns the work done.
     fn pass_on(&mut self) -> usize {
         self.advance_protocol();
+        self.advance_checkpoints();
         self.pass_on_lane_news();
         let moved = self.rdma().advance();
         self.vacate_seats();
