@@ -16,7 +16,7 @@ pub const MAX_RANKS_ON_HOST: u32 = 4096;
 
 /// One program of a job, with the options that may also follow a `:`.
 #[derive(Debug, Default, Parser)]
-#[command(about = None, args_override_self = true, disable_help_flag = true)]
+#[command(about = None, args_override_self = true)]
 pub struct PartOptions {
     /// Number of ranks, also spelled -np [default: one for each slot]
     #[arg(short = 'n', long = "np", alias = "n", short_alias = 'c', value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_RANKS.into()))]

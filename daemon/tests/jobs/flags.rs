@@ -111,6 +111,14 @@ fn an_unknown_flag_is_named_as_typed_with_the_nearest() {
 }
 
 #[test]
+fn every_spelling_of_help_lists_the_flags() {
+    for words in ["--help", "-help", "-h", "true : --help"] {
+        let outcome = Outcome::of(mpiexec(words));
+        assert!(String::from_utf8_lossy(&outcome.expect(0, &[]).stdout).contains("--map-by"), "{words}");
+    }
+}
+
+#[test]
 fn a_flag_of_the_job_may_follow_a_colon() {
     let mut command = mpiexec("-n 1 true : --mca btl self --nodes 2 -n 1");
     command.args(["sh", "-c", PLACE]);
