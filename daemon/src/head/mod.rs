@@ -43,7 +43,7 @@ fn run_job(options: RunOptions) -> io::Result<(u8, SpawnEnd)> {
     children::adopt_orphans()?;
     // A shell leaves us such children with `> >(tee log)`.
     let strangers = children::list()?;
-    if let Some(seconds) = options.timeout {
+    if let Some(seconds) = options.timeout.filter(|&seconds| seconds > 0) {
         nix::unistd::alarm::set(seconds);
     }
     options.notices().into_iter().for_each(complain);

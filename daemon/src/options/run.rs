@@ -71,7 +71,7 @@ pub struct RunOptions {
     #[arg(long, env = "OUTRIGGER_MAX_LANES", default_value = "32", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=4096))]
     max_lanes: u32,
 
-    /// End the job after so many seconds, with status 124
+    /// End the job after so many seconds, with status 124; 0 for never
     #[arg(long, env = "MPIEXEC_TIMEOUT", value_name = "SECONDS")]
     pub timeout: Option<u32>,
 

@@ -91,6 +91,7 @@ fn each_program_can_have_a_working_directory() {
 fn a_time_limit_ends_the_job() {
     Outcome::of(mpiexec("-n 2 --timeout 1 sleep 1000")).expect(124, &[&["time limit"]]);
     Outcome::of(mpiexec("--timeout 1000 true")).expect(0, &[]);
+    Outcome::of(mpiexec("--timeout 0 true")).expect(0, &[]);
 }
 
 #[test]
