@@ -50,12 +50,12 @@ pub fn respell(words: &[OsString], job: &Command, part: &Command) -> Result<Spel
             )
         });
         let common = segments.iter().flat_map(|segment| segment.flags.clone()).collect();
-        segments = from_file(path, common, job).map_err(|cause| format!("{}: {cause}", path.display()))?;
+        segments =
+            from_file(path, common, job, part).map_err(|cause| format!("{}: {cause}", path.display()))?;
     }
-    let is_own = |flag: &Flag| part.get_arguments().any(|option| option.get_id() == flag.option.get_id());
     let (mut common, mut earlier) = (Vec::new(), HashMap::new());
     for segment in &mut segments {
-        let flags: Vec<_> = segment.flags.extract_if(.., |flag| !is_own(flag)).collect();
+        let flags: Vec<_> = segment.flags.extract_if(.., |flag| !flag.is_of(part)).collect();
         let single = flags.iter().filter(|flag| matches!(flag.option.get_action(), ArgAction::Set));
         for (id, flag) in HashMap::<_, _>::from_iter(single.map(|flag| (flag.option.get_id(), flag))) {
             if earlier.insert(id, flag.values.clone()).is_some_and(|values| values != flag.values) {
@@ -78,15 +78,16 @@ fn from_file<'a>(
     path: &Path,
     mut common: Vec<Flag<'a>>,
     syntax: &'a Command,
+    part: &Command,
 ) -> Result<Vec<Segment<'a>>, String> {
     let text = text_file::read(path)?;
-    let (mut segments, mut lines) = (Vec::new(), text_file::lines(&text));
+    let mut segments = Vec::new();
+    let mut lines =
+        text_file::lines(&text).filter(|(_, line)| !line.starts_with('#') && !line.starts_with("//"));
     while let Some((number, line)) = lines.next() {
-        if line.starts_with('#') || line.starts_with("//") {
-            continue;
-        }
         let mut line = line.to_owned();
-        while line.ends_with('\\') {
+        // A backslash that is escaped or in a comment leaves the line whole.
+        while line.ends_with('\\') && shlex::split(&line).is_none() {
             line.pop();
             line.extend([" ", lines.next().map_or("", |(_, more)| more)]);
         }
@@ -112,9 +113,7 @@ fn from_file<'a>(
         };
         let inherited: Vec<_> = common.iter().filter(|flag| !replaces(flag)).cloned().collect();
         segment.flags.splice(..0, inherited);
-        common.retain(|flag| {
-            matches!(flag.option.get_id().as_str(), "ranks" | "hosts" | "wdir" | "env" | "path")
-        });
+        common.retain(|flag| flag.is_of(part) && flag.option.get_id() != "export");
     }
     if segments.is_empty() { Err("it names no program".into()) } else { Ok(segments) }
 }
@@ -180,6 +179,10 @@ impl<'a> Flag<'a> {
         let nearest = known.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default();
         let dashes = if typed.starts_with("--") { "--" } else { "-" };
         Err(format!("{} is not a known flag; the nearest is '{dashes}{nearest}'", quoted(&typed)))
+    }
+
+    fn is_of(&self, syntax: &Command) -> bool {
+        syntax.get_arguments().any(|option| option.get_id() == self.option.get_id())
     }
 
     /// A lone value follows an `=`, so that it may begin with a dash.

@@ -186,6 +186,11 @@ fn programs_come_from_a_file_as_people_type_it() {
         let outcome = run(&format!("{flag} apps"), text);
         assert_eq!(outcome.expect(0, &[]).sorted_lines(), ["0.0:ab#", "1.0:ab#", "2.1:a#"]);
     }
+    let commented = "echo a # was \\\n-n 2 \\\n# -n 3 \\\necho b\necho c";
+    assert_eq!(run("--app apps", commented).expect(0, &[]).sorted_lines(), ["a", "b", "b", "c"]);
+    let outcome =
+        run("-memory-alloc-kinds mpi --app apps", &"printenv OUTRIGGER_MEMORY_ALLOC_KINDS\n".repeat(2));
+    assert_eq!(outcome.expect(0, &[]).sorted_lines(), ["mpi", "mpi"]);
     run("--app apps false", "true").expect(0, &[&["ignoring 'false'"]]);
     run("--app apps", "true\n\n-nq 2 true").expect(2, &[&["apps: line 3: '-nq' is not a known flag"]]);
     run("--app apps", "echo 'open").expect(2, &[&["apps: line 1: a quotation is not closed"]]);
