@@ -134,8 +134,12 @@ impl FromStr for MapBy {
 
     fn from_str(text: &str) -> Result<MapBy, String> {
         let (lowered, mut map) = (text.to_ascii_lowercase(), MapBy::default());
-        if let Some(path) = lowered.strip_prefix("rankfile:file=") {
-            return Ok(MapBy { rankfile: Some(text[text.len() - path.len()..].into()), ..map });
+        if lowered.starts_with("rankfile:") {
+            let is_file = |field: &&str| field.to_ascii_lowercase().starts_with("file=");
+            let (files, modifiers): (Vec<_>, Vec<_>) = text.split(':').skip(1).partition(is_file);
+            let [file] = files[..] else { return Err("rankfile needs one FILE=PATH".into()) };
+            let rankfile = Some(file["file=".len()..].into());
+            return Ok(MapBy { rankfile, ..format!(":{}", modifiers.join(":")).parse()? });
         }
         // The commas of a list do not separate modifiers.
         let mut fields: Vec<_> = lowered.split(':').collect();

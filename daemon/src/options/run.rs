@@ -101,6 +101,14 @@ pub struct RunOptions {
     #[arg(long, alias = "envall")]
     genvall: bool,
 
+    /// Give no notice of flags that are ignored
+    #[arg(short, long)]
+    quiet: bool,
+
+    /// No effect: lines of different ranks never mix
+    #[arg(long)]
+    ordered_output: bool,
+
     /// No effect: root is always allowed
     #[arg(long)]
     allow_run_as_root: bool,
@@ -165,6 +173,9 @@ impl RunOptions {
 
     /// What the user is to be told of flags that have no meaning here.
     pub fn notices(&self) -> Vec<String> {
+        if self.quiet {
+            return Vec::new();
+        }
         let mut notices = Vec::from_iter(self.notice.clone());
         notices.extend(self.mca.chunks(2).map(|setting| format!("ignoring --mca {}", setting.join(" "))));
         if self.genvlist.is_some() || self.genvnone {

@@ -15,6 +15,16 @@ use super::text_file::{self, quoted};
 /// The options whose `NAME=VALUE` may also be given as two words.
 const SETTINGS: [&str; 2] = ["env", "genv"];
 
+/// Open MPI's older flags, each with the option and the value that it stands for.
+const SHORTHANDS: [(&str, &str, &str); 6] = [
+    ("byslot", "map-by", "slot"),
+    ("bycore", "map-by", "core"),
+    ("bysocket", "map-by", "socket"),
+    ("bind-to-core", "bind-to", "core"),
+    ("bind-to-socket", "bind-to", "socket"),
+    ("bind-to-none", "bind-to", "none"),
+];
+
 /// The option that names a file of programs.
 const PROGRAM_FILE: &str = "app";
 
@@ -166,15 +176,23 @@ impl<'a> Flag<'a> {
         if let Some(option) = find(syntax, name) {
             return Ok(Flag { option, values: halves.map(owned).collect(), typed });
         }
-        // Lest -xterm be taken for -x term.
+        if let Some((_, long, value)) = SHORTHANDS.iter().find(|(short, ..)| *short == name) {
+            let option = find(syntax, long).expect("it is an option");
+            return Ok(Flag { option, values: vec![value.into()], typed });
+        }
+        let lowered = name.to_ascii_lowercase();
+        // Lest -xterm be taken for -x term, or -Hostfile for -H ostfile.
         if let [b'-', letter, value @ ..] = word.as_bytes()
             && let Some(option) = find(syntax, &char::from(*letter).to_string())
             && option.get_action().takes_values()
+            && find(syntax, &lowered).is_none()
             && (*letter == b'H' || value.first().is_some_and(|first| !first.is_ascii_lowercase()))
         {
             return Ok(Flag { option, values: vec![owned(value)], typed });
         }
-        let likeness = |known: &&str| strsim::jaro_winkler(&name.to_ascii_lowercase(), known);
+        let likeness = |known: &&str| {
+            strsim::jaro_winkler(&lowered, known) + strsim::normalized_damerau_levenshtein(&lowered, known)
+        };
         let known = syntax.get_arguments().flat_map(long_names);
         let nearest = known.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default();
         let dashes = if typed.starts_with("--") { "--" } else { "-" };

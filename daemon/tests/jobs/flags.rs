@@ -31,6 +31,8 @@ fn every_spelling_of_a_count_gives_that_many_ranks() {
         "-np 2 -bootstrap ssh -rmk user -usize 8",
         "-np 2 -mpi-memory-alloc-kinds system",
         "-H localhost:2 --nooversubscribe",
+        "-np 2 --bycore --bind-to-none -ordered-output",
+        "-np 2 -q --mca btl self",
         "-bind-to none -map-by ppr:2:node",
         "-np 2 --bind-to CORE:overload-allowed --use-hwthread-cpus",
     ] {
@@ -51,6 +53,17 @@ fn a_hostfile_is_read_by_any_of_its_flags_and_a_bad_line_is_named() {
     run().expect(2, &[&["hosts: line 3: 'x'"]]);
     fs::remove_file(&file).unwrap();
     run().expect(2, &[&["hosts: No such file"]]);
+}
+
+#[test]
+fn modifiers_may_stand_beside_the_name_of_a_rank_file() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("Ranks"), "rank 0=localhost\nrank 1=localhost\n").unwrap();
+    for value in ["rankfile:file=Ranks:OVERSUBSCRIBE", "RANKFILE:hwtcpus:FILE=Ranks"] {
+        let mut command = shell(&format!("--map-by {value}"), PLACE);
+        command.current_dir(folder.path());
+        assert_eq!(lines(command), "0/2:0/2 1/2:1/2");
+    }
 }
 
 #[test]
@@ -105,6 +118,8 @@ fn an_unknown_flag_is_named_as_typed_with_the_nearest() {
         ("-launchr ssh true", "'-launchr' is not a known flag; the nearest is '-launcher'"),
         ("true : --Map-By core true", "'--Map-By' is not a known flag; the nearest is '--map-by'"),
         ("-xterm 0 true", "'-xterm' is not a known flag"),
+        ("-NP 2 true", "'-NP' is not a known flag; the nearest is '-np'"),
+        ("-Hostfile", "'-Hostfile' is not a known flag; the nearest is '-hostfile'"),
         ("-np", "-np lacks its value"),
     ] {
         Outcome::of(mpiexec(words)).expect(2, &[&[said]]);
