@@ -83,7 +83,8 @@ fn a_task_that_never_starts_and_a_missing_file_are_named() {
     Outcome::of(site.job(PBS, "")).expect(1, &[&["can't start a daemon on a:", "pbsdsh exited"]]);
     assert_eq!(fs::read_dir(site.0.path().join("home")).unwrap().count(), 0);
     fs::remove_file(site.0.path().join("hosts")).unwrap();
-    Outcome::of(site.job(PBS, "")).expect(2, &[&["the PBS allocation: PBS_NODEFILE is", "No such file"]]);
+    Outcome::of(site.job(PBS, ""))
+        .expect(2, &[&["the PBS allocation: PBS_NODEFILE is", "No such file", "-rmk user"]]);
 }
 
 #[test]

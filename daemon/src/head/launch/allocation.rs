@@ -51,8 +51,8 @@ impl Allocation {
                 hosts.into_iter().map(|hosts| Ok((None, hosts?))).collect()
             }
         };
-        let components =
-            components.map_err(|cause| format!("the {} allocation: {cause}", name(scheduler)))?;
+        let components = components
+            .map_err(|cause| format!("the {} allocation: {cause}; -rmk user ignores it", name(scheduler)))?;
         let mut slot = 0;
         for host in components.iter().flat_map(|(_, hosts)| &hosts.list) {
             first_slots.entry(label(&host.name)).or_insert(slot);
