@@ -89,6 +89,10 @@ static void stopped(void) {
     flood();
 }
 
+static void look_out(void) {
+    for (;; usleep(1000)) MPI_Iprobe(MPI_ANY_SOURCE, 6, halo, &value, MPI_STATUS_IGNORE);
+}
+
 static void spin(void) {
     MPI_Request request;
     MPI_Irecv(data, 1, MPI_CHAR, 0, 5, halo, &request);
@@ -155,7 +159,7 @@ int main(int count, char **words) {
     const struct { const char *name; void (*run)(void); } ways[] = {
         WAY(ring), WAY(sends), WAY(either), WAY(missing), WAY(gather), WAY(nonblocking), WAY(mismatch), WAY(roots),
         WAY(past), WAY(tag), WAY(communicator), WAY(source), WAY(unreceived), WAY(flood), WAY(stopped), WAY(spin),
-        WAY(stacks), WAY(computing_thread), WAY(sleeping_thread), WAY(slow), WAY(spawn),
+        WAY(stacks), WAY(computing_thread), WAY(sleeping_thread), WAY(slow), WAY(look_out), WAY(spawn),
     };
     path = words[0];
     MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &value);

@@ -52,6 +52,10 @@ impl<'a> WaitGraph<'a> {
             let Some(details) = rank.details.as_ref().filter(|details| !details.is_computing) else {
                 continue;
             };
+            // That is how a rank at work looks out for requests, which need never come.
+            if details.polls.iter().flat_map(|poll| &poll.on.operations).any(|it| it.any_peer) {
+                continue;
+            }
             if details.waits.is_empty() || details.quiet >= LONG {
                 let waits = details.waits.iter().chain(&details.polls).map(|wait| Some(graph.add_wait(wait)));
                 graph.vertices[index] = Vertex::needing(waits, true);
