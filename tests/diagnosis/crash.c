@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 static int *volatile nowhere = (int *)16;
+static void (*volatile nothing)(void);
 static sigjmp_buf recovery;
 
 static void *fault(void *unused) {
@@ -50,6 +51,7 @@ int main(int count, char **words) {
         if (IS("thread")) pthread_create(&thread, NULL, fault, NULL), pthread_join(thread, NULL);
         if (IS("abort")) abort(); /* abort */
         if (IS("trap")) raise(SIGFPE); /* trap */
+        if (IS("null")) nothing(); /* null */
         if (IS("overflow")) descend("deep");
         if (IS("smash")) smash();
         if (IS("in_mpi")) MPI_Sendrecv(nowhere, 1, MPI_INT, 0, 0, &status, 1, MPI_INT, 0, 0, MPI_COMM_SELF, MPI_STATUS_IGNORE); /* in_mpi */

@@ -76,7 +76,7 @@ pub(crate) fn catch_crashes(process: &Process) {
     }
 }
 
-extern "C" fn on_crash(signal: c_int, info: *mut libc::siginfo_t, _context: *mut c_void) {
+extern "C" fn on_crash(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     // A handler that the program has set since may call the one that it has replaced, and with any arguments.
     let action = action_of(signal);
     let is_from_kernel =
@@ -93,7 +93,12 @@ extern "C" fn on_crash(signal: c_int, info: *mut libc::siginfo_t, _context: *mut
                     // SAFETY: the details of these signals have an address.
                     FAULT.get_or_init(|| unsafe { info.si_addr() }.addr());
                 }
-                take_stack();
+                if FAULT.get() == Some(&0) {
+                    // SAFETY: only the kernel's call has a fault, and it passes a valid context.
+                    take_stack_past_null(unsafe { &mut *context.cast() });
+                } else {
+                    take_stack(0);
+                }
                 write(prepared);
             }
             Ok(_) => {}
@@ -124,14 +129,45 @@ fn has_room() -> bool {
     stack.ss_flags & libc::SS_ONSTACK == 0 || (&raw const stack).addr() - stack.ss_sp.addr() >= HANDLER_BYTES
 }
 
+/// The unwinder finds no way on from a call through a null pointer. So it is shown the caller as the one that was interrupted.
+#[cfg(target_arch = "x86_64")]
+fn take_stack_past_null(context: &mut libc::ucontext_t) {
+    const IP: usize = libc::REG_RIP as usize;
+    const SP: usize = libc::REG_RSP as usize;
+
+    let registers = &raw mut context.uc_mcontext.gregs;
+    // SAFETY: the registers are the context's, which the unwinder reads behind the compiler's back. The call has just left
+    // its return address on the stack.
+    unsafe {
+        let real = registers.read();
+        if real[IP] != 0 {
+            return take_stack(0);
+        }
+        let mut shown = real;
+        (shown[IP], shown[SP]) = ((real[SP] as *const i64).read_unaligned().wrapping_sub(1), real[SP] + 8);
+        COUNT.store(1, SeqCst);
+        registers.write_volatile(shown);
+        take_stack(1);
+        registers.write_volatile(real);
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn take_stack_past_null(_: &mut libc::ucontext_t) {
+    take_stack(0);
+}
+
+/// Leaves the frames before `first` as they are.
 #[inline(never)]
-fn take_stack() {
+fn take_stack(first: usize) {
     walk_interrupted(|number, frame| {
         if number == 0 {
             STACK_POINTER.store(frame.stack_pointer, SeqCst);
         }
-        FRAMES[number].store(frame.address, SeqCst);
-        COUNT.store(number + 1, SeqCst);
+        if let Some(slot) = FRAMES.get(first + number) {
+            slot.store(frame.address, SeqCst);
+            COUNT.store(first + number + 1, SeqCst);
+        }
     });
 }
 
