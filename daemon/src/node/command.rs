@@ -79,9 +79,12 @@ pub fn for_rank(job: &Job, proc: Proc, attach_socket: &str, replacer: &mut Repla
 /// directory.
 fn locate(part: &Part, search: &OsStr, directory: Option<&Path>) -> PathBuf {
     let (program, directory) = (&part.path, directory.unwrap_or(Path::new(".")));
+    if program.as_encoded_bytes().contains(&b'/') {
+        return program.into();
+    }
     let is_in = |folder: &&Path| directory.join(folder).join(program).is_file();
     let here =
         || Some(Path::new(".")).filter(is_in).filter(|_| !env::split_paths(search).any(|on| is_in(&&*on)));
     let folder = part.folders.iter().map(Path::new).find(is_in).or_else(here);
-    folder.filter(|_| !program.as_encoded_bytes().contains(&b'/')).unwrap_or(Path::new("")).join(program)
+    folder.unwrap_or(Path::new("")).join(program)
 }
