@@ -47,7 +47,6 @@ fn run_job(options: RunOptions) -> io::Result<(u8, SpawnEnd)> {
         nix::unistd::alarm::set(seconds);
     }
     options.notices().into_iter().for_each(complain);
-    os::mpir::load_types();
     let mut starters = Vec::new();
     let launch = match Launch::prepare(&options, &mut starters) {
         Ok(launch) => launch,
@@ -57,8 +56,10 @@ fn run_job(options: RunOptions) -> io::Result<(u8, SpawnEnd)> {
             return Ok((status, SpawnEnd::NotStarted));
         }
     };
-    let supervised =
-        Head::start(&options, launch, inherited).and_then(|mut head| head.supervise().map(|()| head));
+    let started = Head::start(&options, launch, inherited);
+    // By now the daemons are starting, so this delays nothing.
+    os::mpir::load_types();
+    let supervised = started.and_then(|mut head| head.supervise().map(|()| head));
     starter::stop_all(starters, true);
     if !supervised.as_ref().is_ok_and(|head| head.daemons_cleaned_up) {
         children::sweep(&strangers)?;
