@@ -28,6 +28,8 @@ fn main() {
             build.write(name, fortran::sources::fill(&template, chapters, constants));
         }
     }
+    // In a profile, an entry point calls itself. The loader would else look up each of those when a rank starts.
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-Bsymbolic-functions");
     // The library's threads may outlive a dlclose.
     println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
 }
