@@ -12,4 +12,4 @@ pub(crate) use self::code::CodeTable;
 pub(crate) use self::crash::catch_crashes;
 pub(crate) use self::interrupt::stacks_of;
 pub(crate) use self::tasks::{KernelThread, ThreadOwner, has_one_caller, promise_one_caller};
-pub(crate) use self::unwind::own_stack;
+pub(crate) use self::unwind::{own_frames, own_stack};

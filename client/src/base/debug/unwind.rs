@@ -55,6 +55,16 @@ pub(crate) fn own_stack() -> Vec<usize> {
     stack
 }
 
+/// The `most` innermost frames: the address at which each goes on, and its stack pointer.
+pub(crate) fn own_frames(most: usize) -> Vec<(usize, usize)> {
+    let mut frames = Vec::with_capacity(most);
+    walk(&mut |frame| {
+        frames.push((frame.address + usize::from(!frame.is_interrupted), frame.stack_pointer));
+        frames.len() < most
+    });
+    frames
+}
+
 /// For a signal handler: visits up to [`DEPTH`] frames of the code that the signal has interrupted, each with its number.
 pub(super) fn walk_interrupted(mut visit: impl FnMut(usize, StackFrame)) {
     let mut count = 0;

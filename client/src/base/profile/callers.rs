@@ -4,11 +4,13 @@
 //! Unwinding takes microseconds, so it is done once for each place. That shows where each wrapper keeps its return address,
 //! and later calls read just those words. A word is believed only if unwinding has once found that address.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_void};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
+
+use crate::base::debug::own_frames;
 
 /// How the names of the libraries with other languages' bindings begin.
 const BINDINGS: [&str; 5] = ["libmpifort", "libmpi_", "libmpich", "libmpicxx", "libmpi.so"];
@@ -75,7 +77,7 @@ impl Callers {
 
     #[cold]
     fn learn(&mut self, stack: usize) -> Option<usize> {
-        let mut frames = unwind();
+        let mut frames = own_frames(MOST_FRAMES);
         frames.drain(..frames.iter().position(|frame| frame.1 == stack)?);
         frames[0].0 = START;
         for (place, &(address, stack)) in frames.iter().enumerate() {
@@ -125,30 +127,6 @@ fn own_stack() -> Option<Range<usize>> {
         libc::pthread_attr_destroy(attributes.as_mut_ptr());
     }
     Some(start.addr()..start.addr() + size)
-}
-
-/// The innermost frames: the address at which each goes on, and its stack pointer.
-fn unwind() -> Vec<(usize, usize)> {
-    type Visit = unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int;
-    unsafe extern "C" {
-        fn _Unwind_Backtrace(visit: Visit, argument: *mut c_void) -> c_int;
-        fn _Unwind_GetIP(context: *mut c_void) -> usize;
-        fn _Unwind_GetCFA(context: *mut c_void) -> usize;
-    }
-    /// Any other answer than 0 ends the walk.
-    unsafe extern "C" fn visit(context: *mut c_void, frames: *mut c_void) -> c_int {
-        // SAFETY: `frames` is the vector below, and the context is the unwinder's.
-        let (frames, frame) = unsafe {
-            (&mut *frames.cast::<Vec<(usize, usize)>>(), (_Unwind_GetIP(context), _Unwind_GetCFA(context)))
-        };
-        frames.extend((frame.0 != 0).then_some(frame));
-        c_int::from(frames.len() == MOST_FRAMES)
-    }
-
-    let mut frames = Vec::with_capacity(MOST_FRAMES);
-    // SAFETY: `visit` takes its last argument for just such a vector.
-    unsafe { _Unwind_Backtrace(visit, (&raw mut frames).cast()) };
-    frames
 }
 
 /// The start and the name of the object that holds some code, and the exported function that does.
