@@ -87,6 +87,7 @@ fn a_rank_file_gives_each_rank_its_host_and_cores() {
         fs::write(&file, "rank 0=localhost slot=1\nrank 1=localhost slot=0-1\n").unwrap();
         let both = &first | &second;
         assert_eq!(bound(&format!("--map-by rankfile:FILE={}", file.display())), [second, both]);
+        Outcome::of(shell(&flags("--cpu-set 0"), "")).expect(1, &[&["which --cpu-set leaves out"]]);
     }
 }
 

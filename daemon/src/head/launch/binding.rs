@@ -82,6 +82,9 @@ fn divide(
     let pins = pins.iter().filter(|_| options.bind_to != Some(BindTo::None));
     for (share, pin) in ranks.iter_mut().zip(pins).filter(|(_, pin)| !pin.is_empty()) {
         *share = pinned(machine, pin, map_by)?;
+        if let Some(cpu) = share.iter().find(|cpu| map_by.core_list.is_some() && !cpus.contains(cpu)) {
+            return Err(format!("the rank file needs CPU {cpu}, which --cpu-set leaves out"));
+        }
     }
     // The user's own lists may put several ranks on a CPU while others are idle.
     let taken =
