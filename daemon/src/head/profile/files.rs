@@ -91,6 +91,9 @@ impl ProfileFiles {
             _ => Ok(path.to_owned()),
         };
         let files = ProfileFiles { given: given.map(stem).transpose()?, default_name };
+        if files.are_unwanted() {
+            return Ok(files);
+        }
         // Jobs that start at once must not take each other's trial for a file.
         let trial = |stem: &Path| stem.with_added_extension(std::process::id().to_string());
         match &files.given {
@@ -101,8 +104,15 @@ impl ProfileFiles {
         .map(|()| files)
     }
 
-    /// Returns lines for the user, and whether the files are written anywhere.
+    fn are_unwanted(&self) -> bool {
+        self.given.as_deref() == Some(Path::new("/dev/null"))
+    }
+
+    /// Returns lines for the user, and whether the files are written anywhere, or need not be.
     pub fn write(&self, texts: [String; 2]) -> (Vec<String>, bool) {
+        if self.are_unwanted() {
+            return (Vec::new(), true);
+        }
         let given = self.given.iter().map(|stem| (stem.clone(), true));
         let folders = [PathBuf::new(), std::env::temp_dir()];
         let mut notes = Vec::new();
@@ -125,5 +135,16 @@ impl ProfileFiles {
             }
         }
         (notes, false)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_null_device_stands_for_no_files() {
+        let files = ProfileFiles::check(Some("/dev/null".as_ref()), "heat".as_ref()).unwrap();
+        assert_eq!(files.write(Default::default()), (Vec::new(), true));
     }
 }
