@@ -22,3 +22,4 @@ pub mod send_buffer;
 pub mod settings;
 pub mod status;
 pub mod threads;
+pub mod unwind;

@@ -8,10 +8,10 @@ use std::time::SystemTime;
 use outrigger_proto::Proc;
 
 use super::{RuntimeOf, Token};
-use crate::base::debug::own_stack;
 use crate::base::object::Slot;
 use crate::base::pattern::Pattern;
 use crate::base::threads::this_thread;
+use crate::base::unwind::own_stack;
 
 /// So many of a thread's polls are looked at in one inquiry.
 const POLLS: usize = 16;

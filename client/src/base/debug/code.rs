@@ -4,8 +4,8 @@ use std::os::unix::ffi::OsStrExt;
 
 use outrigger_proto::stack::{CodeAddress, CodeFile};
 
-use super::unwind::own_stack;
 use crate::base::loaded::LoadedObjects;
+use crate::base::unwind::own_stack;
 
 pub(crate) struct CodeTable {
     loaded: LoadedObjects,

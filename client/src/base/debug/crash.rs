@@ -15,10 +15,10 @@ use outrigger_proto::shm::CrashPage;
 use outrigger_proto::stack::{CodeAddress, CodeFile, Crash, DEPTH};
 use smallvec::SmallVec;
 
-use super::unwind::walk_interrupted;
 use crate::base::loaded::find_in_place;
 use crate::base::process::Process;
 use crate::base::settings::BACKTRACE;
+use crate::base::unwind::walk_interrupted;
 
 const SIGNALS: [c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT];
 

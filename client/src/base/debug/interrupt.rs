@@ -14,7 +14,7 @@ use outrigger_proto::shm::NAP;
 use outrigger_proto::stack::DEPTH;
 
 use super::tasks::KernelThread;
-use super::unwind::walk_interrupted;
+use crate::base::unwind::walk_interrupted;
 
 /// How long all threads together have to answer.
 const PATIENCE: Duration = Duration::from_millis(1500);

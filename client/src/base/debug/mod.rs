@@ -6,10 +6,8 @@ mod code;
 mod crash;
 mod interrupt;
 mod tasks;
-mod unwind;
 
 pub(crate) use self::code::CodeTable;
 pub(crate) use self::crash::catch_crashes;
 pub(crate) use self::interrupt::stacks_of;
 pub(crate) use self::tasks::{KernelThread, ThreadOwner, has_one_caller, promise_one_caller};
-pub(crate) use self::unwind::{own_frames, own_stack};

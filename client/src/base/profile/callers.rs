@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use crate::base::debug::own_frames;
+use crate::base::unwind::own_frames;
 
 /// How the names of the libraries with other languages' bindings begin.
 const BINDINGS: [&str; 5] = ["libmpifort", "libmpi_", "libmpich", "libmpicxx", "libmpi.so"];

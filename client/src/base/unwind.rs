@@ -15,7 +15,7 @@ unsafe extern "C" {
     fn _Unwind_GetCFA(context: *mut c_void) -> usize;
 }
 
-pub(super) struct StackFrame {
+pub(crate) struct StackFrame {
     /// The instruction that was interrupted, or the last byte of a call.
     pub address: usize,
     pub stack_pointer: usize,
@@ -66,7 +66,7 @@ pub(crate) fn own_frames(most: usize) -> Vec<(usize, usize)> {
 }
 
 /// For a signal handler: visits up to [`DEPTH`] frames of the code that the signal has interrupted, each with its number.
-pub(super) fn walk_interrupted(mut visit: impl FnMut(usize, StackFrame)) {
+pub(crate) fn walk_interrupted(mut visit: impl FnMut(usize, StackFrame)) {
     let mut count = 0;
     walk(&mut |frame| {
         if count > 0 || frame.is_interrupted {
