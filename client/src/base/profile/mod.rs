@@ -35,6 +35,8 @@ struct RunningCall {
     row: Option<SiteRow<'static>>,
     bytes: usize,
     is_in_vain: bool,
+    /// It has ended the last session.
+    has_finalized: bool,
 }
 
 thread_local!(static RUNNING: Cell<Option<RunningCall>> = const { Cell::new(None) });
@@ -87,7 +89,7 @@ impl TimedCall {
             row.map_or_else(|| memory.add_uncounted(), |row| row.begin(now));
             row
         });
-        RUNNING.set(Some(RunningCall { row, bytes: 0, is_in_vain: false }));
+        RUNNING.set(Some(RunningCall { row, bytes: 0, is_in_vain: false, has_finalized: false }));
         TimedCall(())
     }
 }
@@ -100,6 +102,10 @@ impl Drop for TimedCall {
             let now = now();
             running.row.into_iter().for_each(|row| row.end(now, running.is_in_vain));
             job.memory.leave(now);
+            // All of the call is time in MPI, so the rank's own time must not end before it.
+            if running.has_finalized {
+                job.memory.set_finalized(true);
+            }
         }
     }
 }
@@ -207,6 +213,7 @@ pub(crate) fn note_vain_call() {
 /// The number of open sessions has changed.
 pub(crate) fn note_sessions(open: u64) {
     job().into_iter().for_each(|job| job.memory.set_finalized(open == 0));
+    update(|running, _| running.has_finalized = open == 0);
 }
 
 /// Times a stretch of a call in which there is nothing to do. Dropping it forgets the time since the last lap.
