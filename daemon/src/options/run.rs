@@ -75,7 +75,7 @@ pub struct RunOptions {
     #[command(flatten)]
     pub checkpoints: super::checkpoint::CheckpointOptions,
 
-    /// End the job after so many seconds, with status 124
+    /// End the job after so many seconds, with status 124; 0 for never
     #[arg(long, env = "MPIEXEC_TIMEOUT", value_name = "SECONDS")]
     pub timeout: Option<u32>,
 
@@ -104,6 +104,14 @@ pub struct RunOptions {
     /// No effect: ranks always get the whole environment
     #[arg(long, alias = "envall")]
     genvall: bool,
+
+    /// Give no notice of flags that are ignored
+    #[arg(short, long)]
+    quiet: bool,
+
+    /// No effect: lines of different ranks never mix
+    #[arg(long)]
+    ordered_output: bool,
 
     /// No effect: root is always allowed
     #[arg(long)]
@@ -175,6 +183,9 @@ impl RunOptions {
 
     /// What the user is to be told of flags that have no meaning here.
     pub fn notices(&self) -> Vec<String> {
+        if self.quiet {
+            return Vec::new();
+        }
         let mut notices = Vec::from_iter(self.notice.clone());
         notices.extend(self.mca.chunks(2).map(|setting| format!("ignoring --mca {}", setting.join(" "))));
         if self.genvlist.is_some() || self.genvnone {
