@@ -44,6 +44,10 @@ fn every_procedure_of_the_module_mpi_f08_passes_its_arguments_by_keyword() {
 }
 
 fn run(source: &str, c_half: Option<&str>) {
+    run_with(&[], source, c_half);
+}
+
+fn run_with(flags: &[&str], source: &str, c_half: Option<&str>) {
     let (folder, sources) = (scratch(source), here("tests/fortran"));
     let mut mpifort = tool("mpifort");
     if let Some(c_half) = c_half {
@@ -53,7 +57,7 @@ fn run(source: &str, c_half: Option<&str>) {
     output(mpifort.current_dir(&folder).arg("-O1").arg(sources.join(source)));
     for nodes in ["1", "2"] {
         let job = ["-n", "3", "--nodes", nodes, "--timeout", "60", "./a.out"];
-        assert_eq!(output(tool("mpiexec").current_dir(&folder).args(job)), "passed\n");
+        assert_eq!(output(tool("mpiexec").current_dir(&folder).args(flags).args(job)), "passed\n");
     }
 }
 
@@ -75,4 +79,9 @@ fn each_kind_of_callback_runs() {
 #[test]
 fn sections_with_strides_serve_as_buffers_in_every_form_of_call() {
     run("sections.f90", None);
+}
+
+#[test]
+fn a_replacement_loads_the_checkpoint_of_the_dead_rank() {
+    run_with(&["--with-ft", "ulfm"], "repair.f90", None);
 }

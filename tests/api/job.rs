@@ -31,6 +31,7 @@ pub type Verdict = Result<(), Box<dyn Error>>;
 pub struct Job {
     ranks: usize,
     layouts: &'static [usize],
+    is_fault_tolerant: bool,
     deaths: usize,
     last_words: Option<&'static str>,
     check_profile: Option<fn(&serde_json::Value)>,
@@ -41,6 +42,7 @@ pub fn ranks(ranks: usize) -> Job {
     Job {
         ranks,
         layouts: if ranks == 1 { &[1] } else { &[1, 2] },
+        is_fault_tolerant: false,
         deaths: 0,
         last_words: None,
         check_profile: None,
@@ -70,7 +72,12 @@ impl Job {
 
     /// Runs it with `--with-ft ulfm`, and expects just so many ranks to die.
     pub fn losing(self, deaths: usize) -> Job {
-        Job { deaths, ..self }
+        Job { deaths, is_fault_tolerant: deaths > 0, ..self }
+    }
+
+    /// Runs it with `--with-ft ulfm`, and expects all ranks that die to be replaced.
+    pub fn replacing(self) -> Job {
+        Job { is_fault_tolerant: true, ..self }
     }
 
     /// Expects the job to fail, and to say this.
@@ -110,7 +117,7 @@ impl Job {
         let standing: Vec<_> = standing.map(|node| stand(venue, node)).collect();
         let mut launcher = Command::new(env!("CARGO_BIN_EXE_test-launcher"))
             .args(["run", "--bind-to", "none", "-n", &self.ranks.to_string(), "--nodes", &nodes.to_string()])
-            .args(if self.deaths > 0 { &["--with-ft", "ulfm"][..] } else { &[] })
+            .args(if self.is_fault_tolerant { &["--with-ft", "ulfm"][..] } else { &[] })
             .args(self.check_profile.map(|_| format!("--profile={}", profile.display())))
             .arg(env::current_exe().unwrap())
             .args(["--exact", "--nocapture", "--quiet", thread::current().name().unwrap()])

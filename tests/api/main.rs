@@ -25,6 +25,7 @@ mod padding;
 mod partitioned;
 mod profile;
 mod progress;
+mod repairs;
 mod requests;
 mod scale;
 mod sessions;

@@ -45,6 +45,32 @@ static void outlive(void)
         printf("%d of %d are left\n", count, size);
 }
 
+/* Rank 1 kills itself or its daemon. Its replacement prints its rank, its host and the job's size. */
+static void replace(int is_node_lost)
+{
+    char host[MPI_MAX_PROCESSOR_NAME];
+    int one = 1, count;
+    MPI_Comm comm;
+    MPIX_Comm_get_repaired(&comm);
+    int is_replacement = comm != MPI_COMM_NULL;
+    if (!is_replacement) {
+        MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+        MPIX_Comm_agree(MPI_COMM_WORLD, &one);
+        if (rank == 1) {
+            kill(is_node_lost ? getppid() : getpid(), SIGKILL);
+            pause();
+        }
+        if (MPIX_Comm_repair(MPI_COMM_WORLD, &comm) != MPI_SUCCESS) {
+            puts("no repair");
+            return;
+        }
+    }
+    MPI_Get_processor_name(host, &count);
+    MPI_Allreduce(&one, &count, 1, MPI_INT, MPI_SUM, comm);
+    if (is_replacement)
+        printf("%d %s of %d\n", rank, host, count);
+}
+
 /* Waits for SIGUSR1, and uses MPI after it. */
 static void be_warned(const sigset_t *warning)
 {
@@ -94,15 +120,16 @@ static int outstay(int last)
     return 0;
 }
 
-/* Spawns two ranks on node3, and counts all ranks with them. */
-static void spawn(char *program)
+/* Spawns two ranks, on node3 unless any host will do, and counts all ranks with them. */
+static void spawn(char *program, int is_anywhere)
 {
     MPI_Comm others, all;
     MPI_Info info;
     MPI_Comm_get_parent(&others);
     int is_child = others != MPI_COMM_NULL, one = 1, count;
     MPI_Info_create(&info);
-    MPI_Info_set(info, "host", "node3:2");
+    if (!is_anywhere)
+        MPI_Info_set(info, "host", "node3:2");
     if (is_child)
         where();
     else
@@ -146,8 +173,10 @@ int main(int count, char **words)
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     if (!strcmp(task, "where"))
         where();
-    if (!strcmp(task, "spawn"))
-        spawn(words[0]);
+    if (!strcmp(task, "spawn") || !strcmp(task, "spawn-anywhere"))
+        spawn(words[0], strcmp(task, "spawn"));
+    if (!strcmp(task, "replace-rank") || !strcmp(task, "replace-node"))
+        replace(!strcmp(task, "replace-node"));
     if (!strcmp(task, "outlive"))
         outlive();
     if (!strcmp(task, "outstay"))

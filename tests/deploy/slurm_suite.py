@@ -66,6 +66,12 @@ class Allocation(Case):
         output = shell(f"{SALLOC} env SLURMD_NODENAME=node1 PLAIN={text} mpiexec -H node2 sh -c {script} - {text}")
         self.assertEqual(output, f"node2|{AWKWARD}|{AWKWARD}|")
 
+    def test_a_dead_rank_or_node_is_replaced_unless_srun_has_started_the_ranks(self) -> None:
+        mpiexec = f"{SALLOC} mpiexec --with-ft ulfm -ppn 1"
+        self.assertEqual(shell(f"{mpiexec} ./probe replace-rank"), "1 node2 of 2\n")
+        self.assertEqual(shell(f"{mpiexec} ./probe replace-node"), "1 node1 of 2\n")
+        self.assertEqual(shell(f"OUTRIGGER_WITH_FT=ulfm {SRUN} ./probe replace-rank || true"), "no repair\n")
+
     def test_a_host_outside_the_allocation_is_named(self) -> None:
         shell("salloc -w node1 mpiexec -H node2 hostname", 1, "can't start a daemon on node2: srun exited")
 

@@ -60,6 +60,17 @@ class Ssh(unittest.TestCase):
         self.assertEqual(lines("mpiexec -iface ib0 ./probe spawn"), [*children, "3 in all"])
         shell("! mpiexec ./probe spawn", says="--interface")
 
+    def test_a_job_spawns_onto_its_idle_host(self) -> None:
+        expected = ["0 node3 2 1", "1 node3 2 0", "4 in all"]
+        self.assertEqual(lines("mpiexec -H node1,node2,node3:2 -n 2 ./probe spawn-anywhere"), expected)
+
+    def test_a_replacement_runs_on_the_same_host_or_an_idle_one_or_the_least_loaded(self) -> None:
+        mpiexec = "mpiexec --with-ft ulfm -H node1,node2,node3"
+        self.assertEqual(shell(f"{mpiexec} -n 2 ./probe replace-rank"), "1 node2 of 2\n")
+        self.assertEqual(shell(f"{mpiexec} -n 2 ./probe replace-node"), "1 node3 of 2\n")
+        self.assertEqual(shell(f"{mpiexec} --spare-nodes 1 ./probe replace-node"), "1 node3 of 2\n")
+        self.assertEqual(shell(f"{mpiexec} -n 2 --spare-nodes 0 ./probe replace-node"), "1 node1 of 2\n")
+
     def test_directory_arguments_environment_and_input_arrive_exactly(self) -> None:
         directory, text = Path.cwd() / AWKWARD, quote(AWKWARD)
         directory.mkdir()

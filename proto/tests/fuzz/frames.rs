@@ -34,6 +34,7 @@ impl Output for Wires<'_> {
             Completion::Met(_)
             | Completion::Introduced(_)
             | Completion::Lane(..)
+            | Completion::Checkpoint(..)
             | Completion::Repaired(..) => 0,
             Completion::Notice(notice) => notice.members.hull().end,
             Completion::Exchanged { posts, .. } => {

@@ -151,7 +151,10 @@ impl Oracle {
                 self.assert_knows(to, "a death", |fact| !dead.is_lost && dead.said.contains(&fact));
             }
             Completion::Met(_) => {}
-            Completion::Introduced(_) | Completion::Lane(..) => panic!("only a daemon says that"),
+            Completion::Introduced(_)
+            | Completion::Lane(..)
+            | Completion::Repaired(..)
+            | Completion::Checkpoint(..) => panic!("only a daemon says that"),
         }
         let rank = self.ranks.get_mut(&to).unwrap();
         let is_news = match completion.clone() {
@@ -160,7 +163,10 @@ impl Oracle {
             Completion::Exchanged { key, posts } => rank.outcomes.insert(key, posts).is_none(),
             Completion::Died(dead) => rank.deaths.insert(dead),
             Completion::Met(job) => rank.met.insert(job.first()),
-            Completion::Introduced(_) | Completion::Lane(..) => false,
+            Completion::Introduced(_)
+            | Completion::Lane(..)
+            | Completion::Repaired(..)
+            | Completion::Checkpoint(..) => false,
         };
         assert!(is_news, "{to:?} gets {completion:?} twice");
     }
