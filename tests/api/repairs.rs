@@ -38,7 +38,7 @@ fn a_rank_that_dies_before_it_starts_mpi_is_replaced() {
         }
         let members = outrigger::init()?.run_resilient(
             |_| Ok(0_usize),
-            |comm, sum| comm.allreduce(&1_usize, sum, &Op::SUM).map(|()| Break(*sum)),
+            |comm, sum| comm.allreduce(&1_usize, &mut *sum, &Op::SUM).map(|()| Break(*sum)),
         )?;
         assert_eq!(members, 3);
         Ok(())
