@@ -15,6 +15,16 @@ use super::text_file::{self, quoted};
 /// The options whose `NAME=VALUE` may also be given as two words.
 const SETTINGS: [&str; 2] = ["env", "genv"];
 
+/// Open MPI's older flags, each with the option and the value that it stands for.
+const SHORTHANDS: [(&str, &str, &str); 6] = [
+    ("byslot", "map-by", "slot"),
+    ("bycore", "map-by", "core"),
+    ("bysocket", "map-by", "socket"),
+    ("bind-to-core", "bind-to", "core"),
+    ("bind-to-socket", "bind-to", "socket"),
+    ("bind-to-none", "bind-to", "none"),
+];
+
 /// The option that names a file of programs.
 const PROGRAM_FILE: &str = "app";
 
@@ -50,12 +60,12 @@ pub fn respell(words: &[OsString], job: &Command, part: &Command) -> Result<Spel
             )
         });
         let common = segments.iter().flat_map(|segment| segment.flags.clone()).collect();
-        segments = from_file(path, common, job).map_err(|cause| format!("{}: {cause}", path.display()))?;
+        segments =
+            from_file(path, common, job, part).map_err(|cause| format!("{}: {cause}", path.display()))?;
     }
-    let is_own = |flag: &Flag| part.get_arguments().any(|option| option.get_id() == flag.option.get_id());
     let (mut common, mut earlier) = (Vec::new(), HashMap::new());
     for segment in &mut segments {
-        let flags: Vec<_> = segment.flags.extract_if(.., |flag| !is_own(flag)).collect();
+        let flags: Vec<_> = segment.flags.extract_if(.., |flag| !flag.is_of(part)).collect();
         let single = flags.iter().filter(|flag| matches!(flag.option.get_action(), ArgAction::Set));
         for (id, flag) in HashMap::<_, _>::from_iter(single.map(|flag| (flag.option.get_id(), flag))) {
             if earlier.insert(id, flag.values.clone()).is_some_and(|values| values != flag.values) {
@@ -78,15 +88,16 @@ fn from_file<'a>(
     path: &Path,
     mut common: Vec<Flag<'a>>,
     syntax: &'a Command,
+    part: &Command,
 ) -> Result<Vec<Segment<'a>>, String> {
     let text = text_file::read(path)?;
-    let (mut segments, mut lines) = (Vec::new(), text_file::lines(&text));
+    let mut segments = Vec::new();
+    let mut lines =
+        text_file::lines(&text).filter(|(_, line)| !line.starts_with('#') && !line.starts_with("//"));
     while let Some((number, line)) = lines.next() {
-        if line.starts_with('#') || line.starts_with("//") {
-            continue;
-        }
         let mut line = line.to_owned();
-        while line.ends_with('\\') {
+        // A backslash that is escaped or in a comment leaves the line whole.
+        while line.ends_with('\\') && shlex::split(&line).is_none() {
             line.pop();
             line.extend([" ", lines.next().map_or("", |(_, more)| more)]);
         }
@@ -112,9 +123,7 @@ fn from_file<'a>(
         };
         let inherited: Vec<_> = common.iter().filter(|flag| !replaces(flag)).cloned().collect();
         segment.flags.splice(..0, inherited);
-        common.retain(|flag| {
-            matches!(flag.option.get_id().as_str(), "ranks" | "hosts" | "wdir" | "env" | "path")
-        });
+        common.retain(|flag| flag.is_of(part) && flag.option.get_id() != "export");
     }
     if segments.is_empty() { Err("it names no program".into()) } else { Ok(segments) }
 }
@@ -167,19 +176,31 @@ impl<'a> Flag<'a> {
         if let Some(option) = find(syntax, name) {
             return Ok(Flag { option, values: halves.map(owned).collect(), typed });
         }
-        // Lest -xterm be taken for -x term.
+        if let Some((_, long, value)) = SHORTHANDS.iter().find(|(short, ..)| *short == name) {
+            let option = find(syntax, long).expect("it is an option");
+            return Ok(Flag { option, values: vec![value.into()], typed });
+        }
+        let lowered = name.to_ascii_lowercase();
+        // Lest -xterm be taken for -x term, or -Hostfile for -H ostfile.
         if let [b'-', letter, value @ ..] = word.as_bytes()
             && let Some(option) = find(syntax, &char::from(*letter).to_string())
             && option.get_action().takes_values()
+            && find(syntax, &lowered).is_none()
             && (*letter == b'H' || value.first().is_some_and(|first| !first.is_ascii_lowercase()))
         {
             return Ok(Flag { option, values: vec![owned(value)], typed });
         }
-        let likeness = |known: &&str| strsim::jaro_winkler(&name.to_ascii_lowercase(), known);
+        let likeness = |known: &&str| {
+            strsim::jaro_winkler(&lowered, known) + strsim::normalized_damerau_levenshtein(&lowered, known)
+        };
         let known = syntax.get_arguments().flat_map(long_names);
         let nearest = known.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default();
         let dashes = if typed.starts_with("--") { "--" } else { "-" };
         Err(format!("{} is not a known flag; the nearest is '{dashes}{nearest}'", quoted(&typed)))
+    }
+
+    fn is_of(&self, syntax: &Command) -> bool {
+        syntax.get_arguments().any(|option| option.get_id() == self.option.get_id())
     }
 
     /// A lone value follows an `=`, so that it may begin with a dash.

@@ -31,6 +31,8 @@ fn every_spelling_of_a_count_gives_that_many_ranks() {
         "-np 2 -bootstrap ssh -rmk user -usize 8",
         "-np 2 -mpi-memory-alloc-kinds system",
         "-H localhost:2 --nooversubscribe",
+        "-np 2 --bycore --bind-to-none -ordered-output",
+        "-np 2 -q --mca btl self",
         "-bind-to none -map-by ppr:2:node",
         "-np 2 --bind-to CORE:overload-allowed --use-hwthread-cpus",
     ] {
@@ -51,6 +53,17 @@ fn a_hostfile_is_read_by_any_of_its_flags_and_a_bad_line_is_named() {
     run().expect(2, &[&["hosts: line 3: 'x'"]]);
     fs::remove_file(&file).unwrap();
     run().expect(2, &[&["hosts: No such file"]]);
+}
+
+#[test]
+fn modifiers_may_stand_beside_the_name_of_a_rank_file() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("Ranks"), "rank 0=localhost\nrank 1=localhost\n").unwrap();
+    for value in ["rankfile:file=Ranks:OVERSUBSCRIBE", "RANKFILE:hwtcpus:FILE=Ranks"] {
+        let mut command = shell(&format!("--map-by {value}"), PLACE);
+        command.current_dir(folder.path());
+        assert_eq!(lines(command), "0/2:0/2 1/2:1/2");
+    }
 }
 
 #[test]
@@ -91,6 +104,7 @@ fn each_program_can_have_a_working_directory() {
 fn a_time_limit_ends_the_job() {
     Outcome::of(mpiexec("-n 2 --timeout 1 sleep 1000")).expect(124, &[&["time limit"]]);
     Outcome::of(mpiexec("--timeout 1000 true")).expect(0, &[]);
+    Outcome::of(mpiexec("--timeout 0 true")).expect(0, &[]);
 }
 
 #[test]
@@ -104,9 +118,19 @@ fn an_unknown_flag_is_named_as_typed_with_the_nearest() {
         ("-launchr ssh true", "'-launchr' is not a known flag; the nearest is '-launcher'"),
         ("true : --Map-By core true", "'--Map-By' is not a known flag; the nearest is '--map-by'"),
         ("-xterm 0 true", "'-xterm' is not a known flag"),
+        ("-NP 2 true", "'-NP' is not a known flag; the nearest is '-np'"),
+        ("-Hostfile", "'-Hostfile' is not a known flag; the nearest is '-hostfile'"),
         ("-np", "-np lacks its value"),
     ] {
         Outcome::of(mpiexec(words)).expect(2, &[&[said]]);
+    }
+}
+
+#[test]
+fn every_spelling_of_help_lists_the_flags() {
+    for words in ["--help", "-help", "-h", "true : --help"] {
+        let outcome = Outcome::of(mpiexec(words));
+        assert!(String::from_utf8_lossy(&outcome.expect(0, &[]).stdout).contains("--map-by"), "{words}");
     }
 }
 
@@ -177,6 +201,11 @@ fn programs_come_from_a_file_as_people_type_it() {
         let outcome = run(&format!("{flag} apps"), text);
         assert_eq!(outcome.expect(0, &[]).sorted_lines(), ["0.0:ab#", "1.0:ab#", "2.1:a#"]);
     }
+    let commented = "echo a # was \\\n-n 2 \\\n# -n 3 \\\necho b\necho c";
+    assert_eq!(run("--app apps", commented).expect(0, &[]).sorted_lines(), ["a", "b", "b", "c"]);
+    let outcome =
+        run("-memory-alloc-kinds mpi --app apps", &"printenv OUTRIGGER_MEMORY_ALLOC_KINDS\n".repeat(2));
+    assert_eq!(outcome.expect(0, &[]).sorted_lines(), ["mpi", "mpi"]);
     run("--app apps false", "true").expect(0, &[&["ignoring 'false'"]]);
     run("--app apps", "true\n\n-nq 2 true").expect(2, &[&["apps: line 3: '-nq' is not a known flag"]]);
     run("--app apps", "echo 'open").expect(2, &[&["apps: line 1: a quotation is not closed"]]);

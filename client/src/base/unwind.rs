@@ -15,7 +15,7 @@ unsafe extern "C" {
     fn _Unwind_GetCFA(context: *mut c_void) -> usize;
 }
 
-pub(super) struct StackFrame {
+pub(crate) struct StackFrame {
     /// The instruction that was interrupted, or the last byte of a call.
     pub address: usize,
     pub stack_pointer: usize,
@@ -55,8 +55,18 @@ pub(crate) fn own_stack() -> Vec<usize> {
     stack
 }
 
+/// The `most` innermost frames: the address at which each goes on, and its stack pointer.
+pub(crate) fn own_frames(most: usize) -> Vec<(usize, usize)> {
+    let mut frames = Vec::with_capacity(most);
+    walk(&mut |frame| {
+        frames.push((frame.address + usize::from(!frame.is_interrupted), frame.stack_pointer));
+        frames.len() < most
+    });
+    frames
+}
+
 /// For a signal handler: visits up to [`DEPTH`] frames of the code that the signal has interrupted, each with its number.
-pub(super) fn walk_interrupted(mut visit: impl FnMut(usize, StackFrame)) {
+pub(crate) fn walk_interrupted(mut visit: impl FnMut(usize, StackFrame)) {
     let mut count = 0;
     walk(&mut |frame| {
         if count > 0 || frame.is_interrupted {
