@@ -31,6 +31,10 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 #[repr(transparent)]
 pub struct Proc(pub u32);
 
+/// A rank's place among those of its node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LocalRank(pub usize);
+
 /// A node of the job, and so its daemon.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Node(pub u32);

@@ -12,11 +12,13 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use serde::{Deserialize, Serialize};
 
-use crate::shm::LocalRank;
+use crate::id::LocalRank;
 use crate::{Members, Proc};
 
 /// The most spare seats of a node.
 const MAX_SEATS: u32 = 1024;
+/// Up to so many, a node has a seat for each restart, so that a program need not free what has dead members.
+const AMPLE_SEATS: u32 = 128;
 
 /// What a job keeps for replacements.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,7 +35,8 @@ impl Spares {
     /// For nodes of up to `widest` ranks, each of which may be restarted so many times, if every node has `room` for so
     /// many numbers. A node can take another's ranks beside its own, while the seats of the dead are still in use.
     pub fn fitting(nodes: u32, widest: u32, restarts: u32, room: u32) -> Spares {
-        let seats = if restarts == 0 { 0 } else { (2 * widest + 16).min(MAX_SEATS).min(room) };
+        let seats = (2 * widest + 16).max(widest.saturating_mul(restarts).min(AMPLE_SEATS));
+        let seats = if restarts == 0 { 0 } else { seats.min(MAX_SEATS).min(room) };
         let wanted = (2 * widest).saturating_mul(restarts).div_ceil(seats.max(1)).saturating_add(1);
         Spares { nodes, seats, generations: wanted.min(room / seats.max(1)) }
     }

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Mutex, OnceLock};
 
 use super::environment::{self, initial_errhandler};
+use super::open_sessions::oldest_session;
 use crate::base::debug;
 use crate::base::errhandler::{Errhandler, Owner};
 use crate::base::threads::{lock, this_thread};
@@ -61,12 +62,13 @@ pub fn init(level: ThreadLevel, install: impl FnOnce(PredefinedComms) -> Result<
     Ok(())
 }
 
-/// `MPIX_Comm_get_repaired`. The communicator has the initial error handler, and later calls give `None`.
+/// `MPIX_Comm_get_repaired`. The communicator has the error handler of `MPI_COMM_WORLD`, as the survivors' has if they have
+/// set none since. With no world model it is of the oldest session, and has the initial handler. Later calls give `None`.
 pub fn take_repaired() -> Result<Option<Comm>> {
-    let mut model = lock(&WORLD);
-    let model =
-        model.as_mut().ok_or_else(|| Error::new(Class::Other, "MPI is not initialized, or is finalized"))?;
-    Ok(model.take_repaired().inspect(|comm| comm.owner().set_errhandler(initial_errhandler())))
+    let of_world = lock(&WORLD).as_mut().map(World::take_repaired);
+    let repaired = of_world.map_or_else(|| Comm::join_repair(&oldest_session()?), Ok)?;
+    let handler = || OWNERS.get().map_or_else(initial_errhandler, |[world, _]| world.errhandler());
+    Ok(repaired.inspect(|comm| comm.owner().set_errhandler(handler())))
 }
 
 /// `MPI_Finalize`. If the world model is running, `comms` must give the binding's `MPI_COMM_WORLD` and

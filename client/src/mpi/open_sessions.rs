@@ -25,6 +25,12 @@ pub(super) fn session_of(group: &Group) -> Result<Arc<SessionState>> {
     state.ok_or_else(|| Error::new(Class::Group, "the group's session has ended"))
 }
 
+/// The open session that was started first.
+pub(super) fn oldest_session() -> Result<Arc<SessionState>> {
+    let state = lock(&OPEN).values().next().cloned();
+    state.ok_or_else(|| Error::new(Class::Other, "MPI is not initialized, or is finalized"))
+}
+
 impl SessionState {
     /// Joins the job if this is the first session. The error hints in `info` become the defaults of its
     /// objects.

@@ -15,7 +15,7 @@ const NO_LOSS: i32 = 2;
 const NO_ERROR: i32 = 4;
 
 /// Why an attempt has ended early in this rank.
-enum Failure {
+enum Setback {
     /// A death or a revoke, which a repair mends.
     Fault,
     /// All copies of this rank's state are gone.
@@ -23,11 +23,11 @@ enum Failure {
     Other(Error),
 }
 
-impl From<Error> for Failure {
-    fn from(error: Error) -> Failure {
+impl From<Error> for Setback {
+    fn from(error: Error) -> Setback {
         match error.class() {
-            Class::ProcFailed | Class::ProcFailedPending | Class::Revoked => Failure::Fault,
-            _ => Failure::Other(error),
+            Class::ProcFailed | Class::ProcFailedPending | Class::Revoked => Setback::Fault,
+            _ => Setback::Other(error),
         }
     }
 }
@@ -90,7 +90,7 @@ type Saving = Option<Request<'static, ()>>;
 /// Repeats `attempt` until it has succeeded in all ranks, or can't.
 fn persist<T>(
     mut comm: Comm,
-    mut attempt: impl FnMut(&Comm, &mut Saving) -> Result<T, Failure>,
+    mut attempt: impl FnMut(&Comm, &mut Saving) -> Result<T, Setback>,
 ) -> Result<T> {
     loop {
         let mut saving = None;
@@ -99,12 +99,12 @@ fn persist<T>(
         let _ = saving.map(Request::wait);
         let agreement = comm.agree(match outcome {
             Ok(_) => !0,
-            Err(Failure::Fault) => !NO_FAULT,
-            Err(Failure::Loss(_)) => !NO_LOSS,
-            Err(Failure::Other(_)) => !NO_ERROR,
+            Err(Setback::Fault) => !NO_FAULT,
+            Err(Setback::Loss(_)) => !NO_LOSS,
+            Err(Setback::Other(_)) => !NO_ERROR,
         })?;
         match outcome {
-            Err(Failure::Loss(error) | Failure::Other(error)) => return Err(error),
+            Err(Setback::Loss(error) | Setback::Other(error)) => return Err(error),
             Ok(result) if agreement.flag == !0 && agreement.error.is_none() => return Ok(result),
             _ => {}
         }
@@ -121,10 +121,10 @@ fn persist<T>(
     }
 }
 
-fn load<S: DeserializeOwned>(comm: &Comm) -> Result<Option<S>, Failure> {
-    let Some(part) = checkpoint::probe(NAME, comm.rank()).map_err(Failure::Loss)? else { return Ok(None) };
+fn load<S: DeserializeOwned>(comm: &Comm) -> Result<Option<S>, Setback> {
+    let Some(part) = checkpoint::probe(NAME, comm.rank()).map_err(Setback::Loss)? else { return Ok(None) };
     let mut bytes = vec![0_u8; part.bytes];
-    checkpoint::load(NAME, comm.rank(), &mut bytes).map_err(Failure::Loss)?;
+    checkpoint::load(NAME, comm.rank(), &mut bytes).map_err(Setback::Loss)?;
     Ok(Some(postcard::from_bytes(&bytes).map_err(unfit)?))
 }
 

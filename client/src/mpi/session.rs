@@ -51,6 +51,12 @@ impl Session {
         })
     }
 
+    /// [`World::take_repaired`](crate::World::take_repaired), for a program that has only sessions. The communicator is
+    /// derived from this one.
+    pub fn take_repaired(&self) -> Result<Option<crate::Comm>> {
+        crate::Comm::join_repair(&self.state)
+    }
+
     /// The holder of the error handler.
     pub fn owner(&self) -> &Owner {
         &self.owner

@@ -61,7 +61,10 @@ pub fn init() -> Result<World> {
     });
     Ok(match process.restart {
         None => World { comms, parent: comms[0].connect_to_parents()?, repaired: None },
-        Some(restart) => World { comms, parent: None, repaired: Some(comms[0].join_repair(restart.repair)?) },
+        Some(_) => {
+            progress::change(|engine| engine.revoke_unshared(&comms[0]));
+            World { comms, parent: None, repaired: Comm::join_repair(&session)? }
+        }
     })
 }
 

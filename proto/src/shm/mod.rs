@@ -23,13 +23,14 @@ mod snapshot_page;
 mod update_lock;
 mod words;
 
+pub use crate::id::LocalRank;
 pub use board::{BoardReader, BoardWriter, PostHandle, PostKey};
 pub use copy::{copy_long, copy_past_caches, has_split_caches};
 pub use crash_page::CrashPage;
 pub use doorbell::{Doorbell, NAP, Ticket, ask_for_short_slices};
 pub use lock::{Attempt, Holder, Lock, LockMode, LockRequest, Time};
 pub use mailbox::{Inbox, Outbox, SharedMessage};
-pub use pool::{Extent, LocalRank, MappedRegion, Pools, Regions, View};
+pub use pool::{Extent, MappedRegion, Pools, Regions, View};
 pub use progress_doorbell::ProgressDoorbell;
 pub use ring::{Corrupt, Reader, Record, Ring, Writer};
 pub use segment::{BULK_BYTES, BULK_SLOTS, Block, Bulk, Seating, Segment};

@@ -117,6 +117,11 @@ impl Group {
         Group { shared: Arc::clone(&self.shared), session }
     }
 
+    /// Whether one is a clone of the other, and not just equal to it.
+    pub(crate) fn is_clone_of(&self, other: &Group) -> bool {
+        Arc::ptr_eq(&self.shared, &other.shared)
+    }
+
     /// `MPI_Group_size`: the number of processes.
     #[inline]
     pub fn size(&self) -> usize {

@@ -386,6 +386,11 @@ impl Comm {
 fn spec_of(group: &Group, errhandler: Errhandler) -> Result<ObjectSpec> {
     let session = session_of(group)?;
     ensure!(group.contains(session.process.proc), Group, "the calling process is not in the group");
+    ensure!(
+        session.process.restart.is_none() || !group.is_clone_of(&session.process.world),
+        Revoked,
+        "a replacement shares no mpi://WORLD; use MPIX_Comm_get_repaired"
+    );
     Ok(ObjectSpec {
         kind: ObjectKind::Communicator,
         shape: Shape::of(group.clone()),

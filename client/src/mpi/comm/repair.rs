@@ -3,12 +3,17 @@
 //! The survivors agree on who is dead, as for a shrink, and each asks the head for the
 //! [replacements](outrigger_proto::restart). They and the replacements then make the communicator from its verdict.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
 use outrigger_proto::Id;
-use outrigger_proto::restart::{RepairRequest, Repaired};
+use outrigger_proto::restart::{RepairRequest, Repaired, Restart};
 
 use super::recover::agree_on_deaths;
 use super::{Comm, HINTS};
-use crate::base::object::{ObjectSpec, Shape};
+use crate::base::errhandler::Errhandler;
+use crate::base::object::{ObjectKind, ObjectSpec, SessionState, Shape};
 use crate::mpi::request::{Blocking, Form, Task};
 use crate::progress::{Engine, Schedule, enter};
 use crate::protocol::lifecycle::Origin;
@@ -69,12 +74,24 @@ impl Comm {
         )
     }
 
-    /// For the world of a replacement: revokes it, and waits for this process's part in the repaired communicator.
-    pub(crate) fn join_repair(&self, repair: Id) -> Result<Comm> {
+    /// In a replacement, waits for its part in the repaired communicator. Later calls give `None`.
+    pub(crate) fn join_repair(session: &Arc<SessionState>) -> Result<Option<Comm>> {
+        static HAS_JOINED: AtomicBool = AtomicBool::new(false);
+
+        let Some(Restart { repair, .. }) = session.process.restart.filter(|_| !HAS_JOINED.swap(true, SeqCst))
+        else {
+            return Ok(None);
+        };
+        let spec = ObjectSpec {
+            kind: ObjectKind::Communicator,
+            shape: Shape::of(session.process.world.clone()),
+            session: session.clone(),
+            errhandler: Errhandler::Return,
+            hints: HINTS,
+        };
         let mut guard = enter();
-        guard.change(|engine| engine.revoke_unshared(self));
         // If the repair fails, no verdict comes, and the daemon kills this process.
         let verdict = guard.wait(|| Reason::Sends("comm_repair"), |engine| engine.take_verdict(repair));
-        guard.change(|engine| open(engine, repair, verdict, self.child_spec(self.shape.clone(), HINTS)))
+        guard.change(|engine| open(engine, repair, verdict, spec)).map(Some)
     }
 }

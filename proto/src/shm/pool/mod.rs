@@ -28,6 +28,7 @@ pub use self::view::View;
 use super::Words;
 use super::atomic::AtomicU64;
 use super::atomic::Ordering::SeqCst;
+use crate::id::LocalRank;
 use crate::map::{self, Map};
 
 /// An offset has a slot's number above this bit. The chunks are slot 0, and each other slot may have an extent.
@@ -49,10 +50,6 @@ const ENTRIES: usize = CHUNK_IDS + CHUNKS.next_multiple_of(16);
 const USES: usize = ENTRIES + SLOTS;
 
 static ADDRESS_LIMIT: LazyLock<Option<u64>> = LazyLock::new(|| getrlimit(Resource::As).current);
-
-/// A rank's place among those of its node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct LocalRank(pub usize);
 
 /// An extent's size in grains, and above that the id of its System V segment. 0 for an empty slot.
 #[derive(Clone, Copy, PartialEq, Eq)]
