@@ -257,7 +257,7 @@ lint-shell:
 
 lint-python: $(linters)/mypy
 	"$(linters)/ruff" check --no-cache $(call scripts,python3,py)
-	"$(linters)/mypy" --strict --scripts-are-modules --cache-dir /dev/null $(filter-out deploy/spack/% tests/python/% tests/prebuilt/%,$(call scripts,python3,py))
+	"$(linters)/mypy" --strict --scripts-are-modules --cache-dir /dev/null $(filter-out deploy/spack/% tests/diagnosis/% tests/python/% tests/prebuilt/%,$(call scripts,python3,py))
 
 $(linters)/mypy: | venv
 	python3 -m venv "$(CARGO_TARGET_DIR)/linters"
