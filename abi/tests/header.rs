@@ -13,6 +13,13 @@ use common::{PREFIX, output, reference, scratch, tool};
 const FORTRANS: [&str; 4] =
     ["MPI_F08_STATUSES_IGNORE", "MPI_F08_STATUS_IGNORE", "MPI_F_STATUSES_IGNORE", "MPI_F_STATUS_IGNORE"];
 
+/// Whether the name has come into the standard after the ABI's first version.
+fn is_of_faults(name: &str) -> bool {
+    ["_Comm_revoke", "_Comm_get_failed", "_Comm_ack_failed", "_ERR_PROC_FAILED", "_ERR_REVOKED"]
+        .iter()
+        .any(|part| name.contains(part))
+}
+
 fn ours() -> PathBuf {
     PREFIX.join("include/mpi.h")
 }
@@ -102,7 +109,9 @@ fn calls_and_callbacks_have_the_types_of_the_reference() {
     let Some(reference) = reference() else { return };
     let standard = |header| {
         let mut prototypes = prototypes(header);
-        prototypes.retain(|name, _| !name.contains("MPIX_") && !name.contains("2f") && !name.ends_with("2c"));
+        prototypes.retain(|name, _| {
+            !name.contains("MPIX_") && !name.contains("2f") && !name.ends_with("2c") && !is_of_faults(name)
+        });
         prototypes
     };
     let header = ours();
@@ -123,7 +132,8 @@ fn calls_and_callbacks_have_the_types_of_the_reference() {
 #[test]
 fn constants_and_the_status_have_the_values_and_layout_of_the_reference() {
     let Some(reference) = reference() else { return };
-    let names = constants(&ours());
+    let mut names = constants(&ours());
+    names.retain(|name| !is_of_faults(name));
     assert_eq!(names, constants(&reference));
 
     let fields =

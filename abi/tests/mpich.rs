@@ -48,8 +48,14 @@ fn constants_handles_and_the_status_have_the_values_and_layout_that_mpich_gives_
     for section in constants::read(&here("constants.txt"), Abi::Mpich) {
         if section.ty != "struct MPI_Status" {
             let ty = section.ty.trim_start_matches("extern ");
-            // Only its C++ library has that handler.
-            let in_c = section.constants.iter().filter(|(name, _)| name != "MPI_ERRORS_THROW_EXCEPTIONS");
+            // Only its C++ library has that handler, and it has those classes only with the X.
+            let absent = [
+                "MPI_ERRORS_THROW_EXCEPTIONS",
+                "MPI_ERR_PROC_FAILED",
+                "MPI_ERR_PROC_FAILED_PENDING",
+                "MPI_ERR_REVOKED",
+            ];
+            let in_c = section.constants.iter().filter(|(name, _)| !absent.contains(&name.as_str()));
             claims.extend(in_c.map(|(name, value)| format!("{name} == ({ty}){value}")));
             continue;
         }

@@ -55,7 +55,6 @@ fn a_bad_flag_is_named() {
         ("-n 0 true", "'0'"),
         ("-n many true", "'many'"),
         ("-n 4097 true", "4096"),
-        ("-n 2 --nodes 3 true", "--nodes 3"),
         ("--with-ft maybe true", "ulfm"),
         ("--fabric pigeon true", "tcp"),
         ("-n 2", "PROGRAM"),

@@ -10,7 +10,9 @@ use outrigger_proto::attach::{
 };
 use outrigger_proto::control::{Completion, ExchangeKey, Submission, Value};
 use outrigger_proto::route::Route;
-use outrigger_proto::shm::{Block, Doorbell, Inbox, LocalRank, NAP, Outbox, Pools, Reader, Segment, Writer};
+use outrigger_proto::shm::{
+    Block, Doorbell, Inbox, LocalRank, NAP, Outbox, Pools, Reader, Seating, Segment, Writer,
+};
 use outrigger_proto::{Id, Members, Placement, Proc};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
 use zerocopy::{FromBytes, IntoBytes};
@@ -71,7 +73,8 @@ impl Rank {
         let (placement, _) = welcome.placement.open(tables).unwrap();
         let proc = Proc(placement.first().0 + number);
         let procs = placement.procs_on(placement.node_of(proc));
-        let segment = Segment::open(&segment_file, procs.len()).unwrap();
+        let seating = Seating::of(&placement, placement.node_of(proc));
+        let segment = Segment::open(&segment_file, seating).unwrap();
         let local = LocalRank((proc.0 - procs.start) as usize);
         let block = segment.block(local);
         block.open().store(1, Release);
@@ -80,7 +83,7 @@ impl Rank {
             local,
             welcome,
             placement,
-            pools: Pools::open(pools, procs.len()),
+            pools: Pools::open(pools, seating.seats),
             segment_file,
             socket,
             _lifeline: lifeline,
@@ -103,7 +106,7 @@ impl Rank {
     }
 
     pub fn world(&self) -> Members {
-        self.placement.range().map(Proc).collect()
+        (0..self.placement.procs()).map(|number| self.proc(number)).collect()
     }
 
     pub fn proc(&self, number: u32) -> Proc {

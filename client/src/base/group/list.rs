@@ -43,7 +43,7 @@ impl JobTable {
 
     #[cold]
     pub fn rank_of(&self, proc: Proc) -> Option<usize> {
-        self.job.contains(proc).then(|| self.job.rank_of(proc) as usize)
+        self.job.originals().contains(&proc.0).then(|| self.job.rank_of(proc) as usize)
     }
 }
 
@@ -105,7 +105,7 @@ impl ProcList {
                 Members::progression(lowest, step.unsigned_abs() as u32, len as u32)
             }
             ProcList::Cyclic { first, order } => Members::progression(Proc(first), 1, order.ranks),
-            ProcList::Job(ref table) => Members::from_runs([table.job.range()]),
+            ProcList::Job(ref table) => Members::from_runs([table.job.originals()]),
             ProcList::Table(_) => self.iter().collect(),
         }
     }

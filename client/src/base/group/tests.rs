@@ -86,7 +86,7 @@ fn the_world_of_a_large_irregular_job_reads_the_tables_of_its_node() {
 
     let nodes: Vec<_> =
         (0..7).chain((7..50_000).map(|rank| rank % 11 % 7)).map(outrigger_proto::Node).collect();
-    let placement = Placement::of_ranks(&nodes).starting_at(Proc(30));
+    let placement = Placement::of_ranks(&nodes).starting_at(Proc(30)).with_spares(1, 10);
     let (shared, file) = outrigger_proto::placement::SharedPlacement::create(&placement).unwrap();
     let (job, by_rank) =
         shared.open(file.as_ref().map(|file| file.as_fd().try_clone_to_owned().unwrap())).unwrap();
@@ -95,6 +95,7 @@ fn the_world_of_a_large_irregular_job_reads_the_tables_of_its_node() {
     assert!(world == listed && world.digest() == listed.digest() && world != listed.reversed());
     assert!(world.procs().enumerate().all(|(rank, proc)| world.rank_of(proc) == Some(rank)));
     assert_eq!((world.members(), world.rank_of(Proc(29))), (listed.members(), None));
+    assert_eq!(world.rank_of(Proc(job.originals().end)), None);
     assert!(world.shared.index.get().is_none());
 }
 
