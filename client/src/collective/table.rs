@@ -310,7 +310,8 @@ impl<'a> Call<'a> {
         match process.has_replacement_among(self.group.members()) {
             true => ByNode::sort(self.group, process.proc, |proc| process.node_key(proc)),
             false => {
-                ByNode::find(self.group, process.neighbours.originals.clone(), |proc| process.node_key(proc))
+                let neighbours = process.neighbours.originals.clone();
+                ByNode::find(self.group, neighbours, |proc| process.rising_node_key(proc))
             }
         }
     }

@@ -148,7 +148,13 @@ impl Process {
         has(&self.placement) || !self.is_in_job(members) && self.other_jobs.any_is(has)
     }
 
-    /// A number for the node of `proc`, which may be of any job. Among originals, it rises with the process.
+    /// The [key](Process::node_key) of an original's node. Any other number is its own key, so that this rises with
+    /// the number even across the spare ones that lie between two jobs.
+    pub fn rising_node_key(&self, proc: Proc) -> u32 {
+        if self.has_replacement_among(&Members::one(proc)) { proc.0 } else { self.node_key(proc) }
+    }
+
+    /// A number for the node of `proc`, which may be of any job.
     pub fn node_key(&self, proc: Proc) -> u32 {
         let key = |job: &Placement| job.contains(proc).then(|| job.first().0 + job.node_of(proc).0);
         key(&self.placement).or_else(|| self.other_jobs.find(proc, key)).unwrap_or(proc.0)
