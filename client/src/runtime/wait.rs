@@ -49,7 +49,7 @@ fn set_tick_wanter(bit: u8, is_set: bool) {
 }
 
 #[inline(always)]
-fn is_inquiring() -> bool {
+pub(super) fn is_inquiring() -> bool {
     TICK_WANTERS.load(Relaxed) & INQUIRY != 0
 }
 

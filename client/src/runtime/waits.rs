@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use outrigger_proto::Proc;
 
+use super::wait::is_inquiring;
 use super::{RuntimeOf, Token};
 use crate::base::object::Slot;
 use crate::base::pattern::Pattern;
@@ -117,6 +118,10 @@ impl<W> RuntimeOf<W> {
     pub(super) fn begin_wait(&mut self, reason: Reason) {
         self.waits.sleeping.retain(|waiter| waiter.thread != this_thread());
         self.waits.sleeping.push(Waiter::new(reason));
+        // The inquiry may end before this thread looks again.
+        if is_inquiring() {
+            self.waits.locate();
+        }
         self.publish_sleeps();
     }
 
