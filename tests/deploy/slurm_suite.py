@@ -70,7 +70,10 @@ class Allocation(Case):
         mpiexec = f"{SALLOC} mpiexec --with-ft ulfm -ppn 1"
         self.assertEqual(shell(f"{mpiexec} ./probe replace-rank"), "1 node2 of 2\n")
         self.assertEqual(shell(f"{mpiexec} ./probe replace-node"), "1 node1 of 2\n")
-        self.assertEqual(shell(f"OUTRIGGER_WITH_FT=ulfm {SRUN} ./probe replace-rank || true"), "no repair\n")
+        # Not through srun, which drops any program's last output once SIGKILL has ended a node's last task.
+        shell(f"OUTRIGGER_WITH_FT=ulfm {SRUN} --output out%t --error err%t ./probe replace-rank", 137)
+        self.assertEqual(Path("out0").read_text(), "no repair\n")
+        self.assertIn("only mpiexec can start a replacement", Path("err0").read_text())
 
     def test_a_host_outside_the_allocation_is_named(self) -> None:
         shell("salloc -w node1 mpiexec -H node2 hostname", 1, "can't start a daemon on node2: srun exited")

@@ -184,7 +184,8 @@ impl Mapper {
         for part in options.parts() {
             let own = listed(&part.hosts)?.filter(|_| place.nodes.is_none() || !self.ends.is_empty());
             let own = own.map(|hosts| self.pool(hosts, per_node));
-            let pool = own.as_ref().unwrap_or(&common);
+            // The first program's hosts are the common ones, which are without the spares.
+            let pool = own.as_ref().filter(|_| !self.ends.is_empty()).unwrap_or(&common);
             let slots = pool.iter().fold(0u32, |sum, (_, host)| sum.saturating_add(host.slots));
             let ranks =
                 part.ranks.unwrap_or(if own.is_some() || options.more.is_empty() { slots } else { 1 });
@@ -387,6 +388,12 @@ mod tests {
         assert_eq!(hosts("-H a:2,b,c:3 -np 3 p"), "aab");
         assert_eq!(hosts("-hosts a,b -n 5 p"), "aaabb");
         assert_eq!(hosts("-H a:2,b -n 6 p"), "aaaabb");
+    }
+
+    #[test]
+    fn the_last_hosts_are_kept_as_spares() {
+        assert_eq!(hosts("--with-ft ulfm --spare-nodes 1 -H a:2,b,c p"), "aab");
+        assert_eq!(hosts("--with-ft ulfm --spare-nodes 2 -H a,b,c -n 2 p : -n 1 q"), "aaa");
     }
 
     #[test]
