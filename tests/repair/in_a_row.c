@@ -1,6 +1,6 @@
 /* ranks: 4  flags: --with-ft ulfm --max-restarts 100000
- * Ranks die one after another, amid messages and with a window open. The memory and descriptors of rank 0 and of its daemon stay
- * flat. DEATHS sets their number. */
+ * Ranks die one after another, amid messages, with a window open and a checkpoint saved. The memory and descriptors of rank 0 and
+ * of its daemon stay flat. DEATHS sets their number. */
 #include "repair.h"
 #include <dirent.h>
 
@@ -32,9 +32,15 @@ int main(void)
     int deaths = getenv("DEATHS") ? atoi(getenv("DEATHS")) : 90, death = 0, is_replacement, *part, flag = 1;
     MPI_Comm comm = enter(4, &is_replacement);
     Usage early[2];
-    static int unreceived[20000];
+    static int unreceived[20000], state[5000];
     for (;; death++) {
         OK(MPI_Bcast(&death, 1, MPI_INT, 0, comm));
+        if (death > 0) {
+            OK(MPIX_Checkpoint_load("state", rank_in(comm), state, 5000, MPI_INT, MPI_STATUS_IGNORE));
+            CHECK(state[4999] == 4 * (death - 1) + rank_in(comm));
+        }
+        state[4999] = 4 * death + rank_in(comm);
+        OK(MPIX_Checkpoint_save("state", state, 5000, MPI_INT, comm));
         exercise(comm, 4096);
         for (int which = 0; which < 2 && rank_in(comm) == 0 && (death == 30 || death == deaths); which++) {
             Usage now = usage_of(which ? getppid() : getpid());

@@ -160,6 +160,8 @@ impl DirectLanes {
         name: SocketName,
         socket: io::Result<OwnedFd>,
     ) {
+        // Otherwise ranks that die in quick succession would pile up sockets between two ticks.
+        self.close_lingering();
         let Name { ends, tag } = zerocopy::transmute!(name);
         let ([lower, higher], tag) = (ends.map(|end| Proc(end.get())), tag.get());
         let (rank, peer) = if self.lanes.contains_key(&lower) { (lower, higher) } else { (higher, lower) };
@@ -231,9 +233,14 @@ impl DirectLanes {
         self.output.push(LaneOutput::Event(RelayEvent::Unreachable { node, cause }));
     }
 
-    /// Closes the sockets that both ends are done with, and looks for lanes on which nothing gets through.
-    pub fn tick(&mut self) {
+    /// Closes the sockets that both ends are done with.
+    fn close_lingering(&mut self) {
         self.lingering.retain(|(_, socket)| !discard_to_end(socket));
+    }
+
+    /// Looks for lanes on which nothing gets through.
+    pub fn tick(&mut self) {
+        self.close_lingering();
         let (now, mut silent) = (Instant::now(), Vec::new());
         if now < self.next_check {
             return;
