@@ -61,7 +61,10 @@ fn a_stuck_job_shows_who_waits_in_what_for_whom_and_since_when() {
             assert!((start..now()).contains(&since(&job)));
             assert_eq!(since(&job), since(&job_in(&["running", "waiting", "waiting", "waiting"])));
             let site = &job["ranks"][1]["waits"][0]["site"];
-            assert!(site["file"].as_str().unwrap().ends_with("api/support.rs"), "{site}");
+            match option_env!("CARGO_PROFILE_DEV_DEBUG") {
+                Some("false") => assert!(site["function"].as_str().unwrap().starts_with("api::"), "{site}"),
+                _ => assert!(site["file"].as_str().unwrap().ends_with("api/support.rs"), "{site}"),
+            }
             let line = r" in receive (tag 7) on halo\n\u{1b} for rank 0, called from ";
             while !status(&[]).lines().any(|text| text.contains("rank 1 has waited") && text.contains(line)) {
             }

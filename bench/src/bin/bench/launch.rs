@@ -76,6 +76,10 @@ fn results(options: &Options, part: &str, round: u32) -> Result<Run, String> {
 /// Runs this program as a job, with the same arguments, and returns what it prints.
 fn job(options: &Options, part: &str, round: u32) -> Result<String, String> {
     let Launcher { ranks, nodes, fabric, flags } = &options.launcher;
+    // The launcher would leave some nodes out.
+    if let Some(nodes) = nodes.filter(|&nodes| ranks.is_some_and(|ranks| ranks < nodes)) {
+        return Err(format!("--nodes {nodes} needs at least {nodes} ranks"));
+    }
     let this = env::current_exe().map_err(|cause| format!("can't find this program: {cause}"))?;
     let beside = Some(this.with_file_name("outrigger")).filter(|path| path.is_file());
     let launcher =
