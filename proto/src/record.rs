@@ -70,6 +70,10 @@ pub enum Kind {
     Recall,
     /// The [`Token`] of a `Recall`: the sender has no store running on that file, and will begin none.
     Recalled,
+    /// The [`Token`] of a send, none of whose later fragments is spliced.
+    Drain,
+    /// The answer to a `Drain`: all records before it have been read.
+    Drained,
 }
 
 impl Kind {

@@ -138,6 +138,8 @@ impl Engine {
                 let (receive, data) = header(body);
                 self.take_fragment(from, receive, data);
             }
+            Kind::Drain => rt.links.send(from, Kind::Drained as u8 | URGENT, &[body]),
+            Kind::Drained => self.messages.take_drained(rt, header(body).0),
             Kind::Cancel => self.messages.take_cancel(rt, from, header(body).0),
             Kind::Cancelled => self.messages.take_cancelled(rt, header(body).0),
             kind @ (Kind::Pause | Kind::Resume) => self.messages.take_pause(from, kind == Kind::Pause),

@@ -224,6 +224,11 @@ impl Links {
         self.has_lane(to).then(|| Direct::head_limit(buffer))
     }
 
+    /// Whether a part of `buffer` can go to `peer` [spliced](Remainder::is_spliced).
+    pub fn can_splice(&self, peer: Proc, buffer: &Buffer<'_>) -> bool {
+        self.reads_lanes() && buffer.dense().is_some() && self.remote.direct.can_splice(peer)
+    }
+
     /// Whether the lane to `peer` is on this rank's RDMA device, which moves dense buffers with no copy.
     pub fn has_device_lane(&self, peer: Proc) -> bool {
         self.remote.direct.stream(peer).is_some()

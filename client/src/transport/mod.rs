@@ -52,6 +52,8 @@ pub(crate) struct Remainder<'a> {
     pub bytes: usize,
     /// Whether no other message to the same peer waits behind it.
     pub is_last: bool,
+    /// Whether its pages may go in place of a copy. They are then read until the receiver has read the record.
+    pub is_spliced: bool,
 }
 
 /// A part of a message that a transport has taken.

@@ -126,8 +126,8 @@ pub static SETTINGS: [&Setting; GENERAL.len() + collectives::ALL.len()] = {
     all
 };
 
-static GENERAL: [&Setting; 6] =
-    [&UNEXPECTED_LIMIT, &YIELD_MICROSECONDS, &FILE_THREADS, &EAGER_LIMIT, &SINGLE_COPY, &BACKTRACE];
+static GENERAL: [&Setting; 7] =
+    [&UNEXPECTED_LIMIT, &YIELD_MICROSECONDS, &FILE_THREADS, &EAGER_LIMIT, &SINGLE_COPY, &BACKTRACE, &SPLICE];
 
 /// The bytes of unexpected messages beyond which their senders are slowed. It starts as 64 MiB.
 pub static UNEXPECTED_LIMIT: Setting = Setting {
@@ -177,6 +177,17 @@ pub static EAGER_LIMIT: Setting = Setting {
 pub static SINGLE_COPY: Setting = Setting {
     name: "single_copy",
     meaning: "1 to read the memory of the node's other ranks by process_vm_readv where the system allows it, or 0",
+    topic: Topic::Messages,
+    range: 0..=1,
+    names: &[],
+    is_job_wide: false,
+    value: AtomicUsize::new(1),
+};
+
+/// Whether long messages go to a lane's socket by `vmsplice`, where the system allows it. It starts as 1.
+pub static SPLICE: Setting = Setting {
+    name: "splice",
+    meaning: "1 to send long messages over TCP with no copy, by vmsplice, where the system allows it, or 0",
     topic: Topic::Messages,
     range: 0..=1,
     names: &[],

@@ -29,6 +29,6 @@ pub use self::handles::{
     GaugeHandle, GaugeSession, SettingHandle, ToolError, finalize, init, is_initialized,
 };
 pub use crate::base::settings::{
-    BACKTRACE, EAGER_LIMIT, FILE_THREADS, SETTINGS, SINGLE_COPY, Setting, Topic, UNEXPECTED_LIMIT,
+    BACKTRACE, EAGER_LIMIT, FILE_THREADS, SETTINGS, SINGLE_COPY, SPLICE, Setting, Topic, UNEXPECTED_LIMIT,
     YIELD_MICROSECONDS,
 };

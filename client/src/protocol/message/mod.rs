@@ -10,6 +10,7 @@ mod matching;
 mod memory_share;
 mod receive;
 mod send;
+mod spliced;
 
 use outrigger_proto::Proc;
 use outrigger_proto::record::EagerHeader;

@@ -5,7 +5,8 @@
 //! transport, so that the receiver can read it in place of answering.
 //!
 //! On a direct lane a message's first record brings its *head*, which is far longer than a record elsewhere. A message
-//! that is no longer than that is eager. But one that the lane's device can read has no head.
+//! that is no longer than that is eager. But one that the lane's device can read has no head. On a socket, most of a
+//! longer one is [spliced](super::spliced).
 
 use std::collections::VecDeque;
 
@@ -17,6 +18,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::IntoBytes;
 
 use super::Messages;
+use super::spliced::{Next, Pages};
 use crate::base::buffer::Buffer;
 use crate::base::object::{Object, ObjectKind, flag};
 use crate::base::pattern::Pattern;
@@ -60,6 +62,7 @@ pub(crate) struct Sending {
     phase: SendPhase,
     /// It passes the sends that are queued, and a pause.
     is_ahead: bool,
+    pages: Pages,
 }
 
 impl Sending {
@@ -160,8 +163,15 @@ impl Sending {
         let SendPhase::Eager { sent } = phase else { return false };
         while *sent < buffer.bytes() {
             let bytes = buffer.bytes() - *sent;
-            let rest =
-                Remainder { receive: EAGER_RECEIVE, send, buffer, position: *sent, bytes, is_last: false };
+            let rest = Remainder {
+                receive: EAGER_RECEIVE,
+                send,
+                buffer,
+                position: *sent,
+                bytes,
+                is_last: false,
+                is_spliced: false,
+            };
             let Some(Sent { bytes, .. }) = links.try_copy_fragment(*to, rest) else { return false };
             *sent += bytes;
         }
@@ -244,6 +254,7 @@ impl Messages {
                 buffer,
                 phase: SendPhase::Queued,
                 is_ahead: false,
+                pages: Pages::Private,
             }))
         };
         let token = rt.begin(object.slot, needs, sending);
@@ -266,7 +277,13 @@ impl Messages {
     ) -> Result<Token> {
         let needs = Needs::Peer(outgoing.to);
         rt.check(object, needs)?;
-        let sending = Sending { outgoing, buffer: buffer.clone(), phase: SendPhase::Queued, is_ahead: true };
+        let sending = Sending {
+            outgoing,
+            buffer: buffer.clone(),
+            phase: SendPhase::Queued,
+            is_ahead: true,
+            pages: Pages::Private,
+        };
         let token = rt.begin(object.slot, needs, || OpState::Working(Work::Send(sending)));
         if !start(rt, (&self.sends.paused, &self.sends.headless), token) {
             self.sends.queued.entry(outgoing.to).or_default().push_front(token);
@@ -326,22 +343,27 @@ impl Messages {
     pub fn take_clear_to_send(&mut self, rt: &mut Runtime, clearance: ClearToSend) {
         let ClearToSend { send, receive, bytes } = clearance;
         let is_lent = rt.ops.get(send).is_some_and(|op| op.is_lent());
-        let Some(Sending { phase, buffer, outgoing, .. }) = sending(rt, send) else { return };
+        let Some(Sending { phase, buffer, outgoing, pages, .. }) = sending(rt, send) else { return };
         let SendPhase::AwaitingClearance { sent } = *phase else { return };
         if sent == buffer.bytes() && !is_lent {
             buffer.release();
             return rt.complete_quickly(send, ShortStatus::EMPTY);
         }
-        let (wanted, receiver) = (buffer.bytes().min(bytes as usize), outgoing.to);
+        let (wanted, receiver) = (buffer.bytes().min(bytes as usize).max(sent), outgoing.to);
+        let is_over = wanted == sent && *pages == Pages::Private;
         *phase = SendPhase::Streaming { receive, sent, wanted };
         // The receiver would not have answered if it were reading the buffer.
         rt.deregister(send);
         rt.note_transfer(send);
         match self.sends.streams.iter_mut().rfind(|(to, _)| *to == receiver) {
-            _ if wanted <= sent => rt.complete(send, Outcome::EMPTY),
+            _ if is_over => rt.complete(send, Outcome::EMPTY),
             Some((_, tokens)) => tokens.push_back(send),
             None => self.sends.streams.push((receiver, [send].into())),
         }
+    }
+
+    pub fn take_drained(&mut self, rt: &mut Runtime, send: Token) {
+        sending(rt, send).into_iter().for_each(|sending| sending.pages = Pages::Private);
     }
 
     /// Tries to take a send back. True if it has not left yet; else the receiver has the last word.
@@ -426,17 +448,21 @@ fn start(rt: &mut Runtime, (paused, headless): (&FxHashSet<Proc>, &FxHashSet<Pro
 
 /// As [`start`], with the first `head` bytes of the message in the same record.
 fn send_head(rt: &mut Runtime, send: Token, head: usize) -> bool {
-    let Some(Work::Send(Sending { outgoing, buffer, phase, .. })) = rt.ops.work(send) else { return true };
+    let Some(Work::Send(Sending { outgoing, buffer, phase, pages, .. })) = rt.ops.work(send) else {
+        return true;
+    };
     let (Outgoing { to, envelope, .. }, bytes) = (*outgoing, buffer.bytes());
     let ready = ReadyToSend { envelope, bytes: bytes as u64, send, is_registered: 0 };
     let is_eager = head == bytes && !outgoing.awaits_receive(bytes);
     let (kind, header) =
         if is_eager { (Kind::Eager, envelope.as_bytes()) } else { (Kind::ReadyToSend, ready.as_bytes()) };
-    let part = Remainder { receive: 0, send, buffer, position: 0, bytes: head, is_last: false };
+    let is_spliced = head < bytes && rt.links.can_splice(to, buffer);
+    let part = Remainder { receive: 0, send, buffer, position: 0, bytes: head, is_last: false, is_spliced };
     let Some(Sent { is_lent, .. }) = rt.links.try_send_head(to, kind as u8 | URGENT, header, part) else {
         return false;
     };
     *phase = if is_eager { SendPhase::Lent } else { SendPhase::AwaitingClearance { sent: head } };
+    *pages = if is_spliced { Pages::Spliced } else { Pages::Private };
     // The receiver may ask for no more heads.
     rt.poll_at_next_call();
     if is_lent && is_eager {
@@ -456,23 +482,45 @@ fn stream(rt: &mut Runtime, to: Proc, tokens: &mut VecDeque<Token>) -> bool {
     while let Some(&token) = tokens.front()
         && spent < STREAM_BUDGET
     {
-        let Some(Work::Send(Sending { buffer, phase, .. })) = rt.ops.work(token) else {
+        let Some(Work::Send(Sending { buffer, phase, pages, .. })) = rt.ops.work(token) else {
             tokens.pop_front();
             continue;
         };
         let SendPhase::Streaming { receive, sent, wanted } = phase else {
             unreachable!("it has been cleared")
         };
+        let (bytes, is_spliced) = match pages.next(*wanted - *sent, || rt.links.can_splice(to, buffer)) {
+            Next::Splice(bytes) => (bytes, true),
+            Next::Copy(bytes) => (bytes, false),
+            Next::AskToDrain => {
+                *pages = Pages::Draining;
+                rt.links.send(to, Kind::Drain as u8 | URGENT, &[token.as_bytes()]);
+                spent += 1;
+                continue;
+            }
+            Next::AwaitAnswer => break,
+        };
+        if bytes == 0 {
+            // The receive had room for no more than the head.
+            tokens.pop_front();
+            rt.complete(token, Outcome::EMPTY);
+            spent += 1;
+            continue;
+        }
         let rest = Remainder {
             receive: *receive,
             send: token,
             buffer,
             position: *sent,
-            bytes: *wanted - *sent,
+            bytes,
             is_last: tokens.len() == 1,
+            is_spliced,
         };
         let Some(Sent { bytes, is_lent }) = rt.links.try_send_fragment(to, rest) else { break };
         (*sent, spent) = (*sent + bytes, spent + bytes);
+        if is_spliced {
+            *pages = Pages::Spliced;
+        }
         let is_whole = sent == wanted;
         if is_whole {
             *phase = SendPhase::Lent;

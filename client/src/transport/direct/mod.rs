@@ -9,6 +9,7 @@ mod device;
 mod frame;
 mod reader;
 mod readiness;
+mod splice;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -16,8 +17,10 @@ mod transfers;
 mod wire;
 mod writer;
 
+use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::io;
+use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
@@ -36,6 +39,7 @@ pub(crate) use self::device::LaneCounts;
 use self::frame::{FRAGMENT_BYTES, HEAD_BYTES};
 use self::reader::Stop;
 pub(crate) use self::readiness::Readiness;
+use self::splice::Splicer;
 use self::table::{Connection, Lane};
 use self::transfers::Transfers;
 use self::writer::{Moment, Writer};
@@ -43,6 +47,7 @@ use super::relay::LIMITS;
 use super::{LateCopy, Limits, Remainder, RemoteMemory, Sent, Sink, Transport};
 use crate::base::buffer::Buffer;
 use crate::base::process::Process;
+use crate::base::settings::SPLICE;
 
 /// A shorter payload is copied to the queue, where it can share a write with others.
 const UNCOPIED_BYTES: usize = 16 << 10;
@@ -64,6 +69,8 @@ pub(super) struct Direct {
     /// How many lanes have a stream on that.
     streams: usize,
     transfers: Transfers,
+    /// Made for the first long message. `None` if it can't be.
+    splicer: OnceCell<Option<Rc<Splicer>>>,
     attempts: u32,
     /// The peers whose sockets are being read.
     readable: Vec<Proc>,
@@ -90,6 +97,16 @@ impl Direct {
     /// How much of a message may go with its first record.
     pub fn head_limit(buffer: &Buffer<'_>) -> usize {
         if buffer.dense().is_some() { HEAD_BYTES } else { PACKED_BYTES }
+    }
+
+    /// Whether the lane to `peer` can take the pages of a dense buffer in place of a copy.
+    pub fn can_splice(&self, peer: Proc) -> bool {
+        let open = || Splicer::open(self.process.neighbours.originals.len()).ok().map(Rc::new);
+        let connection = self.lanes.get(&peer).and_then(|lane| lane.connection.as_ref());
+        SPLICE.get() != 0
+            && self.carries(peer)
+            && connection.is_some_and(|connection| connection.wire.stream().is_none())
+            && self.splicer.get_or_init(open).is_some()
     }
 
     /// Has `queue` add a record of `len` bytes to the lane's writer if that `is_ready`, and commits it.
@@ -130,8 +147,11 @@ impl Direct {
             });
             return is_sent.then_some(Sent { bytes, is_lent: false });
         };
-        let queue =
-            |writer: &mut Writer| writer.push_lent(kind, header, dense.part(part.position, bytes), part.send);
+        let splicer = self.splicer.get().filter(|_| part.is_spliced).cloned().flatten();
+        let queue = |writer: &mut Writer| {
+            writer.push_lent(kind, header, dense.part(part.position, bytes), part.send);
+            writer.splice_loan(splicer);
+        };
         let is_lent = |writer: &mut Writer| writer.take_returned().is_none();
         self.send(peer, len, |connection| !connection.writer.is_blocked(), queue, is_lent)
             .map(|is_lent| Sent { bytes, is_lent })

@@ -1,5 +1,6 @@
 //! A rank's lanes: asking for them, answering others, and closing them. [`outrigger_proto::lane`] has the protocol.
 
+use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -76,6 +77,7 @@ impl Direct {
             device: super::device::open(process),
             streams: 0,
             transfers: Transfers::default(),
+            splicer: OnceCell::new(),
             attempts: 0,
             readable: Vec::new(),
             unflushed: Vec::new(),
@@ -281,7 +283,8 @@ impl Direct {
                 let wire = if is_on_device {
                     self.add_stream(peer, socket)
                 } else {
-                    Some(Wire::Socket(Rc::new(socket)))
+                    // A splice has no flag of its own for that.
+                    rustix::io::ioctl_fionbio(&socket, true).ok().map(|()| Wire::Socket(Rc::new(socket)))
                 };
                 match wire {
                     Some(wire) => self.connect(peer, wire),

@@ -10,6 +10,8 @@ use rustix::net::{
     RecvAncillaryBuffer, RecvFlags, SendAncillaryBuffer, SendFlags, recv, recvmsg, send, sendmsg,
 };
 
+const FLAGS: SendFlags = SendFlags::NOSIGNAL.union(SendFlags::DONTWAIT);
+
 /// Neither way waits.
 #[derive(Clone)]
 pub(super) enum Wire {
@@ -24,14 +26,20 @@ impl Wire {
 
     #[inline]
     pub fn write(&self, parts: &mut [IoSlice<'_>]) -> Result<usize, Errno> {
-        const FLAGS: SendFlags = SendFlags::NOSIGNAL.union(SendFlags::DONTWAIT);
-
         match (self, parts) {
             (Wire::Socket(socket), [bytes]) => send(socket, bytes, FLAGS),
             (Wire::Socket(socket), parts) => {
                 sendmsg(socket, parts, &mut SendAncillaryBuffer::default(), FLAGS)
             }
             (Wire::Device(stream), parts) => stream.write(parts),
+        }
+    }
+
+    /// Writes bytes that more are about to follow, and so need no packet of their own.
+    pub fn write_start(&self, bytes: &[u8]) -> Result<usize, Errno> {
+        match self {
+            Wire::Socket(socket) => send(socket, bytes, FLAGS | SendFlags::MORE),
+            Wire::Device(stream) => stream.write(&mut [IoSlice::new(bytes)]),
         }
     }
 

@@ -1,13 +1,14 @@
 //! The sending half of a lane.
 //!
 //! Short records are put together in a queue. A long payload goes to the socket from where it lies, and stays *lent* to the
-//! writer for as long as the socket has no room for it.
+//! writer for as long as the socket has no room for it. The socket copies it, unless it is [spliced](super::splice).
 //!
 //! A record is written at once, unless it follows the last within microseconds and with no poll between. Then it is
 //! *deferred*: it waits for the rest of the burst, or for the next poll. A program that computes after its bursts would
 //! be held up by that, so each time that records have waited long, none is deferred for many times as long.
 
 use std::io::{self, IoSlice};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use outrigger_proto::record::Token;
@@ -15,6 +16,7 @@ use rustix::io::Errno;
 use zerocopy::IntoBytes;
 
 use super::frame::{ALIGNMENT, FrameHeader, GAP, padding};
+use super::splice::Splicer;
 use super::wire::Wire;
 use crate::base::buffer::Buffer;
 
@@ -55,6 +57,7 @@ struct LentPayload {
     rest: Buffer<'static>,
     /// Where in the queue they belong.
     place: usize,
+    splicer: Option<Rc<Splicer>>,
 }
 
 impl LentPayload {
@@ -150,8 +153,13 @@ impl Writer {
         }
         self.queue.extend_from_slice(FrameHeader::new(kind, len).as_bytes());
         self.queue.extend_from_slice(header);
-        self.loan = Some(LentPayload { token, rest: payload, place: self.queue.len() });
+        self.loan = Some(LentPayload { token, rest: payload, place: self.queue.len(), splicer: None });
         self.queue.resize(self.queue.len() + padding(len), 0);
+    }
+
+    /// Has the payload that has just been queued go by its pages, which the kernel may read after the loan has ended.
+    pub fn splice_loan(&mut self, splicer: Option<Rc<Splicer>>) {
+        self.loan.as_mut().expect("a payload is lent").splicer = splicer;
     }
 
     pub fn lender(&self) -> Option<Token> {
@@ -197,9 +205,16 @@ impl Writer {
         if std::mem::take(&mut self.is_deferring) && delay > LATE {
             self.no_deferring_until = now + BAN_FACTOR * delay.min(LATEST);
         }
-        let outcome = match &self.loan {
-            None => wire.write(&mut [IoSlice::new(&self.queue[self.written..])]),
-            Some(loan) => {
+        let is_spliced = self.loan.as_ref().is_some_and(|loan| loan.splicer.is_some());
+        let outcome = match (&self.loan, wire) {
+            (None, _) => wire.write(&mut [IoSlice::new(&self.queue[self.written..])]),
+            (Some(loan @ LentPayload { splicer: Some(splicer), .. }), Wire::Socket(socket)) => {
+                match &self.queue[self.written..loan.place] {
+                    [] => splicer.write(socket, loan.bytes()),
+                    before => wire.write_start(before),
+                }
+            }
+            (Some(loan), _) => {
                 let parts = [&self.queue[self.written..loan.place], loan.bytes(), &self.queue[loan.place..]];
                 wire.write(&mut parts.map(IoSlice::new))
             }
@@ -207,6 +222,10 @@ impl Writer {
         let count = match outcome {
             Ok(count) => count,
             Err(Errno::AGAIN | Errno::INTR | Errno::NOBUFS | Errno::NOMEM) => 0,
+            Err(Errno::FAULT) if is_spliced => {
+                self.splice_loan(None);
+                return self.write(wire, now);
+            }
             // The program's own handler may make the memory readable, and else it crashes where its mistake is.
             Err(Errno::FAULT) if self.loan.is_some() => {
                 self.copy_loan();
@@ -214,7 +233,16 @@ impl Writer {
             }
             Err(error) => return Err(error.into()),
         };
+        let was_before_payload = self.loan.as_ref().is_some_and(|loan| self.written < loan.place);
         self.advance(count);
+        // A spliced payload takes a write of its own, and so does what goes before and after it.
+        let is_at_seam = match &self.loan {
+            Some(loan) => was_before_payload && self.written == loan.place,
+            None => self.is_blocked,
+        };
+        if is_spliced && is_at_seam {
+            self.write(wire, now)?;
+        }
         Ok(count > 0)
     }
 
