@@ -6,7 +6,7 @@
 //!
 //! On a direct lane a message's first record brings its *head*, which is far longer than a record elsewhere. A message
 //! that is no longer than that is eager. But one that the lane's device can read has no head. On a socket, most of a
-//! longer one is [spliced](super::spliced).
+//! very long one is [spliced](super::spliced).
 
 use std::collections::VecDeque;
 
@@ -343,20 +343,19 @@ impl Messages {
     pub fn take_clear_to_send(&mut self, rt: &mut Runtime, clearance: ClearToSend) {
         let ClearToSend { send, receive, bytes } = clearance;
         let is_lent = rt.ops.get(send).is_some_and(|op| op.is_lent());
-        let Some(Sending { phase, buffer, outgoing, pages, .. }) = sending(rt, send) else { return };
+        let Some(Sending { phase, buffer, outgoing, .. }) = sending(rt, send) else { return };
         let SendPhase::AwaitingClearance { sent } = *phase else { return };
         if sent == buffer.bytes() && !is_lent {
             buffer.release();
             return rt.complete_quickly(send, ShortStatus::EMPTY);
         }
-        let (wanted, receiver) = (buffer.bytes().min(bytes as usize).max(sent), outgoing.to);
-        let is_over = wanted == sent && *pages == Pages::Private;
+        let (wanted, receiver) = (buffer.bytes().min(bytes as usize), outgoing.to);
         *phase = SendPhase::Streaming { receive, sent, wanted };
         // The receiver would not have answered if it were reading the buffer.
         rt.deregister(send);
         rt.note_transfer(send);
         match self.sends.streams.iter_mut().rfind(|(to, _)| *to == receiver) {
-            _ if is_over => rt.complete(send, Outcome::EMPTY),
+            _ if wanted <= sent => rt.complete(send, Outcome::EMPTY),
             Some((_, tokens)) => tokens.push_back(send),
             None => self.sends.streams.push((receiver, [send].into())),
         }
@@ -448,7 +447,7 @@ fn start(rt: &mut Runtime, (paused, headless): (&FxHashSet<Proc>, &FxHashSet<Pro
 
 /// As [`start`], with the first `head` bytes of the message in the same record.
 fn send_head(rt: &mut Runtime, send: Token, head: usize) -> bool {
-    let Some(Work::Send(Sending { outgoing, buffer, phase, pages, .. })) = rt.ops.work(send) else {
+    let Some(Work::Send(Sending { outgoing, buffer, phase, .. })) = rt.ops.work(send) else {
         return true;
     };
     let (Outgoing { to, envelope, .. }, bytes) = (*outgoing, buffer.bytes());
@@ -456,13 +455,12 @@ fn send_head(rt: &mut Runtime, send: Token, head: usize) -> bool {
     let is_eager = head == bytes && !outgoing.awaits_receive(bytes);
     let (kind, header) =
         if is_eager { (Kind::Eager, envelope.as_bytes()) } else { (Kind::ReadyToSend, ready.as_bytes()) };
-    let is_spliced = head < bytes && rt.links.can_splice(to, buffer);
-    let part = Remainder { receive: 0, send, buffer, position: 0, bytes: head, is_last: false, is_spliced };
+    let part =
+        Remainder { receive: 0, send, buffer, position: 0, bytes: head, is_last: false, is_spliced: false };
     let Some(Sent { is_lent, .. }) = rt.links.try_send_head(to, kind as u8 | URGENT, header, part) else {
         return false;
     };
     *phase = if is_eager { SendPhase::Lent } else { SendPhase::AwaitingClearance { sent: head } };
-    *pages = if is_spliced { Pages::Spliced } else { Pages::Private };
     // The receiver may ask for no more heads.
     rt.poll_at_next_call();
     if is_lent && is_eager {
@@ -489,7 +487,7 @@ fn stream(rt: &mut Runtime, to: Proc, tokens: &mut VecDeque<Token>) -> bool {
         let SendPhase::Streaming { receive, sent, wanted } = phase else {
             unreachable!("it has been cleared")
         };
-        let (bytes, is_spliced) = match pages.next(*wanted - *sent, || rt.links.can_splice(to, buffer)) {
+        let (bytes, is_spliced) = match pages.next(*sent..*wanted, || rt.links.can_splice(to, buffer)) {
             Next::Splice(bytes) => (bytes, true),
             Next::Copy(bytes) => (bytes, false),
             Next::AskToDrain => {
@@ -500,13 +498,6 @@ fn stream(rt: &mut Runtime, to: Proc, tokens: &mut VecDeque<Token>) -> bool {
             }
             Next::AwaitAnswer => break,
         };
-        if bytes == 0 {
-            // The receive had room for no more than the head.
-            tokens.pop_front();
-            rt.complete(token, Outcome::EMPTY);
-            spent += 1;
-            continue;
-        }
         let rest = Remainder {
             receive: *receive,
             send: token,

@@ -4,8 +4,12 @@
 //! until the receiver has said that it has read all that was spliced. A send that a fault ends sooner never sends those. Its
 //! buffer is thus free at once, and yet no receive ends well with bytes that the program has changed since.
 
+use std::ops::Range;
+
 use outrigger_proto::record::FRAGMENT_GRAIN;
 
+/// A shorter message is copied. Its copy stays in the caches, and is then quicker than taking and freeing each page.
+const MESSAGE_BYTES: usize = 4 << 20;
 /// So much of a message's end is copied. It is on its way while the receiver's answer is.
 const COPIED_BYTES: usize = 128 << 10;
 /// A shorter fragment is not worth the calls.
@@ -31,14 +35,16 @@ pub(super) enum Next {
 }
 
 impl Pages {
-    /// For a send that has so many bytes `left`.
+    /// For a send that has yet to send this part of its message.
     #[inline]
-    pub fn next(self, left: usize, can_splice: impl FnOnce() -> bool) -> Next {
+    pub fn next(self, rest: Range<usize>, can_splice: impl FnOnce() -> bool) -> Next {
+        let left = rest.len();
+        let is_long = rest.end >= MESSAGE_BYTES && left >= COPIED_BYTES + LEAST_BYTES;
         let all_but = |kept: usize| left.saturating_sub(kept) / FRAGMENT_GRAIN * FRAGMENT_GRAIN;
         match self {
             Pages::Draining if all_but(1) == 0 => Next::AwaitAnswer,
             Pages::Draining => Next::Copy(all_but(1)),
-            _ if left >= COPIED_BYTES + LEAST_BYTES && can_splice() => Next::Splice(all_but(COPIED_BYTES)),
+            _ if is_long && can_splice() => Next::Splice(all_but(COPIED_BYTES)),
             Pages::Spliced => Next::AskToDrain,
             Pages::Private => Next::Copy(left),
         }
@@ -58,7 +64,7 @@ mod tests {
                 (Pages::Spliced, false),
                 (Pages::Draining, true),
             ] {
-                match pages.next(left, || can_splice) {
+                match pages.next(MESSAGE_BYTES - left..MESSAGE_BYTES, || can_splice) {
                     Next::Copy(bytes) if pages == Pages::Private => assert_eq!(bytes, left),
                     Next::Copy(bytes) | Next::Splice(bytes) => {
                         assert!(0 < bytes && bytes < left && bytes % FRAGMENT_GRAIN == 0)

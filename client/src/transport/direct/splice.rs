@@ -104,3 +104,28 @@ fn without_sigpipe<T>(write: impl FnOnce() -> Result<T, Errno>) -> Result<T, Err
         outcome
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixStream;
+    use std::sync::atomic::AtomicBool;
+    use std::sync::atomic::Ordering::SeqCst;
+
+    use super::*;
+
+    #[test]
+    fn a_socket_that_is_shut_gives_an_error_and_no_signal_and_leaves_the_pipe_empty() {
+        static HAS_COME: AtomicBool = AtomicBool::new(false);
+        extern "C" fn note(_: libc::c_int) {
+            HAS_COME.store(true, SeqCst);
+        }
+
+        let (splicer, (near, _far)) = (Splicer::open(1).unwrap(), UnixStream::pair().unwrap());
+        near.shutdown(std::net::Shutdown::Write).unwrap();
+        // SAFETY: the handler only stores to an atomic.
+        unsafe { libc::signal(libc::SIGPIPE, note as *const () as usize) };
+        assert_eq!(splicer.write(&near.into(), &[1; 100_000]), Err(Errno::PIPE));
+        assert!(!HAS_COME.load(SeqCst));
+        assert_eq!(rustix::io::ioctl_fionread(&splicer.outlet), Ok(0));
+    }
+}

@@ -9,6 +9,7 @@ use proptest::prelude::*;
 
 use super::frame::END;
 use super::reader::{Reader, Stop};
+use super::splice::Splicer;
 use super::wire::Wire;
 use super::writer::{Moment, Packing, Writer};
 use crate::base::buffer::Buffer;
@@ -65,6 +66,7 @@ impl Sink for Records {
 
 fn sockets(room: usize) -> (Wire, Wire) {
     let (near, far) = UnixStream::pair().unwrap();
+    near.set_nonblocking(true).unwrap();
     rustix::net::sockopt::set_socket_send_buffer_size(&near, room).unwrap();
     [near, far].map(|socket| Wire::Socket(std::rc::Rc::new(socket.into()))).into()
 }
@@ -79,26 +81,30 @@ proptest! {
     #[test]
     fn records_come_whole_and_in_order_however_they_are_cut(
         room in 1usize..100_000,
-        shapes in prop::collection::vec((WHOLE..=IN_FRAGMENTS, prop_oneof![0usize..100, 0usize..150_000], 0u8..3), 1..12),
+        shapes in prop::collection::vec((WHOLE..=IN_FRAGMENTS, prop_oneof![0usize..100, 0usize..150_000], 0u8..5), 1..12),
     ) {
         let ((near, far), mut sink) = (sockets(room), Records::default());
         let (mut writer, mut reader) = (Writer::new(Instant::now(), Packing::Eager), Reader::default());
         let sent: Vec<_> = shapes.iter().enumerate().map(|(number, &(kind, len, _))| (kind, payload(number, len))).collect();
+        let splicer = std::rc::Rc::new(Splicer::open(64).unwrap());
         for (token, ((kind, bytes), &(.., way))) in (1..).zip(sent.iter().zip(&shapes)) {
             while writer.is_blocked() && way > 0 {
                 assert!(reader.read(&far, Proc(0), (1, false), &mut sink).is_ok());
                 writer.write(&near, Instant::now()).unwrap();
             }
             let mut lent = bytes.clone();
-            let source = Buffer::of_bytes(if way == 1 { bytes } else { &lent });
+            let source = Buffer::of_bytes(if way != 2 { bytes } else { &lent });
             match way {
                 0 => writer.push(*kind, HEADER.len() + bytes.len(), |body| body.copy_from_slice(&[HEADER, bytes].concat())),
                 // SAFETY: `sent` outlives the writer, and the loan of `lent` ends below.
                 _ => writer.push_lent(*kind, HEADER, unsafe { source.unbounded() }.clone(), token),
             }
             drop(source);
+            if way > 2 {
+                writer.splice_loan(Some(splicer.clone()));
+            }
             writer.commit(&near, Moment { time: Instant::now(), polls: 0 }).unwrap();
-            if way == 2 {
+            if way == 2 || way == 4 {
                 writer.copy_loan();
                 assert_eq!(writer.take_returned(), Some(token));
                 lent.fill(0);
