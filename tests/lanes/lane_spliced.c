@@ -3,6 +3,7 @@
  * ended, well or by a revoke, and no receive ends well with what it has written then. */
 #include "lanes.h"
 #include "control.h"
+#include <sys/time.h>
 
 enum { LEAST = 4 * MIB, LONG = 9 * MIB };
 
@@ -51,6 +52,18 @@ static void revoke_and_scribble(int rank, int pid, int left)
     OK(MPI_Comm_free(&comm));
 }
 
+static void tick(int signal) { (void)signal; }
+
+/* A handler without SA_RESTART interrupts the calls that move the pages. */
+static void send_amid_signals(int rank)
+{
+    CHECK(sigaction(SIGALRM, &(struct sigaction){.sa_handler = tick}, NULL) == 0);
+    CHECK(setitimer(ITIMER_REAL, &(struct itimerval){{0, 100}, {0, 100}}, NULL) == 0);
+    for (int round = 0; round < 30; round++)
+        OK(MPI_Sendrecv(bytes, LONG, MPI_BYTE, 1 - rank, 0, room, LONG, MPI_BYTE, 1 - rank, 0, WORLD, IGNORE));
+    CHECK(setitimer(ITIMER_REAL, &(struct itimerval){{0, 0}, {0, 0}}, NULL) == 0);
+}
+
 int main(void)
 {
     int rank = start(2), pid = getpid();
@@ -63,7 +76,8 @@ int main(void)
         send_and_scribble(rank, 1, LONG, LEAST + 5);
         for (int left = MIB / 2; left <= 4 * MIB; left *= 2)
             revoke_and_scribble(rank, pid, left);
-        OK(MPI_Sendrecv(filled(bytes, LONG, rank), LONG, MPI_BYTE, 1 - rank, 0, room, LONG, MPI_BYTE, 1 - rank, 0, WORLD, IGNORE));
+        filled(bytes, LONG, rank);
+        send_amid_signals(rank);
         CHECK(holds(room, LONG, 1 - rank) && lanes() == 1);
     }
     return finish(0);

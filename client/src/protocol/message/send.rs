@@ -480,16 +480,21 @@ fn stream(rt: &mut Runtime, to: Proc, tokens: &mut VecDeque<Token>) -> bool {
     while let Some(&token) = tokens.front()
         && spent < STREAM_BUDGET
     {
-        let Some(Work::Send(Sending { buffer, phase, pages, .. })) = rt.ops.work(token) else {
+        let is_lent = rt.ops.get(token).is_some_and(|op| op.is_lent());
+        let Some(Work::Send(Sending { buffer, phase, pages, is_ahead, .. })) = rt.ops.work(token) else {
             tokens.pop_front();
             continue;
         };
         let SendPhase::Streaming { receive, sent, wanted } = phase else {
             unreachable!("it has been cleared")
         };
-        let (bytes, is_spliced) = match pages.next(*sent..*wanted, || rt.links.can_splice(to, buffer)) {
+        // A put that a fault ends would leave in the window whatever its buffer holds next, and the target would not know.
+        let can_splice = || !*is_ahead && rt.links.can_splice(to, buffer);
+        let (bytes, is_spliced) = match pages.next(*sent..*wanted, can_splice) {
             Next::Splice(bytes) => (bytes, true),
             Next::Copy(bytes) => (bytes, false),
+            // The question would make the lane owe the rest of a loan whose send fails.
+            Next::AskToDrain if is_lent => break,
             Next::AskToDrain => {
                 *pages = Pages::Draining;
                 rt.links.send(to, Kind::Drain as u8 | URGENT, &[token.as_bytes()]);

@@ -10,7 +10,7 @@ use std::os::fd::OwnedFd;
 use std::ptr;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::Errno;
+use rustix::io::{Errno, retry_on_intr};
 use rustix::pipe::{
     IoSliceRaw, PipeFlags, SpliceFlags, fcntl_getpipe_size, fcntl_setpipe_size, pipe_with, splice, vmsplice,
 };
@@ -75,12 +75,15 @@ impl Splicer {
     fn fill(&self, bytes: &[u8]) -> Result<usize, Errno> {
         let piece = IoSliceRaw::from_slice(&bytes[..bytes.len().min(self.capacity)]);
         // SAFETY: on the end for writing, the call only reads the bytes.
-        unsafe { vmsplice(&self.inlet, &[piece], SpliceFlags::NONBLOCK) }
+        retry_on_intr(|| unsafe {
+            vmsplice(&self.inlet, std::slice::from_ref(&piece), SpliceFlags::NONBLOCK)
+        })
     }
 
     fn discard(&self, mut count: usize) -> Result<(), Errno> {
         while count > 0 {
-            count -= splice(&self.outlet, None, &self.null, None, count, SpliceFlags::NONBLOCK)?;
+            count -=
+                retry_on_intr(|| splice(&self.outlet, None, &self.null, None, count, SpliceFlags::NONBLOCK))?;
         }
         Ok(())
     }
