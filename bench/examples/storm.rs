@@ -15,8 +15,7 @@ use std::path::PathBuf;
 
 use outrigger_bench::plot::{Chart, Scale, Series, Stroke};
 use outrigger_proto::control::{Notice, NoticeKind, Submission};
-use outrigger_proto::protocol::DEFAULT_DEGREE;
-use outrigger_proto::{Id, Members, Placement, Proc, Span};
+use outrigger_proto::{Id, Members, Node, Placement, Proc, Span};
 
 use self::network::Network;
 use self::wires::Time;
@@ -48,7 +47,7 @@ struct Cost {
 impl Case {
     fn on_the_tree(&self, nodes: u32) -> Cost {
         let procs = nodes * RANKS_EACH;
-        let mut network = Network::new(Placement::even(procs, nodes), DEFAULT_DEGREE, 0);
+        let mut network = Network::new(Placement::even(procs, nodes), Node::DEFAULT_DEGREE, 0);
         network.steady = Some((WIRE, GAP));
         let world: Members = (0..procs).map(Proc).collect();
         let notice = |serial: u32| Notice {

@@ -39,6 +39,11 @@ pub struct LocalRank(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Node(pub u32);
 
+impl Node {
+    /// The most children that a node has in the daemons' trees: that of the control lane, and that of checkpoints.
+    pub const DEFAULT_DEGREE: u32 = 16;
+}
+
 /// A communicator, window or file.
 #[derive(
     Clone,

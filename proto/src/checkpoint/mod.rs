@@ -70,7 +70,7 @@ pub struct CheckpointLimits {
 impl CheckpointLimits {
     /// What daemons use.
     pub fn with_memory(memory: u64) -> CheckpointLimits {
-        CheckpointLimits { memory, window: 512 << 10, degree: 16 }
+        CheckpointLimits { memory, window: 512 << 10, degree: Node::DEFAULT_DEGREE }
     }
 }
 

@@ -34,9 +34,6 @@ use crate::control::{Completion, Submission};
 use crate::restart::Verdict;
 use crate::{Members, Node, Placement, Proc, Universe};
 
-/// The most children that a node has, unless [`Protocol::with_degree`] says otherwise.
-pub const DEFAULT_DEGREE: u32 = 16;
-
 /// Where a flush puts its results. None may be lost, and each destination must get them in order, with the one
 /// exception that [`Output::share_result`] names.
 pub trait Output {
@@ -73,7 +70,7 @@ pub struct Protocol {
 impl Protocol {
     /// The state of `node` as the job starts. Panics if the node is not one of the placement's.
     pub fn new(node: Node, placement: Placement) -> Protocol {
-        Protocol::with_degree(node, placement, DEFAULT_DEGREE)
+        Protocol::with_degree(node, placement, Node::DEFAULT_DEGREE)
     }
 
     /// As [`Protocol::new`], with a tree in which a node has up to `degree` children. All nodes of all jobs

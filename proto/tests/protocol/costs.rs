@@ -1,8 +1,7 @@
 //! Bounds on frames and bytes, whatever the delays.
 
 use outrigger_proto::control::{Completion, NoticeKind, Submission};
-use outrigger_proto::protocol::DEFAULT_DEGREE;
-use outrigger_proto::{Members, Placement, Proc};
+use outrigger_proto::{Members, Node, Placement, Proc};
 
 use crate::network::Network;
 use crate::{freed, id, key, members, notice, post, revoke, span};
@@ -12,7 +11,7 @@ fn job(nodes: u32, ranks_each: u32, degree: u32, seed: u64) -> (Network, Members
 }
 
 fn revoke_a_thousand_duplicates(nodes: u32, ranks_each: u32) {
-    let (mut network, world) = job(nodes, ranks_each, DEFAULT_DEGREE, 1);
+    let (mut network, world) = job(nodes, ranks_each, Node::DEFAULT_DEGREE, 1);
     let batch = (0..1000).map(|serial| notice(NoticeKind::Revoke, span(0, serial..serial + 1), &world));
     let origin = Proc(nodes * ranks_each - 1);
     network.submit(origin, Submission::Notices(batch.collect()));
@@ -57,19 +56,19 @@ fn a_thousand_unrelated_communicators_are_revoked_in_one_frame_for_each_edge() {
 #[test]
 fn all_ranks_revoking_at_once_cross_an_edge_at_most_once_each_way() {
     (0..20).for_each(|seed| revoke_all_at_once(50, 3, 2 + seed as u32 % 3, seed));
-    revoke_all_at_once(1024, 4, DEFAULT_DEGREE, 0);
+    revoke_all_at_once(1024, 4, Node::DEFAULT_DEGREE, 0);
 }
 
 #[test]
 #[ignore = "slow in a debug build"]
 fn the_bounds_hold_at_a_million_ranks() {
     revoke_a_thousand_duplicates(16_384, 64);
-    revoke_all_at_once(16_384, 64, DEFAULT_DEGREE, 0);
+    revoke_all_at_once(16_384, 64, Node::DEFAULT_DEGREE, 0);
 }
 
 #[test]
 fn an_agreement_takes_one_small_frame_each_way() {
-    let (mut network, world) = job(300, 4, DEFAULT_DEGREE, 1);
+    let (mut network, world) = job(300, 4, Node::DEFAULT_DEGREE, 1);
     world.iter().for_each(|proc| network.submit(proc, post(key(id(0, 0)), &world, 1)));
     assert_eq!(network.run().len(), world.len());
     assert_eq!(network.frames, 2 * 299);

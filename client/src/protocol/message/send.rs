@@ -66,6 +66,11 @@ pub(crate) struct Sending {
 }
 
 impl Sending {
+    #[inline(always)]
+    fn new(outgoing: Outgoing, buffer: Buffer<'static>) -> Sending {
+        Sending { outgoing, buffer, phase: SendPhase::Queued, is_ahead: false, pages: Pages::Private }
+    }
+
     pub fn outgoing(&self) -> &Outgoing {
         &self.outgoing
     }
@@ -248,15 +253,7 @@ impl Messages {
         if profile::is_on() {
             count(&rt.links, object, &outgoing, buffer.bytes());
         }
-        let sending = || {
-            OpState::Working(Work::Send(Sending {
-                outgoing,
-                buffer,
-                phase: SendPhase::Queued,
-                is_ahead: false,
-                pages: Pages::Private,
-            }))
-        };
+        let sending = || OpState::Working(Work::Send(Sending::new(outgoing, buffer)));
         let token = rt.begin(object.slot, needs, sending);
         if self.sends.queued.contains_key(&outgoing.to)
             || !start(rt, (&self.sends.paused, &self.sends.headless), token)
@@ -277,13 +274,7 @@ impl Messages {
     ) -> Result<Token> {
         let needs = Needs::Peer(outgoing.to);
         rt.check(object, needs)?;
-        let sending = Sending {
-            outgoing,
-            buffer: buffer.clone(),
-            phase: SendPhase::Queued,
-            is_ahead: true,
-            pages: Pages::Private,
-        };
+        let sending = Sending { is_ahead: true, ..Sending::new(outgoing, buffer.clone()) };
         let token = rt.begin(object.slot, needs, || OpState::Working(Work::Send(sending)));
         if !start(rt, (&self.sends.paused, &self.sends.headless), token) {
             self.sends.queued.entry(outgoing.to).or_default().push_front(token);

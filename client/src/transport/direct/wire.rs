@@ -35,14 +35,6 @@ impl Wire {
         }
     }
 
-    /// Writes bytes that more are about to follow, and so need no packet of their own.
-    pub fn write_start(&self, bytes: &[u8]) -> Result<usize, Errno> {
-        match self {
-            Wire::Socket(socket) => send(socket, bytes, FLAGS | SendFlags::MORE),
-            Wire::Device(stream) => stream.write(&mut [IoSlice::new(bytes)]),
-        }
-    }
-
     #[inline]
     pub fn read(&self, rooms: &mut [IoSliceMut<'_>]) -> Result<usize, Errno> {
         match (self, rooms) {
@@ -56,4 +48,9 @@ impl Wire {
             (Wire::Device(stream), rooms) => stream.read(rooms),
         }
     }
+}
+
+/// Writes bytes that more are about to follow, and so need no packet of their own.
+pub(super) fn write_start(socket: &OwnedFd, bytes: &[u8]) -> Result<usize, Errno> {
+    send(socket, bytes, FLAGS | SendFlags::MORE)
 }

@@ -17,7 +17,7 @@ use zerocopy::IntoBytes;
 
 use super::frame::{ALIGNMENT, FrameHeader, GAP, padding};
 use super::splice::Splicer;
-use super::wire::Wire;
+use super::wire::{Wire, write_start};
 use crate::base::buffer::Buffer;
 
 const CACHE_LINE: usize = 64;
@@ -211,7 +211,7 @@ impl Writer {
             (Some(loan @ LentPayload { splicer: Some(splicer), .. }), Wire::Socket(socket)) => {
                 match &self.queue[self.written..loan.place] {
                     [] => splicer.write(socket, loan.bytes()),
-                    before => wire.write_start(before),
+                    before => write_start(socket, before),
                 }
             }
             (Some(loan), _) => {
