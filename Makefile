@@ -103,6 +103,16 @@ downloads: sysroot venv
 	tests/fabrics/with-soft-roce true
 	tests/aarch64 --fetch "$(CARGO_TARGET_DIR)"
 
+# The other MPIs that the tests of the ABIs compare with.
+.PHONY: references
+references: $(CARGO_TARGET_DIR)/mpich/include/mpi_abi.h $(patsubst %,$(CARGO_TARGET_DIR)/openmpi-%/include/mpi.h,3.1 4.1 5.0)
+
+$(CARGO_TARGET_DIR)/mpich/include/mpi_abi.h:
+	micromamba create -yq -p "$(abspath $(@D)/..)" -c conda-forge 'mpich>=5'
+
+$(CARGO_TARGET_DIR)/openmpi-%/include/mpi.h:
+	micromamba create -yq --no-deps -p "$(abspath $(@D)/..)" -c conda-forge 'openmpi=$*'
+
 build-tests: override PROFILE = dev
 build-tests: fabric-headers
 	$(build) --lib --bins --tests
