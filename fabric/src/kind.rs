@@ -22,6 +22,14 @@ impl FabricKind {
     /// Every kind, whether or not it has been built in.
     pub const ALL: [FabricKind; 4] = [FabricKind::Auto, FabricKind::Tcp, FabricKind::Ofi, FabricKind::Verbs];
 
+    /// The RDMA back ends that this build has.
+    pub const BUILT_IN: &[FabricKind] = &[
+        #[cfg(feature = "ofi")]
+        FabricKind::Ofi,
+        #[cfg(feature = "verbs")]
+        FabricKind::Verbs,
+    ];
+
     /// The name in lower case, as users write it.
     pub fn name(self) -> &'static str {
         match self {

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
+use outrigger_fabric::FabricKind;
+
 /// A prefix installed for this test program. Its path holds a space, as a user's may.
 pub static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
     let prefix = scratch("the prefix");
@@ -12,6 +14,9 @@ pub static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
     turn.lock().unwrap();
     let mut make = Command::new("make");
     make.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+    // With other back ends than this build's, make would replace the programs that other tests run.
+    let fabrics = Vec::from_iter(FabricKind::BUILT_IN.iter().map(|kind| kind.name()));
+    make.arg(format!("FABRICS={}", fabrics.join(" ")));
     output(make.args(["install", "PROFILE=dev"]).arg(format!("PREFIX={}", prefix.display())));
     prefix
 });

@@ -38,10 +38,12 @@ fn info_tells_why_a_fabric_is_not_used() {
         is_well && text.contains("verbs  unusable  ") && text.contains("a job would use tcp, since "),
         "{text}"
     );
-    let gives = |cause| text.contains(&format!("ofi    unusable  {cause}"));
-    // The tests of the C library run `make install`, which builds the program anew with all back ends that it can.
-    let is_left_out = !cfg!(feature = "ofi") && gives("this program was built without");
-    assert!(is_left_out || gives("no provider that FI_PROVIDER=nonesuch"), "{text}");
+    let cause = if cfg!(feature = "ofi") {
+        "no provider that FI_PROVIDER=nonesuch"
+    } else {
+        "this program was built without"
+    };
+    assert!(text.contains(&format!("ofi    unusable  {cause}")), "{text}");
 }
 
 #[test]

@@ -181,14 +181,14 @@ impl Mapper {
                 self.local_pool(options, hosts, per_node)?
             }
         };
-        for part in options.parts() {
-            let own = listed(&part.hosts)?.filter(|_| place.nodes.is_none() || !self.ends.is_empty());
-            let own = own.map(|hosts| self.pool(hosts, per_node));
+        for (number, part) in options.parts().enumerate() {
             // The first program's hosts are the common ones, which are without the spares.
-            let pool = own.as_ref().filter(|_| !self.ends.is_empty()).unwrap_or(&common);
+            let own = if number == 0 { None } else { listed(&part.hosts)? };
+            let own = own.map(|hosts| self.pool(hosts, per_node));
+            let pool = own.as_ref().unwrap_or(&common);
             let slots = pool.iter().fold(0u32, |sum, (_, host)| sum.saturating_add(host.slots));
-            let ranks =
-                part.ranks.unwrap_or(if own.is_some() || options.more.is_empty() { slots } else { 1 });
+            let names_hosts = own.is_some() || !part.hosts.is_empty() && place.nodes.is_none();
+            let ranks = part.ranks.unwrap_or(if names_hosts || options.more.is_empty() { slots } else { 1 });
             self.deal(pool, ranks, turns)?;
             self.ends.push(self.dealt.len() as u32);
         }
