@@ -22,11 +22,13 @@ pub(crate) fn try_blocking_allgather<'s>(
     rooms: &Blocks<'s>,
 ) -> Option<Result<()>> {
     let call = Call::blocking(object, rooms.longest());
-    if table::allgather(call, || rooms.total_bytes()) != Allgather::Ring || call.by_node().is_some() {
-        return None;
-    }
+    let gather_others = match table::allgather(call, || rooms.total_bytes()) {
+        Allgather::Boards => boards::blocking_allgather,
+        Allgather::Ring if call.by_node().is_none() => blocking_ring,
+        _ => return None,
+    };
     let own = data.map_or(Ok(()), |data| data.copy_to(&rooms.get(object.rank)));
-    Some(own.and(blocking_ring(object, rooms)))
+    Some(own.and(gather_others(object, rooms)))
 }
 
 /// With no `data`, this rank's block is in its room already.

@@ -9,19 +9,17 @@ use crate::base::buffer::Buffer;
 use crate::base::object::Object;
 use crate::base::op::ArrayOp;
 use crate::progress::{PendingPosts, Schedule, enter};
-use crate::protocol::exchange::Sequence;
+use crate::protocol::exchange::{Sequence, new_value};
 use crate::runtime::Needs;
 
 #[inline(always)]
 fn packed(data: &Buffer<'_>) -> Value {
-    let mut value = Value::from_elem(0, data.bytes());
-    data.pack(0, &mut value);
-    value
+    new_value(data.bytes(), |room| data.pack(0, room))
 }
 
 #[inline(always)]
 pub(super) fn post<'s>(schedule: Schedule<'s>, data: &Buffer<'_>) -> PendingPosts<'s> {
-    schedule.exchange(Sequence::Collective, &packed(data), Needs::Everyone)
+    schedule.exchange_value(Sequence::Collective, packed(data), Needs::Everyone)
 }
 
 #[inline(never)]
@@ -35,6 +33,17 @@ pub(super) async fn allgather(schedule: Schedule<'_>, rooms: &Blocks<'_>) -> Res
     let posts = post(schedule, &rooms.get(own)).await?;
     let mut others = posts.iter().enumerate().filter(|&(rank, _)| rank != own);
     others.try_for_each(|(rank, (block, _))| Buffer::of_bytes(block).copy_to(&rooms.get(rank)))
+}
+
+/// As [`allgather`], within a blocking call.
+pub(super) fn blocking_allgather(object: &Object, rooms: &Blocks<'_>) -> Result<()> {
+    let mut outcome = Ok(());
+    enter().exchange_on_boards("allgather", object, packed(&rooms.get(object.rank)), |rank, block| {
+        if rank != object.rank && outcome.is_ok() {
+            outcome = Buffer::of_bytes(block).copy_to(&rooms.get(rank));
+        }
+    })?;
+    outcome
 }
 
 /// Each rank combines all operands itself.

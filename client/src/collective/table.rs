@@ -21,6 +21,8 @@ const TREE_RANKS: usize = 4;
 const FLAT_RANKS: usize = 64;
 /// Beyond so much from all ranks together, it costs more for each to read it all than boards save in steps.
 const BOARD_BYTES: usize = 4 << 10;
+/// So much fits the cache line of a post.
+const LINE_POST_BYTES: usize = 32;
 /// Up to so much, a step's time is mostly its latency, and its message is eager on any node.
 const SHORT_BYTES: usize = 8 << 10;
 
@@ -209,10 +211,13 @@ impl<'a> Call<'a> {
     }
 
     /// An exchange on the boards takes each rank one turn on a core, where messages take one for each doubling. It gains
-    /// only if a post has several readers.
+    /// if a post has several readers, or is one cache line and saves a schedule its send and its receive.
     #[inline(always)]
     fn fits_boards(self) -> bool {
-        (3..=FLAT_RANKS).contains(&self.ranks()) && self.bytes <= BOARD_BYTES / self.ranks()
+        match self.ranks() {
+            2 => self.form == CallForm::Nonblocking && self.bytes <= LINE_POST_BYTES,
+            ranks => (3..=FLAT_RANKS).contains(&ranks) && self.bytes <= BOARD_BYTES / ranks,
+        }
     }
 
     /// Only a blocking call can post again after it has waited, as no other collective starts meanwhile.

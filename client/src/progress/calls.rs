@@ -170,12 +170,11 @@ impl Engine {
         &mut self,
         object: &Object,
         sequence: Sequence,
-        value: &[u8],
+        value: Value,
         needs: Needs,
         urgent: bool,
     ) -> Result<Token> {
-        let posted =
-            self.exchanges.post(&mut self.rt, object, (sequence, Value::from_slice(value)), needs, urgent)?;
+        let posted = self.exchanges.post(&mut self.rt, object, (sequence, value), needs, urgent)?;
         Ok(self.exchanges.await_posts(&mut self.rt, object, posted, needs))
     }
 

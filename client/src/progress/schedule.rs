@@ -5,12 +5,12 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use outrigger_proto::Proc;
-use outrigger_proto::control::Posts;
+use outrigger_proto::control::{Posts, Value};
 
 use super::{Engine, Handle, Schedule, Step};
 use crate::base::buffer::Buffer;
 use crate::base::object::{Object, flag};
-use crate::protocol::exchange::Sequence;
+use crate::protocol::exchange::{Sequence, new_value};
 use crate::protocol::message::{FragmentSink, Outgoing, Received, Wanted};
 use crate::protocol::one_sided::{Elements, PendingAccess};
 use crate::runtime::{Needs, Token};
@@ -103,12 +103,18 @@ impl<'s> Schedule<'s> {
     /// the members must post in one order.
     #[inline(always)]
     pub fn exchange(self, sequence: Sequence, value: &[u8], needs: Needs) -> PendingPosts<'s> {
+        self.exchange_value(sequence, new_value(value.len(), |room| room.copy_from_slice(value)), needs)
+    }
+
+    /// As [`Schedule::exchange`], of a value that need not be copied.
+    #[inline(always)]
+    pub fn exchange_value(self, sequence: Sequence, value: Value, needs: Needs) -> PendingPosts<'s> {
         PendingPosts(self.step(|engine| engine.exchange(self.object(), sequence, value, needs, false)))
     }
 
     /// As [`Schedule::exchange`], but even members outside the library read it.
     pub fn exchange_urgently(self, sequence: Sequence, value: &[u8], needs: Needs) -> PendingPosts<'s> {
-        PendingPosts(self.step(|engine| engine.exchange(self.object(), sequence, value, needs, true)))
+        PendingPosts(self.step(|engine| engine.exchange(self.object(), sequence, value.into(), needs, true)))
     }
 
     /// Waits until none of these aggregators of the file can store anything more.

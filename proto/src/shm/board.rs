@@ -6,6 +6,7 @@
 //! all, whenever its poster dies. Keys never repeat, so a slot is not wiped before its next use.
 
 use std::io;
+use std::ops::Deref;
 
 use zerocopy::IntoBytes;
 
@@ -23,8 +24,11 @@ const DIRECTORY_WORDS: usize = 32;
 /// Counts the posts. It ends the directory, in a pair of lines that readers of posts leave alone.
 const POSTS: usize = DIRECTORY_WORDS - 1;
 pub(super) const BOARD_WORDS: usize = DIRECTORY_WORDS + FIRST_SLOTS * SLOT_WORDS;
-/// A longer value lies in the pool, and the slot holds its offset.
+/// A longer value is *spilled*: it lies in the pool, and the slot holds its offset.
 const INLINE_BYTES: usize = 40;
+/// So many spills of up to so many bytes are kept for later posts.
+const SPARES: usize = 8;
+const SPARE_BYTES: usize = 4 << 10;
 
 /// An exchange's key as boards know it. Consecutive exchanges use consecutive slots.
 #[derive(Clone, Copy)]
@@ -63,6 +67,36 @@ impl PostKey {
         // Acquire pairs with the release in `write`.
         (slot[0].load(Acquire) == self.0[0] && slot[1].load(Relaxed) == self.0[1])
             .then(|| (slot[2].load(Relaxed) as usize, std::array::from_fn(|i| slot[3 + i].load(Relaxed))))
+    }
+}
+
+/// The bytes of a post.
+pub enum Post<'a> {
+    /// A copy of the slot's words, and how many of their bytes count.
+    Inline([u64; 5], usize),
+    /// They are still in their poster's pool.
+    Spilled(&'a [u8]),
+}
+
+impl Deref for Post<'_> {
+    type Target = [u8];
+
+    #[inline(always)]
+    fn deref(&self) -> &[u8] {
+        match self {
+            Post::Inline(content, len) => &content.as_bytes()[..*len],
+            Post::Spilled(bytes) => bytes,
+        }
+    }
+}
+
+impl From<Post<'_>> for Value {
+    #[inline(always)]
+    fn from(post: Post<'_>) -> Value {
+        match post {
+            Post::Inline(content, len) => Value::from_buf_and_len(zerocopy::transmute!(content), len),
+            Post::Spilled(bytes) => Value::from_slice(bytes),
+        }
     }
 }
 
@@ -109,33 +143,34 @@ impl BoardReader {
         &self,
         pools: &Pools,
         key: PostKey,
-        take: impl FnOnce(Value) -> T,
+        take: impl FnOnce(Post<'_>) -> T,
     ) -> io::Result<Option<T>> {
         for level in 0..LEVELS {
             let Some(slot) = self.slot(pools, key, level)? else { break };
             match key.read(slot) {
                 None => {}
-                Some((len @ ..=INLINE_BYTES, content)) => {
-                    return Ok(Some(take(Value::from_buf_and_len(zerocopy::transmute!(content), len))));
-                }
+                Some((len @ ..=INLINE_BYTES, content)) => return Ok(Some(take(Post::Inline(content, len)))),
                 Some((len, [offset, ..])) => {
-                    return self.read_spilled(pools, offset, len).map(take).map(Some);
+                    let start = self.spill(pools, offset, len)?.as_ptr().cast();
+                    // SAFETY: the words hold so many bytes, which were written before the key and stay while it is read.
+                    return Ok(Some(take(Post::Spilled(unsafe { std::slice::from_raw_parts(start, len) }))));
                 }
             }
         }
         Ok(None)
     }
 
-    #[cold]
-    fn read_spilled(&self, pools: &Pools, offset: u64, len: usize) -> io::Result<Value> {
-        let words = pools.words(self.owner, offset, len.div_ceil(8))?;
-        let mut value = Value::from_elem(0, words.len() * 8);
-        for (part, word) in value.chunks_exact_mut(8).zip(words) {
-            part.copy_from_slice(&word.load(Relaxed).to_ne_bytes());
-        }
-        value.truncate(len);
-        Ok(value)
+    #[inline(never)]
+    fn spill<'a>(&self, pools: &'a Pools, offset: u64, bytes: usize) -> io::Result<&'a [AtomicU64]> {
+        pools.words(self.owner, offset, bytes.div_ceil(8))
     }
+}
+
+/// Where a long value lies, and its length. The allocation has the next power of two.
+#[derive(Clone, Copy, Default)]
+struct Spill {
+    offset: u64,
+    bytes: usize,
 }
 
 /// Holds a post in its slot until it is given to [`BoardWriter::release`].
@@ -143,7 +178,7 @@ impl BoardReader {
 pub struct PostHandle {
     level: u8,
     slot: u32,
-    spill: u64,
+    spill: Spill,
 }
 
 /// Posts on this rank's own board.
@@ -152,11 +187,13 @@ pub struct BoardWriter {
     /// For each level, a bit for each slot that is in use.
     pinned: Vec<Vec<u64>>,
     posts: u64,
+    /// The spills of released posts, the oldest first.
+    spares: Vec<Spill>,
 }
 
 impl BoardWriter {
     pub(super) fn new(board: BoardReader) -> BoardWriter {
-        BoardWriter { board, pinned: vec![vec![0; FIRST_SLOTS / 64]], posts: 0 }
+        BoardWriter { board, pinned: vec![vec![0; FIRST_SLOTS / 64]], posts: 0, spares: Vec::new() }
     }
 
     /// Posts `value`. `allocate` gives the offset of so many bytes of this rank's pool.
@@ -179,19 +216,12 @@ impl BoardWriter {
             self.board.words[level].store(allocate(slots * SLOT_WORDS * 8)?, Relaxed);
             self.pinned.push(vec![0; slots / 64]);
         }
-        let (mut content, mut spill) = ([0u64; 5], 0);
+        let (mut content, mut spill) = ([0u64; 5], Spill::default());
         if value.len() <= INLINE_BYTES {
             content.as_mut_bytes()[..value.len()].copy_from_slice(value);
         } else {
-            spill = allocate(value.len().next_multiple_of(8))?;
-            content[0] = spill;
-            for (word, part) in
-                pools.words(self.board.owner, spill, value.len().div_ceil(8))?.iter().zip(value.chunks(8))
-            {
-                let mut bytes = [0; 8];
-                bytes[..part.len()].copy_from_slice(part);
-                word.store(u64::from_ne_bytes(bytes), Relaxed);
-            }
+            spill = self.spill(pools, value, allocate)?;
+            content[0] = spill.offset;
         }
         let slot = self.board.slot(pools, key, level)?.ok_or(io::ErrorKind::InvalidData)?;
         key.write(slot, value.len(), content);
@@ -204,17 +234,52 @@ impl BoardWriter {
         Ok(PostHandle { level: level as u8, slot: slot as u32, spill })
     }
 
-    /// Frees the slot of a post that all members have read. If the value was too long for the slot, it
-    /// returns the offset of its allocation, for the caller to free.
+    #[inline(never)]
+    fn spill(
+        &mut self,
+        pools: &Pools,
+        value: &[u8],
+        allocate: impl FnOnce(usize) -> io::Result<u64>,
+    ) -> io::Result<Spill> {
+        let (bytes, room) = (value.len(), value.len().next_power_of_two());
+        // The lines of the newest spare are still on their way back from its readers.
+        let ready = &self.spares[..self.spares.len().saturating_sub(1)];
+        let offset = match ready.iter().position(|spare| spare.bytes.next_power_of_two() == room) {
+            Some(place) => self.spares.remove(place).offset,
+            None => allocate(room)?,
+        };
+        let start = self.board.spill(pools, offset, bytes)?.as_ptr().cast::<u8>().cast_mut();
+        // SAFETY: the words hold so many bytes, and no one reads them before the key has been written.
+        unsafe { start.copy_from_nonoverlapping(value.as_ptr(), bytes) };
+        Ok(Spill { offset, bytes })
+    }
+
+    /// Frees the slot of a post that all members have read. It may return the offset of an allocation, for the caller to
+    /// free.
     #[inline]
-    pub fn release(&mut self, pin: PostHandle) -> Option<u64> {
+    pub fn release(&mut self, pools: &Pools, pin: PostHandle) -> Option<u64> {
         self.pinned[usize::from(pin.level)][pin.slot as usize / 64] &= !(1 << (pin.slot % 64));
-        (pin.spill != 0).then_some(pin.spill)
+        if pin.spill.bytes == 0 { None } else { self.keep(pools, pin.spill) }
+    }
+
+    /// Returns the offset of a spill that is not kept: this one, or the oldest.
+    #[inline(never)]
+    fn keep(&mut self, pools: &Pools, spill @ Spill { offset, bytes }: Spill) -> Option<u64> {
+        if bytes > SPARE_BYTES {
+            return Some(offset);
+        }
+        let words = self.board.spill(pools, offset, bytes).unwrap_or_default();
+        words.iter().step_by(SLOT_WORDS).for_each(prepare_to_write);
+        self.spares.push(spill);
+        (self.spares.len() > SPARES).then(|| self.spares.remove(0).offset)
     }
 }
 
 #[cfg(all(test, not(loom)))]
 mod tests {
+    use std::cell::Cell;
+    use std::collections::VecDeque;
+
     use super::*;
     use crate::Id;
 
@@ -222,27 +287,58 @@ mod tests {
         ExchangeKey { id: Id::ROOT.nth(object), sequence: 0, serial }.into()
     }
 
-    #[test]
-    fn grows_to_hold_every_pending_post_and_reuses_unpinned_slots() {
-        let (pools, words) = (Pools::create(1).unwrap(), Words::private(BOARD_WORDS));
-        let reader = BoardReader::new(words.clone(), LocalRank(0));
-        let mut writer = BoardWriter::new(BoardReader::new(words, LocalRank(0)));
+    fn board() -> (Pools, BoardReader, BoardWriter) {
+        let words = Words::private(BOARD_WORDS);
+        let [reader, own] = [words.clone(), words].map(|words| BoardReader::new(words, LocalRank(0)));
+        (Pools::create(1).unwrap(), reader, BoardWriter::new(own))
+    }
+
+    /// An allocator that hands out each offset once, and counts.
+    fn allocator(count: &Cell<usize>) -> impl FnMut(usize) -> io::Result<u64> {
         let mut next = Pools::chunks().nth(10).unwrap().start;
-        let mut allocate = |bytes: usize| {
+        move |bytes| {
+            count.set(count.get() + 1);
             next += bytes as u64;
             Ok(next - bytes as u64)
-        };
+        }
+    }
+
+    #[test]
+    fn grows_to_hold_every_pending_post_and_reuses_unpinned_slots() {
+        let ((pools, reader, mut writer), count) = (board(), Cell::new(0));
+        let mut allocate = allocator(&count);
         let value = |object: u64| Value::from_elem(object as u8, object as usize % 100);
 
         let pins: Vec<_> =
             (0..5000).map(|i| writer.post(&pools, key(i, 0), &value(i), &mut allocate)).collect();
         for object in 0..5000 {
-            assert_eq!(reader.read(&pools, key(object, 0), |value| value).unwrap(), Some(value(object)));
-            assert_eq!(reader.read(&pools, key(object, 1), |value| value).unwrap(), None);
+            let read = |serial| reader.read(&pools, key(object, serial), |post| post.into()).unwrap();
+            assert_eq!([read(0), read(1)], [Some(value(object)), None]);
         }
-        let spilled = pins.into_iter().filter_map(|pin| writer.release(pin.unwrap())).count();
-        assert_eq!(spilled, 50 * 59);
+        let freed = pins.into_iter().filter_map(|pin| writer.release(&pools, pin.unwrap())).count();
+        assert_eq!(freed, 50 * 59 - SPARES);
         let pin = writer.post(&pools, key(1, 1), &value(1), &mut allocate).unwrap();
         assert_eq!(pin.level, 0);
+    }
+
+    #[test]
+    fn spills_are_used_again_but_never_while_their_posts_stand() {
+        let ((pools, reader, mut writer), count) = (board(), Cell::new(0));
+        let (mut allocate, mut standing) = (allocator(&count), VecDeque::new());
+        let value = |serial: u64| {
+            Value::from_elem(serial as u8, [41, 64, 700, 1024][serial as usize % 4] - serial as usize % 3)
+        };
+        for serial in 0..1000 {
+            let pin = writer.post(&pools, key(0, serial), &value(serial), &mut allocate).unwrap();
+            standing.push_back((serial, pin));
+            for &(serial, _) in &standing {
+                let read = reader.read(&pools, key(0, serial), |post| post.to_vec()).unwrap();
+                assert_eq!(read.unwrap(), value(serial).as_slice());
+            }
+            if standing.len() > 3 {
+                assert_eq!(writer.release(&pools, standing.pop_front().unwrap().1), None);
+            }
+        }
+        assert!(count.get() <= 4 + SPARES, "{} allocations", count.get());
     }
 }

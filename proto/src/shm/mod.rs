@@ -24,7 +24,7 @@ mod update_lock;
 mod words;
 
 pub use crate::id::LocalRank;
-pub use board::{BoardReader, BoardWriter, PostHandle, PostKey};
+pub use board::{BoardReader, BoardWriter, Post, PostHandle, PostKey};
 pub use copy::{copy_long, copy_past_caches, has_split_caches};
 pub use crash_page::CrashPage;
 pub use doorbell::{Doorbell, NAP, Ticket, ask_for_short_slices};

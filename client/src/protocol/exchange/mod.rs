@@ -87,6 +87,20 @@ fn send_post(rt: &mut Runtime, members: &Members, key: ExchangeKey, value: &[u8]
     }
 }
 
+/// A value of `bytes` that `fill` writes. It has room for its lag.
+#[inline(always)]
+pub(crate) fn new_value(bytes: usize, fill: impl FnOnce(&mut [u8])) -> Value {
+    let mut value = if bytes < Value::new().inline_size() {
+        Value::from_buf_and_len([0; _], bytes)
+    } else {
+        let mut long = Vec::with_capacity(bytes + 1);
+        long.resize(bytes, 0);
+        long.into()
+    };
+    fill(&mut value);
+    value
+}
+
 fn note_key(object: &Object) -> PostKey {
     ExchangeKey { id: object.id, sequence: Sequence::Note as u8, serial: 0 }.into()
 }
@@ -171,7 +185,8 @@ impl Exchanges {
 
     /// The note that a member on this node has left.
     pub fn read_note(&self, process: &Process, object: &Object, member: Proc) -> Option<Value> {
-        let note = self.boards[process.local(member)?.0].read(&process.pools, note_key(object), |note| note);
+        let note =
+            self.boards[process.local(member)?.0].read(&process.pools, note_key(object), |note| note.into());
         note.unwrap_or_else(|how| corrupt(how))
     }
 
@@ -179,7 +194,7 @@ impl Exchanges {
     pub fn has_recovery_post(&mut self, process: &Process, object: &Object, member: LocalRank) -> bool {
         let serial = self.counts(object.slot, Sequence::Recovery).ended;
         let key = ExchangeKey { id: object.id, sequence: Sequence::Recovery as u8, serial };
-        self.boards[member.0].read(&process.pools, key.into(), drop).is_ok_and(|post| post.is_some())
+        self.boards[member.0].read(&process.pools, key.into(), |_| ()).is_ok_and(|post| post.is_some())
     }
 
     /// Starts the operation that gives the [`Posts`], for the last exchange that this rank has posted in. On one node
@@ -249,7 +264,7 @@ impl Exchanges {
         while state.on_board.len() as u64 > counts.posted - counts.confirmed
             && let Some(post) = state.on_board.pop_front()
         {
-            self.own_board.release(post).into_iter().for_each(|spill| rt.heap.free(spill));
+            self.own_board.release(&rt.process.pools, post).into_iter().for_each(|spill| rt.heap.free(spill));
         }
     }
 
@@ -353,7 +368,7 @@ impl Exchanges {
                         &process.pools,
                         exchange.key,
                         #[inline(always)]
-                        |value| exchange.posts.push((value, Members::one(proc))),
+                        |post| exchange.posts.push((post.into(), Members::one(proc))),
                     );
                     if post.unwrap_or_else(|how| corrupt(how)).is_none() && !rt.links.is_dead(proc) {
                         return (has_ended_some, false);
@@ -397,7 +412,10 @@ impl Exchanges {
         self.sent.extract_if(first_of(ids.start)..first_of(ids.end), |_, _| true).for_each(drop);
         for (_, mut sequences) in self.retained.extract_if(ids, |_, _| true) {
             for post in sequences.drain_board() {
-                self.own_board.release(post).into_iter().for_each(|spill| rt.heap.free(spill));
+                self.own_board
+                    .release(&rt.process.pools, post)
+                    .into_iter()
+                    .for_each(|spill| rt.heap.free(spill));
             }
             self.sequences.recycle(sequences);
         }
