@@ -7,15 +7,18 @@
 mod deferred;
 mod racy;
 mod server;
+mod strided;
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::slice::from_raw_parts;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 pub use self::deferred::Deferred;
-pub use self::racy::racy_copy;
+pub use self::racy::{racy_copy, racy_copy_strided};
 pub use self::server::{Server, ServerOutput};
+pub use self::strided::{Pieces, Strided, StridedHeader};
 use crate::record::Token;
 use crate::reduce::{self, Element, Operator};
 use crate::route::RECORD_LIMIT;
@@ -51,7 +54,7 @@ pub enum Action {
     TryLockShared,
 }
 
-/// The header of a one-sided access. So many [`Run`]s follow it, and then the data for them.
+/// The header of a one-sided access. So many [`StridedHeader`]s follow it, and then the data for their runs.
 #[derive(Clone, Copy, Debug, TryFromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Access {
@@ -61,8 +64,8 @@ pub struct Access {
     pub token: Token,
     /// Comes back in the reply: where its data goes in the origin's buffer.
     pub position: u64,
-    /// How many runs follow.
-    pub runs: u32,
+    /// How many places follow.
+    pub places: u32,
     /// What to do.
     pub action: Action,
     /// The [`Operator`] of an accumulation, as a byte.
@@ -186,6 +189,83 @@ impl Action {
         }
     }
 
+    /// As [`Action::perform`], on the runs of `place`, of which the first is at `target`.
+    ///
+    /// # Safety
+    /// As there, where `operand` and `old` have the runs' bytes one after another.
+    #[inline]
+    pub unsafe fn perform_strided(
+        self,
+        how: (Operator, Element),
+        update: Option<&Update<'_>>,
+        (target, place): (*mut u8, Strided),
+        operand: *const u8,
+        old: *mut u8,
+    ) {
+        // SAFETY: the caller's.
+        unsafe {
+            match place.count {
+                1 => self.perform(how, update, target, operand, old, place.bytes),
+                _ => self.perform_on_many(how, update, (target, place), operand, old),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Action::perform_strided`].
+    #[inline(never)]
+    unsafe fn perform_on_many(
+        self,
+        how @ (operator, element): (Operator, Element),
+        update: Option<&Update<'_>>,
+        (target, Strided { bytes, count, stride, .. }): (*mut u8, Strided),
+        operand: *const u8,
+        old: *mut u8,
+    ) {
+        /// So many bytes of short runs are gathered for one call of the kernel.
+        const STEP: usize = 2048;
+
+        let (stride, packed, operands) = (stride as isize, bytes as isize, self.operands(operator));
+        let starts = |index: usize| {
+            let at = index * bytes;
+            (
+                target.wrapping_offset(stride * index as isize),
+                operand.wrapping_add(at * operands),
+                old.wrapping_add(at),
+            )
+        };
+        let may_gather = update.is_some_and(Update::is_alone)
+            && element.is_scalar()
+            && (1..=racy::SHORT_BYTES.min(stride.unsigned_abs())).contains(&bytes);
+        // SAFETY: the caller's. The copy has room for a step, and is written before it is read. The runs are short, so each
+        // element is stored back by one instruction.
+        unsafe {
+            match (self, reduce::kernel(operator, element)) {
+                (Action::Put, _) => racy_copy_strided((operand, packed), (target, stride), bytes, count),
+                (Action::Get, _) => racy_copy_strided((target, stride), (old, packed), bytes, count),
+                (Action::Accumulate | Action::Fetch, Some(kernel)) if may_gather => {
+                    let mut words = MaybeUninit::<[u64; STEP / 8]>::uninit();
+                    let copy = words.as_mut_ptr().cast::<u8>();
+                    for first in (0..count).step_by(STEP / bytes) {
+                        let ((target, operand, old), runs) =
+                            (starts(first), (STEP / bytes).min(count - first));
+                        racy_copy_strided((target, stride), (copy, packed), bytes, runs);
+                        if self == Action::Fetch {
+                            old.copy_from(copy, runs * bytes);
+                        }
+                        if operator != Operator::NoOp {
+                            racy::update_in_place(kernel, copy, operand, runs * bytes / element.size());
+                            racy_copy_strided((copy, packed), (target, stride), bytes, runs);
+                        }
+                    }
+                }
+                _ => (0..count).map(starts).for_each(|(target, operand, old)| {
+                    self.perform(how, update, target, operand, old, bytes)
+                }),
+            }
+        }
+    }
+
     /// Each element is stored by one instruction, so a process that is killed here leaves none half written.
     ///
     /// # Safety
@@ -281,12 +361,13 @@ impl Access {
         head.extend(body.iter().take(size_of::<Access>()));
         let access = Access::try_read_from_bytes(head).map_err(|_| Corrupt("an access is malformed"))?;
         if access.action.reads() {
-            head.extend(body[head.len()..].iter().take(access.runs as usize * size_of::<Run>()));
+            head.extend(body[head.len()..].iter().take(access.places as usize * size_of::<StridedHeader>()));
         }
-        let runs = head[size_of::<Access>()..].chunks(size_of::<Run>()).flat_map(Run::read_from_bytes);
-        let data = runs.fold(0, |sum: u64, run| sum.saturating_add(run.bytes)).min(RECORD_LIMIT as u64);
+        let places =
+            head[size_of::<Access>()..].chunks(size_of::<StridedHeader>()).flat_map(StridedHeader::read);
+        let data = places.map(Strided::total).sum::<usize>().min(RECORD_LIMIT);
         let is_answered = access.token != 0 || access.action.locks();
-        Ok(if is_answered { size_of::<Reply>() + data as usize } else { 0 })
+        Ok(if is_answered { size_of::<Reply>() + data } else { 0 })
     }
 
     /// Starts `reply` afresh as the answer to this access.
@@ -311,34 +392,41 @@ impl Access {
         let attempt = || {
             let how @ (operator, element) =
                 (Operator::from_u8(self.operator)?, Element::from_u8(self.element)?);
-            let (runs, mut data) = rest.split_at_checked(self.runs as usize * size_of::<Run>())?;
-            for run in runs.chunks_exact(size_of::<Run>()) {
-                let run = Run::read_from_bytes(run).ok()?;
-                let bytes = usize::try_from(run.bytes).ok().filter(|&bytes| bytes <= RECORD_LIMIT)?;
+            let (places, mut data) =
+                rest.split_at_checked(self.places as usize * size_of::<StridedHeader>())?;
+            for place in places.chunks_exact(size_of::<StridedHeader>()) {
+                let place =
+                    StridedHeader::read(place).filter(|place| (1..=RECORD_LIMIT).contains(&place.total()))?;
                 let fits = match self.action {
                     Action::Accumulate | Action::Fetch => {
-                        bytes.is_multiple_of(element.size()) && reduce::kernel(operator, element).is_some()
+                        place.bytes.is_multiple_of(element.size())
+                            && reduce::kernel(operator, element).is_some()
                     }
-                    Action::CompareAndSwap => bytes == element.size(),
-                    _ => true,
+                    Action::CompareAndSwap => place.bytes == element.size(),
+                    action => matches!(action, Action::Put | Action::Get),
                 };
-                let (operand, start) =
-                    (data.split_off(..bytes * self.action.operands(operator))?, reply.len());
-                if self.action.reads() {
-                    reply.resize(start + bytes, 0);
+                let mut perform = |target: *mut u8, place: Strided| {
+                    let (operand, start) =
+                        (data.split_off(..place.total() * self.action.operands(operator))?, reply.len());
+                    if self.action.reads() {
+                        reply.resize(start + place.total(), 0);
+                    }
+                    let old = reply[start..].as_mut_ptr();
+                    // SAFETY: the lengths were checked or made above, and `locate` vouches for the target.
+                    (fits && reply.len() <= RECORD_LIMIT - 8).then(|| unsafe {
+                        self.action.perform_strided(how, update, (target, place), operand.as_ptr(), old)
+                    })
+                };
+                let hull = place.hull();
+                match locate(hull) {
+                    Some(lowest) => {
+                        perform(lowest.wrapping_add(place.offset.wrapping_sub(hull.offset) as usize), place)?
+                    }
+                    // A dynamic window need not hold the gaps.
+                    None => place
+                        .runs()
+                        .try_for_each(|run| perform(locate(run)?, Strided::run(run.offset, place.bytes)))?,
                 }
-                let target = locate(run).filter(|_| fits && reply.len() <= RECORD_LIMIT - 8)?;
-                // SAFETY: the lengths were checked or made above, and `locate` vouches for the target.
-                unsafe {
-                    self.action.perform(
-                        how,
-                        update,
-                        target,
-                        operand.as_ptr(),
-                        reply[start..].as_mut_ptr(),
-                        bytes,
-                    )
-                };
             }
             Some(())
         };

@@ -19,7 +19,7 @@ fn sums(ranks: usize, len: usize) -> Vec<u64> {
     (0..len).map(|at| (at * 1000 * ranks + (0..ranks).sum::<usize>()) as u64).collect()
 }
 
-/// Broadcasts and reduces so many numbers.
+/// Broadcasts, reduces and scans so many numbers.
 fn check_whole(comm: &Comm, root: usize, len: usize) -> Verdict {
     let (own, sum, is_root) = (operand(comm.rank(), len), sums(comm.size(), len), comm.rank() == root);
     let (mut sent, mut total, mut all) = (own.clone(), vec![0; len], own.clone());
@@ -33,6 +33,10 @@ fn check_whole(comm: &Comm, root: usize, len: usize) -> Verdict {
         sent == operand(root, len) && all == sum && (!is_root || total == sum),
         "{len} numbers, root {root}"
     );
+    let mut before = own.clone();
+    comm.scan(&own, &mut all, &Op::SUM)?;
+    comm.iexscan(Blocking, None, &mut before, &Op::SUM)?;
+    assert!(all == sums(comm.rank() + 1, len) && (comm.rank() == 0 || before == sums(comm.rank(), len)));
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use super::levels::Levels;
 use super::table::{self, Call, ReduceScatter};
 use super::team::skip;
-use super::{Blocks, Reduction, Role, Team, reduce, scatter};
+use super::{Blocks, Reduction, Role, Team, allreduce, reduce, scatter};
 use crate::Result;
 use crate::base::buffer::Buffer;
 use crate::progress::Schedule;
@@ -29,6 +29,12 @@ pub(crate) async fn reduce_scatter<'s>(
             let (team, aside) = (Team::new(schedule)?, schedule.scratch_like(result)?);
             pairwise(team, &blocks(data), &aside, reduction).await?;
             aside.copy_to(result)
+        }
+        ReduceScatter::Allreduce => {
+            let (total, first) =
+                (schedule.scratch_like(data)?, counts[..schedule.object().rank].iter().sum());
+            allreduce(schedule, data, &total, reduction).await?;
+            total.part(first, counts[schedule.object().rank]).copy_to(result)
         }
         ReduceScatter::ReduceThenScatter => {
             let team = Team::new(schedule)?;

@@ -128,6 +128,7 @@ table! {
         NodeAware "node_aware" can commutes && !call.is_inter() && call.spans_nodes() && call.keeps_order(),
             if call.by_node().is_some_and(|by_node| call.bytes >= by_node.leaders.size() << 10);
         Pairwise "pairwise" can commutes && !call.is_inter() && call.ranks() > 1, if call.bytes >= call.ranks() << 10;
+        Allreduce "allreduce" can !call.is_inter(), if call.bytes <= SHORT_BYTES;
         _ => ReduceThenScatter "reduce_then_scatter"
     }
     scan(call) -> Scan, SCAN {

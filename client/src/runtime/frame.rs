@@ -2,6 +2,7 @@
 //! no step can touch scratch memory that is gone.
 
 use std::cell::{Cell, OnceCell, RefCell, RefMut};
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::offload::Offloaded;
@@ -10,9 +11,12 @@ use crate::base::buffer::Scratch;
 use crate::base::object::Object;
 use crate::base::process;
 
-/// So many blocks of scratch, each up to so long, are kept for the next schedule.
+/// So many blocks of scratch are kept for the next schedule, up to so many bytes in all. The C library may give long ones back
+/// to the system, and the next schedule would then wait for each page.
 const SPARE_BLOCKS: usize = 4;
-const SPARE_BYTES: usize = 16 << 10;
+const SPARE_BYTES: usize = 2 << 20;
+/// A sparse block is kept only up to here.
+const SPARE_SPARSE_BYTES: usize = 16 << 10;
 
 /// What most schedules do without.
 #[derive(Default)]
@@ -64,8 +68,17 @@ impl<E: Driver> Frame<E> {
             let scratch = Arc::new((std::mem::take(&mut arena.scratch), std::mem::take(&mut arena.kept)));
             arena.quiescing.drain(..).for_each(|step| engine.outlast_step(step, Box::new(scratch.clone())));
         }
-        arena.scratch.retain(|scratch| scratch.bytes() <= SPARE_BYTES);
-        arena.scratch.truncate(SPARE_BLOCKS);
+        let (mut blocks, mut room) = (0, SPARE_BYTES);
+        arena.scratch.sort_unstable_by_key(|scratch| Reverse(scratch.bytes()));
+        arena.scratch.retain(|scratch| {
+            let most =
+                if matches!(scratch, Scratch::Sparse(_)) { SPARE_SPARSE_BYTES.min(room) } else { room };
+            let is_kept = blocks < SPARE_BLOCKS && scratch.bytes() <= most;
+            if is_kept {
+                (blocks, room) = (blocks + 1, room - scratch.bytes());
+            }
+            is_kept
+        });
         (arena.kept, arena.offloaded) = Default::default();
         engine.spare_arena = Some(arena);
     }

@@ -3,7 +3,7 @@
 use outrigger_proto::FloatMode;
 use outrigger_proto::control::{Completion, Exposure, Notice, NoticeKind, Submission, Value};
 use outrigger_proto::record::Kind;
-use outrigger_proto::rma::{Access, Action, ReplyStatus, Run};
+use outrigger_proto::rma::{Access, Action, ReplyStatus, Strided};
 use outrigger_proto::route::SERVED;
 use outrigger_proto::shm::Pools;
 use outrigger_proto::{Id, Members, Span};
@@ -87,12 +87,12 @@ fn a_rank_that_reads_no_answers_is_sent_no_more_of_them() {
         rank.submit(Submission::Expose(Exposure { id: WINDOW, lock, memory }));
         rank.barrier(0);
         if rank.number == 1 {
-            let (action, run) = (Action::Get, Run { offset: 0, bytes: BYTES });
+            let (action, run) = (Action::Get, Strided::run(0, BYTES as usize).header());
             let get = Access {
                 window: WINDOW,
                 token: 1,
                 position: 0,
-                runs: 1,
+                places: 1,
                 action,
                 operator: 0,
                 element: 0,

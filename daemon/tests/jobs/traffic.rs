@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use outrigger_proto::FloatMode;
 use outrigger_proto::control::{Completion, Exposure, Notice, NoticeKind, Submission, Value};
 use outrigger_proto::record::Kind;
-use outrigger_proto::rma::{Access, Action, Reply, ReplyStatus, Run};
+use outrigger_proto::rma::{Access, Action, Reply, ReplyStatus, Strided};
 use outrigger_proto::route::{RECORD_LIMIT, Route, SERVED, URGENT};
 use outrigger_proto::shm::Pools;
 use outrigger_proto::{Id, Members, Span};
@@ -225,18 +225,18 @@ pub const WINDOW: Id = Id::from_bits(1 << 64);
 
 /// Sends rank 0's daemon an access to the word at `offset`.
 pub fn request(rank: &mut Rank, action: Action, offset: u64, data: &[u8]) {
-    let runs = u32::from(matches!(action, Action::Put | Action::Get));
+    let places = u32::from(matches!(action, Action::Put | Action::Get));
     let access = Access {
         window: WINDOW,
         token: 1,
         position: 0,
-        runs,
+        places,
         action,
         operator: 0,
         element: 0,
         mode: FloatMode::current(),
     };
-    let run = vec![Run { offset, bytes: 8 }; runs as usize];
+    let run = vec![Strided::run(offset, 8).header(); places as usize];
     rank.send(0, Kind::Access as u8 | SERVED, &[access.as_bytes(), run.as_bytes(), data].concat());
 }
 

@@ -14,7 +14,7 @@ use std::ops::Range;
 use crate::reduce::{Element, Kernel};
 
 /// Up to this length, moving words is cheaper than a call.
-const SHORT_BYTES: usize = 64;
+pub(super) const SHORT_BYTES: usize = 64;
 
 /// Copies `bytes` bytes. Others may read or write either side meanwhile.
 ///
@@ -32,6 +32,37 @@ pub unsafe fn racy_copy(from: *const u8, to: *mut u8, bytes: usize) {
             1 => move_word::<1>(from, to),
             _ => opaque_memmove(from, to, bytes),
         }
+    }
+}
+
+/// As [`racy_copy`], of `count` runs. Each side is the address of its first run, and its stride.
+///
+/// # Safety
+/// As there, for each run.
+#[inline(never)]
+pub unsafe fn racy_copy_strided(
+    (mut from, from_stride): (*const u8, isize),
+    (mut to, to_stride): (*mut u8, isize),
+    bytes: usize,
+    count: usize,
+) {
+    macro_rules! each {
+        ($bytes:expr) => {{
+            let mut copy_next = || {
+                // SAFETY: the caller vouches for each run.
+                unsafe { racy_copy(from, to, $bytes) };
+                (from, to) = (from.wrapping_offset(from_stride), to.wrapping_offset(to_stride));
+            };
+            // The compiler unrolls no loop of unknown length around assembly.
+            (0..count / 4).for_each(|_| (0..4).for_each(|_| copy_next()));
+            (0..count % 4).for_each(|_| copy_next());
+        }};
+    }
+    match bytes {
+        4 => each!(4),
+        8 => each!(8),
+        16 => each!(16),
+        _ => each!(bytes),
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use fastrand::Rng;
 use outrigger_proto::control::Exposure;
 use outrigger_proto::reduce::{Element, Operator};
-use outrigger_proto::rma::{Access, Action, Run, Server, ServerOutput};
+use outrigger_proto::rma::{Access, Action, Server, ServerOutput, Strided};
 use outrigger_proto::route::{RECORD_LIMIT, Route};
 use outrigger_proto::shm::{LocalRank, Pools};
 use outrigger_proto::{FloatMode, Id, Proc, Span};
@@ -34,10 +34,13 @@ fn access(rng: &mut Rng) -> Vec<u8> {
     let (operator, element) = (*rng.choice(Operator::ALL).unwrap(), *rng.choice(Element::ALL).unwrap());
     let runs = Vec::from_iter((0..rng.u8(..4)).map(|_| {
         let count = if action == Action::Get { rng.choice([1, 2000, 8000]) } else { rng.choice([1, 1, 5]) };
-        let bytes = count.unwrap() * element.size() as u64;
+        let bytes = (count.unwrap() * element.size()).min(u16::MAX.into());
         // At the window's edges.
-        let offset = rng.choice([0, BYTES.wrapping_sub(bytes)]).unwrap();
-        Run { offset: offset.wrapping_add_signed(rng.choice([0, 0, 0, -8, -1, 1, 8]).unwrap()), bytes }
+        let offset = rng.choice([0, BYTES.wrapping_sub(bytes as u64)]).unwrap();
+        let offset = offset.wrapping_add_signed(rng.choice([0, 0, 0, -8, -1, 1, 8, -64, 64]).unwrap());
+        let count = rng.choice([1, 1, 1, 1, 0, 2, 3, 9, u16::MAX.into()]).unwrap();
+        let stride = rng.choice([0, 8, -8, 32, -32, 33, i32::MIN, i32::MAX]).unwrap();
+        Strided { offset, bytes, count, stride }.header()
     }));
     let (window, token) = (Id::ROOT.nth(rng.u64(..2)), rng.u64(..3));
     let (count, operator, element) = (runs.len() as u32, operator as u8, element as u8);
@@ -45,7 +48,7 @@ fn access(rng: &mut Rng) -> Vec<u8> {
         window,
         token,
         position: 0,
-        runs: count,
+        places: count,
         action,
         operator,
         element,

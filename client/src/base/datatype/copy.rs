@@ -6,7 +6,7 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use outrigger_proto::rma::racy_copy;
+use outrigger_proto::rma::{racy_copy, racy_copy_strided};
 use outrigger_proto::shm::copy_long;
 
 use super::Datatype;
@@ -82,6 +82,19 @@ impl Datatype {
         // SAFETY: this visitor touches no memory.
         unsafe { self.walk(count, position, bytes, &mut coalescer) };
         coalescer.flush();
+    }
+
+    /// Calls `visit(offset, length, count, stride)` on groups of equal runs that hold the first `bytes` bytes of the packed
+    /// stream, in packed order. None is empty, and runs that touch may be apart.
+    #[inline]
+    pub(crate) fn strided_runs(
+        &self,
+        count: usize,
+        bytes: usize,
+        visit: impl FnMut(isize, usize, usize, isize),
+    ) {
+        // SAFETY: this visitor touches no memory.
+        unsafe { self.walk(count, 0, bytes, &mut Groups(visit)) }
     }
 
     /// Calls `visit(offset, elements)` on the arrays of [`Datatype::basic`] that make up `count` items.
@@ -278,7 +291,12 @@ impl<const PACK: bool, const RACY: bool> Visitor for StreamCopy<PACK, RACY> {
         let (from_stride, to_stride) =
             if PACK { (stride, length as isize) } else { (length as isize, stride) };
         // SAFETY: the caller's promise.
-        unsafe { copy_strided::<RACY>(from, from_stride, to, to_stride, length, count) }
+        unsafe {
+            match RACY {
+                true => racy_copy_strided((from, from_stride), (to, to_stride), length, count),
+                false => copy_strided(from, from_stride, to, to_stride, length, count),
+            }
+        }
     }
 }
 
@@ -298,7 +316,7 @@ impl Visitor for SameLayoutCopy {
     unsafe fn strided(&mut self, offset: isize, length: usize, count: usize, stride: isize) {
         let (from, to) = (self.from.wrapping_offset(offset), self.to.wrapping_offset(offset));
         // SAFETY: the caller's promise.
-        unsafe { copy_strided::<false>(from, stride, to, stride, length, count) }
+        unsafe { copy_strided(from, stride, to, stride, length, count) }
     }
 }
 
@@ -330,10 +348,27 @@ impl<F: FnMut(isize, usize)> Visitor for Coalescer<F> {
     }
 }
 
+/// Hands on runs as the layout groups them.
+struct Groups<F>(F);
+
+impl<F: FnMut(isize, usize, usize, isize)> Visitor for Groups<F> {
+    #[inline]
+    unsafe fn run(&mut self, offset: isize, length: usize) {
+        self.0(offset, length, 1, 0);
+    }
+
+    #[inline]
+    unsafe fn strided(&mut self, offset: isize, length: usize, count: usize, stride: isize) {
+        if count > 0 {
+            self.0(offset, length, count, stride);
+        }
+    }
+}
+
 /// Copies `count` runs of `length` bytes. The common lengths get a loop in which each is one load and one
 /// store.
 #[inline(always)]
-unsafe fn copy_strided<const RACY: bool>(
+unsafe fn copy_strided(
     from: *const u8,
     from_stride: isize,
     to: *mut u8,
@@ -347,7 +382,7 @@ unsafe fn copy_strided<const RACY: bool>(
                 let from = from.wrapping_offset(nth(0, i, from_stride));
                 let to = to.wrapping_offset(nth(0, i, to_stride));
                 // SAFETY: the caller vouches for each run.
-                unsafe { if RACY { racy_copy(from, to, $length) } else { $copy(from, to, $length) } }
+                unsafe { $copy(from, to, $length) }
             }
         };
     }

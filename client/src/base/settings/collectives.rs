@@ -85,7 +85,7 @@ overrides! {
     ALLTOALL "alltoall": "node_aware" "bruck" "linear";
     REDUCE "reduce": "shared_ring" "shared_tree" "node_aware" "tree";
     ALLREDUCE "allreduce": "boards" "shared_ring" "shared_tree" "tree" "recursive_doubling" "ring" "recursive_halving";
-    REDUCE_SCATTER "reduce_scatter": "node_aware" "pairwise" "reduce_then_scatter";
+    REDUCE_SCATTER "reduce_scatter": "node_aware" "pairwise" "allreduce" "reduce_then_scatter";
     SCAN "scan": "node_aware" "recursive_doubling";
 }
 

@@ -10,7 +10,7 @@ use outrigger_proto::FloatMode;
 use outrigger_proto::control::{Exposure, Submission};
 use outrigger_proto::record::Kind;
 use outrigger_proto::reduce::{Element, Operator};
-use outrigger_proto::rma::{Access, Action, Run};
+use outrigger_proto::rma::{Access, Action, Strided};
 use outrigger_proto::route::{SERVED, URGENT};
 use outrigger_proto::shm::LocalRank;
 use zerocopy::IntoBytes;
@@ -85,7 +85,7 @@ async fn add_through_daemon(schedule: Schedule<'_>, place: u64, amount: u64) -> 
             window: object.id,
             token,
             position: 0,
-            runs: 1,
+            places: 1,
             action: Action::Fetch,
             operator: Operator::Sum as u8,
             element: Element::U64 as u8,
@@ -93,7 +93,7 @@ async fn add_through_daemon(schedule: Schedule<'_>, place: u64, amount: u64) -> 
         };
         // The reply is as urgent as the access.
         let kind = Kind::Access as u8 | SERVED | if schedule.is_blocking() { 0 } else { URGENT };
-        let run = Run { offset: place, bytes: WORD };
+        let run = Strided::run(place, WORD as usize).header();
         engine.links.send(
             object.group().proc(0),
             kind,

@@ -3,11 +3,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use outrigger_proto::reduce::{Element, Operator};
-use outrigger_proto::rma::{Action, Run, racy_copy};
+use outrigger_proto::rma::{Action, Run, Strided, racy_copy};
 use smallvec::SmallVec;
 
 use super::long::LONG_BYTES;
-use super::records::UNFLUSHED_LIMIT;
 use super::{Part, Server, Target, Window, epoch};
 use crate::base::buffer::Buffer;
 use crate::base::object::{Object, flag};
@@ -23,6 +22,8 @@ use crate::{Class, Data, Datatype, Error, Peer, Result, Room, Status, ensure};
 const RDMA_PUT: usize = 256 << 10;
 /// The shortest get that does. From here on, a get by records would have to wait too.
 const RDMA_GET: usize = 1 << 20;
+/// The shortest put to a neighbour that goes as a message. The records of a longer one would mostly wait for room in the ring.
+const LONG_NEIGHBOUR_PUT: usize = 128 << 10;
 
 const PLAIN_BYTES: (Operator, Element) = (Operator::NoOp, Element::Byte);
 
@@ -73,28 +74,46 @@ impl Place<'_> {
     }
 
     /// The memory of the first `bytes` packed bytes.
-    fn runs(&self, bytes: usize) -> SmallVec<[Run; 4]> {
-        let mut runs = SmallVec::new();
-        self.datatype.runs(self.count, 0, bytes, |at, bytes| {
-            runs.push(Run { offset: (self.offset + at) as u64, bytes: bytes as u64 })
+    #[inline]
+    fn runs(&self, bytes: usize) -> Runs {
+        let mut runs = Runs::new();
+        self.datatype.strided_runs(self.count, bytes, |at, bytes, count, stride| {
+            let first = Strided::run((self.offset + at) as u64, bytes);
+            match i32::try_from(stride) {
+                _ if stride == bytes as isize => add(&mut runs, Strided { bytes: bytes * count, ..first }),
+                Ok(stride) => add(&mut runs, Strided { count, stride, ..first }),
+                Err(_) => (0..count as isize).for_each(|index| {
+                    add(&mut runs, Strided::run((self.offset + at + index * stride) as u64, bytes))
+                }),
+            }
         });
         runs
     }
 
-    /// The memory of the first so many elements.
-    pub fn arrays(&self, element: Element, mut left: usize) -> SmallVec<[Run; 4]> {
-        let mut runs = SmallVec::new();
+    /// The memory of the first so many elements, with their padding.
+    #[inline]
+    pub fn arrays(&self, element: Element, mut left: usize) -> Runs {
+        if self.datatype.basic().is_some_and(|basic| basic.size() == element.size()) {
+            return self.runs(left * element.size());
+        }
+        let mut runs = Runs::new();
         self.datatype.arrays(self.count, |at, length| {
             let length = length.min(left);
             left -= length;
-            runs.extend(
-                (length > 0).then(|| Run {
-                    offset: (self.offset + at) as u64,
-                    bytes: (length * element.size()) as u64,
-                }),
-            );
+            if length > 0 {
+                add(&mut runs, Strided::run((self.offset + at) as u64, length * element.size()));
+            }
         });
         runs
+    }
+}
+
+type Runs = SmallVec<[Strided; 2]>;
+
+#[inline]
+fn add(runs: &mut Runs, next: Strided) {
+    if !runs.last_mut().is_some_and(|last| last.try_join(next)) {
+        runs.push(next);
     }
 }
 
@@ -358,7 +377,7 @@ impl Window {
             self.keep_order(&mut guard, target)?;
         }
         // A shorter put to a neighbour is copied to records, and so waits for no one.
-        let least = if is_neighbour && !is_get { UNFLUSHED_LIMIT + 1 } else { LONG_BYTES };
+        let least = if is_neighbour && !is_get { LONG_NEIGHBOUR_PUT } else { LONG_BYTES };
         let first = place.datatype.contiguous_offset(place.count).filter(|_| bytes >= least);
         if let Some(offset) = first.map(|first| (place.offset + first) as u64) {
             let is_for_rank =

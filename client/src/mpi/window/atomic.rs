@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use outrigger_proto::reduce::{Element, Operator, is_atomic, kernel};
-use outrigger_proto::rma::{Action, LONG_UPDATE, Run};
+use outrigger_proto::rma::{Action, LONG_UPDATE, Pieces, Strided};
 use outrigger_proto::shm::{NAP, Update};
 
 use super::access::{At, Place, Transfer};
@@ -212,7 +212,8 @@ impl Window {
         let start = if target.part.base.is_null() { target.memory as usize } else { target.part.base.addr() };
         let needs_rank = start == 0
             || target.last[Server::Rank as usize].load(Relaxed) != 0
-            || !runs.iter().all(|run| is_atomic(element, start + run.offset as usize));
+            // If a group's first two runs are aligned, all are.
+            || !runs.iter().flat_map(|group| group.runs().take(2)).all(|run| is_atomic(element, start + run.offset as usize));
         if needs_rank || target.part.base.is_null() {
             let server = if needs_rank { Server::Rank } else { Server::Daemon };
             let mut guard = enter();
@@ -241,7 +242,7 @@ impl Window {
         &self,
         target: &Target,
         transfer: &Transfer<'_>,
-        runs: &[Run],
+        runs: &[Strided],
         is_long: bool,
     ) -> Result<()> {
         /// Others get a turn after so many bytes.
@@ -251,48 +252,40 @@ impl Window {
         let dense = transfer.operand.dense().filter(|_| transfer.result.is_none());
         let mut staging = None;
         let (mut update, mut turn_ends) = (None, 0);
-        for run in runs {
-            let step = if dense.is_some() { TURN } else { STEP };
-            for done in (0..run.bytes as usize).step_by(step) {
-                if position >= turn_ends {
-                    drop(update.take());
-                    (update, turn_ends) = (Some(self.begin_update(target, is_long)?), position + TURN);
-                }
-                let (bytes, address) = (
-                    step.min(run.bytes as usize - done),
-                    target.part.base.wrapping_add(run.offset as usize + done),
-                );
-                let perform = |operand: *const u8, former: *mut u8| {
-                    // SAFETY: the run lies in the part, the arrays hold `bytes`, and the operator was checked.
-                    unsafe {
-                        transfer.action.perform(
-                            transfer.how,
-                            update.as_ref(),
-                            address,
-                            operand,
-                            former,
-                            bytes,
-                        )
-                    }
-                };
-                // A rank may accumulate from its own window, and a kernel's arrays must lie apart.
-                let in_place = dense.as_ref().map(|dense| dense.part(position, bytes).base());
-                match in_place.filter(|operand| operand.addr().abs_diff(address.addr()) >= bytes) {
-                    Some(operand) => perform(operand, std::ptr::null_mut()),
-                    None if in_place.is_some() => {
-                        let mut operand = vec![0; bytes];
-                        transfer.operand.pack(position, &mut operand);
-                        perform(operand.as_ptr(), std::ptr::null_mut());
-                    }
-                    None => {
-                        let [operand, former] = staging.get_or_insert([[0; STEP]; 2]);
-                        transfer.operand.pack(position * operands, &mut operand[..bytes * operands]);
-                        perform(operand.as_ptr(), former.as_mut_ptr());
-                        transfer.result.iter().for_each(|result| result.store(position, &former[..bytes]));
-                    }
-                }
-                position += bytes;
+        let mut pieces = Pieces::of(runs);
+        while let Some(piece) = pieces.take(if dense.is_some() { TURN } else { STEP }) {
+            if position >= turn_ends {
+                drop(update.take());
+                (update, turn_ends) = (Some(self.begin_update(target, is_long)?), position + TURN);
             }
+            let (bytes, place) =
+                (piece.total(), (target.part.base.wrapping_add(piece.offset as usize), piece));
+            let perform = |operand: *const u8, former: *mut u8| {
+                // SAFETY: the runs lie in the part, the arrays hold `bytes`, and the operator was checked.
+                unsafe {
+                    transfer.action.perform_strided(transfer.how, update.as_ref(), place, operand, former)
+                }
+            };
+            // A rank may accumulate from its own window, and a kernel's arrays must lie apart.
+            let (hull, in_place) =
+                (piece.hull(), dense.as_ref().map(|dense| dense.part(position, bytes).base()));
+            let lowest = target.part.base.addr() + hull.offset as usize;
+            let is_apart = |start: usize| start + bytes <= lowest || start >= lowest + hull.bytes as usize;
+            match in_place {
+                Some(operand) if is_apart(operand.addr()) => perform(operand, std::ptr::null_mut()),
+                Some(_) => {
+                    let mut operand = vec![0; bytes];
+                    transfer.operand.pack(position, &mut operand);
+                    perform(operand.as_ptr(), std::ptr::null_mut());
+                }
+                None => {
+                    let [operand, former] = staging.get_or_insert([[0; STEP]; 2]);
+                    transfer.operand.pack(position * operands, &mut operand[..bytes * operands]);
+                    perform(operand.as_ptr(), former.as_mut_ptr());
+                    transfer.result.iter().for_each(|result| result.store(position, &former[..bytes]));
+                }
+            }
+            position += bytes;
         }
         Ok(())
     }

@@ -7,8 +7,9 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicU64, fence};
 
-use outrigger_proto::rma::Run;
+use outrigger_proto::rma::Strided;
 use outrigger_proto::shm::{LocalRank, Lock};
+use smallvec::SmallVec;
 
 use super::{Target, Window};
 use crate::base::buffer::Buffer;
@@ -37,7 +38,7 @@ impl Window {
     pub(super) fn try_read_directly(
         &self,
         target: &Target,
-        runs: &[Run],
+        runs: &[Strided],
         room: &Buffer<'_>,
         bytes: usize,
     ) -> bool {
@@ -52,14 +53,15 @@ impl Window {
         }
         // A get passes none of this rank's earlier accesses.
         if base == 0
-            || runs.len() > FEW_RUNS.max(bytes / LEAST_RUN)
+            || runs.iter().map(|group| group.count).sum::<usize>() > FEW_RUNS.max(bytes / LEAST_RUN)
             || target.has_long_accesses.load(Relaxed)
             || !enter().links.has_read_accesses(target.proc)
         {
             return false;
         }
+        let runs: SmallVec<[_; FEW_RUNS]> = runs.iter().flat_map(|group| group.runs()).collect();
         let read = |room: &mut [u8]| {
-            let is_read = process.neighbour_memory.read(owner, base, runs, room);
+            let is_read = process.neighbour_memory.read(owner, base, &runs, room);
             fence(Acquire);
             is_read && address.load(Relaxed) != 0
         };

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use outrigger_proto::record::Kind;
 use outrigger_proto::reduce::{Element, Operator};
-use outrigger_proto::rma::{Access, Action, Run};
+use outrigger_proto::rma::{Access, Action, Pieces, Strided, StridedHeader};
 use outrigger_proto::route::{SERVED, URGENT};
 use outrigger_proto::{FloatMode, Proc};
 use zerocopy::IntoBytes;
@@ -23,7 +23,7 @@ use crate::runtime::{Needs, Reason, Token};
 /// In [`Target::last`]: the record asked for no answer.
 const UNANSWERED: Token = Token::MAX;
 /// An origin waits for a target once this much is on the way.
-pub(super) const UNFLUSHED_LIMIT: usize = 1 << 20;
+const UNFLUSHED_LIMIT: usize = 1 << 20;
 
 impl Window {
     fn header(&self, action: Action, token: Token) -> Access {
@@ -32,7 +32,7 @@ impl Window {
             window: self.id,
             token,
             position: 0,
-            runs: 0,
+            places: 0,
             action,
             operator,
             element,
@@ -92,7 +92,7 @@ impl Window {
         guard: &mut Guard,
         (target, server): (&Target, Server),
         transfer: &Transfer<'_>,
-        runs: &[Run],
+        runs: &[Strided],
         has_request: bool,
     ) -> Result<Token> {
         let (action, (operator, element)) = (transfer.action, transfer.how);
@@ -102,7 +102,7 @@ impl Window {
             DataRoute::DirectLane if server == Server::Daemon => DataRoute::Daemons,
             route => route,
         };
-        profile::count_message(target.proc, route, || runs.iter().map(|run| run.bytes as usize).sum());
+        profile::count_message(target.proc, route, || runs.iter().map(|group| group.total()).sum());
         let result = transfer
             .result
             .clone()
@@ -112,20 +112,15 @@ impl Window {
         let (operands, room) =
             (action.operands(operator), guard.links.limits(target.proc).record - size_of::<Access>());
 
-        let (mut runs, mut position) = (runs.iter().copied().peekable(), 0);
-        while runs.peek().is_some() {
-            let (mut batch, mut bytes) = (smallvec::SmallVec::<[Run; 4]>::new(), 0);
-            while let Some(run) = runs.peek_mut() {
-                let free =
-                    room.saturating_sub(size_of_val(&batch[..]) + size_of::<Run>() + bytes * operands.max(1));
-                let taken = run.bytes.min((free / operands.max(1) / element.size() * element.size()) as u64);
-                if taken == 0 {
-                    break;
-                }
-                batch.push(Run { bytes: taken, ..*run });
-                *run = Run { offset: run.offset + taken, bytes: run.bytes - taken };
-                bytes += taken as usize;
-                runs.next_if(|run| run.bytes == 0);
+        let (mut pieces, mut position) = (Pieces::of(runs), 0);
+        while !pieces.is_empty() {
+            let (mut batch, mut bytes) = (smallvec::SmallVec::<[StridedHeader; 4]>::new(), 0);
+            while !pieces.is_empty() {
+                let used = (batch.len() + 1) * size_of::<StridedHeader>() + bytes * operands.max(1);
+                let elements = room.saturating_sub(used) / operands.max(1) / element.size();
+                let Some(piece) = pieces.take(elements * element.size()) else { break };
+                batch.push(piece.header());
+                bytes += piece.total();
             }
             // Only the target knows what a dynamic window holds.
             let acknowledgement = || {
@@ -135,7 +130,7 @@ impl Window {
             let (operator, element) = (operator as u8, element as u8);
             let head = Access {
                 position: position as u64,
-                runs: batch.len() as u32,
+                places: batch.len() as u32,
                 operator,
                 element,
                 ..self.header(action, token)
@@ -154,7 +149,7 @@ impl Window {
                 },
             );
             position += bytes;
-            let is_answered = token != 0 && (result.is_none() || runs.peek().is_none());
+            let is_answered = token != 0 && (result.is_none() || pieces.is_empty());
             target.last[server as usize].store(if is_answered { token } else { UNANSWERED }, Relaxed);
             self.list_as_accessed(guard, target);
             // A locked instruction would wait for the record to leave.

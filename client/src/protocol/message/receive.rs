@@ -503,10 +503,27 @@ fn fetch(rt: &mut Runtime, token: Token, label: Pattern, rendezvous: Rendezvous,
     (receiving.pattern, receiving.matched) = (label, Some(rendezvous));
     let (wanted, source) =
         (rendezvous.bytes.min(receiving.buffer.bytes()), RemoteMemory::Send(rendezvous.send));
+    if rendezvous.from == rt.process.proc {
+        let room = receiving.buffer.clone();
+        if take_own(rt, rendezvous.send, &room) {
+            return end_rendezvous(rt, token, false);
+        }
+        return clear_to_send(rt, token);
+    }
     let room = (is_registered && wanted > 0).then(|| receiving.buffer.clone());
     if !room.is_some_and(|room| rt.read(token, (rendezvous.from, source), &room, wanted)) {
         clear_to_send(rt, token);
     }
+}
+
+/// Ends a send of this rank to itself by one copy. False if that has ended already, or is too long for `room`.
+#[cold]
+fn take_own(rt: &mut Runtime, send: Token, room: &Buffer<'_>) -> bool {
+    let is_copied = matches!(rt.ops.work(send), Some(Work::Send(sending)) if sending.buffer().copy_racily_to(room).is_ok());
+    if is_copied {
+        rt.complete(send, Outcome::EMPTY);
+    }
+    is_copied
 }
 
 fn clear_to_send(rt: &mut Runtime, token: Token) {

@@ -79,6 +79,10 @@ impl Sending {
         self.buffer.bytes()
     }
 
+    pub(super) fn buffer(&self) -> &Buffer<'static> {
+        &self.buffer
+    }
+
     /// Whether it ends once the transport has given its buffer back.
     pub(super) fn is_only_lent(&self) -> bool {
         matches!(self.phase, SendPhase::Lent)
