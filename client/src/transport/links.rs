@@ -202,6 +202,14 @@ impl Links {
         if let Way::SharedMemory(peer) = &mut self.table.get(to).way { peer.is_far(bytes) } else { false }
     }
 
+    /// Whether a record of `len` bytes would be the first to wait for room in a neighbour's ring.
+    #[inline]
+    pub fn would_start_backlog(&mut self, to: Proc, len: usize) -> bool {
+        let link = self.table.get(to);
+        link.waiting() == 0
+            && if let Way::SharedMemory(peer) = &mut link.way { !peer.has_room(len) } else { false }
+    }
+
     /// Whether `peer` is a live neighbour that has served all the accesses that this rank has sent it.
     pub fn has_read_accesses(&mut self, peer: Proc) -> bool {
         let link = self.table.get(peer);

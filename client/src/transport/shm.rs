@@ -61,6 +61,11 @@ impl Neighbour {
         self.distance.is_far(&self.ring, bytes)
     }
 
+    #[inline]
+    pub fn has_room(&mut self, len: usize) -> bool {
+        self.ring.has_room(len)
+    }
+
     /// Whether it has served all accesses to windows that are in its ring.
     pub fn has_read_accesses(&mut self) -> bool {
         self.last_access.take_if(|end| self.ring.read().wrapping_sub(*end) as i32 >= 0);

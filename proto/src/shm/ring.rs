@@ -164,7 +164,13 @@ impl Writer {
 
     /// Makes sure of room for so many records of one cell each. False if there is none.
     pub fn reserve(&mut self, records: usize) -> bool {
-        self.claim(records * CELL_BYTES - 8).is_some()
+        self.has_room(records * CELL_BYTES - 8)
+    }
+
+    /// Whether a record of `len` bytes can be pushed now.
+    #[inline]
+    pub fn has_room(&mut self, len: usize) -> bool {
+        self.claim(len).is_some()
     }
 
     /// Counts all that has been written, in cells, and wraps.

@@ -122,6 +122,14 @@ impl Window {
                 batch.push(piece.header());
                 bytes += piece.total();
             }
+            let front = size_of::<Access>() + size_of_val(&batch[..]);
+            if guard.links.would_start_backlog(target.proc, front + bytes * operands) {
+                await_room(guard, target.proc, front + bytes * operands);
+                // A fault is for the epoch's end to report, or the request.
+                if guard.check(self, Needs::Peer(target.proc)).is_err() {
+                    break;
+                }
+            }
             // Only the target knows what a dynamic window holds.
             let acknowledgement = || {
                 (self.flavor == Flavor::Dynamic).then(|| self.await_replies(guard, target.proc, None, false))
@@ -135,7 +143,6 @@ impl Window {
                 element,
                 ..self.header(action, token)
             };
-            let front = size_of::<Access>() + size_of_val(&batch[..]);
             let is_far = guard.links.is_far(target.proc, bytes * operands);
             guard.links.send_with(
                 target.proc,
@@ -247,6 +254,22 @@ impl Window {
             outcome = outcome.and(self.await_flush(guard, target)).and(self.await_long(guard, target));
         }
         outcome.and(self.exposed.take_refusal().map_or(Ok(()), Err))
+    }
+}
+
+/// Gives a neighbour some microseconds to make room in its ring, which is quicker than two more copies through the backlog.
+/// Meanwhile this rank serves the others, as the neighbour may be waiting for the same.
+#[inline(never)]
+fn await_room(guard: &mut Guard, target: Proc, len: usize) {
+    const POLLS: usize = 1 << 10;
+
+    for _ in 0..if guard.process.must_yield() { 0 } else { POLLS } {
+        if !guard.poll_without_callbacks() {
+            std::hint::spin_loop();
+        }
+        if !guard.links.would_start_backlog(target, len) {
+            return;
+        }
     }
 }
 
