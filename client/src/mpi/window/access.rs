@@ -7,6 +7,7 @@ use outrigger_proto::rma::{Action, Run, Strided, racy_copy};
 use smallvec::SmallVec;
 
 use super::long::LONG_BYTES;
+use super::records::UNFLUSHED_LIMIT;
 use super::{Part, Server, Target, Window, epoch};
 use crate::base::buffer::Buffer;
 use crate::base::object::{Object, flag};
@@ -22,8 +23,6 @@ use crate::{Class, Data, Datatype, Error, Peer, Result, Room, Status, ensure};
 const RDMA_PUT: usize = 256 << 10;
 /// The shortest get that does. From here on, a get by records would have to wait too.
 const RDMA_GET: usize = 1 << 20;
-/// The shortest put to a neighbour that goes as a message. The records of a longer one would mostly wait for room in the ring.
-const LONG_NEIGHBOUR_PUT: usize = 128 << 10;
 
 const PLAIN_BYTES: (Operator, Element) = (Operator::NoOp, Element::Byte);
 
@@ -377,7 +376,7 @@ impl Window {
             self.keep_order(&mut guard, target)?;
         }
         // A shorter put to a neighbour is copied to records, and so waits for no one.
-        let least = if is_neighbour && !is_get { LONG_NEIGHBOUR_PUT } else { LONG_BYTES };
+        let least = if is_neighbour && !is_get { UNFLUSHED_LIMIT + 1 } else { LONG_BYTES };
         let first = place.datatype.contiguous_offset(place.count).filter(|_| bytes >= least);
         if let Some(offset) = first.map(|first| (place.offset + first) as u64) {
             let is_for_rank =

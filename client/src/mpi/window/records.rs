@@ -23,7 +23,7 @@ use crate::runtime::{Needs, Reason, Token};
 /// In [`Target::last`]: the record asked for no answer.
 const UNANSWERED: Token = Token::MAX;
 /// An origin waits for a target once this much is on the way.
-const UNFLUSHED_LIMIT: usize = 1 << 20;
+pub(super) const UNFLUSHED_LIMIT: usize = 1 << 20;
 
 impl Window {
     fn header(&self, action: Action, token: Token) -> Access {
