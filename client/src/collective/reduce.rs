@@ -11,8 +11,8 @@ use crate::Result;
 use crate::base::buffer::Buffer;
 use crate::progress::{Schedule, Temp};
 
-/// Longer operands go up the tree in segments, so that its levels work at once and within the cache.
-const SEGMENT_BYTES: usize = 256 << 10;
+/// Longer operands of a reduce or a scan go in segments, so that the steps work at once and within the cache.
+pub(super) const SEGMENT_BYTES: usize = 256 << 10;
 
 /// A rank has a `reduction` if its role has an operand.
 pub(crate) async fn reduce<'s>(

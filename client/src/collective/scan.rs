@@ -1,7 +1,7 @@
 //! The prefix reductions. In each step a rank doubles the run of ranks, up to itself, that it has combined.
 
 use super::levels::Levels;
-use super::reduce::room_for_total;
+use super::reduce::{SEGMENT_BYTES, room_for_total};
 use super::reduction::segments;
 use super::table::{self, Call, Scan};
 use super::team::skip;
@@ -9,9 +9,6 @@ use super::{Reduction, Team, broadcast_among};
 use crate::Result;
 use crate::base::buffer::Buffer;
 use crate::progress::Schedule;
-
-/// Longer operands go in segments, so that the steps work at once and within the cache.
-const SEGMENT_BYTES: usize = 256 << 10;
 
 pub(crate) async fn scan<'s>(
     schedule: Schedule<'s>,

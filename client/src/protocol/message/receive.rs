@@ -503,15 +503,11 @@ fn fetch(rt: &mut Runtime, token: Token, label: Pattern, rendezvous: Rendezvous,
     (receiving.pattern, receiving.matched) = (label, Some(rendezvous));
     let (wanted, source) =
         (rendezvous.bytes.min(receiving.buffer.bytes()), RemoteMemory::Send(rendezvous.send));
-    if rendezvous.from == rt.process.proc {
-        let room = receiving.buffer.clone();
-        if take_own(rt, rendezvous.send, &room) {
-            return end_rendezvous(rt, token, false);
-        }
-        return clear_to_send(rt, token);
-    }
     let room = (is_registered && wanted > 0).then(|| receiving.buffer.clone());
-    if !room.is_some_and(|room| rt.read(token, (rendezvous.from, source), &room, wanted)) {
+    let own_room = (rendezvous.from == rt.process.proc).then(|| receiving.buffer.clone());
+    if own_room.is_some_and(|room| take_own(rt, rendezvous.send, &room)) {
+        end_rendezvous(rt, token, false);
+    } else if !room.is_some_and(|room| rt.read(token, (rendezvous.from, source), &room, wanted)) {
         clear_to_send(rt, token);
     }
 }
